@@ -1,0 +1,90 @@
+// Package units reads and writes sizes and durations as people type them.
+package units
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// MB is the byte count of TorchX's and Slurm's "MB", a mebibyte.
+const MB = 1 << 20
+
+// maxMB is a pebibyte: above any machine, and far from overflow.
+const maxMB = 1 << 30
+
+var megabytesPer = map[string]float64{"k": 1.0 / 1024, "": 1, "m": 1, "g": 1 << 10, "t": 1 << 20}
+
+// ParseMB reads a size such as "512", "1.5G" or "200GiB" in megabytes,
+// rounding up. A bare number is megabytes, and every unit is a power of 1024.
+func ParseMB(text string) (int, error) {
+	match := regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?b?)?$`).
+		FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if match == nil {
+		return 0, fmt.Errorf("%q is not a size; write megabytes (512) or add a unit (1.5GiB)", text)
+	}
+	number, _ := strconv.ParseFloat(match[1], 64) // the pattern admits only numbers
+	size := math.Ceil(number * megabytesPer[match[2]])
+	if size > maxMB {
+		return 0, fmt.Errorf("%q is too large; a bare number is megabytes", text)
+	}
+	return int(size), nil
+}
+
+// FormatMB writes a size in megabytes with a unit that suits it.
+func FormatMB(mb int) string {
+	if mb < 10<<10 {
+		return fmt.Sprintf("%d MiB", mb)
+	}
+	return fmt.Sprintf("%.1f GiB", float64(mb)/1024)
+}
+
+// ParseDuration reads "90" (seconds), "1h30m", "2d" or "4:00:00".
+func ParseDuration(text string) (time.Duration, error) {
+	spelled := strings.ReplaceAll(text, " ", "")
+	var days time.Duration
+	if count, rest, found := strings.Cut(spelled, "d"); found {
+		day, err := time.ParseDuration(count + "h")
+		if err != nil || day < 0 || day > 36500*time.Hour {
+			return 0, notDuration(text)
+		}
+		if days, spelled = 24*day, rest; rest == "" {
+			return days, nil
+		}
+	} else if clock := strings.Split(spelled, ":"); len(clock) == 3 {
+		spelled = clock[0] + "h" + clock[1] + "m" + clock[2] + "s"
+	} else if strings.Trim(spelled, "0123456789.") == "" {
+		spelled += "s"
+	}
+	duration, err := time.ParseDuration(spelled)
+	if err != nil || duration < 0 || days+duration < 0 {
+		return 0, notDuration(text)
+	}
+	return days + duration, nil
+}
+
+func notDuration(text string) error {
+	return fmt.Errorf("%q is not a duration; write seconds (30), units (1h30m, 2d) or hours:minutes:seconds", text)
+}
+
+// FormatDuration writes a duration to about three significant digits.
+func FormatDuration(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < time.Minute:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+// Count writes "1 rank" or "4 ranks".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,148 @@
+// Package spec describes jobs: what to run (App, Role, Resource), how to name a
+// submitted job (Handle) and what became of it (AppStatus). It follows TorchX's
+// model and does no I/O.
+package spec
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/units"
+)
+
+// An App is a job's definition: roles that start, restart and end together.
+type App struct {
+	Name     string            `json:"name"`
+	Roles    []Role            `json:"roles"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+// A Role is one command, run in one or more identical replicas. A replica is
+// what a scheduler places: a node, a pod or a container.
+type Role struct {
+	Name  string `json:"name"`
+	Image string `json:"image,omitempty"`
+	// Entrypoint is the program, run without a shell.
+	Entrypoint string            `json:"entrypoint"`
+	Args       []string          `json:"args"`
+	Env        map[string]string `json:"env,omitempty"`
+
+	NumReplicas int `json:"num_replicas"`
+	// MinReplicas is the fewest replicas that the role can work with. Zero means NumReplicas.
+	MinReplicas int `json:"min_replicas,omitempty"`
+	// Procs is the number of ranks in each replica. The role's ranks form one
+	// process group and get torchrun's variables. Zero means one plain process.
+	Procs int `json:"procs,omitempty"`
+	// Service marks a role that is stopped once all the other roles have finished.
+	Service bool `json:"service,omitempty"`
+
+	// Resource is what each replica needs. The zero value means NullResource.
+	Resource Resource `json:"resource"`
+	// Ports names the ports that each replica listens on. Zero asks for any free one.
+	Ports    map[string]int `json:"port_map,omitempty"`
+	Mounts   []Mount        `json:"mounts,omitempty"`
+	Metadata map[string]any `json:"metadata,omitempty"`
+
+	MaxRetries  int         `json:"max_retries"`
+	RetryPolicy RetryPolicy `json:"retry_policy"`
+	// RestartArgs follow Args from the second attempt on.
+	RestartArgs []string `json:"restart_args,omitempty"`
+	// Grace is the time from SIGTERM to SIGKILL. Nil means ten seconds.
+	Grace *Duration `json:"grace,omitempty"`
+	// Timeout fails the job if the role is unfinished this long after the job
+	// began, restarts included. Zero means no limit.
+	Timeout Duration `json:"timeout,omitempty"`
+
+	// Setup is a shell command run once in each replica, before its first
+	// attempt. The variables that it exports reach the role's processes.
+	Setup string `json:"setup,omitempty"`
+	// Secrets names variables taken from the submitter's environment. Their
+	// values are never stored, and are masked in the job's output.
+	Secrets []string `json:"secrets,omitempty"`
+	// Preload controls warm starts: PreloadAuto (or empty), PreloadNone, or a
+	// comma-separated list of Python modules.
+	Preload string `json:"preload,omitempty"`
+	// Mute lists the streams that are logged but not shown by an attached run.
+	Mute []Stream `json:"mute,omitempty"`
+}
+
+// The values of Role.Preload that are not module lists.
+const (
+	PreloadAuto = "auto"
+	PreloadNone = "none"
+)
+
+// StorePort is the name in Role.Ports that asks for a particular MASTER_PORT.
+const StorePort = "c10d"
+
+const defaultGrace = 10 * time.Second
+
+// GracePeriod returns Grace, or its default.
+func (r Role) GracePeriod() time.Duration {
+	if r.Grace == nil {
+		return defaultGrace
+	}
+	return time.Duration(*r.Grace)
+}
+
+// ProcessesPerReplica returns how many processes Corral starts in each replica.
+func (r Role) ProcessesPerReplica() int { return max(r.Procs, 1) }
+
+// Processes returns how many processes Corral starts for the whole app.
+func (a App) Processes() int {
+	total := 0
+	for _, role := range a.Roles {
+		total += role.NumReplicas * role.ProcessesPerReplica()
+	}
+	return total
+}
+
+// A Stream is one of a process's two outputs.
+type Stream string
+
+// The streams.
+const (
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// A RetryPolicy says what restarts when one of a role's processes fails. The
+// zero value means RetryApplication.
+type RetryPolicy string
+
+// The retry policies.
+const (
+	// RetryApplication restarts every role.
+	RetryApplication RetryPolicy = "APPLICATION"
+	// RetryRole restarts every replica of the role that failed.
+	RetryRole RetryPolicy = "ROLE"
+	// RetryReplica restarts the failed replica alone. The ranks of a process
+	// group cannot restart apart, so with Procs set it acts as RetryRole.
+	RetryReplica RetryPolicy = "REPLICA"
+)
+
+// UnmarshalText reads a policy's name in any case.
+func (p *RetryPolicy) UnmarshalText(text []byte) error {
+	switch policy := RetryPolicy(strings.ToUpper(string(text))); policy {
+	case "", RetryApplication, RetryRole, RetryReplica:
+		*p = policy
+		return nil
+	}
+	return fmt.Errorf("unknown retry policy %q; %s", text, suggest.Hint(string(text), []string{"application", "role", "replica"}))
+}
+
+// A Duration is a time.Duration whose text form is "30" (seconds), "1h30m",
+// "2d" or "4:00:00".
+type Duration time.Duration
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := units.ParseDuration(string(text))
+	*d = Duration(parsed)
+	return err
+}

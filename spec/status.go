@@ -1,0 +1,75 @@
+package spec
+
+import (
+	"fmt"
+	"time"
+)
+
+// A State is where a job or a replica is in its life.
+type State string
+
+// The states.
+const (
+	Unsubmitted State = "UNSUBMITTED" // not handed to a scheduler
+	Submitted   State = "SUBMITTED"   // accepted by the scheduler
+	Pending     State = "PENDING"     // waiting for resources
+	Running     State = "RUNNING"
+	Succeeded   State = "SUCCEEDED"
+	Failed      State = "FAILED"
+	Cancelled   State = "CANCELLED" // stopped on request
+	Unknown     State = "UNKNOWN"   // the scheduler cannot tell; never an ending
+)
+
+// Terminal reports whether the state is final.
+func (s State) Terminal() bool { return s == Succeeded || s == Failed || s == Cancelled }
+
+// Started reports whether the job has left the queue.
+func (s State) Started() bool { return s == Running || s.Terminal() }
+
+// AppStatus is what is known of a job.
+type AppStatus struct {
+	Handle Handle `json:"handle"`
+	Name   string `json:"name"`
+	State  State  `json:"state"`
+	// Message says why the job is in this state, where no Failure does.
+	Message string `json:"msg,omitempty"`
+	// ExitCode is what an attached run exits with. It is nil until the job ends.
+	ExitCode    *int         `json:"exit_code"`
+	NumRestarts int          `json:"num_restarts"`
+	Roles       []RoleStatus `json:"roles"`
+	// Failure is the cause, when State is Failed.
+	Failure *Failure `json:"failure"`
+	// LastRestart is the failure behind the latest restart.
+	LastRestart *Failure  `json:"last_restart,omitempty"`
+	Submitted   time.Time `json:"submitted"`
+	Ended       time.Time `json:"ended,omitzero"`
+	// LogDir is the folder of the job's log files.
+	LogDir string `json:"log_dir"`
+}
+
+// RoleStatus is what is known of a role's replicas.
+type RoleStatus struct {
+	Role     string          `json:"role"`
+	Replicas []ReplicaStatus `json:"replicas"`
+}
+
+// ReplicaStatus is what is known of a replica's latest attempt.
+type ReplicaStatus struct {
+	ID       int    `json:"id"`
+	State    State  `json:"state"`
+	Hostname string `json:"hostname"`
+	// Attempt counts from 0.
+	Attempt int `json:"attempt"`
+}
+
+// Err returns nil if the job succeeded, and otherwise an error that wraps its
+// *Failure if it has one.
+func (s AppStatus) Err() error {
+	switch {
+	case s.State == Succeeded:
+		return nil
+	case s.Failure != nil:
+		return fmt.Errorf("%s failed: %w", s.Handle, s.Failure)
+	}
+	return fmt.Errorf("%s is %s", s.Handle, s.State)
+}
