@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// The macros that expand in a role's arguments, environment values and
+// The macros that expand in a role's command, set-up, environment values and
 // metadata. Doubling the dollar sign escapes one; all other text is left alone.
 const (
 	MacroImgRoot   = "${img_root}"   // the folder that holds the job's code
@@ -43,6 +43,7 @@ func (m Macros) Apply(role Role) Role {
 		}
 		return value
 	}
+	role.Entrypoint, role.Setup = text(role.Entrypoint), text(role.Setup)
 	role.Args, role.RestartArgs = mapItems(role.Args, text), mapItems(role.RestartArgs, text)
 	role.Env, role.Metadata = mapValues(role.Env, text), mapValues(role.Metadata, nested)
 	return role

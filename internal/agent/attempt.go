@@ -1,0 +1,217 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/warm"
+)
+
+// A run is one attempt of the replica.
+type run struct {
+	*agent
+	number      int
+	ranks       []*rank
+	template    int
+	kernelKills int
+
+	// These are set once it is being stopped.
+	warned   []process.Info
+	deadline time.Time
+}
+
+type rank struct {
+	number int
+	child  *process.Child
+	output *logs.Capture
+	raise  *cause.Raise
+	// leaving says that it has begun to exit, stopped that we have signalled it,
+	// and judged that its last evidence has been sent.
+	leaving, stopped, judged bool
+}
+
+// attempt starts the replica's ranks, and returns when they and all that they
+// started are gone. Ending ctx stops them.
+func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
+	if a.starter.Prepare(ctx, start.Attempt); ctx.Err() != nil {
+		return
+	}
+	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills()}
+	workers, err := a.workers(start)
+	defer func() {
+		for _, worker := range workers {
+			worker.Output.Close()
+		}
+	}()
+	var children []*process.Child
+	if err == nil {
+		children, err = a.starter.Start(workers)
+	}
+	if err != nil {
+		a.abortStart(err)
+	}
+	r.template = a.starter.Template()
+	for i, child := range children {
+		r.ranks = append(r.ranks, &rank{number: a.rankOf(i), child: child, output: workers[i].Output})
+	}
+	r.supervise(ctx)
+	a.sweep(r.owns, r.warned, r.deadline)
+}
+
+func (a *agent) workers(start coordinator.Start) (workers []warm.Worker, err error) {
+	for localRank := range a.role.ProcessesPerReplica() {
+		worker := warm.Worker{Env: a.workerEnv(start, localRank)}
+		if start.Attempt > 0 {
+			worker.Args = a.role.RestartArgs
+		}
+		if worker.Output, err = a.recorder.Capture(start.Attempt, a.rankOf(localRank)); err != nil {
+			break
+		}
+		workers = append(workers, worker)
+	}
+	return workers, err
+}
+
+// owns selects the attempt's processes: all but the template and the set-up's daemons.
+func (r *run) owns(info process.Info) bool {
+	return r.rankWith(info.Branch) != nil || info.Session != r.template && !r.daemons[info.Session] && !r.daemons[info.Branch]
+}
+
+func (r *run) rankWith(pid int) *rank {
+	if i := slices.IndexFunc(r.ranks, func(k *rank) bool { return k.child.PID == pid }); i >= 0 {
+		return r.ranks[i]
+	}
+	return nil
+}
+
+// supervise reports on the ranks until all have exited.
+func (r *run) supervise(ctx context.Context) {
+	exits := make(chan *rank, len(r.ranks))
+	for _, k := range r.ranks {
+		go func() {
+			k.child.Wait()
+			exits <- k
+		}()
+	}
+	excesses, stopWatching := r.watchMemory(r.template)
+	defer stopWatching()
+	stop := ctx.Done()
+	var overdue <-chan struct{}
+	for running := len(r.ranks); running > 0; {
+		select {
+		case k := <-exits:
+			running--
+			r.readInbox()
+			r.judge(k)
+		case <-r.inbox.ready:
+			r.readInbox()
+		case over := <-excesses:
+			r.enforce(over)
+		case <-stop:
+			r.warn()
+			grace, cancel := context.WithDeadline(r.parent.hurried, r.deadline)
+			defer cancel()
+			stop, overdue = nil, grace.Done()
+		case <-overdue:
+			overdue = nil
+			r.kill()
+		}
+	}
+}
+
+func (r *run) readInbox() {
+	for _, m := range r.inbox.drain() {
+		k := r.rankWith(m.pid)
+		switch {
+		case m.kind == "write":
+			r.starter.Observe(warm.Write{Name: m.fields[0], How: m.fields[1], Where: m.fields[2], Value: r.secrets.Mask(m.fields[3])})
+		case k == nil || k.stopped || k.judged:
+		case m.kind == "leave":
+			k.leaving = true
+		case m.kind == "raise":
+			k.raise = &cause.Raise{Type: m.fields[0], Location: m.fields[1], Message: r.secrets.Mask(m.fields[2])}
+			if !r.interactive() {
+				r.send(k, r.account(k).Evidence())
+			}
+		}
+	}
+}
+
+// interactive reports whether the process has our stdin. It may then be in a
+// debugger after an exception, so only its exit counts.
+func (r *run) interactive() bool { return r.App.Processes() == 1 }
+
+func (r *run) account(k *rank) cause.Account {
+	account := cause.Account{Raise: k.raise, Stopped: k.stopped}
+	account.Stdout, account.Stderr = k.output.Tails()
+	return account
+}
+
+func (r *run) judge(k *rank) {
+	if k.judged {
+		return
+	}
+	k.judged = true
+	exit := k.child.Wait()
+	account := r.account(k)
+	account.Exit, account.KernelKilled = &exit, exit.Signal != 0 && memory.KernelKills() > r.kernelKills
+	if r.interactive() && exit.Code == 0 {
+		account.Raise = nil
+	}
+	r.send(k, account.Evidence())
+}
+
+func (r *run) send(k *rank, e cause.Evidence) {
+	f := &e.Failure
+	f.Role, f.Replica, f.Rank, f.Attempt, f.Hostname = r.role.Name, r.Replica, &k.number, r.number, r.hostname
+	r.reports.Send(coordinator.Report{Evidence: &e})
+}
+
+// warn sends SIGTERM. It spares ranks that are exiting unprompted, whose exit
+// status may be the cause, unless they have shown that it is not.
+func (r *run) warn() {
+	r.readInbox()
+	r.deadline = time.Now().Add(r.role.GracePeriod())
+	r.warned = r.reaper.Terminate(func(info process.Info) bool {
+		if k := r.rankWith(info.Branch); k != nil && k.raise != nil {
+			return k.raise.Kind().Symptom() || r.interactive()
+		} else if k != nil {
+			return !k.leaving
+		}
+		return r.owns(info)
+	})
+	for _, info := range r.warned {
+		if k := r.rankWith(info.PID); k != nil {
+			k.stopped = true
+		}
+	}
+}
+
+func (r *run) kill() {
+	for _, k := range r.ranks {
+		k.stopped = k.stopped || !k.child.Exited()
+	}
+	r.reaper.Kill(r.owns)
+}
+
+// enforce ends a replica that is over its memory limit, and blames its largest rank.
+func (r *run) enforce(over excess) {
+	k := r.rankWith(over.branch)
+	if k == nil || k.judged {
+		k = r.ranks[slices.IndexFunc(r.ranks, func(k *rank) bool { return !k.judged })]
+	}
+	if !k.stopped {
+		e := cause.Evidence{Kind: cause.Killed}
+		e.Failure.Output, e.Failure.Log = cause.LastOutput(k.output.Tails())
+		r.describeExcess(&e.Failure, over)
+		k.judged = true
+		r.send(k, e)
+	}
+	r.kill()
+}

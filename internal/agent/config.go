@@ -1,0 +1,52 @@
+package agent
+
+import (
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Mode is the first argument of an agent process.
+const Mode = "_agent"
+
+// An agent reads Instructions from this descriptor, and takes their end as its
+// parent's death. Those after it are locks, held until the agent exits.
+const instructionsFD = 3
+
+// An Instruction goes from an agent's parent to the agent. One field is set.
+type Instruction struct {
+	// Config comes first.
+	Config *Config `json:",omitempty"`
+	// Forward is for the coordinator.
+	Forward *coordinator.Report `json:",omitempty"`
+	// Hurry cuts every grace period short.
+	Hurry bool `json:",omitempty"`
+}
+
+// Config is all that an agent needs to run one replica.
+type Config struct {
+	JobID   string
+	App     spec.App
+	Role    int
+	Replica int
+	// Env has the last word in the replica's environment.
+	Env map[string]string
+	// Locks counts the descriptors after the instructions'.
+	Locks int
+
+	// Host is the address at which other replicas reach this one.
+	Host string
+	// The first agent writes the coordinator's address to AddressFile.
+	KeyFile, AddressFile, JournalFile string
+	// Socket is a free path, short and in a private folder.
+	Socket                            string
+	WorkDir, LogDir, SDKDir, CacheDir string
+}
+
+func (c Config) id() coordinator.ReplicaID {
+	return coordinator.ReplicaID{Role: c.App.Roles[c.Role].Name, Replica: c.Replica}
+}
+
+// Macros returns the macros' values for a replica that runs in workDir.
+func Macros(jobID, workDir string, replica int) spec.Macros {
+	return spec.Macros{ImgRoot: workDir, AppID: jobID, ReplicaID: replica, Rank0Env: rank0Variable}
+}

@@ -1,0 +1,138 @@
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/envname"
+	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/spec"
+)
+
+const rank0Variable = "CORRAL_RANK0_HOST"
+
+var (
+	// torchrun's variables: those that a replica keeps for life, and the rest.
+	groupVariables = []string{
+		"GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "ROLE_NAME",
+		"TORCHELASTIC_RUN_ID", "TORCHELASTIC_MAX_RESTARTS", "TORCHELASTIC_USE_AGENT_STORE",
+	}
+	rankVariables = []string{
+		"RANK", "LOCAL_RANK", "ROLE_RANK", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
+	}
+)
+
+// SetsForRanks reports whether name is one of torchrun's variables.
+func SetsForRanks(name string) bool {
+	return slices.Contains(groupVariables, name) || slices.Contains(rankVariables, name)
+}
+
+// perWorker reports whether workerEnv may set name.
+func (a *agent) perWorker(name string) bool {
+	return a.role.Procs > 0 && slices.Contains(rankVariables, name) || name == "CORRAL_ATTEMPT" || name == rank0Variable ||
+		strings.HasPrefix(name, "CORRAL_HOSTS_") || strings.HasPrefix(name, "CORRAL_PORTS_")
+}
+
+// replicaEnv returns the environment of the set-up command.
+func (a *agent) replicaEnv(ports map[string]int) process.Env {
+	env := process.ParseEnv(os.Environ())
+	// A job submitted from inside another must not pass for one of its ranks.
+	if env["CORRAL_JOB_ID"] != "" || env["TORCHELASTIC_RUN_ID"] != "" {
+		maps.DeleteFunc(env, func(name, _ string) bool {
+			return SetsForRanks(name) || a.perWorker(name) || strings.HasPrefix(name, "CORRAL_PORT_")
+		})
+	}
+	env = env.With(a.role.Env).With(a.Env).With(process.Env{
+		"PWD":               a.WorkDir,
+		"CORRAL_JOB_ID":     a.JobID,
+		"CORRAL_ROLE":       a.role.Name,
+		"CORRAL_REPLICA_ID": strconv.Itoa(a.Replica),
+	})
+	for name, port := range ports {
+		env["CORRAL_PORT_"+envname.Of(name)] = strconv.Itoa(port)
+	}
+	return env
+}
+
+// commonEnv adds to the set-up's environment what all workers of all attempts share.
+func (a *agent) commonEnv(env process.Env) process.Env {
+	env = env.With(process.Env{"CORRAL_AGENT_PID": strconv.Itoa(os.Getpid()), "CORRAL_AGENT_SOCKET": a.Socket})
+	maps.DeleteFunc(env, func(name, _ string) bool { return a.perWorker(name) })
+	env.Prepend("PYTHONPATH", a.SDKDir)
+	env.Default("PYTHONUNBUFFERED", "1")
+	size := a.role.NumReplicas * a.role.Procs
+	if cpus, stated := a.role.Resource.StatedCPU(); stated {
+		env.Default("OMP_NUM_THREADS", strconv.Itoa(max(1, cpus/a.role.ProcessesPerReplica())))
+	} else if size > 1 {
+		env.Default("OMP_NUM_THREADS", "1")
+	}
+	if a.role.Procs == 0 {
+		return env
+	}
+	env.Default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
+	return env.With(process.Env{
+		"GROUP_RANK":                   strconv.Itoa(a.Replica),
+		"WORLD_SIZE":                   strconv.Itoa(size),
+		"LOCAL_WORLD_SIZE":             strconv.Itoa(a.role.Procs),
+		"GROUP_WORLD_SIZE":             strconv.Itoa(a.role.NumReplicas),
+		"ROLE_WORLD_SIZE":              strconv.Itoa(size),
+		"ROLE_NAME":                    a.role.Name,
+		"TORCHELASTIC_RUN_ID":          a.JobID,
+		"TORCHELASTIC_MAX_RESTARTS":    strconv.Itoa(a.role.MaxRetries),
+		"TORCHELASTIC_USE_AGENT_STORE": "False", // rank 0 hosts the store
+	})
+}
+
+// workerEnv returns what one process of one attempt adds to commonEnv.
+func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
+	attempt := strconv.Itoa(start.Attempt)
+	env := process.Env{"CORRAL_ATTEMPT": attempt, rank0Variable: start.Peers[a.App.Roles[0].Name][0].Address}
+	for role, peers := range start.Peers {
+		lists := map[string][]string{}
+		for _, peer := range peers {
+			hosts := "CORRAL_HOSTS_" + envname.Of(role)
+			lists[hosts] = append(lists[hosts], peer.Address)
+			for name, port := range peer.Ports {
+				ports := fmt.Sprintf("CORRAL_PORTS_%s_%s", envname.Of(role), envname.Of(name))
+				lists[ports] = append(lists[ports], strconv.Itoa(port))
+			}
+		}
+		for name, list := range lists {
+			env[name] = strings.Join(list, ",")
+		}
+	}
+	if a.role.Procs == 0 {
+		return env
+	}
+	rank := a.rankOf(localRank)
+	source := logs.Source{Role: a.role.Name, Replica: a.Replica, Rank: rank, Attempt: start.Attempt}
+	return env.With(process.Env{
+		"RANK":                       strconv.Itoa(rank),
+		"LOCAL_RANK":                 strconv.Itoa(localRank),
+		"ROLE_RANK":                  strconv.Itoa(rank),
+		"MASTER_ADDR":                start.Peers[a.role.Name][0].Address,
+		"MASTER_PORT":                strconv.Itoa(start.StorePort),
+		"TORCHELASTIC_RESTART_COUNT": attempt,
+		"TORCHELASTIC_ERROR_FILE":    filepath.Join(source.Dir(a.LogDir), source.Process()+".error.json"),
+	})
+}
+
+func (a *agent) rankOf(localRank int) int { return a.Replica*a.role.ProcessesPerReplica() + localRank }
+
+// secretsOf returns every role's secrets, since a replica inherits them all.
+func secretsOf(app spec.App) logs.Secrets {
+	var values []string
+	for _, role := range app.Roles {
+		for _, name := range role.Secrets {
+			values = append(values, os.Getenv(name))
+		}
+	}
+	return logs.NewSecrets(values)
+}

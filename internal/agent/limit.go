@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Memory is sampled every samplePeriod, or less often if that would take more
+// than one part in sampleShare of a core.
+const (
+	samplePeriod = 50 * time.Millisecond
+	sampleShare  = 20
+)
+
+// An excess is a replica over its limit, and the child under which most is used.
+type excess struct {
+	totalMB int
+	branch  int
+}
+
+// watchMemory sends once if the replica passes its stated limit.
+func (a *agent) watchMemory(template int) (excesses <-chan excess, stop func()) {
+	found, stopped := make(chan excess, 1), make(chan struct{})
+	if limit, stated := a.role.Resource.StatedMemMB(); stated {
+		go func() {
+			for pause := samplePeriod; ; {
+				select {
+				case <-stopped:
+					return
+				case <-time.After(pause):
+				}
+				began := time.Now()
+				var pids []int
+				branchOf := map[int]int{}
+				for _, info := range a.reaper.Descendants(func(info process.Info) bool { return info.PID != template }) {
+					pids, branchOf[info.PID] = append(pids, info.PID), info.Branch
+				}
+				if over := memory.Measure(pids, template, limit); over != nil {
+					found <- excess{over.TotalMB, branchOf[over.Largest]}
+					return
+				}
+				pause = max(samplePeriod, sampleShare*time.Since(began))
+			}
+		}()
+	}
+	return found, func() { close(stopped) }
+}
+
+func (a *agent) describeExcess(failure *spec.Failure, over excess) {
+	failure.Reason, failure.PeakMemMB = spec.ReasonOOM, over.totalMB
+	failure.ExitCode, failure.Signal = 128+int(syscall.SIGKILL), "SIGKILL"
+	failure.Message = fmt.Sprintf("ran out of memory: its replica peaked at %s, over the limit of %s",
+		units.FormatMB(over.totalMB), units.FormatMB(a.role.Resource.MemMB))
+}

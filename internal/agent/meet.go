@@ -1,0 +1,68 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/wire"
+)
+
+// meet connects to the coordinator, which the job's first agent starts. That
+// agent must stay until served is closed.
+func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{}, err error) {
+	key, err := wire.LoadKey(c.KeyFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	done := make(chan struct{})
+	if c.Role != 0 || c.Replica != 0 {
+		close(done)
+	} else if err := host(c, key, done); err != nil {
+		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
+	}
+	address, err := awaitAddress(ctx, c.AddressFile)
+	if err == nil {
+		conn, err = key.Dial(ctx, address)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("reach the coordinator: %w", err)
+	}
+	return conn, done, nil
+}
+
+func host(c Config, key wire.Key, done chan<- struct{}) error {
+	listener, err := key.Listen(c.Host)
+	if err != nil {
+		return err
+	}
+	store, err := journal.Create(c.JournalFile)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer close(done)
+		defer store.Close()
+		coordinator.Serve(listener, c.App, store)
+	}()
+	return atomicfile.Publish(c.AddressFile, []byte(listener.Addr().String()))
+}
+
+func awaitAddress(ctx context.Context, path string) (string, error) {
+	for pacer := new(poll.Pacer); ; {
+		address, err := os.ReadFile(path)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return string(address), err
+		}
+		if err := pacer.Wait(ctx, false); err != nil {
+			return "", err
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/wire"
+)
+
+// parent is what the agent hears from the process that started it.
+type parent struct {
+	forwarded chan coordinator.Report
+	gone      chan struct{}
+	// hurried ends when grace periods no longer apply.
+	hurried context.Context
+	// jobBroken ends when the parent or another agent has died.
+	jobBroken context.Context
+}
+
+func listenToParent() (Config, *parent, error) {
+	instructions := wire.Receive[Instruction](os.NewFile(instructionsFD, "instructions"))
+	first := <-instructions
+	if first.Config == nil {
+		return Config{}, nil, errors.New("no instructions; only Corral itself starts agents")
+	}
+	for fd := instructionsFD; fd <= instructionsFD+first.Config.Locks; fd++ {
+		syscall.CloseOnExec(fd)
+	}
+	hurried, hurry := context.WithCancel(context.Background())
+	broken, breakJob := context.WithCancelCause(context.Background())
+	p := &parent{forwarded: make(chan coordinator.Report), gone: make(chan struct{}), hurried: hurried, jobBroken: broken}
+	go func() {
+		for instruction := range instructions {
+			if instruction.Hurry {
+				hurry()
+			}
+			if report := instruction.Forward; report != nil {
+				if report.Lost != nil {
+					breakJob(report.Lost)
+				}
+				go func() { p.forwarded <- *report }() // the agent may still be connecting
+			}
+		}
+		breakJob(errors.New("the keeper died"))
+		close(p.gone)
+		hurry()
+	}()
+	return *first.Config, p, nil
+}

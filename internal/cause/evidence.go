@@ -1,0 +1,126 @@
+// Package cause works out where a failure began from what each process showed.
+package cause
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A Kind ranks evidence. The lower it is, the likelier to be the cause.
+type Kind int
+
+// The kinds of evidence.
+const (
+	Killed     Kind = iota // out of memory, or a signal that Corral did not send
+	Exception              // one that is not about communication
+	BadExit                // a failing exit code with no exception
+	CleanExit              // code 0: a cause only if it broke a collective
+	Network                // a lost connection of any sort
+	Collective             // a broken process group
+	Stopped                // Corral ended it: never a cause
+)
+
+// Symptom reports whether the kind usually follows from another process's failure.
+func (k Kind) Symptom() bool { return k == Network || k == Collective }
+
+// Fails reports whether the kind is enough to fail an attempt.
+func (k Kind) Fails() bool { return k != CleanExit && k != Stopped }
+
+// Evidence is what one process showed of how it ended.
+type Evidence struct {
+	Kind    Kind
+	Failure spec.Failure
+}
+
+// A Case holds each process's evidence, in order of first arrival.
+type Case []Evidence
+
+// Add returns the case with e, which replaces what its process showed before.
+func (c Case) Add(e Evidence) Case {
+	i := slices.IndexFunc(c, func(other Evidence) bool {
+		a, b := e.Failure, other.Failure
+		return a.Role == b.Role && a.Rank != nil && b.Rank != nil && *a.Rank == *b.Rank
+	})
+	if i < 0 {
+		return append(c, e)
+	}
+	c[i] = e
+	return c
+}
+
+// Best returns the likeliest cause, or false if nothing failed.
+func (c Case) Best() (Evidence, bool) {
+	broken := map[string]bool{}
+	for _, e := range c {
+		broken[e.Failure.Role] = broken[e.Failure.Role] || e.Kind == Collective
+	}
+	candidates := slices.DeleteFunc(slices.Clone(c), func(e Evidence) bool {
+		return e.Kind == Stopped || e.Kind == CleanExit && !broken[e.Failure.Role]
+	})
+	if len(candidates) == 0 {
+		return Evidence{}, false
+	}
+	return slices.MinFunc(candidates, func(a, b Evidence) int { return cmp.Compare(a.Kind, b.Kind) }), true
+}
+
+// Verdict returns the cause, with what became of the other processes. The case
+// must hold evidence that fails.
+func (c Case) Verdict() *spec.Failure {
+	best, _ := c.Best()
+	failure := best.Failure
+	if best.Kind == CleanExit {
+		failure.Message += " while other ranks still needed it"
+	}
+	var failed, cutOff, stopped int
+	var suspects []int
+	for _, e := range c {
+		switch {
+		case e.Failure.Role == failure.Role && e.Failure.Rank == failure.Rank:
+		case e.Kind == Stopped:
+			if stopped++; e.Failure.Role == failure.Role && e.Failure.Rank != nil {
+				suspects = append(suspects, *e.Failure.Rank)
+			}
+		case e.Kind.Symptom():
+			cutOff++
+		case e.Kind.Fails():
+			failed++
+		}
+	}
+	var fates []string
+	if failed > 0 {
+		fates = append(fates, fmt.Sprintf("%d also failed", failed))
+	}
+	if cutOff > 0 {
+		fates = append(fates, fmt.Sprintf("%d lost contact", cutOff))
+	}
+	if stopped > 0 {
+		fates = append(fates, fmt.Sprintf("%d stopped by Corral", stopped))
+	}
+	failure.Others = strings.Join(fates, ", ")
+	if best.Kind == Collective && len(suspects) > 0 {
+		failure.Others += fmt.Sprintf("; look at %s, which saw no error and may have hung or left the group", nameRanks(suspects))
+	}
+	return &failure
+}
+
+func nameRanks(ranks []int) string {
+	const most = 8
+	slices.Sort(ranks)
+	var names []string
+	for _, rank := range ranks[:min(len(ranks), most)] {
+		names = append(names, strconv.Itoa(rank))
+	}
+	switch {
+	case len(ranks) == 1:
+		return "rank " + names[0]
+	case len(ranks) > most:
+		return fmt.Sprintf("%s (%s, ...)", units.Count(len(ranks), "rank"), strings.Join(names, ", "))
+	}
+	return "ranks " + strings.Join(names, ", ")
+}

@@ -1,0 +1,112 @@
+package cause
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// A Raise is an exception that nothing caught.
+type Raise struct {
+	Type, Message string
+	// Location is the innermost line of the user's own code.
+	Location string
+}
+
+// Summary returns the type and the start of the message, on one line.
+func (r Raise) Summary() string {
+	first, _, _ := strings.Cut(strings.TrimSpace(r.Message), "\n")
+	if first == "" {
+		return r.Type
+	}
+	return clip(r.Type+": "+first, 400)
+}
+
+// Kind tells an exception of the program's own from a lost connection.
+func (r Raise) Kind() Kind { return classify(r.Type + ": " + r.Message) }
+
+var (
+	// What gloo, NCCL and the store say when a peer has gone or is late. Misuse of
+	// a collective, such as a wrong shape, is left out: that is a cause.
+	collectiveError = lazyPattern(`(?is)\bDist(Network|Store)Error\b|ncclRemoteError|remote process exited|` +
+		`NCCL communicator was aborted|Watchdog caught collective operation timeout|monitoredBarrier|` +
+		`(gloo|c10d|TCPStore|NCCL).*(closed by|connection (was likely )?closed|connection reset|connection refused|broken pipe|` +
+		`socket closed|timed out|timeout|(read|write) error|connectFullMesh)`)
+	networkError = lazyPattern(`(?i)\b(Connection(Reset|Refused|Aborted)?|BrokenPipe)Error\b|\bconnection (reset|refused|closed)`)
+
+	// PyTorch puts "[rank1]: " before each line of a traceback.
+	rankMark      = lazyPattern(`^\[rank\d+\]: ?`)
+	frameLine     = lazyPattern(`^\s+File "(.+)", line (\d+)(?:, in (.+))?`)
+	exceptionLine = lazyPattern(`^([A-Za-z_][\w.]*)(?:: ?(.*))?$`)
+	nativeThrow   = lazyPattern(`terminate called after throwing an instance of '(.+)'`)
+)
+
+// lazyPattern spares every start the cost of patterns that only failures need.
+func lazyPattern(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
+func classify(text string) Kind {
+	switch {
+	case collectiveError().MatchString(text):
+		return Collective
+	case networkError().MatchString(text):
+		return Network
+	}
+	return Exception
+}
+
+// staleAfter is how many lines may follow a traceback that ended the process.
+// An earlier one was caught and logged.
+const staleAfter = 12
+
+// findTraceback reads the exception from the end of a Python process's stderr.
+func findTraceback(lines []string) *Raise {
+	var raise *Raise
+	var location string
+	inFrames, after := false, 0
+	for _, line := range lines {
+		line = rankMark().ReplaceAllString(line, "")
+		if frame := frameLine().FindStringSubmatch(line); frame != nil {
+			if !inFrames {
+				inFrames, location = true, ""
+			}
+			if !isLibrary(frame[1]) {
+				location = strings.TrimSuffix(frame[1]+":"+frame[2]+" in "+frame[3], " in ")
+			}
+		} else if match := exceptionLine().FindStringSubmatch(line); inFrames && match != nil {
+			raise = &Raise{Type: match[1], Message: match[2], Location: location}
+			inFrames, after = false, 0
+		} else {
+			after++
+		}
+	}
+	if after > staleAfter {
+		return nil
+	}
+	return raise
+}
+
+func isLibrary(path string) bool {
+	return strings.HasPrefix(path, "<frozen") || strings.Contains(path, "/lib/python") || strings.Contains(path, "-packages/")
+}
+
+// findNativeThrow reads the C++ exception that aborted a process from its stderr.
+func findNativeThrow(lines []string) *Raise {
+	for i, line := range slices.Backward(lines) {
+		if match := nativeThrow().FindStringSubmatch(line); match != nil {
+			message := strings.TrimSpace(strings.Join(lines[i+1:], "\n"))
+			return &Raise{Type: match[1], Message: strings.TrimPrefix(message, "what():")}
+		}
+	}
+	return nil
+}
+
+func clip(text string, most int) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most]) + "…"
+	}
+	return text
+}

@@ -1,0 +1,173 @@
+package coordinator
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/spec"
+)
+
+const (
+	// causeWait is how long the process that broke a collective has to show itself.
+	causeWait = time.Second
+	// An attempt shorter than briefAttempt did no real work. From the second such
+	// failure in a row, restarts wait for firstBackoff, doubling to longestBackoff.
+	briefAttempt   = 5 * time.Second
+	firstBackoff   = 500 * time.Millisecond
+	longestBackoff = 30 * time.Second
+)
+
+// A scope is the replicas that restart together: one, a role's, or the job's.
+type scope ReplicaID
+
+const everyReplica = -1
+
+var wholeJob = scope{Replica: everyReplica}
+
+func scopeOf(r *replica) scope {
+	switch policy := r.role.RetryPolicy; {
+	case policy == spec.RetryReplica && (r.role.Procs == 0 || r.role.NumReplicas == 1):
+		return scope(r.ID)
+	case policy == spec.RetryReplica || policy == spec.RetryRole:
+		return scope{r.ID.Role, everyReplica}
+	}
+	return wholeJob
+}
+
+func (s scope) holds(r *replica) bool {
+	return s == wholeJob || s.Role == r.ID.Role && (s.Replica == everyReplica || s.Replica == r.ID.Replica)
+}
+
+func (s scope) String() string {
+	switch {
+	case s == wholeJob:
+		return "the job"
+	case s.Replica == everyReplica:
+		return "role " + s.Role
+	}
+	return fmt.Sprintf("%s/%d", s.Role, s.Replica)
+}
+
+// history counts a scope's restarts, and its brief attempts in a row.
+type history struct{ restarts, brief int }
+
+// An incident lasts from a scope's first failure until all its processes are
+// gone. Open incidents never overlap: one of the whole job takes the others in.
+type incident struct {
+	scope    scope
+	evidence cause.Case
+	opened   time.Time
+	stopAt   time.Time
+	// exhausted says that a narrower scope ran out of retries.
+	exhausted bool
+}
+
+func (m *Machine) hear(r *replica, e cause.Evidence) {
+	r.evidence = r.evidence.Add(e)
+	i := slices.IndexFunc(m.incidents, func(open *incident) bool { return open.scope.holds(r) })
+	if i < 0 && (!e.Kind.Fails() || m.ending != nil) {
+		return
+	}
+	var open *incident
+	if i >= 0 {
+		open = m.incidents[i]
+	}
+	if s := scopeOf(r); e.Kind.Fails() && m.ending == nil {
+		exhausted := s != wholeJob && m.historyOf(s).restarts >= r.role.MaxRetries
+		if exhausted {
+			s = wholeJob
+		}
+		if open == nil || s == wholeJob && open.scope != wholeJob {
+			open = m.open(s)
+		}
+		open.exhausted = open.exhausted || exhausted
+	}
+	open.evidence = open.evidence.Add(e)
+}
+
+func (m *Machine) open(s scope) *incident {
+	opened := &incident{scope: s, opened: m.now, stopAt: m.now.Add(causeWait)}
+	if s == wholeJob {
+		for _, narrower := range m.incidents {
+			opened.evidence = append(opened.evidence, narrower.evidence...)
+		}
+		m.incidents = nil
+		clear(m.starts)
+	}
+	for _, r := range m.within(s) {
+		for _, e := range r.evidence {
+			if e.Kind == cause.CleanExit {
+				opened.evidence = opened.evidence.Add(e)
+			}
+		}
+	}
+	m.incidents = append(m.incidents, opened)
+	return opened
+}
+
+func (m *Machine) historyOf(s scope) *history {
+	if m.history[s] == nil {
+		m.history[s] = &history{}
+	}
+	return m.history[s]
+}
+
+// budget returns how many restarts the incident's scope may have: the limit of
+// the role most to blame, among those whose policy restarts that scope.
+func (m *Machine) budget(open *incident) int {
+	replicaOf := func(e cause.Evidence) *replica { return m.byID[ReplicaID{e.Failure.Role, e.Failure.Replica}] }
+	blamed, found := slices.DeleteFunc(slices.Clone(open.evidence), func(e cause.Evidence) bool {
+		return scopeOf(replicaOf(e)) != open.scope
+	}).Best()
+	if !found || open.exhausted {
+		return 0
+	}
+	return replicaOf(blamed).role.MaxRetries
+}
+
+// fatal reports whether the incident ends the job. Only one of the whole job can.
+func (m *Machine) fatal(open *incident) bool {
+	return m.historyOf(open.scope).restarts >= m.budget(open)
+}
+
+func (m *Machine) pursueIncidents() {
+	for _, open := range slices.Clone(m.incidents) {
+		if best, _ := open.evidence.Best(); !best.Kind.Symptom() && best.Kind != cause.CleanExit || !m.now.Before(open.stopAt) {
+			m.stop(open.scope)
+		}
+		switch {
+		case m.ending != nil || !m.quiet(open.scope):
+		case m.fatal(open):
+			m.conclude(journal.Event{State: spec.Failed})
+		default:
+			m.restart(open)
+		}
+	}
+}
+
+func (m *Machine) restart(open *incident) {
+	m.incidents = slices.DeleteFunc(m.incidents, func(other *incident) bool { return other == open })
+	failure, past := open.evidence.Verdict(), m.historyOf(open.scope)
+	past.restarts++
+	if past.brief++; open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
+		past.brief = 0
+	}
+	var delay time.Duration
+	text := fmt.Sprintf("%v; restarting %s (retry %d of %d)", failure, open.scope, past.restarts, m.budget(open))
+	if past.brief > 1 {
+		delay = min(firstBackoff<<min(past.brief-2, 16), longestBackoff)
+		text += " in " + delay.String()
+	}
+	m.journal(journal.Event{Kind: journal.Restarted, Failure: failure, Text: text})
+	for _, r := range m.within(open.scope) {
+		r.finished = false
+		if delay > 0 {
+			m.record(r, spec.Pending)
+		}
+	}
+	m.starts[open.scope] = m.now.Add(delay)
+	clear(m.noticed)
+}

@@ -1,0 +1,303 @@
+// Package coordinator decides for a whole job: when replicas start, stop and
+// restart, and how the job ends. Machine holds the rules; Serve connects it to
+// agents and a journal.
+package coordinator
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Actions are what must be done after a step: first the events, then the orders.
+type Actions struct {
+	Events []journal.Event
+	Orders []Dispatch
+}
+
+// A Dispatch is an order and who gets it.
+type Dispatch struct {
+	To    ReplicaID
+	Order Order
+}
+
+// A Machine turns reports and the passing of time into actions. It does no I/O.
+type Machine struct {
+	app      spec.App
+	replicas []*replica
+	byID     map[ReplicaID]*replica
+	began    time.Time
+
+	starts    map[scope]time.Time // the scopes that wait to start, and not before when
+	incidents []*incident
+	history   map[scope]*history
+	noticed   map[string]bool
+
+	ending *journal.Event // set once the outcome is certain
+	ended  bool
+
+	now     time.Time
+	actions Actions
+}
+
+type phase int
+
+const (
+	absent phase = iota
+	busy
+	stopping
+	idle
+	lost
+)
+
+type replica struct {
+	Join
+	role      *spec.Role
+	phase     phase
+	attempt   int // -1 before the first
+	started   time.Time
+	storePort int
+	// evidence is from the latest attempt.
+	evidence cause.Case
+	// finished says that every process of the latest attempt exited 0 unprompted.
+	finished bool
+}
+
+// NewMachine returns the machine for a job that begins now.
+func NewMachine(app spec.App, now time.Time) *Machine {
+	m := &Machine{
+		app: app, began: now, byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
+		history: map[scope]*history{}, noticed: map[string]bool{},
+	}
+	for i := range app.Roles {
+		role := &app.Roles[i]
+		for index := range role.NumReplicas {
+			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1}
+			m.replicas, m.byID[r.ID] = append(m.replicas, r), r
+		}
+	}
+	return m
+}
+
+// Expects reports whether id is a replica of the job that has yet to join.
+func (m *Machine) Expects(id ReplicaID) bool { return m.byID[id] != nil && m.byID[id].phase == absent }
+
+// Ended reports whether the job's ending has been recorded.
+func (m *Machine) Ended() bool { return m.ended }
+
+// Handle takes a report from a replica that it expected.
+func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
+	m.now = now
+	switch r := m.byID[from]; {
+	case m.ended:
+	case report.Join != nil:
+		r.Join, r.phase = *report.Join, busy
+		m.record(r, spec.Pending)
+	case report.Evidence != nil:
+		m.hear(r, *report.Evidence)
+	case report.Idle != nil && r.phase != lost:
+		m.rest(r, *report.Idle)
+	case report.Notice != "":
+		m.notice(r, report.Notice)
+	case report.Abort != nil:
+		m.conclude(journal.Event{State: spec.Failed, Failure: report.Abort})
+	case report.Cancel:
+		m.conclude(journal.Event{State: spec.Cancelled})
+	case report.Lost != nil:
+		m.lose(*report.Lost)
+	}
+	return m.Tick(now)
+}
+
+// Tick does whatever has become due. Call it at Deadline.
+func (m *Machine) Tick(now time.Time) Actions {
+	m.now = now
+	if !m.ended {
+		if !slices.ContainsFunc(m.replicas, (*replica).needed) {
+			m.conclude(journal.Event{State: spec.Succeeded})
+		}
+		m.enforceTimeouts()
+		m.pursueIncidents()
+		m.startDue()
+		m.windDown()
+	}
+	actions := m.actions
+	m.actions = Actions{}
+	return actions
+}
+
+// Deadline returns when Tick next has something to do, or the zero time.
+func (m *Machine) Deadline() (deadline time.Time) {
+	consider := func(t time.Time) {
+		if m.ending == nil && t.After(m.now) && (deadline.IsZero() || t.Before(deadline)) {
+			deadline = t
+		}
+	}
+	for _, role := range m.app.Roles {
+		consider(m.began.Add(time.Duration(role.Timeout)))
+	}
+	for _, at := range m.starts {
+		consider(at)
+	}
+	for _, open := range m.incidents {
+		consider(open.stopAt)
+	}
+	return deadline
+}
+
+// needed reports whether the job still waits for r to finish.
+func (r *replica) needed() bool { return !r.finished && !r.role.Service }
+
+func (m *Machine) rest(r *replica, offer Idle) {
+	r.phase, r.storePort = idle, offer.StorePort
+	if r.attempt < 0 {
+		return
+	}
+	r.finished = len(r.evidence) > 0 && !slices.ContainsFunc(r.evidence, func(e cause.Evidence) bool { return e.Kind != cause.CleanExit })
+	if r.finished {
+		m.record(r, spec.Succeeded)
+	}
+}
+
+func (m *Machine) lose(failure spec.Failure) {
+	r := m.byID[ReplicaID{failure.Role, failure.Replica}]
+	if r == nil {
+		return
+	}
+	r.phase, failure.Attempt, failure.Hostname = lost, max(r.attempt, 0), r.Hostname
+	m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
+}
+
+// notice records text once between restarts, however many replicas say it.
+func (m *Machine) notice(r *replica, text string) {
+	if len(m.app.Roles) > 1 {
+		text = r.ID.Role + ": " + text
+	}
+	if !m.noticed[text] {
+		m.noticed[text] = true
+		m.journal(journal.Event{Kind: journal.Noticed, Text: text})
+	}
+}
+
+func (m *Machine) enforceTimeouts() {
+	for _, r := range m.replicas {
+		limit := time.Duration(r.role.Timeout)
+		if limit > 0 && !r.finished && m.now.Sub(m.began) >= limit && m.ending == nil {
+			const timeoutCode = 124 // as timeout(1)
+			m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
+				Reason: spec.ReasonTimeout, Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname,
+				ExitCode: timeoutCode, Message: fmt.Sprintf("had not finished at its timeout of %s", limit),
+			}})
+		}
+	}
+}
+
+// startDue starts each waiting scope whose time has come and whose replicas are all idle.
+func (m *Machine) startDue() {
+	var due []*replica
+	for waiting, at := range m.starts {
+		if m.ending == nil && !m.now.Before(at) && m.quiet(waiting) {
+			due = append(due, m.within(waiting)...)
+			delete(m.starts, waiting)
+		}
+	}
+	if len(due) == 0 {
+		return
+	}
+	peers := map[string][]Peer{}
+	for _, r := range m.replicas {
+		peers[r.ID.Role] = append(peers[r.ID.Role], r.Peer)
+	}
+	for _, r := range due {
+		r.phase, r.attempt, r.started, r.evidence, r.finished = busy, r.attempt+1, m.now, nil, false
+		m.record(r, spec.Running)
+		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Peers: peers}})
+	}
+}
+
+// conclude fixes the outcome, unless an earlier one or a failure that was not
+// going to be retried stands.
+func (m *Machine) conclude(outcome journal.Event) {
+	if m.ending != nil {
+		return
+	}
+	if outcome.State != spec.Succeeded && slices.ContainsFunc(m.incidents, m.fatal) {
+		outcome = journal.Event{State: spec.Failed}
+	}
+	m.ending = &outcome
+}
+
+// windDown stops everything once the outcome is certain, then records it.
+func (m *Machine) windDown() {
+	if m.ending == nil {
+		return
+	}
+	if m.stop(wholeJob); !m.quiet(wholeJob) {
+		return
+	}
+	switch failure := m.ending.Failure; {
+	case m.ending.State == spec.Succeeded:
+		for _, r := range m.replicas {
+			if !r.finished {
+				m.record(r, spec.Succeeded) // a service that lasted as long as it was needed
+			}
+		}
+	case m.ending.State == spec.Failed && failure == nil:
+		m.ending.Failure = m.incidents[0].evidence.Verdict()
+	case failure != nil && failure.Reason == spec.ReasonTimeout:
+		m.byID[ReplicaID{failure.Role, failure.Replica}].showLastOutput(failure)
+	}
+	m.ending.Kind, m.ended = journal.Ended, true
+	m.journal(*m.ending)
+	for _, r := range m.replicas {
+		m.order(r, Order{Exit: true})
+	}
+}
+
+// showLastOutput adds to failure the output of the lowest rank that had not finished.
+func (r *replica) showLastOutput(failure *spec.Failure) {
+	for _, e := range r.evidence {
+		if seen := e.Failure; e.Kind != cause.CleanExit && seen.Rank != nil && (failure.Rank == nil || *seen.Rank < *failure.Rank) {
+			failure.Rank, failure.Output, failure.Log = seen.Rank, seen.Output, seen.Log
+		}
+	}
+}
+
+func (m *Machine) stop(s scope) {
+	for _, r := range m.within(s) {
+		if r.phase == busy {
+			r.phase = stopping
+			m.order(r, Order{Stop: true})
+		}
+	}
+}
+
+// quiet reports whether no process of the scope is, or may yet be, running.
+func (m *Machine) quiet(s scope) bool {
+	return !slices.ContainsFunc(m.replicas, func(r *replica) bool { return s.holds(r) && r.phase < idle })
+}
+
+func (m *Machine) within(s scope) []*replica {
+	return slices.DeleteFunc(slices.Clone(m.replicas), func(r *replica) bool { return !s.holds(r) })
+}
+
+func (m *Machine) record(r *replica, state spec.State) {
+	m.journal(journal.Event{
+		Kind: journal.ReplicaChanged, Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname, State: state,
+	})
+}
+
+func (m *Machine) journal(event journal.Event) {
+	event.Time = m.now
+	m.actions.Events = append(m.actions.Events, event)
+}
+
+func (m *Machine) order(r *replica, order Order) {
+	if r.phase != lost {
+		m.actions.Orders = append(m.actions.Orders, Dispatch{r.ID, order})
+	}
+}

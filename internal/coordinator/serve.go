@@ -1,0 +1,110 @@
+package coordinator
+
+import (
+	"errors"
+	"log"
+	"net"
+	"time"
+
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/spec"
+)
+
+// joinLimit is how long a connection may stay silent before it has joined.
+const joinLimit = 30 * time.Second
+
+// A link is one agent's connection.
+type link struct {
+	conn   net.Conn
+	orders *wire.Sender[Order]
+	id     ReplicaID
+	joined bool
+}
+
+// An arrival is a report, or with none the end of its link.
+type arrival struct {
+	link   *link
+	report *Report
+}
+
+// Serve coordinates a job of app until it has ended. Agents connect to listener.
+func Serve(listener net.Listener, app spec.App, store journal.Store) {
+	defer listener.Close()
+	arrivals, done := make(chan arrival), make(chan struct{})
+	defer close(done)
+	go accept(listener, arrivals, done)
+
+	machine, links := NewMachine(app, time.Now()), map[ReplicaID]*link{}
+	for !machine.Ended() {
+		var due <-chan time.Time
+		if deadline := machine.Deadline(); !deadline.IsZero() {
+			due = time.After(time.Until(deadline))
+		}
+		var actions Actions
+		select {
+		case <-due:
+			actions = machine.Tick(time.Now())
+		case a := <-arrivals:
+			if report, admitted := admit(machine, links, a); admitted {
+				actions = machine.Handle(time.Now(), a.link.id, report)
+			}
+		}
+		for _, event := range actions.Events {
+			if err := store.Append(event); err != nil {
+				log.Printf("write the journal: %v", err) // a full disk must not end the training
+			}
+		}
+		for _, dispatch := range actions.Orders {
+			links[dispatch.To].orders.Send(dispatch.Order)
+		}
+	}
+}
+
+// admit returns what an arrival means to the machine. It drops a link that does
+// not open by joining as an expected replica.
+func admit(machine *Machine, links map[ReplicaID]*link, a arrival) (Report, bool) {
+	l := a.link
+	switch {
+	case l.joined && a.report == nil:
+		return Report{Lost: &spec.Failure{
+			Reason: spec.ReasonNodeLost, Role: l.id.Role, Replica: l.id.Replica, ExitCode: 1, Message: "was lost: its agent died",
+		}}, true
+	case l.joined:
+		return *a.report, true
+	case a.report != nil && a.report.Join != nil && machine.Expects(a.report.Join.ID):
+		l.id, l.joined = a.report.Join.ID, true
+		links[l.id] = l
+		_ = l.conn.SetDeadline(time.Time{})
+		return *a.report, true
+	}
+	_ = l.conn.Close()
+	return Report{}, false
+}
+
+func accept(listener net.Listener, arrivals chan<- arrival, done <-chan struct{}) {
+	deliver := func(a arrival) {
+		select {
+		case arrivals <- a:
+		case <-done:
+		}
+	}
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
+			continue
+		}
+		_ = conn.SetDeadline(time.Now().Add(joinLimit))
+		go func() {
+			defer conn.Close()
+			l := &link{conn: conn, orders: wire.NewSender[Order](conn)}
+			for report := range wire.Receive[Report](conn) {
+				deliver(arrival{l, &report})
+			}
+			deliver(arrival{link: l})
+		}()
+	}
+}

@@ -1,0 +1,143 @@
+// Package jobdir is the folder that holds all there is to know about a local job.
+package jobdir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/scheduler"
+)
+
+const recordVersion = 1
+
+// A Dir is the path of a job's folder.
+type Dir string
+
+func (d Dir) file(name string) string { return filepath.Join(string(d), name) }
+
+// RecordFile holds the Record. A folder without one is not a job yet.
+func (d Dir) RecordFile() string { return d.file("job.json") }
+
+// Journal is the coordinator's journal.
+func (d Dir) Journal() string { return d.file("journal.jsonl") }
+
+// KeeperJournal holds what the coordinator cannot know: a wait for GPUs, or its own death.
+func (d Dir) KeeperJournal() string { return d.file("keeper.jsonl") }
+
+// OwnLog takes the stderr of the keeper and the agents.
+func (d Dir) OwnLog() string { return d.file("corral.log") }
+
+// Key is the job's TLS key, for as long as it runs.
+func (d Dir) Key() string { return d.file("key.pem") }
+
+// Address is where the coordinator publishes its address.
+func (d Dir) Address() string { return d.file("address") }
+
+// Logs is the default folder for the job's output.
+func (d Dir) Logs() string { return d.file("logs") }
+
+// A Record is written once, at submit.
+type Record struct {
+	Version int `json:"v"`
+	scheduler.Job
+	Request Request `json:"request"`
+}
+
+// A Request is what the keeper needs beyond the job itself.
+type Request struct {
+	Host string `json:"host"`
+	// LogDir is empty for the default.
+	LogDir string `json:"log_dir,omitempty"`
+	// GPUs are the devices to choose from. With AssignGPUs unset, none is assigned.
+	GPUs       []gpu.Device `json:"gpus,omitempty"`
+	AssignGPUs bool         `json:"assign_gpus"`
+}
+
+// LogDir returns the folder of the job's output.
+func (d Dir) LogDir(record Record) string {
+	if record.Request.LogDir != "" {
+		return record.Request.LogDir
+	}
+	return d.Logs()
+}
+
+// Create makes the folder and returns the lock that marks the job alive, which
+// each of the job's own processes must inherit.
+func (d Dir) Create(record Record) (alive *os.File, err error) {
+	if err := os.MkdirAll(filepath.Dir(string(d)), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(string(d), 0o700); err != nil {
+		return nil, err
+	}
+	if alive, err = os.OpenFile(d.file("alive"), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+		err = syscall.Flock(int(alive.Fd()), syscall.LOCK_EX)
+	}
+	if err == nil {
+		record.Version = recordVersion
+		err = atomicfile.WriteJSON(d.RecordFile(), record)
+	}
+	if err != nil {
+		_ = alive.Close()
+		return nil, errors.Join(err, os.RemoveAll(string(d)))
+	}
+	return alive, nil
+}
+
+// Record reads the job's record.
+func (d Dir) Record() (record Record, err error) {
+	data, err := os.ReadFile(d.RecordFile())
+	if err != nil {
+		return record, err
+	}
+	err = json.Unmarshal(data, &record)
+	if record.Version > recordVersion {
+		return record, fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", d.RecordFile(), record.Version)
+	}
+	if err == nil {
+		err = record.App.Validate()
+	}
+	if err != nil {
+		return record, fmt.Errorf("%s is damaged (%w); corral delete removes the job", d.RecordFile(), err)
+	}
+	return record, nil
+}
+
+// Alive reports whether the keeper or any agent still runs. The kernel drops
+// their lock however they end, so no process id is ever trusted.
+func (d Dir) Alive() (bool, error) {
+	file, err := os.Open(d.file("alive"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	err = syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return true, nil
+	}
+	return false, os.NewSyscallError("flock", err)
+}
+
+// RequestCancel asks the keeper to cancel the job, from any host that shares the folder.
+func (d Dir) RequestCancel(force bool) error {
+	if force {
+		return os.WriteFile(d.file("kill"), nil, 0o600)
+	}
+	return os.WriteFile(d.file("cancel"), nil, 0o600)
+}
+
+// CancelRequested reports what RequestCancel has asked for.
+func (d Dir) CancelRequested() (cancel, force bool) {
+	_, cancelErr := os.Stat(d.file("cancel"))
+	_, killErr := os.Stat(d.file("kill"))
+	return cancelErr == nil || killErr == nil, killErr == nil
+}

@@ -1,0 +1,63 @@
+package journal
+
+import "github.com/corral-ml/corral/spec"
+
+// cancelledCode is what a shell reports after Ctrl-C.
+const cancelledCode = 130
+
+// Replay returns the status of a job of app after events.
+func Replay(app spec.App, events []Event) spec.AppStatus {
+	status := spec.AppStatus{Name: app.Name, State: spec.Pending}
+	replicasOf := map[string][]spec.ReplicaStatus{}
+	for _, role := range app.Roles {
+		replicas := make([]spec.ReplicaStatus, role.NumReplicas)
+		for id := range replicas {
+			replicas[id] = spec.ReplicaStatus{ID: id, State: spec.Pending}
+		}
+		replicasOf[role.Name] = replicas
+		status.Roles = append(status.Roles, spec.RoleStatus{Role: role.Name, Replicas: replicas})
+	}
+	for _, event := range events {
+		switch event.Kind {
+		case ReplicaChanged:
+			if replicas := replicasOf[event.Role]; 0 <= event.Replica && event.Replica < len(replicas) {
+				replicas[event.Replica] = spec.ReplicaStatus{ID: event.Replica, State: event.State, Hostname: event.Hostname, Attempt: event.Attempt}
+			}
+			if event.State == spec.Running {
+				status.State = spec.Running
+			}
+		case Restarted:
+			status.NumRestarts++
+			status.LastRestart = event.Failure
+		case Ended:
+			end(&status, event)
+			return status
+		}
+	}
+	return status
+}
+
+func end(status *spec.AppStatus, event Event) {
+	status.State, status.Failure, status.Message, status.Ended = event.State, event.Failure, event.Text, event.Time
+	code := 0
+	if event.Failure != nil {
+		code = max(event.Failure.ExitCode, 1)
+	} else if event.State == spec.Cancelled {
+		code = cancelledCode
+	}
+	status.ExitCode = &code
+	for _, role := range status.Roles {
+		for id := range role.Replicas {
+			replica, failure := &role.Replicas[id], event.Failure
+			switch {
+			case failure != nil && failure.Role == role.Role && failure.Replica == id:
+				replica.State = spec.Failed
+			case replica.State.Terminal():
+			case failure != nil && failure.Role == "":
+				replica.State = spec.Failed
+			default:
+				replica.State = spec.Cancelled
+			}
+		}
+	}
+}

@@ -1,0 +1,79 @@
+// Package logs keeps a job's output on disk and plays it back.
+//
+// Each stream of each process is a file of exactly the bytes that it wrote.
+// Each replica also has an index, which orders the writes of all its streams.
+package logs
+
+import (
+	"encoding/binary"
+	"fmt"
+	"path/filepath"
+	"strconv"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+// The values of Source.Rank for a replica's processes that are not ranks.
+const (
+	SetupRank   = -1
+	PreloadRank = -2
+)
+
+// A Source is one stream of one process.
+type Source struct {
+	Role    string      `json:"role"`
+	Replica int         `json:"replica"`
+	Rank    int         `json:"rank"`
+	Attempt int         `json:"attempt"`
+	Stream  spec.Stream `json:"stream"`
+}
+
+// Process returns "rank-3", "setup" or "preload".
+func (s Source) Process() string {
+	switch s.Rank {
+	case SetupRank:
+		return "setup"
+	case PreloadRank:
+		return "preload"
+	}
+	return fmt.Sprintf("rank-%d", s.Rank)
+}
+
+// Dir returns the folder of the source's replica and attempt, among the logs under root.
+func (s Source) Dir(root string) string {
+	return filepath.Join(replicaDir(root, s.Role, s.Replica), fmt.Sprintf("attempt-%d", s.Attempt))
+}
+
+func (s Source) path(root string) string {
+	return filepath.Join(s.Dir(root), s.Process()+"."+string(s.Stream))
+}
+
+func replicaDir(root, role string, replica int) string {
+	return filepath.Join(root, role, strconv.Itoa(replica))
+}
+
+func indexPath(root, role string, replica int) string {
+	return filepath.Join(replicaDir(root, role, replica), "index")
+}
+
+// An entry says that a stream's file has grown to End bytes.
+type entry struct {
+	Time          int64 // Unix nanoseconds
+	End           int64
+	Attempt, Rank int32
+	Stderr        bool
+	Closed        bool
+}
+
+const entrySize = 32
+
+func (e entry) encode() []byte {
+	data := make([]byte, entrySize)
+	_, _ = binary.Encode(data, binary.LittleEndian, e) // it fits
+	return data
+}
+
+func decodeEntry(data []byte) (e entry) {
+	_, _ = binary.Decode(data, binary.LittleEndian, &e) // data is entrySize long
+	return e
+}

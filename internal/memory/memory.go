@@ -1,0 +1,39 @@
+// Package memory measures what processes use, without privileges.
+package memory
+
+// An Excess describes processes that are over their limit.
+type Excess struct {
+	TotalMB int
+	// Largest is the process that uses most.
+	Largest int
+}
+
+// Measure returns nil unless the processes together use more than limitMB.
+// Mapped files do not count, nor pages that they share with template, the
+// process that they were forked from (0 if none).
+func Measure(pids []int, template, limitMB int) *Excess {
+	bound := 0
+	for _, pid := range pids {
+		bound += residentKB(pid)
+	}
+	if bound <= limitMB<<10 {
+		return nil
+	}
+	var excess Excess
+	var total, most int
+	for _, pid := range pids {
+		used := proportionalKB(pid)
+		if total += used; used > most {
+			excess.Largest, most = pid, used
+		}
+	}
+	if template != 0 {
+		// What the template holds beyond its own share is the workers' share of it.
+		total -= residentKB(template) - proportionalKB(template)
+	}
+	if total <= limitMB<<10 {
+		return nil
+	}
+	excess.TotalMB = (total + 1023) >> 10
+	return &excess
+}

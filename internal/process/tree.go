@@ -1,0 +1,106 @@
+package process
+
+import (
+	"errors"
+	"os"
+	"syscall"
+	"time"
+)
+
+// An Info describes one live descendant.
+type Info struct {
+	PID, Parent, Session int
+	// Branch is the child of this process that it descends from, or is.
+	Branch      int
+	IgnoresTerm bool
+	dead        bool
+}
+
+// A Selector picks descendants.
+type Selector func(Info) bool
+
+// All selects every descendant.
+func All(Info) bool { return true }
+
+// Descendants returns the live descendants of this process that selected picks.
+func (r *Reaper) Descendants(selected Selector) []Info {
+	if !r.reap() {
+		return nil
+	}
+	childrenOf := map[int][]Info{}
+	for _, info := range listProcesses() {
+		childrenOf[info.Parent] = append(childrenOf[info.Parent], info)
+	}
+	var found []Info
+	var visit func(parent, branch int)
+	visit = func(parent, branch int) {
+		children := childrenOf[parent]
+		delete(childrenOf, parent) // the listing is no snapshot, so it could hold a cycle
+		for _, child := range children {
+			if child.Branch = branch; branch == 0 {
+				child.Branch = child.PID
+			}
+			if !child.dead && selected(child) {
+				found = append(found, child)
+			}
+			visit(child.PID, child.Branch)
+		}
+	}
+	visit(os.Getpid(), 0)
+	return found
+}
+
+// Terminate sends SIGTERM to the selected descendants, wakes those that are
+// suspended, and returns them.
+func (r *Reaper) Terminate(selected Selector) []Info {
+	targets := r.Descendants(selected)
+	for _, target := range targets {
+		_ = syscall.Kill(target.PID, syscall.SIGTERM) // it may be gone already
+		_ = syscall.Kill(target.PID, syscall.SIGCONT)
+	}
+	return targets
+}
+
+// Await blocks until no selected descendant is left, and reports true, or until
+// giveUp is closed.
+func (r *Reaper) Await(selected Selector, giveUp <-chan struct{}) bool {
+	return r.until(func() bool { return len(r.Descendants(selected)) == 0 }, giveUp)
+}
+
+// Kill sends SIGKILL to the selected descendants until none is left, apart from
+// any that has become another user's.
+func (r *Reaper) Kill(selected Selector) {
+	r.until(func() bool {
+		left := 0
+		for _, target := range r.Descendants(selected) {
+			if err := syscall.Kill(target.PID, syscall.SIGKILL); !errors.Is(err, syscall.EPERM) {
+				left++
+			}
+		}
+		return left == 0
+	}, nil)
+}
+
+// until polls done, at once after any exit of a child. A listing can miss a
+// process whose parent exits during it, so one that an exit overlaps is repeated.
+func (r *Reaper) until(done func() bool, giveUp <-chan struct{}) bool {
+	const longestPause = 50 * time.Millisecond
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		exit := r.nextExit()
+		if done() {
+			if r.reap(); exit == r.nextExit() {
+				return true
+			}
+		}
+		select {
+		case <-giveUp:
+			return false
+		default:
+		}
+		select {
+		case <-exit:
+		case <-time.After(pause):
+		case <-giveUp:
+		}
+	}
+}

@@ -1,0 +1,45 @@
+// Package reexec lets a program start copies of itself as Corral's keeper and
+// agents, so that a job needs nothing installed.
+package reexec
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync/atomic"
+)
+
+const selfOnLinux = "/proc/self/exe"
+
+var dispatched atomic.Bool
+
+// Dispatch runs the mode that the first argument names, and exits. In a process
+// that is no such copy, it returns.
+func Dispatch(modes map[string]func(args []string) error) {
+	dispatched.Store(true)
+	if len(os.Args) < 2 || modes[os.Args[1]] == nil {
+		return
+	}
+	// Only for ps, which would otherwise show "exe".
+	_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0)
+	if err := modes[os.Args[1]](os.Args[2:]); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[1], err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// Command returns the program and arguments that start a copy in the given
+// mode. On Linux that works even after the program's file has been replaced.
+func Command(mode string, args ...string) (path string, argv []string, err error) {
+	if !dispatched.Load() {
+		return "", nil, errors.New("this program cannot run jobs yet; call corral.Init() at the top of main")
+	}
+	path = selfOnLinux
+	if runtime.GOOS != "linux" {
+		path, err = os.Executable()
+	}
+	return path, append([]string{os.Args[0], mode}, args...), err
+}

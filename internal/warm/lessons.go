@@ -1,0 +1,53 @@
+package warm
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+)
+
+// lessons is a file of what earlier starts of the same code on the same
+// interpreter found out too late. Losing it costs one more warning.
+type lessons string
+
+type learned struct {
+	// Writes are changes that the scan did not see.
+	Writes []Write
+	// Reads are variables that the preloads turned out to read.
+	Reads []string
+}
+
+// lessonsFor names the file after the code, so that an edit starts afresh.
+func lessonsFor(dir, interpreter string, preloads, files []string) lessons {
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%q %q", interpreter, preloads)
+	for _, path := range files {
+		code, _ := os.ReadFile(path) // an unreadable file is an empty one
+		fmt.Fprintf(digest, "%q %d %s", path, len(code), code)
+	}
+	return lessons(filepath.Join(dir, fmt.Sprintf("warm-%x.json", digest.Sum(nil)[:12])))
+}
+
+func (l lessons) load() (known learned) {
+	if data, err := os.ReadFile(string(l)); err == nil {
+		_ = json.Unmarshal(data, &known)
+	}
+	return known
+}
+
+// add records that write changed a variable that the preloads read.
+func (l lessons) add(write Write) error {
+	known := l.load()
+	if !slices.Contains(known.Writes, write) {
+		known.Writes, known.Reads = append(known.Writes, write), append(known.Reads, write.Name)
+	}
+	if err := os.MkdirAll(filepath.Dir(string(l)), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.WriteJSON(string(l), known)
+}

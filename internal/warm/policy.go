@@ -1,0 +1,121 @@
+package warm
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/process"
+)
+
+var (
+	// heavy lists the packages that are slow to import and known to fork well.
+	heavy = []string{"numpy", "pandas", "scipy", "sklearn", "torch", "torchvision"}
+	// neverPreloaded is the part of them that pulls in other frameworks.
+	neverPreloaded = []string{"torch.utils.tensorboard"}
+	// builtOnTorch lists packages whose users may never import torch by name.
+	builtOnTorch = []string{
+		"accelerate", "deepspeed", "diffusers", "fastai", "lightning", "peft", "pytorch_lightning", "stable_baselines3",
+		"timm", "torch_geometric", "torchaudio", "torchvision", "transformers", "trl",
+	}
+	// importedFirst lists packages that work only if imported before the heavy ones.
+	importedFirst = []string{"comet_ml", "eventlet", "gevent", "isaacgym", "sklearnex", "unsloth"}
+
+	// readNatively holds the prefixes of the variables that the native code of the
+	// heavy packages reads on import. The template reports what Python code reads.
+	readNatively = []string{
+		"ACC_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_",
+		"I_MPI_", "INTEL_", "KINETO_", "KMP_", "LIBNVVM_", "LIBOMP_", "LLVM_", "MKL_", "MKLDNN_", "NPY_", "NUMEXPR_", "NUMPY_", "NV_NVVM_", "NVRTC_",
+		"OMP_", "ONEDNN_", "OPENBLAS_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
+	}
+	// readLater holds the exceptions: read only on use, or set by the preloads to what scripts set.
+	readLater = []string{
+		"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_",
+	}
+)
+
+func hasAnyPrefix(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// readOnImport reports whether the preloads have already looked at a variable.
+func readOnImport(name string, pythonReads []string) bool {
+	if strings.HasPrefix(name, "KMP_") || !slices.Contains(pythonReads, name) {
+		return hasAnyPrefix(name, readNatively) && !hasAnyPrefix(name, readLater)
+	}
+	return true
+}
+
+// choose returns the modules worth preloading for a script, in import order.
+func choose(s source) ([]string, error) {
+	chosen := map[string]bool{}
+	for module, eager := range s.imports {
+		top, _, _ := strings.Cut(module, ".")
+		if slices.Contains(importedFirst, top) {
+			return nil, fmt.Errorf("the script imports %s, which must come before the preloads", top)
+		}
+		if top == "torch" || eager && slices.Contains(builtOnTorch, top) && s.hasTorch {
+			chosen["torch"] = true
+		}
+		if eager && slices.Contains(heavy, top) && !hasAnyPrefix(module, neverPreloaded) {
+			chosen[module] = true
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, errNothingHeavy
+	}
+	return slices.Sorted(maps.Keys(chosen)), nil
+}
+
+var errNothingHeavy = errors.New("the script imports nothing worth preloading")
+
+// withLazyImports adds what the modules would otherwise import in every rank:
+// DDP and the optimisers load torch._dynamo on first use, which takes seconds.
+func withLazyImports(modules []string) []string {
+	if slices.Contains(modules, "torch") {
+		return append(slices.Clone(modules), "torch._dynamo")
+	}
+	return modules
+}
+
+// checkWrites fails if the script changes a variable that the preloads read.
+// With trusting set, it leaves writes of computed names to the backstop.
+func checkWrites(writes []Write, env process.Env, pythonReads []string, trusting bool) error {
+	for _, w := range writes {
+		switch {
+		case w.Name == "" && w.Eager && !trusting:
+			return fmt.Errorf("%s sets variables whose names are computed; if no preload reads them, name the preloads with --preload to start warm", w.Where)
+		case w.Name != "" && readOnImport(w.Name, pythonReads) && w.changes(env):
+			return fmt.Errorf("%s changes %s, which the preloads read on import; %s", w.Where, w.Name, w.advice())
+		}
+	}
+	return nil
+}
+
+// checkTemplate fails if a fork of the template would differ from a cold start.
+func checkTemplate(p preloaded, s source, perWorker func(name string) bool) error {
+	if p.Error != "" {
+		first, _, _ := strings.Cut(p.Error, "\n")
+		return errors.New(first)
+	}
+	opened := slices.DeleteFunc(slices.Clone(p.Opened), func(path string) bool { return path == "/dev/null" || path == "/dev/urandom" })
+	// Even torch.cuda.is_available() opens the driver, and a child then cannot.
+	if p.CUDA || slices.ContainsFunc(opened, func(path string) bool { return strings.HasPrefix(path, "/dev/nvidia") }) {
+		return errors.New("the preloads initialise CUDA, which does not survive a fork")
+	}
+	if p.Threads > 0 {
+		return errors.New("the preloads start threads, which do not survive a fork")
+	}
+	if len(opened) > 0 {
+		return fmt.Errorf("the preloads keep %s open, which ranks must not share", opened[0])
+	}
+	if i := slices.IndexFunc(p.Reads, perWorker); i >= 0 {
+		return fmt.Errorf("the preloads read %s on import, which differs from rank to rank", p.Reads[i])
+	}
+	if i := slices.IndexFunc(p.Loaded, func(module string) bool { return s.local[module] && module != "__main__" }); i >= 0 {
+		return fmt.Errorf("the script's folder has its own %s, and the template has imported another", p.Loaded[i])
+	}
+	return nil
+}

@@ -1,0 +1,200 @@
+"""Reads a script and its local imports without running them, for the agent.
+
+It reports what they import and which environment variables they write. The agent
+decides what follows. A launch waits for this, so it uses only built-in modules.
+"""
+
+import _ast as ast
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+_FACTS_FD = 3
+_MOST_FILES = 1000
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+def _text(node: "ast.AST | None") -> "str | None":
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def _last_name(node: ast.AST) -> str:
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _walk(tree: ast.AST) -> "list[tuple[ast.AST, bool]]":
+    """Return every node, and whether it runs when the module is imported."""
+    nodes = [(tree, True)]
+    for node, eager in nodes:
+        inner = eager and not isinstance(node, _FUNCTIONS)
+        for field in node._fields:
+            value = getattr(node, field, None)
+            children = value if isinstance(value, list) else [value]
+            nodes.extend((child, inner) for child in children if isinstance(child, ast.AST))
+    return nodes
+
+
+def _environ_names(nodes: "list[tuple[ast.AST, bool]]") -> "set[str]":
+    names = {"environ", "environb"}
+    for node, _ in nodes:
+        if isinstance(node, ast.alias) and node.name == "environ" and node.asname:
+            names.add(node.asname)
+        elif isinstance(node, ast.Assign) and _last_name(node.value) == "environ":
+            names.update(target.id for target in node.targets if isinstance(target, ast.Name))
+    return names
+
+
+def _set(name: "ast.AST | str | None", value: "ast.AST | None", how: str = "set") -> "list[str]":
+    """Return a write as its name (empty if computed), its manner and its value."""
+    known = _text(value)
+    if how != "unset" and known is None:
+        how += "-computed"
+    return [name if isinstance(name, str) else _text(name) or "", how, known or ""]
+
+
+def _merged(mapping: ast.AST) -> "list[list[str]]":
+    if isinstance(mapping, ast.Dict):
+        return [_set(key, mapping.values[i]) for i, key in enumerate(mapping.keys)]
+    return [_set(None, None)]
+
+
+def _called(call: ast.Call, environ: "set[str]") -> "list[list[str]]":
+    method = _last_name(call.func)
+    on_environ = isinstance(call.func, ast.Attribute) and _last_name(call.func.value) in environ
+    first, second = [*call.args, None, None][:2]
+    if method == "putenv" or (on_environ and method == "__setitem__"):
+        return [_set(first, second)]
+    if method == "unsetenv" or (on_environ and method in ("pop", "clear")):
+        return [_set(first, None, "unset")]
+    if on_environ and method == "setdefault":
+        return [_set(first, second, "default")]
+    if on_environ and method == "update":
+        return [_set(k.arg, k.value) for k in call.keywords] + (_merged(first) if first else [])
+    return []
+
+
+def _writes(node: ast.AST, environ: "set[str]") -> "list[list[str]]":
+    """Return the environment writes that one node makes."""
+    if isinstance(node, ast.Call):
+        return _called(node, environ)
+    if isinstance(node, ast.AugAssign) and _last_name(node.target) in environ:
+        return _merged(node.value)
+    if isinstance(node, (ast.Assign, ast.Delete)):
+        targets = node.targets
+    elif isinstance(node, (ast.AugAssign, ast.AnnAssign)):
+        targets = [node.target]
+    else:
+        return []
+    value = node.value if isinstance(node, ast.Assign) else None
+    how = "unset" if isinstance(node, ast.Delete) else "set"
+    return [
+        _set(part.slice, value if part is target else None, how)
+        for target in targets
+        for part in (target.elts if isinstance(target, ast.Tuple) else [target])
+        if isinstance(part, ast.Subscript) and _last_name(part.value) in environ
+    ]
+
+
+def _find(name: str, parent: "ModuleSpec | None") -> "ModuleSpec | None":
+    """Find a module as an import would, but run none of its packages."""
+    try:
+        if parent is not None:
+            folders = list(parent.submodule_search_locations or [])
+            return PathFinder.find_spec(name.rpartition(".")[2], folders)
+        for finder in sys.meta_path:
+            if found := finder.find_spec(name, None):
+                return found
+    except Exception:  # noqa: S110 - what cannot be found here is left to the script
+        pass
+    return None
+
+
+class _Scan:
+    def __init__(self, own_package: str) -> None:
+        self.own_package = own_package
+        self.facts: list[list[str]] = []
+        self.found: dict[str, ModuleSpec | None] = {}
+        self.queue: list[tuple[str, str, bool]] = []
+
+    def visit(self, module: str, eager: bool, entry: bool = False) -> "ModuleSpec | None":
+        """Record an import, and queue the local files that it would run."""
+        package = module.rpartition(".")[0]
+        parent = self.visit(package, eager) if package else None
+        fresh = module not in self.found
+        if fresh:
+            self.found[module] = _find(module, parent) if parent or not package else None
+        spec = self.found[module]
+        if spec is None or spec.origin is None:
+            return spec
+        path = spec.origin
+        installed = path.startswith(_STANDARD_LIBRARY) or "-packages/" in path
+        if not path.endswith(".py") or (installed and module.split(".")[0] != self.own_package):
+            self.facts.append(["import", module, str(eager)])
+        elif fresh:
+            is_package = spec.submodule_search_locations is not None
+            self.queue.append((path, module if is_package else package, entry and not is_package))
+        return spec
+
+    def read(self, path: str, package: str, entry: bool) -> None:
+        self.facts.append(["file", path])
+        try:
+            with open(path, "rb") as file:
+                nodes = _walk(compile(file.read(), path, "exec", ast.PyCF_ONLY_AST))
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return  # the script will report it, if it gets that far
+        environ = _environ_names(nodes)
+        for node, at_import in nodes:
+            eager = at_import or entry
+            for write in _writes(node, environ):
+                where = f"{path}:{getattr(node, 'lineno', 0)}"
+                self.facts.append(["write", *write, where, str(eager)])
+            for module in _imports(node, package):
+                self.visit(module, eager)
+
+
+def _imports(node: ast.AST, package: str) -> "list[str]":
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
+    anchor = package.rsplit(".", node.level - 1)[0] if node.level else ""
+    base = ".".join(part for part in (anchor, node.module) if part)
+    return [f"{base}.{alias.name}" for alias in node.names] if base else []
+
+
+def _shadows(folder: str) -> "list[str]":
+    """Return the names of the modules in the script's folder."""
+    names = [name.partition(".") for name in os.listdir(folder)]
+    return [
+        stem
+        for stem, dot, suffix in names
+        if suffix.endswith(("py", "so"))
+        or (not dot and os.path.exists(os.path.join(folder, stem, "__init__.py")))
+    ]
+
+
+def boot() -> None:
+    """Scan what the arguments name, "script PATH" or "module NAME", and exit."""
+    _, form, target = sys.argv
+    folder = os.path.dirname(os.path.realpath(target)) if form == "script" else os.getcwd()
+    scan = _Scan(own_package=target.partition(".")[0] if form == "module" else "")
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, folder)
+        scan.facts += [["local", name] for name in _shadows(folder)]
+    if form == "script":
+        scan.queue.append((os.path.abspath(target), "", True))
+    else:
+        scan.visit(target, True, entry=True)
+        scan.visit(target + ".__main__", True, entry=True)
+    for count, source in enumerate(scan.queue):
+        if count < _MOST_FILES:
+            scan.read(*source)
+    if _find("torch", None):
+        scan.facts.append(["torch"])
+    records = [*("\0".join(fact) for fact in scan.facts), "end"]
+    with open(_FACTS_FD, "w", encoding="utf-8", errors="replace", newline="") as agent:
+        agent.write("\x1e".join(records))
+    os._exit(0)

@@ -1,0 +1,158 @@
+"""The template: a Python process that does the heavy imports once and forks ranks.
+
+It is the job's own command line, held inside the interpreter's start-up. A forked
+worker returns from there, so the interpreter itself goes on to run the script.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import json
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from corral import _rank, _worker
+
+_CHANNEL_FD = 3
+_MESSAGE_LIMIT = 1 << 20
+
+
+@contextmanager
+def _recording_reads(names: set[str]) -> Iterator[None]:
+    """Add to names the variables that Python code looks up."""
+    environ: Any = type(os.environ)
+    lookup = environ.__getitem__
+
+    def recording(self: object, name: str | bytes) -> object:
+        # Copying or listing the whole environment asks for nothing in particular.
+        if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
+            names.add(os.fsdecode(name))
+        return lookup(self, name)
+
+    environ.__getitem__ = recording
+    try:
+        yield
+    finally:
+        environ.__getitem__ = lookup
+
+
+def _open_files() -> set[str]:
+    targets = set()
+    for fd in os.listdir("/proc/self/fd"):
+        with suppress(OSError):  # the listing's own
+            targets.add(os.readlink(f"/proc/self/fd/{fd}"))
+    return targets
+
+
+def _threads_that_a_fork_loses() -> int:
+    # Pools that survive a fork, such as OpenBLAS's, shut down for the first one.
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    return len(os.listdir("/proc/self/task")) - 1
+
+
+def _preload(modules: list[str]) -> dict[str, object]:
+    """Import the modules, and return what the agent needs to judge a fork safe."""
+    reads: set[str] = set()
+    files = _open_files()
+    with _recording_reads(reads):
+        for module in modules:
+            try:
+                importlib.import_module(module)
+            except BaseException as error:
+                return {"error": f"import {module} raised {type(error).__name__}: {error}"[:400]}
+    torch = sys.modules.get("torch")
+    return {
+        "reads": sorted(reads),
+        "loaded": sorted({name.partition(".")[0] for name in sys.modules}),
+        "opened": sorted(_open_files() - files),
+        "cuda": torch is not None and torch.cuda.is_initialized(),
+        "threads": _threads_that_a_fork_loses(),
+    }
+
+
+def _receive_workers(agent: socket.socket) -> list[_worker.Request]:
+    """Return the next attempt's workers, or exit if the agent has gone."""
+    requests: list[_worker.Request] = []
+    while True:
+        data, fds, _, _ = socket.recv_fds(agent, _MESSAGE_LIMIT, 2)
+        if not data:
+            os._exit(0)
+        message = json.loads(data)
+        requests.append(_worker.Request(message["env"], message["args"] or [], fds))
+        if message["last"]:
+            return requests
+
+
+def _fork(agent: socket.socket, requests: list[_worker.Request]) -> _worker.Request | None:
+    """Fork the workers. Returns each one's request to it, and None to the template.
+
+    They are forked by a go-between that exits, which makes the agent their parent.
+    They wait at a gate until the agent has been told of them.
+    """
+    pids_in, pids_out = os.pipe()
+    gate_in, gate_out = os.pipe()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if (go_between := os.fork()) == 0:
+        agent.close()
+        os.close(pids_in)
+        os.close(gate_out)
+        for request in requests:
+            if (pid := os.fork()) == 0:
+                os.close(pids_out)
+                if not os.read(gate_in, 1):
+                    os._exit(1)
+                os.close(gate_in)
+                return request
+            os.write(pids_out, b"%d " % pid)
+        os._exit(0)
+    os.close(pids_out)
+    with open(pids_in, "rb") as listing:
+        pids = [int(pid) for pid in listing.read().split()]
+    os.waitpid(go_between, 0)
+    if len(pids) < len(requests):
+        os._exit(1)
+    agent.send(json.dumps(pids).encode())
+    os.write(gate_out, b"." * len(pids))
+    os.close(gate_out)
+    os.close(gate_in)
+    return None
+
+
+def _serve() -> None:
+    agent = socket.socket(fileno=_CHANNEL_FD)
+    agent.set_inheritable(False)
+    _rank.boot()
+    # The collector would only walk objects that are there to stay.
+    gc.disable()
+    agent.send(json.dumps(_preload(json.loads(agent.recv(_MESSAGE_LIMIT)))).encode())
+    _worker.prepare()
+    gc.freeze()
+    while True:
+        requests = _receive_workers(agent)
+        own = _fork(agent, requests)
+        if own is not None:
+            _worker.become(own)
+        for request in requests:
+            for fd in request.outputs:
+                os.close(fd)
+        if own is not None:
+            gc.enable()
+            return
+
+
+def boot() -> None:
+    """Serve the agent. Returns only in a worker."""
+    try:
+        _serve()
+    except BaseException:
+        # Start-up would swallow the error, and run the script in the template.
+        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+        os._exit(1)

@@ -1,0 +1,9 @@
+// Package python embeds the SDK's source in the binary. It is for Corral's own use.
+package python
+
+import "embed"
+
+// Files is the folder that a job gets on its PYTHONPATH.
+//
+//go:embed sitecustomize.py corral/*.py corral/py.typed
+var Files embed.FS

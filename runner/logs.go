@@ -1,0 +1,150 @@
+package runner
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// LogOptions select a job's output and say where it goes. An empty list selects all.
+type LogOptions struct {
+	// Stdout and Stderr get the streams of those names. A nil one leaves its stream out.
+	Stdout, Stderr io.Writer
+	// Notice, if set, gets Corral's own sentences about the job, in their place.
+	Notice func(text string)
+
+	Role                      string
+	Replicas, Ranks, Attempts []int
+	// Match keeps only the lines that it matches.
+	Match *regexp.Regexp
+	// HonourMute leaves out the streams in each role's Mute.
+	HonourMute bool
+
+	// Follow goes on until the job has ended.
+	Follow bool
+	// JSON writes an object for each line, with its source and "text".
+	JSON bool
+}
+
+// Logs writes a job's output. One process's comes byte for byte. Several
+// processes' comes in whole lines, each after a prefix that names its process.
+func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOptions) error {
+	backEnd, err := r.backEnd(handle)
+	if err != nil {
+		return err
+	}
+	job, err := backEnd.Describe(ctx, handle.ID)
+	if err != nil {
+		return err
+	}
+	processes, err := options.count(job.App)
+	if err != nil {
+		return err
+	}
+	printer := &logs.Printer{Stdout: options.Stdout, Stderr: options.Stderr, Match: options.Match}
+	if processes > 1 {
+		printer.Prefix = logs.Prefixes(job.App)
+	}
+	query := scheduler.LogQuery{
+		Wanted:     func(source scheduler.Source) bool { return options.wants(job.App, source) },
+		WholeLines: processes > 1 || options.Match != nil || options.JSON, Follow: options.Follow,
+	}
+	err = backEnd.Logs(ctx, handle.ID, query, func(output scheduler.Output) (err error) {
+		switch {
+		case output.Notice == "" && options.JSON:
+			err = options.writeJSON(output)
+		case output.Notice == "":
+			err = printer.Print(logs.Chunk{Source: logs.Source(output.Source), Data: output.Data})
+		case options.Notice != nil:
+			err = printer.EndLine()
+			options.Notice(output.Notice)
+		}
+		return err
+	})
+	if printer.Prefix != nil || options.Match != nil {
+		err = cmp.Or(err, printer.EndLine())
+	}
+	return err
+}
+
+func selects(list []int, number int) bool { return len(list) == 0 || slices.Contains(list, number) }
+
+func (o LogOptions) writer(stream spec.Stream) io.Writer {
+	if stream == spec.Stderr {
+		return o.Stderr
+	}
+	return o.Stdout
+}
+
+func (o LogOptions) wants(app spec.App, s scheduler.Source) bool {
+	muted := o.HonourMute && slices.ContainsFunc(app.Roles, func(role spec.Role) bool {
+		return role.Name == s.Role && slices.Contains(role.Mute, s.Stream)
+	})
+	return !muted && o.writer(s.Stream) != nil && (o.Role == "" || o.Role == s.Role) &&
+		selects(o.Replicas, s.Replica) && selects(o.Ranks, s.Rank) && selects(o.Attempts, s.Attempt)
+}
+
+// count returns how many of app's processes are selected. It fails if any choice names nothing.
+func (o LogOptions) count(app spec.App) (int, error) {
+	var roles []string
+	var processes, replicas, ranks int
+	for _, role := range app.Roles {
+		if roles = append(roles, role.Name); o.Role != "" && o.Role != role.Name {
+			continue
+		}
+		each := role.ProcessesPerReplica()
+		replicas, ranks = max(replicas, role.NumReplicas), max(ranks, role.NumReplicas*each)
+		for rank := range role.NumReplicas * each {
+			if selects(o.Replicas, rank/each) && selects(o.Ranks, rank) {
+				processes++
+			}
+		}
+	}
+	if replicas == 0 {
+		return 0, fmt.Errorf("the job has no role %q; %s", o.Role, suggest.Hint(o.Role, roles))
+	}
+	if err := cmp.Or(inRange("replica", o.Replicas, replicas), inRange("rank", o.Ranks, ranks)); err != nil {
+		return 0, err
+	}
+	if processes == 0 {
+		return 0, fmt.Errorf("no rank in %v belongs to a replica in %v; give only one of the two", o.Ranks, o.Replicas)
+	}
+	return processes, nil
+}
+
+func inRange(noun string, chosen []int, count int) error {
+	for _, number := range chosen {
+		if number < 0 || number >= count {
+			return fmt.Errorf("there is no %s %d; choose from 0 to %d", noun, number, count-1)
+		}
+	}
+	return nil
+}
+
+func (o LogOptions) writeJSON(output scheduler.Output) error {
+	var lines bytes.Buffer
+	for line := range bytes.Lines(output.Data) {
+		if line = bytes.TrimRight(line, "\r\n"); o.Match != nil && !o.Match.Match(line) {
+			continue
+		}
+		err := json.NewEncoder(&lines).Encode(struct {
+			scheduler.Source
+			Text string `json:"text"`
+		}{output.Source, string(line)})
+		if err != nil {
+			return err
+		}
+	}
+	_, err := lines.WriteTo(o.writer(output.Source.Stream))
+	return err
+}

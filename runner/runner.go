@@ -1,0 +1,186 @@
+// Package runner submits jobs and follows them, on any scheduler.
+//
+// A program that submits jobs must call corral.Init at the top of main.
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/home"
+	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/scheduler/local"
+	"github.com/corral-ml/corral/spec"
+)
+
+const defaultScheduler = "local"
+
+// aliases holds TorchX's names for our schedulers.
+var aliases = map[string]string{"local_cwd": "local"}
+
+// A Runner is safe for concurrent use. It holds no state of its own: every
+// Runner with the same home sees the same jobs.
+type Runner struct {
+	schedulers map[string]scheduler.Scheduler
+}
+
+// New returns a Runner whose home is $CORRAL_HOME, or the XDG state folder.
+func New() (*Runner, error) {
+	dir, err := home.Dir()
+	if err != nil {
+		return nil, err
+	}
+	return &Runner{schedulers: map[string]scheduler.Scheduler{"local": local.New(dir)}}, nil
+}
+
+// Schedulers returns the schedulers' names, sorted.
+func (r *Runner) Schedulers() []string { return slices.Sorted(maps.Keys(r.schedulers)) }
+
+// Scheduler returns the usual name and the run options of the scheduler called
+// name, which may be an alias or empty for the default. It fails with a
+// *spec.UnknownSchedulerError.
+func (r *Runner) Scheduler(name string) (string, spec.RunOptions, error) {
+	usual := cmp.Or(aliases[name], name, defaultScheduler)
+	if r.schedulers[usual] == nil {
+		return "", nil, &spec.UnknownSchedulerError{Name: name, Known: r.Schedulers()}
+	}
+	return usual, r.schedulers[usual].Options(), nil
+}
+
+func (r *Runner) backEnd(handle spec.Handle) (scheduler.Scheduler, error) {
+	name, _, err := r.Scheduler(handle.Scheduler)
+	return r.schedulers[name], err
+}
+
+// Resolve returns the handle for a handle's text, the start of exactly one job's
+// id, or "last".
+func (r *Runner) Resolve(ctx context.Context, name string) (spec.Handle, error) {
+	wanted := spec.Handle{ID: name}
+	if name == "" || strings.ContainsAny(name, ":/") {
+		var err error
+		if wanted, err = spec.ParseHandle(name); err != nil {
+			return spec.Handle{}, err
+		}
+	}
+	all, err := r.List(ctx, wanted.Scheduler)
+	if err != nil {
+		return spec.Handle{}, err
+	}
+	if name == "last" && len(all) > 0 {
+		return all[len(all)-1], nil
+	}
+	if i := slices.IndexFunc(all, func(h spec.Handle) bool { return h.ID == wanted.ID }); i >= 0 {
+		return all[i], nil
+	}
+	// A whole handle is exact, so that a script never acts on another job.
+	matches := slices.DeleteFunc(all, func(h spec.Handle) bool { return wanted.Scheduler != "" || !strings.HasPrefix(h.ID, name) })
+	switch len(matches) {
+	case 0:
+		return spec.Handle{}, &spec.UnknownJobError{Name: name}
+	case 1:
+		return matches[0], nil
+	}
+	newest := matches[len(matches)-2:]
+	return spec.Handle{}, fmt.Errorf("%q is ambiguous: it starts %d ids, the newest being %s and %s; type more of it", name, len(matches), newest[1].ID, newest[0].ID)
+}
+
+// List returns the jobs of one scheduler, or with "" of all, oldest first.
+func (r *Runner) List(ctx context.Context, schedulerName string) ([]spec.Handle, error) {
+	names := r.Schedulers()
+	if schedulerName != "" {
+		usual, _, err := r.Scheduler(schedulerName)
+		if err != nil {
+			return nil, err
+		}
+		names = []string{usual}
+	}
+	var handles []spec.Handle
+	for _, name := range names {
+		ids, err := r.schedulers[name].List(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("list the %s jobs: %w", name, err)
+		}
+		for _, id := range ids {
+			handles = append(handles, spec.Handle{Scheduler: name, ID: id})
+		}
+	}
+	return handles, nil
+}
+
+// Describe returns a job as it was submitted.
+func (r *Runner) Describe(ctx context.Context, handle spec.Handle) (scheduler.Job, error) {
+	backEnd, err := r.backEnd(handle)
+	if err != nil {
+		return scheduler.Job{}, err
+	}
+	return backEnd.Describe(ctx, handle.ID)
+}
+
+// Status returns what is known of a job now.
+func (r *Runner) Status(ctx context.Context, handle spec.Handle) (spec.AppStatus, error) {
+	backEnd, err := r.backEnd(handle)
+	if err != nil {
+		return spec.AppStatus{}, err
+	}
+	return backEnd.Status(ctx, handle.ID)
+}
+
+// Wait returns a job's final status, once none of its processes is left. A job
+// that failed is no error: see AppStatus.Err.
+func (r *Runner) Wait(ctx context.Context, handle spec.Handle) (spec.AppStatus, error) {
+	return r.await(ctx, handle, spec.State.Terminal)
+}
+
+func (r *Runner) await(ctx context.Context, handle spec.Handle, reached func(spec.State) bool) (spec.AppStatus, error) {
+	for pacer := new(poll.Pacer); ; {
+		status, err := r.Status(ctx, handle)
+		if err != nil || reached(status.State) {
+			return status, err
+		}
+		if err := pacer.Wait(ctx, false); err != nil {
+			return status, err
+		}
+	}
+}
+
+// Cancel stops a job with SIGTERM, then SIGKILL after its grace period, and
+// returns its final status. A job that has ended is left as it is.
+func (r *Runner) Cancel(ctx context.Context, handle spec.Handle) (spec.AppStatus, error) {
+	return r.stop(ctx, handle, false)
+}
+
+// Kill is Cancel with no grace period.
+func (r *Runner) Kill(ctx context.Context, handle spec.Handle) (spec.AppStatus, error) {
+	return r.stop(ctx, handle, true)
+}
+
+func (r *Runner) stop(ctx context.Context, handle spec.Handle, force bool) (spec.AppStatus, error) {
+	backEnd, err := r.backEnd(handle)
+	if err == nil {
+		err = backEnd.Cancel(ctx, handle.ID, force)
+	}
+	if err != nil {
+		return spec.AppStatus{}, err
+	}
+	status, err := r.await(ctx, handle, func(state spec.State) bool { return state.Terminal() || state == spec.Unknown })
+	if err == nil && status.State == spec.Unknown {
+		err = errors.New("asked the job to stop, but cannot tell whether it has: " + status.Message)
+	}
+	return status, err
+}
+
+// Delete removes the record and logs of a job that is not running. Files that
+// the job itself wrote stay.
+func (r *Runner) Delete(ctx context.Context, handle spec.Handle) error {
+	backEnd, err := r.backEnd(handle)
+	if err != nil {
+		return err
+	}
+	return backEnd.Delete(ctx, handle.ID)
+}

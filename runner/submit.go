@@ -1,0 +1,121 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Options say where and how an app runs. The zero value runs it here.
+type Options struct {
+	// Scheduler is "local" by default.
+	Scheduler string
+	// Config holds the scheduler's run options.
+	Config spec.RunConfig
+	// Dir and Path are the job's working directory and PATH, by default the caller's.
+	Dir, Path string
+}
+
+// Run starts app as a job that outlives the caller.
+func (r *Runner) Run(ctx context.Context, app spec.App, options Options) (spec.Handle, error) {
+	plan, err := r.Plan(ctx, app, options)
+	if err != nil {
+		return spec.Handle{}, err
+	}
+	return r.Submit(ctx, plan, nil)
+}
+
+// Plan checks app and returns what Submit would do. It changes nothing.
+func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*scheduler.Plan, error) {
+	name, declared, err := r.Scheduler(options.Scheduler)
+	if err != nil {
+		return nil, err
+	}
+	job := scheduler.Job{
+		Handle: spec.Handle{Scheduler: name, ID: newID(app.Name)}, App: withDefaults(app), Path: cmp.Or(options.Path, os.Getenv("PATH")),
+	}
+	if err := job.App.Validate(); err != nil {
+		return nil, err
+	}
+	if job.Config, err = declared.Resolve(options.Config); err != nil {
+		return nil, err
+	}
+	if job.Dir, err = filepath.Abs(options.Dir); err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	plan, err := r.schedulers[name].Plan(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range job.App.Roles {
+		plan.Warnings = append(plan.Warnings, surprises(role)...)
+		for _, secret := range role.Secrets {
+			if _, set := os.LookupEnv(secret); !set && plan.Obstacle == nil {
+				plan.Obstacle = fmt.Errorf("secret %s is not in the environment; export it first", secret)
+			}
+		}
+	}
+	return plan, nil
+}
+
+// Submit starts a planned job, unless the plan has an obstacle. With no
+// attachment, the job outlives the caller.
+func (r *Runner) Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) (spec.Handle, error) {
+	backEnd, err := r.backEnd(plan.Job.Handle)
+	if err = cmp.Or(err, plan.Obstacle); err == nil {
+		err = backEnd.Submit(ctx, plan, attach)
+	}
+	if err != nil {
+		return spec.Handle{}, err
+	}
+	return plan.Job.Handle, nil
+}
+
+// withDefaults spells out what zero values mean, so that a stored job keeps its meaning.
+func withDefaults(app spec.App) spec.App {
+	app.Roles = slices.Clone(app.Roles)
+	for i := range app.Roles {
+		role := &app.Roles[i]
+		role.Args = append([]string{}, role.Args...)
+		role.RetryPolicy = cmp.Or(spec.RetryPolicy(strings.ToUpper(string(role.RetryPolicy))), spec.RetryApplication)
+		if role.Resource.IsNull() {
+			role.Resource = spec.NullResource()
+		}
+	}
+	return app
+}
+
+// surprises lists what a role will not do as written, on any scheduler.
+func surprises(role spec.Role) (warnings []string) {
+	warn := func(when bool, format string, args ...any) {
+		if when {
+			warnings = append(warnings, role.Name+": "+fmt.Sprintf(format, args...))
+		}
+	}
+	warn(role.RetryPolicy == spec.RetryReplica && role.Procs > 0 && role.NumReplicas > 1,
+		"its ranks form one process group, so a failure restarts the whole role, not one replica")
+	gpus, _ := role.Resource.StatedGPU()
+	warn(gpus > 0 && role.Procs > gpus, "each replica has more ranks (%d) than GPUs (%d)", role.Procs, gpus)
+	for _, name := range slices.Sorted(maps.Keys(role.Env)) {
+		warn(role.Procs > 0 && agent.SetsForRanks(name), "%s in env gives way to the value that Corral sets for each rank", name)
+	}
+	return warnings
+}
+
+// newID returns an id that suits every scheduler's rules for names.
+func newID(name string) string {
+	const longestName, randomLetters = 40, 8
+	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	stem := cmp.Or(strings.Join(words, "-"), "job")
+	return strings.TrimSuffix(stem[:min(len(stem), longestName)], "-") + "-" + strings.ToLower(rand.Text()[:randomLetters])
+}
