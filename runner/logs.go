@@ -36,6 +36,11 @@ type LogOptions struct {
 	JSON bool
 }
 
+// A SelectionError reports LogOptions that name a role, replica or rank that the job lacks.
+type SelectionError struct{ Problem string }
+
+func (e *SelectionError) Error() string { return e.Problem }
+
 // Logs writes a job's output. One process's comes byte for byte. Several
 // processes' comes in whole lines, each after a prefix that names its process.
 func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOptions) error {
@@ -49,7 +54,7 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 	}
 	processes, err := options.count(job.App)
 	if err != nil {
-		return err
+		return &SelectionError{err.Error()}
 	}
 	printer := &logs.Printer{Stdout: options.Stdout, Stderr: options.Stderr, Match: options.Match}
 	if processes > 1 {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/python"
@@ -42,4 +43,12 @@ func InstallSDK(root string) (string, error) {
 		}
 	}
 	return dir, nil
+}
+
+// Version returns Corral's version, which is written once, in the SDK.
+func Version() string {
+	source, _ := python.Files.ReadFile("corral/__init__.py") // it is embedded
+	_, after, _ := strings.Cut(string(source), `__version__ = "`)
+	version, _, _ := strings.Cut(after, `"`)
+	return version
 }

@@ -1,0 +1,170 @@
+// Package cli is the corral command.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/flags"
+	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+type cli struct {
+	stdin          *os.File
+	stdout, stderr io.Writer
+	runner         *runner.Runner
+	json           bool
+}
+
+// A usageError is input that was refused before anything was done.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// An exitCode ends the command with a job's code. All has been said by then.
+type exitCode int
+
+func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+
+// Run runs the command that args give, and returns its exit code.
+func Run(args []string, stdin *os.File, stdout, stderr io.Writer) int {
+	c := &cli{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := c.rootCommand()
+	root.SetArgs(append([]string{}, args...))
+	err := root.ExecuteContext(context.Background())
+	if code, isCode := errors.AsType[exitCode](err); isCode || err == nil {
+		return int(code)
+	}
+	c.say("%v", err)
+	if errors.As(err, new(usageError)) || errors.As(err, new(*spec.HandleError)) || errors.As(err, new(*spec.UnknownSchedulerError)) {
+		return 2
+	}
+	return 1
+}
+
+func (c *cli) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "corral",
+		Short: "Corral runs machine-learning work, restarts it fast, and says why when it fails.",
+		Example: `  corral run train.py --lr 0.1
+  corral run -j 2x4 --max_retries 3 train.py
+  corral why last`,
+		Version:       pyjob.Version(),
+		SilenceErrors: true, SilenceUsage: true,
+		Args: cobra.ArbitraryArgs,
+		// So that a mistyped command is named, not the flags that follow it.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
+			c.runner, err = runner.New()
+			return err
+		},
+		RunE: func(root *cobra.Command, args []string) error {
+			var names []string
+			for _, command := range root.Commands() {
+				names = append(names, command.Name())
+			}
+			if len(args) == 0 {
+				return usagef("name a command, such as corral run train.py; corral --help describes them all")
+			}
+			return usagef("unknown command %q; %s", args[0], suggest.Hint(args[0], names))
+		},
+	}
+	root.SetOut(c.stdout)
+	root.SetErr(c.stderr)
+	root.SetGlobalNormalizationFunc(flags.Normalize)
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+			err = flags.Unknown(command.Flags(), flags.Spell(unknown.GetSpecifiedName()))
+		}
+		return usageError{err}
+	})
+	root.AddCommand(
+		c.runCommand(), c.rerunCommand(),
+		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(),
+		c.waitCommand(), c.cancelCommand(), c.deleteCommand(),
+		c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
+	)
+	return root
+}
+
+// takes returns a check that a command has from least to most arguments.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return usagef("name a job by its handle, the start of its id, or last; the form is: corral %s", command.Use)
+		case len(args) > most:
+			return usagef("unexpected argument %q; the form is: corral %s", args[most], command.Use)
+		}
+		return nil
+	}
+}
+
+// jobCommand returns a command that acts on one job.
+func (c *cli) jobCommand(name, short string, act func(context.Context, spec.Handle) error) *cobra.Command {
+	return &cobra.Command{
+		Use: name + " HANDLE", Short: short, Args: takes(1, 1),
+		RunE: func(command *cobra.Command, args []string) error {
+			handle, err := c.runner.Resolve(command.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			return act(command.Context(), handle)
+		},
+	}
+}
+
+// withJSON gives a command the --json flag.
+func (c *cli) withJSON(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolVar(&c.json, "json", false, "print JSON")
+	return command
+}
+
+func (c *cli) printJSON(value any) error {
+	encoder := json.NewEncoder(c.stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// say writes one of Corral's own lines, which never go to stdout.
+func (c *cli) say(format string, args ...any) {
+	fmt.Fprintf(c.stderr, "corral: %s\n", printable(strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", " ")))
+}
+
+func (c *cli) warn(warnings []string) {
+	for _, warning := range warnings {
+		c.say("warning: %s", warning)
+	}
+}
+
+// loadConfig reads the config files, and registers the resources that they name.
+func (c *cli) loadConfig() (*config.Config, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	loaded, err := config.Load(dir, c.runner)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	c.warn(loaded.Warnings)
+	for name, resource := range loaded.Resources {
+		spec.RegisterResource(name, resource)
+	}
+	return loaded, nil
+}

@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+func (c *cli) waitCommand() *cobra.Command {
+	return c.withJSON(c.jobCommand("wait", "Wait for a job, and exit as it did", func(ctx context.Context, handle spec.Handle) error {
+		status, err := c.runner.Wait(ctx, handle)
+		if err == nil && c.json {
+			err = c.printJSON(status)
+		}
+		return c.conclude(status, err)
+	}))
+}
+
+func (c *cli) cancelCommand() *cobra.Command {
+	var force bool
+	command := c.jobCommand("cancel", "Stop a job, and wait until its processes are gone", func(ctx context.Context, handle spec.Handle) error {
+		stop := c.runner.Cancel
+		if force {
+			stop = c.runner.Kill
+		}
+		status, err := stop(ctx, handle)
+		if err == nil {
+			c.say("%s", headline(status))
+		}
+		return err
+	})
+	command.Flags().BoolVarP(&force, "force", "f", false, "send SIGKILL at once, with no grace period")
+	return command
+}
+
+func (c *cli) deleteCommand() *cobra.Command {
+	var force bool
+	command := c.jobCommand("delete", "Cancel a job and remove its record and logs, but no file that it wrote", func(ctx context.Context, handle spec.Handle) error {
+		stop := c.runner.Cancel
+		if force {
+			stop = c.runner.Kill
+		}
+		// A job whose record is damaged has no status, and can still be deleted.
+		if status, err := stop(ctx, handle); status.State == spec.Unknown && !force {
+			return fmt.Errorf("%w, or delete it anyway with --force", err)
+		}
+		if err := c.runner.Delete(ctx, handle); err != nil {
+			return err
+		}
+		c.say("deleted %s", handle)
+		return nil
+	})
+	command.Flags().BoolVarP(&force, "force", "f", false, "allow no grace period, and go ahead if the job's state is unknown")
+	return command
+}

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// launch holds the flags that run and rerun share.
+type launch struct{ detach, dryRun bool }
+
+func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launch) {
+	set.BoolVarP(&l.detach, "detach", "d", false, "print the job's handle and return")
+	set.BoolVar(&l.dryRun, "dryrun", false, "show what would run, and change nothing")
+	set.BoolVar(&c.json, "json", false, "with --dryrun, print JSON")
+}
+
+func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, how launch, warnings []string) error {
+	if c.json && !how.dryRun {
+		return usagef("--json goes with --dryrun; for a running job, use corral status --json")
+	}
+	plan, err := c.runner.Plan(ctx, app, options)
+	if err != nil {
+		return usageError{err}
+	}
+	if plan.Obstacle != nil && !how.dryRun {
+		return usageError{plan.Obstacle}
+	}
+	c.warn(append(warnings, plan.Warnings...))
+	switch {
+	case how.dryRun:
+		return c.showPlan(plan)
+	case !how.detach:
+		return c.attend(ctx, plan)
+	}
+	handle, err := c.runner.Submit(ctx, plan, nil)
+	if err == nil {
+		_, err = fmt.Fprintln(c.stdout, handle)
+	}
+	return err
+}
+
+func (c *cli) showPlan(plan *scheduler.Plan) error {
+	if plan.Obstacle != nil {
+		c.say("warning: a real run would be refused: %v", plan.Obstacle)
+	}
+	if c.json {
+		return c.printJSON(map[string]any{"app": plan.Job.App, "cfg": plan.Job.Config, "request": plan.Request})
+	}
+	return c.printJob(plan.Job)
+}
+
+// attend runs a job attached: it shows the output, turns signals into a cancel,
+// and ends as the job does.
+func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	handle, err := c.runner.Submit(ctx, plan, &scheduler.Attachment{Stdin: c.stdin})
+	if err != nil {
+		return err
+	}
+	c.say("started %s", handle)
+	followed := make(chan error, 1)
+	go func() {
+		followed <- c.runner.Logs(ctx, handle, runner.LogOptions{
+			Stdout: c.stdout, Stderr: c.stderr, Notice: func(text string) { c.say("%s", text) }, HonourMute: true, Follow: true,
+		})
+	}()
+	// Nothing here writes to the terminal, which may be what is stuck.
+	for interrupted := false; ; interrupted = true {
+		select {
+		case err := <-followed:
+			if err != nil {
+				_, stopErr := c.runner.Cancel(ctx, handle)
+				return errors.Join(fmt.Errorf("cancelled the job, since its output cannot be shown: %w", err), stopErr)
+			}
+			return c.conclude(c.runner.Wait(ctx, handle))
+		case <-signals:
+		}
+		if interrupted {
+			signal.Stop(signals)
+			return c.conclude(c.runner.Kill(ctx, handle))
+		}
+		go c.say("cancelling; Ctrl-C again kills the job at once")
+		go func() { _, _ = c.runner.Cancel(ctx, handle) }() // the end of the output tells when it is done
+	}
+}
+
+// conclude says how a job ended, and returns its exit code.
+func (c *cli) conclude(status spec.AppStatus, err error) error {
+	if err != nil {
+		return err
+	}
+	if status.Failure != nil {
+		fmt.Fprint(c.stderr, "corral: ", explain(status))
+	} else {
+		c.say("%s", headline(status))
+	}
+	return exitCode(*status.ExitCode)
+}
+
+// headline says in a line where a job has got to.
+func headline(status spec.AppStatus) string {
+	text := fmt.Sprintf("%s %s", status.Handle, map[spec.State]string{
+		spec.Succeeded: "succeeded", spec.Failed: "failed", spec.Cancelled: "was cancelled", spec.Running: "is running",
+		spec.Pending: "is pending", spec.Submitted: "is submitted", spec.Unknown: "is in an unknown state",
+	}[status.State])
+	if status.State.Terminal() {
+		text += " after " + units.FormatDuration(elapsed(status))
+	}
+	if status.NumRestarts > 0 {
+		text += ", with " + units.Count(status.NumRestarts, "restart")
+	}
+	if status.Message != "" {
+		text += ": " + status.Message
+	}
+	return text
+}

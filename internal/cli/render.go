@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// printable makes users' text safe for one line of a terminal. Colour codes go,
+// and other control characters are spelled out.
+func printable(text string) string {
+	if strings.Contains(text, "\x1b[") {
+		text = regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(text, "")
+	}
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String()
+}
+
+// printTable writes rows in columns.
+func (c *cli) printTable(rows [][]string) error {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = printable(row[i])
+		}
+		fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	_ = table.Flush() // a Builder cannot fail
+	for line := range strings.Lines(text.String()) {
+		if _, err := fmt.Fprintln(c.stdout, strings.TrimRight(line, " \n")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func elapsed(status spec.AppStatus) time.Duration {
+	return max(0, cmp.Or(status.Ended, time.Now()).Sub(status.Submitted))
+}
+
+// explain reports why a job failed, or else last restarted, in about a dozen lines.
+func explain(status spec.AppStatus) string {
+	var report strings.Builder
+	line := func(label, text string) {
+		if text != "" {
+			fmt.Fprintf(&report, "  %-7s %s\n", label, printable(strings.ReplaceAll(text, "\t", "  ")))
+		}
+	}
+	report.WriteString(printable(headline(status)) + "\n")
+	failure := cmp.Or(status.Failure, status.LastRestart)
+	if failure == nil {
+		return report.String()
+	}
+	if status.Failure == nil {
+		fmt.Fprintf(&report, "Its last restart was after attempt %d:\n", failure.Attempt)
+	}
+	cause := failure.Error()
+	if failure.Reason == spec.ReasonError && failure.Signal == "" && failure.ExitCode != 1 && !strings.Contains(cause, "exited with") {
+		cause += fmt.Sprintf(" (exit code %d)", failure.ExitCode)
+	}
+	line("cause:", cause)
+	line("at:", failure.Location)
+	label := "output:"
+	for _, text := range failure.Output {
+		line(label, "| "+text)
+		label = ""
+	}
+	line("others:", failure.Others)
+	line("logs:", cmp.Or(failure.Log, status.LogDir))
+	return report.String()
+}
+
+// printJob describes a job for people.
+func (c *cli) printJob(job scheduler.Job) error {
+	var rows [][]string
+	row := func(label, text string) {
+		if text != "" {
+			rows = append(rows, []string{label, text})
+		}
+	}
+	row("name", job.App.Name)
+	row("scheduler", strings.TrimSpace(job.Handle.Scheduler+" "+keyValues(job.Config)))
+	row("folder", job.Dir)
+	row("metadata", keyValues(job.App.Metadata))
+	for _, role := range job.App.Roles {
+		shape := units.Count(role.NumReplicas, "replica")
+		if role.Procs > 0 {
+			shape += " x " + units.Count(role.Procs, "rank")
+		}
+		if role.Service {
+			shape += ", a service"
+		}
+		row("role "+role.Name, shape)
+		row("  command", shellquote.Join(append([]string{role.Entrypoint}, role.Args...)...))
+		row("  resource", describeResource(role.Resource))
+		row("  image", role.Image)
+		for _, mount := range role.Mounts {
+			row("  mount", fmt.Sprintf("%s %s at %s", mount.Type, mount.Src, mount.Dst))
+		}
+		row("  ports", keyValues(role.Ports))
+		row("  env", keyValues(role.Env))
+		row("  secrets", strings.Join(role.Secrets, " "))
+		row("  setup", role.Setup)
+		row("  preload", role.Preload)
+		row("  retries", fmt.Sprintf("%d, policy %s, grace %s", role.MaxRetries, strings.ToLower(string(role.RetryPolicy)), role.GracePeriod()))
+		row("  restart args", shellquote.Join(role.RestartArgs...))
+		if role.Timeout > 0 {
+			row("  timeout", time.Duration(role.Timeout).String())
+		}
+	}
+	return c.printTable(rows)
+}
+
+func describeResource(r spec.Resource) string {
+	var parts []string
+	if cpus, stated := r.StatedCPU(); stated {
+		parts = append(parts, units.Count(cpus, "CPU"))
+	}
+	if gpus, stated := r.StatedGPU(); stated {
+		parts = append(parts, units.Count(gpus, "GPU"))
+	}
+	if limit, stated := r.StatedMemMB(); stated {
+		parts = append(parts, units.FormatMB(limit))
+	}
+	if len(r.Devices) > 0 {
+		parts = append(parts, keyValues(r.Devices))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none stated")
+}
+
+func keyValues[Map ~map[string]V, V any](values Map) string {
+	var words []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if value := any(values[key]); value != nil {
+			words = append(words, key+"="+shellquote.Join(fmt.Sprint(value)))
+		}
+	}
+	return strings.Join(words, " ")
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/corral-ml/corral/component"
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/flags"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+const runUsage = `Run a script, a job file or a component.
+
+Usage:
+  corral run [FLAGS] SCRIPT.py [ARGS...]      one plain process; with -j, a process group
+  corral run [FLAGS] -m MODULE [ARGS...]
+  corral run [FLAGS] PROGRAM [ARGS...]
+  corral run [FLAGS] JOB.yaml
+  corral run [FLAGS] COMPONENT [ITS FLAGS]    corral builtins lists them
+
+Flags:
+%s
+Flags for a script, which are those of dist.ddp:
+%s`
+
+// runFlags are the flags of run that no component sees.
+type runFlags struct {
+	scheduler       string
+	config          map[string]string
+	wait, log, help bool
+	launch
+}
+
+func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
+	set := flags.NewSet()
+	set.VarP(flags.Value(&f.scheduler), "scheduler", "s", "where to run (default local)")
+	set.Var(flags.Value(&f.config), "cfg", "the scheduler's run options; corral runopts lists them")
+	set.Var(flags.Value(&f.config), "scheduler_args", "the same as -cfg")
+	c.addLaunchFlags(set, &f.launch)
+	set.BoolVar(&f.wait, "wait", false, "stay until the job ends, as a local run does anyway")
+	set.BoolVar(&f.log, "log", false, "and show its output")
+	set.BoolVar(&f.help, "help", false, "show this help")
+	return set
+}
+
+func (c *cli) runCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "run [FLAGS] TARGET [ARGS...]", Short: "Run a script, a job file or a component", DisableFlagParsing: true,
+		RunE: func(command *cobra.Command, args []string) error { return c.run(command.Context(), args) },
+	}
+	command.SetHelpFunc(func(*cobra.Command, []string) { c.runHelp() })
+	return command
+}
+
+func (c *cli) runHelp() {
+	scriptFlags := flags.NewSet()
+	shortForm().Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Name == "j" {
+			flag.DefValue = ""
+		}
+		scriptFlags.AddFlag(flag)
+	})
+	fmt.Fprintf(c.stdout, runUsage, flags.Usage(c.runFlagSet(new(runFlags))), flags.Usage(scriptFlags))
+}
+
+func (c *cli) run(ctx context.Context, args []string) error {
+	if slices.Equal(args, []string{"-h"}) || slices.Equal(args, []string{"--help"}) {
+		c.runHelp()
+		return nil
+	}
+	settings, err := c.loadConfig()
+	if err != nil {
+		return err
+	}
+	var f runFlags
+	target, err := parseTarget(c.runFlagSet(&f), args, settings.Component)
+	switch {
+	case f.help && (err != nil || target.short):
+		c.runHelp()
+		return nil
+	case err != nil:
+		return usageError{err}
+	case f.help || target.asksForHelp():
+		fmt.Fprint(c.stdout, target.component.Help())
+		return nil
+	case f.detach && (f.wait || f.log):
+		return usagef("--detach returns at once, so it cannot go with --wait or --log")
+	}
+	app, warnings, err := target.build(settings.Defaults[target.component.Name])
+	if unknown, ok := errors.AsType[*flags.UnknownError](err); ok && c.isRunFlag(unknown.Name) {
+		err = fmt.Errorf("%s is a flag of corral run; put it before %s", unknown.Typed, target.component.Name)
+	}
+	if err != nil {
+		return usageError{err}
+	}
+	options, err := c.runOptions(f, settings, target.file)
+	if err != nil {
+		return usageError{err}
+	}
+	return c.launch(ctx, app, options, f.launch, warnings)
+}
+
+func (c *cli) isRunFlag(name string) bool {
+	set := c.runFlagSet(new(runFlags))
+	return set.Lookup(name) != nil || len(name) == 1 && set.ShorthandLookup(name) != nil
+}
+
+// runOptions lays the command line over the job file, and that over the config files.
+func (c *cli) runOptions(f runFlags, settings *config.Config, file *component.JobFile) (runner.Options, error) {
+	name, declared, err := c.runner.Scheduler(cmp.Or(f.scheduler, settings.Scheduler))
+	if err != nil {
+		return runner.Options{}, err
+	}
+	merged := spec.RunConfig{}
+	maps.Copy(merged, settings.Options[name])
+	if file != nil {
+		fromFile, err := file.Config(name, declared)
+		if err != nil {
+			return runner.Options{}, err
+		}
+		maps.Copy(merged, fromFile)
+	}
+	for _, key := range slices.Sorted(maps.Keys(f.config)) {
+		option, err := declared.Find(key)
+		if err != nil {
+			return runner.Options{}, err
+		}
+		merged[option.Name] = f.config[key]
+	}
+	return runner.Options{Scheduler: name, Config: merged}, nil
+}
+
+func (c *cli) rerunCommand() *cobra.Command {
+	var how launch
+	command := c.jobCommand("rerun", "Run a job again, in its folder and with today's files", func(ctx context.Context, handle spec.Handle) error {
+		job, err := c.runner.Describe(ctx, handle)
+		if err != nil {
+			return err
+		}
+		return c.launch(ctx, job.App, runner.Options{Scheduler: handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path}, how, nil)
+	})
+	c.addLaunchFlags(command.Flags(), &how)
+	return command
+}

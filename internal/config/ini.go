@@ -1,0 +1,71 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A section is one [name] of a file.
+type section struct {
+	name    string
+	origin  string
+	entries []entry
+}
+
+type entry struct {
+	key, value string
+	// origin is "file:line".
+	origin string
+}
+
+// parseINI reads the dialect of Python's configparser, which TorchX uses: "=" or
+// ":" after a key, comments on lines of their own, indented continuation lines,
+// and "%%" for "%".
+func parseINI(file, text string) ([]section, error) {
+	var sections []section
+	keyIndent := -1 // of the entry that a deeper line would continue
+	for number, raw := range strings.Split(text, "\n") {
+		line, origin := strings.TrimSpace(raw), fmt.Sprintf("%s:%d", file, number+1)
+		if line == "" || line[0] == '#' || line[0] == ';' {
+			continue
+		}
+		line = strings.ReplaceAll(line, "%%", "%")
+		indent := len(raw) - len(strings.TrimLeft(raw, " \t"))
+		if keyIndent >= 0 && indent > keyIndent {
+			entries := sections[len(sections)-1].entries
+			last := &entries[len(entries)-1]
+			last.value = strings.TrimPrefix(last.value+"\n"+line, "\n")
+			continue
+		}
+		if line[0] == '[' {
+			name, after, closed := strings.Cut(line[1:], "]")
+			if after = strings.TrimSpace(after); !closed || after != "" && after[0] != '#' && after[0] != ';' {
+				return nil, fmt.Errorf("%s: a section's line is [name] and no more", origin)
+			}
+			name = strings.TrimSpace(name)
+			if i := slices.IndexFunc(sections, func(s section) bool { return s.name == name }); i >= 0 {
+				return nil, fmt.Errorf("%s: [%s] is given twice; merge it with the one at %s", origin, name, sections[i].origin)
+			}
+			sections, keyIndent = append(sections, section{name: name, origin: origin}), -1
+			continue
+		}
+		split := strings.IndexAny(line, "=:")
+		if split <= 0 {
+			return nil, fmt.Errorf("%s: this line is not \"key = value\", a [section] or a comment", origin)
+		}
+		if len(sections) == 0 {
+			return nil, fmt.Errorf("%s: this key is in no section; put a line such as [local] above it", origin)
+		}
+		current, key := &sections[len(sections)-1], strings.TrimSpace(line[:split])
+		if i := slices.IndexFunc(current.entries, func(e entry) bool { return sameKey(e.key, key) }); i >= 0 {
+			return nil, fmt.Errorf("%s: %s is given twice; the first is at %s", origin, key, current.entries[i].origin)
+		}
+		current.entries, keyIndent = append(current.entries, entry{key, strings.TrimSpace(line[split+1:]), origin}), indent
+	}
+	return sections, nil
+}
+
+func sameKey(a, b string) bool {
+	return strings.ReplaceAll(a, "-", "_") == strings.ReplaceAll(b, "-", "_")
+}
