@@ -74,7 +74,7 @@ func python(b *Builder, o pythonOptions) (spec.App, error) {
 	default:
 		return spec.App{}, errors.New("give exactly one of -m MODULE, -c CODE and --script FILE")
 	}
-	return o.app(b, o.Name, role, o.container.apply)
+	return o.app(b, o.Name, role, o.contain)
 }
 
 type shellOptions struct {
@@ -91,7 +91,7 @@ func shell(b *Builder, o shellOptions) (spec.App, error) {
 		}
 		role = smallRole("sh", "sh", "-c", `"$@"`, "sh")
 	}
-	return o.app(b, "sh", role, o.container.apply)
+	return o.app(b, "sh", role, o.contain)
 }
 
 type binaryOptions struct {
@@ -136,7 +136,7 @@ type copyOptions struct {
 
 func copyFile(_ *Builder, o copyOptions) (spec.App, error) {
 	const name = "torchx-utils-copy"
-	return oneRole(name, smallRole(name, "python", "-m", "corral._copy", o.Src, o.Dst), o.apply)
+	return oneRole(name, smallRole(name, "python", "-m", "corral._copy", o.Src, o.Dst), o.contain)
 }
 
 type boothOptions struct {

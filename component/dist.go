@@ -135,7 +135,7 @@ func (o distributed) app(role spec.Role) (spec.App, error) {
 	}
 	run = cmp.Or(run, role.Name)
 	role.Env = map[string]string{"TORCHX_TRACKING_EXPERIMENT_NAME": cmp.Or(experiment, "default-experiment"), "TORCHX_TRACKING_RUN_NAME": run}
-	app, err := oneRole(run, role, o.supervision.apply, o.container.apply)
+	app, err := oneRole(run, role, o.apply, o.contain)
 	if err == nil && o.Debug {
 		maps.Copy(app.Roles[0].Env, map[string]string{
 			"CUDA_LAUNCH_BLOCKING": "1", "NCCL_DESYNC_DEBUG": "1", "TORCH_DISTRIBUTED_DEBUG": "DETAIL", "TORCH_SHOW_CPP_STACKTRACES": "1",

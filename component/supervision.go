@@ -56,7 +56,8 @@ type container struct {
 	Mounts string `help:"type=bind|volume|device,src=PATH,dst=PATH[,readonly][,perm=rwm], repeated for more"`
 }
 
-func (c container) apply(role *spec.Role) (err error) {
+// contain sets the role's image and mounts.
+func (c container) contain(role *spec.Role) (err error) {
 	home, _ := os.UserHomeDir() // without one, "~" stands for the root
 	role.Image = c.Image
 	if role.Mounts, err = spec.ParseMounts(c.Mounts, home); err != nil {

@@ -6,6 +6,8 @@
 set -euo pipefail
 
 env_dir=${1:?usage: python-env.sh DIR}
+# micromamba would take a path without a slash for the name of a global environment.
+[[ $env_dir == /* ]] || env_dir=$PWD/$env_dir
 here=$(cd "$(dirname "$0")" && pwd)
 
 if [ ! -x "$env_dir/bin/python" ]; then
@@ -18,4 +20,5 @@ if [ ! -x "$env_dir/bin/python" ]; then
     "${PYTHON:-python3}" -m venv "$env_dir"
   fi
 fi
-"$env_dir/bin/python" -m pip install --quiet --requirement "$here/requirements.txt" >&2
+PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+  "$env_dir/bin/python" -m pip install --quiet --requirement "$here/requirements.txt" >&2

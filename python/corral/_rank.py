@@ -35,7 +35,7 @@ def tell(kind: str, *fields: str) -> None:
 def _locate(error: BaseException, trace: "TracebackType | None") -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}"
-    libraries = ("<frozen", os.path.dirname(os.__file__))
+    libraries = ("<frozen", os.path.dirname(os.__file__), os.path.dirname(__file__))
     location = ""
     while trace is not None:
         code = trace.tb_frame.f_code

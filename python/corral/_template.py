@@ -6,6 +6,7 @@ worker returns from there, so the interpreter itself goes on to run the script.
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import json
@@ -135,6 +136,8 @@ def _serve() -> None:
     agent.send(json.dumps(_preload(json.loads(agent.recv(_MESSAGE_LIMIT)))).encode())
     _worker.prepare()
     gc.freeze()
+    # Finalisers must still run at exit, or extensions report their objects as leaks.
+    atexit.register(gc.unfreeze)
     while True:
         requests = _receive_workers(agent)
         own = _fork(agent, requests)
@@ -154,5 +157,5 @@ def boot() -> None:
         _serve()
     except BaseException:
         # Start-up would swallow the error, and run the script in the template.
-        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+        sys.__excepthook__(*sys.exc_info())
         os._exit(1)

@@ -1,0 +1,19 @@
+version: "2"
+linters:
+  enable: [errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usetesting]
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+  exclusions:
+    rules:
+      # Where a failed close or removal matters, the code does not defer it.
+      - linters: [errcheck]
+        source: 'defer .*(\.Close|os\.Remove|os\.RemoveAll)\('
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/corral-ml/corral]
+issues:
+  max-same-issues: 0
+  max-issues-per-linter: 0

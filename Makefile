@@ -1,0 +1,44 @@
+# Each target sets up what it needs, inside this folder. It takes Go, and either
+# micromamba or Python 3.10 or later.
+
+VENV ?= .venv
+export PATH := $(abspath bin):$(abspath $(VENV))/bin:$(PATH)
+PYTHON_ENV := $(VENV)/.ready
+LINTER := .tools/golangci-lint
+
+.PHONY: build demo test lint bench wheel clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/corral ./cmd/corral
+
+demo: build $(PYTHON_ENV)
+	rm -rf out/digits
+	bin/corral run -j 2x2 --max_retries 1 examples/digits/train.py --kill-at 15
+
+test: $(PYTHON_ENV)
+	go test -race -count=1 -timeout 20m ./...
+
+lint: $(PYTHON_ENV) $(LINTER)
+	$(LINTER) run
+	GOOS=darwin go vet ./...
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+bench: build $(PYTHON_ENV)
+	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
+	$(VENV)/bin/python bench/launch.py bin/corral
+
+wheel: $(PYTHON_ENV)
+	$(VENV)/bin/python -m build --wheel --no-isolation
+
+clean:
+	rm -rf bin dist out .tools .venv
+
+$(PYTHON_ENV): scripts/python-env.sh scripts/requirements.txt
+	scripts/python-env.sh $(VENV)
+	touch $@
+
+$(LINTER): scripts/golangci-lint.sh
+	scripts/golangci-lint.sh $(@D)
+	touch $@
