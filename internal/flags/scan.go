@@ -61,7 +61,7 @@ type Setting struct {
 }
 
 // Word returns the setting as one argument.
-func (s Setting) Word() string { return "--" + s.Flag.Name + "=" + s.Value }
+func (s Setting) Word() string { return Spell(s.Flag.Name) + "=" + s.Value }
 
 // Scan reads flags up to the first plain word, a "--", which it drops, or one of
 // the last flags. It sets nothing.

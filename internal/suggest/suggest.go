@@ -45,5 +45,5 @@ func Hint(name string, valid []string) string {
 }
 
 func fold(name string) string {
-	return strings.ToLower(strings.ReplaceAll(strings.TrimLeft(name, "-"), "-", "_"))
+	return strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(name))
 }

@@ -27,6 +27,8 @@ type Node struct {
 	name string
 	line int
 	node *yaml.Node
+	// merged says that it came through a merge key, and so gives way to others.
+	merged bool
 }
 
 // An Error is a mistake at a line of a file.
@@ -68,7 +70,7 @@ func (n Node) child(name string, line int, node *yaml.Node) Node {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	return Node{n.file, name, line, node}
+	return Node{file: n.file, name: name, line: line, node: node}
 }
 
 // Wrap gives err the node's place, unless it is nil or has one.
@@ -185,7 +187,7 @@ func (n Node) entries(merges *int) (entries []Node, err error) {
 		}
 	}
 	for _, entry := range merged {
-		if index(entry.name) < 0 {
+		if entry.merged = true; index(entry.name) < 0 {
 			entries = append(entries, entry)
 		}
 	}
@@ -208,6 +210,7 @@ func (n Node) Read(fields Fields) error {
 		case strings.HasPrefix(entry.name, "x-"): // a place for anchors
 		case fields[key] == nil:
 			return entry.Errorf("unknown key %q in %s; %s", entry.name, n.name, suggest.Hint(key, slices.Collect(maps.Keys(fields))))
+		case seen[key] && entry.merged:
 		case seen[key]:
 			return entry.Errorf("%q is given twice", key)
 		default:

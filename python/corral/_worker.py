@@ -44,6 +44,9 @@ def become(request: Request) -> None:
     os.environ.update(request.env)
     sys.argv.extend(request.args)
     getattr(sys, "orig_argv", []).extend(request.args)
+    if threading := sys.modules.get("threading"):
+        # Older Pythons leave the parent's here.
+        threading.main_thread()._native_id = os.getpid()
     _reseed()
     if "MASTER_PORT" in request.env and request.env["RANK"] != "0":
         _connect_promptly((request.env["MASTER_ADDR"], int(request.env["MASTER_PORT"])))

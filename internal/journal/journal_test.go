@@ -1,0 +1,63 @@
+package journal
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/corral-ml/corral/internal/property"
+)
+
+func TestAJournalCutAnywhereGivesItsWholeEvents(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "journal")
+	file, err := Create(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	texts := []string{"one", "two\nlines", strings.Repeat("long", 2000)}
+	for _, text := range texts {
+		if err := file.Append(Event{Kind: Noticed, Text: text}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, err := Create(path); err == nil {
+		t.Error("a second writer was let in")
+	}
+	whole, _ := os.ReadFile(path)
+	property.Check(t, func(t *rapid.T) {
+		cut := rapid.IntRange(0, len(whole)).Draw(t, "cut")
+		reader, seen := Reader{Path: path}, []Event(nil)
+		for _, data := range [][]byte{whole[:cut], whole} {
+			if err := os.WriteFile(path, data, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			events, err := reader.Next()
+			if seen = append(seen, events...); err != nil || len(seen) != bytes.Count(data, []byte("\n")) {
+				t.Fatalf("%d events, %v", len(seen), err)
+			}
+		}
+		for i, event := range seen {
+			if event.Text != texts[i] {
+				t.Fatalf("event %d is %q", i, event.Text)
+			}
+		}
+	})
+}
+
+func TestWhatCannotBeReadIsNamed(t *testing.T) {
+	const later = `{"v":1,"kind":"of-a-later-release","more":1}` + "\n"
+	for text, want := range map[string]string{later + "junk\n": "journal:2 is damaged", `{"v":2,"kind":7}` + "\n": "newer Corral"} {
+		reader := Reader{Path: filepath.Join(t.TempDir(), "journal")}
+		if err := os.WriteFile(reader.Path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := reader.Next(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

@@ -1,0 +1,43 @@
+package runner_test
+
+import (
+	"errors"
+	"log"
+	"os"
+	"testing"
+
+	"github.com/corral-ml/corral"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+func TestMain(m *testing.M) {
+	corral.Init()
+	home, err := os.MkdirTemp("", "corral-home")
+	if err != nil || os.Setenv("CORRAL_HOME", home) != nil {
+		log.Fatal("cannot make a home: ", err)
+	}
+	defer os.RemoveAll(home)
+	m.Run()
+}
+
+func TestEachMistakeHasItsOwnError(t *testing.T) {
+	jobs, err := runner.New()
+	if err != nil {
+		t.Fatal(err)
+	}
+	app := spec.App{Name: "a", Roles: []spec.Role{{Name: "a", Entrypoint: "true", NumReplicas: 1}}}
+	expect := func(target any) func(any, error) {
+		return func(_ any, err error) {
+			t.Helper()
+			if !errors.As(err, target) {
+				t.Errorf("got %v, want a %T", err, target)
+			}
+		}
+	}
+	expect(new(*spec.HandleError))(jobs.Resolve(t.Context(), "local://"))
+	expect(new(*spec.UnknownJobError))(jobs.Resolve(t.Context(), "nothing"))
+	expect(new(*spec.UnknownJobError))(jobs.Status(t.Context(), spec.Handle{Scheduler: "local", ID: "../sdk"}))
+	expect(new(*spec.UnknownSchedulerError))(jobs.Run(t.Context(), app, runner.Options{Scheduler: "cloud"}))
+	expect(new(*spec.OptionError))(jobs.Run(t.Context(), app, runner.Options{Config: spec.RunConfig{"log_dir": 1}}))
+}

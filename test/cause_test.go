@@ -1,0 +1,102 @@
+package test
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+// collective runs real gloo collectives until rank 2 does what FAULT stands for.
+const collective = `
+import ctypes, os, signal, sys, time
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+for step in range(10**9):
+    if step == 3 and dist.get_rank() == 2:
+        print("about to go wrong")
+        FAULT
+    dist.all_reduce(torch.ones(1))
+`
+
+func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
+	// Leaving the group first makes the peers fail before the culprit does.
+	const leaveFirst = "dist.destroy_process_group(); time.sleep(0.1); "
+	for name, c := range map[string]struct {
+		fault   string
+		code    int
+		reason  spec.Reason
+		message string
+		shell   bool
+	}{
+		"exception":                {fault: `raise ValueError("bad batch")`, code: 1, reason: spec.ReasonError, message: "raised ValueError: bad batch"},
+		"exception after clean-up": {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
+		"exit code after clean-up": {fault: leaveFirst + "sys.exit(42)", code: 42, reason: spec.ReasonError, message: "exited with code 42"},
+		"early success":            {fault: "os._exit(0)", code: 1, reason: spec.ReasonError, message: "exited with code 0 while other ranks still needed it"},
+		"SIGKILL":                  {fault: "os.kill(os.getpid(), 9)", code: 137, reason: spec.ReasonSignal, message: "was killed by SIGKILL"},
+		"crash":                    {fault: "ctypes.string_at(0)", code: 139, reason: spec.ReasonSignal, message: "was killed by SIGSEGV"},
+		"exception behind a shell": {fault: `raise OSError("disk")`, code: 1, reason: spec.ReasonError, message: "raised OSError: disk", shell: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			u := newUser(t, "train.py", strings.Replace(collective, "FAULT", c.fault, 1))
+			program := []string{"train.py"}
+			if c.shell {
+				program = []string{"sh", "-c", "python train.py || exit"}
+			}
+			run := u.corral(c.code, append([]string{"run", "-j", "1x3"}, program...)...)
+			if f := u.failure(c.reason); *f.Rank != 2 || f.Message != c.message {
+				t.Errorf("the cause is %q, want rank 2 and %q", f, c.message)
+			}
+			report := u.corral(0, "why", "last").stdout.String()
+			u.matches(report, `cause: +rank 2 \(\w+/0\) on \S+ `+regexp.QuoteMeta(c.message), `\| about to go wrong`, `logs: +/\S+rank-2\.std`)
+			if !strings.HasSuffix(run.stderr.String(), report) || strings.Count(report, "\n") > 12 {
+				t.Errorf("the run must end with why's report, in a dozen lines:\n%s", report)
+			}
+		})
+	}
+}
+
+func TestAnExceptionFailsARankThatCannotExit(t *testing.T) {
+	u := newUser(t, "stuck.py", `
+import os, threading, time
+threading.Thread(target=time.sleep, args=[600]).start()
+def load():
+    raise RuntimeError("no data")
+if os.environ["RANK"] == "1":
+    load()
+`)
+	u.corral(1, "run", "-j", "2", "--grace", "0.1", "stuck.py")
+	u.matches(u.failure(spec.ReasonError).Location, `/stuck.py:5 in load$`)
+}
+
+func TestAnExceptionThatIsOnlyPrintedIsNoFailure(t *testing.T) {
+	u := newUser(t, "survive.py", `
+import code, sys, time
+try:
+    1 / 0
+except ZeroDivisionError:
+    sys.excepthook(*sys.exc_info())
+code.InteractiveInterpreter().runsource("1 / 0")
+`)
+	u.corral(0, "run", "-j", "2", "survive.py")
+}
+
+func TestTheDemoResumesToTheSameResultAsTorchrun(t *testing.T) {
+	u := newUser(t)
+	script, err := filepath.Abs("../examples/digits/train.py")
+	u.check(err)
+	ours := u.corral(0, "run", "-j", "2x2", "--max_retries", "1", script, "--epochs", "10", "--kill-at", "6")
+	u.matches(&ours.stderr, "warm start: preloaded sklearn, torch", `rank 3 \(train/1\) on \S+ was killed by SIGKILL; restarting`)
+	u.matches(&ours.stdout, "resumed after epoch 5", `test accuracy: 9\d\.\d%`)
+
+	theirs := u.command("torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "4", script, "--epochs", "10", "--out", "theirs")
+	ending := regexp.MustCompile(`epoch 10: .*|test accuracy: .*`)
+	want := ending.FindAllString(theirs.start().exits(0).stdout.String(), -1)
+	if got := ending.FindAllString(ours.stdout.String(), -1); len(want) != 2 || strings.Join(got, ", ") != strings.Join(want, ", ") {
+		t.Errorf("ended with %q, and undisturbed under torchrun with %q", got, want)
+	}
+}
