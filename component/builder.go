@@ -13,12 +13,21 @@ import (
 // A Builder is what a component's function has besides its options.
 type Builder struct {
 	typed    map[string]bool
+	origins  map[string]string // of the defaults that were used, by flag
 	warnings []string
 }
 
 // Warnf tells the user of something that will not go as they may expect.
 func (b *Builder) Warnf(format string, args ...any) {
 	b.warnings = append(b.warnings, fmt.Sprintf(format, args...))
+}
+
+// locate adds to an error about a flag where its value was written, unless it was typed.
+func (b *Builder) locate(flag string, err error) error {
+	if origin := b.origins[flag]; err != nil && origin != "" {
+		return fmt.Errorf("%s: %w", origin, err)
+	}
+	return err
 }
 
 // A Size is an amount of memory in megabytes. Its text form may have a unit, as in "1.5GiB".
@@ -46,7 +55,7 @@ func (b *Builder) Resource(f ResourceFlags) (resource spec.Resource, err error) 
 	resource = spec.DefaultResource()
 	if f.H != "" {
 		if resource, err = spec.NamedResource(f.H); err != nil {
-			return resource, err
+			return resource, b.locate("h", err)
 		}
 	}
 	var overruled []string

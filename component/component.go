@@ -106,12 +106,12 @@ type Default struct {
 // for one flag, the first counts.
 func (c *Component) Build(args []string, defaults ...Default) (app spec.App, warnings []string, err error) {
 	bound := c.bind()
-	b := &Builder{typed: map[string]bool{}}
+	b := &Builder{typed: map[string]bool{}, origins: map[string]string{}}
 	if err := c.parse(bound, args); err != nil {
 		return app, nil, err
 	}
 	bound.set.VisitAll(func(flag *pflag.Flag) { b.typed[flag.Name] = flag.Changed })
-	if err := c.fill(bound.set, defaults); err != nil {
+	if err := c.fill(bound.set, defaults, b.origins); err != nil {
 		return app, nil, err
 	}
 	bound.set.VisitAll(func(flag *pflag.Flag) {
@@ -150,13 +150,14 @@ func (c *Component) parse(bound binding, args []string) error {
 	return nil
 }
 
-func (c *Component) fill(set *pflag.FlagSet, defaults []Default) error {
+func (c *Component) fill(set *pflag.FlagSet, defaults []Default, origins map[string]string) error {
 	for _, d := range defaults {
 		flag := set.Lookup(d.Flag)
 		if flag == nil {
 			return fmt.Errorf("%s: %s has an %w", d.Origin, c.Name, flags.Unknown(set, flags.Spell(d.Flag)))
 		}
 		if !flag.Changed {
+			origins[flag.Name] = d.Origin
 			if err := (flags.Setting{Flag: flag, Value: d.Value}).Apply(); err != nil {
 				return fmt.Errorf("%s: %w", d.Origin, err)
 			}
@@ -166,7 +167,9 @@ func (c *Component) fill(set *pflag.FlagSet, defaults []Default) error {
 }
 
 // Check reports whether Build could use a default.
-func (c *Component) Check(d Default) error { return c.fill(c.bind().set, []Default{d}) }
+func (c *Component) Check(d Default) error {
+	return c.fill(c.bind().set, []Default{d}, map[string]string{})
+}
 
 // Flags returns the component's flags, for a command line that mixes them with others.
 func (c *Component) Flags() *pflag.FlagSet { return c.bind().set }

@@ -39,7 +39,7 @@ type ddpOptions struct {
 func ddp(b *Builder, o ddpOptions) (spec.App, error) {
 	role := spec.Role{}
 	if err := parseShape(o.Shape, &role); err != nil {
-		return spec.App{}, err
+		return spec.App{}, b.locate("j", err)
 	}
 	var err error
 	if role.Resource, err = b.Resource(o.ResourceFlags); err != nil {
@@ -77,7 +77,7 @@ func spmd(b *Builder, o spmdOptions) (spec.App, error) {
 		shape += "x" + strconv.Itoa(resource.GPU)
 	}
 	if err := parseShape(shape, &role); err != nil {
-		return spec.App{}, err
+		return spec.App{}, b.locate("j", err)
 	}
 	if role.Procs < resource.GPU {
 		b.Warnf("%s has %d GPUs, but -j %s starts only %d ranks on it", o.H, resource.GPU, shape, role.Procs)

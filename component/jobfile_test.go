@@ -70,7 +70,7 @@ func TestJobFileErrorsHaveTheirLine(t *testing.T) {
 		"":                                       "job.yaml is empty",
 		"- a":                                    ":1: the file must hold",
 		"name: a":                                ":1: the app has no roles",
-		"roles:\n  a:\n\tcommand: x":             ":3: this is not valid YAML",
+		"roles:\n  a:\n\tcommand: x":             "line 3 is indented with a tab",
 		"roles:\n  a: {replicas: 1}":             `:2: role "a": it has no command`,
 		"roles:\n  a:\n    command: []":          ":3: command: it is empty",
 		"roles:\n  a:\n    command: [x, {a: b}]": ":3: item 2 of command must be a single value",

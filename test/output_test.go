@@ -122,7 +122,7 @@ func TestPdbWorksInATerminal(t *testing.T) {
 func TestReportsShowControlCharactersAsText(t *testing.T) {
 	u := newUser(t)
 	u.corral(1, "run", "--name", "a\x1b]0;title\x07", "sh", "-c", `printf '\033[31mred\033[0m \033[2J\377'; exit 1`)
-	u.failure(spec.ReasonError)
+	u.matches(u.failure(spec.ReasonError).Output, "red")
 	for _, args := range [][]string{{"why", "last"}, {"status", "last"}, {"list"}, {"describe", "last"}} {
 		if text := u.corral(0, args...).stdout.String(); strings.ContainsAny(text, "\x1b\x07") {
 			t.Errorf("%v printed %q", args, text)

@@ -19,14 +19,17 @@ func (c *cli) waitCommand() *cobra.Command {
 	}))
 }
 
+func (c *cli) stop(ctx context.Context, handle spec.Handle, force bool) (spec.AppStatus, error) {
+	if force {
+		return c.runner.Kill(ctx, handle)
+	}
+	return c.runner.Cancel(ctx, handle)
+}
+
 func (c *cli) cancelCommand() *cobra.Command {
 	var force bool
 	command := c.jobCommand("cancel", "Stop a job, and wait until its processes are gone", func(ctx context.Context, handle spec.Handle) error {
-		stop := c.runner.Cancel
-		if force {
-			stop = c.runner.Kill
-		}
-		status, err := stop(ctx, handle)
+		status, err := c.stop(ctx, handle, force)
 		if err == nil {
 			c.say("%s", headline(status))
 		}
@@ -39,12 +42,8 @@ func (c *cli) cancelCommand() *cobra.Command {
 func (c *cli) deleteCommand() *cobra.Command {
 	var force bool
 	command := c.jobCommand("delete", "Cancel a job and remove its record and logs, but no file that it wrote", func(ctx context.Context, handle spec.Handle) error {
-		stop := c.runner.Cancel
-		if force {
-			stop = c.runner.Kill
-		}
 		// A job whose record is damaged has no status, and can still be deleted.
-		if status, err := stop(ctx, handle); status.State == spec.Unknown && !force {
+		if status, err := c.stop(ctx, handle, force); status.State == spec.Unknown && !force {
 			return fmt.Errorf("%w, or delete it anyway with --force", err)
 		}
 		if err := c.runner.Delete(ctx, handle); err != nil {

@@ -31,7 +31,7 @@ type Config struct {
 	// Defaults holds values for flags, by component, strongest first.
 	Defaults  map[string][]component.Default
 	Resources map[string]spec.Resource
-	// Warnings name what a TorchX file has that Corral does not use.
+	// Warnings name doubtful values, and what a TorchX file has that Corral does not use.
 	Warnings []string
 }
 
@@ -55,8 +55,8 @@ func Load(dir string, schedulers *runner.Runner) (*Config, error) {
 			return nil, err
 		}
 		for _, s := range sections {
-			var unknown unknownError
-			if err := c.take(s, schedulers); errors.As(err, &unknown) && filepath.Base(file) == torchxFileName {
+			c.Warnings = append(c.Warnings, s.doubts()...)
+			if err := c.take(s, schedulers); errors.As(err, new(unknownError)) && filepath.Base(file) == torchxFileName {
 				c.Warnings = append(c.Warnings, fmt.Sprintf("%v (skipped)", err))
 			} else if err != nil {
 				return nil, err

@@ -69,3 +69,15 @@ func parseINI(file, text string) ([]section, error) {
 func sameKey(a, b string) bool {
 	return strings.ReplaceAll(a, "-", "_") == strings.ReplaceAll(b, "-", "_")
 }
+
+// doubts names the values that hold what other formats would strip.
+func (s section) doubts() (warnings []string) {
+	for _, e := range s.entries {
+		quoted := len(e.value) > 1 && strings.ContainsAny(e.value[:1], `"'`) && strings.IndexByte(e.value[1:], e.value[0]) == len(e.value)-2
+		forShell := e.key == "setup" || sameKey(e.key, "restart_args")
+		if !forShell && (quoted || strings.Contains(e.value, " #") || strings.Contains(e.value, " ; ")) {
+			warnings = append(warnings, fmt.Sprintf("%s: the value is all of %q; this format strips no quotes or trailing comments", e.origin, e.value))
+		}
+	}
+	return warnings
+}

@@ -40,7 +40,7 @@ func TestPlaybackUntanglesAnyInterleaving(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		root, err := os.MkdirTemp(parent, "")
+		root, err := os.MkdirTemp(parent, "") //nolint:usetesting // one for each case
 		must(err)
 		var captures [2]*Capture
 		for rank := range captures {

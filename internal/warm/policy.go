@@ -30,10 +30,12 @@ var (
 		"I_MPI_", "INTEL_", "KINETO_", "KMP_", "LIBNVVM_", "LIBOMP_", "LLVM_", "MKL_", "MKLDNN_", "NPY_", "NUMEXPR_", "NUMPY_", "NV_NVVM_", "NVRTC_",
 		"OMP_", "ONEDNN_", "OPENBLAS_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
 	}
-	// readLater holds the exceptions: read only on use, or set by the preloads to what scripts set.
-	readLater = []string{
-		"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_",
-	}
+	// readNativelyByName holds those that share no prefix.
+	readNativelyByName = []string{"AS_SECURE_LOG_FILE", "CUDA_7a3f9c2d", "LANG", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "OPENSSL_ia32cap"}
+	// readLater holds the prefixes that, despite the above, are read only on use.
+	readLater = []string{"TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_"}
+	// setByPreloads holds workarounds that scripts set, and that scikit-learn sets anyway.
+	setByPreloads = []string{"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 )
 
 func hasAnyPrefix(name string, prefixes []string) bool {
@@ -42,10 +44,13 @@ func hasAnyPrefix(name string, prefixes []string) bool {
 
 // readOnImport reports whether the preloads have already looked at a variable.
 func readOnImport(name string, pythonReads []string) bool {
-	if strings.HasPrefix(name, "KMP_") || !slices.Contains(pythonReads, name) {
-		return hasAnyPrefix(name, readNatively) && !hasAnyPrefix(name, readLater)
+	switch {
+	case slices.Contains(setByPreloads, name):
+		return false
+	case slices.Contains(pythonReads, name) || slices.Contains(readNativelyByName, name):
+		return true
 	}
-	return true
+	return hasAnyPrefix(name, readNatively) && !hasAnyPrefix(name, readLater)
 }
 
 // choose returns the modules worth preloading for a script, in import order.

@@ -54,7 +54,7 @@ func Parse(file, text string) (Node, error) {
 		case errors.Is(err, io.EOF):
 			return Node{file: file, name: "the file"}.child("the file", root.Line, root), nil
 		case errors.As(err, &syntax):
-			return Node{}, &Error{file, max(syntax.Mark.Line, 1), fmt.Errorf("this is not valid YAML: %s", syntax.Message)}
+			return Node{}, &Error{file, max(syntax.Mark.Line, 1), fmt.Errorf("this is not valid YAML: %s%s", syntax.Message, invisibleCause(text))}
 		case err != nil:
 			return Node{}, fmt.Errorf("%s: %w", file, err)
 		case len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null":
@@ -64,6 +64,18 @@ func Parse(file, text string) (Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// invisibleCause names a likely cause of a syntax error that does not show in an editor.
+func invisibleCause(text string) string {
+	for i, line := range strings.Split(text, "\n") {
+		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			return fmt.Sprintf("; line %d is indented with a tab, so use spaces", i+1)
+		} else if strings.ContainsRune(line, '\u00a0') {
+			return fmt.Sprintf("; line %d has a no-break space, so use a plain one", i+1)
+		}
+	}
+	return ""
 }
 
 func (n Node) child(name string, line int, node *yaml.Node) Node {
