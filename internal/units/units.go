@@ -42,6 +42,14 @@ func FormatMB(mb int) string {
 	return fmt.Sprintf("%.1f GiB", float64(mb)/1024)
 }
 
+// FormatBytes writes a size in bytes with a unit that suits it.
+func FormatBytes(bytes int64) string {
+	if bytes < 10*MB {
+		return fmt.Sprintf("%d KiB", (bytes+1023)>>10)
+	}
+	return FormatMB(int(bytes / MB))
+}
+
 // ParseDuration reads "90" (seconds), "1h30m", "2d" or "4:00:00".
 func ParseDuration(text string) (time.Duration, error) {
 	spelled := strings.ReplaceAll(text, " ", "")

@@ -1,0 +1,118 @@
+// Package workspace takes snapshots of the folder that a job is submitted from,
+// so that its code travels with no image build, and later edits do not reach it.
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/units"
+)
+
+// A Listing is what a snapshot of Root would hold.
+type Listing struct {
+	Root    string     `json:"root"`
+	Files   int        `json:"files"`
+	Bytes   int64      `json:"bytes"`
+	LeftOut []Omission `json:"left_out"`
+	entries []entry
+}
+
+// An Omission is a file or a whole folder that stays behind.
+type Omission struct {
+	Path string `json:"path"`
+	Why  string `json:"why"`
+}
+
+type entry struct {
+	path string
+	fs.FileInfo
+}
+
+// List walks root. It never enters private, the folder of Corral's own state.
+func List(ctx context.Context, root, private string) (*Listing, error) {
+	l := &Listing{Root: root, LeftOut: []Omission{}}
+	state, _ := os.Stat(private)
+	if err := l.walk(ctx, ".", rules{private: state}); err != nil {
+		return nil, fmt.Errorf("read the workspace: %w; mend that, or list the file in %s", err, IgnoreFile)
+	}
+	return l, nil
+}
+
+func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
+	children, err := os.ReadDir(filepath.Join(l.Root, dir))
+	if err != nil {
+		return err
+	}
+	rules, err := inherited.enter(ctx, l.Root, dir, children)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
+		if child.Name() == "__pycache__" {
+			continue
+		}
+		info, err := child.Info()
+		if os.IsNotExist(err) {
+			continue // removed meanwhile
+		} else if err != nil {
+			return err
+		}
+		e := entry{path.Join(dir, child.Name()), info}
+		if why := rules.exclude(l.Root, e); why != "" {
+			l.LeftOut = append(l.LeftOut, Omission{e.path, why})
+			continue
+		}
+		if l.entries = append(l.entries, e); !e.IsDir() {
+			l.Files, l.Bytes = l.Files+1, l.Bytes+e.Size()
+		} else if err := l.walk(ctx, e.path, rules); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Has reports whether the snapshot holds the file at a path relative to Root.
+func (l *Listing) Has(name string) bool {
+	return slices.ContainsFunc(l.entries, func(e entry) bool { return e.path == name && !e.IsDir() })
+}
+
+// Check fails if the snapshot would be over limitMB, naming its largest files.
+func (l *Listing) Check(limitMB int) error {
+	if l.Bytes <= int64(limitMB)*units.MB {
+		return nil
+	}
+	bySize := slices.SortedFunc(slices.Values(l.entries), func(a, b entry) int { return cmp.Compare(b.Size(), a.Size()) })
+	var largest []string
+	for _, e := range bySize {
+		if !e.IsDir() && len(largest) < 3 {
+			largest = append(largest, fmt.Sprintf("%s (%s)", e.path, units.FormatBytes(e.Size())))
+		}
+	}
+	return fmt.Errorf("the workspace is %s, over the limit of %s; its largest files are %s; list data in %s, or raise -cfg max_workspace",
+		units.FormatBytes(l.Bytes), units.FormatMB(limitMB), strings.Join(largest, ", "), IgnoreFile)
+}
+
+// Summary gives the size, and the first few omissions.
+func (l *Listing) Summary() string {
+	const named = 5
+	text := fmt.Sprintf("%s, %s", units.Count(l.Files, "file"), units.FormatBytes(l.Bytes))
+	var names []string
+	for _, omission := range l.LeftOut[:min(len(l.LeftOut), named)] {
+		names = append(names, omission.Path)
+	}
+	if more := len(l.LeftOut) - named; more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	if len(names) > 0 {
+		text += "; left out: " + strings.Join(names, ", ")
+	}
+	return text
+}

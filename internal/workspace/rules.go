@@ -1,0 +1,93 @@
+package workspace
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// IgnoreFile has gitignore's syntax, and the last word on what a snapshot holds.
+const IgnoreFile = ".corralignore"
+
+// rules are all that decide about the entries of one folder.
+type rules struct {
+	private fs.FileInfo
+	own     []pattern
+	// In a repository git itself says what is ignored, which spares tracked files.
+	// Elsewhere, ignoredByGit is nil and .gitignore files are read.
+	ignoredByGit map[string]bool
+	gitignore    []pattern
+}
+
+// enter returns the rules inside dir.
+func (r rules) enter(ctx context.Context, root, dir string, children []fs.DirEntry) (_ rules, err error) {
+	has := func(name string) bool {
+		return slices.ContainsFunc(children, func(child fs.DirEntry) bool { return child.Name() == name })
+	}
+	if dir == "." || has(".git") {
+		r.ignoredByGit, r.gitignore = askGit(ctx, root, dir), nil
+	}
+	for _, name := range []string{".gitignore", ".torchxignore", IgnoreFile} {
+		switch {
+		case !has(name) || err != nil:
+		case name != ".gitignore":
+			r.own, err = readPatterns(r.own, root, dir, name)
+		case r.ignoredByGit == nil:
+			r.gitignore, err = readPatterns(r.gitignore, root, dir, name)
+		}
+	}
+	return r, err
+}
+
+// askGit returns the ignored paths under dir, or nil if git has no say there.
+func askGit(ctx context.Context, root, dir string) map[string]bool {
+	git := exec.CommandContext(ctx, "git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+	git.Dir = filepath.Join(root, dir)
+	output, err := git.Output()
+	if err != nil {
+		return nil
+	}
+	ignored := map[string]bool{}
+	for name := range strings.SplitSeq(strings.TrimSuffix(string(output), "\x00"), "\x00") {
+		if name == "./" {
+			return nil // the folder itself is ignored, so it is no part of that repository
+		}
+		ignored[path.Join(dir, name)] = true
+	}
+	return ignored
+}
+
+// exclude returns why e stays behind, or "".
+func (r rules) exclude(root string, e entry) string {
+	switch {
+	case r.private != nil && os.SameFile(r.private, e.FileInfo):
+		return "Corral's own state"
+	case !e.IsDir() && !e.Mode().IsRegular() && e.Mode()&fs.ModeSymlink == 0:
+		return "not a file"
+	}
+	if own := lastMatch(r.own, e); own != nil && own.negated {
+		return ""
+	} else if own != nil {
+		return own.file
+	}
+	holds := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(root, e.path, name))
+		return err == nil
+	}
+	switch ignored := lastMatch(r.gitignore, e); {
+	case ignored != nil && !ignored.negated || r.ignoredByGit[e.path]:
+		return ".gitignore"
+	case e.Name() == ".git":
+		return "git's history"
+	case e.IsDir() && (holds("pyvenv.cfg") || holds("conda-meta")):
+		return "a Python environment"
+	case e.Name() == ".env" || strings.HasPrefix(e.Name(), ".env."):
+		return "may hold secrets"
+	}
+	return ""
+}

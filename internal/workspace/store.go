@@ -1,0 +1,121 @@
+package workspace
+
+import (
+	"archive/tar"
+	"bufio"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+)
+
+// Store puts the snapshot in dir as a tar file named after its content, and
+// returns that file's path. If no file's status has changed since the last one
+// of this folder, it reads none of them.
+func (l *Listing) Store(dir string) (archive string, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	memo := filepath.Join(dir, fmt.Sprintf("%x.last", sha256.Sum256([]byte(l.Root))))
+	statuses, trusted := l.fingerprint()
+	last, _ := os.ReadFile(memo)
+	if name, unchanged := strings.CutPrefix(string(last), statuses); unchanged {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			return filepath.Join(dir, name), nil
+		}
+	}
+	if archive, err = l.write(dir); err != nil {
+		return "", fmt.Errorf("take a snapshot of the workspace: %w", err)
+	}
+	if trusted {
+		err = atomicfile.Publish(memo, []byte(statuses+filepath.Base(archive)))
+	}
+	return archive, err
+}
+
+// fingerprint digests every entry's status. It is not to be trusted later if a
+// file is so fresh that another edit could get the same time stamp.
+func (l *Listing) fingerprint() (digest string, trusted bool) {
+	sum, now := sha256.New(), time.Now()
+	trusted = true
+	for _, e := range l.entries {
+		fmt.Fprintf(sum, "%s\x00%d\x00", e.path, e.Mode())
+		if e.IsDir() {
+			continue
+		}
+		changed, tick := changeTime(e), 20*time.Millisecond
+		if changed.Nanosecond() == 0 { // as on Lustre
+			tick = 2 * time.Second
+		}
+		trusted = trusted && now.Sub(changed) > tick
+		fmt.Fprintf(sum, "%d %d %d\x00", e.Size(), e.ModTime().UnixNano(), changed.UnixNano())
+	}
+	return fmt.Sprintf("%x ", sum.Sum(nil)), trusted
+}
+
+func (l *Listing) write(dir string) (path string, err error) {
+	file, err := os.CreateTemp(dir, ".partial-*")
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	sum := sha256.New()
+	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), 1<<20)
+	archive, buffer := tar.NewWriter(buffered), make([]byte, 128<<10)
+	for _, e := range l.entries {
+		if err := l.add(archive, e, buffer); err != nil {
+			return "", err
+		}
+	}
+	if err := errors.Join(archive.Close(), buffered.Flush()); err != nil {
+		return "", err
+	}
+	path = filepath.Join(dir, fmt.Sprintf("%x.tar", sum.Sum(nil)))
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if err := file.Sync(); err != nil {
+		return "", err
+	}
+	return path, os.Rename(file.Name(), path)
+}
+
+// add writes no time or owner, so that equal content gives equal bytes.
+func (l *Listing) add(archive *tar.Writer, e entry, buffer []byte) (err error) {
+	source := filepath.Join(l.Root, e.path)
+	header := &tar.Header{Name: e.path, Mode: int64(e.Mode().Perm()), Format: tar.FormatGNU}
+	switch {
+	case e.IsDir():
+		header.Typeflag = tar.TypeDir
+		return archive.WriteHeader(header)
+	case e.Mode()&fs.ModeSymlink != 0:
+		if header.Linkname, err = os.Readlink(source); err != nil {
+			return err
+		}
+		header.Typeflag = tar.TypeSymlink
+		return archive.WriteHeader(header)
+	}
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header.Typeflag, header.Size = tar.TypeReg, e.Size()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	// A file that is growing, such as a log, is taken as it was listed.
+	n, err := io.CopyBuffer(archive, io.LimitReader(file, e.Size()), buffer)
+	if err == nil && n < e.Size() {
+		err = fmt.Errorf("%s changed while it was read; submit again", e.path)
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package workspace
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// unpackedAt is the time of every unpacked file, by which Written tells them from a job's.
+var unpackedAt = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// Unpack makes dir a copy of the snapshot in archive, whole or not at all, unless
+// dir exists. The listing's folder must be reachable from there: what was left out
+// is linked back to it, so that a path built from __file__ still finds the data.
+func (l *Listing) Unpack(archive, dir string) error {
+	if _, err := os.Stat(dir); err == nil {
+		return nil
+	}
+	partial, err := os.MkdirTemp(filepath.Dir(dir), ".partial-*")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(partial)
+	if err := l.extract(archive, partial); err != nil {
+		return fmt.Errorf("unpack the workspace: %w", err)
+	}
+	return os.Rename(partial, dir)
+}
+
+func (l *Listing) extract(archive, dir string) error {
+	file, err := os.Open(archive)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for reader := tar.NewReader(bufio.NewReaderSize(file, 1<<20)); ; {
+		header, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err == nil {
+			err = l.create(root, header, reader)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, omission := range l.LeftOut {
+		if err := root.Symlink(filepath.Join(l.Root, omission.Path), omission.Path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Listing) create(root *os.Root, header *tar.Header, content io.Reader) error {
+	mode := fs.FileMode(header.Mode).Perm()
+	switch header.Typeflag {
+	case tar.TypeDir:
+		// Its owner must be able to fill it, and later to remove it.
+		return errors.Join(root.Mkdir(header.Name, 0o700), root.Chmod(header.Name, mode|0o700))
+	case tar.TypeSymlink:
+		target := header.Linkname
+		if within := filepath.Join(filepath.Dir(header.Name), target); !filepath.IsAbs(target) && !filepath.IsLocal(within) {
+			target = l.Root + "/" + within // it leads out of the workspace
+		}
+		return root.Symlink(target, header.Name)
+	}
+	file, err := root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(struct{ io.Writer }{file}, content)
+	return errors.Join(err, file.Chmod(mode), file.Close(), root.Chtimes(header.Name, unpackedAt, unpackedAt))
+}
+
+// Written returns the files that a job has made or changed in its unpacked copy.
+func Written(dir string) (paths []string, err error) {
+	err = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil:
+			return err
+		case entry.Name() == "__pycache__" && entry.IsDir():
+			return fs.SkipDir
+		}
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && !info.ModTime().Equal(unpackedAt) {
+			paths = append(paths, path)
+		}
+		return nil
+	})
+	return paths, err
+}
