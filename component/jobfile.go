@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -99,7 +100,10 @@ func (f *JobFile) build(_ *Builder, o jobFileOptions) (spec.App, error) {
 		if f.shell[i] && len(role.RestartArgs) > 0 {
 			script := role.Args[1]
 			if !strings.Contains(script, "$@") {
-				script = strings.TrimSpace(script) + ` "$@"`
+				if script = strings.TrimSpace(script); strings.ContainsAny(strings.ReplaceAll(script, "\\\n", ""), "\n#;&|") {
+					return spec.App{}, fmt.Errorf(`role %q: its command has several parts, so write "$@" in it where restart_args belong`, role.Name)
+				}
+				script += ` "$@"`
 			}
 			role.Args = []string{"-c", script, "sh"}
 		}

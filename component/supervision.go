@@ -21,7 +21,7 @@ type supervision struct {
 	RetryPolicy spec.RetryPolicy  `help:"what restarts: application, role or replica (default application)"`
 	RestartArgs string            `help:"arguments added from the second attempt on, split as a shell would"`
 	Grace       *spec.Duration    `help:"time from SIGTERM to SIGKILL (default 10s)"`
-	Timeout     *spec.Duration    `help:"fail the job if it takes longer, restarts included"`
+	Timeout     *spec.Duration    `help:"fail the job if it runs for longer, set-up and restarts included"`
 	Preload     string            `help:"warm starts: auto, none, or modules such as torch,pandas (default auto)"`
 }
 

@@ -32,7 +32,8 @@ type LogOptions struct {
 
 	// Follow goes on until the job has ended.
 	Follow bool
-	// JSON writes an object for each line, with its source and "text".
+	// JSON writes an object for each line, with its source and "text". A piece
+	// with no line end, such as part of a very long line, is marked "partial".
 	JSON bool
 }
 
@@ -139,13 +140,15 @@ func inRange(noun string, chosen []int, count int) error {
 func (o LogOptions) writeJSON(output scheduler.Output) error {
 	var lines bytes.Buffer
 	for line := range bytes.Lines(output.Data) {
+		partial := line[len(line)-1] != '\n'
 		if line = bytes.TrimRight(line, "\r\n"); o.Match != nil && !o.Match.Match(line) {
 			continue
 		}
 		err := json.NewEncoder(&lines).Encode(struct {
 			scheduler.Source
-			Text string `json:"text"`
-		}{output.Source, string(line)})
+			Text    string `json:"text"`
+			Partial bool   `json:"partial,omitempty"`
+		}{output.Source, string(line), partial})
 		if err != nil {
 			return err
 		}

@@ -104,6 +104,11 @@ func surprises(role spec.Role) (warnings []string) {
 	}
 	warn(role.RetryPolicy == spec.RetryReplica && role.Procs > 0 && role.NumReplicas > 1,
 		"its ranks form one process group, so a failure restarts the whole role, not one replica")
+	_, wantsPort := role.Ports[spec.StorePort]
+	warn(wantsPort && role.Procs == 0, "a plain process has no MASTER_PORT; add -j to use that port")
+	for _, word := range strings.FieldsFunc(role.Setup, func(r rune) bool { return strings.ContainsRune(" \t\n;&|", r) }) {
+		warn(word == "ulimit" || word == "umask", "only the variables that set-up exports reach the job, so run %s before corral", word)
+	}
 	gpus, _ := role.Resource.StatedGPU()
 	warn(gpus > 0 && role.Procs > gpus, "each replica has more ranks (%d) than GPUs (%d)", role.Procs, gpus)
 	for _, name := range slices.Sorted(maps.Keys(role.Env)) {

@@ -11,7 +11,7 @@ import (
 
 // collective runs real gloo collectives until rank 2 does what FAULT stands for.
 const collective = `
-import ctypes, os, signal, sys, time
+import atexit, ctypes, os, signal, sys, time
 import torch
 import torch.distributed as dist
 
@@ -20,12 +20,19 @@ for step in range(10**9):
     if step == 3 and dist.get_rank() == 2:
         print("about to go wrong")
         FAULT
-    dist.all_reduce(torch.ones(1))
+    try:
+        dist.all_reduce(torch.ones(1))
+    except RuntimeError as error:
+        if dist.get_rank() == 0:
+            raise
+        raise ValueError(f"step {step} failed") from error
 `
 
 func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
 	// Leaving the group first makes the peers fail before the culprit does.
 	const leaveFirst = "dist.destroy_process_group(); time.sleep(0.1); "
+	// As when a tracker uploads its last metrics, past the time that symptoms wait.
+	const slowly = "atexit.register(time.sleep, 2); dist.destroy_process_group(); "
 	for name, c := range map[string]struct {
 		fault   string
 		code    int
@@ -36,10 +43,11 @@ func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
 		"exception":                {fault: `raise ValueError("bad batch")`, code: 1, reason: spec.ReasonError, message: "raised ValueError: bad batch"},
 		"exception after clean-up": {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
 		"exit code after clean-up": {fault: leaveFirst + "sys.exit(42)", code: 42, reason: spec.ReasonError, message: "exited with code 42"},
+		"exit code, slowly":        {fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3"},
 		"early success":            {fault: "os._exit(0)", code: 1, reason: spec.ReasonError, message: "exited with code 0 while other ranks still needed it"},
 		"SIGKILL":                  {fault: "os.kill(os.getpid(), 9)", code: 137, reason: spec.ReasonSignal, message: "was killed by SIGKILL"},
 		"crash":                    {fault: "ctypes.string_at(0)", code: 139, reason: spec.ReasonSignal, message: "was killed by SIGSEGV"},
-		"exception behind a shell": {fault: `raise OSError("disk")`, code: 1, reason: spec.ReasonError, message: "raised OSError: disk", shell: true},
+		"exception behind a shell": {fault: slowly + `raise OSError("disk")`, code: 1, reason: spec.ReasonError, message: "raised OSError: disk", shell: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, "train.py", strings.Replace(collective, "FAULT", c.fault, 1))
@@ -69,7 +77,7 @@ def load():
 if os.environ["RANK"] == "1":
     load()
 `)
-	u.corral(1, "run", "-j", "2", "--grace", "0.1", "stuck.py")
+	u.corral(1, "run", "-j", "2", "--grace", "1h", "stuck.py")
 	u.matches(u.failure(spec.ReasonError).Location, `/stuck.py:5 in load$`)
 }
 

@@ -103,7 +103,7 @@ func TestGraceLastsUntilASecondInterrupt(t *testing.T) {
 }
 
 func TestAShellsChildGetsTheWholeGrace(t *testing.T) {
-	u := newUser(t, "saver.sh", `trap 'sleep 2; echo yes > saved; exit' TERM; echo $$ > pid; while :; do sleep 0.01; done`)
+	u := newUser(t, "saver.sh", `trap 'trap "" TERM; sleep 2; echo yes > saved; exit' TERM; echo $$ > pid; while :; do sleep 0.01; done`)
 	job := u.detach("--grace", "1h", "sh", "-c", "sh saver.sh; true")
 	u.awaitFiles("pid")
 	u.corral(0, "cancel", job)
@@ -154,4 +154,14 @@ func TestAVanishedJobIsNotRunning(t *testing.T) {
 	u.corral(1, "wait", job)
 	u.matches(u.failure(spec.ReasonNodeLost).Message, "vanished")
 	u.matches(&u.corral(0, "log", "-t", job).stdout, `^\[rank 1\] last words$`)
+}
+
+func TestDeletingAnAttachedJobCancelsIt(t *testing.T) {
+	u := newUser(t)
+	run := u.start("run", "--grace", "0", "sh", "-c", deaf)
+	u.awaitFiles("pid")
+	u.check(run.Process.Signal(syscall.SIGSTOP)) // so that it next looks when the job is gone
+	u.corral(0, "delete", "last")
+	u.check(run.Process.Signal(syscall.SIGCONT))
+	u.matches(&run.exits(130).stderr, "was cancelled and deleted")
 }

@@ -45,6 +45,18 @@ func TestMemoryThatIsNotCounted(t *testing.T) {
 	t.Run("with no stated limit", func(t *testing.T) {
 		newUser(t, "hold.py", hold).corral(0, "run", "--env", "SECONDS_HELD=1", "hold.py", "1100")
 	})
+	t.Run("shared with children that come and go", func(t *testing.T) {
+		newUser(t, "fork.py", `
+import os, time
+held = b"x" * (200 << 20)
+for _ in range(60):
+    for pid in [os.fork() or time.sleep(0.02) or os._exit(0) for _ in range(4)]:
+        os.waitpid(pid, 0)
+`).corral(0, "run", "--memMB", "240", "fork.py")
+	})
+	t.Run("copied from the template on the way out", func(t *testing.T) {
+		newUser(t, "done.py", "import torch").corral(0, "run", "-j", "4", "--memMB", "120", "done.py")
+	})
 	t.Run("shared with the template", func(t *testing.T) {
 		u := newUser(t, "hold.py", hold, "lib/big.py", "held = b'x' * (300 << 20)")
 		u.corral(0, "run", "-j", "2", "--memMB", "100", "--preload", "big", "--env", "SECONDS_HELD=1,PYTHONPATH=lib", "hold.py", "1", "1")

@@ -86,6 +86,9 @@ func TestAForkedRankBehavesAsAColdOne(t *testing.T) {
 			newUser(t, "pkg/__init__.py", "print('package')", "pkg/job.py", behaviours[name]).runBothWays("numpy", "-m", "pkg.job", "--flag")
 		})
 	}
+	t.Run("a preload beside the script", func(t *testing.T) {
+		newUser(t, "src/helper.py", "", "src/job.py", "import helper, sys\nprint(helper.__file__, sys.path)").runBothWays("helper", "src/job.py")
+	})
 	t.Run("interpreter options", func(t *testing.T) {
 		newUser(t, "job.py", behaviours["identity"]).runBothWays("numpy", "python", "-OW", "error", "-X", "utf8", "job.py")
 	})
@@ -169,8 +172,12 @@ def export(name, value):
 			[]string{"-m", "package.train"},
 		},
 		"torch only in a local import": {
-			[]string{"main.py", "import sys\nprint('preloaded:', 'torch._dynamo' in sys.modules)\nfrom lib.model import Net", "lib/model.py", "from torch.nn import Module as Net"},
-			[]string{"main.py"},
+			[]string{
+				"tools/main.py", "import os, sys\nprint('preloaded:', 'torch._dynamo' in sys.modules)\n" +
+					"sys.path.insert(0, os.path.join(os.path.dirname(__file__), '..'))\nfrom lib.model import Net",
+				"lib/model.py", "from torch.nn import Module as Net",
+			},
+			[]string{"tools/main.py"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -189,35 +196,39 @@ import torch._dynamo
 print("disabled:", torch._dynamo.config.disable)`)
 	run := u.corral(0, "run", "-j", "1", "job.py")
 	u.matches(&run.stdout, "disabled: True")
-	u.matches(&run.stderr, "cold start: job.py:2 changes TORCH_COMPILE_DISABLE.*pass --env TORCH_COMPILE_DISABLE=1")
+	u.matches(&run.stderr, "cold start: job.py:2 changes TORCH_COMPILE_DISABLE.*with --env TORCH_COMPILE_DISABLE=1")
 	run = u.corral(0, "run", "-j", "1", "--env", "TORCH_COMPILE_DISABLE=1", "job.py")
 	u.matches(&run.stdout, "disabled: True")
 	u.matches(&run.stderr, "warm start")
 }
 
 func TestUnsafeStartsAreColdAndSayWhy(t *testing.T) {
-	for name, c := range map[string]struct{ script, library, preload, says string }{
-		"a variable that native code reads":  {script: "import os, numpy\nos.environ.update(OPENBLAS_NUM_THREADS='3')", says: "job.py:2 changes OPENBLAS_NUM_THREADS"},
-		"a variable set by a local import":   {script: "import settings, numpy", says: "settings.py:2 changes MKL_NUM_THREADS"},
-		"a computed name":                    {script: "import os, numpy\nfor k in 'AB': os.environ[k] = k", says: "job.py:2 sets variables whose names are computed"},
-		"a variable that a preload reads":    {script: "import os\nos.environ['MODE'] = 'x'", library: "import os; os.getenv('MODE')", says: "job.py:2 changes MODE"},
-		"a preload that reads the rank":      {library: "import os; os.getenv('RANK')", says: "the preloads read RANK"},
-		"a preload that starts a thread":     {library: "import threading, time; threading.Thread(target=time.sleep, args=[600]).start()", says: "the preloads start threads"},
-		"a preload that keeps a file open":   {library: "file = open('settings.py')", says: "the preloads keep settings.py open"},
-		"a preload that fails":               {library: "1 / 0", says: "import library raised ZeroDivisionError"},
-		"a preload that dies":                {library: "import os; os._exit(1)", says: "the template did not start"},
-		"a local module of a preload's name": {preload: "colorsys", script: "import colorsys; colorsys.mine", says: "the script's folder has its own colorsys"},
-		"nothing heavy":                      {script: "import json", says: "the script imports nothing worth preloading"},
+	for name, c := range map[string]struct{ script, library, says string }{
+		"a variable that native code reads": {script: "import os, numpy\nos.environ.update(OPENBLAS_NUM_THREADS='3')", says: "job.py:2 changes OPENBLAS_NUM_THREADS"},
+		"a variable set by a local import":  {script: "import settings, numpy", says: "settings.py:2 changes MKL_NUM_THREADS"},
+		"a computed name":                   {script: "import os, numpy\nfor k in 'AB': os.environ[k] = k", says: "job.py:2 sets variables whose names are computed"},
+		"a variable that a preload reads":   {script: "import os\nos.environ['MODE'] = 'x'", library: "import os; os.getenv('MODE')", says: "job.py:2 changes MODE"},
+		"a preload that reads the rank":     {library: "import os; os.getenv('RANK')", says: "the preloads read RANK"},
+		"a preload that starts a thread":    {library: "import threading, time; threading.Thread(target=time.sleep, args=[600]).start()", says: "the preloads start threads"},
+		"a preload that keeps a file open":  {library: "file = open('settings.py')", says: "the preloads keep settings.py open"},
+		"a preload that fails":              {library: "1 / 0", says: "import library raised ZeroDivisionError"},
+		"a preload that dies":               {library: "import os; os._exit(1)", says: "the template did not start"},
+		"a computed sys.path":               {script: "import sys, numpy\nsys.path.insert(0, sys.argv[0].upper())", says: "job.py:2 puts a computed folder first"},
+		"a vendored copy of a preload": {
+			script:  "import sys\nfrom pathlib import Path\nROOT = Path(__file__).resolve().parent\nsys.path.insert(0, str(ROOT / 'vendor'))\nimport library\nlibrary.vendored",
+			library: "pass", says: "the script would find its own library in vendor",
+		},
+		"nothing heavy": {script: "import json", says: "the script imports nothing worth preloading"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, "job.py", c.script+"\nprint('ran')", "lib/library.py", c.library)
 			u.write("settings.py", "from os import environ as env\nenv['MKL_NUM_THREADS'] = '2'")
-			if c.preload != "" {
-				u.write("colorsys.py", "mine = True")
-			} else if c.preload = "auto"; c.library != "" {
-				c.preload = "library"
+			u.write("vendor/library.py", "vendored = True")
+			preload := "auto"
+			if c.library != "" {
+				preload = "library"
 			}
-			run := u.corral(0, "run", "-j", "1", "--env", "PYTHONPATH=lib", "--preload", c.preload, "job.py")
+			run := u.corral(0, "run", "-j", "1", "--env", "PYTHONPATH=lib", "--preload", preload, "job.py")
 			u.matches(&run.stderr, "cold start: "+c.says)
 			u.matches(&run.stdout, `\Aran\n\z`)
 		})

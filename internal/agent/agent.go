@@ -167,7 +167,10 @@ func (a *agent) cleanUp() {
 	if a.setupOutput != nil {
 		a.setupOutput.Close()
 	}
-	_ = os.Remove(a.Socket)
+	errorFiles, _ := filepath.Glob(a.Socket + ".*")
+	for _, path := range append(errorFiles, a.Socket) {
+		_ = os.Remove(path)
+	}
 	select {
 	case <-a.parent.gone:
 		_ = os.Remove(filepath.Dir(a.Socket)) // the last agent out succeeds

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/corral-ml/corral/internal/cause"
@@ -20,20 +21,23 @@ type run struct {
 	ranks       []*rank
 	template    int
 	kernelKills int
+	finalising  sync.Map // of process ids
 
 	// These are set once it is being stopped.
-	warned   []process.Info
-	deadline time.Time
+	warned            []process.Info
+	stopped, deadline time.Time
 }
 
 type rank struct {
 	number int
 	child  *process.Child
 	output *logs.Capture
-	raise  *cause.Raise
-	// leaving says that it has begun to exit, stopped that we have signalled it,
-	// and judged that its last evidence has been sent.
-	leaving, stopped, judged bool
+	// raise is what it has reported, and printed what its stderr showed when it was signalled.
+	raise, printed *cause.Raise
+	// stage is how far it has got with exiting unprompted, or empty.
+	stage string
+	// stopped says that we have signalled it, and judged that its last evidence has been sent.
+	stopped, judged bool
 }
 
 // attempt starts the replica's ranks, and returns when they and all that they
@@ -99,10 +103,15 @@ func (r *run) supervise(ctx context.Context) {
 			exits <- k
 		}()
 	}
-	excesses, stopWatching := r.watchMemory(r.template)
+	excesses, stopWatching := r.watchMemory(r.template, func(pid int) bool {
+		// A forked interpreter copies the template's pages as it takes them apart.
+		_, exempt := r.finalising.Load(pid)
+		return exempt
+	})
 	defer stopWatching()
 	stop := ctx.Done()
 	var overdue <-chan struct{}
+	var warnAgain <-chan time.Time
 	for running := len(r.ranks); running > 0; {
 		select {
 		case k := <-exits:
@@ -114,10 +123,14 @@ func (r *run) supervise(ctx context.Context) {
 		case over := <-excesses:
 			r.enforce(over)
 		case <-stop:
-			r.warn()
+			r.stopped = time.Now()
+			r.deadline = r.stopped.Add(r.role.GracePeriod())
+			warnAgain = r.warn()
 			grace, cancel := context.WithDeadline(r.parent.hurried, r.deadline)
 			defer cancel()
 			stop, overdue = nil, grace.Done()
+		case <-warnAgain:
+			warnAgain = r.warn()
 		case <-overdue:
 			overdue = nil
 			r.kill()
@@ -132,8 +145,10 @@ func (r *run) readInbox() {
 		case m.kind == "write":
 			r.starter.Observe(warm.Write{Name: m.fields[0], How: m.fields[1], Where: m.fields[2], Value: r.secrets.Mask(m.fields[3])})
 		case k == nil || k.stopped || k.judged:
-		case m.kind == "leave":
-			k.leaving = true
+		case m.kind == "stage":
+			if k.stage = m.fields[0]; k.stage == finalising {
+				r.finalising.Store(m.pid, true)
+			}
 		case m.kind == "raise":
 			k.raise = &cause.Raise{Type: m.fields[0], Location: m.fields[1], Message: r.secrets.Mask(m.fields[2])}
 			if !r.interactive() {
@@ -148,7 +163,7 @@ func (r *run) readInbox() {
 func (r *run) interactive() bool { return r.App.Processes() == 1 }
 
 func (r *run) account(k *rank) cause.Account {
-	account := cause.Account{Raise: k.raise, Stopped: k.stopped}
+	account := cause.Account{Raise: k.raise, Printed: k.printed, Stopped: k.stopped}
 	account.Stdout, account.Stderr = k.output.Tails()
 	return account
 }
@@ -171,33 +186,6 @@ func (r *run) send(k *rank, e cause.Evidence) {
 	f := &e.Failure
 	f.Role, f.Replica, f.Rank, f.Attempt, f.Hostname = r.role.Name, r.Replica, &k.number, r.number, r.hostname
 	r.reports.Send(coordinator.Report{Evidence: &e})
-}
-
-// warn sends SIGTERM. It spares ranks that are exiting unprompted, whose exit
-// status may be the cause, unless they have shown that it is not.
-func (r *run) warn() {
-	r.readInbox()
-	r.deadline = time.Now().Add(r.role.GracePeriod())
-	r.warned = r.reaper.Terminate(func(info process.Info) bool {
-		if k := r.rankWith(info.Branch); k != nil && k.raise != nil {
-			return k.raise.Kind().Symptom() || r.interactive()
-		} else if k != nil {
-			return !k.leaving
-		}
-		return r.owns(info)
-	})
-	for _, info := range r.warned {
-		if k := r.rankWith(info.PID); k != nil {
-			k.stopped = true
-		}
-	}
-}
-
-func (r *run) kill() {
-	for _, k := range r.ranks {
-		k.stopped = k.stopped || !k.child.Exited()
-	}
-	r.reaper.Kill(r.owns)
 }
 
 // enforce ends a replica that is over its memory limit, and blames its largest rank.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,7 +111,6 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 		return env
 	}
 	rank := a.rankOf(localRank)
-	source := logs.Source{Role: a.role.Name, Replica: a.Replica, Rank: rank, Attempt: start.Attempt}
 	return env.With(process.Env{
 		"RANK":                       strconv.Itoa(rank),
 		"LOCAL_RANK":                 strconv.Itoa(localRank),
@@ -120,7 +118,7 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 		"MASTER_ADDR":                start.Peers[a.role.Name][0].Address,
 		"MASTER_PORT":                strconv.Itoa(start.StorePort),
 		"TORCHELASTIC_RESTART_COUNT": attempt,
-		"TORCHELASTIC_ERROR_FILE":    filepath.Join(source.Dir(a.LogDir), source.Process()+".error.json"),
+		"TORCHELASTIC_ERROR_FILE":    fmt.Sprintf("%s.rank-%d.attempt-%d.json", a.Socket, rank, start.Attempt), // private, since it is not masked
 	})
 }
 

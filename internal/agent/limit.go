@@ -24,10 +24,10 @@ type excess struct {
 	branch  int
 }
 
-// watchMemory sends once if the replica passes its stated limit.
-func (a *agent) watchMemory(template int) (excesses <-chan excess, stop func()) {
+// watchMemory sends once if the replica, less the exempt processes, passes its stated limit.
+func (a *agent) watchMemory(template int, exempt func(pid int) bool) (excesses <-chan excess, stop func()) {
 	found, stopped := make(chan excess, 1), make(chan struct{})
-	if limit, stated := a.role.Resource.StatedMemMB(); stated {
+	if _, stated := a.role.Resource.StatedMemMB(); stated {
 		go func() {
 			for pause := samplePeriod; ; {
 				select {
@@ -36,13 +36,14 @@ func (a *agent) watchMemory(template int) (excesses <-chan excess, stop func()) 
 				case <-time.After(pause):
 				}
 				began := time.Now()
-				var pids []int
-				branchOf := map[int]int{}
-				for _, info := range a.reaper.Descendants(func(info process.Info) bool { return info.PID != template }) {
-					pids, branchOf[info.PID] = append(pids, info.PID), info.Branch
+				// Pages that processes share are counted again as each one exits or
+				// writes to them, so a sample stands only if two more agree.
+				over := a.sample(template, exempt)
+				for i := 0; over != nil && i < 2; i++ {
+					over = a.sample(template, exempt)
 				}
-				if over := memory.Measure(pids, template, limit); over != nil {
-					found <- excess{over.TotalMB, branchOf[over.Largest]}
+				if over != nil {
+					found <- *over
 					return
 				}
 				pause = max(samplePeriod, sampleShare*time.Since(began))
@@ -50,6 +51,18 @@ func (a *agent) watchMemory(template int) (excesses <-chan excess, stop func()) 
 		}()
 	}
 	return found, func() { close(stopped) }
+}
+
+func (a *agent) sample(template int, exempt func(pid int) bool) *excess {
+	var pids []int
+	branchOf := map[int]int{}
+	for _, info := range a.reaper.Descendants(func(info process.Info) bool { return info.PID != template && !exempt(info.PID) }) {
+		pids, branchOf[info.PID] = append(pids, info.PID), info.Branch
+	}
+	if over := memory.Measure(pids, template, a.role.Resource.MemMB); over != nil {
+		return &excess{over.TotalMB, branchOf[over.Largest]}
+	}
+	return nil
 }
 
 func (a *agent) describeExcess(failure *spec.Failure, over excess) {

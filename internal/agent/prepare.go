@@ -52,10 +52,12 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 }
 
 // setupScript runs its argument, then lists its environment on descriptor 3,
-// which it first moves out of the way of the user's redirections.
+// which it first moves out of the way of the user's redirections. The trap is for
+// a command that exits, and the last line for one that replaces the trap.
 const setupScript = `exec 9>&3 3>&-; corral_setup=$1; shift
 trap '/usr/bin/env -0 >&9' EXIT
-eval "$corral_setup"`
+eval "$corral_setup"
+corral_status=$?; /usr/bin/env -0 >&9; exit $corral_status`
 
 // setUp runs the role's set-up command, and returns the environment that it leaves.
 func (a *agent) setUp(ctx context.Context, env process.Env) (process.Env, error) {
@@ -92,11 +94,11 @@ func (a *agent) setUp(ctx context.Context, env process.Env) (process.Env, error)
 	for _, daemon := range a.reaper.Descendants(process.All) {
 		a.daemons[daemon.PID], a.daemons[daemon.Session] = true, true
 	}
-	return exported(listing, env)
+	return a.exported(listing, env)
 }
 
 func (a *agent) awaitSetup(ctx context.Context, child *process.Child) error {
-	excesses, stopWatching := a.watchMemory(0)
+	excesses, stopWatching := a.watchMemory(0, func(int) bool { return false })
 	defer stopWatching()
 	var failure *spec.Failure
 	select {
@@ -120,14 +122,17 @@ func (a *agent) awaitSetup(ctx context.Context, child *process.Child) error {
 	return failure
 }
 
-// exported reads the environment that the set-up shell listed. One that replaced
-// itself or the trap listed nothing, and leaves the environment as it was.
-func exported(listing *os.File, before process.Env) (process.Env, error) {
+// exported reads the environment that the set-up shell listed.
+func (a *agent) exported(listing *os.File, before process.Env) (process.Env, error) {
 	data, err := io.ReadAll(io.NewSectionReader(listing, 0, 1<<30))
 	if err != nil || len(data) == 0 {
+		a.notify("warning: the set-up command replaced its shell, so nothing that it exported reaches the job")
 		return before, err
 	}
 	after := process.ParseEnv(strings.Split(string(data), "\x00"))
+	if after["PWD"] != before["PWD"] {
+		a.notify(fmt.Sprintf("warning: the set-up command ended in %s, but the job runs in %s", after["PWD"], a.WorkDir))
+	}
 	for _, own := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
 		delete(after, own)
 		if value, set := before[own]; set {

@@ -9,15 +9,17 @@ import (
 
 // A Raise is an exception that nothing caught.
 type Raise struct {
-	Type, Message string
+	Type string
+	// Message goes on, in further lines, with the exceptions that led to this one.
+	Message string
 	// Location is the innermost line of the user's own code.
 	Location string
 }
 
 // Summary returns the type and the start of the message, on one line.
 func (r Raise) Summary() string {
-	first, _, _ := strings.Cut(strings.TrimSpace(r.Message), "\n")
-	if first == "" {
+	first, _, _ := strings.Cut(r.Message, "\n")
+	if first = strings.TrimSpace(first); first == "" {
 		return r.Type
 	}
 	return clip(r.Type+": "+first, 400)
@@ -61,10 +63,10 @@ func classify(text string) Kind {
 // An earlier one was caught and logged.
 const staleAfter = 12
 
-// findTraceback reads the exception from the end of a Python process's stderr.
-func findTraceback(lines []string) *Raise {
+// FindTraceback reads the exception from the end of a Python process's stderr.
+func FindTraceback(lines []string) *Raise {
 	var raise *Raise
-	var location string
+	var location, earlier string
 	inFrames, after := false, 0
 	for _, line := range lines {
 		line = rankMark().ReplaceAllString(line, "")
@@ -76,8 +78,10 @@ func findTraceback(lines []string) *Raise {
 				location = strings.TrimSuffix(frame[1]+":"+frame[2]+" in "+frame[3], " in ")
 			}
 		} else if match := exceptionLine().FindStringSubmatch(line); inFrames && match != nil {
-			raise = &Raise{Type: match[1], Message: match[2], Location: location}
-			inFrames, after = false, 0
+			raise = &Raise{Type: match[1], Message: match[2] + earlier, Location: location}
+			inFrames, after, earlier = false, 0, ""
+		} else if raise != nil && strings.Contains(line, "he above exception") {
+			earlier = "\n" + raise.Type + ": " + raise.Message
 		} else {
 			after++
 		}

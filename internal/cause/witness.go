@@ -19,6 +19,8 @@ type Account struct {
 	Exit *process.Exit
 	// Raise is the exception that the process itself reported before any signal of ours.
 	Raise *Raise
+	// Printed is a traceback that a wrapper's child had just written when it was signalled.
+	Printed *Raise
 	// Stopped says that Corral has signalled it.
 	Stopped bool
 	// KernelKilled says that the kernel has killed something for lack of memory.
@@ -38,6 +40,10 @@ func (a Account) Evidence() Evidence {
 	switch {
 	case raise != nil && (f.Signal == "" || a.Exit.Signal == syscall.SIGABRT || raise.Kind() == Exception):
 		// A crash while shutting down is not what went wrong.
+	case a.Stopped && a.Printed != nil && !a.Printed.Kind().Symptom():
+		// The wrapper might have survived it, so it outranks only symptoms.
+		f.Message, f.Location = "raised "+a.Printed.Summary(), a.Printed.Location
+		return e
 	case a.Stopped:
 		e.Kind = Stopped
 		return e
@@ -54,7 +60,7 @@ func (a Account) Evidence() Evidence {
 		e.Kind = CleanExit
 		return e
 	default:
-		raise = findTraceback(a.Stderr.Lines)
+		raise = FindTraceback(a.Stderr.Lines)
 	}
 	if raise != nil {
 		e.Kind, f.Message, f.Location = raise.Kind(), "raised "+raise.Summary(), raise.Location

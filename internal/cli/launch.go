@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
@@ -85,6 +86,9 @@ func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
 		case err := <-followed:
 			if err != nil {
 				_, stopErr := c.runner.Cancel(ctx, handle)
+				if errors.As(stopErr, new(*spec.UnknownJobError)) {
+					return c.conclude(spec.AppStatus{}, stopErr)
+				}
 				return errors.Join(fmt.Errorf("cancelled the job, since its output cannot be shown: %w", err), stopErr)
 			}
 			return c.conclude(c.runner.Wait(ctx, handle))
@@ -101,7 +105,10 @@ func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
 
 // conclude says how a job ended, and returns its exit code.
 func (c *cli) conclude(status spec.AppStatus, err error) error {
-	if err != nil {
+	if gone, deleted := errors.AsType[*spec.UnknownJobError](err); deleted {
+		c.say("%s was cancelled and deleted", gone.Name)
+		return exitCode(journal.CancelledCode)
+	} else if err != nil {
 		return err
 	}
 	if status.Failure != nil {

@@ -118,10 +118,7 @@ func (t target) script(shaped bool, args []string) target {
 	if t.plain {
 		t.args = append(t.args, "-j=1")
 	}
-	if len(args) == 0 || args[0] != "--" {
-		t.args = append(t.args, "--")
-	}
-	t.args = append(t.args, args...)
+	t.args = slices.Concat(t.args, []string{"--"}, args)
 	return t
 }
 

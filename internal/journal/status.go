@@ -2,8 +2,8 @@ package journal
 
 import "github.com/corral-ml/corral/spec"
 
-// cancelledCode is what a shell reports after Ctrl-C.
-const cancelledCode = 130
+// CancelledCode is what a shell reports after Ctrl-C.
+const CancelledCode = 130
 
 // Replay returns the status of a job of app after events.
 func Replay(app spec.App, events []Event) spec.AppStatus {
@@ -43,7 +43,7 @@ func end(status *spec.AppStatus, event Event) {
 	if event.Failure != nil {
 		code = max(event.Failure.ExitCode, 1)
 	} else if event.State == spec.Cancelled {
-		code = cancelledCode
+		code = CancelledCode
 	}
 	status.ExitCode = &code
 	for _, role := range status.Roles {

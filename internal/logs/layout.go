@@ -39,13 +39,12 @@ func (s Source) Process() string {
 	return fmt.Sprintf("rank-%d", s.Rank)
 }
 
-// Dir returns the folder of the source's replica and attempt, among the logs under root.
-func (s Source) Dir(root string) string {
+func (s Source) dir(root string) string {
 	return filepath.Join(replicaDir(root, s.Role, s.Replica), fmt.Sprintf("attempt-%d", s.Attempt))
 }
 
 func (s Source) path(root string) string {
-	return filepath.Join(s.Dir(root), s.Process()+"."+string(s.Stream))
+	return filepath.Join(s.dir(root), s.Process()+"."+string(s.Stream))
 }
 
 func replicaDir(root, role string, replica int) string {

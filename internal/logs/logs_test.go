@@ -97,12 +97,12 @@ func TestPrinterRedrawsBarsUnderTheirPrefix(t *testing.T) {
 	for _, write := range []struct {
 		rank int
 		text string
-	}{{0, "\r10%"}, {0, "\r20%"}, {1, "dos\r\n\n"}, {0, "\r30%\n"}} {
+	}{{0, "\r10%"}, {0, "\r20%"}, {1, "dos\r\n\n"}, {0, "\r30%\r"}, {1, "x\n"}, {0, "\n"}} {
 		if err := printer.Print(Chunk{Source{Rank: write.rank}, []byte(write.text)}); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if want := "\r0>10%\r0>20%\n1>dos\r\n1>\n\r0>30%\n"; shown.String() != want {
+	if want := "\r0>10%\r0>20%\n1>dos\r\n1>\n\r0>30%\r\n1>x\n"; shown.String() != want {
 		t.Errorf("got %q, want %q", shown.String(), want)
 	}
 }
@@ -110,7 +110,7 @@ func TestPrinterRedrawsBarsUnderTheirPrefix(t *testing.T) {
 func TestAFullDiskIsReportedOnceAndBlocksNoWriter(t *testing.T) {
 	root, failures := t.TempDir(), make(chan error, 2)
 	source := Source{Role: "r", Stream: spec.Stdout}
-	if os.MkdirAll(source.Dir(root), 0o700) != nil || os.Symlink("/dev/full", source.path(root)) != nil {
+	if os.MkdirAll(source.dir(root), 0o700) != nil || os.Symlink("/dev/full", source.path(root)) != nil {
 		t.Fatal("cannot put the log on /dev/full")
 	}
 	recorder, err := NewRecorder(root, "r", 0, Secrets{}, func(err error) { failures <- err })

@@ -24,6 +24,8 @@ type Printer struct {
 	prefixed bool // and the prefix stands before the cursor
 	skipping bool // the line did not match
 	scratch  []byte
+	// ended holds the sources whose unfinished line has been ended for them.
+	ended map[Source]bool
 }
 
 // Prefixes returns a Printer.Prefix that tells app's processes apart in few words.
@@ -59,14 +61,17 @@ func (p *Printer) Print(chunk Chunk) error {
 			return err
 		}
 	}
-	p.last = chunk.Source
+	if p.last = chunk.Source; p.ended[p.last] {
+		chunk.Data = bytes.TrimPrefix(chunk.Data, []byte("\n"))
+		delete(p.ended, p.last)
+	}
 	prefix := ""
 	if p.Prefix != nil {
 		prefix = p.Prefix(chunk.Source)
 	}
 	out := p.scratch[:0]
 	for line := range bytes.Lines(chunk.Data) {
-		if p.Match != nil && (!p.midLine || p.skipping) {
+		if p.Match != nil && (!p.midLine || p.skipping && bytes.ContainsRune(line, '\r')) {
 			p.skipping = !p.Match.Match(bytes.TrimRight(line, "\r\n"))
 		}
 		if p.midLine = line[len(line)-1] != '\n'; !p.skipping {
@@ -100,6 +105,10 @@ func (p *Printer) appendLine(out []byte, prefix string, line []byte) []byte {
 func (p *Printer) EndLine() (err error) {
 	if p.shown {
 		_, err = io.WriteString(p.writer(p.last), "\n")
+		if p.ended == nil {
+			p.ended = map[Source]bool{}
+		}
+		p.ended[p.last] = true
 	}
 	p.midLine, p.shown, p.prefixed, p.skipping = false, false, false, false
 	return err

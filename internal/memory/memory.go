@@ -21,10 +21,17 @@ func Measure(pids []int, template, limitMB int) *Excess {
 	}
 	var excess Excess
 	var total, most int
-	for _, pid := range pids {
-		used := proportionalKB(pid)
-		if total += used; used > most {
-			excess.Largest, most = pid, used
+	used := make([]int, len(pids))
+	for i, pid := range pids {
+		used[i] = proportionalKB(pid)
+	}
+	for i, pid := range pids {
+		// The share of one that has exited meanwhile may be in the others' too.
+		if residentKB(pid) == 0 {
+			continue
+		}
+		if total += used[i]; used[i] > most {
+			excess.Largest, most = pid, used[i]
 		}
 	}
 	if template != 0 {

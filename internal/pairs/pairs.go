@@ -31,7 +31,7 @@ func Parse(text string) ([]Pair, error) {
 func cutKey(text string) (key, rest string, ok bool) {
 	text = strings.TrimSpace(text)
 	end := strings.IndexFunc(text, func(r rune) bool { return r < 0x80 && !isKeyByte(byte(r)) })
-	if end <= 0 {
+	if end <= 0 || strings.IndexByte(".-/", text[0]) >= 0 {
 		return "", "", false
 	}
 	rest, ok = strings.CutPrefix(strings.TrimSpace(text[end:]), "=")

@@ -13,6 +13,7 @@ import (
 func TestParse(t *testing.T) {
 	for text, want := range map[string][]Pair{
 		"":                nil,
+		"A=--x=1,--y=2":   {{"A", "--x=1,--y=2"}},
 		"A=x=y":           {{"A", "x=y"}},
 		"A=1,2;3,B=":      {{"A", "1,2;3"}, {"B", ""}},
 		"A = 1 ; b.c/d=2": {{"A", "1"}, {"b.c/d", "2"}},

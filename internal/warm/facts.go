@@ -38,7 +38,7 @@ func (w Write) changes(env process.Env) bool {
 func (w Write) advice() string {
 	switch w.How {
 	case "set", "default":
-		return fmt.Sprintf("pass --env %s=%s to start warm", w.Name, w.Value)
+		return fmt.Sprintf("with --env %s=%s it would start warm", w.Name, w.Value)
 	case "unset":
 		return "unset it before the launch to start warm"
 	}
@@ -51,15 +51,19 @@ type source struct {
 	// imports maps each installed module that they import to whether they do so eagerly.
 	imports map[string]bool
 	writes  []Write
-	// local holds the modules in the script's folder.
-	local map[string]bool
+	// folder is first on the script's sys.path, and local maps the modules there, or
+	// in a folder that the script puts in front, to their folders.
+	folder string
+	local  map[string]string
+	// computedPath is a line that puts a folder in front that the scan cannot work out.
+	computedPath string
 	// hasTorch says that PyTorch is installed.
 	hasTorch bool
 }
 
 // parseSource reads the output of corral._scan.
 func parseSource(output string) (source, error) {
-	s := source{imports: map[string]bool{}, local: map[string]bool{}}
+	s := source{imports: map[string]bool{}, local: map[string]string{}}
 	for record := range strings.SplitSeq(output, "\x1e") {
 		switch f := strings.Split(record, "\x00"); {
 		case f[0] == "end":
@@ -68,8 +72,12 @@ func parseSource(output string) (source, error) {
 			s.hasTorch = true
 		case f[0] == "file" && len(f) == 2:
 			s.files = append(s.files, f[1])
-		case f[0] == "local" && len(f) == 2:
-			s.local[f[1]] = true
+		case f[0] == "folder" && len(f) == 2:
+			s.folder = f[1]
+		case f[0] == "path" && len(f) == 2:
+			s.computedPath = f[1]
+		case f[0] == "local" && len(f) == 3:
+			s.local[f[1]] = f[2]
 		case f[0] == "import" && len(f) == 3:
 			s.imports[f[1]] = s.imports[f[1]] || f[2] == "True"
 		case f[0] == "write" && len(f) == 6:
@@ -84,7 +92,7 @@ type preloaded struct {
 	Error string
 	// Reads are the variables that the preloads' Python code looked up.
 	Reads []string
-	// Loaded are the top-level modules now imported.
+	// Loaded are the top-level modules now imported, apart from the script's own.
 	Loaded  []string
 	Opened  []string
 	Threads int

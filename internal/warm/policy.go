@@ -71,6 +71,9 @@ func choose(s source) ([]string, error) {
 	if len(chosen) == 0 {
 		return nil, errNothingHeavy
 	}
+	if s.computedPath != "" {
+		return nil, fmt.Errorf("%s puts a computed folder first on sys.path; if it holds no copy of a preload, name the preloads with --preload to start warm", s.computedPath)
+	}
 	return slices.Sorted(maps.Keys(chosen)), nil
 }
 
@@ -119,8 +122,8 @@ func checkTemplate(p preloaded, s source, perWorker func(name string) bool) erro
 	if i := slices.IndexFunc(p.Reads, perWorker); i >= 0 {
 		return fmt.Errorf("the preloads read %s on import, which differs from rank to rank", p.Reads[i])
 	}
-	if i := slices.IndexFunc(p.Loaded, func(module string) bool { return s.local[module] && module != "__main__" }); i >= 0 {
-		return fmt.Errorf("the script's folder has its own %s, and the template has imported another", p.Loaded[i])
+	if i := slices.IndexFunc(p.Loaded, func(module string) bool { return s.local[module] != "" }); i >= 0 {
+		return fmt.Errorf("the script would find its own %s in %s, and the template has imported another", p.Loaded[i], s.local[p.Loaded[i]])
 	}
 	return nil
 }

@@ -157,7 +157,7 @@ func (s *Starter) warmUp(ctx context.Context, attempt int) ([]string, error) {
 	if err := checkWrites(slices.Concat(code.writes, known.Writes), env, known.Reads, trusting); err != nil {
 		return nil, err
 	}
-	if s.template, err = s.startTemplate(ctx, attempt, withLazyImports(modules)); err != nil {
+	if s.template, err = s.startTemplate(ctx, attempt, withLazyImports(modules), code.folder); err != nil {
 		return nil, err
 	}
 	if err = checkTemplate(s.template.preloaded, code, s.PerWorker); err == nil {

@@ -68,7 +68,7 @@ type template struct {
 }
 
 // startTemplate returns once the modules are imported, or have failed to be.
-func (s *Starter) startTemplate(ctx context.Context, attempt int, modules []string) (*template, error) {
+func (s *Starter) startTemplate(ctx context.Context, attempt int, modules []string, folder string) (*template, error) {
 	output, err := s.Recorder.Capture(attempt, logs.PreloadRank)
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (s *Starter) startTemplate(ctx context.Context, attempt int, modules []stri
 	t.child, err = s.Reaper.Start(command)
 	if err = errors.Join(err, theirs.Close()); err == nil {
 		defer context.AfterFunc(ctx, func() { _ = t.channel.Close() })()
-		if err = t.send(modules); err == nil {
+		if err = t.send(map[string]any{"modules": modules, "folder": folder}); err == nil {
 			err = t.receive(&t.preloaded)
 		}
 	}

@@ -7,6 +7,7 @@ Every rank loads this before its script, so it imports next to nothing.
 import atexit
 import os
 import sys
+import threading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _AGENT = os.environ.get("CORRAL_AGENT_SOCKET", "")
 _DATAGRAM_LIMIT = 2048  # macOS's
+_MESSAGE_LIMIT = 600
 
 
 def tell(kind: str, *fields: str) -> None:
@@ -45,15 +47,24 @@ def _locate(error: BaseException, trace: "TracebackType | None") -> str:
     return location
 
 
-def _report(error: BaseException, trace: "TracebackType | None") -> None:
+def _describe(error: BaseException) -> "tuple[str, str]":
     kind = type(error)
     name = kind.__qualname__
     if kind.__module__ not in ("builtins", "__main__"):
         name = f"{kind.__module__}.{name}"
     try:
-        message = str(error)
+        return name, str(error).strip()[:_MESSAGE_LIMIT]
     except Exception:
-        message = ""
+        return name, ""
+
+
+def _report(error: BaseException, trace: "TracebackType | None") -> None:
+    name, message = _describe(error)
+    # An error that wraps a broken collective is still only a symptom.
+    earlier = error.__cause__ or error.__context__
+    while earlier is not None and len(message) < _DATAGRAM_LIMIT:
+        message += "\n" + ": ".join(_describe(earlier))
+        earlier = earlier.__cause__ or earlier.__context__
     tell("raise", name, _locate(error, trace), message)
 
 
@@ -72,4 +83,14 @@ def boot() -> None:
         previous(kind, error, trace)
 
     sys.excepthook = hook
-    atexit.register(tell, "leave")
+
+    # The three stages of an exit: joining threads, atexit handlers, and finalising.
+    join_threads = getattr(threading, "_shutdown", lambda: None)
+
+    def shut_down() -> None:
+        tell("stage", "joining")
+        join_threads()
+        tell("stage", "exiting")
+
+    vars(threading)["_shutdown"] = shut_down
+    atexit.register(tell, "stage", "finalising")

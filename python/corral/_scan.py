@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 _FACTS_FD = 3
 _MOST_FILES = 1000
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_STARTING_PATH = sys.path[:]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -26,7 +27,7 @@ def _last_name(node: ast.AST) -> str:
 
 
 def _walk(tree: ast.AST) -> "list[tuple[ast.AST, bool]]":
-    """Return every node, and whether it runs when the module is imported."""
+    """Return every node, the root first, and whether it runs when the module is imported."""
     nodes = [(tree, True)]
     for node, eager in nodes:
         inner = eager and not isinstance(node, _FUNCTIONS)
@@ -98,6 +99,26 @@ def _writes(node: ast.AST, environ: "set[str]") -> "list[list[str]]":
     ]
 
 
+def _path_edit(node: ast.AST) -> "tuple[bool, ast.AST] | None":
+    """If node changes sys.path, return whether it may add in front, and what it adds."""
+
+    def is_path(part: ast.AST) -> bool:
+        if isinstance(part, ast.Subscript):
+            part = part.value
+        return isinstance(part, ast.Attribute) and (_last_name(part.value), part.attr) == (
+            "sys",
+            "path",
+        )
+
+    if isinstance(node, ast.Assign) and any(map(is_path, node.targets)):
+        return True, node
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.args:
+        method = node.func.attr
+        if is_path(node.func.value) and method in ("insert", "append"):
+            return method == "insert", node.args[-1]
+    return None
+
+
 def _find(name: str, parent: "ModuleSpec | None") -> "ModuleSpec | None":
     """Find a module as an import would, but run none of its packages."""
     try:
@@ -138,6 +159,25 @@ class _Scan:
             self.queue.append((path, module if is_package else package, entry and not is_package))
         return spec
 
+    def follow_path_edits(self, nodes: "list[tuple[ast.AST, bool]]", path: str) -> None:
+        """Apply what a file does to sys.path on import, or report that it is computed."""
+        edits = [(node, edit) for node, eager in nodes if eager and (edit := _path_edit(node))]
+        if not edits:
+            return
+        # Few scripts need this import, and their own folders must not shadow what it uses.
+        searched, sys.path[:] = sys.path[:], _STARTING_PATH
+        from corral._paths import evaluate
+
+        sys.path[:] = searched
+        for node, (in_front, expression) in edits:
+            folder = evaluate(expression, nodes[0][0], path)
+            if folder is not None:
+                sys.path.insert(0 if in_front else len(sys.path), folder)
+            if in_front and folder is None:
+                self.facts.append(["path", f"{path}:{getattr(node, 'lineno', 0)}"])
+            elif in_front and folder is not None:
+                self.facts += [["local", name, folder] for name in _shadows(folder)]
+
     def read(self, path: str, package: str, entry: bool) -> None:
         self.facts.append(["file", path])
         try:
@@ -145,6 +185,7 @@ class _Scan:
                 nodes = _walk(compile(file.read(), path, "exec", ast.PyCF_ONLY_AST))
         except (OSError, SyntaxError, ValueError, RecursionError):
             return  # the script will report it, if it gets that far
+        self.follow_path_edits(nodes, path)
         environ = _environ_names(nodes)
         for node, at_import in nodes:
             eager = at_import or entry
@@ -166,8 +207,11 @@ def _imports(node: ast.AST, package: str) -> "list[str]":
 
 
 def _shadows(folder: str) -> "list[str]":
-    """Return the names of the modules in the script's folder."""
-    names = [name.partition(".") for name in os.listdir(folder)]
+    """Return the names of the modules in a folder."""
+    try:
+        names = [name.partition(".") for name in os.listdir(folder)]
+    except OSError:
+        return []
     return [
         stem
         for stem, dot, suffix in names
@@ -183,7 +227,7 @@ def boot() -> None:
     scan = _Scan(own_package=target.partition(".")[0] if form == "module" else "")
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, folder)
-        scan.facts += [["local", name] for name in _shadows(folder)]
+        scan.facts += [["folder", folder], *(["local", name, folder] for name in _shadows(folder))]
     if form == "script":
         scan.queue.append((os.path.abspath(target), "", True))
     else:

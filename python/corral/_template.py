@@ -58,20 +58,36 @@ def _threads_that_a_fork_loses() -> int:
     return len(os.listdir("/proc/self/task")) - 1
 
 
-def _preload(modules: list[str]) -> dict[str, object]:
+def _installed_modules(folder: str) -> set[str]:
+    """Return the top-level modules that are loaded, apart from those of the script's folder."""
+    names = set()
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        if name != "__main__" and not (folder and file.startswith(os.path.join(folder, name))):
+            names.add(name)
+    return {name for name in names if "." not in name}
+
+
+def _preload(modules: list[str], folder: str) -> dict[str, object]:
     """Import the modules, and return what the agent needs to judge a fork safe."""
     reads: set[str] = set()
     files = _open_files()
+    # The interpreter adds the script's folder only after start-up.
+    if folder:
+        sys.path.insert(0, folder)
     with _recording_reads(reads):
         for module in modules:
             try:
                 importlib.import_module(module)
             except BaseException as error:
                 return {"error": f"import {module} raised {type(error).__name__}: {error}"[:400]}
+    if folder:
+        sys.path.remove(folder)
+    _worker.preloaded.update(_installed_modules(folder))
     torch = sys.modules.get("torch")
     return {
         "reads": sorted(reads),
-        "loaded": sorted({name.partition(".")[0] for name in sys.modules}),
+        "loaded": sorted(_worker.preloaded),
         "opened": sorted(_open_files() - files),
         "cuda": torch is not None and torch.cuda.is_initialized(),
         "threads": _threads_that_a_fork_loses(),
@@ -130,14 +146,14 @@ def _fork(agent: socket.socket, requests: list[_worker.Request]) -> _worker.Requ
 def _serve() -> None:
     agent = socket.socket(fileno=_CHANNEL_FD)
     agent.set_inheritable(False)
+    # Finalisers must still run at exit, or extensions report their objects as leaks.
+    atexit.register(gc.unfreeze)
     _rank.boot()
     # The collector would only walk objects that are there to stay.
     gc.disable()
-    agent.send(json.dumps(_preload(json.loads(agent.recv(_MESSAGE_LIMIT)))).encode())
-    _worker.prepare()
+    request = json.loads(agent.recv(_MESSAGE_LIMIT))
+    agent.send(json.dumps(_preload(request["modules"], request["folder"])).encode())
     gc.freeze()
-    # Finalisers must still run at exit, or extensions report their objects as leaks.
-    atexit.register(gc.unfreeze)
     while True:
         requests = _receive_workers(agent)
         own = _fork(agent, requests)

@@ -17,7 +17,9 @@ from corral import _rank
 _PR_SET_PDEATHSIG = 1
 _MOST_REPORTS = 1000
 _STORE_WAIT = 3.0  # seconds, after which PyTorch's own retries take over
-_preloaded: set[str] = set()
+
+# The installed packages that the template has imported.
+preloaded: set[str] = set()
 
 
 class Request(NamedTuple):
@@ -26,12 +28,6 @@ class Request(NamedTuple):
     env: dict[str, str]
     args: list[str]
     outputs: list[int]
-
-
-def prepare() -> None:
-    """Do in the template what is the same for every worker."""
-    _preloaded.update(name.partition(".")[0] for name in sys.modules)
-    _preloaded.discard("__main__")
 
 
 def become(request: Request) -> None:
@@ -115,7 +111,7 @@ def _writer(frame: FrameType | None) -> str:
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         if module not in ("os", "collections.abc", "_collections_abc"):
-            own = module.partition(".")[0] in _preloaded
+            own = module.partition(".")[0] in preloaded
             return "" if own else f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

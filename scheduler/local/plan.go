@@ -3,9 +3,7 @@ package local
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -18,7 +16,6 @@ import (
 	"github.com/corral-ml/corral/internal/memory"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
-	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -45,10 +42,11 @@ func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, erro
 		request.LogDir = filepath.Join(dir, job.Handle.ID)
 	}
 	plan := &scheduler.Plan{Job: job}
+	retries := slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { return role.MaxRetries > 0 })
 	for _, role := range job.App.Roles {
 		role = agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)
-		plan.Obstacle = cmp.Or(plan.Obstacle, checkProgram(job, role))
-		for _, warning := range unmet(role, request.AssignGPUs) {
+		plan.Obstacle = cmp.Or(plan.Obstacle, checkProgram(ctx, job, role))
+		for _, warning := range unmet(role, request.AssignGPUs, retries) {
 			if len(job.App.Roles) > 1 {
 				warning = role.Name + ": " + warning
 			}
@@ -72,37 +70,20 @@ func pathOf(job scheduler.Job) string {
 	return env["PATH"]
 }
 
-func checkProgram(job scheduler.Job, role spec.Role) error {
+func checkProgram(ctx context.Context, job scheduler.Job, role spec.Role) error {
 	if info, err := os.Stat(job.Dir); err != nil || !info.IsDir() {
 		return fmt.Errorf("the job's working directory, %s, is gone", job.Dir)
 	}
 	if role.Setup != "" {
 		return nil // it may be what installs the program or fetches the script
 	}
-	if _, err := process.Find(role.Entrypoint, job.Dir, cmp.Or(role.Env["PATH"], pathOf(job))); err != nil {
+	env := process.ParseEnv(os.Environ()).With(process.Env{"PATH": pathOf(job)}).With(role.Env)
+	program, err := process.Find(role.Entrypoint, job.Dir, env["PATH"])
+	if err != nil {
 		return err
 	}
 	python, _ := pyjob.Parse(role.Entrypoint, role.Args)
-	path := python.Script
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(job.Dir, path)
-	}
-	_, err := os.Stat(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	var scripts []string
-	entries, _ := os.ReadDir(filepath.Dir(path))
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".py" {
-			scripts = append(scripts, entry.Name())
-		}
-	}
-	next := "check its path"
-	if nearest, plausible := suggest.Nearest(filepath.Base(path), scripts); plausible {
-		next = fmt.Sprintf("did you mean %q?", nearest)
-	}
-	return fmt.Errorf("script %q is not in %s; %s", filepath.Base(path), filepath.Dir(path), next)
+	return cmp.Or(python.CheckScript(job.Dir), python.CheckModule(ctx, program, job.Dir, env.List()))
 }
 
 func checkSize(app spec.App) error {
@@ -143,7 +124,7 @@ func findGPUs(ctx context.Context, count int) ([]gpu.Device, error) {
 }
 
 // unmet lists what a role asks for that has no effect here.
-func unmet(role spec.Role, assignGPUs bool) (warnings []string) {
+func unmet(role spec.Role, assignGPUs, retries bool) (warnings []string) {
 	warn := func(when bool, format string, args ...any) {
 		if when {
 			warnings = append(warnings, fmt.Sprintf(format, args...))
@@ -153,6 +134,7 @@ func unmet(role spec.Role, assignGPUs bool) (warnings []string) {
 	warn(len(role.Mounts) > 0, "mounts are not applied: a local job sees this machine's files as they are")
 	warn(len(role.Resource.Devices) > 0, "devices %v are not reserved on this machine", slices.Sorted(maps.Keys(role.Resource.Devices)))
 	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a local job is not elastic: it runs all %d replicas", role.NumReplicas)
+	warn(len(role.RestartArgs) > 0 && !retries, "restart_args are never used without max_retries")
 	_, limited := role.Resource.StatedMemMB()
 	warn(limited && !memory.Measurable, "the memory limit is not enforced on this system")
 	_, counted := role.Resource.StatedGPU()

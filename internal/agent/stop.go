@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/pyjob"
+)
+
+// The stages of a Python process's exit that matter here, as corral._rank names them.
+const (
+	joining    = "joining"
+	finalising = "finalising"
+)
+
+// A rank that is exiting unprompted may be the cause, and only its own exit code
+// can show that. SIGTERM is held back from it for joinPatience while it waits for
+// threads, which may never end, and for exitPatience while its handlers run.
+const (
+	joinPatience = time.Second
+	exitPatience = 5 * time.Second
+)
+
+// strayGrace is the most grace for a process that nobody is waiting for: one left
+// behind by a rank that finished, or one that ignores SIGTERM.
+const strayGrace = time.Second
+
+// warn sends SIGTERM to what has not had it, and says when to do so again.
+func (r *run) warn() (again <-chan time.Time) {
+	r.readInbox()
+	r.readTracebacks()
+	waited, next := time.Since(r.stopped), time.Duration(0)
+	warned := r.reaper.Terminate(func(info process.Info) bool {
+		if k := r.rankWith(info.Branch); k != nil && waited < r.patience(k) {
+			next = min(cmp.Or(next, exitPatience), r.patience(k)-waited)
+			return false
+		}
+		return r.owns(info) && indexOf(r.warned, info) < 0
+	})
+	for _, info := range warned {
+		if k := r.rankWith(info.PID); k != nil {
+			k.stopped = true
+		}
+	}
+	if r.warned = append(r.warned, warned...); next > 0 {
+		return time.After(next)
+	}
+	return nil
+}
+
+func (r *run) patience(k *rank) time.Duration {
+	switch half := r.role.GracePeriod() / 2; {
+	case k.raise == nil && k.stage == "", k.raise != nil && k.raise.Kind().Symptom():
+		return 0
+	case k.stage == "" || k.stage == joining:
+		return min(joinPatience, half)
+	default:
+		return min(exitPatience, half)
+	}
+}
+
+// readTracebacks looks for the exceptions of Python processes behind a wrapper,
+// which cannot report them, before our signal adds its own.
+func (r *run) readTracebacks() {
+	if _, direct := pyjob.Parse(r.role.Entrypoint, r.role.Args); direct {
+		return
+	}
+	for _, k := range r.ranks {
+		if _, stderr := k.output.Tails(); !k.stopped && !k.judged && time.Since(stderr.Written) < exitPatience {
+			k.printed = cause.FindTraceback(stderr.Lines)
+		}
+	}
+}
+
+func (r *run) kill() {
+	for _, k := range r.ranks {
+		k.stopped = k.stopped || !k.child.Exited()
+	}
+	r.reaper.Kill(r.owns)
+}
+
+func indexOf(list []process.Info, info process.Info) int {
+	return slices.IndexFunc(list, func(other process.Info) bool { return other.PID == info.PID })
+}
+
+// sweep ends the selected processes. Those that were warned have had SIGTERM, and
+// have until deadline; a shell's child may be saving a checkpoint.
+func (a *agent) sweep(selected process.Selector, warned []process.Info, deadline time.Time) {
+	left := false
+	late := a.reaper.Terminate(func(info process.Info) bool {
+		left = left || selected(info)
+		return selected(info) && indexOf(warned, info) < 0
+	})
+	warned = slices.Concat(warned, late)
+	// What counts is whether it heard: a handler often ignores a second signal.
+	heeds := func(info process.Info) bool {
+		if i := indexOf(warned, info); i >= 0 {
+			info.IgnoresTerm = warned[i].IgnoresTerm
+		}
+		return selected(info) && !info.IgnoresTerm
+	}
+	strays := time.Now().Add(min(strayGrace, a.role.GracePeriod()))
+	if deadline.IsZero() {
+		deadline = strays
+	} else if deadline.Before(strays) {
+		strays = deadline
+	}
+	await := func(selected process.Selector, until time.Time) {
+		ctx, cancel := context.WithDeadline(a.parent.hurried, until)
+		defer cancel()
+		a.reaper.Await(selected, ctx.Done())
+	}
+	if left {
+		await(heeds, deadline)
+		await(selected, strays)
+	}
+	a.reaper.Kill(selected)
+}
