@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [clusters]
 linters:
   enable: [errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usetesting]
   settings:

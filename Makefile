@@ -6,7 +6,7 @@ export PATH := $(abspath bin):$(abspath $(VENV))/bin:$(PATH)
 PYTHON_ENV := $(VENV)/.ready
 LINTER := .tools/golangci-lint
 
-.PHONY: build demo test lint bench wheel clean
+.PHONY: build demo test test-clusters lint bench wheel clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/corral ./cmd/corral
@@ -17,6 +17,10 @@ demo: build $(PYTHON_ENV)
 
 test: $(PYTHON_ENV)
 	go test -race -count=1 -timeout 20m ./...
+
+# Needs root, on Debian. It installs Slurm and Docker, and runs them in namespaces of their own.
+test-clusters: build $(PYTHON_ENV)
+	test/backends/with-clusters.sh go test -tags clusters -count=1 -timeout 20m -parallel 4 ./test -run 'Conformance|Slurm|Docker'
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run

@@ -5,18 +5,14 @@ package corral
 import (
 	"os"
 
-	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/cli"
-	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/reexec"
 )
 
 // Init must come first in the main function, or TestMain, of a program that
 // submits jobs. A job's supervisors are copies of that program, and in them
 // Init does their work and never returns.
-func Init() {
-	reexec.Dispatch(map[string]func([]string) error{keeper.Mode: keeper.Main, agent.Mode: agent.Main})
-}
+func Init() { reexec.Dispatch() }
 
 // Main calls Init, runs the corral command with the components and resources
 // registered so far, and exits.

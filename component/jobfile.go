@@ -157,6 +157,7 @@ func readRole(n yamldoc.Node) (role spec.Role, shell bool, err error) {
 		"min_replicas": yamldoc.Into(&role.MinReplicas, positive),
 		"procs":        yamldoc.Into(&role.Procs, positive),
 		"service":      yamldoc.Into(&role.Service, yamldoc.Node.Bool),
+		"no_requeue":   yamldoc.Into(&role.NoRequeue, yamldoc.Node.Bool),
 		"resource":     yamldoc.Into(&role.Resource, readResource),
 		"env":          yamldoc.Into(&role.Env, yamldoc.MapOf(text)),
 		"ports":        yamldoc.Into(&role.Ports, yamldoc.MapOf(number)),

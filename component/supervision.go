@@ -19,6 +19,7 @@ type supervision struct {
 	Setup       string            `help:"a shell command to run once in each replica; what it exports reaches the job"`
 	MaxRetries  *int              `help:"restarts allowed after failures (default 0)"`
 	RetryPolicy spec.RetryPolicy  `help:"what restarts: application, role or replica (default application)"`
+	NoRequeue   bool              `help:"on a cluster, fail the job if a node is lost or pre-empted"`
 	RestartArgs string            `help:"arguments added from the second attempt on, split as a shell would"`
 	Grace       *spec.Duration    `help:"time from SIGTERM to SIGKILL (default 10s)"`
 	Timeout     *spec.Duration    `help:"fail the job if it runs for longer, set-up and restarts included"`
@@ -33,6 +34,7 @@ func (s supervision) apply(role *spec.Role) (err error) {
 		maps.Copy(env, s.Env)
 		role.Env = env
 	}
+	role.NoRequeue = role.NoRequeue || s.NoRequeue
 	role.Secrets = slices.Concat(role.Secrets, s.Secret)
 	role.Setup, role.Preload = cmp.Or(s.Setup, role.Setup), cmp.Or(s.Preload, role.Preload)
 	role.RetryPolicy, role.Grace = cmp.Or(s.RetryPolicy, role.RetryPolicy), cmp.Or(s.Grace, role.Grace)

@@ -20,6 +20,9 @@ finally:
     sys.path.insert(_place, _here)
     sys.modules.setdefault(__name__, _self)
 
+if sys.hexversion >= 0x03090000 and "CORRAL_CODE" in os.environ:
+    __import__("corral._snapshot", fromlist=["boot"]).boot()
+
 if sys.hexversion >= 0x03090000 and os.environ.get("CORRAL_AGENT_PID") == str(os.getppid()):
     _mode = os.environ.pop("CORRAL_BOOT", "rank")
     # This folder is Corral's own, so its bytecode is kept whatever the user's setting.

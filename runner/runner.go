@@ -11,18 +11,21 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/scheduler/docker"
 	"github.com/corral-ml/corral/scheduler/local"
+	"github.com/corral-ml/corral/scheduler/slurm"
 	"github.com/corral-ml/corral/spec"
 )
 
 const defaultScheduler = "local"
 
 // aliases holds TorchX's names for our schedulers.
-var aliases = map[string]string{"local_cwd": "local"}
+var aliases = map[string]string{"local_cwd": "local", "local_docker": "docker"}
 
 // A Runner is safe for concurrent use. It holds no state of its own: every
 // Runner with the same home sees the same jobs.
@@ -36,7 +39,7 @@ func New() (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{schedulers: map[string]scheduler.Scheduler{"local": local.New(dir)}}, nil
+	return &Runner{schedulers: map[string]scheduler.Scheduler{"local": local.New(dir), "docker": docker.New(dir), "slurm": slurm.New(dir)}}, nil
 }
 
 // Schedulers returns the schedulers' names, sorted.
@@ -100,17 +103,28 @@ func (r *Runner) List(ctx context.Context, schedulerName string) ([]spec.Handle,
 		}
 		names = []string{usual}
 	}
-	var handles []spec.Handle
+	submitted := map[spec.Handle]time.Time{}
 	for _, name := range names {
-		ids, err := r.schedulers[name].List(ctx)
+		jobs, err := r.schedulers[name].List(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("list the %s jobs: %w", name, err)
 		}
-		for _, id := range ids {
-			handles = append(handles, spec.Handle{Scheduler: name, ID: id})
+		for id, at := range jobs {
+			submitted[spec.Handle{Scheduler: name, ID: id}] = at
 		}
 	}
-	return handles, nil
+	return slices.SortedFunc(maps.Keys(submitted), func(a, b spec.Handle) int {
+		return cmp.Or(submitted[a].Compare(submitted[b]), cmp.Compare(a.ID, b.ID))
+	}), nil
+}
+
+// Check says what a scheduler offers here, or fails with what to do about it.
+func (r *Runner) Check(ctx context.Context, schedulerName string) (string, error) {
+	backEnd, err := r.backEnd(spec.Handle{Scheduler: schedulerName})
+	if err != nil {
+		return "", err
+	}
+	return backEnd.Check(ctx)
 }
 
 // Describe returns a job as it was submitted.
@@ -175,12 +189,12 @@ func (r *Runner) stop(ctx context.Context, handle spec.Handle, force bool) (spec
 	return status, err
 }
 
-// Delete removes the record and logs of a job that is not running. Files that
-// the job itself wrote stay.
-func (r *Runner) Delete(ctx context.Context, handle spec.Handle) error {
+// Delete removes the record and logs of a job that is not running. Without force,
+// it refuses if that would remove a file that the job wrote.
+func (r *Runner) Delete(ctx context.Context, handle spec.Handle, force bool) error {
 	backEnd, err := r.backEnd(handle)
 	if err != nil {
 		return err
 	}
-	return backEnd.Delete(ctx, handle.ID)
+	return backEnd.Delete(ctx, handle.ID, force)
 }

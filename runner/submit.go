@@ -72,6 +72,9 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 // attachment, the job outlives the caller.
 func (r *Runner) Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) (spec.Handle, error) {
 	backEnd, err := r.backEnd(plan.Job.Handle)
+	if plan.Queued && attach != nil {
+		err = fmt.Errorf("a %s job cannot be attached", plan.Job.Handle.Scheduler)
+	}
 	if err = cmp.Or(err, plan.Obstacle); err == nil {
 		err = backEnd.Submit(ctx, plan, attach)
 	}

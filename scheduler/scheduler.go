@@ -16,24 +16,28 @@ import (
 type Scheduler interface {
 	// Options declares the run options that it takes.
 	Options() spec.RunOptions
+	// Check says in a few words what the back end offers here, or fails with what to do about it.
+	Check(ctx context.Context) (string, error)
 	// Plan works out what Submit would ask for. It changes nothing.
 	Plan(ctx context.Context, job Job) (*Plan, error)
 	// Submit starts a job that it planned. With no attachment, the job outlives the caller.
 	Submit(ctx context.Context, plan *Plan, attach *Attachment) error
 
-	// List returns the ids of its jobs, oldest first.
-	List(ctx context.Context) ([]string, error)
+	// List returns when each of its jobs was submitted, by id.
+	List(ctx context.Context) (map[string]time.Time, error)
 	// Describe returns a job as it was submitted.
 	Describe(ctx context.Context, id string) (Job, error)
-	// Status reports a terminal state only once none of the job's processes is left.
+	// Status reports a terminal state only once none of the job's processes is left,
+	// and spec.Unknown while the back end cannot be reached.
 	Status(ctx context.Context, id string) (spec.AppStatus, error)
 	// Logs passes the job's output to emit, in order, until emit fails.
 	Logs(ctx context.Context, id string, query LogQuery, emit func(Output) error) error
 
 	// Cancel asks a job to stop, and does not wait. With force there is no grace period.
 	Cancel(ctx context.Context, id string, force bool) error
-	// Delete removes the record and logs of a job that is not running.
-	Delete(ctx context.Context, id string) error
+	// Delete removes the record and logs of a job that is not running. Without
+	// force, it refuses if that would remove a file that the job wrote.
+	Delete(ctx context.Context, id string, force bool) error
 }
 
 // A Job is an app, and how it is to be run.
@@ -52,6 +56,10 @@ type Plan struct {
 	Job Job
 	// Request is what the back end would be given. It has a JSON form.
 	Request any
+	// Notes tell the user what is asked for, and where files will land.
+	Notes []string
+	// Queued says that the job joins a cluster's queue, and takes no Attachment.
+	Queued bool
 	// Warnings name what the job asks for and will not get.
 	Warnings []string
 	// Obstacle, if set, is why the job cannot run here, such as a missing script.

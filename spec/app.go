@@ -47,6 +47,9 @@ type Role struct {
 
 	MaxRetries  int         `json:"max_retries"`
 	RetryPolicy RetryPolicy `json:"retry_policy"`
+	// NoRequeue fails the job when a node is lost or pre-empted, where a cluster
+	// would otherwise queue it again. That does not count against MaxRetries.
+	NoRequeue bool `json:"no_requeue,omitempty"`
 	// RestartArgs follow Args from the second attempt on.
 	RestartArgs []string `json:"restart_args,omitempty"`
 	// Grace is the time from SIGTERM to SIGKILL. Nil means ten seconds.

@@ -34,8 +34,10 @@ type AppStatus struct {
 	// Message says why the job is in this state, where no Failure does.
 	Message string `json:"msg,omitempty"`
 	// ExitCode is what an attached run exits with. It is nil until the job ends.
-	ExitCode    *int         `json:"exit_code"`
-	NumRestarts int          `json:"num_restarts"`
+	ExitCode    *int `json:"exit_code"`
+	NumRestarts int  `json:"num_restarts"`
+	// NumRequeues counts the times that the job came back after losing its machines.
+	NumRequeues int          `json:"num_requeues,omitempty"`
 	Roles       []RoleStatus `json:"roles"`
 	// Failure is the cause, when State is Failed.
 	Failure *Failure `json:"failure"`

@@ -27,13 +27,20 @@ type user struct {
 	*testing.T
 	dir string
 	env []string
+	// program is the corral that they run.
+	program string
 }
 
 // newUser makes the files, given as names and contents in turn. When the test
 // ends, none of the user's processes may be left.
 func newUser(t *testing.T, files ...string) *user {
 	t.Parallel()
-	u := &user{T: t, dir: t.TempDir()}
+	return newLoneUser(t, files...)
+}
+
+// newLoneUser is newUser for a test that must have a back end to itself.
+func newLoneUser(t *testing.T, files ...string) *user {
+	u := &user{T: t, dir: t.TempDir(), program: "corral"}
 	u.env = isolated(u.dir)
 	for file := range slices.Chunk(files, 2) {
 		u.write(file[0], file[1])
@@ -145,7 +152,7 @@ func (c *command) exits(code int) *command {
 
 func (u *user) start(args ...string) *command {
 	u.Helper()
-	return u.command("corral", args...).start()
+	return u.command(u.program, args...).start()
 }
 
 // corral runs a command that must exit with code.

@@ -144,7 +144,7 @@ func TestAVanishedJobIsNotRunning(t *testing.T) {
 		p.kill()
 	}
 	u.awaitNoProcesses()
-	journals, _ := filepath.Glob(filepath.Join(u.dir, ".state/jobs/*/journal.jsonl"))
+	journals, _ := filepath.Glob(filepath.Join(u.dir, ".state/jobs/local/*/journal.0.jsonl"))
 	journal, err := os.OpenFile(journals[0], os.O_APPEND|os.O_WRONLY, 0)
 	u.check(err)
 	_, err = journal.WriteString(`{"v":1,"kind":"end","state":"SUCC`)

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/spec"
@@ -44,8 +46,9 @@ type agent struct {
 	daemons map[int]bool
 }
 
-// Main runs an agent process.
-func Main([]string) error {
+func init() { reexec.Register(Mode, main) }
+
+func main([]string) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	config, parent, err := listenToParent()
@@ -53,7 +56,7 @@ func Main([]string) error {
 		return err
 	}
 	a := &agent{Config: config, parent: parent, secrets: secretsOf(config.App)}
-	a.role = Macros(a.JobID, a.WorkDir, a.Replica).Apply(a.App.Roles[a.Role])
+	a.role = Macros(a.JobID, cmp.Or(a.CodeDir, a.WorkDir), a.Replica).Apply(a.App.Roles[a.Role])
 	a.hostname, _ = os.Hostname()
 	if a.reaper, err = process.NewReaper(); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/corral-ml/corral/internal/cause"
@@ -13,6 +14,10 @@ import (
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/warm"
 )
+
+// A scheduler that takes a node back sends SIGTERM to ranks and agent alike.
+// preemptionLag lets the agent report its own first, so that no rank is blamed.
+const preemptionLag = 100 * time.Millisecond
 
 // A run is one attempt of the replica.
 type run struct {
@@ -174,6 +179,9 @@ func (r *run) judge(k *rank) {
 	}
 	k.judged = true
 	exit := k.child.Wait()
+	if exit.Signal == syscall.SIGTERM && !k.stopped {
+		time.Sleep(preemptionLag)
+	}
 	account := r.account(k)
 	account.Exit, account.KernelKilled = &exit, exit.Signal != 0 && memory.KernelKills() > r.kernelKills
 	if r.interactive() && exit.Code == 0 {

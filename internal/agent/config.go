@@ -33,8 +33,13 @@ type Config struct {
 	// Locks counts the descriptors after the instructions'.
 	Locks int
 
-	// Host is the address at which other replicas reach this one.
-	Host string
+	// Host is the address at which other replicas reach this one. The coordinator
+	// listens on Bind, or on every interface if that is empty.
+	Host, Bind string
+	// PastJournals are those of the job's earlier lives, if it has been requeued.
+	PastJournals []string
+	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
+	CodeDir string
 	// The first agent writes the coordinator's address to AddressFile.
 	KeyFile, AddressFile, JournalFile string
 	// Socket is a free path, short and in a private folder.

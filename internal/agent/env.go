@@ -65,6 +65,9 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 	env = env.With(process.Env{"CORRAL_AGENT_PID": strconv.Itoa(os.Getpid()), "CORRAL_AGENT_SOCKET": a.Socket})
 	maps.DeleteFunc(env, func(name, _ string) bool { return a.perWorker(name) })
 	env.Prepend("PYTHONPATH", a.SDKDir)
+	if delete(env, "CORRAL_CODE"); a.CodeDir != "" {
+		env["CORRAL_CODE"], env["CORRAL_CODE_OF"] = a.CodeDir, a.WorkDir
+	}
 	env.Default("PYTHONUNBUFFERED", "1")
 	size := a.role.NumReplicas * a.role.Procs
 	if cpus, stated := a.role.Resource.StatedCPU(); stated {

@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
+	"strconv"
+	"time"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/coordinator"
@@ -28,6 +31,8 @@ func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{},
 	} else if err := host(c, key, done); err != nil {
 		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
+	defer cancel()
 	address, err := awaitAddress(ctx, c.AddressFile)
 	if err == nil {
 		conn, err = key.Dial(ctx, address)
@@ -39,9 +44,19 @@ func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{},
 }
 
 func host(c Config, key wire.Key, done chan<- struct{}) error {
-	listener, err := key.Listen(c.Host)
+	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err
+	}
+	machine := coordinator.NewMachine(c.App, time.Now())
+	if len(c.PastJournals) > 0 {
+		lives := make([][]journal.Event, len(c.PastJournals))
+		for i, path := range c.PastJournals {
+			if lives[i], err = (&journal.Reader{Path: path}).Next(); err != nil {
+				return err
+			}
+		}
+		machine.Resume(lives)
 	}
 	store, err := journal.Create(c.JournalFile)
 	if err != nil {
@@ -50,13 +65,15 @@ func host(c Config, key wire.Key, done chan<- struct{}) error {
 	go func() {
 		defer close(done)
 		defer store.Close()
-		coordinator.Serve(listener, c.App, store)
+		coordinator.Serve(listener, machine, store)
 	}()
-	return atomicfile.Publish(c.AddressFile, []byte(listener.Addr().String()))
+	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))
 }
 
 func awaitAddress(ctx context.Context, path string) (string, error) {
 	for pacer := new(poll.Pacer); ; {
+		_, _ = os.ReadDir(filepath.Dir(path)) // or NFS would remember for a minute that the file is missing
 		address, err := os.ReadFile(path)
 		if !errors.Is(err, fs.ErrNotExist) {
 			return string(address), err

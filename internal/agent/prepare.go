@@ -34,6 +34,7 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 			return err
 		}
 	}
+	a.useSnapshot()
 	program, err := process.Find(a.role.Entrypoint, a.WorkDir, env["PATH"])
 	if err != nil {
 		return err

@@ -96,7 +96,7 @@ func (c *cli) rootCommand() *cobra.Command {
 		c.runCommand(), c.rerunCommand(),
 		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(),
 		c.waitCommand(), c.cancelCommand(), c.deleteCommand(),
-		c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
+		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
 	return root
 }

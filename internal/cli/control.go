@@ -43,15 +43,15 @@ func (c *cli) deleteCommand() *cobra.Command {
 	var force bool
 	command := c.jobCommand("delete", "Cancel a job and remove its record and logs, but no file that it wrote", func(ctx context.Context, handle spec.Handle) error {
 		// A job whose record is damaged has no status, and can still be deleted.
-		if status, err := c.stop(ctx, handle, force); status.State == spec.Unknown && !force {
+		if status, err := c.stop(ctx, handle, force); err != nil && status.State != "" && !force {
 			return fmt.Errorf("%w, or delete it anyway with --force", err)
 		}
-		if err := c.runner.Delete(ctx, handle); err != nil {
+		if err := c.runner.Delete(ctx, handle, force); err != nil {
 			return err
 		}
 		c.say("deleted %s", handle)
 		return nil
 	})
-	command.Flags().BoolVarP(&force, "force", "f", false, "allow no grace period, and go ahead if the job's state is unknown")
+	command.Flags().BoolVarP(&force, "force", "f", false, "allow no grace period, and go ahead even if its state is unknown or it wrote beside its code")
 	return command
 }

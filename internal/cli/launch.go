@@ -18,10 +18,12 @@ import (
 )
 
 // launch holds the flags that run and rerun share.
-type launch struct{ detach, dryRun bool }
+type launch struct{ detach, wait, log, dryRun bool }
 
 func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launch) {
 	set.BoolVarP(&l.detach, "detach", "d", false, "print the job's handle and return")
+	set.BoolVar(&l.wait, "wait", false, "on a cluster, stay until the job ends")
+	set.BoolVar(&l.log, "log", false, "on a cluster, stay and show the job's output")
 	set.BoolVar(&l.dryRun, "dryrun", false, "show what would run, and change nothing")
 	set.BoolVar(&c.json, "json", false, "with --dryrun, print JSON")
 }
@@ -29,6 +31,9 @@ func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launch) {
 func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, how launch, warnings []string) error {
 	if c.json && !how.dryRun {
 		return usagef("--json goes with --dryrun; for a running job, use corral status --json")
+	}
+	if how.detach && (how.wait || how.log) {
+		return usagef("--detach returns at once, so it cannot go with --wait or --log")
 	}
 	plan, err := c.runner.Plan(ctx, app, options)
 	if err != nil {
@@ -38,17 +43,37 @@ func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, 
 		return usageError{plan.Obstacle}
 	}
 	c.warn(append(warnings, plan.Warnings...))
-	switch {
-	case how.dryRun:
+	if how.dryRun {
 		return c.showPlan(plan)
-	case !how.detach:
+	}
+	for _, note := range plan.Notes {
+		c.say("%s", note)
+	}
+	if !how.detach && !plan.Queued {
 		return c.attend(ctx, plan)
 	}
 	handle, err := c.runner.Submit(ctx, plan, nil)
-	if err == nil {
-		_, err = fmt.Fprintln(c.stdout, handle)
+	if err != nil {
+		return err
 	}
-	return err
+	if !how.wait && !how.log {
+		_, err = fmt.Fprintln(c.stdout, handle)
+		return err
+	}
+	c.say("submitted %s; it goes on if this command ends", handle)
+	if how.log {
+		err = c.follow(ctx, handle)
+	}
+	if err != nil {
+		return err
+	}
+	return c.conclude(c.runner.Wait(ctx, handle))
+}
+
+func (c *cli) follow(ctx context.Context, handle spec.Handle) error {
+	return c.runner.Logs(ctx, handle, runner.LogOptions{
+		Stdout: c.stdout, Stderr: c.stderr, Notice: func(text string) { c.say("%s", text) }, HonourMute: true, Follow: true,
+	})
 }
 
 func (c *cli) showPlan(plan *scheduler.Plan) error {
@@ -58,7 +83,7 @@ func (c *cli) showPlan(plan *scheduler.Plan) error {
 	if c.json {
 		return c.printJSON(map[string]any{"app": plan.Job.App, "cfg": plan.Job.Config, "request": plan.Request})
 	}
-	return c.printJob(plan.Job)
+	return c.printJob(plan.Job, plan.Notes...)
 }
 
 // attend runs a job attached: it shows the output, turns signals into a cancel,
@@ -75,11 +100,7 @@ func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
 	}
 	c.say("started %s", handle)
 	followed := make(chan error, 1)
-	go func() {
-		followed <- c.runner.Logs(ctx, handle, runner.LogOptions{
-			Stdout: c.stdout, Stderr: c.stderr, Notice: func(text string) { c.say("%s", text) }, HonourMute: true, Follow: true,
-		})
-	}()
+	go func() { followed <- c.follow(ctx, handle) }()
 	// Nothing here writes to the terminal, which may be what is stuck.
 	for interrupted := false; ; interrupted = true {
 		select {
@@ -130,6 +151,9 @@ func headline(status spec.AppStatus) string {
 	}
 	if status.NumRestarts > 0 {
 		text += ", with " + units.Count(status.NumRestarts, "restart")
+	}
+	if status.NumRequeues > 0 {
+		text += ", requeued " + units.Count(status.NumRequeues, "time")
 	}
 	if status.Message != "" {
 		text += ": " + status.Message

@@ -92,7 +92,7 @@ func explain(status spec.AppStatus) string {
 }
 
 // printJob describes a job for people.
-func (c *cli) printJob(job scheduler.Job) error {
+func (c *cli) printJob(job scheduler.Job, notes ...string) error {
 	var rows [][]string
 	row := func(label, text string) {
 		if text != "" {
@@ -102,6 +102,9 @@ func (c *cli) printJob(job scheduler.Job) error {
 	row("name", job.App.Name)
 	row("scheduler", strings.TrimSpace(job.Handle.Scheduler+" "+keyValues(job.Config)))
 	row("folder", job.Dir)
+	for _, note := range notes {
+		row("note", note)
+	}
 	row("metadata", keyValues(job.App.Metadata))
 	for _, role := range job.App.Roles {
 		shape := units.Count(role.NumReplicas, "replica")

@@ -34,20 +34,18 @@ Flags for a script, which are those of dist.ddp:
 
 // runFlags are the flags of run that no component sees.
 type runFlags struct {
-	scheduler       string
-	config          map[string]string
-	wait, log, help bool
+	scheduler string
+	config    map[string]string
+	help      bool
 	launch
 }
 
 func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 	set := flags.NewSet()
-	set.VarP(flags.Value(&f.scheduler), "scheduler", "s", "where to run (default local)")
+	set.VarP(flags.Value(&f.scheduler), "scheduler", "s", "where to run: local (default), docker or slurm")
 	set.Var(flags.Value(&f.config), "cfg", "the scheduler's run options; corral runopts lists them")
 	set.Var(flags.Value(&f.config), "scheduler_args", "the same as -cfg")
 	c.addLaunchFlags(set, &f.launch)
-	set.BoolVar(&f.wait, "wait", false, "stay until the job ends, as a local run does anyway")
-	set.BoolVar(&f.log, "log", false, "and show its output")
 	set.BoolVar(&f.help, "help", false, "show this help")
 	return set
 }
@@ -92,8 +90,6 @@ func (c *cli) run(ctx context.Context, args []string) error {
 	case f.help || target.asksForHelp():
 		fmt.Fprint(c.stdout, target.component.Help())
 		return nil
-	case f.detach && (f.wait || f.log):
-		return usagef("--detach returns at once, so it cannot go with --wait or --log")
 	}
 	app, warnings, err := target.build(settings.Defaults[target.component.Name])
 	if unknown, ok := errors.AsType[*flags.UnknownError](err); ok && c.isRunFlag(unknown.Name) {

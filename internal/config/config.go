@@ -19,8 +19,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// otherSchedulers have sections that a team's file may hold, and that no local run uses.
-var otherSchedulers = []string{"docker", "local_docker", "slurm", "kubernetes"}
+// otherSchedulers have sections that a team's file may hold, and that no run here uses.
+var otherSchedulers = []string{"kubernetes"}
 
 // A Config is all the files that apply, merged key by key.
 type Config struct {
@@ -88,7 +88,7 @@ func (c *Config) take(s section, schedulers *runner.Runner) error {
 	return unknownError{fmt.Errorf("%s: unknown section [%s]; %s", s.origin, s.name, suggest.Hint(s.name, known))}
 }
 
-func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptions) error {
+func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptions) (unknown error) {
 	if c.Options[scheduler] == nil {
 		c.Options[scheduler] = spec.RunConfig{}
 	}
@@ -98,14 +98,13 @@ func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptio
 			value = e.value
 		}
 		option, err := declared.Find(e.key)
-		if err == nil {
-			c.Options[scheduler][option.Name], err = option.Convert(value)
-		}
 		if err != nil {
+			unknown = cmp.Or[error](unknown, unknownError{fmt.Errorf("%s: %w", e.origin, err)})
+		} else if c.Options[scheduler][option.Name], err = option.Convert(value); err != nil {
 			return fmt.Errorf("%s: %w", e.origin, err)
 		}
 	}
-	return nil
+	return unknown
 }
 
 func (c *Config) takeDefaults(s section, name string) error {

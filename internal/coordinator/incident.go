@@ -161,7 +161,7 @@ func (m *Machine) restart(open *incident) {
 		delay = min(firstBackoff<<min(past.brief-2, 16), longestBackoff)
 		text += " in " + delay.String()
 	}
-	m.journal(journal.Event{Kind: journal.Restarted, Failure: failure, Text: text})
+	m.journal(journal.Event{Kind: journal.Restarted, Role: open.scope.Role, Replica: open.scope.Replica, Failure: failure, Text: text})
 	for _, r := range m.within(open.scope) {
 		r.finished = false
 		if delay > 0 {

@@ -30,7 +30,8 @@ type Machine struct {
 	app      spec.App
 	replicas []*replica
 	byID     map[ReplicaID]*replica
-	began    time.Time
+	// began is where timeouts count from, so it is earlier by the time of past lives.
+	began, joinBy time.Time
 
 	starts    map[scope]time.Time // the scopes that wait to start, and not before when
 	incidents []*incident
@@ -67,10 +68,13 @@ type replica struct {
 	finished bool
 }
 
-// NewMachine returns the machine for a job that begins now.
+// JoinLimit is how long replicas have to arrive once the first has. It allows for pulling an image.
+const JoinLimit = 10 * time.Minute
+
+// NewMachine returns the machine for a job that has just been given its machines.
 func NewMachine(app spec.App, now time.Time) *Machine {
 	m := &Machine{
-		app: app, began: now, byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
+		app: app, began: now, joinBy: now.Add(JoinLimit), now: now, byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
 		history: map[scope]*history{}, noticed: map[string]bool{},
 	}
 	for i := range app.Roles {
@@ -81,6 +85,25 @@ func NewMachine(app spec.App, now time.Time) *Machine {
 		}
 	}
 	return m
+}
+
+// Resume carries on from the journals of the job's earlier lives: attempts,
+// retries and time used. Call it first.
+func (m *Machine) Resume(lives [][]journal.Event) {
+	for _, events := range lives {
+		for _, event := range events {
+			id := ReplicaID{event.Role, event.Replica}
+			if r := m.byID[id]; r != nil && event.Kind == journal.ReplicaChanged && event.State == spec.Running {
+				r.attempt = event.Attempt
+			} else if event.Kind == journal.Restarted {
+				m.historyOf(scope(id)).restarts++
+			}
+		}
+		if len(events) > 0 {
+			m.began = m.began.Add(-events[len(events)-1].Time.Sub(events[0].Time))
+		}
+	}
+	m.journal(journal.Event{Kind: journal.Requeued, Text: "the job lost its machines, and the scheduler has brought it back; this uses no retry"})
 }
 
 // Expects reports whether id is a replica of the job that has yet to join.
@@ -121,6 +144,7 @@ func (m *Machine) Tick(now time.Time) Actions {
 			m.conclude(journal.Event{State: spec.Succeeded})
 		}
 		m.enforceTimeouts()
+		m.giveUpOnAbsent()
 		m.pursueIncidents()
 		m.startDue()
 		m.windDown()
@@ -145,6 +169,10 @@ func (m *Machine) Deadline() (deadline time.Time) {
 	}
 	for _, open := range m.incidents {
 		consider(open.stopAt)
+	}
+	// Even an ending waits for every replica.
+	if slices.ContainsFunc(m.replicas, func(r *replica) bool { return r.phase == absent }) && (deadline.IsZero() || m.joinBy.Before(deadline)) {
+		return m.joinBy
 	}
 	return deadline
 }
@@ -192,6 +220,17 @@ func (m *Machine) enforceTimeouts() {
 				Reason: spec.ReasonTimeout, Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname,
 				ExitCode: timeoutCode, Message: fmt.Sprintf("had not finished at its timeout of %s", limit),
 			}})
+		}
+	}
+}
+
+func (m *Machine) giveUpOnAbsent() {
+	for _, r := range m.replicas {
+		if r.phase == absent && !m.now.Before(m.joinBy) {
+			m.lose(spec.Failure{
+				Reason: spec.ReasonStart, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
+				Message: fmt.Sprintf("never arrived: it had not reached the coordinator %s after the first replica; check that its node runs and can reach the others", JoinLimit),
+			})
 		}
 	}
 }

@@ -209,6 +209,38 @@ func TestATimeoutSpansRestarts(t *testing.T) {
 	w.expectEnding(spec.Failed, "a0")
 }
 
+func TestAReplicaThatNeverArrivesIsNamed(t *testing.T) {
+	w := newWorld(t)
+	w.app.Roles = []spec.Role{{Name: "a", NumReplicas: 2}}
+	w.machine, w.events = NewMachine(w.app, w.now), nil
+	w.report(a0, Report{Join: &Join{ID: a0}})
+	w.report(a0, Report{Idle: &Idle{}})
+	w.pass(w.machine.Deadline().Sub(w.now))
+	w.expectEnding(spec.Failed, "a1")
+}
+
+func TestARequeuedJobKeepsItsCounters(t *testing.T) {
+	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 2, Timeout: spec.Duration(time.Hour)})
+	w.pass(10 * time.Minute)
+	w.exit(a0, cause.BadExit)
+
+	w.now, w.running[a0], w.orders = w.now.Add(24*time.Hour), false, nil // a day in the queue
+	w.machine = NewMachine(w.app, w.now)
+	w.machine.Resume([][]journal.Event{w.events})
+	w.report(a0, Report{Join: &Join{ID: a0}})
+	w.report(a0, Report{Idle: &Idle{}})
+	w.expectOrders("start a0#2")
+	if left := w.machine.Deadline().Sub(w.now); left != 50*time.Minute {
+		t.Errorf("%s of the timeout is left", left)
+	}
+	w.exit(a0, cause.BadExit)
+	w.exit(a0, cause.BadExit)
+	w.expectEnding(spec.Failed, "a0")
+	if status := journal.Replay(w.app, w.events); status.NumRestarts != 2 || status.NumRequeues != 1 {
+		t.Errorf("%d restarts and %d requeues", status.NumRestarts, status.NumRequeues)
+	}
+}
+
 func TestAnyHistoryEndsOnceAndKeepsGroupsInStep(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		var roles []spec.Role

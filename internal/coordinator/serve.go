@@ -11,8 +11,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// joinLimit is how long a connection may stay silent before it has joined.
-const joinLimit = 30 * time.Second
+// silenceLimit is how long a connection may stay silent before it has joined.
+const silenceLimit = 30 * time.Second
 
 // A link is one agent's connection.
 type link struct {
@@ -28,14 +28,14 @@ type arrival struct {
 	report *Report
 }
 
-// Serve coordinates a job of app until it has ended. Agents connect to listener.
-func Serve(listener net.Listener, app spec.App, store journal.Store) {
+// Serve drives machine until its job has ended. Agents connect to listener.
+func Serve(listener net.Listener, machine *Machine, store journal.Store) {
 	defer listener.Close()
 	arrivals, done := make(chan arrival), make(chan struct{})
 	defer close(done)
 	go accept(listener, arrivals, done)
 
-	machine, links := NewMachine(app, time.Now()), map[ReplicaID]*link{}
+	links := map[ReplicaID]*link{}
 	for !machine.Ended() {
 		var due <-chan time.Time
 		if deadline := machine.Deadline(); !deadline.IsZero() {
@@ -97,7 +97,7 @@ func accept(listener net.Listener, arrivals chan<- arrival, done <-chan struct{}
 			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
 			continue
 		}
-		_ = conn.SetDeadline(time.Now().Add(joinLimit))
+		_ = conn.SetDeadline(time.Now().Add(silenceLimit))
 		go func() {
 			defer conn.Close()
 			l := &link{conn: conn, orders: wire.NewSender[Order](conn)}

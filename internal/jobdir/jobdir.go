@@ -1,4 +1,5 @@
-// Package jobdir is the folder that holds all there is to know about a local job.
+// Package jobdir keeps each job in a folder, for the schedulers whose jobs share
+// a file system with their clients.
 package jobdir
 
 import (
@@ -8,10 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/scheduler"
 )
 
@@ -25,8 +31,26 @@ func (d Dir) file(name string) string { return filepath.Join(string(d), name) }
 // RecordFile holds the Record. A folder without one is not a job yet.
 func (d Dir) RecordFile() string { return d.file("job.json") }
 
-// Journal is the coordinator's journal.
-func (d Dir) Journal() string { return d.file("journal.jsonl") }
+// Journal is the coordinator's journal. A job that is requeued starts a new life,
+// counting from 0, with a journal of its own, which an old coordinator cannot touch.
+func (d Dir) Journal(life int) string { return d.file(fmt.Sprintf("journal.%d.jsonl", life)) }
+
+// Lives returns the lives that have a journal, in order.
+func (d Dir) Lives() (lives []int) {
+	entries, _ := os.ReadDir(string(d)) // a deleted job has none
+	for _, entry := range entries {
+		if number, found := strings.CutPrefix(entry.Name(), "journal."); found {
+			if life, err := strconv.Atoi(strings.TrimSuffix(number, ".jsonl")); err == nil {
+				lives = append(lives, life)
+			}
+		}
+	}
+	slices.Sort(lives)
+	return lives
+}
+
+// Code is where the workspace's snapshot is unpacked.
+func (d Dir) Code() string { return d.file("code") }
 
 // KeeperJournal holds what the coordinator cannot know: a wait for GPUs, or its own death.
 func (d Dir) KeeperJournal() string { return d.file("keeper.jsonl") }
@@ -34,11 +58,11 @@ func (d Dir) KeeperJournal() string { return d.file("keeper.jsonl") }
 // OwnLog takes the stderr of the keeper and the agents.
 func (d Dir) OwnLog() string { return d.file("corral.log") }
 
-// Key is the job's TLS key, for as long as it runs.
+// Key is the job's TLS key.
 func (d Dir) Key() string { return d.file("key.pem") }
 
 // Address is where the coordinator publishes its address.
-func (d Dir) Address() string { return d.file("address") }
+func (d Dir) Address(life int) string { return d.file(fmt.Sprintf("address.%d", life)) }
 
 // Logs is the default folder for the job's output.
 func (d Dir) Logs() string { return d.file("logs") }
@@ -48,9 +72,20 @@ type Record struct {
 	Version int `json:"v"`
 	scheduler.Job
 	Request Request `json:"request"`
+	Supplies
 }
 
-// A Request is what the keeper needs beyond the job itself.
+// Supplies are the paths of what a job's processes use and do not own.
+type Supplies struct {
+	SDKDir   string `json:"sdk_dir"`
+	CacheDir string `json:"cache_dir"`
+	// Program is the copy of this program that other machines run.
+	Program string `json:"program,omitempty"`
+	// Snapshot is the archive of Request.Workspace.
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+// A Request is what keepers need beyond the job itself.
 type Request struct {
 	Host string `json:"host"`
 	// LogDir is empty for the default.
@@ -58,6 +93,16 @@ type Request struct {
 	// GPUs are the devices to choose from. With AssignGPUs unset, none is assigned.
 	GPUs       []gpu.Device `json:"gpus,omitempty"`
 	AssignGPUs bool         `json:"assign_gpus"`
+	// Tasks lists the replicas in the order of a scheduler's own tasks or containers.
+	Tasks []Task `json:"tasks,omitempty"`
+	// Workspace, if set, is the code that travels with the job.
+	Workspace *workspace.Listing `json:"workspace,omitempty"`
+}
+
+// A Task is a replica, by its role's index. The first one hosts the coordinator.
+type Task struct {
+	Role    int `json:"role"`
+	Replica int `json:"replica"`
 }
 
 // LogDir returns the folder of the job's output.
@@ -68,9 +113,8 @@ func (d Dir) LogDir(record Record) string {
 	return d.Logs()
 }
 
-// Create makes the folder and returns the lock that marks the job alive, which
-// each of the job's own processes must inherit.
-func (d Dir) Create(record Record) (alive *os.File, err error) {
+// create makes the folder and returns the lock that marks the job alive.
+func (d Dir) create(record Record) (alive *os.File, err error) {
 	if err := os.MkdirAll(filepath.Dir(string(d)), 0o700); err != nil {
 		return nil, err
 	}
@@ -79,6 +123,13 @@ func (d Dir) Create(record Record) (alive *os.File, err error) {
 	}
 	if alive, err = os.OpenFile(d.file("alive"), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
 		err = syscall.Flock(int(alive.Fd()), syscall.LOCK_EX)
+	}
+	var key []byte
+	if err == nil {
+		key, err = wire.NewKey()
+	}
+	if err == nil {
+		err = atomicfile.Publish(d.Key(), key)
 	}
 	if err == nil {
 		record.Version = recordVersion
@@ -137,7 +188,10 @@ func (d Dir) RequestCancel(force bool) error {
 
 // CancelRequested reports what RequestCancel has asked for.
 func (d Dir) CancelRequested() (cancel, force bool) {
-	_, cancelErr := os.Stat(d.file("cancel"))
-	_, killErr := os.Stat(d.file("kill"))
-	return cancelErr == nil || killErr == nil, killErr == nil
+	// A listing, unlike a look-up, is fresh on NFS.
+	entries, _ := os.ReadDir(string(d))
+	for _, entry := range entries {
+		cancel, force = cancel || entry.Name() == "cancel", force || entry.Name() == "kill"
+	}
+	return cancel || force, force
 }

@@ -24,7 +24,8 @@ type Kind string
 // The kinds of event.
 const (
 	ReplicaChanged Kind = "replica" // a replica has a new State or Attempt
-	Restarted      Kind = "restart" // Failure is being retried
+	Restarted      Kind = "restart" // Failure is being retried, in the scope that Role and Replica name
+	Requeued       Kind = "requeue" // a new coordinator has taken the job over
 	Noticed        Kind = "notice"  // Text is worth telling the user
 	Ended          Kind = "end"     // the job reached its final State
 )

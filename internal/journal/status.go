@@ -29,6 +29,8 @@ func Replay(app spec.App, events []Event) spec.AppStatus {
 		case Restarted:
 			status.NumRestarts++
 			status.LastRestart = event.Failure
+		case Requeued:
+			status.NumRequeues++
 		case Ended:
 			end(&status, event)
 			return status

@@ -27,8 +27,8 @@ func GPUsFor(app spec.App) int {
 }
 
 // awaitGPUs claims all of the job's GPUs at once, waiting for other jobs if it must.
-func (k *keeper) awaitGPUs() ([]gpu.Claim, error) {
-	request, count := k.record.Request, GPUsFor(k.record.App)
+func (k *Keeper) awaitGPUs() ([]gpu.Claim, error) {
+	request, count := k.Record.Request, GPUsFor(k.Record.App)
 	if count == 0 || !request.AssignGPUs {
 		return nil, nil
 	}
@@ -42,8 +42,8 @@ func (k *keeper) awaitGPUs() ([]gpu.Claim, error) {
 		}
 		select {
 		case <-time.After(rand.N(2 * retryPeriod)):
-		case <-k.cancelled.Done():
-			return nil, k.cancelled.Err()
+		case <-k.Cancelled.Done():
+			return nil, k.Cancelled.Err()
 		}
 	}
 }

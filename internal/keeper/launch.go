@@ -2,16 +2,20 @@ package keeper
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
+	"time"
+
+	"golang.org/x/term"
 
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/scheduler"
 )
-
-// Mode is the first argument of a keeper process.
-const Mode = "_keeper"
 
 // The keeper's descriptors. The lifeline is a pipe whose end cancels the job,
 // unless a byte comes first to say that the job is detached.
@@ -20,25 +24,44 @@ const (
 	lifelineFD = 4
 )
 
-// A Launch starts the keeper of a job.
+// A Launch starts a job's keeper on this machine.
 type Launch struct {
-	Dir              jobdir.Dir
-	SDKDir, CacheDir string
-	Env              []string
-	Alive            *os.File
-	// Stdin is for a job of one process, or nil.
-	Stdin *os.File
-	// Attached cancels the job when this process dies.
-	Attached bool
+	// Mode names a main function that calls Serve.
+	Mode string
+	// Path is the keeper's PATH.
+	Path   string
+	Attach *scheduler.Attachment
 }
 
-// Start starts the keeper, in a session of its own.
-func (l Launch) Start() error {
-	path, argv, err := reexec.Command(Mode, string(l.Dir), l.SDKDir, l.CacheDir)
+// Start records the job and starts its keeper, in a session of its own.
+func (l Launch) Start(store jobdir.Store, job scheduler.Job, request jobdir.Request) error {
+	_, alive, err := store.Create(job, request)
 	if err != nil {
 		return err
 	}
-	log, err := os.OpenFile(l.Dir.OwnLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	defer alive.Close()
+	dir := store.Dir(job.Handle.ID)
+	start := func(stdin *os.File) error { return l.spawn(dir, alive, stdin) }
+	switch {
+	case l.Attach == nil || l.Attach.Stdin == nil || job.App.Processes() > 1:
+		err = start(nil)
+	case term.IsTerminal(int(l.Attach.Stdin.Fd())):
+		err = relay(l.Attach.Stdin, start)
+	default:
+		err = start(l.Attach.Stdin)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("start the job: %w", err), os.RemoveAll(string(dir)))
+	}
+	return nil
+}
+
+func (l Launch) spawn(dir jobdir.Dir, alive, stdin *os.File) error {
+	path, argv, err := reexec.Command(l.Mode, string(dir))
+	if err != nil {
+		return err
+	}
+	log, err := openOwnLog(dir)
 	if err != nil {
 		return err
 	}
@@ -49,13 +72,13 @@ func (l Launch) Start() error {
 	}
 	defer theirs.Close()
 	command := &exec.Cmd{
-		Path: path, Args: argv, Env: l.Env, Dir: "/", Stdout: log, Stderr: log,
-		ExtraFiles: []*os.File{l.Alive, theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Path: path, Args: argv, Env: append(os.Environ(), "PATH="+l.Path), Dir: "/", Stdout: log, Stderr: log,
+		ExtraFiles: []*os.File{alive, theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	if l.Stdin != nil {
-		command.Stdin = l.Stdin
+	if stdin != nil {
+		command.Stdin = stdin
 	}
-	if !l.Attached {
+	if l.Attach == nil {
 		_, err = lifeline.Write([]byte{0})
 	}
 	if err == nil {
@@ -67,6 +90,35 @@ func (l Launch) Start() error {
 	go func() {
 		_ = command.Wait() // the job's folder tells how it went
 		_ = lifeline.Close()
+	}()
+	return nil
+}
+
+func openOwnLog(dir jobdir.Dir) (*os.File, error) {
+	return os.OpenFile(dir.OwnLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+// relay gives start a pipe that carries what is typed. The job is in another
+// session, and would read the terminal itself past job control.
+func relay(terminal *os.File, start func(stdin *os.File) error) error {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	if err := start(theirs); err != nil {
+		return errors.Join(err, ours.Close())
+	}
+	// In the background, a read then fails where it would have suspended us.
+	signal.Ignore(syscall.SIGTTIN)
+	go func() {
+		defer ours.Close()
+		for {
+			if _, err := io.Copy(struct{ io.Writer }{ours}, struct{ io.Reader }{terminal}); !errors.Is(err, syscall.EIO) {
+				return
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
 	}()
 	return nil
 }

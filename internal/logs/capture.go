@@ -3,6 +3,7 @@ package logs
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -35,13 +36,17 @@ func NewRecorder(root, role string, replica int, secrets Secrets, failed func(er
 	if err := os.MkdirAll(replicaDir(root, role, replica), 0o777); err != nil {
 		return nil, err
 	}
-	index, err := os.Create(indexPath(root, role, replica))
+	index, err := os.OpenFile(indexPath(root, role, replica), os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, err
 	}
+	size, err := index.Seek(0, io.SeekEnd) // a requeued job goes on where it was
+	if err != nil {
+		return nil, errors.Join(err, index.Close())
+	}
 	var once sync.Once
 	return &Recorder{
-		root: root, role: role, replica: replica, secrets: secrets, index: index,
+		root: root, role: role, replica: replica, secrets: secrets, index: index, indexSize: size - size%entrySize,
 		failed: func(err error) { once.Do(func() { failed(err) }) },
 	}, nil
 }

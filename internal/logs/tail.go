@@ -1,6 +1,8 @@
 package logs
 
 import (
+	"io"
+	"os"
 	"strings"
 	"time"
 )
@@ -24,14 +26,28 @@ func (s *stream) tail() Tail {
 	s.flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	data := make([]byte, min(s.entry.End, tailBytes))
-	n, _ := s.file.ReadAt(data, s.entry.End-int64(len(data))) // a short tail will do
-	tail := Tail{Path: s.file.Name(), Written: s.written}
+	return Tail{Path: s.file.Name(), Lines: linesBefore(s.file, s.entry.End), Written: s.written}
+}
+
+// LastLines returns the end of a file, as in a Tail, or nil if it cannot be read.
+func LastLines(path string) []string {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	size, _ := file.Seek(0, io.SeekEnd)
+	return linesBefore(file, size)
+}
+
+func linesBefore(file *os.File, end int64) (lines []string) {
+	data := make([]byte, min(end, tailBytes))
+	n, _ := file.ReadAt(data, end-int64(len(data))) // a short tail will do
 	for line := range strings.Lines(string(data[:n])) {
 		line = strings.TrimRight(line, " \r\n")
 		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {
-			tail.Lines = append(tail.Lines, line)
+			lines = append(lines, line)
 		}
 	}
-	return tail
+	return lines
 }

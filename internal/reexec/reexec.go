@@ -13,11 +13,17 @@ import (
 
 const selfOnLinux = "/proc/self/exe"
 
-var dispatched atomic.Bool
+var (
+	modes      = map[string]func(args []string) error{}
+	dispatched atomic.Bool
+)
+
+// Register names what a copy can do. Call it from init.
+func Register(mode string, main func(args []string) error) { modes[mode] = main }
 
 // Dispatch runs the mode that the first argument names, and exits. In a process
 // that is no such copy, it returns.
-func Dispatch(modes map[string]func(args []string) error) {
+func Dispatch() {
 	dispatched.Store(true)
 	if len(os.Args) < 2 || modes[os.Args[1]] == nil {
 		return
@@ -34,12 +40,16 @@ func Dispatch(modes map[string]func(args []string) error) {
 // Command returns the program and arguments that start a copy in the given
 // mode. On Linux that works even after the program's file has been replaced.
 func Command(mode string, args ...string) (path string, argv []string, err error) {
-	if !dispatched.Load() {
-		return "", nil, errors.New("this program cannot run jobs yet; call corral.Init() at the top of main")
-	}
-	path = selfOnLinux
-	if runtime.GOOS != "linux" {
-		path, err = os.Executable()
-	}
+	path, err = self()
 	return path, append([]string{os.Args[0], mode}, args...), err
+}
+
+func self() (string, error) {
+	switch {
+	case !dispatched.Load():
+		return "", errors.New("this program cannot run jobs yet; call corral.Init() at the top of main")
+	case runtime.GOOS == "linux":
+		return selfOnLinux, nil
+	}
+	return os.Executable()
 }

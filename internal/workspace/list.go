@@ -79,11 +79,6 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 	return nil
 }
 
-// Has reports whether the snapshot holds the file at a path relative to Root.
-func (l *Listing) Has(name string) bool {
-	return slices.ContainsFunc(l.entries, func(e entry) bool { return e.path == name && !e.IsDir() })
-}
-
 // Check fails if the snapshot would be over limitMB, naming its largest files.
 func (l *Listing) Check(limitMB int) error {
 	if l.Bytes <= int64(limitMB)*units.MB {

@@ -3,89 +3,33 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
-	"time"
+	"runtime"
 
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
-	"github.com/corral-ml/corral/spec"
 )
 
-type local struct{ home string }
+type local struct{ jobdir.Store }
 
 // New returns the local scheduler that keeps its state under home, an absolute path.
-func New(home string) scheduler.Scheduler { return local{home} }
-
-func (l local) jobs() string { return filepath.Join(l.home, "jobs") }
-
-// find returns the folder of a job that exists.
-func (l local) find(id string) (jobdir.Dir, error) {
-	dir := jobdir.Dir(filepath.Join(l.jobs(), id))
-	_, err := os.Stat(dir.RecordFile())
-	if errors.Is(err, fs.ErrNotExist) || id != filepath.Base(id) || !filepath.IsLocal(id) {
-		err = &spec.UnknownJobError{Name: id}
-	}
-	return dir, err
+func New(home string) scheduler.Scheduler {
+	return local{jobdir.Store{Home: home, Scheduler: "local", Probe: jobdir.ProbeLock}}
 }
 
-func (l local) open(id string) (jobdir.Dir, jobdir.Record, error) {
-	dir, err := l.find(id)
-	if err != nil {
-		return "", jobdir.Record{}, err
-	}
-	record, err := dir.Record()
-	return dir, record, err
+func (local) Check(context.Context) (string, error) {
+	return fmt.Sprintf("%s, %s", units.Count(runtime.NumCPU(), "CPU"), units.FormatMB(memory.MachineMB())), nil
 }
 
-func (l local) List(context.Context) ([]string, error) {
-	entries, err := os.ReadDir(l.jobs())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+func (l local) Submit(_ context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) error {
+	request, planned := plan.Request.(jobdir.Request)
+	if !planned {
+		return errors.New("the plan is not the local scheduler's")
 	}
-	var ids []string
-	submitted := map[string]time.Time{}
-	for _, entry := range entries {
-		if info, err := os.Stat(jobdir.Dir(filepath.Join(l.jobs(), entry.Name())).RecordFile()); err == nil {
-			ids, submitted[entry.Name()] = append(ids, entry.Name()), info.ModTime()
-		}
-	}
-	slices.SortFunc(ids, func(a, b string) int { return cmp.Or(submitted[a].Compare(submitted[b]), cmp.Compare(a, b)) })
-	return ids, nil
-}
-
-func (l local) Describe(_ context.Context, id string) (scheduler.Job, error) {
-	_, record, err := l.open(id)
-	return record.Job, err
-}
-
-func (l local) Cancel(_ context.Context, id string, force bool) error {
-	dir, err := l.find(id)
-	if err != nil {
-		return err
-	}
-	return dir.RequestCancel(force)
-}
-
-func (l local) Delete(_ context.Context, id string) error {
-	dir, err := l.find(id)
-	if err != nil {
-		return err
-	}
-	if alive, err := dir.Alive(); err != nil {
-		return err
-	} else if alive {
-		return fmt.Errorf("%s is still running; cancel it first", id)
-	}
-	// The record goes last, so that an interrupted delete can be repeated.
-	if err := os.RemoveAll(dir.Logs()); err != nil {
-		return err
-	}
-	return os.RemoveAll(string(dir))
+	return keeper.Launch{Mode: keeper.LocalMode, Path: pathOf(plan.Job), Attach: attach}.Start(l.Store, plan.Job, request)
 }

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/home"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/units"
+)
+
+type finding struct {
+	Name   string `json:"name"`
+	Usable bool   `json:"usable"`
+	Detail string `json:"detail"`
+}
+
+func (c *cli) doctorCommand() *cobra.Command {
+	return c.withJSON(&cobra.Command{
+		Use: "doctor", Short: "Say which schedulers, Python and GPUs are usable here", Args: takes(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			var findings []finding
+			rows := [][]string{}
+			examine := func(name string, check func(context.Context) (string, error)) {
+				detail, err := check(command.Context())
+				verdict := "ok"
+				if err != nil {
+					verdict, detail = "no", err.Error()
+				}
+				findings, rows = append(findings, finding{name, err == nil, detail}), append(rows, []string{name, verdict, detail})
+			}
+			for _, name := range c.runner.Schedulers() {
+				examine(name, func(ctx context.Context) (string, error) { return c.runner.Check(ctx, name) })
+			}
+			examine("python", checkPython)
+			examine("gpus", checkGPUs)
+			examine("home", checkHome)
+			examine("config", func(context.Context) (string, error) {
+				_, err := c.loadConfig()
+				return "no mistakes found", err
+			})
+			if c.json {
+				return c.printJSON(findings)
+			}
+			return c.printTable(rows)
+		},
+	})
+}
+
+const describePython = `
+import sys
+if sys.version_info < (3, 9):
+    print("%d.%d; warm starts and the SDK need 3.9 or later" % sys.version_info[:2])
+else:
+    from importlib import metadata
+    try:
+        torch = "PyTorch " + metadata.version("torch")
+    except metadata.PackageNotFoundError:
+        torch = "no PyTorch; activate the environment that has it"
+    print(sys.version.split()[0] + ", " + torch)
+`
+
+func checkPython(ctx context.Context) (string, error) {
+	path, err := process.Find("python", ".", os.Getenv("PATH"))
+	if err != nil {
+		return "", err
+	}
+	output, err := exec.CommandContext(ctx, path, "-c", describePython).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s does not run (%w): %s", path, err, strings.TrimSpace(string(output)))
+	}
+	return path + " is " + strings.TrimSpace(string(output)), nil
+}
+
+func checkGPUs(ctx context.Context) (string, error) {
+	devices, err := gpu.Visible(ctx)
+	if err == nil && len(devices) == 0 {
+		err = errors.New("none is visible; check " + gpu.VisibleVariable)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; jobs on this machine can use CPUs only", err)
+	}
+	return units.Count(len(devices), "GPU"), nil
+}
+
+// checkHome tries a file in Corral's home, or in the nearest folder that it would be made in.
+func checkHome(context.Context) (string, error) {
+	dir, err := home.Dir()
+	if err != nil {
+		return "", err
+	}
+	for at := dir; ; at = filepath.Dir(at) {
+		file, err := os.CreateTemp(at, ".corral-doctor")
+		if err == nil {
+			return dir, cmp.Or(file.Close(), os.Remove(file.Name()))
+		} else if !os.IsNotExist(err) || at == filepath.Dir(at) {
+			return "", fmt.Errorf("cannot write to %s (%w); set CORRAL_HOME", dir, errors.Unwrap(err))
+		}
+	}
+}

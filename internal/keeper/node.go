@@ -1,0 +1,67 @@
+package keeper
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+// nodePeriod is requestPeriod for a file system that many nodes share.
+const nodePeriod = 500 * time.Millisecond
+
+// A Node is where a scheduler has put one replica.
+type Node struct {
+	// Task is the replica's index in the request's tasks.
+	Task int
+	// Life counts the times that the job has been requeued.
+	Life int
+	// Tethered ends the job if the keeper on the submitting machine dies.
+	Tethered bool
+}
+
+// Serve is the main function of the node's keeper, whose first argument is the job's folder.
+func (n Node) Serve(args []string) error {
+	signals := stopSignals()
+	k, err := open(args, nodePeriod)
+	if err != nil {
+		return err
+	}
+	if log, err := openOwnLog(k.Dir); err == nil {
+		_ = unix.Dup2(int(log.Fd()), 2) // else it goes to the scheduler
+	}
+	request := k.Record.Request
+	if n.Task < 0 || n.Task >= len(request.Tasks) {
+		return fmt.Errorf("the scheduler started task %d of a job that has %d", n.Task, len(request.Tasks))
+	}
+	// The other replicas wait for this one's coordinator, and so for the code.
+	if n.Task == 0 && request.Workspace != nil {
+		if err := request.Workspace.Unpack(k.Record.Snapshot, k.Dir.Code()); err != nil {
+			return err
+		}
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	task, aborts := request.Tasks[n.Task], make(chan *spec.Failure)
+	go func() {
+		<-signals
+		aborts <- &spec.Failure{
+			Reason: spec.ReasonPreempted, Role: k.Record.App.Roles[task.Role].Name, Replica: task.Replica, Hostname: host,
+			ExitCode: 128 + int(unix.SIGTERM), Signal: "SIGTERM", Message: "was told to leave by its scheduler",
+		}
+	}()
+	if n.Tethered {
+		go func() {
+			for alive := true; alive; alive, _ = k.Dir.Alive() {
+				time.Sleep(nodePeriod)
+			}
+			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: "the job's keeper process died, so its replicas ended the job"}
+		}()
+	}
+	return (&team{Keeper: k, host: host, life: n.Life, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
+}

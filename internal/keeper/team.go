@@ -1,0 +1,172 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A team is the agents under one keeper.
+type team struct {
+	*Keeper
+	host, bind string
+	life       int
+	// claims are shared out among the agents, and locks go to each.
+	claims []gpu.Claim
+	locks  []*os.File
+	// aborts brings failures that the keeper has seen and its agents cannot.
+	aborts <-chan *spec.Failure
+
+	reaper *process.Reaper
+	agents []*agentProcess
+	exits  chan *agentProcess
+}
+
+type agentProcess struct {
+	task         jobdir.Task
+	child        *process.Child
+	instructions *wire.Sender[agent.Instruction]
+}
+
+// run starts an agent for each task, and returns when none of their processes is left.
+func (t *team) run(tasks []jobdir.Task) (err error) {
+	if t.reaper, err = process.NewReaper(); err != nil {
+		return err
+	}
+	sockets, err := socketFolder()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(sockets)
+	defer t.reaper.Kill(process.All)
+	t.exits = make(chan *agentProcess)
+	for i, task := range tasks {
+		if err := t.start(task, filepath.Join(sockets, strconv.Itoa(i))); err != nil {
+			return fmt.Errorf("start an agent: %w", err)
+		}
+	}
+	t.watch()
+	return nil
+}
+
+// socketFolder makes a private folder whose path leaves room in a socket's address.
+func socketFolder() (string, error) {
+	const longestParent = 60
+	if parent := os.TempDir(); len(parent) <= longestParent && parent[0] == '/' {
+		if dir, err := os.MkdirTemp(parent, "corral-"); err == nil {
+			return dir, nil
+		}
+	}
+	return os.MkdirTemp("/tmp", "corral-")
+}
+
+// configure returns an agent's config, and the locks that it must hold.
+func (t *team) configure(task jobdir.Task, socket string) (agent.Config, []*os.File) {
+	record, locks := t.Record, slices.Clone(t.locks)
+	config := agent.Config{
+		JobID: record.Handle.ID, App: record.App, Role: task.Role, Replica: task.Replica, Env: process.Env{},
+		Host: t.host, Bind: t.bind, KeyFile: t.Dir.Key(), AddressFile: t.Dir.Address(t.life), JournalFile: t.Dir.Journal(t.life),
+		Socket: socket, WorkDir: record.Dir, LogDir: t.Dir.LogDir(record), SDKDir: record.SDKDir, CacheDir: record.CacheDir,
+	}
+	for life := range t.life {
+		config.PastJournals = append(config.PastJournals, t.Dir.Journal(life))
+	}
+	if record.Request.Workspace != nil {
+		config.CodeDir = t.Dir.Code()
+	}
+	// On a node, the scheduler has assigned the GPUs.
+	if count, stated := record.App.Roles[task.Role].Resource.StatedGPU(); stated && record.Request.AssignGPUs && len(record.Request.Tasks) == 0 {
+		var names []string
+		for _, claim := range t.claims[:count] {
+			names, locks = append(names, claim.Name), append(locks, claim.File)
+		}
+		t.claims, config.Env[gpu.VisibleVariable] = t.claims[count:], strings.Join(names, ",")
+		config.Env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // nvidia-smi's order
+	}
+	config.Locks = len(locks)
+	return config, locks
+}
+
+func (t *team) start(task jobdir.Task, socket string) error {
+	config, locks := t.configure(task, socket)
+	// The arguments are only for people who read ps.
+	path, argv, err := reexec.Command(agent.Mode, fmt.Sprintf("%s/%s/%d", config.JobID, config.App.Roles[task.Role].Name, task.Replica))
+	if err != nil {
+		return err
+	}
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	child, err := t.reaper.Start(process.Command{
+		Path: path, Argv: argv, Env: os.Environ(), Files: append([]*os.File{os.Stdin, os.Stdout, os.Stderr, theirs}, locks...),
+	})
+	if err = errors.Join(err, theirs.Close()); err != nil {
+		return err
+	}
+	started := &agentProcess{task: task, child: child, instructions: wire.NewSender[agent.Instruction](ours)}
+	started.instructions.Send(agent.Instruction{Config: &config})
+	t.agents = append(t.agents, started)
+	go func() {
+		child.Wait()
+		t.exits <- started
+	}()
+	return nil
+}
+
+// watch returns when every agent has exited, or is taken to be stuck.
+func (t *team) watch() {
+	var stuck <-chan time.Time
+	cancelled, forced := t.Cancelled.Done(), t.Forced.Done()
+	for running := len(t.agents); running > 0; {
+		select {
+		case <-cancelled:
+			cancelled = nil
+			t.End(spec.Cancelled, nil)
+			t.instruct(agent.Instruction{Forward: &coordinator.Report{Cancel: true}})
+		case <-forced:
+			forced = nil
+			t.instruct(agent.Instruction{Hurry: true})
+		case failure := <-t.aborts:
+			t.instruct(agent.Instruction{Forward: &coordinator.Report{Abort: failure}})
+		case gone := <-t.exits:
+			if running--; gone.child.Wait().Code == 0 {
+				continue
+			}
+			t.mourn(gone)
+		case <-stuck:
+			return
+		}
+		stuck = time.After(t.Patience())
+	}
+}
+
+// mourn kills what a dead agent has left, and has the others end the job.
+func (t *team) mourn(gone *agentProcess) {
+	t.instruct(agent.Instruction{Forward: &coordinator.Report{Lost: t.Lost(gone.task, "its agent "+gone.child.Wait().String())}})
+	agents := map[int]bool{}
+	for _, a := range t.agents {
+		agents[a.child.PID] = !a.child.Exited()
+	}
+	t.reaper.Kill(func(info process.Info) bool { return !agents[info.Branch] })
+}
+
+func (t *team) instruct(instruction agent.Instruction) {
+	for _, a := range t.agents {
+		a.instructions.Send(instruction)
+	}
+}

@@ -1,0 +1,86 @@
+// Package preflight finds, before anything starts, what would keep a job from running.
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Script fails if the role runs a Python script that is not in dir.
+func Script(dir string, role spec.Role) error {
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return fmt.Errorf("the job's working directory, %s, is gone", dir)
+	}
+	python, _ := pyjob.Parse(role.Entrypoint, role.Args)
+	if role.Setup != "" || role.Image != "" && filepath.IsAbs(python.Script) {
+		return nil // the set-up may fetch it, or the image hold it
+	}
+	return python.CheckScript(dir)
+}
+
+// Program fails if the role's program, script or module is not on this machine.
+func Program(ctx context.Context, dir, path string, role spec.Role) error {
+	role.Image = ""
+	if role.Setup != "" {
+		return Script(dir, role)
+	}
+	env := process.ParseEnv(os.Environ()).With(process.Env{"PATH": path}).With(role.Env)
+	program, err := process.Find(role.Entrypoint, dir, env["PATH"])
+	if err != nil {
+		return err
+	}
+	python, _ := pyjob.Parse(role.Entrypoint, role.Args)
+	return cmp.Or(Script(dir, role), python.CheckModule(ctx, program, dir, env.List()))
+}
+
+// GPUs returns the devices that a job may choose from, or fails if they number less than count.
+func GPUs(ctx context.Context, count int) ([]gpu.Device, error) {
+	if count == 0 {
+		return nil, nil
+	}
+	asked := "the job asks for " + units.Count(count, "GPU")
+	devices, err := gpu.Visible(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%s, and none was found: %w", asked, err)
+	}
+	if len(devices) >= count {
+		return devices, nil
+	}
+	if list, set := os.LookupEnv(gpu.VisibleVariable); set {
+		return nil, fmt.Errorf("%s and %s=%q leaves %d; ask for fewer, or widen it", asked, gpu.VisibleVariable, list, len(devices))
+	}
+	return nil, fmt.Errorf("%s and this machine has %d; ask for fewer", asked, len(devices))
+}
+
+// mostProcesses stops a slip such as -j 1000x8 from swamping the machine.
+const mostProcesses = 4096
+
+// Size fails if this machine could never hold all of app's replicas.
+func Size(app spec.App) error {
+	if app.Processes() > mostProcesses {
+		return fmt.Errorf("the job has %d processes, and one machine takes at most %d; lower -j or the replicas", app.Processes(), mostProcesses)
+	}
+	total := 0
+	for _, role := range app.Roles {
+		if limit, stated := role.Resource.StatedMemMB(); stated {
+			total += limit * role.NumReplicas
+		}
+	}
+	if total == 0 {
+		return nil
+	}
+	if machine := memory.MachineMB(); machine > 0 && total > machine {
+		return fmt.Errorf("the job asks for %s of memory in all and this machine has %s; ask for less", units.FormatMB(total), units.FormatMB(machine))
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+// Package docker runs each replica in a container on this machine, with the
+// submit folder mounted in place and a network for the job.
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/client"
+
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/scheduler"
+)
+
+// answerLimit ends the wait on an engine that is wedged.
+const answerLimit = 30 * time.Second
+
+type docker struct{ jobdir.Store }
+
+// New returns the Docker scheduler that keeps its state under home, an absolute path.
+func New(home string) scheduler.Scheduler {
+	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock}}
+}
+
+// connect returns a client of an engine that answers, and that engine's API version.
+func connect(ctx context.Context) (engine *client.Client, version string, err error) {
+	if engine, err = client.New(client.FromEnv); err != nil {
+		return nil, "", fmt.Errorf("DOCKER_HOST: %w", err)
+	}
+	if !strings.HasPrefix(engine.DaemonHost(), "unix://") {
+		return nil, "", fmt.Errorf("the Docker engine at %s may not see this machine's folders; set DOCKER_HOST to a unix:// socket", engine.DaemonHost())
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	answer, err := engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+	if err != nil {
+		return nil, "", fmt.Errorf("cannot reach Docker at %s; start it, join its group, or set DOCKER_HOST (%w)", engine.DaemonHost(), err)
+	}
+	return engine, answer.APIVersion, nil
+}
+
+func (docker) Check(ctx context.Context) (string, error) {
+	engine, version, err := connect(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer engine.Close()
+	return fmt.Sprintf("API %s at %s", version, engine.DaemonHost()), reexec.CheckPortable()
+}
+
+func (d docker) Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) error {
+	planned, ours := plan.Request.(request)
+	if !ours {
+		return errors.New("the plan is not Docker's")
+	}
+	engine, _, err := connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	for _, role := range plan.Job.App.Roles {
+		if err := fetch(ctx, engine, imageOf(plan.Job, role)); err != nil {
+			return err
+		}
+	}
+	return keeper.Launch{Mode: keeperMode, Path: os.Getenv("PATH"), Attach: attach}.Start(d.Store, plan.Job, planned.Request)
+}
+
+// fetch pulls an image that the engine lacks.
+func fetch(ctx context.Context, engine *client.Client, image string) error {
+	_, err := engine.ImageInspect(ctx, image)
+	if errdefs.IsNotFound(err) {
+		var pull client.ImagePullResponse
+		if pull, err = engine.ImagePull(ctx, image, client.ImagePullOptions{}); err == nil {
+			err = pull.Wait(ctx)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("image %s is not here and cannot be pulled; check its name, or docker pull it if it is private (%w)", image, err)
+	}
+	return nil
+}
+
+// Delete also removes what a keeper that was killed has left in the engine.
+func (d docker) Delete(ctx context.Context, id string, force bool) error {
+	if err := d.Store.Delete(ctx, id, force); err != nil {
+		return err
+	}
+	engine, _, err := connect(ctx)
+	if err != nil {
+		return nil // a job's record can go while Docker is down
+	}
+	defer engine.Close()
+	return removeAll(ctx, engine, id)
+}

@@ -1,0 +1,165 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/spec"
+)
+
+// The modes of this program: the job's keeper on this machine, and each container's first process.
+const (
+	keeperMode = "_docker_keeper"
+	nodeMode   = "_docker_node"
+)
+
+func init() {
+	reexec.Register(keeperMode, func(args []string) error { return keeper.Serve(args, keep) })
+	reexec.Register(nodeMode, func(args []string) error {
+		if len(args) != 2 {
+			return errors.New("only Corral itself starts this")
+		}
+		task, err := strconv.Atoi(args[1])
+		if err != nil {
+			return err
+		}
+		return keeper.Node{Task: task, Tethered: true}.Serve(args)
+	})
+}
+
+type exit struct {
+	task jobdir.Task
+	code int64
+}
+
+// keep makes the job's network and containers, and returns once it has removed them.
+func keep(k *keeper.Keeper, claims []gpu.Claim) error {
+	ctx, id := context.Background(), k.Record.Handle.ID
+	var err error
+	if k.Record.Config, err = (docker{}).Options().Resolve(k.Record.Config); err != nil { // JSON has lost the types
+		return err
+	}
+	engine, _, err := connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err := removeAll(ctx, engine, id); err != nil {
+			log.Print(err)
+		}
+	}()
+	if _, err := engine.NetworkCreate(ctx, networkOf(id), client.NetworkCreateOptions{Labels: map[string]string{jobLabel: id}}); err != nil {
+		return fmt.Errorf("make its network: %w", err)
+	}
+	tasks := k.Record.Request.Tasks
+	exits := make(chan exit, len(tasks))
+	for i, task := range tasks {
+		role := k.Record.App.Roles[task.Role]
+		count, _ := role.Resource.StatedGPU()
+		r := describe(k.Record.Job, task)
+		r.equip(k, i, claims[:count])
+		if err := r.start(ctx, engine, k.Record.App.Processes() == 1); err != nil {
+			return fmt.Errorf("%s/%d: %w", role.Name, task.Replica, err)
+		}
+		claims = claims[count:]
+		go func() { exits <- exit{task, await(ctx, engine, r.Name)} }()
+	}
+	watch(k, exits)
+	return nil
+}
+
+func (r replica) start(ctx context.Context, engine *client.Client, withStdin bool) error {
+	r.Config.OpenStdin, r.Config.StdinOnce, r.Config.AttachStdin = withStdin, withStdin, withStdin
+	if _, err := engine.ContainerCreate(ctx, client.ContainerCreateOptions{Name: r.Name, Config: r.Config, HostConfig: r.HostConfig}); err != nil {
+		return err
+	}
+	if withStdin {
+		attached, err := engine.ContainerAttach(ctx, r.Name, client.ContainerAttachOptions{Stream: true, Stdin: true})
+		if err != nil {
+			return err
+		}
+		go func() {
+			_, _ = io.Copy(struct{ io.Writer }{attached.Conn}, struct{ io.Reader }{os.Stdin}) // the job may end first
+			_ = attached.CloseWrite()
+		}()
+	}
+	_, err := engine.ContainerStart(ctx, r.Name, client.ContainerStartOptions{})
+	return err
+}
+
+// await returns a container's exit code, or 0 if it was gone before it could be
+// asked. It waits out an engine that does not answer.
+func await(ctx context.Context, engine *client.Client, name string) int64 {
+	for ; ; time.Sleep(time.Second) {
+		wait := engine.ContainerWait(ctx, name, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+		select {
+		case result := <-wait.Result:
+			return result.StatusCode
+		case err := <-wait.Error:
+			if errdefs.IsNotFound(err) {
+				return 0
+			}
+		}
+	}
+}
+
+// watch returns when every container has exited, or is taken to be stuck.
+func watch(k *keeper.Keeper, exits <-chan exit) {
+	var stuck <-chan time.Time
+	cancelled, forced := k.Cancelled.Done(), k.Forced.Done()
+	for running := len(k.Record.Request.Tasks); running > 0; {
+		select {
+		case <-cancelled:
+			cancelled = nil
+			k.End(spec.Cancelled, nil)
+			_ = k.Dir.RequestCancel(false) // for the containers, if it came as a signal; else they are stuck
+		case <-forced:
+			forced = nil
+		case gone := <-exits:
+			// Replicas leave together, so the others are stuck if they do not follow.
+			if running--; gone.code != 0 {
+				k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
+			}
+		case <-stuck:
+			return
+		}
+		stuck = time.After(k.Patience())
+	}
+}
+
+// removeAll removes a job's containers, then its network.
+func removeAll(ctx context.Context, engine *client.Client, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*answerLimit)
+	defer cancel()
+	ours := client.Filters{}.Add("label", jobLabel+"="+id)
+	for pacer := new(poll.Pacer); ; {
+		left, err := engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: ours})
+		if err == nil && len(left.Items) == 0 {
+			if _, err = engine.NetworkRemove(ctx, networkOf(id), client.NetworkRemoveOptions{}); err == nil || errdefs.IsNotFound(err) {
+				return nil
+			}
+		}
+		for _, item := range left.Items {
+			// This fails for one that the engine is removing already.
+			_, err = engine.ContainerRemove(ctx, item.ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		}
+		if waitErr := pacer.Wait(ctx, false); waitErr != nil {
+			return fmt.Errorf("remove the containers and network labelled %s=%s: %w", jobLabel, id, errors.Join(err, waitErr))
+		}
+	}
+}

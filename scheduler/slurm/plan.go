@@ -1,0 +1,184 @@
+package slurm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/preflight"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+var (
+	// These options are sbatch's flags of the same names: for each group, and for the job.
+	groupOptions = []string{"partition", "time", "account", "qos", "constraint"}
+	jobOptions   = []string{"dependency", "comment", "mail-user", "mail-type"}
+	// ownFlags are the flags that a job cannot work without our values for.
+	ownFlags = []string{
+		"-J", "--job-name", "-o", "--output", "-e", "--error", "-D", "--chdir", "-N", "--nodes", "-n", "--ntasks", "--ntasks-per-node",
+		"-a", "--array", "-M", "--clusters", "-W", "--wait", "--wrap", "--open-mode", "--test-only", "--het-group",
+	}
+)
+
+func (slurm) Options() (options spec.RunOptions) {
+	for _, name := range slices.Concat(groupOptions, jobOptions) {
+		options = append(options, spec.RunOption{Name: name, Type: spec.StringOption, Help: "sbatch's --" + name})
+	}
+	return append(options, spec.RunOptions{
+		{Name: "sbatch", Type: spec.StringOption, Help: "more flags for sbatch, as in '--exclusive --nice=5'"},
+		{Name: "srun", Type: spec.StringOption, Help: "more flags for srun"},
+		{Name: "setup", Type: spec.StringOption, Help: "shell lines for the top of the batch script, such as 'module load cuda'"},
+		{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
+		{Name: "container", Type: spec.StringOption, Default: "apptainer", Help: "what runs an image: apptainer or pyxis"},
+		{Name: "max_workspace", Type: spec.StringOption, Default: "500MiB", Help: "the largest snapshot of the code to accept"},
+	}...)
+}
+
+func option(job scheduler.Job, name string) string {
+	text, _ := job.Config[name].(string)
+	return text
+}
+
+// A request is all that goes to Slurm. Users' text reaches sbatch as arguments,
+// never as directives, and the script holds it only in quotes.
+type request struct {
+	jobdir.Request
+	Sbatch []string `json:"sbatch"`
+	// Script is for show: the real one has the path that this program is shipped to.
+	Script string `json:"script"`
+	setup  string
+	groups []group
+	steps  [][]string // for each group, what goes before the program on srun's line
+}
+
+func (r request) script(program string, dir jobdir.Dir) string {
+	srun := []string{"srun", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"}
+	for i, step := range r.steps {
+		if i > 0 {
+			srun = append(srun, ":")
+		}
+		srun = slices.Concat(srun, step, []string{program, taskMode, string(dir)})
+	}
+	setup := ""
+	if r.setup != "" {
+		setup = "set -e\n" + shellquote.Join("eval", r.setup) + "\nset +e\n"
+	}
+	return fmt.Sprintf("#!/bin/bash\n%s%s\n%s\n", setup, shellquote.Join(srun...), shellquote.Join("exec", program, exitMode, string(dir)))
+}
+
+func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
+	limit, err := units.ParseMB(option(job, "max_workspace"))
+	if err != nil {
+		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
+	}
+	r := request{setup: option(job, "setup")}
+	r.Host, _ = os.Hostname()
+	r.groups, r.Tasks = groupRoles(job)
+	if err := s.addFlags(&r, job); err != nil {
+		return nil, err
+	}
+	if r.Workspace, err = workspace.List(ctx, job.Dir, s.Home); err != nil {
+		return nil, err
+	}
+	r.Script = r.script("corral", s.Dir(job.Handle.ID))
+
+	plan := &scheduler.Plan{Job: job, Request: r, Queued: true, Obstacle: cmp.Or(reexec.CheckPortable(), r.Workspace.Check(limit))}
+	for _, g := range r.groups {
+		plan.Notes = append(plan.Notes, "asking Slurm for "+g.String())
+	}
+	plan.Notes = append(plan.Notes, fmt.Sprintf("code: a snapshot of %s", r.Workspace.Summary()), "files that the job writes will land in "+job.Dir)
+	for _, role := range job.App.Roles {
+		plan.Obstacle = cmp.Or(plan.Obstacle, checkRole(ctx, job, role))
+		plan.Warnings = append(plan.Warnings, unmet(job, role)...)
+	}
+	warnings, err := checkFit(ctx, job, r.groups)
+	plan.Warnings, plan.Obstacle = append(plan.Warnings, warnings...), cmp.Or(plan.Obstacle, err)
+	return plan, nil
+}
+
+func (s slurm) addFlags(r *request, job scheduler.Job) error {
+	moreSbatch, sbatchErr := passedFlags(job, "sbatch")
+	moreSrun, srunErr := passedFlags(job, "srun")
+	if err := cmp.Or(sbatchErr, srunErr); err != nil {
+		return err
+	}
+	given := func(names []string) (flags []string) {
+		for _, name := range names {
+			if value := option(job, name); value != "" {
+				flags = append(flags, "--"+name+"="+value)
+			}
+		}
+		return flags
+	}
+	dir, requeue := s.Dir(job.Handle.ID), "--requeue"
+	if slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { return role.NoRequeue }) {
+		requeue = "--no-requeue"
+	}
+	log := strings.ReplaceAll(dir.OwnLog(), "%", "%%")
+	r.Sbatch = append([]string{"--parsable", "--export=ALL", "--open-mode=append", "--output=" + log, "--error=" + log}, given(jobOptions)...)
+	for i, g := range r.groups {
+		step := slices.Concat(g.stepFlags(), moreSrun)
+		if len(r.groups) > 1 {
+			step = append([]string{fmt.Sprintf("--het-group=%d", i)}, step...)
+		}
+		if i > 0 {
+			r.Sbatch = append(r.Sbatch, ":")
+		}
+		r.Sbatch = slices.Concat(r.Sbatch, []string{"--job-name=" + job.Handle.ID, requeue}, g.allocationFlags(), given(groupOptions), moreSbatch)
+		container, err := g.container(option(job, "container"), job.Dir, s.Home)
+		if err != nil {
+			return err
+		}
+		r.steps = append(r.steps, append(step, container...))
+	}
+	return nil
+}
+
+// passedFlags splits an option into flags. A word that is no flag would be taken for the script.
+func passedFlags(job scheduler.Job, name string) ([]string, error) {
+	words, err := shellquote.Split(option(job, name))
+	if err != nil {
+		return nil, &spec.OptionError{Name: name, Problem: err.Error()}
+	}
+	for _, word := range words {
+		flag, _, _ := strings.Cut(word, "=")
+		switch {
+		case !strings.HasPrefix(word, "-") || strings.Trim(word, "-") == "":
+			return nil, &spec.OptionError{Name: name, Problem: fmt.Sprintf("%q is not a flag; write each as --flag or --flag=value", word)}
+		case slices.Contains(ownFlags, flag) || slices.Contains(ownFlags, flag[:2]):
+			return nil, &spec.OptionError{Name: name, Problem: fmt.Sprintf("Corral sets %s itself, or cannot follow a job that has it; leave it out", flag)}
+		}
+	}
+	return words, nil
+}
+
+func checkRole(ctx context.Context, job scheduler.Job, role spec.Role) error {
+	role = agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)
+	if role.Image = cmp.Or(role.Image, option(job, "image")); role.Image != "" || option(job, "setup") != "" {
+		return preflight.Script(job.Dir, role)
+	}
+	return preflight.Program(ctx, job.Dir, job.Path, role)
+}
+
+func unmet(job scheduler.Job, role spec.Role) (warnings []string) {
+	warn := func(when bool, text string) {
+		if when {
+			warnings = append(warnings, role.Name+": "+text)
+		}
+	}
+	warn(len(role.Mounts) > 0 && role.Image+option(job, "image") == "", "mounts are not applied without an image")
+	warn(len(role.Resource.Devices) > 0, "devices are not reserved; ask for them with -cfg sbatch=--gres=NAME:COUNT")
+	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a Slurm job is not elastic: it runs all its replicas")
+	return warnings
+}

@@ -1,0 +1,203 @@
+package slurm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Slurm is asked again after a quarter of the time for which nothing has changed,
+// within these bounds. A job's own journal says when it is worth asking sooner.
+const (
+	shortestPause = 100 * time.Millisecond
+	longestPause  = 30 * time.Second
+)
+
+// A receipt is what Slurm has said of a job, kept because it forgets.
+type receipt struct {
+	ID string    `json:"id"`
+	At time.Time `json:"at"`
+	// Final is its last state, once it has ended.
+	Final string `json:"final,omitempty"`
+}
+
+func receiptFile(dir jobdir.Dir) string { return filepath.Join(string(dir), "slurm.json") }
+
+// An entry is a job, or one group of it, in squeue.
+type entry struct{ id, state, reason string }
+
+// A queue is all of the user's jobs, from one squeue however many are watched.
+// Jobs are known by name, which is ours, since Slurm's ids are reused.
+type queue struct {
+	mu             sync.Mutex
+	asked, changed time.Time
+	byName         map[string][]entry
+	err            error
+	activity       map[string]int64 // by job, the size of its latest journal
+}
+
+func (q *queue) forget() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.asked, q.changed = time.Time{}, time.Now()
+}
+
+// lookUp returns a job's entries from a listing that was begun after since.
+func (q *queue) lookUp(ctx context.Context, name string, since time.Time, activity int64) ([]entry, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now := time.Now()
+	if before, watched := q.activity[name]; q.changed.IsZero() || watched && before != activity {
+		q.changed = now
+	}
+	if q.activity == nil {
+		q.activity = map[string]int64{}
+	}
+	q.activity[name] = activity
+	pause := min(max(now.Sub(q.changed)/4, shortestPause), longestPause)
+	if now.Sub(q.asked) < pause && (q.asked.After(since) || q.err != nil || len(q.byName[name]) > 0) {
+		return q.byName[name], q.err
+	}
+	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--states=all", "--user="+strconv.Itoa(os.Getuid()), "--format=%i|%T|%j|%r")
+	before := q.byName[name]
+	q.asked, q.byName, q.err = now, map[string][]entry{}, err
+	for _, row := range rows {
+		if len(row) >= 4 {
+			q.byName[row[2]] = append(q.byName[row[2]], entry{row[0], row[1], row[3]})
+		}
+	}
+	if !slices.Equal(before, q.byName[name]) {
+		q.changed = now
+	}
+	return q.byName[name], err
+}
+
+func (q *queue) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record) jobdir.Presence {
+	if submitting, _ := dir.Alive(); submitting {
+		return jobdir.Presence{State: spec.Pending, Message: "it is being submitted"}
+	}
+	known := receipt{At: time.Now()} // if its submitter died before writing one
+	if data, err := os.ReadFile(receiptFile(dir)); err == nil {
+		_ = json.Unmarshal(data, &known)
+	}
+	if known.Final != "" {
+		return ended(known)
+	}
+	entries, err := q.lookUp(ctx, record.Handle.ID, known.At, activityOf(dir))
+	if err != nil {
+		return jobdir.Presence{State: spec.Unknown, Message: fmt.Sprintf("cannot reach Slurm, which does not end the job: %v", err)}
+	}
+	for _, e := range entries {
+		if _, final := endings[e.state]; !final {
+			return living(ctx, dir, record.Handle.ID, e)
+		}
+		if known.Final == "" || endings[e.state].overrules {
+			known.Final = e.state
+		}
+	}
+	if known.Final == "" {
+		known.Final = fromAccounting(ctx, known.ID, record.Handle.ID)
+	}
+	_ = atomicfile.WriteJSON(receiptFile(dir), known) // or the next look asks again
+	return ended(known)
+}
+
+func activityOf(dir jobdir.Dir) int64 {
+	if lives := dir.Lives(); len(lives) > 0 {
+		if info, err := os.Stat(dir.Journal(lives[len(lives)-1])); err == nil {
+			return info.Size()
+		}
+	}
+	return 0
+}
+
+// living describes a job that has not ended. A state from a later release is no ending.
+func living(ctx context.Context, dir jobdir.Dir, name string, e entry) jobdir.Presence {
+	if e.state == "RUNNING" || e.state == "COMPLETING" {
+		return jobdir.Presence{State: spec.Running}
+	}
+	// No keeper is there to see the request, whether the job is new or requeued.
+	if asked, _ := dir.CancelRequested(); asked {
+		if err := cancel(ctx, name); err != nil {
+			return jobdir.Presence{State: spec.Unknown, Message: fmt.Sprintf("Slurm would not cancel the job: %v", err)}
+		}
+	}
+	id, _, _ := strings.Cut(e.id, "+")
+	message := fmt.Sprintf("Slurm job %s is %s", id, strings.ToLower(e.state))
+	if e.reason != "" && e.reason != "None" {
+		message += fmt.Sprintf(" (%s)", e.reason)
+	}
+	if meaning := reasons[e.reason]; meaning != "" {
+		message += ": " + meaning
+	}
+	return jobdir.Presence{State: spec.Pending, Message: message}
+}
+
+// fromAccounting returns the last state of a job that has left the queue. Many sites keep none.
+func fromAccounting(ctx context.Context, id, name string) string {
+	rows, _ := ask(ctx, "sacct", "--noheader", "--parsable2", "--allocations", "--jobs="+cmp.Or(id, "0"), "--format=JobName,State")
+	for _, row := range rows {
+		if state, _, _ := strings.Cut(row[len(row)-1], " "); row[0] == name && endings[state].says != "" { // "CANCELLED by 0"
+			return state
+		}
+	}
+	return forgotten
+}
+
+var reasons = map[string]string{
+	"Resources":                "it is next, once enough nodes are free",
+	"Priority":                 "other jobs are ahead of it",
+	"Dependency":               "it waits for another job",
+	"DependencyNeverSatisfied": "the job that it waits for did not end as required, so cancel it",
+	"BeginTime":                "its start time has not come, as after a requeue",
+	"JobHeldUser":              "it is held until scontrol release",
+	"JobHeldAdmin":             "an administrator holds it",
+	"PartitionConfig":          "it does not fit the partition, so cancel it and ask for less",
+	"PartitionNodeLimit":       "it asks for more nodes than the partition allows",
+	"PartitionTimeLimit":       "it asks for more time than the partition allows, so cancel it and lower -cfg time",
+}
+
+const forgotten = "FORGOTTEN"
+
+// endings holds Slurm's final states. Those in which Slurm ended the job overrule its own account.
+var endings = map[string]struct {
+	overrules bool
+	reason    spec.Reason
+	code      int
+	says      string
+}{
+	"COMPLETED":     {false, spec.ReasonNodeLost, 1, "ended, but recorded no ending; is its disk full?"},
+	"FAILED":        {false, spec.ReasonStart, 1, "failed before Corral could record why; its nodes must share CORRAL_HOME with this machine"},
+	forgotten:       {false, spec.ReasonNodeLost, 1, "is gone, and neither it nor Slurm has kept an ending"},
+	"OUT_OF_MEMORY": {false, spec.ReasonOOM, 137, "ran out of memory; raise --memMB"},
+	"CANCELLED":     {true, "", 0, "was cancelled"},
+	"TIMEOUT":       {true, spec.ReasonTimeout, 124, "reached its time limit; raise -cfg time"},
+	"DEADLINE":      {true, spec.ReasonTimeout, 124, "reached its deadline"},
+	"PREEMPTED":     {true, spec.ReasonPreempted, 143, "was pre-empted, and not requeued"},
+	"NODE_FAIL":     {true, spec.ReasonNodeLost, 1, "lost a node, and was not requeued"},
+	"BOOT_FAIL":     {true, spec.ReasonNodeLost, 1, "was given a node that failed to boot"},
+}
+
+func ended(known receipt) jobdir.Presence {
+	ending := endings[known.Final]
+	event := &journal.Event{State: spec.Cancelled}
+	if known.Final != "CANCELLED" {
+		event = &journal.Event{State: spec.Failed, Failure: &spec.Failure{
+			Reason: ending.reason, ExitCode: ending.code, Message: fmt.Sprintf("Slurm job %s %s", known.ID, ending.says),
+		}}
+	}
+	return jobdir.Presence{Ending: event, Overrules: ending.overrules}
+}

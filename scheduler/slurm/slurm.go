@@ -1,0 +1,178 @@
+// Package slurm runs jobs through Slurm's own commands. Corral's home and the
+// folder that a job is submitted from must be on a file system that the nodes share.
+package slurm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// The modes of this program within a job: each task's, and the batch script's last line.
+const (
+	taskMode = "_slurm_task"
+	exitMode = "_slurm_exit"
+)
+
+// commandLimit is beyond Slurm's own retries, and ends the wait on a wedged controller.
+const commandLimit = 2 * time.Minute
+
+func init() {
+	life := func() int {
+		count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset at first
+		return count
+	}
+	reexec.Register(taskMode, func(args []string) error {
+		task, err := strconv.Atoi(os.Getenv("SLURM_PROCID"))
+		if err != nil {
+			return errors.New("SLURM_PROCID is not set; only srun starts this")
+		}
+		return keeper.Node{Task: task, Life: life()}.Serve(args)
+	})
+	// So that sacct, mail and dependencies see the job's own outcome.
+	reexec.Register(exitMode, func(args []string) error {
+		events, err := (&journal.Reader{Path: jobdir.Dir(strings.Join(args, "")).Journal(life())}).Next()
+		if code := journal.Replay(spec.App{}, events).ExitCode; code != nil {
+			os.Exit(*code)
+		}
+		return errors.Join(err, errors.New("the job recorded no ending"))
+	})
+}
+
+type slurm struct {
+	jobdir.Store
+	queue *queue
+}
+
+// New returns the Slurm scheduler that keeps its state under home, an absolute path.
+func New(home string) scheduler.Scheduler {
+	q := &queue{}
+	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe}, q}
+}
+
+// run runs one of Slurm's commands, and returns its output.
+func run(ctx context.Context, env []string, dir, name string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+	defer cancel()
+	var stderr bytes.Buffer
+	command := exec.CommandContext(ctx, name, args...)
+	command.Env, command.Dir, command.Stderr, command.WaitDelay = env, dir, &stderr, time.Second
+	output, err := command.Output()
+	switch said := strings.Join(strings.Fields(stderr.String()), " "); {
+	case errors.Is(err, exec.ErrNotFound):
+		return "", fmt.Errorf("%s is not on PATH; run this on a login node, or load Slurm's module", name)
+	case err != nil && said != "":
+		return "", errors.New(said)
+	case err != nil:
+		return "", fmt.Errorf("%s: %w", name, err)
+	}
+	return string(output), nil
+}
+
+// ask runs a command that reads or signals, without the user's defaults for it,
+// which could hide jobs or change the format.
+func ask(ctx context.Context, name string, args ...string) (rows [][]string, err error) {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, strings.ToUpper(name)+"_") })
+	output, err := run(ctx, env, "/", name, args...)
+	for line := range strings.Lines(output) {
+		rows = append(rows, strings.Split(strings.TrimSpace(line), "|"))
+	}
+	return rows, err
+}
+
+func (slurm) Check(ctx context.Context) (string, error) {
+	kinds, err := nodeKinds(ctx)
+	if err != nil {
+		return "", err
+	}
+	var partitions []string
+	nodes := map[string]int{}
+	for _, kind := range kinds {
+		if nodes[kind.partition] == 0 {
+			partitions = append(partitions, kind.partition)
+		}
+		nodes[kind.partition] += kind.count
+	}
+	for i, name := range partitions {
+		partitions[i] = fmt.Sprintf("%s (%s)", name, units.Count(nodes[name], "node"))
+	}
+	return "partitions " + strings.Join(partitions, ", "), reexec.CheckPortable()
+}
+
+func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.Attachment) error {
+	planned, ours := plan.Request.(request)
+	if !ours {
+		return errors.New("the plan is not Slurm's")
+	}
+	job, dir := plan.Job, s.Dir(plan.Job.Handle.ID)
+	record, submitting, err := s.Create(job, planned.Request)
+	if err != nil {
+		return err
+	}
+	defer submitting.Close()
+	script := filepath.Join(string(dir), "batch.sh")
+	err = atomicfile.Publish(script, []byte(planned.script(record.Program, dir)))
+	var output string
+	if err == nil {
+		output, err = run(ctx, submitEnv(job.Path), job.Dir, "sbatch", append(slices.Clone(planned.Sbatch), script)...)
+	}
+	if err != nil {
+		if strings.Contains(err.Error(), "timed out") || ctx.Err() != nil {
+			// The lost reply may have been an acceptance. Should this fail too, such a
+			// job ends at once, for want of its folder.
+			_ = cancel(context.WithoutCancel(ctx), job.Handle.ID)
+		}
+		return errors.Join(fmt.Errorf("submit to Slurm: %w", err), os.RemoveAll(string(dir)))
+	}
+	id, _, _ := strings.Cut(strings.TrimSpace(output), ";")
+	return atomicfile.WriteJSON(receiptFile(dir), receipt{ID: id, At: time.Now()})
+}
+
+// submitEnv returns the caller's environment, less what describes a Slurm job
+// that it is running in, which the new job's srun would take for its own.
+func submitEnv(path string) []string {
+	kept := []string{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		ofJob := strings.HasPrefix(name, "SLURM") || strings.HasPrefix(name, "SRUN_") || strings.HasPrefix(name, "PMI")
+		// The nodes' GPUs are not this machine's.
+		return name == "CUDA_VISIBLE_DEVICES" || os.Getenv("SLURM_JOB_ID") != "" && ofJob && !slices.Contains(kept, name)
+	})
+	return append(env, "PATH="+path)
+}
+
+func cancel(ctx context.Context, id string) error {
+	_, err := ask(ctx, "scancel", "--user="+strconv.Itoa(os.Getuid()), "--name="+id)
+	return err
+}
+
+// Cancel leaves a running job to its keepers, since Slurm's own grace period is the site's.
+func (s slurm) Cancel(ctx context.Context, id string, force bool) error {
+	if err := s.Store.Cancel(ctx, id, force); err != nil {
+		return err
+	}
+	s.queue.forget()
+	record := jobdir.Record{Job: scheduler.Job{Handle: spec.Handle{ID: id}}}
+	// The probe itself withdraws a job that is pending.
+	if s.Probe(ctx, s.Dir(id), record).State == spec.Running && force {
+		return cancel(ctx, id)
+	}
+	return nil
+}

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Starts the real back ends, runs a command, and stops them: with-clusters.sh CMD...
+#
+# The command finds them under $CORRAL_TEST_CLUSTERS: slurm (3 nodes, with
+# accounting), slurm-bare (1 node, without) and docker.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+dir=$(mktemp -d /tmp/corral-clusters.XXXXXX)
+chmod 755 "$dir"
+
+stop() {
+	local status=$?
+	"$here/slurm-up.sh" down "$dir/slurm" || true
+	"$here/slurm-up.sh" down "$dir/slurm-bare" || true
+	"$here/docker-up.sh" down "$dir/docker" || true
+	if ((status == 0)); then
+		rm -rf --one-file-system "$dir"
+	else
+		echo "The back ends' logs are in $dir" >&2
+	fi
+}
+trap stop EXIT
+
+# Finished jobs are soon forgotten, as they are on a busy cluster.
+export EXTRA_CONF=MinJobAge=2
+CPUS=32 MEM_MB=32768 GPUS=8 "$here/slurm-up.sh" up "$dir/slurm" >/dev/null
+NODES=1 ACCOUNTING=0 "$here/slurm-up.sh" up "$dir/slurm-bare" >/dev/null
+"$here/docker-up.sh" up "$dir/docker" >/dev/null
+
+CORRAL_TEST_CLUSTERS=$dir "$@"
