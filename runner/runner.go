@@ -13,10 +13,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/scheduler/docker"
+	"github.com/corral-ml/corral/scheduler/kubernetes"
 	"github.com/corral-ml/corral/scheduler/local"
 	"github.com/corral-ml/corral/scheduler/slurm"
 	"github.com/corral-ml/corral/spec"
@@ -39,7 +42,9 @@ func New() (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{schedulers: map[string]scheduler.Scheduler{"local": local.New(dir), "docker": docker.New(dir), "slurm": slurm.New(dir)}}, nil
+	return &Runner{schedulers: map[string]scheduler.Scheduler{
+		"local": local.New(dir), "docker": docker.New(dir), "slurm": slurm.New(dir), "kubernetes": kubernetes.New(dir),
+	}}, nil
 }
 
 // Schedulers returns the schedulers' names, sorted.
@@ -143,6 +148,34 @@ func (r *Runner) Status(ctx context.Context, handle spec.Handle) (spec.AppStatus
 		return spec.AppStatus{}, err
 	}
 	return backEnd.Status(ctx, handle.ID)
+}
+
+// Ping checks that a running job's coordinator can be reached from here, and answers.
+func (r *Runner) Ping(ctx context.Context, handle spec.Handle) error {
+	backEnd, err := r.backEnd(handle)
+	if err != nil {
+		return err
+	}
+	conn, err := backEnd.Dial(ctx, handle.ID)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	wire.NewSender[coordinator.Report](conn).Send(coordinator.Report{Ping: true})
+	if answer := <-wire.Receive[coordinator.Order](conn); !answer.Pong {
+		return errors.New("the job's coordinator did not answer")
+	}
+	return nil
+}
+
+// Copy copies a file or folder from a job's working directory, overwriting nothing.
+func (r *Runner) Copy(ctx context.Context, handle spec.Handle, path, destination string) error {
+	backEnd, err := r.backEnd(handle)
+	if err != nil {
+		return err
+	}
+	return backEnd.Copy(ctx, handle.ID, path, destination)
 }
 
 // Wait returns a job's final status, once none of its processes is left. A job

@@ -5,6 +5,7 @@ package scheduler
 
 import (
 	"context"
+	"net"
 	"os"
 	"time"
 
@@ -32,6 +33,11 @@ type Scheduler interface {
 	Status(ctx context.Context, id string) (spec.AppStatus, error)
 	// Logs passes the job's output to emit, in order, until emit fails.
 	Logs(ctx context.Context, id string, query LogQuery, emit func(Output) error) error
+	// Dial connects to a running job's coordinator, over mutual TLS with the job's
+	// key. It only dials out, through the scheduler where the job cannot be reached.
+	Dial(ctx context.Context, id string) (net.Conn, error)
+	// Copy copies a file or folder from the job's working directory, overwriting nothing.
+	Copy(ctx context.Context, id, path, destination string) error
 
 	// Cancel asks a job to stop, and does not wait. With force there is no grace period.
 	Cancel(ctx context.Context, id string, force bool) error

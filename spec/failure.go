@@ -43,6 +43,8 @@ type Failure struct {
 	Output []string `json:"output,omitempty"`
 	// Log is the path of the file that holds the last of them.
 	Log string `json:"log,omitempty"`
+	// Hint is a likely remedy.
+	Hint string `json:"hint,omitempty"`
 	// Others says what became of the other processes.
 	Others string `json:"others,omitempty"`
 }

@@ -18,7 +18,9 @@ type backEnd struct {
 	adopt func(*user)
 	// keepQueued returns flags with which a job waits in the queue until release.
 	keepQueued func(*user) (flags []string, release func())
-	// remains lists what it still holds of a job.
+	// gpus lists the last job's GPUs, if its processes cannot see them.
+	gpus func(*user) []string
+	// remains lists what it still runs of a job.
 	remains func(u *user, id string) string
 }
 
@@ -41,7 +43,8 @@ func (u *user) run(code int, args ...string) *command {
 	return u.corral(code, append([]string{"run", "--log"}, args...)...)
 }
 
-const gated = `echo before $RANK; echo yes > up$RANK; until [ -e open ]; do sleep 0.02; done; echo after $RANK >&2`
+// gated runs until the file "open" appears in $MEET, the user's folder as the job sees it.
+const gated = `cd ${MEET-.}; echo before $RANK; echo yes > up$RANK; until [ -e open ]; do sleep 0.02; done; echo after $RANK >&2`
 
 var conformance = map[string]func(*user, backEnd){
 	"success": func(u *user, _ backEnd) {
@@ -110,10 +113,13 @@ roles:
 		u.run(137, "--memMB", "200", "hold.py", "400")
 		u.matches(u.failure(spec.ReasonOOM).Message, "out of memory")
 	},
-	"GPU assignment": func(u *user, _ backEnd) {
+	"GPU assignment": func(u *user, b backEnd) {
 		output := u.run(0, "-j", "2x1", "--gpu", "2", "sh", "-c",
 			`for gpu in $(echo ${CUDA_VISIBLE_DEVICES-$NVIDIA_VISIBLE_DEVICES} | tr , ' '); do echo "<$SLURMD_NODENAME $gpu>"; done`).stdout.String()
 		gpus := regexp.MustCompile(`<.*>`).FindAllString(output, -1)
+		if b.gpus != nil {
+			gpus = b.gpus(u)
+		}
 		if slices.Sort(gpus); len(gpus) != 4 || len(slices.Compact(gpus)) != 4 {
 			u.Errorf("want two GPUs each, got:\n%s", output)
 		}
@@ -123,6 +129,7 @@ roles:
 		tail := u.start("log", "-t", job)
 		u.await("live output", func() bool { return strings.Count(tail.stdout.String(), "before") == 2 })
 		u.await("RUNNING", func() bool { return u.status(job).State == spec.Running })
+		u.matches(&u.corral(0, "doctor", job).stdout, "ok +its coordinator answers over mutual TLS")
 		u.write("open", "")
 		u.matches(&tail.exits(0).stdout, `^\[rank 0\] after 0$`, `^\[rank 1\] after 1$`)
 		u.matches(&u.corral(0, "log", job+"/sh/1").stdout, `\Abefore 1\nafter 1\n\z`)
@@ -130,11 +137,11 @@ roles:
 	"cancel while queued": func(u *user, b backEnd) {
 		flags, release := b.keepQueued(u)
 		defer release()
-		job := u.detach(append(flags, "touch", "ran")...)
+		job := u.detach(append(flags, "echo", "ran")...)
 		u.await("a reason to wait", func() bool { status := u.status(job); return status.State == spec.Pending && status.Message != "" })
 		u.corral(0, "cancel", job)
 		u.corral(130, "wait", job)
-		u.command("test", "-e", "ran").start().exits(1)
+		u.matches(&u.corral(0, "log", job).stdout, `\A\z`)
 	},
 	"cancel while running": func(u *user, _ backEnd) {
 		// It takes longer to stop than the test cluster's own patience.

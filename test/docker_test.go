@@ -4,8 +4,6 @@ package test
 
 import (
 	"fmt"
-	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,14 +18,10 @@ func init() {
 // onDocker runs the user's jobs in busybox, with this machine's Python mounted in.
 func (u *user) onDocker() {
 	u.withGPUs(4)
-	prefixes := strings.Fields(u.shell("python -c 'import sys; print(sys.prefix, sys.base_prefix)'"))
-	mounts := slices.Compact(slices.DeleteFunc(append([]string{"/usr", "/lib", "/lib64"}, prefixes...), func(dir string) bool {
-		_, err := os.Stat(dir)
-		return err != nil || strings.HasPrefix(dir, "/usr/")
-	}))
+	path, mounts := u.pythonMounts()
 	dir := u.onCluster("docker", fmt.Sprintf(
-		"[cli:run]\nscheduler = docker\n[docker]\nimage = busybox:test\ncopy_env = CORRAL_H*\nenv = PATH:%s/bin:/bin\nmounts = %s:ro\n",
-		prefixes[0], strings.Join(mounts, ":ro,")))
+		"[cli:run]\nscheduler = docker\n[docker]\nimage = busybox:test\ncopy_env = CORRAL_H*\nenv = PATH:%s\nmounts = %s:ro\n",
+		path, strings.Join(mounts, ":ro,")))
 	u.env = append(u.env, "DOCKER_HOST=unix://"+dir+"/docker.sock")
 }
 

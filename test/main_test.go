@@ -40,6 +40,7 @@ func hasTorch() bool {
 func isolated(dir string) []string {
 	return []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "CORRAL_HOME=" + filepath.Join(dir, ".state"), "GLOO_SOCKET_IFNAME=lo",
+		"DOCKER_HOST=unix://" + filepath.Join(dir, "no.sock"),
 		fmt.Sprintf("GORACE=atexit_sleep_ms=0 log_path=%q", filepath.Join(dir, ".race")),
 	}
 }

@@ -2,9 +2,12 @@ package test
 
 import (
 	"crypto/rand"
+	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -133,4 +136,23 @@ func TestJobsNeverShareAPort(t *testing.T) {
 		ports = append(ports, port)
 	}
 	u.matches(&u.corral(0, "log", "last").stderr, "port 14999 is taken, so MASTER_PORT is")
+}
+
+func TestAConnectionWithoutTheKeyGetsAndDisturbsNothing(t *testing.T) {
+	u := newUser(t)
+	job := u.detach("-j", "2x1", "sh", "-c", gated)
+	u.awaitFiles("up0", "up1")
+	address := u.read(".state/jobs/local/" + filepath.Base(job) + "/address.0")
+	silent, err := net.Dial("tcp", address)
+	u.check(err)
+	defer silent.Close()
+	keyless, err := tls.Dial("tcp", address, &tls.Config{InsecureSkipVerify: true})
+	u.check(err)
+	defer keyless.Close()
+	_, _ = keyless.Write([]byte(`{"Ping":true}{"Cancel":true}`)) // it may be refused already
+	if answer, _ := io.ReadAll(keyless); len(answer) > 0 {
+		t.Errorf("got %q", answer)
+	}
+	u.write("open", "")
+	u.corral(0, "wait", job)
 }

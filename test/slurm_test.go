@@ -21,19 +21,6 @@ func init() {
 	}
 }
 
-// onCluster gives the user the static binary, which can travel, and returns the folder of a back end.
-func (u *user) onCluster(name, config string) string {
-	dir := filepath.Join(os.Getenv("CORRAL_TEST_CLUSTERS"), name)
-	if _, err := os.Stat(dir); err != nil {
-		u.Fatalf("%s is not up; run make test-clusters", name)
-	}
-	var err error
-	u.program, err = filepath.Abs("../bin/corral")
-	u.check(err)
-	u.write(".corralconfig", config)
-	return dir
-}
-
 func (u *user) onSlurm(name string) string {
 	dir := u.onCluster(name, "[cli:run]\nscheduler = slurm\n")
 	// Ranks reach each other through the nodes' own interfaces.
@@ -41,13 +28,6 @@ func (u *user) onSlurm(name string) string {
 	u.env = append(u.env, "SLURM_CONF="+dir+"/etc/slurm.conf", "PATH="+u.dir+"/bin:"+dir+"/bin:"+os.Getenv("PATH"))
 	return dir
 }
-
-func (u *user) shell(script string) string {
-	u.Helper()
-	return strings.TrimSpace(u.command("sh", "-ec", script).start().exits(0).stdout.String())
-}
-
-func idOf(handle string) string { return filepath.Base(handle) }
 
 func TestSlurmRunsTheCodeAsItWasAtSubmit(t *testing.T) {
 	u := newUser(t,

@@ -34,7 +34,7 @@ type Config struct {
 	Locks int
 
 	// Host is the address at which other replicas reach this one. The coordinator
-	// listens on Bind, or on every interface if that is empty.
+	// listens on Bind, a host and port of which either may be empty.
 	Host, Bind string
 	// PastJournals are those of the job's earlier lives, if it has been requeued.
 	PastJournals []string

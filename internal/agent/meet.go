@@ -2,9 +2,7 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -17,6 +15,9 @@ import (
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/wire"
 )
+
+// dialLimit gives up on an address whose machine has gone, so that a new one is looked up.
+const dialLimit = 10 * time.Second
 
 // meet connects to the coordinator, which the job's first agent starts. That
 // agent must stay until served is closed.
@@ -33,14 +34,14 @@ func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{},
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
 	defer cancel()
-	address, err := awaitAddress(ctx, c.AddressFile)
-	if err == nil {
-		conn, err = key.Dial(ctx, address)
+	for pacer := new(poll.Pacer); ; {
+		if conn, err = dial(ctx, key, c.AddressFile); err == nil {
+			return conn, done, nil
+		}
+		if over := pacer.Wait(ctx, false); over != nil {
+			return nil, nil, fmt.Errorf("reach the coordinator: %w (%w)", over, err)
+		}
 	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("reach the coordinator: %w", err)
-	}
-	return conn, done, nil
 }
 
 func host(c Config, key wire.Key, done chan<- struct{}) error {
@@ -71,15 +72,14 @@ func host(c Config, key wire.Key, done chan<- struct{}) error {
 	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))
 }
 
-func awaitAddress(ctx context.Context, path string) (string, error) {
-	for pacer := new(poll.Pacer); ; {
-		_, _ = os.ReadDir(filepath.Dir(path)) // or NFS would remember for a minute that the file is missing
-		address, err := os.ReadFile(path)
-		if !errors.Is(err, fs.ErrNotExist) {
-			return string(address), err
-		}
-		if err := pacer.Wait(ctx, false); err != nil {
-			return "", err
-		}
+// dial fails until the coordinator has published its address, and listens there.
+func dial(ctx context.Context, key wire.Key, addressFile string) (net.Conn, error) {
+	_, _ = os.ReadDir(filepath.Dir(addressFile)) // or NFS would remember for a minute that the file is missing
+	address, err := os.ReadFile(addressFile)
+	if err != nil {
+		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	defer cancel()
+	return key.Dial(ctx, string(address))
 }

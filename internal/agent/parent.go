@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -16,7 +17,7 @@ type parent struct {
 	gone      chan struct{}
 	// hurried ends when grace periods no longer apply.
 	hurried context.Context
-	// jobBroken ends when the parent or another agent has died.
+	// jobBroken ends when the job has failed, so that there is no point in joining it.
 	jobBroken context.Context
 }
 
@@ -38,8 +39,8 @@ func listenToParent() (Config, *parent, error) {
 				hurry()
 			}
 			if report := instruction.Forward; report != nil {
-				if report.Lost != nil {
-					breakJob(report.Lost)
+				if failure := cmp.Or(report.Lost, report.Abort); failure != nil {
+					breakJob(failure)
 				}
 				go func() { p.forwarded <- *report }() // the agent may still be connecting
 			}

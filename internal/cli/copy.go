@@ -1,12 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,15 +21,7 @@ func (c *cli) copyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			job, err := c.runner.Describe(command.Context(), handle)
-			if err != nil {
-				return err
-			}
-			source := args[0][start:]
-			if !filepath.IsAbs(source) {
-				source = filepath.Join(job.Dir, source)
-			}
-			return copyPath(source, args[1])
+			return c.runner.Copy(command.Context(), handle, args[0][start:], args[1])
 		},
 	}
 }
@@ -50,42 +36,4 @@ func pathStart(text string) int {
 		return skipped + colon + 1
 	}
 	return 0
-}
-
-// copyPath copies as cp -r would, but never over a file.
-func copyPath(source, destination string) error {
-	info, err := os.Stat(source)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the job has no %s", source)
-	} else if err != nil {
-		return err
-	}
-	if existing, err := os.Stat(destination); err == nil && existing.IsDir() {
-		destination = filepath.Join(destination, filepath.Base(source))
-	}
-	if existing, err := os.Stat(destination); err == nil && os.SameFile(info, existing) {
-		return nil // the job wrote it here
-	} else if err == nil {
-		return fmt.Errorf("%s exists already; name another destination", destination)
-	}
-	if absolute, _ := filepath.Abs(destination); strings.HasPrefix(absolute, source+"/") {
-		return fmt.Errorf("%s is inside %s; name another destination", destination, source)
-	}
-	if info.IsDir() {
-		return os.CopyFS(destination, os.DirFS(source))
-	}
-	from, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	to, err := os.OpenFile(destination, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(to, from)
-	if err = errors.Join(err, to.Close()); err != nil {
-		_ = os.Remove(destination)
-	}
-	return err
 }

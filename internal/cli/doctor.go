@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -26,34 +27,52 @@ type finding struct {
 
 func (c *cli) doctorCommand() *cobra.Command {
 	return c.withJSON(&cobra.Command{
-		Use: "doctor", Short: "Say which schedulers, Python and GPUs are usable here", Args: takes(0, 0),
-		RunE: func(command *cobra.Command, _ []string) error {
+		Use: "doctor [HANDLE]", Short: "Say which schedulers, Python and GPUs are usable here, or whether a job can be reached", Args: takes(0, 1),
+		RunE: func(command *cobra.Command, args []string) error {
 			var findings []finding
 			rows := [][]string{}
 			examine := func(name string, check func(context.Context) (string, error)) {
-				detail, err := check(command.Context())
+				ctx, cancel := context.WithTimeout(command.Context(), 30*time.Second)
+				defer cancel()
+				detail, err := check(ctx)
 				verdict := "ok"
 				if err != nil {
 					verdict, detail = "no", err.Error()
 				}
 				findings, rows = append(findings, finding{name, err == nil, detail}), append(rows, []string{name, verdict, detail})
 			}
-			for _, name := range c.runner.Schedulers() {
-				examine(name, func(ctx context.Context) (string, error) { return c.runner.Check(ctx, name) })
+			if len(args) == 1 {
+				examine(args[0], func(ctx context.Context) (string, error) { return c.checkJob(ctx, args[0]) })
+			} else {
+				c.examineMachine(examine)
 			}
-			examine("python", checkPython)
-			examine("gpus", checkGPUs)
-			examine("home", checkHome)
-			examine("config", func(context.Context) (string, error) {
-				_, err := c.loadConfig()
-				return "no mistakes found", err
-			})
 			if c.json {
 				return c.printJSON(findings)
 			}
 			return c.printTable(rows)
 		},
 	})
+}
+
+func (c *cli) examineMachine(examine func(name string, check func(context.Context) (string, error))) {
+	for _, name := range c.runner.Schedulers() {
+		examine(name, func(ctx context.Context) (string, error) { return c.runner.Check(ctx, name) })
+	}
+	examine("python", checkPython)
+	examine("gpus", checkGPUs)
+	examine("home", checkHome)
+	examine("config", func(context.Context) (string, error) {
+		_, err := c.loadConfig()
+		return "no mistakes found", err
+	})
+}
+
+func (c *cli) checkJob(ctx context.Context, name string) (string, error) {
+	handle, err := c.runner.Resolve(ctx, name)
+	if err == nil {
+		err = c.runner.Ping(ctx, handle)
+	}
+	return "its coordinator answers over mutual TLS", err
 }
 
 const describePython = `

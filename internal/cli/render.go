@@ -86,6 +86,7 @@ func explain(status spec.AppStatus) string {
 		line(label, "| "+text)
 		label = ""
 	}
+	line("hint:", failure.Hint)
 	line("others:", failure.Others)
 	line("logs:", cmp.Or(failure.Log, status.LogDir))
 	return report.String()

@@ -42,7 +42,7 @@ type runFlags struct {
 
 func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 	set := flags.NewSet()
-	set.VarP(flags.Value(&f.scheduler), "scheduler", "s", "where to run: local (default), docker or slurm")
+	set.VarP(flags.Value(&f.scheduler), "scheduler", "s", "where to run: local (default), docker, slurm or kubernetes")
 	set.Var(flags.Value(&f.config), "cfg", "the scheduler's run options; corral runopts lists them")
 	set.Var(flags.Value(&f.config), "scheduler_args", "the same as -cfg")
 	c.addLaunchFlags(set, &f.launch)

@@ -19,9 +19,6 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// otherSchedulers have sections that a team's file may hold, and that no run here uses.
-var otherSchedulers = []string{"kubernetes"}
-
 // A Config is all the files that apply, merged key by key.
 type Config struct {
 	// Scheduler and Component are the defaults of run, and ListScheduler that of list.
@@ -81,8 +78,6 @@ func (c *Config) take(s section, schedulers *runner.Runner) error {
 		return s.read(map[string]func(string) error{"scheduler": into(&c.ListScheduler)})
 	case err == nil && s.name != "":
 		return c.takeOptions(s, usual, declared)
-	case slices.Contains(otherSchedulers, s.name):
-		return nil
 	}
 	known := slices.Concat(schedulers.Schedulers(), []string{"cli:run", "cli:list", "component:" + cmp.Or(name, "NAME"), "resource:" + cmp.Or(name, "NAME")})
 	return unknownError{fmt.Errorf("%s: unknown section [%s]; %s", s.origin, s.name, suggest.Hint(s.name, known))}

@@ -27,6 +27,8 @@ type Report struct {
 	Cancel bool `json:",omitempty"`
 	// Lost says that a replica's agent is gone: the coordinator must not wait for it.
 	Lost *spec.Failure `json:",omitempty"`
+	// Ping comes from a client, in the place of Join.
+	Ping bool `json:",omitempty"`
 }
 
 // Join introduces a replica.
@@ -55,6 +57,8 @@ type Order struct {
 	Stop bool `json:",omitempty"`
 	// Exit says that the job's ending is in the journal.
 	Exit bool `json:",omitempty"`
+	// Pong answers a Ping.
+	Pong bool `json:",omitempty"`
 }
 
 // Start begins an attempt on an idle replica.

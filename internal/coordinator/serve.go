@@ -72,6 +72,9 @@ func admit(machine *Machine, links map[ReplicaID]*link, a arrival) (Report, bool
 		}}, true
 	case l.joined:
 		return *a.report, true
+	case a.report != nil && a.report.Ping:
+		go l.orders.Send(Order{Pong: true})
+		return Report{}, false
 	case a.report != nil && a.report.Join != nil && machine.Expects(a.report.Join.ID):
 		l.id, l.joined = a.report.Join.ID, true
 		links[l.id] = l

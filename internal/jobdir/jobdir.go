@@ -1,5 +1,4 @@
-// Package jobdir keeps each job in a folder, for the schedulers whose jobs share
-// a file system with their clients.
+// Package jobdir keeps each job in a folder under Corral's home.
 package jobdir
 
 import (
@@ -132,14 +131,19 @@ func (d Dir) create(record Record) (alive *os.File, err error) {
 		err = atomicfile.Publish(d.Key(), key)
 	}
 	if err == nil {
-		record.Version = recordVersion
-		err = atomicfile.WriteJSON(d.RecordFile(), record)
+		err = d.Write(record)
 	}
 	if err != nil {
 		_ = alive.Close()
 		return nil, errors.Join(err, os.RemoveAll(string(d)))
 	}
 	return alive, nil
+}
+
+// Write records the job in a folder that exists.
+func (d Dir) Write(record Record) error {
+	record.Version = recordVersion
+	return atomicfile.WriteJSON(d.RecordFile(), record)
 }
 
 // Record reads the job's record.

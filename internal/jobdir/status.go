@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/logs"
@@ -32,7 +33,7 @@ func ProbeLock(_ context.Context, dir Dir, record Record) Presence {
 	}
 	if host, _ := os.Hostname(); host != record.Request.Host && record.Request.Host != "" {
 		// Some shared file systems keep each host's locks to itself.
-		if events, _ := readJournals(dir).next(); !slices.ContainsFunc(events, isEnding) {
+		if events, _ := dir.Events(); !slices.ContainsFunc(events, isEnding) {
 			return Presence{State: spec.Unknown, Message: fmt.Sprintf("it was started on %s; ask there", record.Request.Host)}
 		}
 	}
@@ -71,6 +72,9 @@ func (j journals) next() (all []journal.Event, err error) {
 	return all, nil
 }
 
+// Events returns all that the job has recorded.
+func (d Dir) Events() ([]journal.Event, error) { return readJournals(d).next() }
+
 // Status implements scheduler.Scheduler.
 func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	dir, record, err := s.Open(id)
@@ -79,7 +83,7 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	}
 	// In this order, the journals of a job that is gone are complete.
 	presence := s.Probe(ctx, dir, record)
-	events, err := readJournals(dir).next()
+	events, err := dir.Events()
 	if err != nil {
 		return spec.AppStatus{}, err
 	}
@@ -92,6 +96,17 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	}
 	status := journal.Replay(record.App, events)
 	status.Handle, status.Submitted, status.LogDir = record.Handle, record.Submitted, dir.LogDir(record)
+	if f := status.Failure; f != nil && record.Request.Workspace != nil && s.Remote {
+		f.Hint = record.Request.Workspace.Blame(f.Message + "\n" + strings.Join(f.Output, "\n"))
+	}
+	if s.Remote {
+		status.LogDir = "corral log " + record.Handle.String()
+		for _, f := range []*spec.Failure{status.Failure, status.LastRestart} {
+			if f != nil {
+				f.Log = "" // a path on another machine
+			}
+		}
+	}
 	switch {
 	case presence.State == spec.Unknown || presence.State == spec.Pending:
 		status.State, status.Message = presence.State, presence.Message

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,8 +23,13 @@ import (
 type Store struct {
 	// Home is absolute.
 	Home, Scheduler string
+	// Remote says that its jobs cannot see this machine's files. Probe then copies
+	// their journals here.
+	Remote bool
 	// Probe asks the scheduler about a job.
 	Probe func(context.Context, Dir, Record) Presence
+	// Tunnel connects to an address as the job's first replica would. If nil, it is dialled from here.
+	Tunnel func(ctx context.Context, record Record, address string) (net.Conn, error)
 }
 
 func (s Store) jobs() string { return filepath.Join(s.Home, "jobs", s.Scheduler) }

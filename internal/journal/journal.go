@@ -3,6 +3,7 @@ package journal
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -66,14 +67,25 @@ func Create(path string) (*File, error) {
 	return &File{file: file}, err
 }
 
+// Encode returns events as a journal's lines.
+func Encode(events ...Event) ([]byte, error) {
+	var data bytes.Buffer
+	for _, event := range events {
+		if err := json.NewEncoder(&data).Encode(line{version, event}); err != nil {
+			return nil, err
+		}
+	}
+	return data.Bytes(), nil
+}
+
 // Append adds an event. The last one is on disk when it returns. A failed write
 // has no line end, so readers pass over it and the next event overwrites it.
 func (f *File) Append(event Event) error {
-	data, err := json.Marshal(line{version, event})
+	data, err := Encode(event)
 	if err != nil {
 		return err
 	}
-	n, err := f.file.WriteAt(append(data, '\n'), f.size)
+	n, err := f.file.WriteAt(data, f.size)
 	if err != nil {
 		return err
 	}

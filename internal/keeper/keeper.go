@@ -37,7 +37,7 @@ const (
 func init() {
 	reexec.Register(LocalMode, func(args []string) error {
 		return Serve(args, func(k *Keeper, claims []gpu.Claim) error {
-			team := &team{Keeper: k, host: loopback, bind: loopback, claims: claims, locks: []*os.File{k.alive}}
+			team := &team{Keeper: k, host: loopback, bind: loopback + ":0", claims: claims, locks: []*os.File{k.alive}}
 			return team.run(AllTasks(k.Record.App))
 		})
 	})

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -19,6 +20,10 @@ type Node struct {
 	Task int
 	// Life counts the times that the job has been requeued.
 	Life int
+	// Host is where other replicas reach it, by default its host name, and Port
+	// where the coordinator listens, by default on any.
+	Host string
+	Port int
 	// Tethered ends the job if the keeper on the submitting machine dies.
 	Tethered bool
 }
@@ -63,5 +68,5 @@ func (n Node) Serve(args []string) error {
 			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: "the job's keeper process died, so its replicas ended the job"}
 		}()
 	}
-	return (&team{Keeper: k, host: host, life: n.Life, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
+	return (&team{Keeper: k, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
 }

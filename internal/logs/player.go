@@ -58,6 +58,11 @@ func NewPlayer(root string, app spec.App, wanted func(Source) bool, wholeLines b
 	return p
 }
 
+// Only leaves out all replicas but one.
+func (p *Player) Only(role string, replica int) {
+	p.cursors = slices.DeleteFunc(p.cursors, func(c *cursor) bool { return c.role != role || c.replica != replica })
+}
+
 // Refresh makes what has been written so far playable, and reports whether any of it is new.
 func (p *Player) Refresh() (bool, error) {
 	p.due = p.due[:0]

@@ -70,12 +70,22 @@ func LoadKey(path string) (Key, error) {
 	}}, nil
 }
 
-// Listen listens on a free port of host. A stranger's connection fails at its first read.
-func (k Key) Listen(host string) (net.Listener, error) {
-	return tls.Listen("tcp", net.JoinHostPort(host, "0"), k.config)
+// Listen listens on a TCP address. A stranger's connection fails at its first read.
+func (k Key) Listen(address string) (net.Listener, error) {
+	return tls.Listen("tcp", address, k.config)
 }
 
 // Dial connects to a listener that holds the same key.
 func (k Key) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return (&tls.Dialer{Config: k.config}).DialContext(ctx, "tcp", address)
+}
+
+// Secure is Dial over a connection that is made already. It closes conn if it fails.
+func (k Key) Secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	secured := tls.Client(conn, k.config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secured, nil
 }

@@ -22,7 +22,7 @@ func newKey(t *testing.T) Key {
 
 func TestOnlyHoldersOfTheKeyAreHeard(t *testing.T) {
 	ours, theirs := newKey(t), newKey(t)
-	listener, err := ours.Listen("127.0.0.1")
+	listener, err := ours.Listen("127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,8 +28,9 @@ type Listing struct {
 
 // An Omission is a file or a whole folder that stays behind.
 type Omission struct {
-	Path string `json:"path"`
-	Why  string `json:"why"`
+	Path   string `json:"path"`
+	Why    string `json:"why"`
+	Folder bool   `json:"folder,omitempty"`
 }
 
 type entry struct {
@@ -67,7 +69,7 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 		}
 		e := entry{path.Join(dir, child.Name()), info}
 		if why := rules.exclude(l.Root, e); why != "" {
-			l.LeftOut = append(l.LeftOut, Omission{e.path, why})
+			l.LeftOut = append(l.LeftOut, Omission{e.path, why, e.IsDir()})
 			continue
 		}
 		if l.entries = append(l.entries, e); !e.IsDir() {
@@ -77,6 +79,19 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 		}
 	}
 	return nil
+}
+
+// Blame returns a sentence if text, the report of a failure, names something that was left out.
+func (l *Listing) Blame(text string) string {
+	if !strings.Contains(text, "No such file") && !strings.Contains(text, "not found") && !strings.Contains(text, "not exist") {
+		return ""
+	}
+	for _, omission := range l.LeftOut {
+		if regexp.MustCompile(`(^|[\s'"/])` + regexp.QuoteMeta(omission.Path) + `($|[\s'"/:])`).MatchString(text) {
+			return fmt.Sprintf("%s was left out of the job's snapshot (%s); put it on the job's volume, or add !%[1]s to %[3]s", omission.Path, omission.Why, IgnoreFile)
+		}
+	}
+	return ""
 }
 
 // Check fails if the snapshot would be over limitMB, naming its largest files.

@@ -88,6 +88,23 @@ func (l *Listing) write(dir string) (path string, err error) {
 	return path, os.Rename(file.Name(), path)
 }
 
+// Pack writes the file or folder at path, whole, for Extract.
+func Pack(w io.Writer, path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	l, archive, buffer := &Listing{Root: filepath.Dir(path)}, tar.NewWriter(w), make([]byte, 128<<10)
+	err = filepath.Walk(path, func(name string, info fs.FileInfo, err error) error {
+		if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+			return err
+		}
+		relative, _ := filepath.Rel(l.Root, name) // it is below the root
+		return l.add(archive, entry{relative, info}, buffer)
+	})
+	return errors.Join(err, archive.Close())
+}
+
 // add writes no time or owner, so that equal content gives equal bytes.
 func (l *Listing) add(archive *tar.Writer, e entry, buffer []byte) (err error) {
 	source := filepath.Join(l.Root, e.path)

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -16,8 +17,8 @@ import (
 var unpackedAt = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Unpack makes dir a copy of the snapshot in archive, whole or not at all, unless
-// dir exists. The listing's folder must be reachable from there: what was left out
-// is linked back to it, so that a path built from __file__ still finds the data.
+// dir exists. What was left out is linked back to Root, if it is there, so that a
+// path built from __file__ still finds the data. Otherwise a folder is made empty.
 func (l *Listing) Unpack(archive, dir string) error {
 	if _, err := os.Stat(dir); err == nil {
 		return nil
@@ -27,24 +28,25 @@ func (l *Listing) Unpack(archive, dir string) error {
 		return err
 	}
 	defer os.RemoveAll(partial)
-	if err := l.extract(archive, partial); err != nil {
-		return fmt.Errorf("unpack the workspace: %w", err)
-	}
-	return os.Rename(partial, dir)
-}
-
-func (l *Listing) extract(archive, dir string) error {
 	file, err := os.Open(archive)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
+	if err := errors.Join(l.Extract(file, partial), os.Chmod(partial, 0o755)); err != nil {
+		return fmt.Errorf("unpack the workspace: %w", err)
+	}
+	return os.Rename(partial, dir)
+}
+
+// Extract is Unpack from a stream, into a folder that exists. Nothing lands outside it.
+func (l *Listing) Extract(archive io.Reader, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	for reader := tar.NewReader(bufio.NewReaderSize(file, 1<<20)); ; {
+	for reader := tar.NewReader(bufio.NewReaderSize(archive, 1<<20)); ; {
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -56,7 +58,13 @@ func (l *Listing) extract(archive, dir string) error {
 		}
 	}
 	for _, omission := range l.LeftOut {
-		if err := root.Symlink(filepath.Join(l.Root, omission.Path), omission.Path); err != nil {
+		original := filepath.Join(l.Root, omission.Path)
+		if _, absent := os.Lstat(original); absent == nil {
+			err = root.Symlink(original, omission.Path)
+		} else if omission.Folder && strings.HasSuffix(omission.Why, "ignore") {
+			err = root.Mkdir(omission.Path, 0o777)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -71,7 +79,7 @@ func (l *Listing) create(root *os.Root, header *tar.Header, content io.Reader) e
 		return errors.Join(root.Mkdir(header.Name, 0o700), root.Chmod(header.Name, mode|0o700))
 	case tar.TypeSymlink:
 		target := header.Linkname
-		if within := filepath.Join(filepath.Dir(header.Name), target); !filepath.IsAbs(target) && !filepath.IsLocal(within) {
+		if within := filepath.Join(filepath.Dir(header.Name), target); l.Root != "" && !filepath.IsAbs(target) && !filepath.IsLocal(within) {
 			target = l.Root + "/" + within // it leads out of the workspace
 		}
 		return root.Symlink(target, header.Name)

@@ -54,7 +54,7 @@ func TestWhatTravels(t *testing.T) {
 	}
 	const want = "[{.env may hold secrets} {.env.prod may hold secrets} {.git git's history} {big.tracked .corralignore} " +
 		"{data/train.bin .gitignore} {env a Python environment} {pipe not a file} {state Corral's own state}]"
-	if got := fmt.Sprint(l.LeftOut); got != want {
+	if got := strings.NewReplacer(" true", "", " false", "").Replace(fmt.Sprint(l.LeftOut)); got != want {
 		t.Errorf("left out %s, want %s", got, want)
 	}
 }

@@ -6,16 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/relay"
 	"github.com/corral-ml/corral/scheduler"
 )
 
@@ -26,7 +30,35 @@ type docker struct{ jobdir.Store }
 
 // New returns the Docker scheduler that keeps its state under home, an absolute path.
 func New(home string) scheduler.Scheduler {
-	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock}}
+	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock, Tunnel: tunnel}}
+}
+
+// tunnel goes through the engine, since a job's network need not be routable from here.
+func tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
+	engine, _, err := connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer engine.Close()
+	command, err := engine.ExecCreate(ctx, containerOf(record.Handle.ID, jobdir.Task{}), client.ExecCreateOptions{
+		AttachStdin: true, AttachStdout: true, Cmd: []string{record.Program, relay.Mode, address},
+	})
+	if err != nil {
+		return nil, err
+	}
+	attached, err := engine.ExecAttach(ctx, command.ID, client.ExecAttachOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return relay.Through(func(_ context.Context, stdin io.Reader, stdout io.Writer) error {
+		defer attached.Close()
+		go func() {
+			_, _ = io.Copy(attached.Conn, stdin)
+			_ = attached.CloseWrite()
+		}()
+		_, err := stdcopy.StdCopy(stdout, io.Discard, attached.Reader)
+		return err
+	}), nil
 }
 
 // connect returns a client of an engine that answers, and that engine's API version.

@@ -127,12 +127,16 @@ func describe(job scheduler.Job, task jobdir.Task) replica {
 			host.Devices = append(host.Devices, container.DeviceMapping{PathOnHost: file, PathInContainer: file, CgroupPermissions: "rwm"})
 		}
 	}
-	// The network resolves a container's name, which must be one DNS label.
-	name := fmt.Sprintf("%s-%d-%d", job.Handle.ID, task.Role, task.Replica)
+	name := containerOf(job.Handle.ID, task)
 	return replica{Name: name, HostConfig: host, Config: &container.Config{
 		Image: imageOf(job, role), Hostname: name, WorkingDir: job.Dir, Labels: map[string]string{jobLabel: job.Handle.ID},
 		User: cmp.Or(user, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())), Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 	}}
+}
+
+// containerOf returns a name that is one DNS label, since the job's network resolves it.
+func containerOf(id string, task jobdir.Task) string {
+	return fmt.Sprintf("%s-%d-%d", id, task.Role, task.Replica)
 }
 
 func networkOf(id string) string { return "corral-" + id }

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +22,7 @@ import (
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/relay"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -64,7 +67,35 @@ type slurm struct {
 // New returns the Slurm scheduler that keeps its state under home, an absolute path.
 func New(home string) scheduler.Scheduler {
 	q := &queue{}
-	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe}, q}
+	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe, Tunnel: tunnel}, q}
+}
+
+// tunnel goes through a job step, since sites often wall their nodes off from the login hosts.
+func tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
+	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--user="+strconv.Itoa(os.Getuid()), "--name="+record.Handle.ID, "--format=%i")
+	if err != nil || len(rows) == 0 {
+		return nil, errors.Join(errors.New("squeue does not list the job"), err)
+	}
+	id, _, _ := strings.Cut(rows[0][0], "+")
+	return relay.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+		var stderr bytes.Buffer
+		srun := exec.CommandContext(ctx, "srun", "--jobid="+id, "--overlap", "--nodes=1", "--ntasks=1", "--unbuffered", "--quiet", record.Program, relay.Mode, address)
+		srun.Env, srun.Dir, srun.Stdout, srun.Stderr = submitEnv(os.Getenv("PATH")), "/", stdout, &stderr
+		srun.Cancel = func() error { return nil } // the end of its stdin ends it cleanly
+		srun.WaitDelay = 10 * time.Second
+		input, err := srun.StdinPipe()
+		if err != nil {
+			return err
+		}
+		go func() {
+			_, _ = io.Copy(input, stdin)
+			_ = input.Close()
+		}()
+		if err := srun.Run(); err != nil {
+			return fmt.Errorf("srun: %w: %s", err, bytes.TrimSpace(stderr.Bytes()))
+		}
+		return nil
+	}), nil
 }
 
 // run runs one of Slurm's commands, and returns its output.

@@ -2,7 +2,7 @@
 # Starts the real back ends, runs a command, and stops them: with-clusters.sh CMD...
 #
 # The command finds them under $CORRAL_TEST_CLUSTERS: slurm (3 nodes, with
-# accounting), slurm-bare (1 node, without) and docker.
+# accounting), slurm-bare (1 node, without), docker and kubernetes.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -14,6 +14,7 @@ stop() {
 	"$here/slurm-up.sh" down "$dir/slurm" || true
 	"$here/slurm-up.sh" down "$dir/slurm-bare" || true
 	"$here/docker-up.sh" down "$dir/docker" || true
+	"$here/kubernetes-up.sh" down "$dir/kubernetes" || true
 	if ((status == 0)); then
 		rm -rf --one-file-system "$dir"
 	else
@@ -27,5 +28,6 @@ export EXTRA_CONF=MinJobAge=2
 CPUS=32 MEM_MB=32768 GPUS=8 "$here/slurm-up.sh" up "$dir/slurm" >/dev/null
 NODES=1 ACCOUNTING=0 "$here/slurm-up.sh" up "$dir/slurm-bare" >/dev/null
 "$here/docker-up.sh" up "$dir/docker" >/dev/null
+K8S_TOOLS=$here/../../.tools/kubernetes K8S_CPUS=64 K8S_GPUS=16 "$here/kubernetes-up.sh" up "$dir/kubernetes" >/dev/null
 
 CORRAL_TEST_CLUSTERS=$dir "$@"

@@ -1,0 +1,43 @@
+package journal
+
+import (
+	"slices"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+// keptInFull is how many of the latest notices and restarts keep their text.
+const keptInFull = 50
+
+// Essentials shortens events for a store of limited size. What remains gives the
+// same status, attempts and counters.
+func Essentials(events []Event) (kept []Event) {
+	type key struct {
+		role    string
+		replica int
+		running bool
+	}
+	seen, texts, causes := map[key]bool{}, 0, 0
+	for i, event := range slices.Backward(events) {
+		k := key{event.Role, event.Replica, event.State == spec.Running}
+		if event.Text != "" {
+			if texts++; texts > keptInFull {
+				event.Text = ""
+			}
+		}
+		switch {
+		case i == 0: // it says when this life began
+		case event.Kind == ReplicaChanged && seen[k], event.Kind == Noticed && event.Text == "":
+			continue
+		case event.Kind == ReplicaChanged:
+			seen[k] = true
+		case event.Kind == Restarted:
+			if causes++; causes > 1 {
+				event.Failure = nil
+			}
+		}
+		kept = append(kept, event)
+	}
+	slices.Reverse(kept)
+	return kept
+}

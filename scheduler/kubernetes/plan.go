@@ -1,0 +1,117 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	core "k8s.io/api/core/v1"
+
+	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/preflight"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+func (*kubernetes) Options() spec.RunOptions {
+	const text = spec.StringOption
+	return spec.RunOptions{
+		{Name: "context", Type: text, Help: "the kubeconfig's context (default the current one)"},
+		{Name: "namespace", Type: text, Help: "the namespace (default the context's)"},
+		{Name: "image", Type: text, Help: "the image of roles that name none"},
+		{Name: "volume", Type: text, Help: "a PersistentVolumeClaim that holds the data, and keeps the job's files and logs"},
+		{Name: "service_account", Type: text, Help: "the pods' service account"},
+		{Name: "priority_class", Type: text, Help: "the pods' priority class"},
+		{Name: "node_selector", Type: spec.MapOption, Help: "labels that nodes must have, as KEY:VALUE"},
+		{Name: "tolerations", Type: spec.ListOption, Help: "taints to tolerate, as KEY or KEY:EFFECT"},
+		{Name: "pull_secrets", Type: spec.ListOption, Help: "secrets for pulling images"},
+		{Name: "queue", Type: text, Help: "a Kueue queue, which admits each role's pods together"},
+		{Name: "patch", Type: text, Help: "YAML or JSON to lay over each Job; list items of one name merge, and others are added"},
+		{Name: "agent_image", Type: text, Help: "an image with this build of Corral at /corral, in place of uploading it"},
+		{Name: "agent_path", Type: text, Help: "where pods have this build of Corral already, say on a volume"},
+		{Name: "max_workspace", Type: text, Default: "30MiB", Help: "the largest snapshot of the code to accept"},
+	}
+}
+
+type request struct {
+	jobdir.Request
+	// Jobs are for show: they lack the chunks, which are known once they are stored.
+	Jobs []any `json:"jobs"`
+}
+
+// workDirOf returns the job's working directory in its pods.
+func workDirOf(job scheduler.Job) string {
+	if option(job.Config, "volume") != "" {
+		return path.Join(volumePath, job.Handle.ID)
+	}
+	return path.Join(scratchPath, "work")
+}
+
+func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
+	limit, err := units.ParseMB(option(job.Config, "max_workspace"))
+	if err != nil {
+		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
+	}
+	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App)}}
+	plan := &scheduler.Plan{Queued: true}
+	for i, role := range job.App.Roles {
+		if role.Image = cmp.Or(role.Image, option(job.Config, "image")); role.Image == "" {
+			return nil, &spec.OptionError{Name: "image", Problem: fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)}
+		}
+		manifest, err := jobManifest(job, i, nil, nil)
+		if err != nil {
+			return nil, err
+		}
+		r.Jobs = append(r.Jobs, manifest)
+		asked := resourcesOf(role).Requests
+		plan.Notes = append(plan.Notes, fmt.Sprintf("asking Kubernetes for %s of %s, each with %s, %s and %s of memory", units.Count(role.NumReplicas, "pod"),
+			role.Image, units.Count(int(asked.Cpu().Value()), "CPU"), units.Count(max(role.Resource.GPU, 0), "GPU"), asked.Memory()))
+		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Script(job.Dir, agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)))
+		if role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas {
+			plan.Warnings = append(plan.Warnings, role.Name+": a Kubernetes job is not elastic: it runs all its replicas")
+		}
+	}
+	if r.Workspace, err = workspace.List(ctx, job.Dir, k.Home); err != nil {
+		return nil, err
+	}
+	plan.Notes = append(plan.Notes, "code: a snapshot of "+r.Workspace.Summary())
+	if claim := option(job.Config, "volume"); claim != "" {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("files that the job writes will land in %s on the volume %s", job.Handle.ID, claim))
+	} else {
+		plan.Warnings = append(plan.Warnings, "files that the job writes end with their pod; add -cfg volume=CLAIM to keep them")
+	}
+	plan.Obstacle = cmp.Or(plan.Obstacle, r.Workspace.Check(limit))
+	if option(job.Config, "agent_image")+option(job.Config, "agent_path") == "" {
+		plan.Obstacle = cmp.Or(plan.Obstacle, reexec.CheckPortable())
+	}
+	a, err := k.apiOf(job.Config)
+	if plan.Obstacle = cmp.Or(plan.Obstacle, err); err == nil {
+		// The job stays where it is when the user's current context changes.
+		job.Config = maps.Clone(job.Config)
+		job.Config["context"], job.Config["namespace"] = a.context, a.namespace
+		if idleGPUs(ctx, a, job.App) {
+			plan.Warnings = append(plan.Warnings, "this cluster has GPUs, and the job asks for none; add --gpu N, or --gpu 0 to say that you mean it")
+		}
+	}
+	plan.Job, plan.Request = job, r
+	return plan, nil
+}
+
+// idleGPUs reports whether the job states no GPUs on a cluster that has some. A
+// user who may not list nodes gets no warning.
+func idleGPUs(ctx context.Context, a *api, app spec.App) bool {
+	var nodes core.NodeList
+	if slices.ContainsFunc(app.Roles, func(role spec.Role) bool { _, stated := role.Resource.StatedGPU(); return stated }) ||
+		a.get(ctx, "nodes?limit=50", &nodes) != nil {
+		return false
+	}
+	return slices.ContainsFunc(nodes.Items, func(node core.Node) bool { return !node.Status.Allocatable.Name(gpuResource, "").IsZero() })
+}

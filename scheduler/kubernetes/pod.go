@@ -1,0 +1,341 @@
+package kubernetes
+
+import (
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/spec"
+)
+
+// The modes of this program in a pod: its first process, that one's keeper for
+// one life of the job, and an agent image's init container.
+const (
+	podMode     = "_kubernetes_pod"
+	lifeMode    = "_kubernetes_life"
+	installMode = "_kubernetes_install"
+)
+
+const (
+	installPath     = "/corral-install"
+	addressVariable = "CORRAL_POD_IP"
+	// A pod has its network to itself, so the coordinator's port can be fixed.
+	coordinatorPort = 29399
+	mirrorPeriod    = 100 * time.Millisecond
+	cancelPeriod    = time.Second
+)
+
+func init() {
+	reexec.Register(podMode, func(args []string) error {
+		code, err := servePod(args)
+		if err == nil {
+			os.Exit(code)
+		}
+		return err
+	})
+	reexec.Register(lifeMode, func(args []string) error {
+		node := keeper.Node{Host: os.Getenv(addressVariable), Port: coordinatorPort}
+		if _, err := fmt.Sscan(strings.Join(args[min(1, len(args)):], " "), &node.Task, &node.Life); err != nil {
+			return err
+		}
+		return node.Serve(args)
+	})
+	reexec.Register(installMode, func([]string) error {
+		program, err := os.ReadFile("/proc/self/exe")
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(installPath, filepath.Base(programPath)), program, 0o755)
+	})
+}
+
+// A pod runs its replica from a job folder of its own, as a node with a shared
+// disk would, and keeps that folder and the job's ConfigMap in step.
+type pod struct {
+	api    *api
+	id     string
+	dir    jobdir.Dir
+	record jobdir.Record
+	task   int
+	// leaving ends when the pod is deleted or evicted.
+	leaving context.Context
+}
+
+func journalKey(life int) string { return filepath.Base(jobdir.Dir("").Journal(life)) }
+
+// copyJournals puts the state's journals in dir, and returns how many lives it has had.
+func copyJournals(state core.ConfigMap, dir jobdir.Dir) (lives int, err error) {
+	for ; err == nil; lives++ {
+		text, lived := state.Data[journalKey(lives)]
+		if !lived {
+			break
+		}
+		if old, readErr := os.ReadFile(dir.Journal(lives)); readErr != nil || string(old) != text {
+			err = atomicfile.Publish(dir.Journal(lives), []byte(text))
+		}
+	}
+	return lives, err
+}
+
+// finalEnding returns the job's ending, or nil if it has none or is to go on without the pods that it lost.
+func finalEnding(app spec.App, events []journal.Event) *journal.Event {
+	i := slices.IndexFunc(events, func(event journal.Event) bool { return event.Kind == journal.Ended })
+	if i < 0 {
+		return nil
+	}
+	failure := events[i].Failure
+	interrupted := failure != nil && (failure.Reason == spec.ReasonPreempted || failure.Reason == spec.ReasonNodeLost)
+	if interrupted && !slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue }) {
+		return nil
+	}
+	return &events[i]
+}
+
+// servePod takes part in each life of the job until one ends it, and returns the pod's exit code.
+func servePod(args []string) (code int, err error) {
+	leaving, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	p := &pod{dir: jobdir.Dir(filepath.Join(scratchPath, "job")), leaving: leaving}
+	if err := p.setUp(args); err != nil {
+		return 0, err
+	}
+	defer p.forwardOutput()()
+	for {
+		state, lives, err := p.readState()
+		if err != nil {
+			return 0, err
+		}
+		events, err := p.dir.Events()
+		if err != nil {
+			return 0, err
+		}
+		switch ending := finalEnding(p.record.App, events); {
+		case ending != nil && ending.State == spec.Failed:
+			return failedCode, nil
+		case ending != nil || state.Data[cancelKey] != "":
+			return 0, nil
+		case leaving.Err() != nil:
+			return 128 + int(syscall.SIGTERM), nil
+		}
+		if err := p.live(state, lives); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// retry waits out an API server that does not answer. A refusal lasts a moment
+// too, while the job's new rights spread.
+func retry(call func(context.Context) error) (err error) {
+	refusals := 0
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		err = call(context.Background())
+		if refusal, refused := errors.AsType[*apiError](err); refused && refusal.Code < 500 && refusal.Code != http.StatusTooManyRequests {
+			refusals++
+		}
+		if err == nil || refusals > 5 || hasCode(err, http.StatusConflict) || hasCode(err, http.StatusNotFound) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (p *pod) readState() (state core.ConfigMap, lives int, err error) {
+	if err = retry(func(ctx context.Context) error { return p.api.get(ctx, "configmaps/"+nameOf(p.id), &state) }); err == nil {
+		lives, err = copyJournals(state, p.dir)
+	}
+	return state, lives, err
+}
+
+func (p *pod) setUp(args []string) error {
+	var task jobdir.Task
+	if _, err := fmt.Sscan(strings.Join(args, " ")+" "+os.Getenv("JOB_COMPLETION_INDEX"), &p.id, &task.Role, &task.Replica); err != nil {
+		return fmt.Errorf("only an Indexed Job of Corral's starts this: %w", err)
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return err
+	}
+	namespace, err := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+	if err = errors.Join(err, os.MkdirAll(string(p.dir), 0o700), os.Symlink(filepath.Join(shippedPath, keyName), p.dir.Key())); err != nil {
+		return err
+	}
+	if p.api, err = newAPI(config, "", string(namespace)); err != nil {
+		return err
+	}
+	state, _, err := p.readState()
+	if err == nil {
+		err = json.Unmarshal([]byte(state.Data[recordKey]), &p.record)
+	}
+	if err != nil {
+		return fmt.Errorf("read the job's state: %w", err)
+	}
+	r := &p.record
+	code, shared := r.Request.Workspace, option(r.Config, "volume") != ""
+	p.task, r.Dir, r.Request.Workspace, code.Root = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil, volumePath
+	r.CacheDir = filepath.Join(scratchPath, "cache")
+	if shared {
+		r.Request.LogDir = r.Dir + ".logs"
+	}
+	// On a volume the others wait for the first pod's coordinator, and so for its copy.
+	if !shared || p.task == 0 {
+		archive := filepath.Join(scratchPath, "workspace.tar")
+		if err := errors.Join(joinChunks("workspace", archive), code.Unpack(archive, r.Dir), os.Remove(archive)); err != nil {
+			return err
+		}
+	}
+	if r.SDKDir, err = pyjob.InstallSDK(filepath.Join(scratchPath, "sdk")); err != nil {
+		return err
+	}
+	return p.dir.Write(p.record)
+}
+
+func joinChunks(prefix, path string) error {
+	names, _ := filepath.Glob(filepath.Join(shippedPath, prefix+".*"))
+	var parts []io.Reader
+	for _, name := range names {
+		part, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		defer part.Close()
+		parts = append(parts, part)
+	}
+	plain, err := gzip.NewReader(io.MultiReader(parts...))
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, plain)
+	return errors.Join(err, file.Close())
+}
+
+// live runs the replica until the job's present life ends. The first pod begins that life.
+func (p *pod) live(state core.ConfigMap, life int) error {
+	if p.task == 0 {
+		// Compare and swap, so that no two coordinators share a life.
+		claim := map[string]any{"metadata": map[string]string{"resourceVersion": state.ResourceVersion}, "data": map[string]string{journalKey(life): ""}}
+		err := retry(func(ctx context.Context) error {
+			return p.api.call(ctx, http.MethodPatch, "configmaps/"+state.Name, claim, nil)
+		})
+		if hasCode(err, http.StatusConflict) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	} else {
+		first := fmt.Sprintf("%s-0.%s:%d", jobNameOf(p.id, 0), nameOf(p.id), coordinatorPort)
+		if err := atomicfile.Publish(p.dir.Address(life), []byte(first)); err != nil {
+			return err
+		}
+	}
+	path, argv, err := reexec.Command(lifeMode, string(p.dir), strconv.Itoa(p.task), strconv.Itoa(life))
+	if err != nil {
+		return err
+	}
+	node := exec.CommandContext(p.leaving, path)
+	node.Args, node.Stderr, node.Cancel = argv, os.Stderr, func() error { return node.Process.Signal(syscall.SIGTERM) }
+	if err := node.Start(); err != nil {
+		return err
+	}
+	over, end := context.WithCancel(context.Background())
+	go func() {
+		_ = node.Wait() // the journal tells how it went
+		end()
+	}()
+	go p.watchState(over, life, node.Process)
+	if p.task == 0 {
+		return p.mirror(over, life)
+	}
+	<-over.Done()
+	// An ending may be on its way to the ConfigMap.
+	time.Sleep(3 * mirrorPeriod)
+	return nil
+}
+
+// watchState passes on a request to cancel, and ends a life that another pod has superseded or ended.
+func (p *pod) watchState(over context.Context, life int, node *os.Process) {
+	for {
+		select {
+		case <-over.Done():
+			return
+		case <-time.After(cancelPeriod * time.Duration(1+min(p.task, len(p.record.Request.Tasks)/10))):
+		}
+		var state core.ConfigMap
+		if p.api.get(over, "configmaps/"+nameOf(p.id), &state) != nil {
+			continue
+		}
+		if how := state.Data[cancelKey]; how != "" {
+			if err := p.dir.RequestCancel(how == "now"); err != nil {
+				log.Print(err)
+			}
+		}
+		_, superseded := state.Data[journalKey(life+1)]
+		if p.task != 0 {
+			// A replica that is still looking for the coordinator would not hear of the ending.
+			_, _ = copyJournals(state, p.dir)
+			events, _ := p.dir.Events()
+			superseded = finalEnding(p.record.App, events) != nil
+		}
+		if superseded {
+			_ = node.Signal(syscall.SIGTERM)
+		}
+	}
+}
+
+// mirror copies the life's journal to the ConfigMap as it grows, and once more when it is over.
+func (p *pod) mirror(over context.Context, life int) error {
+	reader := journal.Reader{Path: p.dir.Journal(life)}
+	var events []journal.Event
+	for last := false; !last; {
+		select {
+		case <-over.Done():
+			last = true
+		case <-time.After(mirrorPeriod):
+		}
+		more, err := reader.Next()
+		if err != nil {
+			return err
+		} else if len(more) == 0 {
+			continue
+		}
+		events = journal.Essentials(append(events, more...))
+		data, err := journal.Encode(events...)
+		if err == nil {
+			err = retry(func(ctx context.Context) error { return p.api.setState(ctx, p.id, journalKey(life), string(data)) })
+		}
+		if err != nil {
+			return fmt.Errorf("store the job's state: %w", err)
+		}
+	}
+	if len(events) == 0 && p.leaving.Err() == nil {
+		said, _ := os.ReadFile(p.dir.OwnLog())
+		return fmt.Errorf("the coordinator did not start: %s", said)
+	}
+	return nil
+}

@@ -1,0 +1,39 @@
+//go:build clusters
+
+package test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// onCluster gives the user the static binary, which can travel, and returns the folder of a back end.
+func (u *user) onCluster(name, config string) string {
+	dir := filepath.Join(os.Getenv("CORRAL_TEST_CLUSTERS"), name)
+	if _, err := os.Stat(dir); err != nil {
+		u.Fatalf("%s is not up; run make test-clusters", name)
+	}
+	var err error
+	u.program, err = filepath.Abs("../bin/corral")
+	u.check(err)
+	u.write(".corralconfig", config)
+	return dir
+}
+
+func (u *user) shell(script string) string {
+	u.Helper()
+	return strings.TrimSpace(u.command("sh", "-ec", script).start().exits(0).stdout.String())
+}
+
+func idOf(handle string) string { return filepath.Base(handle) }
+
+// pythonMounts returns a PATH and the folders that give a bare image this machine's Python.
+func (u *user) pythonMounts() (path string, folders []string) {
+	prefixes := strings.Fields(u.shell("python -c 'import sys; print(sys.prefix, sys.base_prefix)'"))
+	return prefixes[0] + "/bin:/bin", slices.Compact(slices.DeleteFunc(append([]string{"/usr", "/lib", "/lib64"}, prefixes...), func(dir string) bool {
+		_, err := os.Stat(dir)
+		return err != nil || strings.HasPrefix(dir, "/usr/")
+	}))
+}

@@ -1,0 +1,189 @@
+//go:build clusters
+
+package test
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+func init() {
+	backEnds["kubernetes"] = backEnd{
+		adopt:      func(u *user) { u.onKubernetes(true) },
+		keepQueued: func(*user) ([]string, func()) { return []string{"-cfg", "node_selector=pool:none"}, func() {} },
+		// The test node counts GPUs but has no devices to show a pod.
+		gpus: func(u *user) (gpus []string) {
+			for line := range strings.Lines(u.shell(`admin get pods -o 'custom-columns=N:.metadata.name,G:.spec.containers[0].resources.limits.nvidia\.com/gpu'`) + "\n") {
+				if strings.HasSuffix(line, " 2\n") {
+					gpus = append(gpus, line+"a", line+"b")
+				}
+			}
+			return gpus
+		},
+		remains: func(u *user, id string) string {
+			return u.shell("admin get pods -o name --field-selector status.phase=Running -l corral.role,corral.job=" + id)
+		},
+	}
+}
+
+// onKubernetes gives the user a namespace, in which they have the documented
+// Role and no more. The command "admin" is kubectl with every right. With
+// equipped, jobs get this machine's Python, and the user's folder as their volume.
+func (u *user) onKubernetes(equipped bool) {
+	config := "[cli:run]\nscheduler = kubernetes\n[kubernetes]\nimage = localhost/base:dev\n"
+	if equipped {
+		path, folders := u.pythonMounts()
+		var volumes, mounts []any
+		for i, folder := range folders {
+			volumes = append(volumes, map[string]any{"name": fmt.Sprint("host", i), "hostPath": map[string]string{"path": folder}})
+			mounts = append(mounts, map[string]any{"name": fmt.Sprint("host", i), "mountPath": folder, "readOnly": true})
+		}
+		patch, err := json.Marshal(map[string]any{"volumes": volumes, "containers": []any{map[string]any{"name": "replica", "volumeMounts": mounts, "env": []map[string]string{
+			{"name": "PATH", "value": path}, {"name": "MEET", "value": "/corral/volume"},
+		}}}})
+		u.check(err)
+		config += fmt.Sprintf("volume = home\npatch = {spec: {template: {spec: %s}}}\n", patch)
+	}
+	dir, namespace := u.onCluster("kubernetes", config), "t"+strings.ToLower(rand.Text())
+	u.write("bin/admin", fmt.Sprintf("#!/bin/sh\nexec %[1]s/state/bin/kubectl --kubeconfig %[1]s/state/kubeconfig --cache-dir %[1]s/state/cache -n %[2]s \"$@\"", dir, namespace))
+	u.env = append(u.env, "PATH="+u.dir+"/bin:"+os.Getenv("PATH"))
+	role, err := os.ReadFile("../examples/kubernetes/role.yaml")
+	u.check(err)
+	u.write(".kube/setup.yaml", fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %[1]s}}
+---
+%[2]s
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: user}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: user}, subjects: [{kind: ServiceAccount, name: user}],
+ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: corral-user}}
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteMany],
+ hostPath: {path: %[3]q}, claimRef: {namespace: %[1]s, name: home}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: home}, spec: {accessModes: [ReadWriteMany], volumeName: %[1]s, resources: {requests: {storage: 1Gi}}}}
+`, namespace, role, u.dir))
+	u.write(".corralignore", "/.kube\n/*-????????\n/*.logs\n")
+	u.shell("admin create -f .kube/setup.yaml")
+	// The token comes from a credential plug-in, as on the large clouds.
+	u.write(".kube/token", fmt.Sprintf("#!/bin/sh\necho '{\"apiVersion\": \"client.authentication.k8s.io/v1\", \"kind\": \"ExecCredential\", \"status\": {\"token\": %q}}'", u.shell("admin create token user")))
+	u.write(".kube/config", fmt.Sprintf(`current-context: mine
+contexts: [{name: mine, context: {cluster: test, user: me, namespace: %s}}, {name: down, context: {cluster: down, user: me}}]
+clusters: [{name: test, cluster: {server: %q, certificate-authority: %s/state/ca.crt}}, {name: down, cluster: {server: "https://127.0.0.1:1"}}]
+users: [{name: me, user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: ./token, interactiveMode: Never}}}]
+`, namespace, u.shell("admin config view -o 'jsonpath={.clusters[0].cluster.server}'"), dir))
+	u.Cleanup(func() {
+		jobs, _ := filepath.Glob(u.dir + "/.state/jobs/kubernetes/*")
+		for _, job := range jobs {
+			u.corral(0, "delete", "--force", filepath.Base(job))
+		}
+		u.await("delete to remove all that Corral made", func() bool {
+			return len(strings.Fields(u.shell("admin get -o name configmaps,secrets,services,jobs,pods,roles,rolebindings"))) == 3 // the namespace's own, and the user's two
+		})
+	})
+}
+
+func TestKubernetesPodsRejoinAfterTheClientHasGone(t *testing.T) {
+	for replica, name := range []string{"the coordinator's is deleted", "another is evicted"} {
+		t.Run(name, func(t *testing.T) {
+			u := newUser(t, "job.sh", `echo attempt $CORRAL_ATTEMPT
+				case $CORRAL_ATTEMPT.$RANK in 0.1 | 2.1) exit 9 ;; 1.*) echo yes > $MEET/up$RANK ;; esac; exec sleep 600`)
+			u.onKubernetes(true)
+			job := u.detach("-j", "2x1", "--max_retries", "1", "sh", "job.sh")
+			u.awaitFiles("up0", "up1")
+			pod := u.shell(fmt.Sprintf("admin get pods -o 'jsonpath={.items[0].metadata.name}' -l batch.kubernetes.io/job-completion-index=%d", replica))
+			if replica == 0 {
+				u.shell("admin delete pod " + pod)
+			} else {
+				u.shell(fmt.Sprintf(`echo '{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "%s"}}' |
+					admin create -f - --raw /api/v1/namespaces/$(admin get pod %[1]s -o 'jsonpath={.metadata.namespace}')/pods/%[1]s/eviction`, pod))
+			}
+			// Its one retry was spent before the loss, and the loss itself costs none.
+			u.matches(&u.corral(9, "wait", job).stderr, "with 1 restart, requeued 1 time", "logs: +corral log kubernetes://")
+			u.matches(&u.corral(0, "log", job, "--rank", "1").stdout, `\Aattempt 0\nattempt 1\nattempt 2\n\z`)
+			u.await("the Job to fail too", func() bool { return strings.Contains(u.shell("admin get jobs"), "Failed") })
+		})
+	}
+}
+
+func TestKubernetesSaysWhyAPodIsStuck(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(false)
+	for why, flags := range map[string][]string{
+		"cannot be placed: 0/1 nodes are available: 1 Insufficient nvidia.com/gpu": {"--gpu", "99"},
+		"is waiting (ErrImageNeverPull)": {
+			"--image", "localhost/absent:dev", "-cfg", "patch={spec: {template: {spec: {containers: [{name: replica, imagePullPolicy: Never}]}}}}",
+		},
+		`serviceaccount "nobody" not found`:      {"-cfg", "service_account=nobody"},
+		"suspended, as it is until its queue ad": {"-cfg", "queue=team"},
+	} {
+		job := u.detach(append(flags, "true")...)
+		u.await(why, func() bool { return strings.Contains(u.status(job).Message, why) })
+		u.corral(0, "cancel", job)
+	}
+}
+
+func TestKubernetesRunsUnprivilegedWithNoVolume(t *testing.T) {
+	u := newUser(t, ".gitignore", "data/", "data/train.bin", "rows", "job.sh", `id -u; df -m /dev/shm; echo made > result; echo $TOKEN | wc -c
+		until [ -e stop ]; do sleep 0.05; done; cat data/train.bin`)
+	u.onKubernetes(false)
+	u.env = append(u.env, "TOKEN=hunter2-hunter2")
+	submit := u.corral(0, "run", "--name", "9 lives.", "--secret", "TOKEN", "-cfg", "tolerations=spot:NoSchedule", "-cfg", "pull_secrets=registry",
+		"-cfg", "patch={spec: {template: {spec: {securityContext: {runAsUser: 1000, runAsNonRoot: true}}}}}", "sh", "job.sh")
+	u.matches(&submit.stderr, "end with their pod", "asking Kubernetes for 1 pod", "left out: .*data")
+	u.await("output", func() bool { return strings.Contains(u.corral(0, "log", "last").stdout.String(), "\n16\n") })
+	u.matches(&u.corral(0, "log", "last").stdout, `\A1000\n`, `tmpfs +\d{3,} `)
+	u.corral(0, "cp", "last:result", ".")
+	u.matches(u.read("result"), "made")
+	u.matches(&u.corral(1, "cp", "last:absent", ".").stderr, "no such file")
+
+	objects := u.shell("admin get -o yaml jobs,pods,services; admin get -o yaml configmaps -l corral.job")
+	if u.matches(objects, "key: spot", "name: registry"); strings.Contains(objects, "hunter2") {
+		t.Error("the secret is outside its Secret")
+	}
+	// A second job of the same code stores no chunk again.
+	chunks := u.shell("admin get -o name configmaps -l '!corral.job'")
+	u.shell("rm result")
+	u.corral(0, "cancel", u.detach("-cfg", "queue=never", "true"))
+	u.matches(u.shell("admin get -o name configmaps -l '!corral.job'"), `\A`+chunks+`\z`)
+
+	u.shell("admin exec $(admin get pods -o name) -- touch /corral/run/work/stop")
+	u.matches(&u.corral(1, "wait", "9-lives").stderr, `hint: +data was left out of the job's snapshot \(.gitignore\)`)
+	u.matches(&u.corral(1, "cp", "9-lives:result", ".").stderr, "-cfg volume=CLAIM")
+}
+
+func TestKubernetesTakesItsAgentFromAVolume(t *testing.T) {
+	u := newUser(t, ".gitignore", "agent")
+	u.onKubernetes(true)
+	u.shell("cp " + u.program + " agent")
+	u.matches(&u.run(0, "-cfg", "agent_path=/corral/volume/agent", "echo", "ran").stdout, "^ran$")
+	u.matches(u.shell("admin get -o name configmaps -l '!corral.job' | grep -c corral-"), "^1$")
+}
+
+func TestKubernetesFaultsLeaveNothingAndEndNothing(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(true)
+	u.matches(&u.corral(1, "run", "-cfg", "context=down", "true").stderr, "cannot reach Kubernetes at https://127.0.0.1:1")
+	u.matches(&u.corral(1, "run", "-cfg", "namespace=default", "true").stderr, "forbidden.*the rights that Corral needs")
+	u.matches(&u.corral(1, "run", "-cfg", "patch={spec: {paralelism: 2}}", "true").stderr, `unknown field "spec.paralelism"`)
+	u.matches(&u.corral(0, "list", "--json").stdout, `\A\[\]`)
+	u.matches(&u.corral(0, "doctor").stdout, `^kubernetes +ok +namespace t`)
+
+	job := u.detach("sh", "-c", gated)
+	u.awaitFiles("up")
+	working := u.read(".kube/config")
+	u.write(".kube/config", strings.Replace(working, "cluster: test, user", "cluster: down, user", 1))
+	if status := u.status(job); status.State != spec.Unknown || !strings.Contains(status.Message, "cannot reach") {
+		t.Errorf("%s: %s", status.State, status.Message)
+	}
+	u.write(".kube/config", working)
+	u.write("open", "")
+	u.corral(0, "wait", job)
+}
