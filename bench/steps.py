@@ -1,6 +1,10 @@
-"""The benchmarks' DDP workload: steps until stopped, and says when its first step ended."""
+"""The benchmarks' DDP workload: steps until stopped, and says when its first step ended.
+
+It also makes any files that its arguments name.
+"""
 
 import os
+import sys
 import time
 
 import torch
@@ -18,4 +22,6 @@ while True:
     if first:
         first = False
         print(f"stepped {dist.get_rank()} {os.getpid()} {time.time()}\n", end="", flush=True)
+        for mark in sys.argv[1:]:
+            open(mark, "w").close()
     time.sleep(0.01)

@@ -40,6 +40,8 @@ func TestDockerGivesAContainerWhatWasAsked(t *testing.T) {
 	u.matches(u.shell("docker inspect -f '{{.HostConfig.Memory}}' "+u.status("last").Handle.ID+"-0-0"), fmt.Sprint(300<<20))
 	u.write("open", "")
 	u.matches(&run.exits(0).stdout, `\Amounted\nread-only\ntyped\n`, `^shm +\d{3,} `)
+	u.corral(0, "cp", "last:/in/file", "fetched")
+	u.matches(&u.corral(1, "cp", "last:/etc/hostname", ".").stderr, "in no folder that the job had mounted")
 }
 
 func TestDockerLeavesNothingWhateverDies(t *testing.T) {

@@ -8,8 +8,9 @@ import (
 
 func TestTheRolesExample(t *testing.T) {
 	u := newUser(t)
+	u.env = append(u.env, "CORRALCONFIG=")
 	run := u.command("corral", "run", "job.yaml")
-	run.Dir, run.Env = "../examples/roles", append(u.env, "CORRALCONFIG=")
+	run.Dir = "../examples/roles"
 	u.matches(&run.start().exits(0).stdout, `^\[tally/0\] mean of 3: 3\.1[345]`)
 }
 

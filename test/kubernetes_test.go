@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -113,6 +114,31 @@ func TestKubernetesPodsRejoinAfterTheClientHasGone(t *testing.T) {
 	}
 }
 
+func TestKubernetesLogsOutlastRotationOrSayThatTheyDidNot(t *testing.T) {
+	const lines = 150_000 // over the kubelet's 10 MiB
+	for _, onVolume := range []bool{true, false} {
+		t.Run(fmt.Sprint("volume ", onVolume), func(t *testing.T) {
+			u := newUser(t, ".gitignore", "*.jpg")
+			u.onKubernetes(onVolume)
+			// So many omissions would not fit in the job's ConfigMap.
+			u.shell("mkdir images; cd images; touch labels; seq -f '%060.0f.jpg' 15000 | xargs touch")
+			job := u.detach("sh", "-c", fmt.Sprintf("echo first; yes %060d | head -n %d; until [ -e /dev/shm/stop ]; do sleep 0.1; done; echo last", 0, lines))
+			u.await("the output", func() bool { return u.status(job).State == spec.Running })
+			u.await("a rotation", func() bool {
+				logs, _ := filepath.Glob(os.Getenv("CORRAL_TEST_CLUSTERS") + "/kubernetes/state/var/log/pods/*" + idOf(job) + "*/replica/0.log.*")
+				return len(logs) > 0
+			})
+			u.shell("admin exec $(admin get pods -o name) -- touch /dev/shm/stop")
+			u.corral(0, "wait", job)
+			log := u.corral(0, "log", job)
+			got, warned := strings.Count(log.stdout.String(), "\n"), strings.Contains(log.stderr.String(), "output is missing: the kubelet has rotated")
+			if warned == onVolume || onVolume && got != lines+2 || got < 100 || !strings.HasSuffix(log.stdout.String(), "0\nlast\n") {
+				t.Errorf("got %d lines, and on stderr: %s", got, &log.stderr)
+			}
+		})
+	}
+}
+
 func TestKubernetesSaysWhyAPodIsStuck(t *testing.T) {
 	u := newUser(t)
 	u.onKubernetes(false)
@@ -186,4 +212,17 @@ func TestKubernetesFaultsLeaveNothingAndEndNothing(t *testing.T) {
 	u.write(".kube/config", working)
 	u.write("open", "")
 	u.corral(0, "wait", job)
+}
+
+func TestKubernetesTakesItsAgentFromAnImage(t *testing.T) {
+	u := newUser(t, ".gitignore", "image")
+	u.onKubernetes(false)
+	script, err := filepath.Abs("backends/kubernetes-up.sh")
+	u.check(err)
+	u.shell(fmt.Sprintf(`mkdir image; cd image; cp %s corral; tar cf layer.tar corral
+		echo '{"os": "linux", "architecture": "%s", "config": {}, "rootfs": {"type": "layers", "diff_ids": ["sha256:'$(sha256sum layer.tar | cut -c-64)'"]}}' > config.json
+		echo '[{"Config": "config.json", "RepoTags": ["localhost/agent:dev"], "Layers": ["layer.tar"]}]' > manifest.json
+		tar cf agent.tar manifest.json config.json layer.tar
+		%s enter %s/kubernetes ctr -n k8s.io images import $PWD/agent.tar`, u.program, runtime.GOARCH, script, os.Getenv("CORRAL_TEST_CLUSTERS")))
+	u.matches(&u.run(0, "-cfg", "agent_image=localhost/agent:dev", "echo", "ran").stdout, "^ran$")
 }

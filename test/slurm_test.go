@@ -50,9 +50,24 @@ func TestSlurmRunsTheCodeAsItWasAtSubmit(t *testing.T) {
 func TestSlurmDeleteSparesWhatAJobWroteBesideItsCode(t *testing.T) {
 	u := newUser(t, "save.py", "open(__file__ + '.out', 'w')")
 	u.onSlurm("slurm")
-	u.run(0, "save.py")
+	u.matches(&u.run(0, "save.py").stderr, "succeeded .*: it wrote 1 file beside its copy of the code")
+	u.corral(0, "cp", "last:save.py.out", "fetched")
 	u.matches(&u.corral(1, "delete", "last").stderr, `wrote 1 file beside its code, such as \S+/save.py.out`)
 	u.corral(0, "delete", "--force", "last")
+}
+
+func TestSlurmImportsAModuleThatTheJobBuilt(t *testing.T) {
+	u := newUser(t, "train.py", "import built")
+	u.onSlurm("slurm")
+	u.matches(&u.run(0, "--setup", "echo 'print(1)' > built.py", "train.py").stdout, "^1$")
+}
+
+func TestSlurmCancelsAJobInItsSetUpLines(t *testing.T) {
+	u := newUser(t)
+	u.onSlurm("slurm")
+	job := u.detach("-cfg", "setup=echo yes > begun; sleep 600", "true")
+	u.awaitFiles("begun")
+	u.matches(&u.corral(0, "cancel", job).stderr, "was cancelled")
 }
 
 func TestSlurmOptionsArriveAsData(t *testing.T) {
@@ -191,4 +206,18 @@ func TestSlurmBringsBackAJobThatLostANode(t *testing.T) {
 			u.matches(&u.corral(0, "log", job, "--rank", "1").stdout, `\Aattempt 0\nattempt 1\nattempt 2\n\z`)
 		})
 	}
+}
+
+func TestSlurmRunsAnImageThroughApptainer(t *testing.T) {
+	u := newUser(t, ".gitignore", "image", "job.sh", "cat /etc/whoami /in/file; echo $RANK > out$RANK", "data/file", "mounted\n", "image/etc/whoami", "the image\n")
+	u.onSlurm("slurm")
+	u.env = append(u.env, "APPTAINER_NO_PRIVS=1") // as for an ordinary user, though the tests are root
+	tools, err := filepath.Abs("../.tools/apptainer/bin")
+	u.check(err)
+	u.shell(fmt.Sprintf("mkdir -p bin image/bin image/tmp; ln -s %s/apptainer bin; cp /bin/busybox image/bin; for p in sh cat; do ln -s busybox image/bin/$p; done", tools))
+	run := u.run(0, "-j", "2x1", "--image", u.dir+"/image", "--mounts", "type=bind,src="+u.dir+"/data,dst=/in,readonly", "sh", "job.sh")
+	u.matches(&run.stdout, `^\[rank 1\] the image$`, `^\[rank 1\] mounted$`)
+	u.matches(u.read("out1"), "1")
+	u.matches(&u.corral(0, "run", "--dryrun", "--json", "-cfg", "container=pyxis", "--image", "registry#train", "true").stdout,
+		`--container-image=registry#train --container-mounts=\S+ --container-workdir=`)
 }

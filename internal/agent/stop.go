@@ -11,15 +11,12 @@ import (
 	"github.com/corral-ml/corral/internal/pyjob"
 )
 
-// The stages of a Python process's exit that matter here, as corral._rank names them.
-const (
-	joining    = "joining"
-	finalising = "finalising"
-)
+// finalising is the stage of an exit that follows the atexit handlers, as corral._rank names it.
+const finalising = "finalising"
 
 // A rank that is exiting unprompted may be the cause, and only its own exit code
-// can show that. SIGTERM is held back from it for joinPatience while it waits for
-// threads, which may never end, and for exitPatience while its handlers run.
+// can show that. SIGTERM is held back from it for joinPatience after it raises, when
+// it waits for threads that may never end, and for exitPatience while its handlers run.
 const (
 	joinPatience = time.Second
 	exitPatience = 5 * time.Second
@@ -56,7 +53,7 @@ func (r *run) patience(k *rank) time.Duration {
 	switch half := r.role.GracePeriod() / 2; {
 	case k.raise == nil && k.stage == "", k.raise != nil && k.raise.Kind().Symptom():
 		return 0
-	case k.stage == "" || k.stage == joining:
+	case k.stage == "":
 		return min(joinPatience, half)
 	default:
 		return min(exitPatience, half)

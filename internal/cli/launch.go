@@ -52,7 +52,10 @@ func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, 
 	if !how.detach && !plan.Queued {
 		return c.attend(ctx, plan)
 	}
-	handle, err := c.runner.Submit(ctx, plan, nil)
+	// An interrupted submit still undoes what it has done.
+	submitting, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	handle, err := c.runner.Submit(submitting, plan, nil)
+	stop()
 	if err != nil {
 		return err
 	}

@@ -60,8 +60,11 @@ func (c *cli) log(ctx context.Context, target string, options runner.LogOptions)
 	if err := c.checkAttempts(ctx, handle, options); err != nil {
 		return err
 	}
-	if options.Role == "" && options.Match == nil && len(options.Ranks)+len(options.Attempts) == 0 {
-		options.Notice = func(text string) { c.say("%s", text) }
+	whole := options.Role == "" && options.Match == nil && len(options.Ranks)+len(options.Attempts) == 0
+	options.Notice = func(text string) {
+		if whole || strings.Contains(text, "WARNING: output") {
+			c.say("%s", text)
+		}
 	}
 	err = c.runner.Logs(ctx, handle, options)
 	if errors.As(err, new(*runner.SelectionError)) {

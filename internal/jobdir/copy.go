@@ -8,19 +8,27 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // Copy implements scheduler.Scheduler.
 func (s Store) Copy(_ context.Context, id, path, destination string) error {
-	_, record, err := s.Open(id)
+	dir, record, err := s.Open(id)
 	if err != nil {
 		return err
 	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(record.Dir, path)
+	if filepath.IsAbs(path) {
+		return CopyPath(path, destination)
 	}
-	return CopyPath(path, destination)
+	source := filepath.Join(record.Dir, path)
+	if _, absent := os.Stat(source); absent != nil {
+		// The job may have written it beside its code.
+		if _, err := os.Stat(filepath.Join(dir.Code(), path)); err == nil {
+			source = filepath.Join(dir.Code(), path)
+		}
+	}
+	return CopyPath(source, destination)
 }
 
 // CopyPath copies as cp -r would, but never over a file.
@@ -43,7 +51,7 @@ func CopyPath(source, destination string) error {
 		return fmt.Errorf("%s is inside %s; name another destination", destination, source)
 	}
 	if info.IsDir() {
-		return os.CopyFS(destination, os.DirFS(source))
+		return copyFolder(source, destination)
 	}
 	from, err := os.Open(source)
 	if err != nil {
@@ -57,6 +65,24 @@ func CopyPath(source, destination string) error {
 	_, err = io.Copy(to, from)
 	if err = errors.Join(err, to.Close()); err != nil {
 		_ = os.Remove(destination)
+	}
+	return err
+}
+
+func copyFolder(source, destination string) error {
+	// It stays private until its files have their own modes.
+	if err := errors.Join(os.Mkdir(destination, 0o700), os.CopyFS(destination, os.DirFS(source))); err != nil {
+		return err
+	}
+	var paths []string
+	err := fs.WalkDir(os.DirFS(source), ".", func(path string, _ fs.DirEntry, err error) error {
+		paths = append(paths, path)
+		return err
+	})
+	for _, path := range slices.Backward(paths) {
+		if info, statErr := os.Lstat(source + "/" + path); statErr == nil && info.Mode()&fs.ModeSymlink == 0 {
+			err = errors.Join(err, os.Chmod(filepath.Join(destination, path), info.Mode().Perm()))
+		}
 	}
 	return err
 }

@@ -17,6 +17,11 @@ func (s Store) Logs(ctx context.Context, id string, query scheduler.LogQuery, em
 	if err != nil {
 		return err
 	}
+	return s.Play(ctx, dir, record, query, emit)
+}
+
+// Play is Logs for a job that is open.
+func (s Store) Play(ctx context.Context, dir Dir, record Record, query scheduler.LogQuery, emit func(scheduler.Output) error) error {
 	wanted := func(source logs.Source) bool { return query.Wanted == nil || query.Wanted(scheduler.Source(source)) }
 	player := logs.NewPlayer(dir.LogDir(record), record.App, wanted, query.WholeLines, func(chunk logs.Chunk) error {
 		if ctx.Err() != nil {

@@ -90,6 +90,10 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	if _, err := s.find(id); err != nil {
 		return spec.AppStatus{}, err // deleted meanwhile
 	}
+	var postscript string // a notice from after the ending
+	if n := len(events); n > 1 && isEnding(events[n-2]) && events[n-1].Kind == journal.Noticed && record.Request.Workspace != nil {
+		postscript = events[n-1].Text
+	}
 	ending := ending(dir, record, events, presence)
 	if events = slices.DeleteFunc(events, isEnding); presence.State == "" {
 		events = append(events, ending)
@@ -110,6 +114,8 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	switch {
 	case presence.State == spec.Unknown || presence.State == spec.Pending:
 		status.State, status.Message = presence.State, presence.Message
+	case status.State.Terminal():
+		status.Message = postscript
 	case status.State == spec.Pending && len(events) == 1:
 		status.Message = events[0].Text // the keeper's, on a wait for GPUs
 	}
@@ -132,7 +138,11 @@ func ending(dir Dir, record Record, events []journal.Event, presence Presence) j
 	if end.Kind, end.Time = journal.Ended, record.Submitted; len(events) > 0 {
 		end.Time = events[len(events)-1].Time
 	}
-	if said := logs.LastLines(dir.OwnLog()); end.Failure != nil && len(said) > 0 {
+	said := logs.LastLines(dir.OwnLog())
+	if telling := slices.DeleteFunc(slices.Clone(said), func(line string) bool { return strings.HasPrefix(line, "srun: ") }); len(telling) > 0 {
+		said = telling // srun only reports what followed
+	}
+	if end.Failure != nil && len(said) > 0 {
 		failure := *end.Failure
 		failure.Output, failure.Log, end.Failure = said[max(0, len(said)-5):], dir.OwnLog(), &failure
 	}

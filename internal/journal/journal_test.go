@@ -7,9 +7,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
 	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/spec"
 )
 
 func TestAJournalCutAnywhereGivesItsWholeEvents(t *testing.T) {
@@ -60,4 +62,21 @@ func TestWhatCannotBeReadIsNamed(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
+}
+
+func TestEssentialsGiveTheSameStatus(t *testing.T) {
+	app := spec.App{Roles: []spec.Role{{Name: "a", NumReplicas: 2}}}
+	property.Check(t, func(t *rapid.T) {
+		var all, kept []Event
+		for i := range rapid.IntRange(0, 200).Draw(t, "events") {
+			event := Event{
+				Kind: rapid.SampledFrom([]Kind{ReplicaChanged, Restarted, Noticed}).Draw(t, "kind"), Role: "a", Replica: rapid.IntRange(0, 1).Draw(t, "replica"),
+				Attempt: i, State: rapid.SampledFrom([]spec.State{spec.Running, spec.Pending}).Draw(t, "state"), Text: "text", Failure: &spec.Failure{Attempt: i},
+			}
+			all, kept = append(all, event), Essentials(append(kept, event))
+		}
+		if diff := cmp.Diff(Replay(app, all), Replay(app, kept)); diff != "" {
+			t.Fatal(diff)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -44,8 +45,12 @@ func (n Node) Serve(args []string) error {
 	}
 	// The other replicas wait for this one's coordinator, and so for the code.
 	if n.Task == 0 && request.Workspace != nil {
-		if err := request.Workspace.Unpack(k.Record.Snapshot, k.Dir.Code()); err != nil {
-			return err
+		archive, err := os.Open(k.Record.Snapshot)
+		if err == nil {
+			err = errors.Join(request.Workspace.Unpack(archive, k.Dir.Code()), archive.Close())
+		}
+		if _, absent := os.Stat(k.Dir.Code()); absent != nil { // a requeued job has its copy already
+			return errors.Join(err, absent)
 		}
 	}
 	host, err := os.Hostname()

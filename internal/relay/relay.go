@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/reexec"
 )
 
-// Mode, followed by an address, makes this program the far end of a relay.
+// Mode makes this program the far end of a relay, to the address that follows.
 const Mode = "_relay"
 
 func init() {

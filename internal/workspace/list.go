@@ -66,15 +66,18 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 			continue // removed meanwhile
 		} else if err != nil {
 			return err
+		} else if rules.private != nil && os.SameFile(rules.private, info) {
+			continue
 		}
 		e := entry{path.Join(dir, child.Name()), info}
-		if why := rules.exclude(l.Root, e); why != "" {
-			l.LeftOut = append(l.LeftOut, Omission{e.path, why, e.IsDir()})
+		inner := rules
+		if inner.excluded = rules.exclude(l.Root, e); inner.excluded != "" && !rules.reachInto(e) {
+			l.LeftOut = append(l.LeftOut, Omission{e.path, inner.excluded, e.IsDir()})
 			continue
 		}
 		if l.entries = append(l.entries, e); !e.IsDir() {
 			l.Files, l.Bytes = l.Files+1, l.Bytes+e.Size()
-		} else if err := l.walk(ctx, e.path, rules); err != nil {
+		} else if err := l.walk(ctx, e.path, inner); err != nil {
 			return err
 		}
 	}
@@ -87,7 +90,7 @@ func (l *Listing) Blame(text string) string {
 		return ""
 	}
 	for _, omission := range l.LeftOut {
-		if regexp.MustCompile(`(^|[\s'"/])` + regexp.QuoteMeta(omission.Path) + `($|[\s'"/:])`).MatchString(text) {
+		if strings.Contains(text, omission.Path) && regexp.MustCompile(`(^|[\s'"/])`+regexp.QuoteMeta(omission.Path)+`($|[\s'"/:])`).MatchString(text) {
 			return fmt.Sprintf("%s was left out of the job's snapshot (%s); put it on the job's volume, or add !%[1]s to %[3]s", omission.Path, omission.Why, IgnoreFile)
 		}
 	}

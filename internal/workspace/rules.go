@@ -22,6 +22,8 @@ type rules struct {
 	// Elsewhere, ignoredByGit is nil and .gitignore files are read.
 	ignoredByGit map[string]bool
 	gitignore    []pattern
+	// excluded is why the folder's entries stay behind, unless one of own brings them back.
+	excluded string
 }
 
 // enter returns the rules inside dir.
@@ -64,10 +66,7 @@ func askGit(ctx context.Context, root, dir string) map[string]bool {
 
 // exclude returns why e stays behind, or "".
 func (r rules) exclude(root string, e entry) string {
-	switch {
-	case r.private != nil && os.SameFile(r.private, e.FileInfo):
-		return "Corral's own state"
-	case !e.IsDir() && !e.Mode().IsRegular() && e.Mode()&fs.ModeSymlink == 0:
+	if !e.IsDir() && !e.Mode().IsRegular() && e.Mode()&fs.ModeSymlink == 0 {
 		return "not a file"
 	}
 	if own := lastMatch(r.own, e); own != nil && own.negated {
@@ -80,6 +79,8 @@ func (r rules) exclude(root string, e entry) string {
 		return err == nil
 	}
 	switch ignored := lastMatch(r.gitignore, e); {
+	case r.excluded != "":
+		return r.excluded
 	case ignored != nil && !ignored.negated || r.ignoredByGit[e.path]:
 		return ".gitignore"
 	case e.Name() == ".git":
@@ -90,4 +91,9 @@ func (r rules) exclude(root string, e entry) string {
 		return "may hold secrets"
 	}
 	return ""
+}
+
+// reachInto reports whether one of own brings back a path inside the folder e.
+func (r rules) reachInto(e entry) bool {
+	return e.IsDir() && slices.ContainsFunc(r.own, func(p pattern) bool { return p.negated && strings.HasPrefix(p.prefix+p.glob, e.path+"/") })
 }

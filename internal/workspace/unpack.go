@@ -19,7 +19,7 @@ var unpackedAt = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 // Unpack makes dir a copy of the snapshot in archive, whole or not at all, unless
 // dir exists. What was left out is linked back to Root, if it is there, so that a
 // path built from __file__ still finds the data. Otherwise a folder is made empty.
-func (l *Listing) Unpack(archive, dir string) error {
+func (l *Listing) Unpack(archive io.Reader, dir string) error {
 	if _, err := os.Stat(dir); err == nil {
 		return nil
 	}
@@ -28,12 +28,7 @@ func (l *Listing) Unpack(archive, dir string) error {
 		return err
 	}
 	defer os.RemoveAll(partial)
-	file, err := os.Open(archive)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := errors.Join(l.Extract(file, partial), os.Chmod(partial, 0o755)); err != nil {
+	if err := errors.Join(l.Extract(archive, partial), os.Chmod(partial, 0o755)); err != nil {
 		return fmt.Errorf("unpack the workspace: %w", err)
 	}
 	return os.Rename(partial, dir)

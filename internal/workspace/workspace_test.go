@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -44,16 +45,16 @@ func list(t rapid.TB, root string) (*Listing, []string) {
 
 func TestWhatTravels(t *testing.T) {
 	root := t.TempDir()
-	shell(t, root, `git init -q; mkdir data env state src src/__pycache__; mkfifo pipe
-		touch data/train.bin data/tracked.csv big.tracked .env .env.prod env/pyvenv.cfg state/job src/new.py src/__pycache__/new.pyc wanted.log
-		printf 'data/\n*.log\n' > .gitignore; printf '*.tracked\n!wanted.log\n' > .corralignore
+	shell(t, root, `git init -q; mkdir -p sets/text data env state src src/__pycache__; mkfifo pipe
+		touch sets/big sets/text/vocab data/train.bin data/tracked.csv big.tracked .env .env.prod env/pyvenv.cfg state/job src/new.py src/__pycache__/new.pyc wanted.log
+		printf 'data/\nsets/\n*.log\n' > .gitignore; printf '*.tracked\n!wanted.log\n!sets/text/vocab\n' > .corralignore
 		git add -f data/tracked.csv big.tracked .env`)
 	l, files := list(t, root)
-	if got, want := fmt.Sprint(files), "[.corralignore .gitignore data/tracked.csv src/new.py wanted.log]"; got != want {
+	if got, want := fmt.Sprint(files), "[.corralignore .gitignore data/tracked.csv sets/text/vocab src/new.py wanted.log]"; got != want {
 		t.Errorf("holds %s, want %s", got, want)
 	}
 	const want = "[{.env may hold secrets} {.env.prod may hold secrets} {.git git's history} {big.tracked .corralignore} " +
-		"{data/train.bin .gitignore} {env a Python environment} {pipe not a file} {state Corral's own state}]"
+		"{data/train.bin .gitignore} {env a Python environment} {pipe not a file} {sets/big .gitignore}]"
 	if got := strings.NewReplacer(" true", "", " false", "").Replace(fmt.Sprint(l.LeftOut)); got != want {
 		t.Errorf("left out %s, want %s", got, want)
 	}
@@ -102,7 +103,8 @@ func TestASnapshotKeepsModesAndLinksAndIgnoresLaterEdits(t *testing.T) {
 	}
 
 	copied := filepath.Join(t.TempDir(), "code")
-	if err := l.Unpack(first, copied); err != nil {
+	archive, _ := os.ReadFile(first)
+	if err := l.Unpack(bytes.NewReader(archive), copied); err != nil {
 		t.Fatal(err)
 	}
 	if got, want := shell(t, copied, "stat -c %a bin/*; readlink near; cat near far data/set; ls -d empty"), "750\nbin/é b\none\noutside\nrows\nempty\n"; got != want {

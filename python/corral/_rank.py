@@ -7,11 +7,11 @@ Every rank loads this before its script, so it imports next to nothing.
 import atexit
 import os
 import sys
-import threading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import TracebackType
+    from typing import Any
 
 _AGENT = os.environ.get("CORRAL_AGENT_SOCKET", "")
 _DATAGRAM_LIMIT = 2048  # macOS's
@@ -84,13 +84,21 @@ def boot() -> None:
 
     sys.excepthook = hook
 
-    # The three stages of an exit: joining threads, atexit handlers, and finalising.
-    join_threads = getattr(threading, "_shutdown", lambda: None)
+    _announce_exit()
 
-    def shut_down() -> None:
-        tell("stage", "joining")
-        join_threads()
+
+def _announce_exit() -> None:
+    """Tell the agent before the first atexit handler runs, and after the last."""
+    register = atexit.register
+
+    def exiting() -> None:
         tell("stage", "exiting")
 
-    vars(threading)["_shutdown"] = shut_down
-    atexit.register(tell, "stage", "finalising")
+    def register_below(*args: "Any", **kwargs: "Any") -> "Any":
+        handler = register(*args, **kwargs)
+        atexit.unregister(exiting)
+        register(exiting)
+        return handler
+
+    register_below(tell, "stage", "finalising")
+    atexit.register = register_below

@@ -19,6 +19,13 @@ def _copy_of(path: str) -> "str | None":
     return copy if inside and os.path.exists(copy) else None
 
 
+def _fall_back(finder: "Any", other: "Any") -> None:
+    """Let finder find what only the original folder has, such as a module that the job built."""
+    find, forget = finder.find_spec, finder.invalidate_caches
+    finder.find_spec = lambda *args: find(*args) or other.find_spec(*args)
+    finder.invalidate_caches = lambda: (forget(), other.invalidate_caches())
+
+
 def boot() -> None:
     """Redirect this interpreter, however it was started."""
     command: list[str] = getattr(sys, "orig_argv", [])
@@ -29,9 +36,15 @@ def boot() -> None:
     find_in_folder = sys.path_hooks[-1]
 
     def find_in_copy(entry: str) -> "Any":
-        if copy := _copy_of(entry):
-            return find_in_folder(copy)
-        raise ImportError
+        copy, original = _copy_of(entry), entry
+        if (entry + os.sep).startswith(_CODE + os.sep):
+            copy, original = entry, _ORIGINAL + entry[len(_CODE) :]
+        if copy is None:
+            raise ImportError
+        finder: Any = find_in_folder(copy)
+        if os.path.isdir(original):
+            _fall_back(finder, find_in_folder(original))
+        return finder
 
     sys.path_hooks.insert(0, find_in_copy)
     sys.path_importer_cache.clear()

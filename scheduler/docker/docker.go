@@ -9,11 +9,14 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
 	"github.com/corral-ml/corral/internal/jobdir"
@@ -118,6 +121,23 @@ func fetch(ctx context.Context, engine *client.Client, image string) error {
 		return fmt.Errorf("image %s is not here and cannot be pulled; check its name, or docker pull it if it is private (%w)", image, err)
 	}
 	return nil
+}
+
+// Copy finds a path through the first container's mounts, since the rest has gone with it.
+func (d docker) Copy(ctx context.Context, id, path, destination string) error {
+	_, record, err := d.Open(id)
+	if err != nil || !filepath.IsAbs(path) {
+		return d.Store.Copy(ctx, id, path, destination)
+	}
+	if record.Config, err = d.Options().Resolve(record.Config); err != nil {
+		return err
+	}
+	for _, m := range slices.Backward(describe(record.Job, jobdir.Task{}).HostConfig.Mounts) {
+		if within, _ := filepath.Rel(m.Target, path); m.Type == mount.TypeBind && filepath.IsLocal(within) {
+			return jobdir.CopyPath(filepath.Join(m.Source, within), destination)
+		}
+	}
+	return fmt.Errorf("%s is in no folder that the job had mounted, so it ends with its container", path)
 }
 
 // Delete also removes what a keeper that was killed has left in the engine.

@@ -133,7 +133,7 @@ func watch(k *keeper.Keeper, exits <-chan exit) {
 		case gone := <-exits:
 			// Replicas leave together, so the others are stuck if they do not follow.
 			if running--; gone.code != 0 {
-				k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
+				_ = k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
 			}
 		case <-stuck:
 			return

@@ -6,8 +6,10 @@ import (
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -19,6 +21,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/workspace"
 )
 
 const (
@@ -31,27 +34,31 @@ const (
 // create makes all of a job's objects. If it fails, made says whether any may exist.
 func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (made bool, err error) {
 	id, name := record.Handle.ID, nameOf(record.Handle.ID)
-	definition, recordErr := os.ReadFile(dir.RecordFile())
+	// The list of what was left out can be too long for the job's ConfigMap.
+	omissions, listErr := json.Marshal(record.Request.Workspace.LeftOut)
+	record.Request.Workspace = &workspace.Listing{}
+	definition, recordErr := json.Marshal(record)
 	key, keyErr := os.ReadFile(dir.Key())
-	if err := errors.Join(recordErr, keyErr); err != nil {
+	snapshot, snapshotErr := compressed(record.Snapshot)
+	shipped := map[string][]byte{"omissions": compress(omissions), "workspace": snapshot}
+	if option(record.Config, "agent_image")+option(record.Config, "agent_path") == "" {
+		shipped["program"], err = compressed(record.Program)
+	}
+	if err := errors.Join(err, listErr, recordErr, keyErr, snapshotErr); err != nil {
 		return false, err
 	}
 	object := meta.ObjectMeta{Name: name, Labels: map[string]string{jobLabel: id}}
 	state := core.ConfigMap{ObjectMeta: object, Data: map[string]string{recordKey: string(definition)}}
 	if err := a.call(ctx, http.MethodPost, "configmaps", state, &state); err != nil {
-		return false, err
+		return ctx.Err() != nil, err
 	}
 	object.OwnerReferences = []meta.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: name, UID: state.UID}}
 
 	var chunks []core.VolumeProjection
-	shipped := [][2]string{{"workspace", record.Snapshot}, {"program", record.Program}}
-	if option(record.Config, "agent_image")+option(record.Config, "agent_path") != "" {
-		shipped = shipped[:1]
-	}
-	for _, file := range shipped {
-		more, err := upload(ctx, a, file[0], file[1], object.OwnerReferences)
+	for _, name := range slices.Sorted(maps.Keys(shipped)) {
+		more, err := upload(ctx, a, name, shipped[name], object.OwnerReferences)
 		if err != nil {
-			return true, fmt.Errorf("store the %s: %w", file[0], err)
+			return true, fmt.Errorf("store the %s: %w", name, err)
 		}
 		chunks = append(chunks, more...)
 	}
@@ -98,13 +105,9 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 	return true, nil
 }
 
-// upload stores a file as ConfigMaps named after their content. One that is there
+// upload stores data as ConfigMaps named after their content. One that is there
 // already only gains an owner, and goes when its last owner does.
-func upload(ctx context.Context, a *api, prefix, path string, owner []meta.OwnerReference) (projections []core.VolumeProjection, err error) {
-	data, err := compressed(path)
-	if err != nil {
-		return nil, err
-	}
+func upload(ctx context.Context, a *api, prefix string, data []byte, owner []meta.OwnerReference) (projections []core.VolumeProjection, err error) {
 	chunks := slices.Collect(slices.Chunk(data, chunkSize))
 	failures, turns := make([]error, len(chunks)), make(chan struct{}, uploadsAtATime)
 	var uploads sync.WaitGroup
@@ -143,11 +146,14 @@ func compressed(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	data := compress(plain)
+	return data, atomicfile.Write(path+".gz", data)
+}
+
+func compress(plain []byte) []byte {
 	var data bytes.Buffer
 	writer := gzip.NewWriter(&data)
-	_, err = writer.Write(plain)
-	if err = errors.Join(err, writer.Close()); err == nil {
-		err = atomicfile.Write(path+".gz", data.Bytes())
-	}
-	return data.Bytes(), err
+	_, _ = writer.Write(plain) // a Buffer cannot fail
+	_ = writer.Close()
+	return data.Bytes()
 }

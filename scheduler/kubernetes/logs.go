@@ -2,76 +2,40 @@ package kubernetes
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log"
+	"maps"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	core "k8s.io/api/core/v1"
 
 	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
-// A pod's log has a line for each line of its replica's output. It reads well
-// enough in kubectl, and the quoting keeps every byte.
-const frameFormat = "attempt %d rank %d %s %q\n"
-
-// forwardOutput copies the replica's logs to the pod's, until stop is called.
-func (p *pod) forwardOutput() (stop func()) {
-	task, out := p.record.Request.Tasks[p.task], bufio.NewWriter(os.Stdout)
-	player := logs.NewPlayer(p.dir.LogDir(p.record), p.record.App, func(logs.Source) bool { return true }, p.record.App.Processes() > 1, func(chunk logs.Chunk) error {
-		for line := range bytes.Lines(chunk.Data) {
-			fmt.Fprintf(out, frameFormat, chunk.Source.Attempt, chunk.Source.Rank, chunk.Source.Stream, line)
-		}
-		return out.Flush()
-	})
-	player.Only(p.record.App.Roles[task.Role].Name, task.Replica)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for pacer, last := new(poll.Pacer), false; !last; {
-			last = ctx.Err() != nil
-			changed, err := player.Refresh()
-			if err == nil {
-				err = player.PlayAll()
-			}
-			if err != nil {
-				log.Printf("forward the output: %v", err)
-				return
-			}
-			_ = pacer.Wait(ctx, changed) // one more round follows
-		}
-		_ = player.Finish()
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
-}
-
 // A feed is one pod's log, as far as it has been read.
 type feed struct {
 	source scheduler.Source
-	// after is the time of the last line, and seen how many lines had that time.
+	// after is the time of the last frame, and next the number of the one to come.
 	after time.Time
-	seen  int
+	next  int
 	done  bool
 }
 
 type timed struct {
 	at time.Time
+	// gap marks a notice that output is missing.
+	gap bool
 	scheduler.Output
 }
 
@@ -85,7 +49,7 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query scheduler.LogQue
 	dir, feeds := k.Dir(id), map[string]*feed{}
 	var noticed time.Time
 	var said string
-	for pause := shortestPause; ; pause = min(pause*5/4, time.Second) {
+	for pause, first := shortestPause, true; ; pause, first = min(pause*5/4, time.Second), false {
 		now := k.look(ctx, dir, record)
 		if now.State == spec.Unknown && !query.Follow {
 			return fmt.Errorf("read the logs: %s", now.Message)
@@ -97,11 +61,11 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query scheduler.LogQue
 		var round []timed
 		for _, event := range events {
 			if event.Text != "" && event.Time.After(noticed) {
-				round, noticed = append(round, timed{event.Time, scheduler.Output{Notice: event.Text}}), event.Time
+				round, noticed = append(round, timed{at: event.Time, Output: scheduler.Output{Notice: event.Text}}), event.Time
 			}
 		}
 		if now.Message != said && now.Message != "" && query.Follow {
-			round = append(round, timed{time.Now(), scheduler.Output{Notice: now.Message}})
+			round = append(round, timed{at: time.Now(), Output: scheduler.Output{Notice: now.Message}})
 		}
 		said = now.Message
 		last := now.State == "" || !query.Follow
@@ -110,6 +74,15 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query scheduler.LogQue
 			return err
 		}
 		round = append(round, more...)
+		onVolume := option(record.Config, "volume") != ""
+		// On a volume, a replacement pod plays its predecessor's output again.
+		replaced := !onVolume && slices.ContainsFunc(events, func(e journal.Event) bool { return e.Kind == journal.Requeued })
+		if first && len(events) > 0 && (replaced || len(now.pods) < len(record.Request.Tasks) && now.State == "") {
+			round = append(round, missing(time.Time{}, "a pod of this job was deleted, and its log with it"))
+		}
+		if first && last && onVolume && slices.ContainsFunc(round, func(item timed) bool { return item.gap }) {
+			return k.logsFromVolume(ctx, record, query, emit)
+		}
 		slices.SortStableFunc(round, func(a, b timed) int { return a.at.Compare(b.at) })
 		for _, item := range round {
 			if err := emit(item.Output); err != nil {
@@ -128,7 +101,26 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query scheduler.LogQue
 	}
 }
 
-// readPods returns what is new in the pods' logs. The kubelet keeps each to about 10 MB.
+func missing(at time.Time, why string) timed {
+	return timed{at: at, gap: true, Output: scheduler.Output{Notice: "WARNING: output is missing: " + why + "; a job with -cfg volume=CLAIM keeps it all, for corral log without -t"}}
+}
+
+// logsFromVolume fetches the job's log files, and plays them as a local job's.
+func (k *kubernetes) logsFromVolume(ctx context.Context, record jobdir.Record, query scheduler.LogQuery, emit func(scheduler.Output) error) error {
+	dir := k.Dir(record.Handle.ID)
+	landing, err := os.MkdirTemp(string(dir), "logs")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(landing)
+	record.Request.LogDir, query.Follow = filepath.Join(landing, "logs"), false
+	if err := k.Copy(ctx, record.Handle.ID, logDirOf(record.Job), record.Request.LogDir); err != nil {
+		return fmt.Errorf("fetch the logs from the volume: %w", err)
+	}
+	return k.Play(ctx, dir, record, query, emit)
+}
+
+// readPods returns what is new in the pods' logs.
 func readPods(ctx context.Context, a *api, record jobdir.Record, pods []core.Pod, feeds map[string]*feed, query scheduler.LogQuery) (all []timed, err error) {
 	for _, pod := range pods {
 		if pod.Spec.NodeName == "" {
@@ -148,7 +140,7 @@ func readPods(ctx context.Context, a *api, record jobdir.Record, pods []core.Pod
 		if readErr != nil && !hasCode(readErr, http.StatusNotFound) && !hasCode(readErr, http.StatusBadRequest) { // gone, or never started
 			err = fmt.Errorf("read the log of pod %s: %w", pod.Name, readErr)
 		}
-		all = append(all, slices.DeleteFunc(lines, func(line timed) bool { return query.Wanted != nil && !query.Wanted(line.Source) })...)
+		all = append(all, slices.DeleteFunc(lines, func(line timed) bool { return !line.gap && query.Wanted != nil && !query.Wanted(line.Source) })...)
 	}
 	return all, err
 }
@@ -165,26 +157,48 @@ func (f *feed) read(ctx context.Context, a *api, pod string) (lines []timed, err
 		return nil, err
 	}
 	defer body.Close()
-	for reader, repeated := bufio.NewReader(body), f.seen; ; {
+	frames := map[int]timed{}
+	for reader := bufio.NewReader(body); ; {
 		text, err := reader.ReadString('\n')
 		if errors.Is(err, io.EOF) {
-			return lines, nil
+			return f.order(pod, frames), nil
 		} else if err != nil {
-			return lines, err
+			return nil, err
 		}
-		stamp, frame, _ := strings.Cut(text, " ")
-		line := timed{Output: scheduler.Output{Source: f.source}}
-		var data, stream string
-		line.at, err = time.Parse(time.RFC3339Nano, stamp)
-		if _, frameErr := fmt.Sscanf(frame, frameFormat, &line.Source.Attempt, &line.Source.Rank, &stream, &data); err != nil || frameErr != nil || line.at.Before(f.after) {
-			continue
-		}
-		if line.at.After(f.after) {
-			f.after, f.seen, repeated = line.at, 0, 0
-		}
-		if repeated--; repeated < 0 {
-			line.Source.Stream, line.Data = spec.Stream(stream), []byte(data)
-			lines, f.seen = append(lines, line), f.seen+1
+		if number, line, isFrame := f.parse(text); isFrame && number >= f.next && frames[number].Data == nil {
+			frames[number] = line
 		}
 	}
+}
+
+func (f *feed) parse(text string) (number int, line timed, isFrame bool) {
+	words := strings.SplitN(strings.TrimSuffix(text, "\n"), " ", 8) // a time, then frameFormat
+	if len(words) < 8 {
+		return 0, line, false
+	}
+	var errs [5]error
+	var data string
+	line.Source = f.source
+	line.at, errs[0] = time.Parse(time.RFC3339Nano, words[0])
+	number, errs[1] = strconv.Atoi(words[1])
+	line.Source.Attempt, errs[2] = strconv.Atoi(words[3])
+	line.Source.Rank, errs[3] = strconv.Atoi(words[5])
+	data, errs[4] = strconv.Unquote(words[7])
+	line.Source.Stream, line.Data = spec.Stream(words[6]), []byte(data)
+	return number, line, errors.Join(errs[:]...) == nil
+}
+
+// order returns frames by number, with a notice for each gap.
+func (f *feed) order(pod string, frames map[int]timed) (lines []timed) {
+	for _, number := range slices.Sorted(maps.Keys(frames)) {
+		line := frames[number]
+		if line.at.Before(f.after) { // it follows one that was repeated
+			line.at = f.after
+		}
+		if number > f.next {
+			lines = append(lines, missing(line.at, fmt.Sprintf("the kubelet has rotated about %d lines out of the log of pod %s", number-f.next, pod)))
+		}
+		lines, f.after, f.next = append(lines, line), line.at, number+1
+	}
+	return lines
 }

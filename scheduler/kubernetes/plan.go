@@ -55,6 +55,9 @@ func workDirOf(job scheduler.Job) string {
 	return path.Join(scratchPath, "work")
 }
 
+// logDirOf returns where a job that has a volume keeps its logs.
+func logDirOf(job scheduler.Job) string { return workDirOf(job) + ".logs" }
+
 func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
 	limit, err := units.ParseMB(option(job.Config, "max_workspace"))
 	if err != nil {

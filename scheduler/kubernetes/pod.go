@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -28,6 +29,7 @@ import (
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -197,12 +199,11 @@ func (p *pod) setUp(args []string) error {
 	p.task, r.Dir, r.Request.Workspace, code.Root = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil, volumePath
 	r.CacheDir = filepath.Join(scratchPath, "cache")
 	if shared {
-		r.Request.LogDir = r.Dir + ".logs"
+		r.Request.LogDir = logDirOf(r.Job)
 	}
 	// On a volume the others wait for the first pod's coordinator, and so for its copy.
 	if !shared || p.task == 0 {
-		archive := filepath.Join(scratchPath, "workspace.tar")
-		if err := errors.Join(joinChunks("workspace", archive), code.Unpack(archive, r.Dir), os.Remove(archive)); err != nil {
+		if err := unpack(code, r.Dir); err != nil {
 			return err
 		}
 	}
@@ -212,27 +213,32 @@ func (p *pod) setUp(args []string) error {
 	return p.dir.Write(p.record)
 }
 
-func joinChunks(prefix, path string) error {
+func unpack(code *workspace.Listing, dir string) error {
+	omissions, err := joinChunks("omissions")
+	if err == nil {
+		err = json.NewDecoder(omissions).Decode(&code.LeftOut)
+	}
+	if err != nil {
+		return err
+	}
+	archive, err := joinChunks("workspace")
+	if err != nil {
+		return err
+	}
+	return code.Unpack(archive, dir)
+}
+
+func joinChunks(prefix string) (io.Reader, error) {
 	names, _ := filepath.Glob(filepath.Join(shippedPath, prefix+".*"))
-	var parts []io.Reader
+	var whole bytes.Buffer
 	for _, name := range names {
-		part, err := os.Open(name)
+		part, err := os.ReadFile(name)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		defer part.Close()
-		parts = append(parts, part)
+		whole.Write(part)
 	}
-	plain, err := gzip.NewReader(io.MultiReader(parts...))
-	if err != nil {
-		return err
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, plain)
-	return errors.Join(err, file.Close())
+	return gzip.NewReader(&whole)
 }
 
 // live runs the replica until the job's present life ends. The first pod begins that life.

@@ -137,7 +137,9 @@ func taskOf(record jobdir.Record, pod core.Pod) (role string, replica int) {
 // joined reports whether the pod's replica has reached a coordinator.
 func joined(record jobdir.Record, events []journal.Event, pod core.Pod) bool {
 	role, replica := taskOf(record, pod)
-	return slices.ContainsFunc(events, func(e journal.Event) bool { return e.Kind == journal.ReplicaChanged && e.Role == role && e.Replica == replica })
+	return slices.ContainsFunc(events, func(e journal.Event) bool {
+		return e.Kind == journal.ReplicaChanged && e.Role == role && e.Replica == replica
+	})
 }
 
 // begun reports whether the job's latest life has had all its replicas, and goes on.

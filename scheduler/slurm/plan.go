@@ -113,6 +113,11 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 	if err := cmp.Or(sbatchErr, srunErr); err != nil {
 		return err
 	}
+	for _, variable := range []string{"SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS"} {
+		if os.Getenv(variable) != "" {
+			return fmt.Errorf("%s is set, and Corral cannot follow such a job; unset it", variable)
+		}
+	}
 	given := func(names []string) (flags []string) {
 		for _, name := range names {
 			if value := option(job, name); value != "" {
@@ -156,7 +161,8 @@ func passedFlags(job scheduler.Job, name string) ([]string, error) {
 		switch {
 		case !strings.HasPrefix(word, "-") || strings.Trim(word, "-") == "":
 			return nil, &spec.OptionError{Name: name, Problem: fmt.Sprintf("%q is not a flag; write each as --flag or --flag=value", word)}
-		case slices.Contains(ownFlags, flag) || slices.Contains(ownFlags, flag[:2]):
+		// Slurm takes any unambiguous start of a long flag.
+		case slices.ContainsFunc(ownFlags, func(own string) bool { return strings.HasPrefix(own, flag) || own == flag[:2] }):
 			return nil, &spec.OptionError{Name: name, Problem: fmt.Sprintf("Corral sets %s itself, or cannot follow a job that has it; leave it out", flag)}
 		}
 	}

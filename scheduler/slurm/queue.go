@@ -126,10 +126,10 @@ func activityOf(dir jobdir.Dir) int64 {
 
 // living describes a job that has not ended. A state from a later release is no ending.
 func living(ctx context.Context, dir jobdir.Dir, name string, e entry) jobdir.Presence {
-	if e.state == "RUNNING" || e.state == "COMPLETING" {
+	if e.state == "RUNNING" && len(dir.Lives()) > 0 || e.state == "COMPLETING" {
 		return jobdir.Presence{State: spec.Running}
 	}
-	// No keeper is there to see the request, whether the job is new or requeued.
+	// No keeper is there to see the request, whether the job is new, requeued or in its set-up lines.
 	if asked, _ := dir.CancelRequested(); asked {
 		if err := cancel(ctx, name); err != nil {
 			return jobdir.Presence{State: spec.Unknown, Message: fmt.Sprintf("Slurm would not cancel the job: %v", err)}
@@ -137,7 +137,9 @@ func living(ctx context.Context, dir jobdir.Dir, name string, e entry) jobdir.Pr
 	}
 	id, _, _ := strings.Cut(e.id, "+")
 	message := fmt.Sprintf("Slurm job %s is %s", id, strings.ToLower(e.state))
-	if e.reason != "" && e.reason != "None" {
+	if e.state == "RUNNING" {
+		message = fmt.Sprintf("Slurm job %s has its nodes, and is starting", id)
+	} else if e.reason != "" && e.reason != "None" {
 		message += fmt.Sprintf(" (%s)", e.reason)
 	}
 	if meaning := reasons[e.reason]; meaning != "" {
@@ -180,7 +182,7 @@ var endings = map[string]struct {
 	says      string
 }{
 	"COMPLETED":     {false, spec.ReasonNodeLost, 1, "ended, but recorded no ending; is its disk full?"},
-	"FAILED":        {false, spec.ReasonStart, 1, "failed before Corral could record why; its nodes must share CORRAL_HOME with this machine"},
+	"FAILED":        {false, spec.ReasonStart, 1, "failed before its replicas could report, as in its set-up lines or image; if it left no output, check that its nodes share CORRAL_HOME"},
 	forgotten:       {false, spec.ReasonNodeLost, 1, "is gone, and neither it nor Slurm has kept an ending"},
 	"OUT_OF_MEMORY": {false, spec.ReasonOOM, 137, "ran out of memory; raise --memMB"},
 	"CANCELLED":     {true, "", 0, "was cancelled"},

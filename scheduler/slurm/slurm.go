@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"os"
 	"os/exec"
@@ -24,6 +25,7 @@ import (
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/relay"
 	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -51,12 +53,28 @@ func init() {
 	})
 	// So that sacct, mail and dependencies see the job's own outcome.
 	reexec.Register(exitMode, func(args []string) error {
-		events, err := (&journal.Reader{Path: jobdir.Dir(strings.Join(args, "")).Journal(life())}).Next()
-		if code := journal.Replay(spec.App{}, events).ExitCode; code != nil {
-			os.Exit(*code)
+		dir, code := jobdir.Dir(strings.Join(args, "")), 1
+		events, err := (&journal.Reader{Path: dir.Journal(life())}).Next()
+		if ended := journal.Replay(spec.App{}, events).ExitCode; ended != nil {
+			code = *ended
 		}
-		return errors.Join(err, errors.New("the job recorded no ending"))
+		if err = errors.Join(err, noteStrayFiles(dir)); err != nil {
+			log.Print(err)
+		}
+		os.Exit(code)
+		return nil
 	})
+}
+
+// noteStrayFiles tells the user of files that the job wrote into its copy of the code.
+func noteStrayFiles(dir jobdir.Dir) error {
+	written, err := workspace.Written(dir.Code())
+	if err != nil || len(written) == 0 {
+		return err
+	}
+	data, err := journal.Encode(journal.Event{Time: time.Now(), Kind: journal.Noticed, Text: fmt.Sprintf(
+		"it wrote %s beside its copy of the code, such as %s; corral cp finds them there", units.Count(len(written), "file"), written[0])})
+	return errors.Join(err, atomicfile.Write(dir.KeeperJournal(), data))
 }
 
 type slurm struct {

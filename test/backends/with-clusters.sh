@@ -23,11 +23,15 @@ stop() {
 }
 trap stop EXIT
 
+tools=$(realpath -m "$here/../../.tools")
+[[ -x $tools/apptainer/bin/apptainer ]] ||
+	micromamba create --yes --quiet --prefix "$tools/apptainer" --override-channels --channel conda-forge apptainer >&2
+
 # Finished jobs are soon forgotten, as they are on a busy cluster.
 export EXTRA_CONF=MinJobAge=2
 CPUS=32 MEM_MB=32768 GPUS=8 "$here/slurm-up.sh" up "$dir/slurm" >/dev/null
 NODES=1 ACCOUNTING=0 "$here/slurm-up.sh" up "$dir/slurm-bare" >/dev/null
 "$here/docker-up.sh" up "$dir/docker" >/dev/null
-K8S_TOOLS=$here/../../.tools/kubernetes K8S_CPUS=64 K8S_GPUS=16 "$here/kubernetes-up.sh" up "$dir/kubernetes" >/dev/null
+K8S_TOOLS=$tools/kubernetes K8S_CPUS=64 K8S_GPUS=16 "$here/kubernetes-up.sh" up "$dir/kubernetes" >/dev/null
 
 CORRAL_TEST_CLUSTERS=$dir "$@"
