@@ -107,9 +107,11 @@ class Clusters:
 
 
 def report(clusters: Clusters, count: int) -> None:
-    def sample(measure: Callable[[], tuple[float, float]]) -> tuple[list[float], list[float]]:
+    def sample(
+        measure: Callable[[], tuple[float, float]], times: int = 1
+    ) -> tuple[list[float], list[float]]:
         print(measure.__name__, file=sys.stderr)
-        pairs = [measure() for _ in range(count)]
+        pairs = [measure() for _ in range(count * times)]
         return [first for first, _ in pairs], [second for _, second in pairs]
 
     def row(work: str, ours: list[float], peer: str, theirs: list[float], target: str) -> None:
@@ -119,7 +121,7 @@ def report(clusters: Clusters, count: int) -> None:
 
     print(f"Seconds. Median (least-greatest) of {count} runs.\n")
     print("| Work | Corral | Peer | Result | Target |\n|---|--:|--:|--:|--:|")
-    ours, theirs = sample(clusters.slurm_start)
+    ours, theirs = sample(clusters.slurm_start, times=4)  # the scheduling tick is most of it
     row("Slurm: submit to a command running", ours, "sbatch", theirs, "+0.5 s")
     ours, theirs = sample(clusters.first_step)
     row("Slurm: submit to first DDP step, 2 nodes x 2 ranks", ours, "TorchX", theirs, "2x")
