@@ -226,3 +226,22 @@ func TestKubernetesTakesItsAgentFromAnImage(t *testing.T) {
 		%s enter %s/kubernetes ctr -n k8s.io images import $PWD/agent.tar`, u.program, runtime.GOARCH, script, os.Getenv("CORRAL_TEST_CLUSTERS")))
 	u.matches(&u.run(0, "-cfg", "agent_image=localhost/agent:dev", "echo", "ran").stdout, "^ran$")
 }
+
+func TestKubernetesFailsAJobThatCannotGoOn(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(true)
+	u.matches(&u.run(1, "-cfg", "agent_path=/absent", "true").stderr, `cause: +pod \S+ exited with code 128 \(StartError\).*/absent`)
+
+	job := u.detach("--no_requeue", "sh", "-c", gated)
+	u.awaitFiles("up")
+	u.shell("admin delete pods -l corral.job=" + idOf(job))
+	u.corral(143, "wait", job)
+	u.matches(u.failure(spec.ReasonPreempted).Message, "was told to leave")
+}
+
+func TestKubernetesTakesASubmitFromInsideAPod(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(false)
+	const inner = `PATH=$PATH:/corral/run; corral run --log echo nested && corral delete last`
+	u.matches(&u.run(0, "-cfg", "service_account=user", "--env", "CORRAL_HOME=/tmp/home", "sh", "-c", inner).stdout, "^nested$")
+}

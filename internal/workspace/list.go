@@ -62,12 +62,10 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 			continue
 		}
 		info, err := child.Info()
-		if os.IsNotExist(err) {
-			continue // removed meanwhile
+		if os.IsNotExist(err) || os.SameFile(rules.private, info) {
+			continue // removed meanwhile, or ours
 		} else if err != nil {
 			return err
-		} else if rules.private != nil && os.SameFile(rules.private, info) {
-			continue
 		}
 		e := entry{path.Join(dir, child.Name()), info}
 		inner := rules

@@ -1,0 +1,91 @@
+package kubernetes
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/workspace"
+)
+
+// setUp makes the pod's job folder and working directory from what was shipped.
+func (p *pod) setUp(args []string) error {
+	var task jobdir.Task
+	if _, err := fmt.Sscan(strings.Join(args, " ")+" "+os.Getenv("JOB_COMPLETION_INDEX"), &p.id, &task.Role, &task.Replica); err != nil {
+		return fmt.Errorf("only an Indexed Job of Corral's starts this: %w", err)
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return err
+	}
+	namespace, err := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+	if err = errors.Join(err, os.MkdirAll(string(p.dir), 0o700), os.Symlink(filepath.Join(shippedPath, keyName), p.dir.Key())); err != nil {
+		return err
+	}
+	if p.api, err = newAPI(config, "", string(namespace)); err != nil {
+		return err
+	}
+	state, _, err := p.readState()
+	if err == nil {
+		err = json.Unmarshal([]byte(state.Data[recordKey]), &p.record)
+	}
+	if err != nil {
+		return fmt.Errorf("read the job's state: %w", err)
+	}
+	r := &p.record
+	code, shared := r.Request.Workspace, option(r.Config, "volume") != ""
+	p.task, r.Dir, r.Request.Workspace, code.Root = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil, volumePath
+	r.CacheDir = filepath.Join(scratchPath, "cache")
+	if shared {
+		r.Request.LogDir = logDirOf(r.Job)
+	}
+	// On a volume the others wait for the first pod's coordinator, and so for its copy.
+	if !shared || p.task == 0 {
+		if err := unpack(code, r.Dir); err != nil {
+			return err
+		}
+	}
+	if r.SDKDir, err = pyjob.InstallSDK(filepath.Join(scratchPath, "sdk")); err != nil {
+		return err
+	}
+	return p.dir.Write(p.record)
+}
+
+func unpack(code *workspace.Listing, dir string) error {
+	omissions, err := joinChunks("omissions")
+	if err == nil {
+		err = json.NewDecoder(omissions).Decode(&code.LeftOut)
+	}
+	if err != nil {
+		return err
+	}
+	archive, err := joinChunks("workspace")
+	if err != nil {
+		return err
+	}
+	return code.Unpack(archive, dir)
+}
+
+func joinChunks(prefix string) (io.Reader, error) {
+	names, _ := filepath.Glob(filepath.Join(shippedPath, prefix+".*"))
+	var whole bytes.Buffer
+	for _, name := range names {
+		part, err := os.ReadFile(name)
+		if err != nil {
+			return nil, err
+		}
+		whole.Write(part)
+	}
+	return gzip.NewReader(&whole)
+}
