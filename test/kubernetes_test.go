@@ -190,7 +190,7 @@ func TestKubernetesTakesItsAgentFromAVolume(t *testing.T) {
 	u.onKubernetes(true)
 	u.shell("cp " + u.program + " agent")
 	u.matches(&u.run(0, "-cfg", "agent_path=/corral/volume/agent", "echo", "ran").stdout, "^ran$")
-	u.matches(u.shell("admin get -o name configmaps -l '!corral.job' | grep -c corral-"), "^1$")
+	u.matches(u.shell("admin get -o name configmaps -l '!corral.job' | grep -c corral-"), "^2$") // the workspace, and what it left out
 }
 
 func TestKubernetesFaultsLeaveNothingAndEndNothing(t *testing.T) {
