@@ -245,3 +245,31 @@ func TestKubernetesTakesASubmitFromInsideAPod(t *testing.T) {
 	const inner = `PATH=$PATH:/corral/run; corral run --log echo nested && corral delete last`
 	u.matches(&u.run(0, "-cfg", "service_account=user", "--env", "CORRAL_HOME=/tmp/home", "sh", "-c", inner).stdout, "^nested$")
 }
+
+func TestKubernetesRunsCodeThatIsOnItsVolume(t *testing.T) {
+	u := newUser(t, "checkout/job.sh", "echo $PWD > result")
+	u.onKubernetes(true)
+	u.matches(&u.run(0, "-cfg", "workspace_path=/corral/volume/checkout", "sh", "job.sh").stderr, "no code is sent")
+	u.matches(u.read("checkout/result"), "^/corral/volume/checkout$")
+}
+
+func TestKubernetesStartsNoClockWhileAPodIsQueued(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(false)
+	job := u.detach("-j", "2x1", "-cfg", "patch={spec: {template: {spec: {schedulingGates: [{name: queue}]}}}}", "true")
+	u.await("both pods", func() bool { return strings.Count(u.shell("admin get pods -o name"), "pod/") == 2 })
+	pods := strings.Fields(u.shell("admin get pods -o name"))
+	admit := func(pod string) {
+		u.shell("admin patch " + pod + ` --type json -p '[{"op": "remove", "path": "/spec/schedulingGates"}]'`)
+	}
+	admit(pods[0])
+	u.await("the first pod to be set up", func() bool {
+		return u.command("sh", "-c", "admin exec "+pods[0]+" -- test -e /corral/run/job/job.json").start().code() == 0
+	})
+	u.matches(u.status(job).Message, "cannot be placed")
+	if strings.Contains(u.shell("admin get configmaps -l corral.job -o yaml"), "journal.0") {
+		t.Error("the coordinator has started")
+	}
+	admit(pods[1])
+	u.corral(0, "wait", job)
+}

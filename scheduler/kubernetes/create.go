@@ -34,17 +34,13 @@ const (
 // create makes all of a job's objects. If it fails, made says whether any may exist.
 func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (made bool, err error) {
 	id, name := record.Handle.ID, nameOf(record.Handle.ID)
-	// The list of what was left out can be too long for the job's ConfigMap.
-	omissions, listErr := json.Marshal(record.Request.Workspace.LeftOut)
-	record.Request.Workspace = &workspace.Listing{}
+	shipped, err := cargo(record)
+	if record.Request.Workspace != nil {
+		record.Request.Workspace = &workspace.Listing{}
+	}
 	definition, recordErr := json.Marshal(record)
 	key, keyErr := os.ReadFile(dir.Key())
-	snapshot, snapshotErr := compressed(record.Snapshot)
-	shipped := map[string][]byte{"omissions": compress(omissions), "workspace": snapshot}
-	if option(record.Config, "agent_image")+option(record.Config, "agent_path") == "" {
-		shipped["program"], err = compressed(record.Program)
-	}
-	if err := errors.Join(err, listErr, recordErr, keyErr, snapshotErr); err != nil {
+	if err := errors.Join(err, recordErr, keyErr); err != nil {
 		return false, err
 	}
 	object := meta.ObjectMeta{Name: name, Labels: map[string]string{jobLabel: id}}
@@ -78,9 +74,10 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 		{"services", core.Service{ObjectMeta: object, Spec: core.ServiceSpec{
 			ClusterIP: core.ClusterIPNone, PublishNotReadyAddresses: true, Selector: object.Labels,
 		}}},
-		// The pods may touch their job's state, and nothing else.
+		// The pods may change their job's state, and nothing else.
 		{"roles", rbac.Role{ObjectMeta: object, Rules: []rbac.PolicyRule{
 			{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{name}, Verbs: []string{"get", "patch"}},
+			{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}},
 		}}},
 		{"rolebindings", rbac.RoleBinding{
 			ObjectMeta: object, RoleRef: rbac.RoleRef{APIGroup: rbac.GroupName, Kind: "Role", Name: name},
@@ -103,6 +100,23 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 		}
 	}
 	return true, nil
+}
+
+// cargo returns what the pods do not have already, compressed, by name.
+func cargo(record jobdir.Record) (map[string][]byte, error) {
+	shipped := map[string][]byte{}
+	var programErr, snapshotErr, listErr error
+	if option(record.Config, "agent_image")+option(record.Config, "agent_path") == "" {
+		shipped["program"], programErr = compressed(record.Program)
+	}
+	if code := record.Request.Workspace; code != nil {
+		shipped["workspace"], snapshotErr = compressed(record.Snapshot)
+		// The list of what was left out can be too long for the job's ConfigMap.
+		var omissions []byte
+		omissions, listErr = json.Marshal(code.LeftOut)
+		shipped["omissions"] = compress(omissions)
+	}
+	return shipped, errors.Join(programErr, snapshotErr, listErr)
 }
 
 // upload stores data as ConfigMaps named after their content. One that is there

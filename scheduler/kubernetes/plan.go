@@ -37,6 +37,7 @@ func (*kubernetes) Options() spec.RunOptions {
 		{Name: "patch", Type: text, Help: "YAML or JSON to lay over each Job; list items of one name merge, and others are added"},
 		{Name: "agent_image", Type: text, Help: "an image with this build of Corral at /corral, in place of uploading it"},
 		{Name: "agent_path", Type: text, Help: "where pods have this build of Corral already, say on a volume"},
+		{Name: "workspace_path", Type: text, Help: "where pods have the code already, say under /corral/volume, to run there with no snapshot"},
 		{Name: "max_workspace", Type: text, Default: "30MiB", Help: "the largest snapshot of the code to accept"},
 	}
 }
@@ -49,6 +50,9 @@ type request struct {
 
 // workDirOf returns the job's working directory in its pods.
 func workDirOf(job scheduler.Job) string {
+	if given := option(job.Config, "workspace_path"); given != "" {
+		return path.Join("/", given)
+	}
 	if option(job.Config, "volume") != "" {
 		return path.Join(volumePath, job.Handle.ID)
 	}
@@ -56,13 +60,9 @@ func workDirOf(job scheduler.Job) string {
 }
 
 // logDirOf returns where a job that has a volume keeps its logs.
-func logDirOf(job scheduler.Job) string { return workDirOf(job) + ".logs" }
+func logDirOf(job scheduler.Job) string { return path.Join(volumePath, job.Handle.ID+".logs") }
 
 func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
-	limit, err := units.ParseMB(option(job.Config, "max_workspace"))
-	if err != nil {
-		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
-	}
 	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App)}}
 	plan := &scheduler.Plan{Queued: true}
 	for i, role := range job.App.Roles {
@@ -77,21 +77,16 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 		asked := resourcesOf(role).Requests
 		plan.Notes = append(plan.Notes, fmt.Sprintf("asking Kubernetes for %s of %s, each with %s, %s and %s of memory", units.Count(role.NumReplicas, "pod"),
 			role.Image, units.Count(int(asked.Cpu().Value()), "CPU"), units.Count(max(role.Resource.GPU, 0), "GPU"), asked.Memory()))
-		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Script(job.Dir, agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)))
 		if role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas {
 			plan.Warnings = append(plan.Warnings, role.Name+": a Kubernetes job is not elastic: it runs all its replicas")
 		}
 	}
-	if r.Workspace, err = workspace.List(ctx, job.Dir, k.Home); err != nil {
+	var err error
+	if option(job.Config, "workspace_path") != "" {
+		plan.Notes = append(plan.Notes, "no code is sent: the job runs, and its files will land, in "+workDirOf(job))
+	} else if r.Workspace, err = k.planCode(ctx, job, plan); err != nil {
 		return nil, err
 	}
-	plan.Notes = append(plan.Notes, "code: a snapshot of "+r.Workspace.Summary())
-	if claim := option(job.Config, "volume"); claim != "" {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("files that the job writes will land in %s on the volume %s", job.Handle.ID, claim))
-	} else {
-		plan.Warnings = append(plan.Warnings, "files that the job writes end with their pod; add -cfg volume=CLAIM to keep them")
-	}
-	plan.Obstacle = cmp.Or(plan.Obstacle, r.Workspace.Check(limit))
 	if option(job.Config, "agent_image")+option(job.Config, "agent_path") == "" {
 		plan.Obstacle = cmp.Or(plan.Obstacle, reexec.CheckPortable())
 	}
@@ -106,6 +101,30 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 	}
 	plan.Job, plan.Request = job, r
 	return plan, nil
+}
+
+// planCode lists the workspace, and adds to plan what follows from shipping it.
+func (k *kubernetes) planCode(ctx context.Context, job scheduler.Job, plan *scheduler.Plan) (*workspace.Listing, error) {
+	limit, err := units.ParseMB(option(job.Config, "max_workspace"))
+	if err != nil {
+		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
+	}
+	code, err := workspace.List(ctx, job.Dir, k.Home)
+	if err != nil {
+		return nil, err
+	}
+	plan.Notes = append(plan.Notes, "code: a snapshot of "+code.Summary())
+	if claim := option(job.Config, "volume"); claim != "" {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("files that the job writes will land in %s on the volume %s", job.Handle.ID, claim))
+	} else {
+		plan.Warnings = append(plan.Warnings, "files that the job writes end with their pod; add -cfg volume=CLAIM to keep them")
+	}
+	for _, role := range job.App.Roles {
+		role.Image = cmp.Or(role.Image, option(job.Config, "image"))
+		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Script(job.Dir, agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)))
+	}
+	plan.Obstacle = cmp.Or(plan.Obstacle, code.Check(limit))
+	return code, nil
 }
 
 // idleGPUs reports whether the job states no GPUs on a cluster that has some. A

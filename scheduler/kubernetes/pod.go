@@ -118,7 +118,7 @@ func servePod(args []string) (code int, err error) {
 		return 0, err
 	}
 	defer p.forwardOutput()()
-	for {
+	for pause := shortestPause; ; {
 		state, lives, err := p.readState()
 		if err != nil {
 			return 0, err
@@ -135,10 +135,26 @@ func servePod(args []string) (code int, err error) {
 		case leaving.Err() != nil:
 			return 128 + int(syscall.SIGTERM), nil
 		}
-		if err := p.live(state, lives); err != nil {
+		if p.task == 0 && !p.allPlaced() {
+			time.Sleep(pause)
+			pause = min(2*pause, longestPause)
+		} else if err := p.live(state, lives); err != nil {
 			return 0, err
 		}
 	}
+}
+
+// allPlaced reports whether every replica's pod has a node. Until then the job is in
+// the queue, and none of its clocks runs. A pod that may not look takes it that they have.
+func (p *pod) allPlaced() bool {
+	var pods core.PodList
+	if len(p.record.Request.Tasks) == 1 || retry(func(ctx context.Context) error { return p.api.get(ctx, ofJob("pods", p.id), &pods) }) != nil {
+		return true
+	}
+	placed := slices.DeleteFunc(pods.Items, func(pod core.Pod) bool {
+		return pod.Labels[roleLabel] == "" || pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || pod.Status.Phase == core.PodFailed
+	})
+	return len(placed) >= len(p.record.Request.Tasks)
 }
 
 // retry waits out an API server that does not answer. A refusal lasts a moment

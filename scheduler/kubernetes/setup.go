@@ -45,13 +45,14 @@ func (p *pod) setUp(args []string) error {
 	}
 	r := &p.record
 	code, shared := r.Request.Workspace, option(r.Config, "volume") != ""
-	p.task, r.Dir, r.Request.Workspace, code.Root = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil, volumePath
+	p.task, r.Dir, r.Request.Workspace = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil
 	r.CacheDir = filepath.Join(scratchPath, "cache")
 	if shared {
 		r.Request.LogDir = logDirOf(r.Job)
 	}
 	// On a volume the others wait for the first pod's coordinator, and so for its copy.
-	if !shared || p.task == 0 {
+	if code != nil && (!shared || p.task == 0) {
+		code.Root = volumePath
 		if err := unpack(code, r.Dir); err != nil {
 			return err
 		}
