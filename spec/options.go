@@ -40,6 +40,12 @@ type RunOptions []RunOption
 // A RunConfig holds values for run options, by name.
 type RunConfig map[string]any
 
+// Text returns the value of a string option, or "" if it has none.
+func (c RunConfig) Text(name string) string {
+	text, _ := c[name].(string)
+	return text
+}
+
 // Find returns the option called name, which may be in camelCase or use
 // hyphens. It fails with an *OptionError.
 func (o RunOptions) Find(name string) (RunOption, error) {

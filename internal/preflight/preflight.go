@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/memory"
@@ -83,4 +84,24 @@ func Size(app spec.App) error {
 		return fmt.Errorf("the job asks for %s of memory in all and this machine has %s; ask for less", units.FormatMB(total), units.FormatMB(machine))
 	}
 	return nil
+}
+
+// Image returns the role's image, or else the one in the run options.
+func Image(config spec.RunConfig, role spec.Role) string {
+	return cmp.Or(role.Image, config.Text("image"))
+}
+
+// NoImage is the error of a scheduler that cannot run the role without an image.
+func NoImage(role spec.Role) error {
+	return &spec.OptionError{Name: "image", Problem: fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)}
+}
+
+// StatesGPUs reports whether any role says how many GPUs it wants, even none.
+func StatesGPUs(app spec.App) bool {
+	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool { _, stated := role.Resource.StatedGPU(); return stated })
+}
+
+// IdleGPUs is the warning for a job that states no GPUs, where there are some.
+func IdleGPUs(where string) string {
+	return where + " has GPUs, and the job asks for none; add --gpu N, or --gpu 0 to say that you mean it"
 }

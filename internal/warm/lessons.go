@@ -15,13 +15,6 @@ import (
 // interpreter found out too late. Losing it costs one more warning.
 type lessons string
 
-type learned struct {
-	// Writes are changes that the scan did not see.
-	Writes []Write
-	// Reads are variables that the preloads turned out to read.
-	Reads []string
-}
-
 // lessonsFor names the file after the code, so that an edit starts afresh.
 func lessonsFor(dir, interpreter string, preloads, files []string) lessons {
 	digest := sha256.New()
@@ -33,7 +26,7 @@ func lessonsFor(dir, interpreter string, preloads, files []string) lessons {
 	return lessons(filepath.Join(dir, fmt.Sprintf("warm-%x.json", digest.Sum(nil)[:12])))
 }
 
-func (l lessons) load() (known learned) {
+func (l lessons) load() (known []Write) {
 	if data, err := os.ReadFile(string(l)); err == nil {
 		_ = json.Unmarshal(data, &known)
 	}
@@ -43,8 +36,8 @@ func (l lessons) load() (known learned) {
 // add records that write changed a variable that the preloads read.
 func (l lessons) add(write Write) error {
 	known := l.load()
-	if !slices.Contains(known.Writes, write) {
-		known.Writes, known.Reads = append(known.Writes, write), append(known.Reads, write.Name)
+	if !slices.Contains(known, write) {
+		known = append(known, write)
 	}
 	if err := os.MkdirAll(filepath.Dir(string(l)), 0o700); err != nil {
 		return err

@@ -149,12 +149,13 @@ func (s *Starter) warmUp(ctx context.Context, attempt int) ([]string, error) {
 		}
 	}
 	s.lessons = lessonsFor(s.CacheDir, s.Command.Path, modules, code.files)
-	known, env := s.lessons.load(), process.ParseEnv(s.Command.Env)
-	for _, write := range s.lost {
-		known.Writes, known.Reads = append(known.Writes, write), append(known.Reads, write.Name)
+	known, env := append(s.lessons.load(), s.lost...), process.ParseEnv(s.Command.Env)
+	var reads []string
+	for _, write := range known {
+		reads = append(reads, write.Name)
 	}
 	s.lost = nil
-	if err := checkWrites(slices.Concat(code.writes, known.Writes), env, known.Reads, trusting); err != nil {
+	if err := checkWrites(slices.Concat(code.writes, known), env, reads, trusting); err != nil {
 		return nil, err
 	}
 	if s.template, err = s.startTemplate(ctx, attempt, withLazyImports(modules), code.folder); err != nil {

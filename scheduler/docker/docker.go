@@ -21,6 +21,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/relay"
 	"github.com/corral-ml/corral/scheduler"
@@ -101,7 +102,7 @@ func (d docker) Submit(ctx context.Context, plan *scheduler.Plan, attach *schedu
 	}
 	defer engine.Close()
 	for _, role := range plan.Job.App.Roles {
-		if err := fetch(ctx, engine, imageOf(plan.Job, role)); err != nil {
+		if err := fetch(ctx, engine, preflight.Image(plan.Job.Config, role)); err != nil {
 			return err
 		}
 	}

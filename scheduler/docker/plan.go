@@ -57,18 +57,13 @@ type replica struct {
 	HostConfig *container.HostConfig `json:"host_config"`
 }
 
-func imageOf(job scheduler.Job, role spec.Role) string {
-	fallback, _ := job.Config["image"].(string)
-	return cmp.Or(role.Image, fallback)
-}
-
 func (docker) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
 	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App), AssignGPUs: true}}
 	r.Host, _ = os.Hostname()
 	plan := &scheduler.Plan{Job: job, Obstacle: reexec.CheckPortable()}
 	for _, role := range job.App.Roles {
-		if role.Image = imageOf(job, role); role.Image == "" {
-			return nil, &spec.OptionError{Name: "image", Problem: fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)}
+		if role.Image = preflight.Image(job.Config, role); role.Image == "" {
+			return nil, preflight.NoImage(role)
 		}
 		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Script(job.Dir, agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)))
 		plan.Notes = append(plan.Notes, fmt.Sprintf("asking Docker for %s of %s", units.Count(role.NumReplicas, "container"), role.Image))
@@ -95,7 +90,7 @@ func (docker) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, err
 // describe returns what a replica's container has of the job itself.
 func describe(job scheduler.Job, task jobdir.Task) replica {
 	role := job.App.Roles[task.Role]
-	user, _ := job.Config["user"].(string)
+	user := job.Config.Text("user")
 	host := &container.HostConfig{
 		// Then even a keeper that is killed leaves no container.
 		AutoRemove: true, NetworkMode: container.NetworkMode(networkOf(job.Handle.ID)), Privileged: job.Config["privileged"] == true,
@@ -129,7 +124,7 @@ func describe(job scheduler.Job, task jobdir.Task) replica {
 	}
 	name := containerOf(job.Handle.ID, task)
 	return replica{Name: name, HostConfig: host, Config: &container.Config{
-		Image: imageOf(job, role), Hostname: name, WorkingDir: job.Dir, Labels: map[string]string{jobLabel: job.Handle.ID},
+		Image: preflight.Image(job.Config, role), Hostname: name, WorkingDir: job.Dir, Labels: map[string]string{jobLabel: job.Handle.ID},
 		User: cmp.Or(user, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())), Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 	}}
 }

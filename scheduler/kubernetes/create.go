@@ -81,7 +81,7 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 		}}},
 		{"rolebindings", rbac.RoleBinding{
 			ObjectMeta: object, RoleRef: rbac.RoleRef{APIGroup: rbac.GroupName, Kind: "Role", Name: name},
-			Subjects: []rbac.Subject{{Kind: rbac.ServiceAccountKind, Namespace: a.namespace, Name: cmp.Or(option(record.Config, "service_account"), "default")}},
+			Subjects: []rbac.Subject{{Kind: rbac.ServiceAccountKind, Namespace: a.namespace, Name: cmp.Or(record.Config.Text("service_account"), "default")}},
 		}},
 	}
 	for index := range record.App.Roles {
@@ -94,7 +94,7 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 	for _, c := range creations {
 		err := a.call(ctx, http.MethodPost, c.kind+"?fieldValidation=Strict", c.object, nil)
 		// A user who may not grant rights can name an account that has them.
-		granted := (c.kind == "roles" || c.kind == "rolebindings") && option(record.Config, "service_account") != "" && hasCode(err, http.StatusForbidden)
+		granted := (c.kind == "roles" || c.kind == "rolebindings") && record.Config.Text("service_account") != "" && hasCode(err, http.StatusForbidden)
 		if err != nil && !granted {
 			return true, err
 		}
@@ -106,7 +106,7 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 func cargo(record jobdir.Record) (map[string][]byte, error) {
 	shipped := map[string][]byte{}
 	var programErr, snapshotErr, listErr error
-	if option(record.Config, "agent_image")+option(record.Config, "agent_path") == "" {
+	if record.Config.Text("agent_image")+record.Config.Text("agent_path") == "" {
 		shipped["program"], programErr = compressed(record.Program)
 	}
 	if code := record.Request.Workspace; code != nil {

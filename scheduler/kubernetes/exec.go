@@ -93,7 +93,7 @@ func (k *kubernetes) Copy(ctx context.Context, id, source, destination string) e
 	}
 	pod := k.firstPod(ctx, record)
 	if pod == "" {
-		if option(record.Config, "volume") == "" {
+		if record.Config.Text("volume") == "" {
 			return errors.New("the job's first pod is not running, and its files last no longer; run it with -cfg volume=CLAIM to keep them")
 		}
 		pod, err = startReader(ctx, a, id)

@@ -57,16 +57,11 @@ func nameOf(id string) string {
 
 func jobNameOf(id string, role int) string { return fmt.Sprintf("%s-%d", nameOf(id), role) }
 
-func option(config spec.RunConfig, name string) string {
-	text, _ := config[name].(string)
-	return text
-}
-
 // apiOf returns the cluster and namespace that a job's options name.
 func (k *kubernetes) apiOf(config spec.RunConfig) (a *api, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	place := [2]string{option(config, "context"), option(config, "namespace")}
+	place := [2]string{config.Text("context"), config.Text("namespace")}
 	if k.apis[place] == nil {
 		if a, err = connect(place[0], place[1]); err != nil {
 			return nil, err

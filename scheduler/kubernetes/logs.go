@@ -74,7 +74,7 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query scheduler.LogQue
 			return err
 		}
 		round = append(round, more...)
-		onVolume := option(record.Config, "volume") != ""
+		onVolume := record.Config.Text("volume") != ""
 		// On a volume, a replacement pod plays its predecessor's output again.
 		replaced := !onVolume && slices.ContainsFunc(events, func(e journal.Event) bool { return e.Kind == journal.Requeued })
 		if first && len(events) > 0 && (replaced || len(now.pods) < len(record.Request.Tasks) && now.State == "") {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -69,10 +70,10 @@ func jobManifest(job scheduler.Job, index int, owner []meta.OwnerReference, chun
 			},
 		},
 	}
-	if queue := option(job.Config, "queue"); queue != "" {
+	if queue := job.Config.Text("queue"); queue != "" {
 		manifest.Labels["kueue.x-k8s.io/queue-name"], manifest.Spec.Suspend = queue, new(true)
 	}
-	return patched(manifest, option(job.Config, "patch"))
+	return patched(manifest, job.Config.Text("patch"))
 }
 
 // podSpec returns the pod of a role that runs this program with the given arguments.
@@ -80,12 +81,12 @@ func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args 
 	role, name := job.App.Roles[index], nameOf(job.Handle.ID)
 	pod := core.PodSpec{
 		RestartPolicy: core.RestartPolicyNever, Subdomain: name, AutomountServiceAccountToken: new(true),
-		ServiceAccountName: option(job.Config, "service_account"), PriorityClassName: option(job.Config, "priority_class"),
+		ServiceAccountName: job.Config.Text("service_account"), PriorityClassName: job.Config.Text("priority_class"),
 		TerminationGracePeriodSeconds: new(int64(role.GracePeriod().Seconds()) + 15),
 	}
 	place(&pod, job.Config, role)
 	c := core.Container{
-		Name: containerName, Image: cmp.Or(role.Image, option(job.Config, "image")), Resources: resourcesOf(role), Args: args,
+		Name: containerName, Image: preflight.Image(job.Config, role), Resources: resourcesOf(role), Args: args,
 		TerminationMessagePolicy: core.TerminationMessageFallbackToLogsOnError,
 		Env:                      []core.EnvVar{{Name: addressVariable, ValueFrom: &core.EnvVarSource{FieldRef: &core.ObjectFieldSelector{FieldPath: "status.podIP"}}}},
 	}
@@ -102,7 +103,7 @@ func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args 
 	key := core.VolumeProjection{Secret: &core.SecretProjection{LocalObjectReference: secret, Items: []core.KeyToPath{{Key: keyName, Path: keyName}}}}
 	mount(shippedPath, true, core.VolumeSource{Projected: &core.ProjectedVolumeSource{Sources: append(slices.Clone(chunks), key)}})
 	mount("/dev/shm", false, core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{Medium: core.StorageMediumMemory}})
-	if claim := option(job.Config, "volume"); claim != "" {
+	if claim := job.Config.Text("volume"); claim != "" {
 		mount(volumePath, false, core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
 	}
 	for _, m := range role.Mounts {
@@ -116,12 +117,12 @@ func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args 
 		mount(m.Dst, m.ReadOnly, source)
 	}
 	switch c.Command = []string{programOf(job.Config)}; {
-	case option(job.Config, "agent_image") != "":
+	case job.Config.Text("agent_image") != "":
 		pod.InitContainers = []core.Container{{
-			Name: "agent", Image: option(job.Config, "agent_image"), Command: []string{"/corral", installMode},
+			Name: "agent", Image: job.Config.Text("agent_image"), Command: []string{"/corral", installMode},
 			VolumeMounts: []core.VolumeMount{{Name: c.VolumeMounts[0].Name, MountPath: installPath}},
 		}}
-	case option(job.Config, "agent_path") == "":
+	case job.Config.Text("agent_path") == "":
 		c.Command = []string{"sh", "-c", unpackProgram, programPath}
 	}
 	pod.Containers = []core.Container{c}
@@ -129,7 +130,7 @@ func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args 
 }
 
 func programOf(config spec.RunConfig) string {
-	return path.Clean(cmp.Or(option(config, "agent_path"), programPath))
+	return path.Clean(cmp.Or(config.Text("agent_path"), programPath))
 }
 
 // place says where the pod may run.

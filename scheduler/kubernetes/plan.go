@@ -50,10 +50,10 @@ type request struct {
 
 // workDirOf returns the job's working directory in its pods.
 func workDirOf(job scheduler.Job) string {
-	if given := option(job.Config, "workspace_path"); given != "" {
+	if given := job.Config.Text("workspace_path"); given != "" {
 		return path.Join("/", given)
 	}
-	if option(job.Config, "volume") != "" {
+	if job.Config.Text("volume") != "" {
 		return path.Join(volumePath, job.Handle.ID)
 	}
 	return path.Join(scratchPath, "work")
@@ -66,8 +66,8 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App)}}
 	plan := &scheduler.Plan{Queued: true}
 	for i, role := range job.App.Roles {
-		if role.Image = cmp.Or(role.Image, option(job.Config, "image")); role.Image == "" {
-			return nil, &spec.OptionError{Name: "image", Problem: fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)}
+		if role.Image = preflight.Image(job.Config, role); role.Image == "" {
+			return nil, preflight.NoImage(role)
 		}
 		manifest, err := jobManifest(job, i, nil, nil)
 		if err != nil {
@@ -82,12 +82,12 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 		}
 	}
 	var err error
-	if option(job.Config, "workspace_path") != "" {
+	if job.Config.Text("workspace_path") != "" {
 		plan.Notes = append(plan.Notes, "no code is sent: the job runs, and its files will land, in "+workDirOf(job))
 	} else if r.Workspace, err = k.planCode(ctx, job, plan); err != nil {
 		return nil, err
 	}
-	if option(job.Config, "agent_image")+option(job.Config, "agent_path") == "" {
+	if job.Config.Text("agent_image")+job.Config.Text("agent_path") == "" {
 		plan.Obstacle = cmp.Or(plan.Obstacle, reexec.CheckPortable())
 	}
 	a, err := k.apiOf(job.Config)
@@ -96,7 +96,7 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 		job.Config = maps.Clone(job.Config)
 		job.Config["context"], job.Config["namespace"] = a.context, a.namespace
 		if idleGPUs(ctx, a, job.App) {
-			plan.Warnings = append(plan.Warnings, "this cluster has GPUs, and the job asks for none; add --gpu N, or --gpu 0 to say that you mean it")
+			plan.Warnings = append(plan.Warnings, preflight.IdleGPUs("this cluster"))
 		}
 	}
 	plan.Job, plan.Request = job, r
@@ -105,7 +105,7 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 
 // planCode lists the workspace, and adds to plan what follows from shipping it.
 func (k *kubernetes) planCode(ctx context.Context, job scheduler.Job, plan *scheduler.Plan) (*workspace.Listing, error) {
-	limit, err := units.ParseMB(option(job.Config, "max_workspace"))
+	limit, err := units.ParseMB(job.Config.Text("max_workspace"))
 	if err != nil {
 		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
 	}
@@ -114,13 +114,13 @@ func (k *kubernetes) planCode(ctx context.Context, job scheduler.Job, plan *sche
 		return nil, err
 	}
 	plan.Notes = append(plan.Notes, "code: a snapshot of "+code.Summary())
-	if claim := option(job.Config, "volume"); claim != "" {
+	if claim := job.Config.Text("volume"); claim != "" {
 		plan.Notes = append(plan.Notes, fmt.Sprintf("files that the job writes will land in %s on the volume %s", job.Handle.ID, claim))
 	} else {
 		plan.Warnings = append(plan.Warnings, "files that the job writes end with their pod; add -cfg volume=CLAIM to keep them")
 	}
 	for _, role := range job.App.Roles {
-		role.Image = cmp.Or(role.Image, option(job.Config, "image"))
+		role.Image = preflight.Image(job.Config, role)
 		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Script(job.Dir, agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)))
 	}
 	plan.Obstacle = cmp.Or(plan.Obstacle, code.Check(limit))
@@ -131,7 +131,7 @@ func (k *kubernetes) planCode(ctx context.Context, job scheduler.Job, plan *sche
 // user who may not list nodes gets no warning.
 func idleGPUs(ctx context.Context, a *api, app spec.App) bool {
 	var nodes core.NodeList
-	if slices.ContainsFunc(app.Roles, func(role spec.Role) bool { _, stated := role.Resource.StatedGPU(); return stated }) ||
+	if preflight.StatesGPUs(app) ||
 		a.get(ctx, "nodes?limit=50", &nodes) != nil {
 		return false
 	}

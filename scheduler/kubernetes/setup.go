@@ -44,7 +44,7 @@ func (p *pod) setUp(args []string) error {
 		return fmt.Errorf("read the job's state: %w", err)
 	}
 	r := &p.record
-	code, shared := r.Request.Workspace, option(r.Config, "volume") != ""
+	code, shared := r.Request.Workspace, r.Config.Text("volume") != ""
 	p.task, r.Dir, r.Request.Workspace = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil
 	r.CacheDir = filepath.Join(scratchPath, "cache")
 	if shared {

@@ -164,7 +164,7 @@ func suspend(ctx context.Context, a *api, record jobdir.Record) error {
 	for index := range record.App.Roles {
 		job := "jobs/" + jobNameOf(record.Handle.ID, index)
 		var err error
-		if option(record.Config, "queue") != "" { // Kueue would admit it again
+		if record.Config.Text("queue") != "" { // Kueue would admit it again
 			err = a.call(ctx, http.MethodDelete, job+"?propagationPolicy=Background", nil, nil)
 		} else {
 			err = a.call(ctx, http.MethodPatch, job, map[string]any{"spec": map[string]bool{"suspend": true}}, nil)

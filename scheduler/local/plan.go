@@ -31,7 +31,7 @@ func (local) Options() spec.RunOptions {
 func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
 	request := jobdir.Request{AssignGPUs: job.Config["auto_set_cuda_visible_devices"] == true}
 	request.Host, _ = os.Hostname()
-	if dir, _ := job.Config["log_dir"].(string); dir != "" {
+	if dir := job.Config.Text("log_dir"); dir != "" {
 		if !filepath.IsAbs(dir) {
 			dir = filepath.Join(job.Dir, dir)
 		}

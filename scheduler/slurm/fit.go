@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
-	"github.com/corral-ml/corral/spec"
 )
 
 // A nodeKind is a partition's nodes of one size.
@@ -48,7 +48,7 @@ func checkFit(ctx context.Context, job scheduler.Job, groups []group) (warnings 
 	}
 	// A site may route a job that names no partition, so it is held against them all.
 	where, all := "this cluster", kinds
-	if names := cmp.Or(option(job, "partition"), os.Getenv("SBATCH_PARTITION")); names != "" {
+	if names := cmp.Or(job.Config.Text("partition"), os.Getenv("SBATCH_PARTITION")); names != "" {
 		where = "partition " + names
 		kinds = slices.DeleteFunc(slices.Clone(all), func(kind nodeKind) bool { return !slices.Contains(strings.Split(names, ","), kind.partition) })
 		if len(kinds) == 0 && len(all) > 0 {
@@ -73,9 +73,9 @@ func checkFit(ctx context.Context, job scheduler.Job, groups []group) (warnings 
 				units.Count(len(g.tasks), "replica"), units.Count(g.cpus, "CPU"), where, room)
 		}
 	}
-	stated := slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { _, stated := role.Resource.StatedGPU(); return stated })
-	if !stated && !strings.Contains(option(job, "sbatch"), "gpu") && slices.ContainsFunc(kinds, func(kind nodeKind) bool { return kind.hasGPUs }) {
-		warnings = append(warnings, where+" has GPUs, and the job asks for none; add --gpu N, or --gpu 0 to say that you mean it")
+	stated := preflight.StatesGPUs(job.App)
+	if !stated && !strings.Contains(job.Config.Text("sbatch"), "gpu") && slices.ContainsFunc(kinds, func(kind nodeKind) bool { return kind.hasGPUs }) {
+		warnings = append(warnings, preflight.IdleGPUs(where))
 	}
 	return warnings, nil
 }

@@ -1,12 +1,12 @@
 package slurm
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
@@ -28,7 +28,7 @@ type group struct {
 // groupRoles returns the groups, and their replicas in the order of Slurm's tasks.
 func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 	for index, role := range job.App.Roles {
-		g := group{cpus: role.ProcessesPerReplica(), image: cmp.Or(role.Image, option(job, "image")), mounts: role.Mounts}
+		g := group{cpus: role.ProcessesPerReplica(), image: preflight.Image(job.Config, role), mounts: role.Mounts}
 		if cpus, stated := role.Resource.StatedCPU(); stated {
 			g.cpus = cpus
 		}

@@ -45,11 +45,6 @@ func (slurm) Options() (options spec.RunOptions) {
 	}...)
 }
 
-func option(job scheduler.Job, name string) string {
-	text, _ := job.Config[name].(string)
-	return text
-}
-
 // A request is all that goes to Slurm. Users' text reaches sbatch as arguments,
 // never as directives, and the script holds it only in quotes.
 type request struct {
@@ -78,11 +73,11 @@ func (r request) script(program string, dir jobdir.Dir) string {
 }
 
 func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
-	limit, err := units.ParseMB(option(job, "max_workspace"))
+	limit, err := units.ParseMB(job.Config.Text("max_workspace"))
 	if err != nil {
 		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
 	}
-	r := request{setup: option(job, "setup")}
+	r := request{setup: job.Config.Text("setup")}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
 	if err := s.addFlags(&r, job); err != nil {
@@ -120,7 +115,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 	}
 	given := func(names []string) (flags []string) {
 		for _, name := range names {
-			if value := option(job, name); value != "" {
+			if value := job.Config.Text(name); value != "" {
 				flags = append(flags, "--"+name+"="+value)
 			}
 		}
@@ -141,7 +136,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 			r.Sbatch = append(r.Sbatch, ":")
 		}
 		r.Sbatch = slices.Concat(r.Sbatch, []string{"--job-name=" + job.Handle.ID, requeue}, g.allocationFlags(), given(groupOptions), moreSbatch)
-		container, err := g.container(option(job, "container"), job.Dir, s.Home)
+		container, err := g.container(job.Config.Text("container"), job.Dir, s.Home)
 		if err != nil {
 			return err
 		}
@@ -152,7 +147,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 
 // passedFlags splits an option into flags. A word that is no flag would be taken for the script.
 func passedFlags(job scheduler.Job, name string) ([]string, error) {
-	words, err := shellquote.Split(option(job, name))
+	words, err := shellquote.Split(job.Config.Text(name))
 	if err != nil {
 		return nil, &spec.OptionError{Name: name, Problem: err.Error()}
 	}
@@ -171,7 +166,7 @@ func passedFlags(job scheduler.Job, name string) ([]string, error) {
 
 func checkRole(ctx context.Context, job scheduler.Job, role spec.Role) error {
 	role = agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)
-	if role.Image = cmp.Or(role.Image, option(job, "image")); role.Image != "" || option(job, "setup") != "" {
+	if role.Image = preflight.Image(job.Config, role); role.Image != "" || job.Config.Text("setup") != "" {
 		return preflight.Script(job.Dir, role)
 	}
 	return preflight.Program(ctx, job.Dir, job.Path, role)
@@ -183,7 +178,7 @@ func unmet(job scheduler.Job, role spec.Role) (warnings []string) {
 			warnings = append(warnings, role.Name+": "+text)
 		}
 	}
-	warn(len(role.Mounts) > 0 && role.Image+option(job, "image") == "", "mounts are not applied without an image")
+	warn(len(role.Mounts) > 0 && role.Image+job.Config.Text("image") == "", "mounts are not applied without an image")
 	warn(len(role.Resource.Devices) > 0, "devices are not reserved; ask for them with -cfg sbatch=--gres=NAME:COUNT")
 	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a Slurm job is not elastic: it runs all its replicas")
 	return warnings
