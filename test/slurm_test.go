@@ -157,6 +157,7 @@ func TestSlurmOutagesAreWaitedOutAndQueriesBatched(t *testing.T) {
 		u.write("bin/"+name, fmt.Sprintf(`#!/bin/sh
 echo %[3]s >> %[1]s/asked
 [ -e %[1]s/down ] && { echo 'Unable to contact slurm controller (connect failure)' >&2; exit 1; }
+sleep 0.2 # a busy controller
 exec %[2]s/bin/%[3]s "$@"`, u.dir, dir, name))
 	}
 	jobs := []string{u.detach("sh", "-c", gated), u.detach("sh", "-c", gated), u.detach("sh", "-c", gated)}

@@ -42,17 +42,17 @@ type entry struct{ id, state, reason string }
 // A queue is all of the user's jobs, from one squeue however many are watched.
 // Jobs are known by name, which is ours, since Slurm's ids are reused.
 type queue struct {
-	mu             sync.Mutex
-	asked, changed time.Time
-	byName         map[string][]entry
-	err            error
-	activity       map[string]int64 // by job, the size of its latest journal
+	mu                       sync.Mutex
+	asked, answered, changed time.Time
+	byName                   map[string][]entry
+	err                      error
+	activity                 map[string]int64 // by job, the size of its latest journal
 }
 
 func (q *queue) forget() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.asked, q.changed = time.Time{}, time.Now()
+	q.answered, q.changed = time.Time{}, time.Now()
 }
 
 // lookUp returns a job's entries from a listing that was begun after since.
@@ -68,12 +68,13 @@ func (q *queue) lookUp(ctx context.Context, name string, since time.Time, activi
 	}
 	q.activity[name] = activity
 	pause := min(max(now.Sub(q.changed)/4, shortestPause), longestPause)
-	if now.Sub(q.asked) < pause && (q.asked.After(since) || q.err != nil || len(q.byName[name]) > 0) {
+	// The pause runs from the answer, or a slow Slurm would be asked once for each job.
+	if now.Sub(q.answered) < pause && (q.asked.After(since) || q.err != nil || len(q.byName[name]) > 0) {
 		return q.byName[name], q.err
 	}
 	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--states=all", "--user="+strconv.Itoa(os.Getuid()), "--format=%i|%T|%j|%r")
 	before := q.byName[name]
-	q.asked, q.byName, q.err = now, map[string][]entry{}, err
+	q.asked, q.answered, q.byName, q.err = now, time.Now(), map[string][]entry{}, err
 	for _, row := range rows {
 		if len(row) >= 4 {
 			q.byName[row[2]] = append(q.byName[row[2]], entry{row[0], row[1], row[3]})
