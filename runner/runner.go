@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -150,13 +151,18 @@ func (r *Runner) Status(ctx context.Context, handle spec.Handle) (spec.AppStatus
 	return backEnd.Status(ctx, handle.ID)
 }
 
-// Ping checks that a running job's coordinator can be reached from here, and answers.
-func (r *Runner) Ping(ctx context.Context, handle spec.Handle) error {
+// Dial connects to a running job's coordinator, whose protocol is Corral's own.
+func (r *Runner) Dial(ctx context.Context, handle spec.Handle) (net.Conn, error) {
 	backEnd, err := r.backEnd(handle)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	conn, err := backEnd.Dial(ctx, handle.ID)
+	return backEnd.Dial(ctx, handle.ID)
+}
+
+// Ping checks that a running job's coordinator can be reached from here, and answers.
+func (r *Runner) Ping(ctx context.Context, handle spec.Handle) error {
+	conn, err := r.Dial(ctx, handle)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/warm"
@@ -35,11 +37,14 @@ type agent struct {
 	reports  *wire.Sender[coordinator.Report]
 	parent   *parent
 	ports    []*claim.Port
+	// carriers brings the connections that the coordinator has taken for a pool's head.
+	carriers chan net.Conn
 
 	// The rest belongs to the task in hand: preparing, or an attempt.
 	recorder    *logs.Recorder
 	inbox       *inbox
 	starter     *warm.Starter
+	site        *node.Site // in the place of starter, in a pool
 	storePort   *claim.Port
 	setupOutput *logs.Capture
 	// daemons holds the ids and sessions of what the set-up command left running.
@@ -55,14 +60,14 @@ func main([]string) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{Config: config, parent: parent, secrets: secretsOf(config.App)}
+	a := &agent{Config: config, parent: parent, secrets: secretsOf(config.App), carriers: make(chan net.Conn)}
 	a.role = Macros(a.JobID, cmp.Or(a.CodeDir, a.WorkDir), a.Replica).Apply(a.App.Roles[a.Role])
 	a.hostname, _ = os.Hostname()
 	if a.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}
 	defer a.cleanUp()
-	conn, served, err := meet(parent.jobBroken, config)
+	conn, served, err := meet(parent.jobBroken, config, a.carriers)
 	if err != nil {
 		return err
 	}

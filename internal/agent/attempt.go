@@ -48,6 +48,10 @@ type rank struct {
 // attempt starts the replica's ranks, and returns when they and all that they
 // started are gone. Ending ctx stops them.
 func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
+	if a.site != nil {
+		a.servePool(ctx)
+		return
+	}
 	if a.starter.Prepare(ctx, start.Attempt); ctx.Err() != nil {
 		return
 	}
@@ -148,7 +152,7 @@ func (r *run) readInbox() {
 		k := r.rankWith(m.pid)
 		switch {
 		case m.kind == "write":
-			r.starter.Observe(warm.Write{Name: m.fields[0], How: m.fields[1], Where: m.fields[2], Value: r.secrets.Mask(m.fields[3])})
+			r.starter.Observe(r.writeOf(m))
 		case k == nil || k.stopped || k.judged:
 		case m.kind == "stage":
 			if k.stage = m.fields[0]; k.stage == finalising {
@@ -161,6 +165,10 @@ func (r *run) readInbox() {
 			}
 		}
 	}
+}
+
+func (a *agent) writeOf(m message) warm.Write {
+	return warm.Write{Name: m.fields[0], How: m.fields[1], Where: m.fields[2], Value: a.secrets.Mask(m.fields[3])}
 }
 
 // interactive reports whether the process has our stdin. It may then be in a

@@ -11,6 +11,7 @@ import (
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/envname"
 	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/spec"
 )
@@ -48,6 +49,8 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 			return SetsForRanks(name) || a.perWorker(name) || strings.HasPrefix(name, "CORRAL_PORT_")
 		})
 	}
+	delete(env, protocol.NodeVariable) // nor for one of its actors
+	delete(env, protocol.LifeVariable)
 	env = env.With(a.role.Env).With(a.Env).With(process.Env{
 		"PWD":               a.WorkDir,
 		"CORRAL_JOB_ID":     a.JobID,
@@ -60,8 +63,8 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 	return env
 }
 
-// commonEnv adds to the set-up's environment what all workers of all attempts share.
-func (a *agent) commonEnv(env process.Env) process.Env {
+// hookedEnv adds to the set-up's environment what puts the SDK in each Python process.
+func (a *agent) hookedEnv(env process.Env) process.Env {
 	env = env.With(process.Env{"CORRAL_AGENT_PID": strconv.Itoa(os.Getpid()), "CORRAL_AGENT_SOCKET": a.Socket})
 	maps.DeleteFunc(env, func(name, _ string) bool { return a.perWorker(name) })
 	env.Prepend("PYTHONPATH", a.SDKDir)
@@ -69,6 +72,12 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 		env["CORRAL_CODE"], env["CORRAL_CODE_OF"] = a.CodeDir, a.WorkDir
 	}
 	env.Default("PYTHONUNBUFFERED", "1")
+	return env
+}
+
+// commonEnv adds to the set-up's environment what all workers of all attempts share.
+func (a *agent) commonEnv(env process.Env) process.Env {
+	env = a.hookedEnv(env)
 	size := a.role.NumReplicas * a.role.Procs
 	if cpus, stated := a.role.Resource.StatedCPU(); stated {
 		env.Default("OMP_NUM_THREADS", strconv.Itoa(max(1, cpus/a.role.ProcessesPerReplica())))

@@ -21,7 +21,7 @@ const dialLimit = 10 * time.Second
 
 // meet connects to the coordinator, which the job's first agent starts. That
 // agent must stay until served is closed.
-func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{}, err error) {
+func meet(ctx context.Context, c Config, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
 	key, err := wire.LoadKey(c.KeyFile)
 	if err != nil {
 		return nil, nil, err
@@ -29,7 +29,7 @@ func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{},
 	done := make(chan struct{})
 	if c.Role != 0 || c.Replica != 0 {
 		close(done)
-	} else if err := host(c, key, done); err != nil {
+	} else if err := host(c, key, pool, done); err != nil {
 		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
@@ -44,7 +44,7 @@ func meet(ctx context.Context, c Config) (conn net.Conn, served <-chan struct{},
 	}
 }
 
-func host(c Config, key wire.Key, done chan<- struct{}) error {
+func host(c Config, key wire.Key, pool chan<- net.Conn, done chan<- struct{}) error {
 	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func host(c Config, key wire.Key, done chan<- struct{}) error {
 	go func() {
 		defer close(done)
 		defer store.Close()
-		coordinator.Serve(listener, machine, store)
+		coordinator.Serve(listener, machine, store, pool)
 	}()
 	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/cause"
 	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/spec"
@@ -33,6 +34,9 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 		if env, err = a.setUp(ctx, env); err != nil || ctx.Err() != nil {
 			return err
 		}
+	}
+	if protocol.IsPool(a.App) {
+		return a.preparePool(env)
 	}
 	a.useSnapshot()
 	program, err := process.Find(a.role.Entrypoint, a.WorkDir, env["PATH"])

@@ -44,7 +44,16 @@ func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 func Run(args []string, stdin *os.File, stdout, stderr io.Writer) int {
 	c := &cli{stdin: stdin, stdout: stdout, stderr: stderr}
 	root := c.rootCommand()
-	root.SetArgs(append([]string{}, args...))
+	args = append([]string{}, args...)
+	// Only run reads its own flags, and so only it knows a long one with one dash.
+	if len(args) > 0 && args[0] == "pool" {
+		for i, arg := range args {
+			if arg == "-cfg" || strings.HasPrefix(arg, "-cfg=") {
+				args[i] = "-" + arg
+			}
+		}
+	}
+	root.SetArgs(args)
 	err := root.ExecuteContext(context.Background())
 	if code, isCode := errors.AsType[exitCode](err); isCode || err == nil {
 		return int(code)
@@ -95,7 +104,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	root.AddCommand(
 		c.runCommand(), c.rerunCommand(),
 		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(),
-		c.waitCommand(), c.cancelCommand(), c.deleteCommand(),
+		c.waitCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(),
 		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
 	return root

@@ -29,9 +29,6 @@ func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launch) {
 }
 
 func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, how launch, warnings []string) error {
-	if c.json && !how.dryRun {
-		return usagef("--json goes with --dryrun; for a running job, use corral status --json")
-	}
 	if how.detach && (how.wait || how.log) {
 		return usagef("--detach returns at once, so it cannot go with --wait or --log")
 	}
@@ -39,10 +36,18 @@ func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, 
 	if err != nil {
 		return usageError{err}
 	}
+	plan.Warnings = append(warnings, plan.Warnings...)
+	return c.carryOut(ctx, plan, how)
+}
+
+func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launch) error {
+	if c.json && !how.dryRun {
+		return usagef("--json goes with --dryrun; for a running job, use corral status --json")
+	}
 	if plan.Obstacle != nil && !how.dryRun {
 		return usageError{plan.Obstacle}
 	}
-	c.warn(append(warnings, plan.Warnings...))
+	c.warn(plan.Warnings)
 	if how.dryRun {
 		return c.showPlan(plan)
 	}

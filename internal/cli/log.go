@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
@@ -99,6 +100,9 @@ func splitLogTarget(target string, options *runner.LogOptions) (job string, err 
 func (c *cli) checkAttempts(ctx context.Context, handle spec.Handle, options runner.LogOptions) error {
 	if len(options.Attempts) == 0 {
 		return nil
+	}
+	if job, err := c.runner.Describe(ctx, handle); err != nil || protocol.IsPool(job.App) {
+		return err // each actor counts its own
 	}
 	status, err := c.runner.Status(ctx, handle)
 	if err != nil {

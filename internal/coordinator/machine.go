@@ -106,8 +106,11 @@ func (m *Machine) Resume(lives [][]journal.Event) {
 	m.journal(journal.Event{Kind: journal.Requeued, Text: "the job lost its machines, and the scheduler has brought it back; this uses no retry"})
 }
 
-// Expects reports whether id is a replica of the job that has yet to join.
-func (m *Machine) Expects(id ReplicaID) bool { return m.byID[id] != nil && m.byID[id].phase == absent }
+// Expects reports whether id is a replica of the job that has yet to join, or a spare one's replacement.
+func (m *Machine) Expects(id ReplicaID) bool {
+	r := m.byID[id]
+	return r != nil && (r.phase == absent || m.spare(r) && m.ending == nil)
+}
 
 // Ended reports whether the job's ending has been recorded.
 func (m *Machine) Ended() bool { return m.ended }
@@ -118,6 +121,9 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 	switch r := m.byID[from]; {
 	case m.ended:
 	case report.Join != nil:
+		if r.phase != absent {
+			m.starts[scope(r.ID)] = now
+		}
 		r.Join, r.phase = *report.Join, busy
 		m.record(r, spec.Pending)
 	case report.Evidence != nil:
@@ -126,6 +132,12 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 		m.rest(r, *report.Idle)
 	case report.Notice != "":
 		m.notice(r, report.Notice)
+	case report.Abort != nil && report.Abort.Reason == spec.ReasonPreempted && m.spare(r):
+		m.order(r, Order{Stop: true})
+		m.order(r, Order{Exit: true})
+		m.doWithout(r, *report.Abort)
+	case report.Finish:
+		m.conclude(journal.Event{State: spec.Succeeded})
 	case report.Abort != nil:
 		m.conclude(journal.Event{State: spec.Failed, Failure: report.Abort})
 	case report.Cancel:
@@ -196,7 +208,11 @@ func (m *Machine) lose(failure spec.Failure) {
 	if r == nil {
 		return
 	}
-	r.phase, failure.Attempt, failure.Hostname = lost, max(r.attempt, 0), r.Hostname
+	if failure.Attempt, failure.Hostname = max(r.attempt, 0), r.Hostname; m.spare(r) {
+		m.doWithout(r, failure)
+		return
+	}
+	r.phase = lost
 	m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
 }
 
@@ -281,7 +297,7 @@ func (m *Machine) windDown() {
 	switch failure := m.ending.Failure; {
 	case m.ending.State == spec.Succeeded:
 		for _, r := range m.replicas {
-			if !r.finished {
+			if !r.finished && r.phase != lost {
 				m.record(r, spec.Succeeded) // a service that lasted as long as it was needed
 			}
 		}

@@ -25,6 +25,8 @@ type Report struct {
 	Abort *spec.Failure `json:",omitempty"`
 	// Cancel passes on the scheduler's request to stop the job.
 	Cancel bool `json:",omitempty"`
+	// Finish says that a pool has served its purpose.
+	Finish bool `json:",omitempty"`
 	// Lost says that a replica's agent is gone: the coordinator must not wait for it.
 	Lost *spec.Failure `json:",omitempty"`
 	// Ping comes from a client, in the place of Join.

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"bufio"
 	"errors"
 	"log"
 	"net"
@@ -28,12 +29,13 @@ type arrival struct {
 	report *Report
 }
 
-// Serve drives machine until its job has ended. Agents connect to listener.
-func Serve(listener net.Listener, machine *Machine, store journal.Store) {
+// Serve drives machine until its job has ended. Agents connect to listener, as do
+// those who want a pool's head, whose connections go to pool.
+func Serve(listener net.Listener, machine *Machine, store journal.Store, pool chan<- net.Conn) {
 	defer listener.Close()
 	arrivals, done := make(chan arrival), make(chan struct{})
 	defer close(done)
-	go accept(listener, arrivals, done)
+	go accept(listener, arrivals, pool, done)
 
 	links := map[ReplicaID]*link{}
 	for !machine.Ended() {
@@ -66,6 +68,7 @@ func Serve(listener net.Listener, machine *Machine, store journal.Store) {
 func admit(machine *Machine, links map[ReplicaID]*link, a arrival) (Report, bool) {
 	l := a.link
 	switch {
+	case l.joined && links[l.id] != l: // its replica has been replaced
 	case l.joined && a.report == nil:
 		return Report{Lost: &spec.Failure{
 			Reason: spec.ReasonNodeLost, Role: l.id.Role, Replica: l.id.Replica, ExitCode: 1, Message: "was lost: its agent died",
@@ -85,7 +88,7 @@ func admit(machine *Machine, links map[ReplicaID]*link, a arrival) (Report, bool
 	return Report{}, false
 }
 
-func accept(listener net.Listener, arrivals chan<- arrival, done <-chan struct{}) {
+func accept(listener net.Listener, arrivals chan<- arrival, pool chan<- net.Conn, done <-chan struct{}) {
 	deliver := func(a arrival) {
 		select {
 		case arrivals <- a:
@@ -102,9 +105,13 @@ func accept(listener net.Listener, arrivals chan<- arrival, done <-chan struct{}
 		}
 		_ = conn.SetDeadline(time.Now().Add(silenceLimit))
 		go func() {
+			in := bufio.NewReader(conn)
+			if handOver(conn, in, pool, done) {
+				return
+			}
 			defer conn.Close()
 			l := &link{conn: conn, orders: wire.NewSender[Order](conn)}
-			for report := range wire.Receive[Report](conn) {
+			for report := range wire.Receive[Report](in) {
 				deliver(arrival{l, &report})
 			}
 			deliver(arrival{link: l})

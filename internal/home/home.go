@@ -1,4 +1,4 @@
-// Package home finds the folder that holds Corral's state.
+// Package home finds the folders that hold Corral's state and its sockets.
 package home
 
 import (
@@ -21,4 +21,15 @@ func Dir() (string, error) {
 		return "", fmt.Errorf("%w; set CORRAL_HOME to a folder for Corral's state", err)
 	}
 	return filepath.Abs(filepath.Join(user, ".local", "state", "corral"))
+}
+
+// SocketFolder makes a private folder whose path leaves room in a socket's address.
+func SocketFolder() (string, error) {
+	const longestParent = 60
+	if parent := os.TempDir(); len(parent) <= longestParent && parent[0] == '/' {
+		if dir, err := os.MkdirTemp(parent, "corral-"); err == nil {
+			return dir, nil
+		}
+	}
+	return os.MkdirTemp("/tmp", "corral-")
 }

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/journal"
@@ -157,8 +158,9 @@ func (k *Keeper) Lost(task jobdir.Task, how string) *spec.Failure {
 		ExitCode: 1, Message: "was lost: " + how, Log: k.Dir.OwnLog(),
 	}
 	failure.Hostname, _ = os.Hostname()
-	log.Print(failure)
-	k.End(spec.Failed, failure)
+	if log.Print(failure); !coordinator.Spare(k.Record.App, task.Replica) {
+		k.End(spec.Failed, failure)
+	}
 	return failure
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reexec"
@@ -47,7 +48,7 @@ func (t *team) run(tasks []jobdir.Task) (err error) {
 	if t.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}
-	sockets, err := socketFolder()
+	sockets, err := home.SocketFolder()
 	if err != nil {
 		return err
 	}
@@ -61,17 +62,6 @@ func (t *team) run(tasks []jobdir.Task) (err error) {
 	}
 	t.watch()
 	return nil
-}
-
-// socketFolder makes a private folder whose path leaves room in a socket's address.
-func socketFolder() (string, error) {
-	const longestParent = 60
-	if parent := os.TempDir(); len(parent) <= longestParent && parent[0] == '/' {
-		if dir, err := os.MkdirTemp(parent, "corral-"); err == nil {
-			return dir, nil
-		}
-	}
-	return os.MkdirTemp("/tmp", "corral-")
 }
 
 // configure returns an agent's config, and the locks that it must hold.
@@ -147,7 +137,9 @@ func (t *team) watch() {
 			if running--; gone.child.Wait().Code == 0 {
 				continue
 			}
-			t.mourn(gone)
+			if t.mourn(gone); coordinator.Spare(t.Record.App, gone.task.Replica) {
+				continue
+			}
 		case <-stuck:
 			return
 		}
@@ -155,7 +147,7 @@ func (t *team) watch() {
 	}
 }
 
-// mourn kills what a dead agent has left, and has the others end the job.
+// mourn kills what a dead agent has left, and tells the others.
 func (t *team) mourn(gone *agentProcess) {
 	t.instruct(agent.Instruction{Forward: &coordinator.Report{Lost: t.Lost(gone.task, "its agent "+gone.child.Wait().String())}})
 	agents := map[int]bool{}

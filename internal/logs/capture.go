@@ -101,6 +101,7 @@ type stream struct {
 	entry   entry
 	held    []byte
 	written time.Time
+	tap     func(data []byte, last bool)
 }
 
 func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
@@ -159,6 +160,9 @@ func (s *stream) move(fd uintptr) int {
 
 func (s *stream) store(data []byte) {
 	data, s.held = s.recorder.secrets.mask(data, s.entry.Closed)
+	if s.tap != nil {
+		s.tap(data, s.entry.Closed)
+	}
 	n, err := s.file.WriteAt(data, s.entry.End)
 	if s.entry.End += int64(n); n > 0 || s.entry.Closed && s.entry.End > 0 {
 		err = errors.Join(err, s.recorder.note(s.entry))

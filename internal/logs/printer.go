@@ -6,6 +6,7 @@ import (
 	"io"
 	"regexp"
 
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -38,6 +39,8 @@ func Prefixes(app spec.App) func(Source) string {
 		switch {
 		case s.Rank < 0:
 			return fmt.Sprintf("[%s/%d %s] ", s.Role, s.Replica, s.Process())
+		case protocol.IsPool(app):
+			return fmt.Sprintf("[actor %d] ", s.Rank)
 		case !ranked[s.Role]:
 			return fmt.Sprintf("[%s/%d] ", s.Role, s.Replica)
 		case len(ranked) > 1:

@@ -9,9 +9,20 @@ type Excess struct {
 }
 
 // Measure returns nil unless the processes together use more than limitMB.
-// Mapped files do not count, nor pages that they share with template, the
+// Mapped files and a pool's shared objects do not count, nor pages that they share with template, the
 // process that they were forked from (0 if none).
 func Measure(pids []int, template, limitMB int) *Excess {
+	// What the template holds beyond its own share is the workers' share of it.
+	return measure(pids, limitMB, func() int { return residentKB(template) - proportionalKB(template) })
+}
+
+// MeasureOne is Measure for one of the template's many workers, and its children.
+func MeasureOne(pids []int, template, limitMB int) *Excess {
+	// Each sharer of a page has the same part of it as the template.
+	return measure(pids, limitMB, func() int { return proportionalKB(template) })
+}
+
+func measure(pids []int, limitMB int, templateKB func() int) *Excess {
 	bound := 0
 	for _, pid := range pids {
 		bound += residentKB(pid)
@@ -34,11 +45,7 @@ func Measure(pids []int, template, limitMB int) *Excess {
 			excess.Largest, most = pid, used[i]
 		}
 	}
-	if template != 0 {
-		// What the template holds beyond its own share is the workers' share of it.
-		total -= residentKB(template) - proportionalKB(template)
-	}
-	if total <= limitMB<<10 {
+	if total -= templateKB(); total <= limitMB<<10 {
 		return nil
 	}
 	excess.TotalMB = (total + 1023) >> 10

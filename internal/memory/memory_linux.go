@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/units"
 )
 
@@ -34,12 +35,31 @@ func residentKB(pid int) int {
 func proportionalKB(pid int) int {
 	rollup := counters(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
 	if anonymous, split := rollup["Pss_Anon"]; split {
-		return anonymous + rollup["Pss_Shmem"]
+		if rollup["Pss_Shmem"] == 0 {
+			return anonymous
+		}
+		return anonymous + max(0, rollup["Pss_Shmem"]-segmentsKB(pid))
 	}
 	if total, known := rollup["Pss"]; known { // before Linux 5.3
 		return min(total, residentKB(pid))
 	}
 	return residentKB(pid)
+}
+
+// segmentsKB returns a process's share of the segments that it maps, less the pages that it has changed.
+func segmentsKB(pid int) (total int) {
+	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	inSegment := false
+	for line := range strings.Lines(string(maps)) {
+		name, rest, _ := strings.Cut(line, " ")
+		if !strings.HasSuffix(name, ":") {
+			inSegment = strings.Contains(rest, frame.SegmentName)
+		} else if inSegment {
+			size, _ := strconv.Atoi(strings.Trim(rest, " kB\n"))
+			total += map[string]int{"Pss:": size, "Anonymous:": -size}[name]
+		}
+	}
+	return max(0, total)
 }
 
 // MachineMB returns the memory of this machine, or of its container if that is less.

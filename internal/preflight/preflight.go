@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/units"
@@ -32,7 +33,7 @@ func Script(dir string, role spec.Role) error {
 // Program fails if the role's program, script or module is not on this machine.
 func Program(ctx context.Context, dir, path string, role spec.Role) error {
 	role.Image = ""
-	if role.Setup != "" {
+	if role.Setup != "" || role.Entrypoint == protocol.Entrypoint {
 		return Script(dir, role)
 	}
 	env := process.ParseEnv(os.Environ()).With(process.Env{"PATH": path}).With(role.Env)

@@ -13,6 +13,9 @@ func adoptOrphans() error { return nil }
 
 func sessionAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
 
+// Getenv cannot see into other processes here.
+func Getenv(int, string) string { return "" }
+
 func listProcesses() []Info {
 	const zombie = 5 // SZOMB
 	all, _ := unix.SysctlKinfoProcSlice("kern.proc.all")

@@ -51,6 +51,12 @@ func listProcesses() []Info {
 	return list
 }
 
+// Getenv returns a variable that a process was started with, or "".
+func Getenv(pid int, name string) string {
+	entries, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ") // it may have gone
+	return ParseEnv(strings.Split(string(entries), "\x00"))[name]
+}
+
 func parseStat(pid int, stat []byte) (Info, bool) {
 	// Positions after the command's name, which may hold spaces and brackets.
 	const state, parent, session, threads, ignored = 0, 1, 3, 17, 30

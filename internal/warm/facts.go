@@ -90,6 +90,8 @@ func parseSource(output string) (source, error) {
 // preloaded is the template's account of itself, from corral._template.
 type preloaded struct {
 	Error string
+	// Version is the interpreter's, as in "3.12".
+	Version string
 	// Reads are the variables that the preloads' Python code looked up.
 	Reads []string
 	// Loaded are the top-level modules now imported, apart from the script's own.

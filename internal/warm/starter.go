@@ -49,6 +49,14 @@ type Worker struct {
 	Output *logs.Capture
 }
 
+// apply returns the worker's cold start.
+func (w Worker) apply(command process.Command, stdin *os.File) process.Command {
+	command.Argv = slices.Concat(command.Argv, w.Args)
+	command.Env = process.ParseEnv(command.Env).With(w.Env).List()
+	command.Files = []*os.File{stdin, w.Output.Stdout, w.Output.Stderr}
+	return command
+}
+
 // Prepare decides between warm and cold, and says which. It does nothing while
 // its last decision holds. Call it with no worker running.
 func (s *Starter) Prepare(ctx context.Context, attempt int) {
@@ -158,7 +166,11 @@ func (s *Starter) warmUp(ctx context.Context, attempt int) ([]string, error) {
 	if err := checkWrites(slices.Concat(code.writes, known), env, reads, trusting); err != nil {
 		return nil, err
 	}
-	if s.template, err = s.startTemplate(ctx, attempt, withLazyImports(modules), code.folder); err != nil {
+	output, err := s.Recorder.Capture(attempt, logs.PreloadRank)
+	if err != nil {
+		return nil, err
+	}
+	if s.template, err = startTemplate(ctx, s.Reaper, s.Command, s.Stdin, output, withLazyImports(modules), code.folder); err != nil {
 		return nil, err
 	}
 	if err = checkTemplate(s.template.preloaded, code, s.PerWorker); err == nil {
@@ -205,11 +217,7 @@ func (s *Starter) Start(workers []Worker) ([]*process.Child, error) {
 	}
 	var children []*process.Child
 	for _, worker := range workers {
-		command := s.Command
-		command.Argv = slices.Concat(command.Argv, worker.Args)
-		command.Env = process.ParseEnv(command.Env).With(worker.Env).List()
-		command.Files = []*os.File{s.Stdin, worker.Output.Stdout, worker.Output.Stderr}
-		child, err := s.Reaper.Start(command)
+		child, err := s.Reaper.Start(worker.apply(s.Command, s.Stdin))
 		if err != nil {
 			return children, err
 		}

@@ -64,25 +64,23 @@ type template struct {
 	child   *process.Child
 	channel *net.UnixConn
 	output  *logs.Capture
+	buffer  []byte
 	preloaded
 }
 
-// startTemplate returns once the modules are imported, or have failed to be.
-func (s *Starter) startTemplate(ctx context.Context, attempt int, modules []string, folder string) (*template, error) {
-	output, err := s.Recorder.Capture(attempt, logs.PreloadRank)
-	if err != nil {
-		return nil, err
-	}
-	t := &template{reaper: s.Reaper, output: output}
+// startTemplate returns once the modules are imported, or have failed to be. It takes output over.
+func startTemplate(
+	ctx context.Context, reaper *process.Reaper, command process.Command, stdin *os.File, output *logs.Capture, modules []string, folder string,
+) (t *template, err error) {
+	t = &template{reaper: reaper, output: output, buffer: make([]byte, messageLimit)}
 	var theirs *os.File
 	if t.channel, theirs, err = socketPair(syscall.SOCK_SEQPACKET); err != nil {
 		output.Close()
 		return nil, err
 	}
-	command := s.Command
 	command.Env = append(slices.Clone(command.Env), bootVariable+"=template")
-	command.Files = []*os.File{s.Stdin, output.Stdout, output.Stderr, theirs}
-	t.child, err = s.Reaper.Start(command)
+	command.Files = []*os.File{stdin, output.Stdout, output.Stderr, theirs}
+	t.child, err = reaper.Start(command)
 	if err = errors.Join(err, theirs.Close()); err == nil {
 		defer context.AfterFunc(ctx, func() { _ = t.channel.Close() })()
 		if err = t.send(map[string]any{"modules": modules, "folder": folder}); err == nil {
@@ -126,7 +124,7 @@ func (t *template) send(message any, fds ...int) error {
 }
 
 func (t *template) receive(message any) error {
-	data := make([]byte, messageLimit)
+	data := t.buffer
 	n, err := t.channel.Read(data)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		return errors.New("it died")

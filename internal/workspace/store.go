@@ -68,14 +68,7 @@ func (l *Listing) write(dir string) (path string, err error) {
 	defer os.Remove(file.Name())
 	defer file.Close()
 	sum := sha256.New()
-	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), 1<<20)
-	archive, buffer := tar.NewWriter(buffered), make([]byte, 128<<10)
-	for _, e := range l.entries {
-		if err := l.add(archive, e, buffer); err != nil {
-			return "", err
-		}
-	}
-	if err := errors.Join(archive.Close(), buffered.Flush()); err != nil {
+	if err := l.Archive(io.MultiWriter(file, sum)); err != nil {
 		return "", err
 	}
 	path = filepath.Join(dir, fmt.Sprintf("%x.tar", sum.Sum(nil)))
@@ -86,6 +79,18 @@ func (l *Listing) write(dir string) (path string, err error) {
 		return "", err
 	}
 	return path, os.Rename(file.Name(), path)
+}
+
+// Archive writes the snapshot as a tar file.
+func (l *Listing) Archive(w io.Writer) error {
+	buffered := bufio.NewWriterSize(w, 1<<20)
+	archive, buffer := tar.NewWriter(buffered), make([]byte, 128<<10)
+	for _, e := range l.entries {
+		if err := l.add(archive, e, buffer); err != nil {
+			return err
+		}
+	}
+	return errors.Join(archive.Close(), buffered.Flush())
 }
 
 // Pack writes the file or folder at path, whole, for Extract.

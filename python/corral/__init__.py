@@ -1,3 +1,54 @@
-"""The Python side of Corral. Every job can import it, with nothing installed."""
+"""The Python side of Corral. Every job can import it, with nothing installed.
+
+Each rank loads this before its script, so the names here are imported on first use.
+"""
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "classes": ("RemoteClass", "go_class", "remote_class"),
+    "errors": ("ActorDiedError", "ObjectLostError", "PoolError", "RemoteError", "ResourceError",
+               "SerializationError"),
+    "executor": ("Executor",),
+    "futures": ("Future",),
+    "handles": ("ActorHandle", "get_actor", "kill"),
+    "objects": ("ObjectRef", "get", "put", "wait"),
+    "pool": ("Pool", "connect", "disconnect"),
+    "reservations": ("Bundle", "Reservation", "reserve"),
+}  # fmt: skip
+
+__all__ = [
+    "ActorDiedError", "ActorHandle", "Bundle", "Executor", "Future", "ObjectLostError", "ObjectRef",
+    "Pool", "PoolError", "RemoteClass", "RemoteError", "Reservation", "ResourceError",
+    "SerializationError", "connect", "disconnect", "get", "get_actor", "go_class", "kill", "put",
+    "remote_class", "reserve", "wait",
+]  # fmt: skip
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from corral._actor.classes import RemoteClass, go_class, remote_class
+    from corral._actor.errors import (
+        ActorDiedError,
+        ObjectLostError,
+        PoolError,
+        RemoteError,
+        ResourceError,
+        SerializationError,
+    )
+    from corral._actor.executor import Executor
+    from corral._actor.futures import Future
+    from corral._actor.handles import ActorHandle, get_actor, kill
+    from corral._actor.objects import ObjectRef, get, put, wait
+    from corral._actor.pool import Pool, connect, disconnect
+    from corral._actor.reservations import Bundle, Reservation, reserve
+else:
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                module = __import__(f"corral._actor.{home}", fromlist=[name])
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'corral' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

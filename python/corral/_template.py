@@ -68,6 +68,16 @@ def _installed_modules(folder: str) -> set[str]:
     return {name for name in names if "." not in name}
 
 
+def _import(module: str) -> None:
+    # The SDK's folder is Corral's own, so its bytecode is kept whatever the user's setting.
+    setting = sys.dont_write_bytecode
+    sys.dont_write_bytecode = setting and not module.startswith("corral.")
+    try:
+        importlib.import_module(module)
+    finally:
+        sys.dont_write_bytecode = setting
+
+
 def _preload(modules: list[str], folder: str) -> dict[str, object]:
     """Import the modules, and return what the agent needs to judge a fork safe."""
     reads: set[str] = set()
@@ -78,7 +88,7 @@ def _preload(modules: list[str], folder: str) -> dict[str, object]:
     with _recording_reads(reads):
         for module in modules:
             try:
-                importlib.import_module(module)
+                _import(module)
             except BaseException as error:
                 return {"error": f"import {module} raised {type(error).__name__}: {error}"[:400]}
     if folder:
@@ -86,6 +96,7 @@ def _preload(modules: list[str], folder: str) -> dict[str, object]:
     _worker.preloaded.update(_installed_modules(folder))
     torch = sys.modules.get("torch")
     return {
+        "version": "{}.{}".format(*sys.version_info),
         "reads": sorted(reads),
         "loaded": sorted(_worker.preloaded),
         "opened": sorted(_open_files() - files),

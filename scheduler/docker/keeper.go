@@ -14,6 +14,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
@@ -134,6 +135,9 @@ func watch(k *keeper.Keeper, exits <-chan exit) {
 			// Replicas leave together, so the others are stuck if they do not follow.
 			if running--; gone.code != 0 {
 				_ = k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
+			}
+			if coordinator.Spare(k.Record.App, gone.task.Replica) {
+				continue
 			}
 		case <-stuck:
 			return

@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
 // A pod's log has a numbered frame for each line of its replica's output. It reads
@@ -29,7 +30,8 @@ func (p *pod) forwardOutput() (stop func()) {
 	task, out := p.record.Request.Tasks[p.task], bufio.NewWriter(os.Stdout)
 	var latest []string
 	var frames, written int
-	player := logs.NewPlayer(p.dir.LogDir(p.record), p.record.App, func(logs.Source) bool { return true }, p.record.App.Processes() > 1, func(chunk logs.Chunk) error {
+	wholeLines := p.record.App.Processes() > 1 || protocol.IsPool(p.record.App)
+	player := logs.NewPlayer(p.dir.LogDir(p.record), p.record.App, func(logs.Source) bool { return true }, wholeLines, func(chunk logs.Chunk) error {
 		for line := range bytes.Lines(chunk.Data) {
 			frame := fmt.Sprintf(frameFormat, frames, chunk.Source.Attempt, chunk.Source.Rank, chunk.Source.Stream, line)
 			latest = append(latest[max(0, len(latest)-repeatedFrames):], frame)

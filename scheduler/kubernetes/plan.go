@@ -13,6 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/units"
@@ -82,10 +83,13 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 		}
 	}
 	var err error
-	if job.Config.Text("workspace_path") != "" {
+	switch {
+	case job.Config.Text("workspace_path") != "":
 		plan.Notes = append(plan.Notes, "no code is sent: the job runs, and its files will land, in "+workDirOf(job))
-	} else if r.Workspace, err = k.planCode(ctx, job, plan); err != nil {
-		return nil, err
+	case !protocol.IsPool(job.App): // whose drivers send their own
+		if r.Workspace, err = k.planCode(ctx, job, plan); err != nil {
+			return nil, err
+		}
 	}
 	if job.Config.Text("agent_image")+job.Config.Text("agent_path") == "" {
 		plan.Obstacle = cmp.Or(plan.Obstacle, reexec.CheckPortable())

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/workspace"
 )
@@ -54,6 +55,11 @@ func (p *pod) setUp(args []string) error {
 	if code != nil && (!shared || p.task == 0) {
 		code.Root = volumePath
 		if err := unpack(code, r.Dir); err != nil {
+			return err
+		}
+	}
+	if protocol.IsPool(r.App) {
+		if err := os.MkdirAll(r.Dir, 0o755); err != nil {
 			return err
 		}
 	}

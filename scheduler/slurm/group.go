@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
@@ -36,7 +37,7 @@ func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 			g.memMB = memMB
 		}
 		g.gpus, _ = role.Resource.StatedGPU()
-		g.spread = role.Procs > 0 || g.gpus > 0
+		g.spread = role.Procs > 0 || g.gpus > 0 || protocol.IsPool(job.App)
 		i := slices.IndexFunc(groups, func(other group) bool {
 			return other.cpus == g.cpus && other.gpus == g.gpus && other.memMB == g.memMB && other.spread == g.spread &&
 				other.image == g.image && slices.Equal(other.mounts, g.mounts)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/units"
@@ -53,12 +54,16 @@ type request struct {
 	// Script is for show: the real one has the path that this program is shipped to.
 	Script string `json:"script"`
 	setup  string
+	pool   bool
 	groups []group
 	steps  [][]string // for each group, what goes before the program on srun's line
 }
 
 func (r request) script(program string, dir jobdir.Dir) string {
 	srun := []string{"srun", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"}
+	if r.pool { // it goes on without a node
+		srun = []string{"srun", "--kill-on-bad-exit=0", "--no-kill", "--wait=0", "--export=ALL"}
+	}
 	for i, step := range r.steps {
 		if i > 0 {
 			srun = append(srun, ":")
@@ -77,22 +82,25 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 	if err != nil {
 		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
 	}
-	r := request{setup: job.Config.Text("setup")}
+	r := request{setup: job.Config.Text("setup"), pool: protocol.IsPool(job.App)}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
 	if err := s.addFlags(&r, job); err != nil {
 		return nil, err
 	}
-	if r.Workspace, err = workspace.List(ctx, job.Dir, s.Home); err != nil {
-		return nil, err
-	}
-	r.Script = r.script("corral", s.Dir(job.Handle.ID))
-
-	plan := &scheduler.Plan{Job: job, Request: r, Queued: true, Obstacle: cmp.Or(reexec.CheckPortable(), r.Workspace.Check(limit))}
+	plan := &scheduler.Plan{Job: job, Queued: true, Obstacle: reexec.CheckPortable()}
 	for _, g := range r.groups {
 		plan.Notes = append(plan.Notes, "asking Slurm for "+g.String())
 	}
-	plan.Notes = append(plan.Notes, fmt.Sprintf("code: a snapshot of %s", r.Workspace.Summary()), "files that the job writes will land in "+job.Dir)
+	if !r.pool { // each driver sends its own code
+		if r.Workspace, err = workspace.List(ctx, job.Dir, s.Home); err != nil {
+			return nil, err
+		}
+		plan.Obstacle = cmp.Or(plan.Obstacle, r.Workspace.Check(limit))
+		plan.Notes = append(plan.Notes, "code: a snapshot of "+r.Workspace.Summary(), "files that the job writes will land in "+job.Dir)
+	}
+	r.Script = r.script("corral", s.Dir(job.Handle.ID))
+	plan.Request = r
 	for _, role := range job.App.Roles {
 		plan.Obstacle = cmp.Or(plan.Obstacle, checkRole(ctx, job, role))
 		plan.Warnings = append(plan.Warnings, unmet(job, role)...)
@@ -127,6 +135,9 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 	}
 	log := strings.ReplaceAll(dir.OwnLog(), "%", "%%")
 	r.Sbatch = append([]string{"--parsable", "--export=ALL", "--open-mode=append", "--output=" + log, "--error=" + log}, given(jobOptions)...)
+	if r.pool {
+		r.Sbatch = append(r.Sbatch, "--no-kill")
+	}
 	for i, g := range r.groups {
 		step := slices.Concat(g.stepFlags(), moreSrun)
 		if len(r.groups) > 1 {

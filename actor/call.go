@@ -1,0 +1,152 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"reflect"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/pool/client"
+)
+
+// A Future is the result of a call that may not have ended. Given as an argument of
+// another call, it is replaced by its value. A failure that nobody gets is logged.
+type Future[R any] struct {
+	done   chan struct{}
+	value  R
+	err    error
+	unread runtime.Cleanup
+}
+
+// Done is closed when the call has ended.
+func (f *Future[R]) Done() <-chan struct{} { return f.done }
+
+// Get waits for the result, any number of times. Ending ctx ends only the wait.
+func (f *Future[R]) Get(ctx context.Context) (result R, err error) {
+	select {
+	case <-f.done:
+	default:
+		select {
+		case <-f.done:
+		case <-ctx.Done():
+			return result, context.Cause(ctx)
+		}
+	}
+	if f.err != nil {
+		f.unread.Stop()
+	}
+	return f.value, f.err
+}
+
+func (f *Future[R]) outcome() (any, error) { return f.Get(context.Background()) }
+
+// MarshalCBOR fails: a future can be an argument, but not a part of one.
+func (*Future[R]) MarshalCBOR() ([]byte, error) {
+	return nil, errors.New("a future can only be a whole argument; Put its value to pass a reference")
+}
+
+func (f *Future[R]) settle(err error) {
+	if f.err = err; err != nil {
+		f.unread = runtime.AddCleanup(f, func(err error) { log.Printf("corral: nobody read this failure: %v", err) }, err)
+	}
+	close(f.done)
+}
+
+// Go calls a method whose result is an R, and returns without waiting for it, unless
+// too many calls are queued. One process's calls to an actor start in order. For a
+// method with no result, R is any.
+func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *Future[R] {
+	f := &Future[R]{done: make(chan struct{})}
+	err := actor.borrow()
+	if err != nil {
+		f.settle(err)
+		return f
+	}
+	p := actor.pool
+	defer p.client.Unpin(actor.id)
+	encoded, err := p.encodeArguments(method, args)
+	if err == nil && len(method) > frame.MaxName {
+		encoded.release()
+		err = fmt.Errorf("a method's name has at most %d bytes", frame.MaxName)
+	}
+	if err != nil {
+		f.settle(err)
+		return f
+	}
+	p.client.Call(ctx, actor.id, &client.Call{
+		Method: method, Bytes: encoded.bytes, After: encoded.after, Encode: encoded.finish, Retries: actor.face.Retries,
+		Done: func(result frame.Payload, err error) {
+			if encoded.release(); err == nil {
+				err = p.decodePayload(result, &f.value, "the result of "+method)
+			}
+			f.settle(public(err))
+		},
+	})
+	return f
+}
+
+func (p *Pool) decodePayload(payload frame.Payload, target any, what string) error {
+	data, err := plainBytes(payload)
+	if err == nil {
+		err = p.decode(data, target)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}
+
+// Call is Go, and then Get.
+func Call[R any](ctx context.Context, actor *Handle, method string, args ...any) (R, error) {
+	return Go[R](ctx, actor, method, args...).Get(ctx)
+}
+
+// A Method is the name of a method that takes an A and gives an R, for calls that the compiler checks.
+type Method[A, R any] string
+
+// MethodOf returns the Method for a method expression, such as (*Sim).Step.
+func MethodOf[T, A, R any](method func(T, context.Context, A) (R, error)) Method[A, R] {
+	name := runtime.FuncForPC(reflect.ValueOf(method).Pointer()).Name()
+	return Method[A, R](name[strings.LastIndexByte(name, '.')+1:])
+}
+
+// Go is the function Go, for this method.
+func (m Method[A, R]) Go(ctx context.Context, actor *Handle, arg A) *Future[R] {
+	return Go[R](ctx, actor, string(m), arg)
+}
+
+// Call is the function Call, for this method.
+func (m Method[A, R]) Call(ctx context.Context, actor *Handle, arg A) (R, error) {
+	return Call[R](ctx, actor, string(m), arg)
+}
+
+// All returns the futures' results in order. It fails as soon as any of them does.
+func All[R any](ctx context.Context, futures ...*Future[R]) ([]R, error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	results := make([]R, len(futures))
+	var waiting sync.WaitGroup
+	for i, future := range futures {
+		get := func() {
+			var err error
+			if results[i], err = future.Get(ctx); err != nil {
+				fail(err)
+			}
+		}
+		select {
+		case <-future.done:
+			get()
+		default:
+			waiting.Go(get)
+		}
+	}
+	if waiting.Wait(); ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return results, nil
+}

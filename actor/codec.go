@@ -1,0 +1,162 @@
+package actor
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+)
+
+// Corral's own CBOR tags. An argument under fetchTag is replaced by that object's value.
+const (
+	handleTag = 60001
+	refTag    = 60002
+	fetchTag  = 60003
+)
+
+func marshalTagged(tag uint64, content any) ([]byte, error) {
+	return protocol.Encoding.Marshal(cbor.Tag{Number: tag, Content: content})
+}
+
+func unmarshalTagged(data []byte, tag uint64, content any) error {
+	const tagType = 6
+	var tagged cbor.RawTag
+	if len(data) == 0 || data[0]>>5 != tagType || tagged.UnmarshalCBOR(data) != nil || tagged.Number != tag {
+		return errors.ErrUnsupported
+	}
+	return protocol.Decoding.Unmarshal(tagged.Content, content)
+}
+
+// encode returns a value's bytes, and the entities in it, which the caller must unpin.
+func (p *Pool) encode(value any) (data []byte, pinned []uint64, err error) {
+	finite := eachHolding(reflect.ValueOf(value), 0, func(h *holding) {
+		if h.pool != p {
+			err = errors.New("it holds a handle or reference of another pool, or of none")
+		} else if failure := h.borrow(); failure != nil {
+			err = failure
+		} else {
+			pinned = append(pinned, h.id)
+		}
+	})
+	if !finite {
+		err = errors.New("it holds itself, or is nested too deeply")
+	}
+	if err == nil {
+		data, err = protocol.Encoding.Marshal(value)
+	}
+	if err != nil {
+		p.client.Unpin(pinned...)
+		return nil, nil, fmt.Errorf("a %T cannot be serialised: %w", value, err)
+	}
+	return data, pinned, nil
+}
+
+// decode sets what target points to. The entities in data must be kept alive until it returns.
+func (p *Pool) decode(data []byte, target any) error {
+	if err := protocol.Decoding.Unmarshal(data, target); err != nil {
+		return fmt.Errorf("it does not fit %s: %w", reflect.TypeOf(target).Elem(), err)
+	}
+	eachHolding(reflect.ValueOf(target), 0, func(h *holding) {
+		if h.id != 0 {
+			p.client.Pin(h.id)
+			*h = p.holdingOf(h.id)
+		}
+	})
+	return nil
+}
+
+// plainBytes returns a payload's content, if Go can decode it.
+func plainBytes(payload frame.Payload) ([]byte, error) {
+	if payload.Codec != frame.Plain {
+		return nil, errors.New("it is pickled, which only Python reads; put it with plain=True")
+	}
+	return payload.Bytes()
+}
+
+// wireArguments are a call's payload.
+type wireArguments struct {
+	_          struct{} `cbor:",toarray"`
+	Positional []cbor.RawMessage
+	Keywords   map[string]cbor.RawMessage
+}
+
+// arguments are encoded at once, so that the caller may change its values, but for those that are futures.
+type arguments struct {
+	pool    *Pool
+	parts   []cbor.RawMessage
+	futures map[int]pending
+	after   []<-chan struct{}
+	bytes   int
+	// The receiver is granted the nested entities, and only borrows the rest of those that are pinned.
+	pinned, nested []uint64
+}
+
+// A pending is a Future of any type.
+type pending interface {
+	Done() <-chan struct{}
+	outcome() (any, error)
+}
+
+// A fetched is a Ref of any type.
+type fetched interface {
+	holder
+	isRef()
+}
+
+func (p *Pool) encodeArguments(callee string, args []any) (*arguments, error) {
+	a := &arguments{pool: p, parts: make([]cbor.RawMessage, len(args))}
+	for i, arg := range args {
+		if future, is := arg.(pending); is {
+			if a.futures == nil {
+				a.futures = map[int]pending{}
+			}
+			a.futures[i], a.after = future, append(a.after, future.Done())
+		} else if err := a.set(i, arg); err != nil {
+			a.release()
+			return nil, fmt.Errorf("argument %d of %s: %w", i+1, callee, err)
+		}
+	}
+	return a, nil
+}
+
+func (a *arguments) set(i int, arg any) error {
+	data, pinned, err := a.pool.encode(arg)
+	if _, is := arg.(fetched); is && len(pinned) == 1 {
+		data, err = marshalTagged(fetchTag, pinned[0])
+	} else {
+		a.nested = append(a.nested, pinned...)
+	}
+	a.parts[i], a.pinned, a.bytes = data, append(a.pinned, pinned...), a.bytes+len(data)
+	return err
+}
+
+// finish returns the payload and its nested entities, once every future is done.
+func (a *arguments) finish() (frame.Payload, []uint64, error) {
+	for i, future := range a.futures {
+		value, err := future.outcome()
+		if err == nil {
+			err = a.set(i, value)
+		}
+		if err != nil {
+			return frame.Payload{}, nil, err
+		}
+	}
+	// This is wireArguments, written without checking each part again.
+	var whole bytes.Buffer
+	const pair, openArray, end, emptyMap = 0x82, 0x9f, 0xff, 0xa0
+	whole.Grow(a.bytes + 4)
+	for _, part := range slices.Concat([]cbor.RawMessage{{pair, openArray}}, a.parts, []cbor.RawMessage{{end, emptyMap}}) {
+		whole.Write(part)
+	}
+	a.parts = nil
+	payload, err := frame.NewPayload(frame.Plain, whole.Bytes())
+	return payload, a.nested, err
+}
+
+func (a *arguments) release() { a.pool.client.Unpin(a.pinned...) }

@@ -1,0 +1,57 @@
+package actor
+
+import (
+	"errors"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A RemoteError is what a method returned, panicked with or raised. Its actor goes on.
+type RemoteError struct {
+	// Type is the name of the error's type, in its own language, or "panic".
+	Type      string
+	Message   string
+	Traceback string
+}
+
+func (e *RemoteError) Error() string { return e.Message }
+
+// A DiedError says that an actor, or its pool, ended before a call did. The call may have run.
+type DiedError struct {
+	// Reason is ReasonKilled, or one of package spec's.
+	Reason  spec.Reason
+	Message string
+	// Output is its last lines, or its constructor's traceback.
+	Output string
+}
+
+// ReasonKilled is the reason of a death that was asked for.
+const ReasonKilled spec.Reason = protocol.Killed
+
+func (e *DiedError) Error() string { return e.Message }
+
+// ErrNoRoom marks a request that no node of the pool could ever meet.
+var ErrNoRoom = errors.New("the pool has no room")
+
+type noRoom struct{ error }
+
+func (noRoom) Is(target error) bool { return target == ErrNoRoom }
+
+// public turns a fault into one of this package's errors.
+func public(err error) error {
+	fault, _ := errors.AsType[*protocol.Fault](err)
+	switch {
+	case fault == nil:
+		return err
+	case fault.Kind == protocol.Raised || fault.Kind == protocol.Unencodable:
+		return &RemoteError{fault.Type, fault.Message, fault.Traceback}
+	case fault.Kind == protocol.Dead:
+		return &DiedError{spec.Reason(fault.Reason), fault.Message, fault.Traceback}
+	case fault.Kind == protocol.Unavailable:
+		return &DiedError{Reason: spec.ReasonNodeLost, Message: fault.Message}
+	case fault.Kind == protocol.NoRoom:
+		return noRoom{err}
+	}
+	return err
+}

@@ -1,0 +1,130 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+)
+
+// Options say how an actor runs. With the zero value it reserves nothing, has one thread and sees no GPU.
+type Options struct {
+	// Name lets any driver find it, and keeps it alive until it is killed.
+	Name string
+	// Resources are reserved for it: "CPU", "GPU", "memory" in bytes, and custom ones. Fractions are fine.
+	Resources map[string]float64
+	// Bundle, if set, is where those come from.
+	Bundle *Bundle
+	// MaxMemoryMB is a limit for it and all its child processes.
+	MaxMemoryMB int
+	// MaxRestarts is how often it is constructed again after it dies, and MaxRetries how
+	// often a call that a death cut short is then sent again. For no limit, give -1.
+	MaxRestarts, MaxRetries int
+	// MaxConcurrency is how many calls it runs at once. Zero means one.
+	MaxConcurrency int
+}
+
+// A Handle is a hold on an actor, which ends once no process has one. It is safe
+// for concurrent use, and can be passed to and returned from other actors.
+type Handle struct {
+	holding
+	face protocol.Face
+}
+
+// Start starts an actor of a registered type, with the arguments of its constructor.
+// It does not wait for that: calls can follow at once, and Ready waits.
+func (p *Pool) Start(ctx context.Context, typeName string, options Options, args ...any) (*Handle, error) {
+	if _, err := registered(typeName); err != nil {
+		return nil, err
+	}
+	return p.start(ctx, protocol.Actor{Face: protocol.Face{Class: typeName, Go: true}}, options, args)
+}
+
+// StartPython is Start for a Python class, named as "module:Class". The module is
+// looked for in the working directory, and then among the installed ones.
+func (p *Pool) StartPython(ctx context.Context, class string, options Options, args ...any) (*Handle, error) {
+	module, name, _ := strings.Cut(class, ":")
+	if module == "" || name == "" {
+		return nil, fmt.Errorf("%q does not name a Python class; write module:Class", class)
+	}
+	return p.start(ctx, protocol.Actor{Face: protocol.Face{Class: name}, Source: class}, options, args)
+}
+
+func (p *Pool) start(ctx context.Context, actor protocol.Actor, o Options, args []any) (*Handle, error) {
+	actor.Name, actor.Resources, actor.MaxMemoryMB, actor.MaxConcurrency = o.Name, o.Resources, o.MaxMemoryMB, o.MaxConcurrency
+	actor.MaxRestarts, actor.Face.Retries = o.MaxRestarts, o.MaxRetries
+	if o.Bundle != nil {
+		actor.Reservation, actor.Bundle = o.Bundle.reservation.id, o.Bundle.index
+	}
+	encoded, err := p.encodeArguments(actor.Face.Class, args)
+	if err != nil {
+		return nil, err
+	}
+	defer encoded.release()
+	for _, ready := range encoded.after {
+		select {
+		case <-ready:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	payload, _, err := encoded.finish()
+	if err != nil {
+		return nil, err
+	}
+	// A restart needs the objects among its arguments too.
+	id, err := p.client.Make(ctx, protocol.Message{Op: protocol.Create, Actor: &actor, Payload: payload, Holds: encoded.pinned})
+	if err != nil {
+		return nil, public(err)
+	}
+	return p.handle(id, actor.Face), nil
+}
+
+func (p *Pool) handle(id uint64, face protocol.Face) *Handle {
+	return &Handle{holding: p.holdingOf(id), face: face}
+}
+
+// Find returns a handle to the actor that has a name.
+func (p *Pool) Find(ctx context.Context, name string) (*Handle, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	// The answer brings a hold, which must not be lost.
+	found, err := p.client.Ask(context.WithoutCancel(ctx), protocol.Message{Op: protocol.Find, Text: name})
+	if err != nil {
+		return nil, public(err)
+	}
+	p.client.Adopt(found.ID)
+	return p.handle(found.ID, *found.Face), nil
+}
+
+// Ready waits until the actor has a place and its constructor has returned, or fails with a *DiedError.
+func (h *Handle) Ready(ctx context.Context) error { return h.ask(ctx, protocol.Locate) }
+
+// Kill ends the actor for good, whoever else holds it, and waits until its processes are gone.
+func (h *Handle) Kill(ctx context.Context) error { return h.ask(ctx, protocol.Kill) }
+
+// Release drops the handle. Calls that it has queued still run. Garbage collection does this too, in its own time.
+func (h *Handle) Release() { h.release() }
+
+type wireHandle struct {
+	ID   uint64        `cbor:"id"`
+	Face protocol.Face `cbor:"face"`
+}
+
+// MarshalCBOR is for package actor's own use.
+func (h *Handle) MarshalCBOR() ([]byte, error) {
+	return marshalTagged(handleTag, wireHandle{h.id, h.face})
+}
+
+// UnmarshalCBOR is for package actor's own use.
+func (h *Handle) UnmarshalCBOR(data []byte) error {
+	var w wireHandle
+	if unmarshalTagged(data, handleTag, &w) != nil {
+		return errors.New("it is not an actor's handle")
+	}
+	h.id, h.face = w.ID, w.Face
+	return nil
+}

@@ -1,0 +1,171 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"reflect"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/pool/client"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/reexec"
+)
+
+func init() { reexec.Register(protocol.WorkerMode, work) }
+
+// A worker is the process of one actor.
+type worker struct {
+	pool    *Pool
+	class   string
+	methods methods
+	// running has a token for each call in hand.
+	running chan struct{}
+}
+
+func work([]string) error {
+	socket := os.Getenv(protocol.NodeVariable)
+	life, err := strconv.ParseUint(os.Getenv(protocol.LifeVariable), 10, 64)
+	if err != nil {
+		return errors.New("only a pool starts this")
+	}
+	c, _, err := client.Connect(context.Background(), socket, protocol.Message{Op: protocol.Hello, Client: life}, client.Hooks{})
+	if err != nil {
+		return err
+	}
+	lifeline, err := frame.Dial(socket)
+	if err != nil {
+		return err
+	}
+	_ = lifeline.Send(protocol.Message{Op: protocol.Work, Client: life}.Frame()) // the receive fails too
+	order, err := protocol.Receive(lifeline)
+	if err != nil {
+		return err
+	}
+	w := &worker{pool: &Pool{client: c}, class: order.Actor.Face.Class, running: make(chan struct{}, max(1, order.Actor.MaxConcurrency))}
+	ctx, unwanted := context.WithCancel(context.WithValue(context.Background(), poolKey{}, w.pool))
+	go func() {
+		defer unwanted()
+		_, _ = lifeline.Receive() // only its end comes
+	}()
+	actor, err := w.construct(ctx, order.Payload)
+	if err != nil {
+		return lifeline.Send(protocol.Message{Op: protocol.Died, Fault: faultOf("its constructor", err)}.Frame())
+	}
+	listener, err := net.Listen("unix", order.Socket)
+	if err != nil {
+		return err
+	}
+	go w.accept(ctx, listener)
+	_ = lifeline.Send(protocol.Message{Op: protocol.Started}.Frame()) // ctx ends too
+	<-ctx.Done()
+	for range cap(w.running) {
+		w.running <- struct{}{}
+	}
+	if closer, is := actor.Interface().(io.Closer); is {
+		return closer.Close()
+	}
+	return nil
+}
+
+func (w *worker) construct(ctx context.Context, arguments frame.Payload) (actor reflect.Value, err error) {
+	defer arguments.Close()
+	constructor, err := registered(w.class)
+	if err == nil {
+		actor, err = w.pool.invoke(ctx, constructor, arguments)
+	}
+	if err == nil && actor.Kind() == reflect.Interface && actor.IsNil() {
+		err = errors.New("it returned nil")
+	}
+	if err == nil {
+		w.methods = methodsOf(actor)
+	}
+	return actor, err
+}
+
+func (w *worker) accept(ctx context.Context, listener net.Listener) {
+	for {
+		if conn, err := listener.Accept(); err != nil {
+			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
+		} else {
+			go w.serve(ctx, frame.NewConn(conn))
+		}
+	}
+}
+
+// serve starts one caller's calls in order.
+func (w *worker) serve(ctx context.Context, conn *frame.Conn) {
+	defer conn.Close()
+	dial, err := protocol.Receive(conn)
+	if dial.Close(); err != nil {
+		return
+	}
+	var sending sync.Mutex
+	for {
+		call, err := conn.Receive()
+		var meta protocol.CallMeta
+		if err != nil || call.Kind != frame.Call || len(call.Meta) > 0 && protocol.Decoding.Unmarshal(call.Meta, &meta) != nil {
+			call.Close()
+			return
+		}
+		run := func() {
+			w.pool.client.Adopt(meta.Holds...)
+			answer := w.answer(ctx, call, dial.Client)
+			w.pool.client.Unpin(meta.Holds...)
+			<-w.running
+			sending.Lock()
+			defer sending.Unlock()
+			_ = conn.Send(answer) // the caller has gone
+			answer.Close()
+		}
+		if w.running <- struct{}{}; cap(w.running) == 1 {
+			run()
+		} else {
+			go run()
+		}
+	}
+}
+
+func (w *worker) answer(ctx context.Context, call frame.Frame, caller uint64) frame.Frame {
+	defer call.Close()
+	answer := frame.Frame{Kind: frame.Result, ID: call.ID}
+	var meta protocol.CallMeta
+	var result reflect.Value
+	method, err := w.methods.find(call.Name)
+	if err == nil {
+		result, err = w.pool.invoke(ctx, method, call.Payload)
+	}
+	if err == nil {
+		answer.Payload, meta.Holds, err = w.encodeResult(result, caller)
+	}
+	if err != nil {
+		answer.Kind, meta.Fault = frame.Failure, faultOf(w.class+"."+call.Name, err)
+	}
+	if err != nil || len(meta.Holds) > 0 {
+		answer.Meta, _ = protocol.Encoding.Marshal(meta) // every field has an encoding
+	}
+	return answer
+}
+
+func (w *worker) encodeResult(result reflect.Value, caller uint64) (frame.Payload, []uint64, error) {
+	var value any
+	if result.IsValid() {
+		value = result.Interface()
+	}
+	data, holds, err := w.pool.encode(value)
+	if err != nil {
+		return frame.Payload{}, nil, errors.New("its result: " + err.Error())
+	}
+	defer w.pool.client.Unpin(holds...)
+	payload, err := frame.NewPayload(frame.Plain, data)
+	if err != nil {
+		return payload, nil, err
+	}
+	w.pool.client.Grant(caller, holds)
+	return payload, holds, nil
+}

@@ -1,0 +1,184 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/corral-ml/corral/internal/flags"
+	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/pool/head"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+func (c *cli) poolCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "pool start|status|stop", Short: "Keep a pool of nodes that drivers run actors on", Args: cobra.ArbitraryArgs,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usagef("say what to do: corral pool start, status or stop")
+			}
+			return usagef("unknown command %q; %s", "pool "+args[0], suggest.Hint(args[0], []string{"start", "status", "stop"}))
+		},
+	}
+	command.AddCommand(c.poolStartCommand(),
+		c.withJSON(c.onPool("status", "Show a pool's nodes and actors, and what waits", c.poolStatus)),
+		c.onPool("stop", "Stop a pool and its actors", func(ctx context.Context, job scheduler.Job) error {
+			status, err := c.runner.Cancel(ctx, job.Handle)
+			if err == nil {
+				c.say("%s", headline(status))
+			}
+			return err
+		}))
+	return command
+}
+
+func (c *cli) poolStartCommand() *cobra.Command {
+	var options gateway.Options
+	var config, resources map[string]string
+	var how launch
+	command := &cobra.Command{
+		Use: "start", Short: "Start a pool that lasts until it is stopped, and print its handle", Args: takes(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			settings, err := c.loadConfig()
+			if err != nil {
+				return err
+			}
+			options.Pool, options.Config, options.Resources = cmp.Or(options.Pool, settings.Scheduler), spec.RunConfig{}, protocol.Amounts{}
+			for key, value := range config {
+				options.Config[key] = value
+			}
+			for name, amount := range resources {
+				if options.Resources[name], err = strconv.ParseFloat(amount, 64); err != nil {
+					return usagef("--resources: the amount of %s, %q, is not a number", name, amount)
+				}
+			}
+			if command.Flags().Changed("nodes") && options.Nodes < 1 {
+				return usagef("--nodes must be 1 or more")
+			}
+			plan, err := options.Plan(command.Context(), c.runner, true)
+			if err != nil {
+				return usageError{err}
+			}
+			plan.Warnings = slices.DeleteFunc(plan.Warnings, func(warning string) bool { return slices.Contains(settings.Warnings, warning) })
+			return c.startPool(command.Context(), plan, how)
+		},
+	}
+	set := command.Flags()
+	_, _ = flags.Bind(set, &options.Shape) // all its fields can be flags
+	set.VarP(flags.Value(&options.Pool), "scheduler", "s", "where to run: local (default), docker, slurm or kubernetes")
+	set.Var(flags.Value(&config), "cfg", "the scheduler's run options; corral runopts lists them")
+	set.Var(flags.Value(&resources), "resources", "custom resources for each node, as in licence=2")
+	set.BoolVar(&how.wait, "wait", false, "on a cluster, stay until the pool runs")
+	set.BoolVar(&how.dryRun, "dryrun", false, "show what would run, and change nothing")
+	set.BoolVar(&c.json, "json", false, "with --dryrun, print JSON")
+	return command
+}
+
+func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launch) error {
+	err := c.carryOut(ctx, plan, launch{detach: true, dryRun: how.dryRun})
+	if err == nil && !how.dryRun && (how.wait || !plan.Queued) {
+		_, err = gateway.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
+	}
+	return err
+}
+
+// onPool returns a command that acts on the pool that it is given, or else the only one that has not ended.
+func (c *cli) onPool(name, short string, act func(context.Context, scheduler.Job) error) *cobra.Command {
+	return &cobra.Command{
+		Use: name + " [HANDLE]", Short: short, Args: takes(0, 1),
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			var job scheduler.Job
+			if len(args) == 0 {
+				job, err = c.onlyPool(command.Context())
+			} else {
+				job, err = gateway.Find(command.Context(), c.runner, args[0])
+			}
+			if err != nil {
+				return err
+			}
+			return act(command.Context(), job)
+		},
+	}
+}
+
+func (c *cli) onlyPool(ctx context.Context) (scheduler.Job, error) {
+	handles, err := c.runner.List(ctx, "")
+	var pools []scheduler.Job
+	for _, handle := range handles {
+		// A job that cannot be read is no pool to act on.
+		if job, err := c.runner.Describe(ctx, handle); err == nil && protocol.IsPool(job.App) {
+			if status, err := c.runner.Status(ctx, handle); err == nil && !status.State.Terminal() {
+				pools = append(pools, job)
+			}
+		}
+	}
+	switch {
+	case err != nil:
+		return scheduler.Job{}, err
+	case len(pools) == 0:
+		return scheduler.Job{}, errors.New("no pool is running; corral pool start starts one")
+	case len(pools) > 1:
+		return scheduler.Job{}, usagef("%d pools are running, such as %s and %s; name one", len(pools), pools[0].Handle.ID, pools[1].Handle.ID)
+	}
+	return pools[0], nil
+}
+
+func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
+	status, err := c.runner.Status(ctx, job.Handle)
+	pool := new(protocol.Status)
+	if err == nil && status.State == spec.Running {
+		pool, err = gateway.Inspect(ctx, c.runner, job, func(string) {})
+	}
+	if err != nil {
+		return err
+	}
+	if c.json {
+		return c.printJSON(struct {
+			Handle spec.Handle `json:"handle"`
+			State  spec.State  `json:"state"`
+			*protocol.Status
+		}{job.Handle, status.State, pool})
+	}
+	if fmt.Fprintln(c.stdout, printable(headline(status))); status.State != spec.Running {
+		return nil
+	}
+	return c.printPool(pool)
+}
+
+func (c *cli) printPool(pool *protocol.Status) error {
+	fmt.Fprintf(c.stdout, "%s, %s, %s of %s\n\n", units.Count(pool.Drivers, "driver"), units.Count(len(pool.Actors), "actor"),
+		units.Count(pool.Objects, "object"), units.FormatBytes(pool.ObjectBytes))
+	rows := [][]string{{"NODE", "HOST", "HAS", "FREE"}}
+	for _, node := range pool.Nodes {
+		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, head.Describe(node.Total), head.Describe(node.Free)})
+	}
+	err := c.printTable(rows)
+	rows = [][]string{{"ACTOR", "CLASS", "NAME", "STATE", "NODE", "RESERVES", "RESTARTS", ""}}
+	for _, actor := range pool.Actors {
+		node := "-"
+		if actor.Replica != nil {
+			node = strconv.Itoa(*actor.Replica)
+		}
+		rows = append(rows, []string{
+			strconv.Itoa(actor.Number), actor.Class, cmp.Or(actor.Name, "-"), actor.State, node, head.Describe(actor.Resources), strconv.Itoa(actor.Restarts), actor.Message,
+		})
+	}
+	if len(pool.Actors) > 0 {
+		fmt.Fprintln(c.stdout)
+		err = cmp.Or(err, c.printTable(rows))
+	}
+	for _, why := range pool.Waiting {
+		fmt.Fprintln(c.stdout, printable(why))
+	}
+	return err
+}

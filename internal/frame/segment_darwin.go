@@ -1,0 +1,3 @@
+package frame
+
+var anonymousFile = unlinkedFile

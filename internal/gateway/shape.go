@@ -1,0 +1,125 @@
+// Package gateway is how a driver gets a pool: it submits the pool's job or finds
+// it, joins it, and sends it the driver's code. A Go driver calls it, and a Python
+// driver starts it as a child.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/pool/head"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+const defaultLease = 30 * time.Second
+
+// A Shape describes a new pool. Its amounts are each node's. The tags make it the flags of corral pool start.
+type Shape struct {
+	Name  string `cbor:"name" help:"the pool's name (default pool)"`
+	Nodes int    `cbor:"nodes" help:"how many nodes (default 1)"`
+	CPU   int    `cbor:"cpu" flag:"cpu" help:"CPUs for each node (default 1 on a cluster, and here a share of all)"`
+	GPU   *int   `cbor:"gpu" flag:"gpu" help:"GPUs for each node (default none on a cluster, and here those that are free)"`
+	// Memory is a size, as in "64GiB".
+	Memory string `cbor:"memory" help:"memory for each node, as in 64GiB"`
+	Image  string `cbor:"image" help:"the image that nodes run in"`
+	Setup  string `cbor:"setup" help:"a shell command for each node to run first"`
+}
+
+// Options say which pool to use, or what kind to make.
+type Options struct {
+	// Pool is a scheduler's name, or empty for "local", to make a pool. Otherwise it names a job.
+	Pool string `cbor:"pool"`
+	Shape
+	// Resources are custom ones, and Config the scheduler's run options, which config files add to.
+	Resources protocol.Amounts `cbor:"resources"`
+	Config    spec.RunConfig   `cbor:"cfg"`
+	// Lease is how long a cluster's pool waits for a driver that has vanished.
+	Lease time.Duration `cbor:"lease"`
+}
+
+// Plan returns the job of a new pool. Its Warnings include those of the config files.
+func (o Options) Plan(ctx context.Context, r *runner.Runner, lasting bool) (*scheduler.Plan, error) {
+	name, declared, err := r.Scheduler(o.Pool)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	files, err := config.Load(dir, r)
+	if err != nil {
+		return nil, err
+	}
+	merged := spec.RunConfig{}
+	maps.Copy(merged, files.Options[name])
+	for _, key := range slices.Sorted(maps.Keys(o.Config)) {
+		option, err := declared.Find(key)
+		if err != nil {
+			return nil, err
+		}
+		merged[option.Name] = o.Config[key]
+	}
+	role, err := o.role(ctx, protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: name == "local"})
+	if err != nil {
+		return nil, err
+	}
+	plan, err := r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged})
+	if err != nil {
+		return nil, err
+	}
+	plan.Warnings = append(files.Warnings, plan.Warnings...)
+	return plan, nil
+}
+
+func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {
+	role = spec.Role{
+		Name: "pool", Entrypoint: protocol.Entrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
+		NoRequeue: true, // it would come back with none of its actors
+	}
+	if o.CPU < 0 || o.GPU != nil && *o.GPU < 0 || o.Lease < 0 {
+		return role, errors.New("a pool's cpu, gpu and lease cannot be negative")
+	}
+	if o.CPU > 0 {
+		role.Resource.CPU, role.Resource.Defaulted.CPU = o.CPU, false
+	}
+	if o.GPU != nil {
+		role.Resource.GPU, role.Resource.Defaulted.GPU = *o.GPU, false
+	} else if settings.Local {
+		settings.Borrowed, _ = gpu.Visible(ctx) // most machines have none
+	}
+	if o.Memory != "" {
+		if role.Resource.MemMB, err = units.ParseMB(o.Memory); err != nil {
+			return role, fmt.Errorf("memory: %w", err)
+		}
+		role.Resource.Defaulted.MemMB = false
+	}
+	for name := range o.Resources {
+		if own := strings.ToLower(name); slices.Contains([]string{"cpu", "gpu", "memory"}, own) {
+			return role, fmt.Errorf("%s is not a custom resource; set it with the pool's own %s", name, own)
+		}
+	}
+	if err := head.CheckAmounts(o.Resources); err != nil {
+		return role, err
+	}
+	if !settings.Local && !settings.Lasting {
+		settings.Lease = o.lease()
+	}
+	role.Args, err = settings.Args()
+	return role, err
+}
+
+func (o Options) lease() time.Duration { return cmp.Or(o.Lease, defaultLease) }

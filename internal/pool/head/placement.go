@@ -1,0 +1,125 @@
+package head
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/spec"
+)
+
+// quietWait is how long something may wait before its driver is told why. A
+// replacement usually waits a moment for the actor that it replaces.
+const quietWait = 2 * time.Second
+
+func (h *Head) enqueue(e *entity) {
+	h.waiting = append(h.waiting, e)
+	if h.place(); !slices.Contains(h.waiting, e) {
+		return
+	}
+	h.after(quietWait, func() {
+		if slices.Contains(h.waiting, e) {
+			e.driver().tell(protocol.Message{Op: protocol.Notice, Text: h.whyWaiting(e)})
+		}
+	})
+}
+
+func (e *entity) driver() *client {
+	if e.actor != nil {
+		return e.actor.driver
+	}
+	return e.reservation.driver
+}
+
+// place starts whatever has room, oldest first, and fails what a lost node has left with no hope.
+func (h *Head) place() {
+	for _, e := range slices.Clone(h.waiting) {
+		var placed bool
+		switch {
+		case !slices.Contains(h.waiting, e):
+		case e.reservation != nil:
+			placed = h.placeReservation(e)
+		default:
+			placed = h.placeActor(e.actor)
+		}
+		if placed {
+			h.waiting = slices.DeleteFunc(h.waiting, func(other *entity) bool { return other == e })
+		}
+	}
+}
+
+func (h *Head) placeActor(a *actor) bool {
+	if why := h.neverFits(a); why != "" {
+		h.end(a, protocol.Death(spec.ReasonNodeLost, "lost its place with a node, and %s", why), false)
+		return false
+	}
+	if a.bundle != nil {
+		if a.bundle.node == nil {
+			return false
+		}
+		taken, fits := a.bundle.free.offer(a.need)
+		if fits {
+			h.start(a, a.bundle.node, taken)
+		}
+		return fits
+	}
+	for _, n := range slices.SortedStableFunc(slices.Values(h.nodes), func(a, b *Node) int { return cmp.Compare(a.actors, b.actors) }) {
+		if taken, fits := n.free.offer(a.need); fits {
+			h.start(a, n, taken)
+			return true
+		}
+	}
+	return false
+}
+
+// neverFits completes a sentence about an actor that no waiting would help, or returns "".
+func (h *Head) neverFits(a *actor) string {
+	if b := a.bundle; b != nil {
+		if b.node != nil && b.node.lost {
+			return "cannot start, since its bundle was on that node, " + b.node.Hostname
+		}
+		for name, count := range a.need {
+			if b.need[name] < count {
+				return fmt.Sprintf("needs %s, and its bundle has only %s", a.need, b.need)
+			}
+		}
+		return ""
+	}
+	if slices.ContainsFunc(h.nodes, func(n *Node) bool { return n.total.fits(a.need) }) {
+		return ""
+	}
+	return fmt.Sprintf("needs %s, and no node has that much: they have %s; ask for less, or start a larger pool", a.need, h.survey(totalOf))
+}
+
+func totalOf(n *Node) stock { return n.total }
+func freeOf(n *Node) stock  { return n.free }
+
+// survey words the different stocks among the nodes.
+func (h *Head) survey(of func(*Node) stock) string {
+	const most = 4
+	var kinds []string
+	for _, n := range h.nodes {
+		if kind := "[" + of(n).String() + "]"; !slices.Contains(kinds, kind) && len(kinds) < most {
+			kinds = append(kinds, kind)
+		}
+	}
+	return strings.Join(kinds, " or ")
+}
+
+func (h *Head) whyWaiting(e *entity) string {
+	a := e.actor
+	switch {
+	case a == nil:
+		return fmt.Sprintf("a reservation of %s waits for room; free on the nodes: %s", e.reservation, h.survey(freeOf))
+	case !slices.Contains(h.waiting, e):
+		return "it pauses before its next restart, since " + a.lastDeath.Message
+	case a.bundle == nil:
+		return fmt.Sprintf("%s waits for %s; free on the nodes: %s", a, a.need, h.survey(freeOf))
+	case a.bundle.node == nil:
+		return fmt.Sprintf("%s waits for its reservation", a)
+	}
+	return fmt.Sprintf("%s waits for %s; free in its bundle: %s", a, a.need, a.bundle.free)
+}

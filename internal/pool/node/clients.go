@@ -1,0 +1,118 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/queue"
+	"github.com/corral-ml/corral/internal/units"
+)
+
+// outputBacklog is how much output may wait for a driver. Beyond it, output is only logged.
+const outputBacklog = 16 << 20
+
+// A client is a connection to the head from a process on this machine.
+type client struct {
+	outbox  *queue.Queue[protocol.Message]
+	backlog atomic.Int64
+	skipped int64 // under the node's lock
+}
+
+// send takes m's payload over. The node's lock must be held.
+func (c *client) send(m protocol.Message) {
+	if m.Op == protocol.Output && c.backlog.Load() > outputBacklog {
+		c.skipped += m.Size()
+		return
+	}
+	if c.skipped > 0 {
+		c.outbox.Put(protocol.Message{Op: protocol.Notice, Text: fmt.Sprintf(
+			"%s of output came too fast to be shown; corral log has all of it", units.FormatBytes(c.skipped))})
+		c.skipped = 0
+	}
+	if c.backlog.Add(int64(len(m.Inline))); !c.outbox.Put(m) {
+		m.Close()
+	}
+}
+
+func (n *Node) listen() error {
+	listener, err := net.Listen("unix", n.host.Socket)
+	if err != nil {
+		return err
+	}
+	go n.accept(listener, func(conn net.Conn) { n.serveLocal(frame.NewConn(conn)) })
+	return nil
+}
+
+func (n *Node) serveLocal(conn *frame.Conn) {
+	first, err := protocol.Receive(conn)
+	select {
+	case <-n.joined:
+	case <-n.ctx.Done():
+		err = n.Err()
+	}
+	switch {
+	case err != nil:
+		first.Close()
+		conn.Close()
+	case first.Op == protocol.Dial:
+		n.relay(conn, first)
+	case first.Op == protocol.Work && n.crew != nil:
+		n.crew.meet(conn, first)
+	default:
+		n.serveClient(conn, first)
+	}
+}
+
+func (n *Node) serveClient(conn *frame.Conn, m protocol.Message) {
+	id, c := protocol.NewID(), &client{outbox: queue.New[protocol.Message]()}
+	n.locked(func() {
+		n.clients[id] = c
+		if !n.writing(func() {
+			pump(c.outbox, conn, func(m protocol.Message) {
+				c.backlog.Add(-int64(len(m.Inline)))
+				m.Close()
+			})
+		}) {
+			conn.Close()
+		}
+	})
+	defer context.AfterFunc(n.ctx, c.outbox.Close)()
+	for err := error(nil); err == nil; m, err = protocol.Receive(conn) {
+		m.Conn = id
+		n.take(c, m)
+	}
+	n.locked(func() { delete(n.clients, id) })
+	c.outbox.Close()
+	n.toHead.Put(protocol.Message{Op: protocol.Gone, Conn: id})
+}
+
+// take answers a client's request, or passes it on. Large payloads stay on this node.
+func (n *Node) take(c *client, m protocol.Message) {
+	answer := func(answer protocol.Message) { n.locked(func() { c.send(m.Reply(answer)) }) }
+	m.Bytes = 0
+	if m.Segment != nil {
+		if m.Op != protocol.Put && m.Op != protocol.Create || !n.keep(m) {
+			m.Close()
+			answer(protocol.Message{Fault: protocol.Faultf(protocol.Invalid, "a large payload must come with a new object or actor")})
+			return
+		}
+		m.Bytes, m.Segment = m.Size(), nil
+	}
+	switch m.Op {
+	case protocol.Segment:
+		segment, err := frame.NewSegment()
+		if err != nil {
+			answer(protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "%v", err)})
+		} else {
+			answer(protocol.Message{Payload: frame.Payload{Segment: segment}})
+		}
+	case protocol.Get:
+		go func() { answer(n.object(m.ID)) }()
+	default:
+		n.toHead.Put(m)
+	}
+}

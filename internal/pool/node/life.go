@@ -1,0 +1,179 @@
+package node
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/warm"
+	"github.com/corral-ml/corral/spec"
+)
+
+const (
+	// exitGrace is how long an actor that is no longer wanted has to run its exit handlers.
+	exitGrace = time.Second
+	// unsentOutput is how much output may wait for the head before its writers do.
+	unsentOutput = 4 << 20
+)
+
+// A life is one process of an actor, and all that it starts.
+type life struct {
+	crew *crew
+	protocol.Life
+	id, actorID uint64
+	actor       protocol.Actor
+	process     atomic.Pointer[started]
+
+	// asked ends when it should exit, and forced when it must.
+	asked, forced context.Context
+	ask, force    context.CancelFunc
+	// ending is the first known reason for its end.
+	ending atomic.Pointer[protocol.Message]
+	// talking is held while the process's connection may have something to read.
+	talking sync.Mutex
+}
+
+type started struct {
+	*process.Child
+	// forker is nil after a cold start.
+	forker *warm.Forker
+}
+
+func newLife(c *crew, start protocol.Message) *life {
+	l := &life{crew: c, Life: *start.Life, id: start.Client, actorID: start.ID, actor: *start.Actor}
+	l.forced, l.force = context.WithCancel(context.Background())
+	l.asked, l.ask = context.WithCancel(l.forced)
+	return l
+}
+
+func (l *life) stop(why *protocol.Fault, gently bool) {
+	l.ending.CompareAndSwap(nil, &protocol.Message{Fault: why})
+	if l.ask(); gently {
+		time.AfterFunc(exitGrace, l.force)
+	} else {
+		l.force()
+	}
+}
+
+func (l *life) notify(format string, args ...any) {
+	text := fmt.Sprintf("actor %d (%s): %s", l.Number, l.actor.Face.Class, fmt.Sprintf(format, args...))
+	l.crew.node.toHead.Put(protocol.Message{Op: protocol.Notice, Client: l.id, Text: text})
+}
+
+// run returns how the life ended, once all its processes are gone.
+func (l *life) run() protocol.Message {
+	defer l.force()
+	failed := func(err error) protocol.Message {
+		return *cmp.Or(l.ending.Load(), &protocol.Message{Fault: protocol.Death(spec.ReasonStart, "could not start: %v", err)})
+	}
+	devices, err := l.crew.gpus.acquire(l.asked, l.GPUs, func() { l.notify("waiting for GPUs that other Corral jobs hold") })
+	if err != nil {
+		return failed(err)
+	}
+	defer l.crew.gpus.release(l.GPUs)
+	output, err := l.crew.Recorder.Capture(l.Attempt, l.Number)
+	if err != nil {
+		return failed(err)
+	}
+	defer output.Close()
+	output.Tap(fmt.Sprintf("[%s %d] ", l.actor.Face.Class, l.Number), toDriver{l, false}, toDriver{l, true})
+	kernelKills := memory.KernelKills()
+	p, err := l.start(output, devices)
+	if err != nil {
+		return failed(err)
+	}
+	l.process.Store(p)
+	l.crew.watchMemory(l)
+	select {
+	case <-p.Done():
+	case <-l.forced.Done():
+	}
+	l.crew.sweep(l)
+	exit := p.Wait()
+	_ = os.Remove(protocol.SocketOf(l.crew.Socket, l.id)) // it may not have got that far
+	l.talking.Lock()
+	defer l.talking.Unlock()
+	if ending := l.ending.Load(); ending != nil {
+		return *ending
+	}
+	account := cause.Account{Exit: &exit, KernelKilled: exit.Signal != 0 && memory.KernelKills() > kernelKills}
+	account.Stdout, account.Stderr = output.Tails()
+	failure := account.Evidence().Failure
+	fault := protocol.Death(failure.Reason, "%s", failure.Message)
+	fault.Traceback = strings.Join(failure.Output, "\n")
+	return protocol.Message{Fault: fault}
+}
+
+func (l *life) start(output *logs.Capture, devices []string) (*started, error) {
+	e, err := l.crew.environment(l.asked, l.Environment)
+	if err != nil {
+		return nil, err
+	}
+	own := process.Env{protocol.LifeVariable: strconv.FormatUint(l.id, 10), gpu.VisibleVariable: strings.Join(devices, ",")}
+	return e.start(l.asked, l.actor, warm.Worker{Env: own, Output: output})
+}
+
+// A toDriver passes one of an actor's streams to its driver.
+type toDriver struct {
+	life   *life
+	stderr bool
+}
+
+func (t toDriver) Write(lines []byte) (int, error) {
+	n := t.life.crew.node
+	for n.unsent.Load() > unsentOutput && n.Err() == nil {
+		time.Sleep(time.Millisecond)
+	}
+	for part := range slices.Chunk(bytes.Clone(lines), frame.InlineLimit) {
+		n.unsent.Add(int64(len(part)))
+		n.toHead.Put(protocol.Message{Op: protocol.Output, Client: t.life.id, Flag: t.stderr, Payload: frame.Payload{Inline: part}})
+	}
+	return len(lines), nil
+}
+
+// converse gives the process its constructor, and hears how that went.
+func (l *life) converse(conn *frame.Conn, first protocol.Message) {
+	l.talking.Lock()
+	defer l.talking.Unlock()
+	defer context.AfterFunc(l.asked, conn.Close)()
+	work := l.crew.node.object(l.actorID)
+	if work.Fault != nil {
+		l.stop(protocol.Death(spec.ReasonStart, "could not get its arguments: %v", work.Fault), false)
+		return
+	}
+	work.Actor, work.Socket = &l.actor, protocol.SocketOf(l.crew.Socket, l.id)
+	_ = conn.Send(first.Reply(work).Frame()) // a failure shows as its exit
+	work.Close()
+	for {
+		m, err := protocol.Receive(conn)
+		if err != nil {
+			return
+		}
+		if m.Segment != nil {
+			m.Close()
+			m.Payload = frame.Payload{}
+		}
+		if m.Op == protocol.Started {
+			l.crew.node.toHead.Put(protocol.Message{Op: protocol.Started, Client: l.id, Face: m.Face})
+		} else if m.Fault != nil {
+			m.Fault.Kind, m.Fault.Reason, m.Fault.Message = protocol.Dead, string(spec.ReasonStart), "could not start: "+m.Fault.Message
+			l.ending.CompareAndSwap(nil, &protocol.Message{Fault: m.Fault, Payload: m.Payload})
+			l.stop(nil, true)
+		}
+	}
+}

@@ -1,0 +1,152 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/queue"
+	"github.com/corral-ml/corral/internal/tether"
+)
+
+// A peer is another node. Those that are not the head's dial each other when they first need to.
+type peer struct {
+	address string
+	mu      sync.Mutex
+	link    *yamux.Session
+}
+
+// link divides a stream into many, each with its own flow control, and serves those that the peer opens.
+func (n *Node) link(stream *tether.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) *yamux.Session {
+	const forever = 1 << 62 // only the tether judges the peer dead
+	link, _ := side(stream, &yamux.Config{
+		AcceptBacklog: 1024, KeepAliveInterval: forever, ConnectionWriteTimeout: forever,
+		MaxStreamWindowSize: 4 << 20, StreamCloseTimeout: time.Minute, LogOutput: io.Discard,
+	}) // the settings are valid
+	n.locked(func() { n.links[link] = true })
+	go func() {
+		defer n.locked(func() { delete(n.links, link) })
+		for {
+			opened, err := link.AcceptStream()
+			if err != nil {
+				return
+			}
+			go n.serveRemote(frame.NewConn(opened), link, stream)
+		}
+	}()
+	return link
+}
+
+func (n *Node) serveCarrier(carrier net.Conn) {
+	if stream := n.acceptor.Accept(carrier); stream != nil {
+		n.link(stream, yamux.Server)
+	}
+}
+
+func whyLost(stream *tether.Conn) error {
+	if err := stream.Err(); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	return errors.New("it left")
+}
+
+// open starts a stream with its first message.
+func open(link *yamux.Session, first protocol.Message) (*frame.Conn, error) {
+	if link == nil {
+		return nil, net.ErrClosed
+	}
+	stream, err := link.OpenStream()
+	if err != nil {
+		return nil, err
+	}
+	conn := frame.NewConn(stream)
+	if err := conn.Send(first.Frame()); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// route returns the link that leads to a node, which is the head's if there is no better, or nil.
+func (n *Node) route(id int) *yamux.Session {
+	var p *peer
+	if n.locked(func() { p = n.peers[id] }); p == nil || id == headNode {
+		return n.headLink
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.address != "" && (p.link == nil || p.link.IsClosed()) {
+		ctx, cancel := context.WithTimeout(n.ctx, tether.SilenceLimit)
+		defer cancel()
+		stream, err := tether.Dial(ctx, 0, func(ctx context.Context) (net.Conn, error) { return n.key.Dial(ctx, p.address) })
+		if err != nil {
+			p.address, p.link = "", n.headLink // as where a firewall opens only the coordinator's port
+		} else {
+			p.link = n.link(stream, yamux.Client)
+		}
+	}
+	return p.link
+}
+
+func (n *Node) serveRemote(conn *frame.Conn, link *yamux.Session, stream *tether.Conn) {
+	defer conn.Close()
+	switch first, err := protocol.Receive(conn); {
+	case err != nil:
+	case first.Op == protocol.Dial:
+		n.relay(conn, first)
+	case first.Op == protocol.Get:
+		value := n.object(first.ID)
+		defer value.Close()
+		_ = conn.Send(value.Frame()) // the peer sees a failure too
+	case first.Op == protocol.Join && first.Version != protocol.Version:
+		_ = conn.Send(protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "another version of Corral started it; use that one, or start a new pool")}.Frame())
+	case first.Op == protocol.Join && first.Host != nil && n.head != nil:
+		n.serveMember(conn, *first.Host, link, stream)
+	}
+}
+
+// serveMember connects another node to the head, until it is lost.
+func (n *Node) serveMember(conn *frame.Conn, host protocol.Host, link *yamux.Session, stream *tether.Conn) {
+	outbox := queue.New[protocol.Message]()
+	defer outbox.Close()
+	defer context.AfterFunc(n.ctx, outbox.Close)()
+	member := n.head.Join(host, func(m protocol.Message) { outbox.Put(m) })
+	n.locked(func() {
+		n.peers[member.ID()] = &peer{link: link}
+		n.writing(func() { pump(outbox, conn, func(protocol.Message) {}) })
+	})
+	for {
+		m, err := protocol.Receive(conn)
+		if err != nil || m.Segment != nil {
+			m.Close()
+			break
+		}
+		n.head.Handle(member, m)
+	}
+	n.locked(func() { delete(n.peers, member.ID()) })
+	n.head.Lose(member, whyLost(stream).Error())
+}
+
+// relay carries a caller's frames to an actor, or to the next node on the way.
+func (n *Node) relay(caller *frame.Conn, dial protocol.Message) {
+	defer dial.Close()
+	var callee *frame.Conn
+	var err error
+	if <-n.joined; dial.Node != n.id {
+		callee, err = open(n.route(dial.Node), dial)
+	} else if callee, err = frame.Dial(protocol.SocketOf(n.host.Socket, dial.ID)); err == nil {
+		_ = callee.Send(dial.Frame()) // the splice sees a failure too
+	}
+	if err != nil {
+		caller.Close() // it asks the head why
+		return
+	}
+	frame.Splice(caller, callee)
+}

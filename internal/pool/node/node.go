@@ -1,0 +1,262 @@
+// Package node is a pool's presence on one machine. It connects the clients there
+// to the head and to other nodes, keeps their objects, and runs their actors. The
+// gateway of a driver outside the pool is a node that runs none.
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/pool/head"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/queue"
+	"github.com/corral-ml/corral/internal/tether"
+	"github.com/corral-ml/corral/internal/wire"
+)
+
+// headNode is the number of the node that has the head.
+const headNode = 1
+
+// A Node ends when it is closed, or loses the head.
+type Node struct {
+	host protocol.Host
+	key  wire.Key
+	// head is set on the head's node, and headLink on the others.
+	head     *head.Head
+	headLink *yamux.Session
+	toHead   *queue.Queue[protocol.Message]
+	// unsent counts the bytes of output in toHead.
+	unsent atomic.Int64
+
+	// joined is closed once id and headSocket are set.
+	joined     chan struct{}
+	id         int
+	headSocket string
+
+	crew     *crew // nil on a gateway
+	acceptor tether.Acceptor
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	// writers counts the clients that have yet to be sent all that is for them.
+	writers sync.WaitGroup
+
+	mu       sync.Mutex
+	clients  map[uint64]*client
+	requests map[uint64]chan protocol.Message
+	objects  map[uint64]*object
+	peers    map[int]*peer
+	links    map[*yamux.Session]bool
+}
+
+func newNode(host protocol.Host) *Node {
+	n := &Node{
+		host: host, toHead: queue.New[protocol.Message](), joined: make(chan struct{}),
+		clients: map[uint64]*client{}, requests: map[uint64]chan protocol.Message{}, objects: map[uint64]*object{},
+		peers: map[int]*peer{}, links: map[*yamux.Session]bool{},
+	}
+	n.ctx, n.end = context.WithCancelCause(context.Background())
+	return n
+}
+
+// A Dialer connects to the pool's first agent.
+type Dialer func(context.Context) (net.Conn, error)
+
+// NewGateway joins a pool from outside, for clients that connect to socket, if there is one. It
+// dials again for as long as the lease when its connection breaks.
+func NewGateway(ctx context.Context, socket string, lease time.Duration, dial Dialer) (*Node, error) {
+	n := newNode(protocol.Host{Gateway: true, Socket: socket})
+	var err error
+	if socket != "" {
+		err = n.listen()
+	}
+	if err == nil {
+		err = n.join(ctx, lease, dial)
+	}
+	if err != nil {
+		n.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+// HeadSocket returns where clients on the head's machine connect.
+func (n *Node) HeadSocket() string { return n.headSocket }
+
+// Err returns why the node has ended, or nil.
+func (n *Node) Err() error { return context.Cause(n.ctx) }
+
+// lead makes this the head's node.
+func (n *Node) lead(h *head.Head) {
+	fromHead := queue.New[protocol.Message]()
+	context.AfterFunc(n.ctx, fromHead.Close)
+	self := h.Join(n.host, func(m protocol.Message) { fromHead.Put(m) })
+	n.head = h
+	n.writers.Go(func() { fromHead.Each(n.hear) })
+	go n.toHead.Each(func(m protocol.Message) {
+		h.Handle(self, m)
+		n.sent(m)
+	})
+	<-n.joined
+}
+
+func (n *Node) join(ctx context.Context, lease time.Duration, dial Dialer) error {
+	stream, err := tether.Dial(ctx, lease, dial)
+	if err != nil {
+		return err
+	}
+	n.headLink = n.link(stream, yamux.Client)
+	control, err := open(n.headLink, protocol.Message{Op: protocol.Join, Version: protocol.Version, Host: &n.host})
+	if err != nil {
+		return err
+	}
+	go pump(n.toHead, control, n.sent)
+	go func() {
+		for {
+			m, err := protocol.Receive(control)
+			if err != nil {
+				n.end(whyLost(stream))
+				return
+			}
+			n.hear(m)
+		}
+	}()
+	select {
+	case <-n.joined:
+		return nil
+	case <-n.ctx.Done():
+		return n.Err()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// pump sends a queue's messages in batches, and calls done with each, sent or not.
+func pump(from *queue.Queue[protocol.Message], to *frame.Conn, done func(protocol.Message)) {
+	defer to.Close()
+	var err error
+	for batch := from.Take(); len(batch) > 0; batch = from.Take() {
+		for _, m := range batch {
+			if err == nil {
+				err = to.Buffer(m.Frame())
+			}
+			done(m)
+		}
+		if err == nil {
+			err = to.Flush()
+		}
+		if err != nil {
+			to.Close() // whoever receives from it acts on that
+		}
+	}
+}
+
+func (n *Node) sent(m protocol.Message) {
+	if m.Op == protocol.Output {
+		n.unsent.Add(-m.Size())
+	}
+}
+
+// hear takes a message from the head. It does not block.
+func (n *Node) hear(m protocol.Message) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case m.Conn != 0:
+		if c := n.clients[m.Conn]; c != nil {
+			c.send(m)
+		}
+	case m.Request != 0:
+		if reply := n.requests[m.Request]; reply != nil {
+			reply <- m
+		}
+	case m.Op == "" && m.Fault != nil:
+		n.end(m.Fault)
+	case m.Op == "" && n.id == 0:
+		n.id, n.headSocket = m.Node, m.Socket
+		close(n.joined)
+	case m.Op == protocol.Roster && n.head == nil:
+		n.peers[m.Node] = &peer{address: m.Socket}
+	case m.Op == protocol.Free:
+		n.free(m.ID)
+	case n.crew != nil:
+		n.crew.obey(m)
+	}
+}
+
+// ask sends the head a request of the node's own.
+func (n *Node) ask(m protocol.Message) protocol.Message {
+	reply := make(chan protocol.Message, 1)
+	m.Request = protocol.NewID()
+	n.locked(func() { n.requests[m.Request] = reply })
+	defer n.locked(func() { delete(n.requests, m.Request) })
+	n.toHead.Put(m)
+	select {
+	case answer := <-reply:
+		return answer
+	case <-n.ctx.Done():
+		return protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "the pool has ended")}
+	}
+}
+
+func (n *Node) locked(act func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	act()
+}
+
+var errClosed = errors.New("the pool has ended")
+
+// Close ends the node's connections, once its clients have had a moment to read what is for them.
+func (n *Node) Close() {
+	n.locked(func() { n.end(errClosed) })
+	n.toHead.Close()
+	flushed := make(chan struct{})
+	go func() {
+		n.writers.Wait()
+		close(flushed)
+	}()
+	select {
+	case <-flushed:
+	case <-time.After(time.Second):
+	}
+	var closing sync.WaitGroup
+	n.locked(func() {
+		for link := range n.links {
+			closing.Go(func() { _ = link.Close() })
+		}
+		for id := range n.objects {
+			n.free(id)
+		}
+	})
+	closing.Wait()
+}
+
+// accept serves a listener until the node ends.
+func (n *Node) accept(listener net.Listener, serve func(net.Conn)) {
+	context.AfterFunc(n.ctx, func() { _ = listener.Close() })
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
+			continue
+		}
+		go serve(conn)
+	}
+}
+
+// writing counts a writer, unless the node has ended. The lock must be held.
+func (n *Node) writing(write func()) bool {
+	if n.Err() == nil {
+		n.writers.Go(write)
+	}
+	return n.Err() == nil
+}

@@ -1,0 +1,177 @@
+package protocol
+
+import (
+	"fmt"
+
+	"github.com/corral-ml/corral/internal/workspace"
+)
+
+// WorkerMode is the first argument of a Go program that is to be an actor.
+const WorkerMode = "_actor"
+
+// An actor's process finds its node, and learns who it is, from these variables.
+const (
+	NodeVariable = "CORRAL_POOL_SOCKET"
+	LifeVariable = "CORRAL_ACTOR_LIFE"
+)
+
+// Amounts are resources by name: "CPU", "GPU", "memory" in bytes, and any others.
+type Amounts map[string]float64
+
+// The resources that every node has.
+const (
+	CPU    = "CPU"
+	GPU    = "GPU"
+	Memory = "memory"
+)
+
+// A Face is what a caller needs to know of an actor.
+type Face struct {
+	Class string `cbor:"class"`
+	// Methods is empty if any name may be one.
+	Methods []string `cbor:"methods,omitempty"`
+	// Futures has Python's calls return futures.
+	Futures bool `cbor:"futures,omitempty"`
+	Go      bool `cbor:"go,omitempty"`
+	// Retries is how often a call is sent again after a death, or -1 for no limit.
+	Retries int `cbor:"retries,omitempty"`
+}
+
+// An Actor is how an actor is to be run.
+type Actor struct {
+	Face Face   `cbor:"face"`
+	Name string `cbor:"name,omitempty"`
+	// Source is "module:Class" for a Python class that is not in the payload. For Go it is
+	// the program, or empty for the driver's own.
+	Source string `cbor:"source,omitempty"`
+	// Imports are the packages that a Python class is known to use.
+	Imports     []string `cbor:"imports,omitempty"`
+	Resources   Amounts  `cbor:"resources,omitempty"`
+	Reservation uint64   `cbor:"reservation,omitempty"`
+	Bundle      int      `cbor:"bundle,omitempty"`
+	MaxMemoryMB int      `cbor:"max_memory,omitempty"`
+	// MaxRestarts is -1 for no limit.
+	MaxRestarts int `cbor:"max_restarts,omitempty"`
+	// MaxConcurrency is 0 for the language's default.
+	MaxConcurrency int `cbor:"max_concurrency,omitempty"`
+}
+
+// A Life is one process of an actor.
+type Life struct {
+	// Number counts the pool's actors, and Attempt this one's restarts.
+	Number, Attempt int
+	Environment     uint64
+	// GPUs are places in the node's list.
+	GPUs []int
+}
+
+// A Host is what a node offers. A driver's gateway offers nothing.
+type Host struct {
+	Hostname string
+	Gateway  bool
+	Replica  int
+	// Address is where other nodes reach it, and Socket where its clients do.
+	Address, Socket string
+	Resources       Amounts
+}
+
+// An Environment is a driver's code and interpreter, as its actors get them.
+type Environment struct {
+	// Python is the interpreter's command, and Version the driver's, as in "3.12".
+	Python  []string
+	Version string
+	Preload bool
+	Env     map[string]string
+	// Dir is the driver's working directory, and Path what its imports search beyond the interpreter's own.
+	Dir  string
+	Path []string
+	// Project says where Code came from. InCopy has actors work in Code, not in Dir.
+	Project *workspace.Listing
+	InCopy  bool
+	// Code, Pickler and Executable are absent where the nodes share the driver's files.
+	Code, Pickler, Executable *Archive
+	// Program is a Go driver's path, if it is neither an Executable nor the pool's own program.
+	Program string
+}
+
+// An Archive is a tar file in an object.
+type Archive struct {
+	Digest string
+	Object uint64
+}
+
+// A Fault is why a call or a request failed.
+type Fault struct {
+	Kind    FaultKind `cbor:"kind"`
+	Message string    `cbor:"message"`
+	// Reason is one of spec's, or "killed", for an actor that died.
+	Reason string `cbor:"reason,omitempty"`
+	// Type and Traceback are those of what the user's code raised.
+	Type      string `cbor:"type,omitempty"`
+	Traceback string `cbor:"traceback,omitempty"`
+}
+
+func (f *Fault) Error() string { return f.Message }
+
+// A FaultKind picks the error that a client reports.
+type FaultKind string
+
+// The kinds.
+const (
+	Raised      FaultKind = "raised"
+	Dead        FaultKind = "died"
+	Lost        FaultKind = "lost" // an object
+	Unencodable FaultKind = "unencodable"
+	Invalid     FaultKind = "invalid"
+	NoRoom      FaultKind = "no_room"
+	Unavailable FaultKind = "unavailable" // the pool, or its interpreter
+)
+
+// Killed is the reason of a death that was asked for.
+const Killed = "killed"
+
+// Faultf returns a fault with a formatted message.
+func Faultf(kind FaultKind, format string, args ...any) *Fault {
+	return &Fault{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// Death returns the fault of a dead actor. The text completes a sentence about it.
+func Death[Reason ~string](reason Reason, format string, args ...any) *Fault {
+	return &Fault{Kind: Dead, Reason: string(reason), Message: fmt.Sprintf(format, args...)}
+}
+
+// Status is what a pool is doing.
+type Status struct {
+	Nodes   []NodeStatus  `json:"nodes"`
+	Drivers int           `json:"drivers"`
+	Actors  []ActorStatus `json:"actors"`
+	// Waiting says why each reservation that has no place yet must wait.
+	Waiting     []string `json:"waiting"`
+	Objects     int      `json:"objects"`
+	ObjectBytes int64    `json:"object_bytes"`
+}
+
+// NodeStatus is what a node has, and what of it is not reserved.
+type NodeStatus struct {
+	Replica  int     `json:"replica"`
+	Hostname string  `json:"hostname"`
+	Total    Amounts `json:"total"`
+	Free     Amounts `json:"free"`
+}
+
+// ActorStatus describes an actor that has not ended.
+type ActorStatus struct {
+	Number int    `json:"number"`
+	Class  string `json:"class"`
+	Name   string `json:"name,omitempty"`
+	// State is waiting, starting, alive or stopping.
+	State     string  `json:"state"`
+	Replica   *int    `json:"replica"`
+	Resources Amounts `json:"resources"`
+	Restarts  int     `json:"restarts"`
+	// Message says why it waits, or why it last restarted.
+	Message string `json:"message,omitempty"`
+}
+
+// SocketOf returns where a life listens for calls, given its node's socket.
+func SocketOf(nodeSocket string, life uint64) string { return fmt.Sprintf("%s.%x", nodeSocket, life) }

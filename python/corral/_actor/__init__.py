@@ -1,0 +1,1 @@
+"""Remote actors. docs/architecture.md describes the protocol that this side speaks."""

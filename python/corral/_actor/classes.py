@@ -1,0 +1,183 @@
+"""Classes whose instances are actors."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, overload
+
+from corral._actor import faults, session, values
+from corral._actor import options as actor_options
+from corral._actor.arguments import Arguments
+from corral._actor.errors import PoolError
+from corral._actor.handles import ActorHandle
+
+
+class RemoteClass:
+    """Calling it starts an actor, and returns its handle. ``_original`` is the plain class."""
+
+    __module__ = "corral"
+
+    def __init__(self, original: Any, options: dict[str, Any]) -> None:
+        self._original, self._options = original, options
+        self.__name__, self.__doc__ = original.__name__, original.__doc__
+
+    def options(self, **options: Any) -> RemoteClass:
+        """Return the same class with other options, which are those of remote_class."""
+        return RemoteClass(self._original, {**self._options, **actor_options.check(options)})
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        pool = session.require(f"creating a {self.__name__}")
+        if pool.loading:
+            raise PoolError(
+                f"a module creates a {self.__name__} as it is imported, which each actor would do "
+                "in turn; put that under if __name__ == '__main__'"
+            )
+        go = isinstance(self._original, _GoType)
+        face = {"class": self.__name__, "go": True} if go else face_of(self._original)
+        actor = actor_options.request(self._options, face)
+        arguments = Arguments(pool, self.__name__, plain=go)
+        if go:
+            codec, body = arguments.encode(args, kwargs)
+            actor["source"] = self._original.program
+        else:
+            path = values.Deferred(_extend_path, pool.new_paths())
+            before = {"sys.path": path, f"class {self.__name__}": self._original}
+            codec, body = arguments.encode(args, kwargs, before)
+            actor["imports"] = _packages(self._original, arguments.packages)
+        hold = pool.holds.new()
+        hold.show(actor["face"])
+        holds = [inner.id for inner in arguments.holds + arguments.borrowed]
+        pool.ask({"op": "create", "id": hold.id, "actor": actor, "holds": holds}, codec, body)
+        if "futures" not in hold.face:
+            started = pool.request({"op": "locate", "id": hold.id})
+            if error := started.exception():
+                assert started._fault
+                pickled = started._payload[1]
+                raise faults.raised(started._fault, pickled) if pickled else error
+            hold.show(started._fields["face"])
+        return ActorHandle(hold)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "remote":
+            raise AttributeError(f"call {self.__name__}(...) directly; wait=False gives futures")
+        return getattr(self._original, name)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self._original)
+
+    def __mro_entries__(self, _: object) -> tuple[type, ...]:
+        return (self._original,)
+
+    def __reduce__(self) -> Any:
+        return RemoteClass, (self._original, self._options)
+
+    def __repr__(self) -> str:
+        return f"<remote class {self.__name__}>"
+
+
+def face_of(cls: type, hidden: Any = ()) -> dict[str, Any]:
+    """Return what callers need to know of a class. Every class has some methods."""
+    members = {
+        name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()
+    }
+    methods = [
+        name
+        for name, member in members.items()
+        if (callable(member) or isinstance(member, _BOUND_LATER))
+        and name not in hidden
+        and (name == "__init__" or name not in vars(object))
+    ]
+    return {"class": cls.__name__, "methods": methods}
+
+
+_BOUND_LATER = classmethod, staticmethod, functools.partialmethod, functools.singledispatchmethod
+
+
+def _extend_path(folders: list[str]) -> None:
+    sys.path[:0] = map(os.path.abspath, folders)
+
+
+def _packages(cls: type, pickled: set[str]) -> list[str]:
+    """Return the packages that loading a class is known to import."""
+    names = set(pickled)
+    for base in cls.__mro__:
+        module = sys.modules.get(base.__module__)
+        for value in (
+            list(vars(module).values()) if module and base.__module__ != "__main__" else ()
+        ):
+            if type(value) is ModuleType:
+                names.add(value.__name__)
+            elif type(value) in (type, FunctionType):
+                names.add(str(value.__module__))
+    return sorted({name.partition(".")[0] for name in names} & sys.modules.keys())
+
+
+def _super(*args: Any) -> Any:
+    if not args:
+        caller = sys._getframe(1)
+        args = caller.f_locals["__class__"], caller.f_locals[caller.f_code.co_varnames[0]]
+    cls, *rest = args
+    return super(cls._original if isinstance(cls, RemoteClass) else cls, *rest)
+
+
+def _mend_super(cls: type) -> None:
+    """Keep super(Name, self) working in the methods, now that Name is no longer the class."""
+    for member in vars(cls).values():
+        function = getattr(member, "__func__", member)
+        while isinstance(function, FunctionType):
+            code = function.__code__
+            if "super" in code.co_names and cls.__name__ in code.co_names + code.co_freevars:
+                names = tuple(
+                    "_corral_super" if name == "super" else name for name in code.co_names
+                )
+                function.__code__ = code.replace(co_names=names)
+                function.__globals__["_corral_super"] = _super
+            function = getattr(function, "__wrapped__", None)
+
+
+@overload
+def remote_class(cls: type, /, **options: Any) -> RemoteClass: ...
+@overload
+def remote_class(**options: Any) -> Callable[[type], RemoteClass]: ...
+def remote_class(cls: Any = None, /, **options: Any) -> Any:
+    """Make a class's instances run in other processes.
+
+    Options, all of which .options() can change:
+        wait: False makes calls return futures.
+        name: lets any driver find the actor, and keeps it until it is killed.
+        max_memory: a limit in MB, for it and its child processes.
+        n_cpu, n_gpu, resources: what is reserved for it. Fractions are fine.
+        bundle: the part of a reservation that those come from.
+        max_restarts: how often it is constructed again after it dies, or -1.
+        max_retries: how often a call that a death cut short is sent again, or -1.
+        max_concurrency: how many calls run at once: by default 1, or 1000 with async methods.
+    """
+    checked = actor_options.check(options)
+    if cls is None:
+        return functools.partial(remote_class, **checked)
+    if isinstance(cls, RemoteClass):
+        return cls.options(**checked)
+    if not isinstance(cls, type):
+        hint = "for a function, use corral.Executor" if callable(cls) else "name each option"
+        raise TypeError(f"remote_class takes a class, not {cls!r}; {hint}")
+    _mend_super(cls)
+    return RemoteClass(cls, checked)
+
+
+class _GoType:
+    def __init__(self, program: str, name: str) -> None:
+        self.program, self.__name__ = program, name
+
+
+def go_class(program: str | os.PathLike[str], name: str, **options: Any) -> RemoteClass:
+    """Return the type that a Go program has registered under a name, with remote_class's options.
+
+    On a cluster, the program must be in the project, in distributed_files, or on the nodes.
+    """
+    path = os.fspath(program)
+    path = os.path.abspath(path) if os.path.isfile(path) else path
+    return RemoteClass(_GoType(path, name), actor_options.check(options))

@@ -1,0 +1,111 @@
+"""Actors that run several calls at once: on threads, or in an event loop."""
+
+from __future__ import annotations
+
+import os
+import queue
+import sys
+import threading
+from typing import Any
+
+from corral._actor.frames import Frame
+from corral._actor.host import Actor, Birth, Caller
+
+_ASYNC_CONCURRENCY = 1000
+
+
+def _exit(request: SystemExit) -> None:
+    """End the process from a thread or a task, where SystemExit would end only that."""
+    if not isinstance(request.code, (int, type(None))):
+        print(request.code, file=sys.stderr)
+    os._exit(request.code if isinstance(request.code, int) else int(request.code is not None))
+
+
+class _Threaded(Actor):
+    """Its threads start as they are needed. While all are busy, no more calls are read."""
+
+    def __init__(self, birth: Birth) -> None:
+        super().__init__(birth.session, birth.construct())
+        self._calls: queue.SimpleQueue[tuple[Caller, Frame]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._unstarted = birth.concurrency
+
+    def take(self, caller: Caller, frame: Frame) -> None:
+        if not self._idle.acquire(blocking=not self._unstarted):
+            self._unstarted -= 1
+            threading.Thread(target=self._work, daemon=True).start()
+        self._calls.put((caller, frame))
+
+    def _work(self) -> None:
+        try:
+            while True:
+                super().take(*self._calls.get())
+                self._idle.release()
+        except SystemExit as request:
+            _exit(request)
+
+
+class _Asynchronous(Actor):
+    """All its methods run in the main thread's event loop, and another thread reads the calls."""
+
+    def __init__(self, birth: Birth, loop: Any) -> None:
+        super().__init__(birth.session, birth.construct())
+        self._loop, self.stopping = loop, False
+        self._room = threading.Semaphore(birth.concurrency or _ASYNC_CONCURRENCY)
+        self._tasks: set[Any] = set()  # the loop itself keeps none alive
+
+    def take(self, caller: Caller, frame: Frame) -> None:
+        self._room.acquire()
+        try:
+            arguments = self.unpack(frame)
+        except BaseException as error:
+            self.fail(caller, frame, error)
+            self._room.release()
+        else:
+            self._loop.call_soon_threadsafe(self._begin, caller, frame, arguments)
+
+    def _begin(self, *call: Any) -> None:
+        task = self._loop.create_task(self._answer(*call))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _answer(self, caller: Caller, frame: Frame, arguments: Any) -> None:
+        from inspect import iscoroutine
+
+        try:
+            result = self.perform(frame, arguments)
+            if iscoroutine(result):
+                result = await result
+        except SystemExit as request:
+            _exit(request)
+        except BaseException as error:
+            if not self.stopping:
+                self.fail(caller, frame, error)
+        else:
+            self.succeed(caller, frame, result)
+        finally:
+            self._room.release()
+
+
+def serve(birth: Birth, asynchronous: bool) -> None:
+    """Construct the actor, and answer its callers until it is no longer wanted."""
+    if not asynchronous:
+        _Threaded(birth).serve(birth.lifeline, birth.socket)
+        return
+    import asyncio
+
+    async def run() -> None:
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        actor = _Asynchronous(birth, loop)
+
+        def read() -> None:
+            try:
+                actor.serve(birth.lifeline, birth.socket)
+            finally:
+                actor.stopping = True  # its callers learn of its end, not of a cancelled task
+                loop.call_soon_threadsafe(ended.set)
+
+        threading.Thread(target=read, name="corral-callers", daemon=True).start()
+        await ended.wait()
+
+    asyncio.run(run())

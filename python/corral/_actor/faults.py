@@ -1,0 +1,107 @@
+"""Turns exceptions into the protocol's faults, and back."""
+
+from __future__ import annotations
+
+import pickle
+from contextlib import suppress
+from typing import Any
+
+from corral._actor import errors, frames, values
+
+Fault = dict[str, str]
+
+_MESSAGE_LIMIT = 4000
+_TRACEBACK_LIMIT = 100_000
+_REFUSALS: dict[str, type[Exception]] = {
+    "invalid": ValueError,
+    "lost": errors.ObjectLostError,
+    "no_room": errors.ResourceError,
+    "unavailable": errors.PoolError,
+    "unencodable": errors.SerializationError,
+}
+
+
+def death(reason: str, message: str) -> Fault:
+    """Return the fault of a call whose actor cannot answer."""
+    return {"kind": "died", "reason": reason, "message": message}
+
+
+def describe(callee: str, error: BaseException, plain: bool = False) -> tuple[Fault, bytes]:
+    """Return an exception's fault and, unless it is for Go or cannot travel, its pickle."""
+    import traceback
+
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_globals.get("__package__") == __package__:
+        trace = trace.tb_next
+    lines = traceback.format_exception(type(error), error, trace)
+    name = type(error).__qualname__
+    fault = {
+        "kind": "raised",
+        "type": name,
+        "message": f"{callee} raised {name}: {_text(error)}"[:_MESSAGE_LIMIT],
+        "traceback": "".join(lines)[-_TRACEBACK_LIMIT:].rstrip(),
+    }
+    fault = {key: text.encode(errors="backslashreplace").decode() for key, text in fault.items()}
+    return fault, b"" if plain else _pickled(error)
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its __str__ fails)"
+
+
+def _pickled(error: BaseException) -> bytes:
+    """Pickle an exception, even if its __init__ is unlike its args, or a part cannot travel."""
+    with suppress(Exception):
+        data = values.small_pickle(error)
+        if _text(pickle.loads(data)) == _text(error):
+            return data
+    with suppress(Exception):
+        args = tuple(arg if _travels(arg) else repr(arg)[:_MESSAGE_LIMIT] for arg in error.args)
+        state = {name: value for name, value in vars(error).items() if _travels(value)}
+        return values.small_pickle(values.Deferred(_assemble, type(error), args, state))
+    return b""
+
+
+def _travels(value: object) -> bool:
+    try:
+        return len(values.small_pickle(value)) < frames.INLINE_LIMIT // 8
+    except Exception:
+        return False
+
+
+def _assemble(kind: type[BaseException], args: tuple[Any, ...], state: Any) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = args
+    vars(error).update(state)
+    return error
+
+
+def raised(fault: Fault, pickled: Any) -> BaseException:
+    """Return what the user's code raised, with its traceback as the cause."""
+    remote: BaseException = _remote(errors.RemoteError, fault)
+    try:
+        error = pickle.loads(pickled)
+        error.__cause__ = remote
+    except Exception:  # there is no pickle, or its type cannot be imported here
+        return remote
+    return error if isinstance(error, BaseException) else remote
+
+
+def _remote(kind: type[errors.RemoteError], fault: Fault) -> Any:
+    error = kind("\n".join(filter(None, (fault["message"], fault.get("traceback")))))
+    error.type, error.traceback = fault.get("type", ""), fault.get("traceback", "")
+    return error
+
+
+def exception(fault: Fault, pickled: Any = b"") -> BaseException:
+    """Return a new exception for a fault."""
+    if fault["kind"] == "raised":
+        return raised(fault, pickled)
+    if fault["kind"] != "died":
+        return _REFUSALS.get(fault["kind"], errors.RemoteError)(fault["message"])
+    died: errors.ActorDiedError = _remote(errors.ActorDiedError, fault)
+    died.reason = fault.get("reason", "")
+    return died

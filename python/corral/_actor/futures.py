@@ -1,0 +1,169 @@
+"""The results of calls that may not have ended."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from corral._actor import faults, values
+from corral._actor.errors import SerializationError
+from corral._actor.faults import Fault
+from corral._actor.helper import Helper, log_error
+
+if TYPE_CHECKING:
+    from corral._actor.holds import Hold
+    from corral._actor.session import Session
+
+_callbacks = Helper("corral-callbacks")
+_DECODED = -1
+
+
+class Future(values.Held):
+    """The result of a call. It can be read many times, awaited, or passed to another call."""
+
+    __module__ = "corral"
+    __slots__ = (
+        *("__weakref__", "_done", "_fault", "_fields", "_label", "_payload"),
+        *("_references", "_session", "_unread", "_watchers"),
+    )
+    # The codec, the body, and the holds that it needs; or _DECODED and the value.
+    _payload: tuple[int, Any, Any]
+    _fields: dict[str, Any]
+    _references: dict[bool, Any]
+
+    def __init__(self, session: Session, label: str) -> None:
+        self._session, self._label = session, label
+        self._done = False
+        self._fault: Fault | None = None
+        self._watchers: list[Callable[[Future], object]] | None = None
+        self._unread: _Unread | None = None
+
+    def done(self) -> bool:
+        """Return whether the call has ended, well or badly."""
+        return self._done
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Return the call's value, or raise its exception. TimeoutError ends only the wait."""
+        if not self._done and not self._session.loop.wait(self.done, timeout):
+            raise TimeoutError(f"{self._label} has not ended within {timeout} s")
+        codec, body, _ = self._payload
+        if self._fault:
+            raise self._exception()
+        if codec == _DECODED:
+            return body
+        try:
+            value = values.decode(codec, body)
+        except Exception as error:
+            message = f"the result of {self._label} cannot be rebuilt here: {error!r}"
+            raise SerializationError(message) from error
+        self._payload = _DECODED, value, None
+        return value
+
+    def get(self, timeout: float | None = None, *, block: bool = True) -> Any:
+        """The same as result. With block=False it does not wait."""
+        if isinstance(timeout, bool):
+            raise TypeError("the first argument is a timeout; write block=True or block=False")
+        return self.result(timeout if block else 0)
+
+    def get_nowait(self) -> Any:
+        """Return the value, or raise TimeoutError if the call has not ended."""
+        return self.result(0)
+
+    def empty(self) -> bool:
+        """Return whether the call has yet to end."""
+        return not self._done
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Wait as result does, and return the call's exception, or None."""
+        if not self._done and not self._session.loop.wait(self.done, timeout):
+            raise TimeoutError(f"{self._label} has not ended within {timeout} s")
+        return self._exception() if self._fault else None
+
+    def add_done_callback(self, callback: Callable[[Future], object]) -> None:
+        """Have one of Corral's threads call back with this future, once it is done."""
+        self._watch(lambda future: _callbacks.run(lambda: callback(future)))
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        import asyncio
+
+        if not self._done:
+            loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+            def wake(_: Future) -> None:
+                with suppress(RuntimeError):  # the event loop has closed
+                    loop.call_soon_threadsafe(ended.set)
+
+            self._watch(wake)
+            yield from ended.wait().__await__()
+        return self.result()
+
+    def __repr__(self) -> str:
+        state = "failed" if self._fault else "done" if self._done else "pending"
+        return f"<Future of {self._label}, {state}>"
+
+    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+        from corral._actor import objects
+
+        return objects.reference_to(self, plain)._corral_pack(plain)
+
+    def _exception(self) -> BaseException:
+        assert self._fault
+        self._mark_read()
+        return faults.exception(self._fault, self._payload[1])
+
+    def _mark_read(self) -> None:
+        if self._unread:
+            self._unread.fault = None
+
+    def _watch(self, watcher: Callable[[Future], object]) -> None:
+        """Call watcher once it is done. That happens under the lock, so it must not block."""
+        with self._session.loop.lock:
+            if self._done:
+                watcher(self)
+            elif self._watchers is None:
+                self._watchers = [watcher]
+            else:
+                self._watchers.append(watcher)
+
+    def _finish(self, codec: int, body: Any, holds: Any = None, fault: Fault | None = None) -> None:
+        """Needs the lock. Only the first call counts."""
+        if self._done:
+            return
+        self._payload = codec, body, holds
+        if fault:
+            self._fault = fault
+            self._session.loop.failures += 1
+        self._done = True
+        while self._watchers:
+            self._watchers.pop(0)(self)
+
+    def _fail_call(self, fault: Fault, pickled: Any = b"") -> None:
+        """Finish with a failure that is logged if nobody reads it, unless it was asked for."""
+        if not self._done and fault.get("reason") != "killed":
+            self._unread = _Unread(self._label, fault)
+        self._finish(0, pickled, None, fault)
+
+
+class _Unread:
+    def __init__(self, label: str, fault: Fault) -> None:
+        self.label = label
+        self.fault: Fault | None = fault
+        _unread.add(self)
+
+    def log(self) -> None:
+        fault, self.fault = self.fault, None
+        if fault:
+            log_error(f"nobody read the failure of {self.label}", faults.exception(fault))
+
+    __del__ = log
+
+
+_unread: weakref.WeakSet[_Unread] = weakref.WeakSet()
+
+
+def log_unread() -> None:
+    """Log the failures that nobody has read so far."""
+    for unread in list(_unread):
+        unread.log()

@@ -1,0 +1,148 @@
+"""The proxies through which actors are used."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+from corral._actor import cbor, frames, session, values
+from corral._actor.arguments import Arguments
+from corral._actor.frames import CALL, INLINE_LIMIT, PICKLE, READ, WRITE
+from corral._actor.futures import Future
+from corral._actor.holds import Hold
+from corral._actor.link import Call
+from corral._actor.plain import HANDLE_TAG
+from corral._actor.values import ATOMS
+
+
+def _submit(
+    actor: Hold, kind: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Future:
+    face, spelt = actor.face, name.encode()
+    future = Future(actor.session, f"{face['class']}.{name}")
+    if len(spelt) > frames.MAX_NAME:
+        raise ValueError(f"a method's or an attribute's name has at most {frames.MAX_NAME} bytes")
+    plain, codec, data = "go" in face, PICKLE, b""
+    if not plain and not kwargs and ATOMS.issuperset(map(type, args)):
+        data = pickle.dumps((args, kwargs), 5)
+    if 0 < len(data) <= INLINE_LIMIT:
+        call = Call(future, actor, data)
+    else:
+        arguments = Arguments(actor.session, future._label, plain)
+        codec, body = arguments.encode(args, kwargs)
+        call = Call(future, actor, body)
+        call.grants = [hold.id for hold in arguments.holds]
+        call.keep, call.after = (actor, arguments.holds, arguments.borrowed), arguments.after
+    (actor.link or actor.session.link_to(actor)).submit(call, kind, spelt, codec)
+    return future
+
+
+class _Method:
+    __slots__ = ("_actor", "_name")
+
+    def __init__(self, actor: Hold, name: str) -> None:
+        self._actor, self._name = actor, name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        future = _submit(self._actor, CALL, self._name, args, kwargs)
+        return future if "futures" in self._actor.face else future.result()
+
+    def __reduce__(self) -> Any:
+        return getattr, (ActorHandle(self._actor), self._name)
+
+    def __getattr__(self, name: str) -> Any:
+        hint = "; call it directly, with wait=False for futures" if name == "remote" else ""
+        raise AttributeError(f"{self!r} has no attribute {name!r}{hint}")
+
+    def __repr__(self) -> str:
+        return f"<remote method {self._actor.face['class']}.{self._name}>"
+
+
+class ActorHandle(values.Held):
+    """Stands for an actor, which ends once no process has a handle to it.
+
+    Its methods and attributes are the actor's. It is safe from many threads, and can be passed
+    to other actors.
+    """
+
+    __module__ = "corral"
+    __slots__ = ("__weakref__", "_corral_hold")
+    _corral_hold: Hold
+
+    def __init__(self, hold: Hold) -> None:
+        object.__setattr__(self, "_corral_hold", hold)
+
+    def __getattr__(self, name: str) -> Any:
+        actor = self._corral_hold
+        if name in actor.methods:
+            return _Method(actor, name)
+        # Python and notebooks probe for these, and must not wait for the actor.
+        if name.startswith(("__", "_ipython_", "_repr_")):
+            raise AttributeError(name)
+        if name == "destroy":
+            return lambda: _destroy(actor)
+        if not actor.methods:
+            return _Method(actor, name)
+        return _submit(actor, READ, name, (), {}).result()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        actor = self._corral_hold
+        if "go" in actor.face:
+            raise AttributeError("a Go actor has only methods")
+        future = _submit(actor, WRITE, name, (value,), {})
+        actor.methods -= {name}
+        if "futures" not in actor.face:
+            future.result()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _Method(self._corral_hold, "__call__")(*args, **kwargs)
+
+    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+        actor = self._corral_hold
+        if plain:
+            return actor, cbor.Tagged(HANDLE_TAG, {"id": actor.id, "face": actor.face})
+        return actor, values.Deferred(restore, actor.id, actor.face)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ActorHandle) and other._corral_hold.id == self._corral_hold.id
+
+    def __hash__(self) -> int:
+        return hash(self._corral_hold.id)
+
+    def __dir__(self) -> list[str]:
+        return sorted(self._corral_hold.methods)
+
+    def __repr__(self) -> str:
+        return f"<ActorHandle of {self._corral_hold.face['class']} {self._corral_hold.id:x}>"
+
+
+def _destroy(actor: Hold) -> None:
+    """End an actor after this process's calls, as PARL's destroy does."""
+    if actor.link and not actor.link.drained():
+        actor.session.loop.wait(actor.link.drained)
+    actor.session.ask({"op": "kill", "id": actor.id, "flag": True})
+
+
+def restore(number: int, face: dict[str, Any]) -> ActorHandle:
+    """Return the handle that has arrived."""
+    (hold,) = session.require("an actor's handle").holds.borrow([number])
+    if not hold.face:
+        hold.show(face)
+    return ActorHandle(hold)
+
+
+def get_actor(name: str) -> ActorHandle:
+    """Return the actor that has a name, whichever driver made it, or raise ValueError."""
+    pool = session.require("corral.get_actor")
+    found = pool.ask({"op": "find", "text": str(name)})._fields
+    (hold,) = pool.holds.adopt([found["id"]])
+    hold.show(found["face"])
+    return ActorHandle(hold)
+
+
+def kill(actor: ActorHandle) -> None:
+    """End an actor at once and for good, and return when its processes are gone."""
+    if not isinstance(actor, ActorHandle):
+        raise TypeError(f"corral.kill takes an actor's handle, not {type(actor).__name__}")
+    hold = actor._corral_hold
+    hold.session.ask({"op": "kill", "id": hold.id})

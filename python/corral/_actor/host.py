@@ -1,0 +1,240 @@
+"""The process of a Python actor: it builds the instance, and answers its callers."""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import os
+import pickle
+import socket
+import sys
+import threading
+from typing import Any
+
+from corral._actor import cbor, classes, faults, frames, futures, pool, session, values
+from corral._actor.errors import SerializationError
+from corral._actor.frames import CALL, FAILURE, INLINE_LIMIT, PICKLE, PLAIN, READ, RESULT, Frame
+from corral._actor.loop import MOST_EVENTS, READABLE, Poll
+from corral._actor.objects import DependencyError
+from corral._actor.values import ATOMS
+
+
+class Caller:
+    """One connection's end."""
+
+    def __init__(self, peer: socket.socket) -> None:
+        self.peer, self.reader = peer, frames.Reader(peer)
+        self.client = 0
+        self.sending = threading.Lock()
+        # What it has last been told of the methods, and how many attributes the instance then had.
+        self.methods: list[str] | None = None
+        self.attributes = -1
+
+
+class Actor:
+    """Runs one call at a time, on the main thread."""
+
+    def __init__(self, pool_session: session.Session, instance: Any) -> None:
+        self.session, self.instance, self.name = pool_session, instance, type(instance).__name__
+        self.state: Any = getattr(instance, "__dict__", ())
+        self.methods: list[str] = classes.face_of(type(instance))["methods"]
+
+    def visible_methods(self) -> list[str]:
+        """Return the methods that no attribute hides."""
+        return [name for name in self.methods if name not in self.state]
+
+    def take(self, caller: Caller, frame: Frame) -> None:
+        """Answer a call, or see that it is."""
+        try:
+            result = self.perform(frame, self.unpack(frame))
+        except SystemExit:
+            raise
+        except BaseException as error:
+            self.fail(caller, frame, error)
+        else:
+            self.succeed(caller, frame, result)
+
+    def unpack(self, frame: Frame) -> Any:
+        """Return a call's args and kwargs."""
+        _, codec, _, name, meta, body = frame
+        holds = meta and self.session.holds.adopt(frames.fields_of(meta).get("holds", ()))
+        try:
+            return values.decode(codec, body)
+        except Exception as error:
+            message = (
+                f"the arguments of {self.label(name)} cannot be rebuilt in the actor: {error!r}"
+            )
+            raise SerializationError(message) from error
+        finally:
+            del holds
+
+    def perform(self, frame: Frame, arguments: Any) -> Any:
+        """Run the user's code."""
+        kind, name, (args, kwargs) = frame[0], frame[3].decode(), arguments
+        if kind == CALL:
+            return getattr(self.instance, name)(*args, **kwargs)
+        if kind == READ:
+            return getattr(self.instance, name)
+        return setattr(self.instance, name, *args)
+
+    def label(self, name: bytes) -> str:
+        """Name a method in messages."""
+        return f"{self.name}.{name.decode(errors='replace')}"
+
+    def succeed(self, caller: Caller, frame: Frame, result: Any) -> None:
+        """Send a call's result."""
+        plain = frame[1] == PLAIN
+        if not plain and type(result) in ATOMS:
+            data = pickle.dumps(result, 5)
+            if len(data) <= INLINE_LIMIT:
+                self._send(caller, frame, RESULT, None, PICKLE, data)
+                return
+        contents, fields = values.Contents(self.session), {}
+        try:
+            named = f"the result of {self.label(frame[3])}"
+            codec, body = values.encode(result, plain, contents, lambda: {named: result})
+            if contents.holds:
+                # The head must know before this process lets go, or dies.
+                fields["holds"] = [hold.id for hold in contents.holds]
+                self.session.ask({"op": "grant", "client": caller.client, **fields})
+        except Exception as error:
+            self.fail(caller, frame, error)
+        else:
+            self._send(caller, frame, RESULT, fields, codec, body)
+
+    def fail(self, caller: Caller, frame: Frame, error: BaseException) -> None:
+        """Send a call's exception."""
+        if isinstance(error, DependencyError):
+            fault, pickled = error.fault, error.pickled
+        else:
+            fault, pickled = faults.describe(self.label(frame[3]), error, frame[1] == PLAIN)
+        self._send(caller, frame, FAILURE, {"fault": fault}, PICKLE, pickled)
+
+    def _send(
+        self, caller: Caller, call: Frame, kind: int, fields: Any, codec: int, body: frames.Body
+    ) -> None:
+        if len(self.state) != caller.attributes and call[1] != PLAIN:
+            caller.attributes, methods = len(self.state), self.visible_methods()
+            if methods != (caller.methods or self.methods):
+                caller.methods, fields = methods, {**(fields or {}), "methods": methods}
+        data = frames.pack(kind, call[2], b"", cbor.dumps(fields) if fields else b"", codec, body)
+        try:
+            with caller.sending:
+                frames.send(caller.peer, data, body)
+        except OSError:
+            pass  # the caller has gone, as the next read shows
+
+    def serve(self, lifeline: socket.socket, path: str) -> None:
+        """Answer callers until the node closes the lifeline."""
+        listener, poll = socket.socket(socket.AF_UNIX), Poll()
+        listener.bind(path)
+        listener.listen(4096)
+        poll.register(listener.fileno(), READABLE)
+        poll.register(lifeline.fileno(), READABLE)
+        face = {"class": self.name, "methods": self.visible_methods()}
+        frames.send_message(lifeline, {"op": "started", "face": face})
+        callers: dict[int, Caller] = {}
+        while True:
+            for fd, _ in poll.poll(None, MOST_EVENTS):
+                if caller := callers.get(fd):
+                    if not self._read(caller):
+                        poll.unregister(fd)
+                        with caller.sending:
+                            callers.pop(fd).peer.close()
+                elif fd == lifeline.fileno():
+                    return
+                elif fd == listener.fileno():
+                    peer, _ = listener.accept()
+                    peer.setblocking(True)
+                    callers[peer.fileno()] = Caller(peer)
+                    poll.register(peer.fileno(), READABLE)
+
+    def _read(self, caller: Caller) -> bool:
+        """Take the calls that have arrived, and return whether the connection is of further use."""
+        try:
+            calls = caller.reader.read()
+            if calls and not caller.client:
+                caller.client = frames.fields_of(calls.pop(0)[4]).get("client", 0)
+                if not caller.client:
+                    return False
+        except EOFError:
+            return False
+        calls.reverse()
+        while calls:
+            self.take(caller, calls.pop())  # nothing here keeps its segment
+        return True
+
+
+def _load(order: dict[str, Any], codec: int, body: Any) -> tuple[type, Any, Any]:
+    if source := order["actor"].get("source"):
+        module, _, name = source.partition(":")
+        cls = getattr(importlib.import_module(module), name)
+        args, kwargs = values.decode(codec, body)
+    else:
+        _, cls, args, kwargs = values.decode(codec, body)
+    return cls._original if isinstance(cls, classes.RemoteClass) else cls, args, kwargs
+
+
+class Birth:
+    """What the node has told a new process."""
+
+    def __init__(self) -> None:
+        path, life = os.environ["CORRAL_POOL_SOCKET"], int(os.environ["CORRAL_ACTOR_LIFE"])
+        self.lifeline = frames.dial(path)
+        frames.send_message(self.lifeline, {"op": "work", "client": life})
+        _, order, codec, body = frames.Reader(self.lifeline).message()
+        self.socket: str = order["socket"]
+        self.concurrency: int = order["actor"].get("max_concurrency", 0)
+        self.session = session.current = session.Session(path, life)
+        pool.adopt(self.session, os.environ["CORRAL_POOL"])
+        self.session.loading = True
+        try:
+            self.cls, *self._arguments = _load(order, codec, body)
+        except BaseException as error:
+            self._die("loading its class and arguments", error)
+        self.session.loading = False
+
+    def construct(self) -> Any:
+        """Return the instance, or tell the node why there is none and exit."""
+        (args, kwargs), self._arguments = self._arguments, []
+        try:
+            return self.cls(*args, **kwargs)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            self._die("its constructor", error)
+
+    def _die(self, stage: str, error: BaseException) -> None:
+        if isinstance(error, DependencyError):
+            fault, pickled = error.fault, error.pickled
+        else:
+            fault, pickled = faults.describe(stage, error)
+        frames.send_message(self.lifeline, {"op": "died", "fault": fault}, 0, PICKLE, pickled)
+        sys.exit(1)
+
+
+def main() -> None:
+    """Be the actor that the node has started this process for."""
+    if "" in sys.path:  # the working directory may hold newer code than the snapshot
+        sys.path.remove("")
+    try:
+        birth = Birth()
+    except EOFError:  # it is no longer wanted
+        return
+    atexit.register(futures.log_unread)
+    if birth.concurrency > 1 or _has_coroutines(birth.cls):
+        from corral._actor import concurrency
+
+        concurrency.serve(birth, _has_coroutines(birth.cls))
+    else:
+        Actor(birth.session, birth.construct()).serve(birth.lifeline, birth.socket)
+
+
+def _has_coroutines(cls: type) -> bool:
+    from inspect import iscoroutinefunction, unwrap
+
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    functions = (getattr(m, "__func__", m) for m in members if type(m).__module__ == "builtins")
+    return any(
+        iscoroutinefunction(f) or iscoroutinefunction(unwrap(f)) for f in functions if callable(f)
+    )

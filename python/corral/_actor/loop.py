@@ -1,0 +1,210 @@
+"""One poll over all of a process's connections to actors.
+
+Whichever thread waits takes the seat and polls, so that it reads its own reply with no hand-over.
+Other waiting threads follow. A background thread sits only while nobody has wanted to for a while.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from corral._actor.errors import PoolError
+
+READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's are the same
+_NAP = 0.002
+_LONGEST_POLL = 3600.0
+
+
+class _PortablePoll:
+    """Stands in for epoll where there is none."""
+
+    def __init__(self) -> None:
+        import selectors
+
+        self._selector = selectors.DefaultSelector()
+        self.unregister, self.close = self._selector.unregister, self._selector.close
+
+    def register(self, fd: int, _: int) -> None:
+        self._selector.register(fd, 1)
+
+    def modify(self, fd: int, events: int) -> None:
+        self._selector.modify(fd, 3 if events & WRITABLE else 1)
+
+    def poll(self, timeout: float | None, _: int) -> list[tuple[int, int]]:
+        ready = self._selector.select(timeout)
+        return [(key.fd, READABLE | WRITABLE if mask & 2 else READABLE) for key, mask in ready]
+
+
+Poll: Any = getattr(select, "epoll", _PortablePoll)
+# Python allocates room for this many events at each poll.
+MOST_EVENTS = 32
+
+
+class Polled(Protocol):
+    """A connection. The loop calls it with the lock held."""
+
+    def read(self) -> None: ...
+    def flush(self) -> None: ...
+
+
+class Loop:
+    """The lock guards every link and future of the session."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.poll = Poll()
+        self.polled: dict[int, Polled] = {}
+        self.unflushed: set[Polled] = set()
+        # While the seat's holder sleeps in a poll, nothing may be left for it to flush.
+        self.asleep = False
+        self.visits = 0
+        self.failures = 0
+        self._seat = threading.Lock()
+        self._followers: dict[threading.Lock, Callable[[], bool]] = {}
+        self._alarm, self._bell = os.pipe()
+        os.set_blocking(self._bell, False)
+        self.poll.register(self._alarm, READABLE)
+        self._thread: threading.Thread | None = None
+        self._closed = self._forked = False
+
+    def watch(self, fd: int, polled: Polled) -> None:
+        """Add a connection."""
+        self.polled[fd] = polled
+        self.poll.register(fd, READABLE)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._stand_in, name="corral-calls", daemon=True)
+            self._thread.start()
+
+    def forget(self, fd: int) -> None:
+        """Remove a connection, before it is closed."""
+        if self.polled.pop(fd, None):
+            self.poll.unregister(fd)
+
+    def changed(self) -> None:
+        """Act on what a thread has done with the lock, but without the seat."""
+        self._settle()
+        if self._seat.locked():
+            with suppress(BlockingIOError):
+                os.write(self._bell, b".")
+
+    def _settle(self) -> None:
+        while self.unflushed:
+            self.unflushed.pop().flush()
+        if self._followers:
+            for gate, done in list(self._followers.items()):
+                if done():
+                    self._wake(gate)
+
+    def _wake(self, gate: threading.Lock) -> None:
+        del self._followers[gate]
+        gate.release()
+
+    def _turn(self, timeout: float | None) -> None:
+        with self.lock:
+            if self.unflushed:
+                self._settle()
+            self.asleep = True
+        try:
+            events = self.poll.poll(timeout, MOST_EVENTS)
+        finally:
+            self.asleep = False
+        with self.lock:
+            for fd, event in events:
+                if polled := self.polled.get(fd):
+                    if event & WRITABLE:
+                        self.unflushed.add(polled)
+                    polled.read()
+                elif fd == self._alarm:
+                    os.read(fd, 4096)
+            if self.unflushed or self._followers:
+                self._settle()
+
+    def _leave_seat(self) -> None:
+        self._seat.release()
+        if self._followers:
+            self._pass_seat()
+
+    def _pass_seat(self) -> None:
+        with self.lock:
+            if self._followers and not self._seat.locked():
+                self._wake(next(iter(self._followers)))
+
+    def glance(self) -> None:
+        """Read what has arrived, if nobody else is at it."""
+        if self._seat.acquire(False):
+            try:
+                self._turn(0)
+            finally:
+                self._leave_seat()
+
+    def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
+        """Wait until done says so, and return False if that takes longer than timeout."""
+        if self._forked:
+            raise PoolError("a call that was made before a fork is answered only in the parent")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        self.visits += 1
+        while True:
+            left = None
+            if deadline is not None:
+                left = min(max(0.0, deadline - time.monotonic()), _LONGEST_POLL)
+            if self._seat.acquire(False):
+                try:
+                    if not done():
+                        self._turn(left)
+                finally:
+                    self._leave_seat()
+            else:
+                self._follow(done, left)
+            if done():
+                return True
+            if left == 0:
+                return False
+
+    def _follow(self, done: Callable[[], bool], timeout: float | None) -> None:
+        gate = threading.Lock()
+        gate.acquire()
+        try:
+            with self.lock:
+                self._followers[gate] = done
+                if done() or not self._seat.locked():
+                    return
+            gate.acquire(timeout=-1 if timeout is None else timeout)
+        finally:
+            with self.lock:
+                self._followers.pop(gate, None)
+                if done() or timeout is not None:
+                    self._pass_seat()  # in case it was this thread's turn
+
+    def _stand_in(self) -> None:
+        while not self._closed:
+            visits = self.visits
+            time.sleep(_NAP)
+            if self.visits != visits:
+                self.glance()
+                continue
+            self._seat.acquire()
+            try:
+                while self.visits == visits and not self._closed:
+                    self._turn(None)
+            finally:
+                self._leave_seat()
+
+    def close(self) -> None:
+        """End the background thread. The descriptors go with the last user."""
+        with self.lock:
+            self._closed = True
+            self.changed()
+
+    def abandon(self) -> None:
+        """Mark the copy that a forked child has."""
+        self._forked = True
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self._alarm)
+        close(self._bell)

@@ -1,0 +1,193 @@
+"""Values that are stored in the pool, and waiting for many results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar, Union
+
+from corral._actor import cbor, faults, frames, session, values
+from corral._actor.futures import Future
+from corral._actor.helper import Helper
+from corral._actor.holds import Hold
+from corral._actor.plain import FETCH_TAG, REFERENCE_TAG
+
+_fulfiller = Helper("corral-objects")
+
+
+class ObjectRef(values.Held):
+    """A stored value. As an argument it arrives as that value, and within one as itself."""
+
+    __module__ = "corral"
+    __slots__ = ("_hold",)
+
+    def __init__(self, hold: Hold) -> None:
+        self._hold = hold
+
+    def get(self, timeout: float | None = None) -> Any:
+        """Return a copy of the value."""
+        return self._fetch().result(timeout)
+
+    result = get
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._fetch().__await__()
+
+    def _fetch(self) -> Future:
+        hold = self._hold
+        answer = hold.session.request({"op": "get", "id": hold.id})
+        # What the value holds must outlast its decoding.
+        answer._watch(lambda future: setattr(future, "_payload", (*future._payload[:2], hold)))
+        return answer
+
+    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+        number = self._hold.id
+        return self._hold, cbor.Tagged(REFERENCE_TAG, number) if plain else values.Deferred(
+            restore, number
+        )
+
+    def _as_argument(self, plain: bool) -> Any:
+        number = self._hold.id
+        return cbor.Tagged(FETCH_TAG, number) if plain else values.Deferred(fetch, number)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ObjectRef) and other._hold.id == self._hold.id
+
+    def __hash__(self) -> int:
+        return hash(self._hold.id)
+
+    def __repr__(self) -> str:
+        return f"<ObjectRef {self._hold.id:x}>"
+
+
+def restore(number: int) -> ObjectRef:
+    """Return the reference that has arrived."""
+    return ObjectRef(session.require("a reference").holds.borrow([number])[0])
+
+
+class DependencyError(BaseException):
+    """Carries an argument's own failure past the handlers for decoding errors."""
+
+    def __init__(self, fault: faults.Fault, pickled: Any) -> None:
+        self.fault, self.pickled = fault, bytes(pickled)
+
+
+def fetch(number: int) -> Any:
+    """Return the value of an argument, which its caller holds meanwhile."""
+    answer = session.require("an object").request({"op": "get", "id": number})
+    if answer.exception():
+        assert answer._fault
+        raise DependencyError(answer._fault, answer._payload[1])
+    return answer.result()
+
+
+def put(value: object, *, plain: bool = False) -> ObjectRef:
+    """Store a value once, for any number of calls. With plain, Go actors can read it."""
+    hold = session.require("corral.put").holds.new()
+    _store(hold, value, plain)
+    return ObjectRef(hold)
+
+
+def _store(hold: Hold, value: object, plain: bool) -> None:
+    contents = values.Contents(hold.session)
+    codec, body = values.encode(value, plain, contents, lambda: {"the value to put": value})
+    request = {"op": "put", "id": hold.id, "holds": [inner.id for inner in contents.holds]}
+    hold.session.ask(request, codec, body)
+
+
+def reference_to(future: Future, plain: bool) -> ObjectRef:
+    """Return a reference to the value that a future has, or will have."""
+    if not hasattr(future, "_references"):
+        future._references = {}
+    if plain not in future._references:
+        hold = future._session.holds.new()
+        future._session.ask({"op": "promise", "id": hold.id})
+        future._watch(lambda done: _fulfiller.run(lambda: _fulfil(hold, done, plain)))
+        future._references[plain] = ObjectRef(hold)
+    reference: ObjectRef = future._references[plain]
+    return reference
+
+
+def _fulfil(hold: Hold, future: Future, plain: bool) -> None:
+    future._mark_read()
+    fault, pickled = future._fault, future._payload[1]
+    if not fault:
+        try:
+            _store(hold, future.result(), plain)
+            return
+        except Exception as error:
+            fault, pickled = faults.describe(f"passing on {future._label}", error)
+    hold.session.request({"op": "put", "id": hold.id, "fault": fault}, frames.PICKLE, pickled)
+
+
+Awaited = TypeVar("Awaited", bound=Union[Future, ObjectRef])
+
+
+def _futures_of(items: Iterable[Future | ObjectRef], caller: str) -> list[Future]:
+    futures = [item._fetch() if isinstance(item, ObjectRef) else item for item in items]
+    for future in futures:
+        if not isinstance(future, Future):
+            raise TypeError(
+                f"corral.{caller} takes futures and references, not {type(future).__name__}; "
+                "an actor's calls return futures only with wait=False"
+            )
+    return futures
+
+
+def _wait(futures: list[Future], done: Callable[[], bool], timeout: float | None) -> bool:
+    pending = next((future for future in futures if not future._done), None)
+    return pending is None or done() or pending._session.loop.wait(done, timeout)
+
+
+def get(
+    items: Future | ObjectRef | Iterable[Future | ObjectRef], timeout: float | None = None
+) -> Any:
+    """Return the value of a future or a reference, or those of many, in order.
+
+    It raises as soon as any of them fails, and TimeoutError once that many seconds have passed.
+    """
+    if isinstance(items, (Future, ObjectRef)):
+        return items.result(timeout)
+    many = isinstance(items, Iterable) and not isinstance(items, (str, dict))
+    futures = _futures_of(items if many else [items], "get")  # type: ignore[list-item]
+    if not futures:
+        return []
+    loop = futures[-1]._session.loop
+    leading, failures = 0, -1
+
+    def settled() -> bool:
+        nonlocal leading, failures
+        at, seen = leading, loop.failures
+        if seen != failures and any(future._fault for future in futures):
+            return True
+        while at < len(futures) and futures[at]._done:
+            at += 1
+        leading, failures = at, seen
+        return at == len(futures)
+
+    if not _wait(futures, settled, timeout):
+        late = [future._label for future in futures if not future._done] or ["one"]
+        share = f"{len(late)} of {len(futures)} results"
+        raise TimeoutError(f"{share}, such as that of {late[0]}, have not come within {timeout} s")
+    for future in futures:
+        if future._fault:
+            raise future._exception()
+    return [future.result() for future in futures]
+
+
+def wait(
+    items: Iterable[Awaited], num_returns: int = 1, timeout: float | None = None
+) -> tuple[list[Awaited], list[Awaited]]:
+    """Wait until num_returns are done, or for timeout seconds, and return them and the rest.
+
+    Both lists keep the order given. One that has failed counts as done.
+    """
+    listed = list(items)
+    futures = _futures_of(listed, "wait")
+    if listed and not 1 <= num_returns <= len(listed):
+        raise ValueError(f"num_returns must be from 1 to {len(listed)}, not {num_returns}")
+    _wait(futures, lambda: sum([future._done for future in futures]) >= num_returns, timeout)
+    done: list[Awaited] = []
+    rest: list[Awaited] = []
+    for item, future in zip(listed, futures):
+        (done if future._done and len(done) < num_returns else rest).append(item)
+    return done, rest

@@ -1,0 +1,66 @@
+"""Checks an actor's options, and words them for the head."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from corral._actor.reservations import Bundle, amount, amounts
+
+NAMES = (
+    *("wait", "name", "max_memory", "n_cpu", "n_gpu", "resources", "bundle"),
+    *("max_restarts", "max_retries", "max_concurrency"),
+)
+_RAYS = {"num_cpus": "n_cpu", "num_gpus": "n_gpu", "max_task_retries": "max_retries"}
+_LEAST = {"max_memory": 1, "max_restarts": -1, "max_retries": -1, "max_concurrency": 1}
+
+
+def check(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are set, in their usual types, or raise TypeError or ValueError."""
+    for name in options.keys() - NAMES:
+        import difflib
+
+        nearest = _RAYS.get(name) or next(iter(difflib.get_close_matches(name, NAMES, 1)), None)
+        hint = f"did you mean {nearest}?" if nearest else "the options are " + ", ".join(NAMES)
+        raise TypeError(f"unknown option {name!r}; {hint}")
+    return {name: _checked(name, value) for name, value in options.items()}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if value is None and name != "wait":
+        return None
+    if name in ("n_cpu", "n_gpu"):
+        return amount(name, value)
+    if name == "resources":
+        return amounts(value)
+    if name in _LEAST:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be a whole number, not {value!r}")
+        if not _LEAST[name] <= value < 1 << 31:
+            raise ValueError(f"{name} must be from {_LEAST[name]} to {(1 << 31) - 1}, not {value}")
+        return operator.index(value)
+    kind = {"wait": bool, "name": str, "bundle": Bundle}[name]
+    if not isinstance(value, kind) or value == "":
+        raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
+    return value
+
+
+def request(options: Mapping[str, Any], face: dict[str, Any]) -> dict[str, Any]:
+    """Return the protocol's Actor, for checked options."""
+    given = {name: value for name, value in options.items() if value is not None}
+    resources = dict(given.get("resources", {}))
+    for option, resource in (("n_cpu", "CPU"), ("n_gpu", "GPU")):
+        if given.get(option) and resources.setdefault(resource, given[option]) != given[option]:
+            raise ValueError(f"{option} and resources[{resource!r}] differ; give only one")
+    if not given.get("wait", True):
+        face = {**face, "futures": True}
+    if given.get("max_retries"):
+        face = {**face, "retries": given["max_retries"]}
+    actor = {"face": face, "resources": resources}
+    if bundle := given.get("bundle"):
+        actor.update(reservation=bundle._hold.id, bundle=bundle._index)
+    as_they_are = ("name", "max_memory", "max_restarts", "max_concurrency")
+    return {**actor, **{name: given[name] for name in as_they_are if name in given}}

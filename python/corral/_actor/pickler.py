@@ -1,0 +1,119 @@
+"""Cloudpickle, taught about handles, arrays, tensors and remote classes."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import weakref
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from corral._actor.values import Contents, Held
+
+# A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
+_OUT_OF_BAND = 4096
+
+# The classes that travel by value and that this process has whole.
+_whole: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -> bytes:
+    """Pickle a value. Its large buffers go to the list, if there is one."""
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        memory = buffer.raw()
+        if buffers is None or len(memory) < _OUT_OF_BAND:
+            return True
+        buffers.append(memory)
+        return False
+
+    file = io.BytesIO()
+    pickler = _Pickler(file, 5, in_band)
+    pickler.contents = contents
+    pickler.dump(value)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    contents: Contents
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, type):
+            return self._reduce_class(value)
+        if kind is FunctionType:
+            self.contents.packages.add(str(value.__module__))
+            return super().reducer_override(value)
+        if kind is ModuleType:
+            self.contents.packages.add(value.__name__)
+        elif issubclass(kind, Held):
+            return self.contents.pack(value, False).__reduce__()
+        elif kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+            # NumPy would keep it read-only, or copy it into the pickle.
+            if not (value.flags.writeable and value.flags.forc):
+                return value.copy().__reduce_ex__(5)
+        elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
+            self.contents.packages.add("torch")
+            return _reduce_tensor(value)
+        return NotImplemented
+
+    def _reduce_class(self, cls: type) -> Any:
+        self.contents.packages.add(str(cls.__module__))
+        module = sys.modules.get(cls.__module__)
+        by_value = "__main__", *cloudpickle.list_registry_pickle_by_value()
+        importable = not any(f"{cls.__module__}.".startswith(f"{name}.") for name in by_value)
+        if importable and getattr(module, "__spec__", None):
+            named = vars(module).get(cls.__qualname__)
+            if named is not cls and getattr(named, "__dict__", {}).get("_original") is cls:
+                return _original_class, (cls.__module__, cls.__qualname__)
+        reduced = super().reducer_override(cls)
+        if reduced is NotImplemented or len(reduced) < 6:
+            return reduced
+        _whole.add(cls)
+        make, args, state, _, _, fill = reduced
+        return make, args, (fill, state), None, None, _fill_once
+
+
+def _original_class(module: str, name: str) -> Any:
+    return getattr(__import__(module, fromlist=[name]), name)._original
+
+
+def _fill_once(cls: type, filling: tuple[Any, Any]) -> None:
+    """Leave a class alone that has come back, or its methods would get copies of their globals."""
+    fill, state = filling
+    if cls not in _whole:
+        fill(cls, state)
+        _whole.add(cls)
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    import torch
+
+    ordinary = tensor.device.type == "cpu" and tensor.layout == torch.strided
+    if (
+        not ordinary
+        or tensor.is_quantized
+        or tensor.is_nested
+        or vars(tensor)
+        or not tensor.numel()
+    ):
+        return NotImplemented
+    try:
+        dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        memory = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
+    except (RuntimeError, TypeError):  # as with no NumPy
+        return NotImplemented
+    details = str(tensor.dtype), tuple(tensor.shape), tensor.requires_grad
+    return _tensor, (pickle.PickleBuffer(memory), *details, type(tensor) is not torch.Tensor)
+
+
+def _tensor(memory: Any, dtype: str, shape: tuple[int, ...], grad: bool, parameter: bool) -> Any:
+    import torch
+
+    tensor = torch.frombuffer(memory, dtype=getattr(torch, dtype.partition(".")[2])).view(shape)
+    # The copy can be resized, and neither is a view.
+    tensor = tensor.clone() if len(memory) < _OUT_OF_BAND else tensor.detach()
+    return torch.nn.Parameter(tensor, grad) if parameter else tensor.requires_grad_(grad)

@@ -1,0 +1,209 @@
+"""Connects a driver to its pool."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from corral._actor.errors import PoolError
+from corral._actor.gateway import Gateway
+
+if TYPE_CHECKING:
+    from corral._actor.session import Session
+
+_LEAVE_SECONDS = 10
+
+
+class Pool:
+    """The pool that this process uses. As a context manager it disconnects at the end."""
+
+    __module__ = "corral"
+
+    def __init__(self, session: Session, handle: str) -> None:
+        self._session = session
+        self.handle = handle
+        """What another driver gives connect, and the corral command takes."""
+        self._gateway: Gateway | None = None
+        self._request: dict[str, Any] | None = None
+
+    def status(self) -> dict[str, Any]:
+        """Return what corral pool status --json shows: nodes, actors, objects and what waits."""
+        status: dict[str, Any] = self._session.ask({"op": "inspect"})._fields["status"]
+        return status
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self is _pool:
+            disconnect()
+
+    def __repr__(self) -> str:
+        return f"<Pool {self.handle}>"
+
+
+_lock = threading.RLock()
+_pool: Pool | None = None
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    if _pool and _pool._gateway:
+        _pool._gateway.close_in_child()
+        _pool._gateway = None
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def connect(
+    pool: str | Pool = "local",
+    distributed_files: Iterable[str | os.PathLike[str]] = (),
+    *,
+    nodes: int | None = None,
+    cpu: int | None = None,
+    gpu: int | None = None,
+    memory: str | int | None = None,
+    resources: Mapping[str, float] | None = None,
+    image: str | None = None,
+    setup: str | None = None,
+    name: str | None = None,
+    cfg: Mapping[str, Any] | None = None,
+    lease: float | None = None,
+    env: Mapping[str, str] | None = None,
+    python: str | None = None,
+    preload: bool = True,
+) -> Pool:
+    """Get a pool, and return once it can run actors.
+
+    Args:
+        pool: a scheduler, for a new pool that ends with this process, or a pool's handle.
+        distributed_files: glob patterns, for what must reach a cluster beside the project.
+        nodes, cpu, gpu, memory, resources: a new pool's size. The amounts are each node's, and
+            memory is in MB or has a unit.
+        image, setup, name, cfg: as for corral run.
+        lease: the seconds for which a cluster's pool waits for a driver that has vanished.
+        env: variables for the actors.
+        python: the command of the actors' interpreter.
+        preload: False keeps actors from being forked with NumPy or PyTorch already imported.
+    """
+    global _pool
+    if isinstance(distributed_files, (str, os.PathLike)):
+        raise TypeError(f"distributed_files is a list; write [{distributed_files!r}]")
+    if nodes is not None and nodes < 1:
+        raise ValueError(f"nodes must be 1 or more, not {nodes}")
+    options = {
+        "nodes": nodes,
+        "cpu": cpu,
+        "gpu": gpu,
+        "image": image,
+        "setup": setup,
+        "name": name,
+        "pool": pool.handle if isinstance(pool, Pool) else pool,
+        "memory": None if memory is None else str(memory),
+        "resources": resources and dict(resources),
+        "cfg": cfg and dict(cfg),
+        "lease": None if lease is None else max(1, int(lease * 1e9)),
+    }
+    driver = {
+        "files": [os.fspath(pattern) for pattern in distributed_files],
+        "env": env and dict(env),
+        "python": python,
+        "no_preload": not preload,
+    }
+    request = {"options": options, "driver": driver}
+    with _lock:
+        if _pool is None:
+            _pool = _open(request)
+        # An actor, or a forked child, has its pool already.
+        elif _pool._gateway and request != _pool._request and options["pool"] != _pool.handle:
+            raise PoolError(f"this process uses {_pool.handle}; call corral.disconnect() first")
+        return _pool
+
+
+def _own_path() -> list[str]:
+    """Return the folders on sys.path that are not the interpreter's."""
+    prefixes = os.path.dirname(os.__file__), *(f"{p}/lib" for p in (sys.prefix, sys.base_prefix))
+    folders = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    return [f for f in folders if not f.startswith(prefixes) and not f.endswith("-packages")]
+
+
+def _describe_driver() -> dict[str, Any]:
+    from importlib.util import find_spec
+
+    pickler = find_spec("cloudpickle")
+    if pickler is None or pickler.origin is None:
+        raise PoolError("actors need cloudpickle; install it with pip")
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    script_dir = os.path.dirname(os.path.realpath(script)) if script else ""
+    path = _own_path()
+    return {
+        "interpreter": sys.executable,
+        "version": "{}.{}".format(*sys.version_info),
+        "script_dir": script_dir if script_dir in path else "",
+        "path": path,
+        "pickler": os.path.dirname(pickler.origin),
+    }
+
+
+def _open(request: dict[str, Any]) -> Pool:
+    driver = _describe_driver()
+    gateway = Gateway({**request, "driver": {**request["driver"], **driver}})
+    try:
+        # These load while the pool starts.
+        from corral._actor import classes, faults, pickler, session  # noqa: F401
+
+        while (answer := gateway.receive()).get("op") == "notice":
+            session.show(answer, b"")
+        if "fault" in answer:
+            raise faults.exception(answer["fault"])
+        opened = session.Session(
+            answer["socket"], answer["client"], lambda: gateway.receive()["fault"]["message"]
+        )
+        opened.tell({"op": "listen"})
+    except BaseException:
+        gateway.close()
+        raise
+    here = os.getcwd()
+
+    def new_paths() -> list[str]:
+        folders = [f for f in _own_path() if f not in driver["path"] and f != os.getcwd()]
+        return [f.removeprefix(here + os.sep) for f in folders]
+
+    opened.new_paths, session.current = new_paths, opened
+    atexit.unregister(disconnect)
+    atexit.register(disconnect)
+    pool = Pool(opened, answer["text"])
+    pool._gateway, pool._request = gateway, request
+    return pool
+
+
+def adopt(session: Session, handle: str) -> None:
+    """Give an actor's process the pool that it runs in."""
+    global _pool
+    _pool = Pool(session, handle)
+
+
+def disconnect() -> None:
+    """End this driver's actors, but for named ones in a lasting pool, and a pool of its own.
+
+    It runs at exit anyway. In an actor or a forked child it does nothing.
+    """
+    global _pool
+    with _lock:
+        if _pool is None or _pool._gateway is None:
+            return
+        from corral._actor import futures, session
+
+        pool, gateway, _pool, session.current = _pool, _pool._gateway, None, None
+        try:
+            pool._session.loop.glance()
+            futures.log_unread()
+            pool._session.leave(_LEAVE_SECONDS)
+        finally:
+            gateway.close()

@@ -1,0 +1,98 @@
+"""Bundles of resources that are placed all at once, or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from corral._actor import session, values
+from corral._actor.holds import Hold
+
+
+def amount(name: str, value: Any) -> float:
+    """Return a resource's amount, or raise."""
+    if isinstance(value, (bool, str)) or not hasattr(value, "__float__"):
+        raise TypeError(f"the amount of {name} must be a number, not {value!r}")
+    if not value >= 0:
+        raise ValueError(f"the amount of {name} must be 0 or more, not {value}")
+    return float(value)
+
+
+def amounts(resources: Any) -> dict[str, float]:
+    """Return a bundle's amounts, or raise."""
+    if not isinstance(resources, Mapping) or not all(isinstance(key, str) for key in resources):
+        raise TypeError(f"resources are a dict such as {{'CPU': 1, 'GPU': 0.5}}, not {resources!r}")
+    return {name: amount(name, value) for name, value in resources.items()}
+
+
+class Bundle(values.Held):
+    """A place for actors, given to them as the option bundle."""
+
+    __module__ = "corral"
+
+    def __init__(self, hold: Hold, index: int) -> None:
+        self._hold, self._index = hold, index
+
+    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+        if plain:
+            raise TypeError("Go cannot use a bundle of Python's")
+        return self._hold, values.Deferred(_restore, self._hold.id, self._index)
+
+    def __repr__(self) -> str:
+        return f"<Bundle {self._index} of {self._hold.id:x}>"
+
+
+def _restore(number: int, index: int) -> Bundle:
+    return Bundle(session.require("a bundle").holds.borrow([number])[0], index)
+
+
+class Reservation(Sequence[Bundle]):
+    """Bundles, in the order asked for. It lasts while it, a bundle or an actor in one does."""
+
+    __module__ = "corral"
+
+    def __init__(self, bundles: list[Bundle]) -> None:
+        self._bundles = bundles
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._bundles[index]
+
+    def __len__(self) -> int:
+        return len(self._bundles)
+
+    def release(self) -> None:
+        """Give the resources back, and end the actors that use them."""
+        hold = self._bundles[0]._hold
+        hold.session.request({"op": "kill", "id": hold.id}).exception()  # a pool's end frees it too
+
+    def __enter__(self) -> Reservation:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def reserve(
+    bundles: Iterable[Mapping[str, float]], strategy: str = "pack", timeout: float | None = None
+) -> Reservation:
+    """Wait until all the bundles have room at once, each on one node, and take nothing until then.
+
+    The strategy is pack, spread, strict_pack or strict_spread.
+    """
+    wanted = [amounts(bundle) for bundle in bundles]
+    pool = session.require("corral.reserve")
+    hold = pool.holds.new()
+    pool.ask({"op": "reserve", "id": hold.id, "bundles": wanted, "text": str(strategy).lower()})
+    reservation = Reservation([Bundle(hold, index) for index in range(len(wanted))])
+    try:
+        placed = pool.request({"op": "await", "id": hold.id})
+        if not placed.done() and not pool.loop.wait(placed.done, timeout):
+            raise TimeoutError(
+                f"the bundles had no room within {timeout} s; corral pool status says why"
+            )
+        if error := placed.exception():
+            raise error
+    except BaseException:
+        reservation.release()
+        raise
+    return reservation

@@ -1,0 +1,139 @@
+"""Shared memory for large payloads.
+
+A receiver maps a segment privately, so what it writes is its own. Fresh pages cost far more
+than the copy into them, so the sender fills a segment again, but only once nobody can see it.
+The kernel says when: each use is a new opening of the file with a shared lock, which lasts
+while any descriptor or mapping of that opening does, in any process or in any socket.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import mmap
+import os
+import resource
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+_MOST_SPARES = 8
+_SPARE_SECONDS = 1.0
+_REOPENED = "/proc/self/fd/%d"
+
+
+class Segment:
+    """A descriptor of shared memory, which is closed with this object."""
+
+    __slots__ = ("fd", "size")
+
+    def __init__(self, fd: int, size: int) -> None:
+        self.fd, self.size = fd, size
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.fd)
+
+    def __len__(self) -> int:
+        return self.size
+
+
+class _Spare:
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+        self.mapping: mmap.mmap | None = None
+        self.used = time.monotonic()
+
+    def is_unseen(self) -> bool:
+        try:
+            fcntl.flock(self.segment.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        fcntl.flock(self.segment.fd, fcntl.LOCK_UN)
+        return True
+
+    def refill(self, parts: Sequence[Any]) -> None:
+        if self.mapping is None:
+            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+            self.mapping = mmap.mmap(self.segment.fd, self.segment.size, flags)
+        at = 0
+        for part in parts:
+            self.mapping[at : at + len(part)] = part
+            at += len(part)
+
+
+_lock = threading.Lock()
+_spares: list[_Spare] = []
+_sweeping = False
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+
+def _forget_spares() -> None:
+    global _lock, _sweeping
+    _lock, _sweeping = threading.Lock(), False
+    _spares.clear()
+
+
+os.register_at_fork(after_in_child=_forget_spares)
+
+
+def fill(parts: Sequence[Any], size: int, make: Callable[[], Segment]) -> Segment:
+    """Return a segment that holds the parts, which are bytes. Make gives an empty one."""
+    with _lock:
+        fitting = (s for s in reversed(_spares) if size <= s.segment.size <= 2 * size)
+        if spare := next((s for s in fitting if s.is_unseen()), None):
+            _spares.remove(spare)
+    if spare:
+        spare.refill(parts)
+    else:
+        spare = _Spare(_write(make(), parts))
+    try:
+        lent = Segment(os.open(_REOPENED % spare.segment.fd, os.O_RDONLY | os.O_CLOEXEC), size)
+        fcntl.flock(lent.fd, fcntl.LOCK_SH)
+    except OSError:  # as with no /proc; it is then used once
+        return Segment(os.dup(spare.segment.fd), size)
+    _keep(spare)
+    return lent
+
+
+def _write(segment: Segment, parts: Sequence[Any]) -> Segment:
+    for part in parts:
+        rest = memoryview(part)
+        while rest:
+            written = os.pwrite(segment.fd, rest[: 1 << 30], segment.size)
+            rest, segment.size = rest[written:], segment.size + written
+    return segment
+
+
+def _keep(spare: _Spare) -> None:
+    global _sweeping
+    with _lock:
+        spare.used = time.monotonic()
+        _spares[:] = *_spares[1 - _MOST_SPARES :], spare
+        if not _sweeping:
+            _sweeping = True
+            threading.Thread(target=_sweep, name="corral-segments", daemon=True).start()
+
+
+def _sweep() -> None:
+    global _sweeping
+    while True:
+        time.sleep(_SPARE_SECONDS / 2)
+        with _lock:
+            _spares[:] = [s for s in _spares if time.monotonic() - s.used < _SPARE_SECONDS]
+            if not _spares:
+                _sweeping = False
+                return
+
+
+def view(segment: Segment) -> memoryview:
+    """Return a segment's content, as memory that only this process's writes can change."""
+    if os.fstat(segment.fd).st_size < segment.size:
+        raise ValueError("a segment is shorter than its frame says")
+    # Each mapping keeps a descriptor, and the kernel allows about 65,000 mappings.
+    if len(_mappings) < min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 16384):
+        mapping = mmap.mmap(segment.fd, segment.size, access=mmap.ACCESS_COPY)
+        _mappings.add(mapping)
+        return memoryview(mapping)
+    with mmap.mmap(segment.fd, segment.size, access=mmap.ACCESS_READ) as mapping:
+        return memoryview(bytearray(mapping))

@@ -1,0 +1,237 @@
+"""A process's connection to its pool's head, through its node."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import queue
+import resource
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from corral._actor import frames
+from corral._actor.errors import PoolError
+from corral._actor.faults import Fault
+from corral._actor.futures import Future
+from corral._actor.holds import Hold, Holds, Trace
+from corral._actor.link import Link
+from corral._actor.loop import Loop
+from corral._actor.segments import Segment
+
+_MOST_DESCRIPTORS = 65536
+_LEFT = {"kind": "unavailable", "reason": "killed", "message": "this process has left the pool"}
+
+current: Session | None = None
+
+
+def require(purpose: str) -> Session:
+    """Return the process's session, or say that the purpose needs one."""
+    if current is None:
+        raise PoolError(f"{purpose} needs a pool; call corral.connect() first")
+    return current
+
+
+def _after_fork() -> None:
+    if current:
+        current.continue_in_child()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class Session:
+    """It connects, and starts its threads, with its first message."""
+
+    def __init__(self, path: str, client: int, explain: Callable[[], str] | None = None) -> None:
+        self.path, self.id, self.node = path, client, 0
+        # What actors' imports need that was not on sys.path at connect.
+        self.new_paths: Callable[[], list[str]] = list
+        # Set while an actor loads its class.
+        self.loading = False
+        self._explain = explain
+        self._begin(forked=False)
+
+    def _begin(self, forked: bool) -> None:
+        self.loop = Loop()
+        self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.holds = Holds(self, self._outbox.put)
+        self._numbers = itertools.count(1)
+        self._requests: dict[int, Future] = {}
+        self._socket: socket.socket | None = None
+        self._reader: threading.Thread | None = None
+        self._ending: Fault | None = None
+        hello = self._queue_request({"op": "hello", "client": self.id, "flag": forked})
+        hello._watch(self._welcomed)
+
+    def _welcomed(self, answer: Future) -> None:
+        if answer._fault:
+            self._end(answer._fault)
+        else:
+            self.id, self.node = answer._fields["client"], answer._fields["node"]
+
+    def continue_in_child(self) -> None:
+        """Become a client of its own, which holds what the parent held."""
+        self.loop.abandon()
+        if self._socket:
+            self._socket.close()
+        traces, self._explain = list(self.holds.traces.values()), None
+        self._begin(forked=True)
+        for trace in traces:
+            if trace.link:
+                trace.link.close_in_child()
+            if hold := trace():
+                self.holds.enter(hold).link = None
+        self._outbox.put(({"op": "grant", "holds": list(self.holds.traces)}, 0, 0, b""))
+
+    def _start(self) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(OSError, ValueError):  # each actor and large array takes a descriptor
+            wanted = _MOST_DESCRIPTORS if hard < 0 else min(hard, _MOST_DESCRIPTORS)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        try:
+            self._socket = frames.dial(self.path)
+        except OSError as error:
+            self._end({"kind": "unavailable", "message": f"the pool cannot be reached: {error}"})
+            return
+        threads = [
+            threading.Thread(target=serve, args=(self._socket,), name="corral-session", daemon=True)
+            for serve in (self._read, self._write)
+        ]
+        self._reader = threads[0]
+        for thread in threads:
+            thread.start()
+
+    def tell(self, fields: dict[str, Any]) -> None:
+        """Send a message that needs no answer."""
+        self._outbox.put((fields, 0, 0, b""))
+        if self._socket is None:
+            with self.loop.lock:
+                if self._socket is None and not self._ending:
+                    self._start()
+
+    def _queue_request(
+        self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b""
+    ) -> Future:
+        future, number = Future(self, "an object"), next(self._numbers)
+        self._requests[number] = future
+        self._outbox.put((fields, number, codec, body))
+        return future
+
+    def request(self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b"") -> Future:
+        """Send a message, and return its answer's future, which gains that one's _fields."""
+        with self.loop.lock:
+            if self._socket is None and not self._ending:
+                self._start()
+            if not self._ending:
+                return self._queue_request(fields, codec, body)
+            future = Future(self, "an object")
+            future._finish(0, b"", None, self._ending)
+            return future
+
+    def ask(self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b"") -> Future:
+        """Wait for a request's answer, and raise if that is a fault."""
+        answer = self.request(fields, codec, body)
+        if error := answer.exception():
+            raise error
+        return answer
+
+    def new_segment(self) -> Segment:
+        """Return empty shared memory. The node makes it, since many Pythons have no memfd_create."""
+        segment: Segment = self.ask({"op": "segment"})._payload[1]
+        return segment
+
+    def link_to(self, actor: Hold) -> Link:
+        """Return the link for an actor's calls, which lasts as long as its hold."""
+        with self.loop.lock:
+            if actor.link is None:
+                actor.link = self.holds.traces[actor.id].link = Link(actor)
+            return actor.link
+
+    def update_methods(self, actor: int, methods: Iterable[str]) -> None:
+        """Note which of an actor's methods no attribute hides."""
+        if (trace := self.holds.traces.get(actor)) and (hold := trace()):
+            hold.show({**hold.face, "methods": list(methods)})
+
+    def _write(self, peer: socket.socket) -> None:
+        while (item := self._outbox.get()) is not None:
+            if isinstance(item, Trace):
+                item = self._release(item), 0, 0, b""
+            with suppress(OSError):  # the reader sees that too
+                frames.send_message(peer, *item)
+            del item
+
+    def _release(self, trace: Trace) -> dict[str, Any]:
+        self.holds.forget(trace)
+        if trace.link:
+            with self.loop.lock:
+                trace.link.hang_up()
+        return {"op": "release", "holds": [trace.id]}
+
+    def _read(self, peer: socket.socket) -> None:
+        reader = frames.Reader(peer)
+        with suppress(EOFError, OSError):
+            while True:
+                self._hear(*reader.message())
+        why = self._explain() if self._explain and not self._ending else "the pool has ended"
+        with self.loop.lock:
+            self._end({"kind": "unavailable", "message": why})
+
+    def _hear(self, number: int, fields: dict[str, Any], codec: int, body: Any) -> None:
+        if not number:
+            show(fields, body)
+            return
+        with self.loop.lock:
+            if future := self._requests.pop(number, None):
+                future._fields = fields
+                future._finish(codec, body, None, fields.get("fault"))
+                self.loop.changed()
+
+    def _end(self, fault: Fault) -> None:
+        """Fail all that waits on the pool. Needs the lock."""
+        self._ending = self._ending or fault
+        while self._requests:
+            self._requests.popitem()[1]._finish(0, b"", None, self._ending)
+        self._end_calls(self._ending)
+        self._outbox.put(None)
+        self.loop.close()
+
+    def _end_calls(self, fault: Fault) -> None:
+        for trace in list(self.holds.traces.values()):
+            if trace.link:
+                trace.link.end(fault)
+
+    def leave(self, timeout: float) -> None:
+        """End a driver's session, once its actors have ended and their output has been shown."""
+        with self.loop.lock:
+            left = self.request({"op": "leave"})
+            self._end_calls(_LEFT)
+            self._explain = None
+        try:
+            self.loop.wait(left.done, timeout)
+        finally:
+            with self.loop.lock:
+                self._end(_LEFT)
+            if self._socket and self._reader:
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                self._reader.join(1)
+                self._socket.close()
+
+
+def show(fields: dict[str, Any], body: bytes) -> None:
+    """Print an actor's output, or one of Corral's notices."""
+    if fields.get("op") == "notice":
+        stream, text = sys.stderr, f"corral: {fields['text']}\n"
+    else:
+        stream, text = (
+            sys.stderr if fields.get("flag") else sys.stdout,
+            body.decode(errors="replace"),
+        )
+    with suppress(Exception):  # the stream may be closed, and corral log has the text
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()

@@ -1,0 +1,171 @@
+"""Turns values into payloads, and back."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from corral._actor import frames, segments
+from corral._actor.errors import PoolError, SerializationError
+from corral._actor.frames import INLINE_LIMIT, PICKLE, PICKLE_WITH_BUFFERS, PLAIN
+
+if TYPE_CHECKING:
+    from corral._actor.holds import Hold
+    from corral._actor.session import Session
+
+# Values of these types need none of cloudpickle's help.
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_ALIGNMENT = 64
+
+
+class Held:
+    """A value that stands for something in the pool, and keeps it alive."""
+
+    __slots__ = ()
+
+    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+        """Return its hold, and what to encode in its place: Tagged if plain, and else Deferred."""
+        raise NotImplementedError
+
+    def __reduce__(self) -> Any:
+        return self._corral_pack(False)[1].__reduce__()
+
+
+class Deferred:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._call = function, args
+
+    def __reduce__(self) -> Any:
+        return self._call
+
+
+class Contents:
+    """What an encoder has met in a value."""
+
+    def __init__(self, session: Session | None) -> None:
+        self.session = session
+        self.holds: list[Hold] = []
+        self.packages: set[str] = set()
+
+    def pack(self, held: Held, plain: bool) -> Any:
+        """Note a hold, and return what to encode for it."""
+        hold, stand_in = held._corral_pack(plain)
+        if self.session and hold.session is not self.session:
+            raise PoolError("it belongs to a pool that this process has left")
+        self.holds.append(hold)
+        return stand_in
+
+
+def _pickler() -> Any:
+    try:
+        from corral._actor import pickler
+    except ModuleNotFoundError as error:
+        raise PoolError(f"actors need {error.name}; install it with pip") from None
+    return pickler
+
+
+def small_pickle(value: object) -> bytes:
+    """Return one pickle that fits in a frame, or raise."""
+    data: bytes = _pickler().dumps(value, Contents(None), None)
+    if len(data) > INLINE_LIMIT:
+        raise ValueError("it is too large")
+    return data
+
+
+def _parts(value: object, plain: bool, contents: Contents) -> tuple[int, list[Any]]:
+    if plain:
+        from corral._actor import plain as plain_codec
+
+        return PLAIN, plain_codec.dump(value, contents)
+    buffers: list[memoryview] = []
+    data = _pickler().dumps(value, contents, buffers)
+    if not buffers:
+        return PICKLE, [data]
+    # The count, each length, and then each piece from a multiple of the alignment.
+    pieces = [data, *buffers]
+    parts: list[Any] = [struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *map(len, pieces))]
+    for piece in pieces:
+        parts += bytes(-len(parts[-1]) % _ALIGNMENT), piece
+    return PICKLE_WITH_BUFFERS, parts
+
+
+def encode(
+    value: object, plain: bool, contents: Contents, named: Callable[[], dict[str, object]]
+) -> tuple[int, frames.Body]:
+    """Return a value's codec and body. Named gives the value's parts, for an error to blame."""
+    try:
+        codec, parts = _parts(value, plain, contents)
+    except PoolError:
+        raise
+    except Exception as error:
+        raise SerializationError(_blame(named(), plain, error)) from error
+    size = sum(map(len, parts))
+    if size <= INLINE_LIMIT:
+        return codec, b"".join(parts)
+    assert contents.session
+    return codec, segments.fill(parts, size, contents.session.new_segment)
+
+
+def decode(codec: int, body: Any) -> Any:
+    """Return the value of a body that has arrived."""
+    if codec == PICKLE:
+        return pickle.loads(body)
+    if codec == PLAIN:
+        from corral._actor import plain
+
+        return plain.load(body)
+    memory = memoryview(bytearray(body)) if isinstance(body, bytes) else body
+    (count,) = struct.unpack_from("<Q", memory)
+    at, pieces = 8 * (count + 1), []
+    for length in struct.unpack_from(f"<{count}Q", memory, 8):
+        at += -at % _ALIGNMENT
+        pieces.append(memory[at : at + length])
+        at += length
+    return pickle.loads(pieces[0], buffers=pieces[1:])
+
+
+def _blame(named: dict[str, object], plain: bool, error: Exception) -> str:
+    """Say which value cannot be serialised, following it down to the part that fails."""
+
+    def fails(value: object) -> bool:
+        try:
+            _parts(value, plain, Contents(None))
+        except Exception:
+            return True
+        return False
+
+    name = next((name for name, value in named.items() if fails(value)), next(iter(named)))
+    value, path, seen = named[name], "", {id(named[name])}
+    while len(seen) < 20:
+        inner = next((p for p in _within(value) if id(p[1]) not in seen and fails(p[1])), None)
+        if inner is None:
+            break
+        path, value = path + inner[0], inner[1]
+        seen.add(id(value))
+    kind = type(value)
+    module = "" if kind.__module__ == "builtins" else kind.__module__ + "."
+    place = f"at {path} it has" if path else "it is"
+    return f"{name} cannot be serialised: {place} a {module}{kind.__qualname__} ({error})"
+
+
+def _within(value: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        yield from ((f"[{key!r}]", item) for key, item in value.items())
+    elif isinstance(value, (list, tuple)):
+        yield from ((f"[{index}]", item) for index, item in enumerate(value))
+    elif code := getattr(value, "__dict__", None) is not None and getattr(value, "__code__", None):
+        used = {
+            name: value.__globals__[name] for name in code.co_names if name in value.__globals__
+        }
+        used.update(zip(code.co_freevars, (cell.cell_contents for cell in value.__closure__ or ())))
+        yield from ((f" -> {name}", item) for name, item in used.items())
+    else:
+        state = getattr(value, "__dict__", {}).items()
+        yield from ((f".{name}", item) for name, item in state if name not in _NOT_PICKLED)
+
+
+_NOT_PICKLED = ("__dict__", "__weakref__", "_abc_impl")
