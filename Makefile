@@ -29,10 +29,11 @@ lint: $(PYTHON_ENV) $(LINTER)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-# The second half needs what test-clusters does.
+# The last part needs what test-clusters does.
 bench: build $(PYTHON_ENV)
 	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
 	$(VENV)/bin/python bench/launch.py bin/corral
+	$(VENV)/bin/python bench/actors.py bin/corral
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral
 
 wheel: $(PYTHON_ENV)

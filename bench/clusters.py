@@ -13,9 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from actors import ROWS, WORK, Samples
+from actors import sample as sample_actors
 from launch import STEPS, spread
 
 MARK = Path("mark")
@@ -131,6 +134,14 @@ def report(clusters: Clusters, count: int) -> None:
     print(f"| Snapshot of 20,000 files of 2 KiB | {spread(new)} | | | 2 s |")
     print(f"| The same, unchanged | {spread(unchanged)} | | | 0.3 s |")
 
+    calls: Samples = defaultdict(list)
+    for _ in range(count):
+        sample_actors(calls, sys.executable, WORK, "slurm")
+    print("\n| Actors on two Slurm nodes | Corral |\n|---|--:|")
+    for key, work, _, _ in ROWS:
+        if key in calls:
+            print(f"| {work} | {spread(calls[key])} |")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure Corral on the test clusters.")
@@ -138,7 +149,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     root = os.environ["CORRAL_TEST_CLUSTERS"]
-    tools = [f"{root}/slurm/bin", f"{root}/kubernetes/state/bin", os.path.dirname(sys.executable)]
+    tools = [
+        f"{root}/slurm/bin",
+        f"{root}/kubernetes/state/bin",
+        *map(os.path.dirname, (args.corral, sys.executable)),
+    ]
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         shutil.copy(STEPS, "steps.py")

@@ -255,8 +255,8 @@ func (h *Head) died(life *client, report protocol.Message) {
 	a := life.actor
 	cause := a.blame(cmp.Or(report.Fault, protocol.Death(spec.ReasonError, "ended")))
 	// A constructor that raises, or a program that cannot start, would do so again.
-	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts {
-		if a.ending == nil && len(a.waiters) == 0 {
+	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts || h.ending {
+		if a.ending == nil && len(a.waiters) == 0 && !h.ending {
 			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message})
 		}
 		h.seal(a, protocol.Message{Fault: cause, Payload: report.Payload})

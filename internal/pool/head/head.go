@@ -187,6 +187,9 @@ func (h *Head) handleNode(r request) {
 	switch {
 	case r.Op == protocol.Get:
 		h.get(r)
+	case r.Op == protocol.Leave:
+		h.nodes = slices.DeleteFunc(h.nodes, func(n *Node) bool { return n == r.node })
+		h.ending = h.ending || r.node.id == 1
 	case c == nil:
 	case r.Op == protocol.Prepared:
 		h.prepared(c, r.node, r.Fault)

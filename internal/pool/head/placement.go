@@ -78,7 +78,7 @@ func (h *Head) placeActor(a *actor) bool {
 // neverFits completes a sentence about an actor that no waiting would help, or returns "".
 func (h *Head) neverFits(a *actor) string {
 	if b := a.bundle; b != nil {
-		if b.node != nil && b.node.lost {
+		if b.node != nil && !slices.Contains(h.nodes, b.node) {
 			return "cannot start, since its bundle was on that node, " + b.node.Hostname
 		}
 		for name, count := range a.need {

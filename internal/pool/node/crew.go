@@ -95,6 +95,7 @@ func (c *crew) observe(write Write) {
 
 // disband stops every actor and template.
 func (c *crew) disband() {
+	c.node.toHead.Put(protocol.Message{Op: protocol.Leave})
 	c.locked(c.dismiss)
 	for _, l := range c.all() {
 		l.stop(protocol.Death(spec.ReasonPreempted, "was stopped, since its node or the whole pool was told to end"), true)

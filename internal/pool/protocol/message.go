@@ -56,7 +56,7 @@ const (
 	Await   Op = "await"
 	// Inspect is answered with Status.
 	Inspect Op = "inspect"
-	// Leave ends a driver. Flag: it died, and another may take its place.
+	// Leave ends a driver. Flag: it died, and another may take its place. From a node, it takes no more actors.
 	Leave Op = "leave"
 )
 

@@ -54,10 +54,9 @@ class RemoteClass:
         pool.ask({"op": "create", "id": hold.id, "actor": actor, "holds": holds}, codec, body)
         if "futures" not in hold.face:
             started = pool.request({"op": "locate", "id": hold.id})
-            if error := started.exception():
-                assert started._fault
-                pickled = started._payload[1]
-                raise faults.raised(started._fault, pickled) if pickled else error
+            if (fault := started._await()) and started._payload[1]:
+                raise faults.raised(fault, started._payload[1])
+            started._check()
             hold.show(started._fields["face"])
         return ActorHandle(hold)
 

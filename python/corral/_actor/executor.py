@@ -28,6 +28,12 @@ class _Worker:
 _Worker.__name__ = "Executor"
 
 
+def _dismiss(worker: Any) -> None:
+    """End a worker now, since the traceback of a task's failure may keep its handle."""
+    hold = worker._corral_hold
+    hold.session.tell({"op": "kill", "id": hold.id, "flag": True})
+
+
 def _run_chunk(function: Callable[..., Any], chunk: list[tuple[Any, ...]]) -> list[Any]:
     return [function(*args) for args in chunk]
 
@@ -117,6 +123,7 @@ class Executor(concurrent.futures.Executor):
             if self._tasks:
                 return self._tasks.popleft()
             if self._shut:
+                _dismiss(worker)
                 self._size -= 1
                 self._changed.notify_all()
             else:
@@ -136,7 +143,8 @@ class Executor(concurrent.futures.Executor):
         """Take no more tasks. Each worker ends when there is none left for it."""
         with self._changed:
             self._shut, self._size = True, self._size - len(self._idle)
-            self._idle.clear()
+            while self._idle:
+                _dismiss(self._idle.pop())
             cancelled = list(self._tasks) if cancel_futures else []
         for task in cancelled:
             task[0].cancel()

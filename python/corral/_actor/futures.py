@@ -46,11 +46,9 @@ class Future(values.Held):
 
     def result(self, timeout: float | None = None) -> Any:
         """Return the call's value, or raise its exception. TimeoutError ends only the wait."""
-        if not self._done and not self._session.loop.wait(self.done, timeout):
-            raise TimeoutError(f"{self._label} has not ended within {timeout} s")
-        codec, body, _ = self._payload
-        if self._fault:
+        if self._await(timeout):
             raise self._exception()
+        codec, body, _ = self._payload
         if codec == _DECODED:
             return body
         try:
@@ -77,9 +75,7 @@ class Future(values.Held):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Wait as result does, and return the call's exception, or None."""
-        if not self._done and not self._session.loop.wait(self.done, timeout):
-            raise TimeoutError(f"{self._label} has not ended within {timeout} s")
-        return self._exception() if self._fault else None
+        return self._exception() if self._await(timeout) else None
 
     def add_done_callback(self, callback: Callable[[Future], object]) -> None:
         """Have one of Corral's threads call back with this future, once it is done."""
@@ -107,6 +103,16 @@ class Future(values.Held):
         from corral._actor import objects
 
         return objects.reference_to(self, plain)._corral_pack(plain)
+
+    def _await(self, timeout: float | None = None) -> Fault | None:
+        if not self._done and not self._session.loop.wait(self.done, timeout):
+            raise TimeoutError(f"{self._label} has not ended within {timeout} s")
+        return self._fault
+
+    def _check(self, timeout: float | None = None) -> None:
+        # An exception in a local variable would make a cycle, and keep handles alive.
+        if self._await(timeout):
+            raise self._exception()
 
     def _exception(self) -> BaseException:
         assert self._fault

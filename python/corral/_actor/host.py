@@ -9,6 +9,7 @@ import pickle
 import socket
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 from corral._actor import cbor, classes, faults, frames, futures, pool, session, values
@@ -132,7 +133,8 @@ class Actor:
         poll.register(listener.fileno(), READABLE)
         poll.register(lifeline.fileno(), READABLE)
         face = {"class": self.name, "methods": self.visible_methods()}
-        frames.send_message(lifeline, {"op": "started", "face": face})
+        with suppress(ConnectionError):  # it is no longer wanted, as the poll shows
+            frames.send_message(lifeline, {"op": "started", "face": face})
         callers: dict[int, Caller] = {}
         while True:
             for fd, _ in poll.poll(None, MOST_EVENTS):
@@ -209,7 +211,8 @@ class Birth:
             fault, pickled = error.fault, error.pickled
         else:
             fault, pickled = faults.describe(stage, error)
-        frames.send_message(self.lifeline, {"op": "died", "fault": fault}, 0, PICKLE, pickled)
+        with suppress(ConnectionError):
+            frames.send_message(self.lifeline, {"op": "died", "fault": fault}, 0, PICKLE, pickled)
         sys.exit(1)
 
 
@@ -219,7 +222,7 @@ def main() -> None:
         sys.path.remove("")
     try:
         birth = Birth()
-    except EOFError:  # it is no longer wanted
+    except (EOFError, ConnectionError):  # it is no longer wanted
         return
     atexit.register(futures.log_unread)
     if birth.concurrency > 1 or _has_coroutines(birth.cls):

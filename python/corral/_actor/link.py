@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from corral._actor import cbor, faults, frames
@@ -142,6 +142,14 @@ class Link:
     def read(self) -> None:
         """Take the answers that have arrived."""
         try:
+            if not self._take_answers():
+                self._mourn()
+        except BaseException as error:
+            self._abandon(error)
+            raise
+
+    def _take_answers(self) -> bool:
+        try:
             for _, codec, number, _, meta, body in self._reader.read():
                 if call := self._in_flight.get(number):
                     if meta:
@@ -151,10 +159,8 @@ class Link:
                     self._weight -= call.weight
                     del self._in_flight[number]
         except EOFError:
-            self._mourn()
-        except BaseException as error:
-            self._abandon(error)
-            raise
+            return False
+        return True
 
     def _finish_with(self, call: Call, fields: dict[str, Any], codec: int, body: Any) -> None:
         if "methods" in fields:
@@ -166,13 +172,19 @@ class Link:
 
     def _locate(self) -> None:
         if self._queued and not self._asking:
-            self._asking = True
-            self._session.request({"op": "locate", "id": self._actor})._watch(self._connect)
+            self._ask({"op": "locate", "id": self._actor}, self._connect)
+
+    def _ask(self, request: dict[str, Any], then: Callable[[Future], None]) -> None:
+        answer = self._session.request(request)
+        answer._watch(then)
+        self._asking = not answer._done
 
     def _connect(self, answer: Future) -> None:
         self._asking = False
         if answer._fault:
             self.end(answer._fault, answer._payload[1])
+            return
+        if self._socket is not None:  # an interrupted _ask was repeated
             return
         place, session = answer._fields, self._session
         session.update_methods(self._actor, place["face"].get("methods", ()))
@@ -224,13 +236,14 @@ class Link:
         if not self._in_flight:
             self._locate()
             return
-        self._asking = True
-        request = {"op": "mourn", "id": self._actor, "client": self._life}
-        self._session.request(request)._watch(self._bury)
+        self._ask({"op": "mourn", "id": self._actor, "client": self._life}, self._bury)
 
     def _bury(self, answer: Future) -> None:
         assert answer._fault
         self._asking = False
+        if answer._fault["kind"] != "died":
+            self.end(answer._fault)
+            return
         lost, self._in_flight = list(self._in_flight.values()), {}
         again = [call for call in lost if call.retries]
         self._queued.extendleft(reversed(again))

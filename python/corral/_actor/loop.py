@@ -65,7 +65,7 @@ class Loop:
         self.asleep = False
         self.visits = 0
         self.failures = 0
-        self._seat = threading.Lock()
+        self._seat = threading.RLock()  # which knows its owner
         self._followers: dict[threading.Lock, Callable[[], bool]] = {}
         self._alarm, self._bell = os.pipe()
         os.set_blocking(self._bell, False)
@@ -89,32 +89,38 @@ class Loop:
     def changed(self) -> None:
         """Act on what a thread has done with the lock, but without the seat."""
         self._settle()
-        if self._seat.locked():
-            with suppress(BlockingIOError):
-                os.write(self._bell, b".")
+        with suppress(BlockingIOError):
+            os.write(self._bell, b".")
+
+    # Ctrl-C can raise between any two steps from here on, so each leaves the work still to do.
 
     def _settle(self) -> None:
         while self.unflushed:
-            self.unflushed.pop().flush()
-        if self._followers:
-            for gate, done in list(self._followers.items()):
-                if done():
-                    self._wake(gate)
+            polled = next(iter(self.unflushed))
+            polled.flush()
+            self.unflushed.discard(polled)
+        for gate, done in list(self._followers.items()):
+            if done():
+                self._wake(gate)
 
     def _wake(self, gate: threading.Lock) -> None:
+        if gate.locked():
+            gate.release()
         del self._followers[gate]
-        gate.release()
+
+    def _pass_seat(self) -> None:
+        with self.lock:
+            if self._followers:
+                self._wake(next(iter(self._followers)))
 
     def _turn(self, timeout: float | None) -> None:
         with self.lock:
             if self.unflushed:
                 self._settle()
             self.asleep = True
-        try:
-            events = self.poll.poll(timeout, MOST_EVENTS)
-        finally:
-            self.asleep = False
+        events = self.poll.poll(timeout, MOST_EVENTS)
         with self.lock:
+            self.asleep = False
             for fd, event in events:
                 if polled := self.polled.get(fd):
                     if event & WRITABLE:
@@ -125,41 +131,37 @@ class Loop:
             if self.unflushed or self._followers:
                 self._settle()
 
-    def _leave_seat(self) -> None:
-        self._seat.release()
-        if self._followers:
+    def _sit(self, done: Callable[[], bool], timeout: float | None) -> bool:
+        """Take one turn, unless done, and return False if the seat is not free."""
+        try:
+            if not self._seat.acquire(False):
+                return False
+            if not done():
+                self._turn(timeout)
+            self._seat.release()
+            if self._followers:
+                self._pass_seat()
+        except BaseException:
+            with suppress(RuntimeError):  # this thread did not have it
+                self._seat.release()
             self._pass_seat()
-
-    def _pass_seat(self) -> None:
-        with self.lock:
-            if self._followers and not self._seat.locked():
-                self._wake(next(iter(self._followers)))
+            raise
+        return True
 
     def glance(self) -> None:
         """Read what has arrived, if nobody else is at it."""
-        if self._seat.acquire(False):
-            try:
-                self._turn(0)
-            finally:
-                self._leave_seat()
+        self._sit(bool, 0)
 
     def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
         """Wait until done says so, and return False if that takes longer than timeout."""
         if self._forked:
             raise PoolError("a call that was made before a fork is answered only in the parent")
-        deadline = None if timeout is None else time.monotonic() + timeout
         self.visits += 1
+        left, deadline = None, 0.0 if timeout is None else time.monotonic() + timeout
         while True:
-            left = None
-            if deadline is not None:
+            if timeout is not None:
                 left = min(max(0.0, deadline - time.monotonic()), _LONGEST_POLL)
-            if self._seat.acquire(False):
-                try:
-                    if not done():
-                        self._turn(left)
-                finally:
-                    self._leave_seat()
-            else:
+            if not self._sit(done, left):
                 self._follow(done, left)
             if done():
                 return True
@@ -167,18 +169,19 @@ class Loop:
                 return False
 
     def _follow(self, done: Callable[[], bool], timeout: float | None) -> None:
-        gate = threading.Lock()
+        gate, heir = threading.Lock(), False
         gate.acquire()
         try:
             with self.lock:
                 self._followers[gate] = done
-                if done() or not self._seat.locked():
-                    return
-            gate.acquire(timeout=-1 if timeout is None else timeout)
+            # The seat's holder may have left without seeing this thread.
+            if not done() and not self._sit(lambda: True, 0):
+                gate.acquire(timeout=-1 if timeout is None else timeout)
+            heir = not done() and timeout is None
         finally:
             with self.lock:
                 self._followers.pop(gate, None)
-                if done() or timeout is not None:
+                if not heir:
                     self._pass_seat()  # in case it was this thread's turn
 
     def _stand_in(self) -> None:
@@ -188,12 +191,10 @@ class Loop:
             if self.visits != visits:
                 self.glance()
                 continue
-            self._seat.acquire()
-            try:
+            with self._seat:
                 while self.visits == visits and not self._closed:
                     self._turn(None)
-            finally:
-                self._leave_seat()
+            self._pass_seat()
 
     def close(self) -> None:
         """End the background thread. The descriptors go with the last user."""

@@ -74,9 +74,8 @@ class DependencyError(BaseException):
 def fetch(number: int) -> Any:
     """Return the value of an argument, which its caller holds meanwhile."""
     answer = session.require("an object").request({"op": "get", "id": number})
-    if answer.exception():
-        assert answer._fault
-        raise DependencyError(answer._fault, answer._payload[1])
+    if fault := answer._await():
+        raise DependencyError(fault, answer._payload[1])
     return answer.result()
 
 

@@ -95,6 +95,9 @@ def connect(
     global _pool
     if isinstance(distributed_files, (str, os.PathLike)):
         raise TypeError(f"distributed_files is a list; write [{distributed_files!r}]")
+    for option, count in ("nodes", nodes), ("cpu", cpu), ("gpu", gpu):
+        if count is not None and type(count) is not int:
+            raise TypeError(f"a pool's {option} is a whole number, not {count!r}")
     if nodes is not None and nodes < 1:
         raise ValueError(f"nodes must be 1 or more, not {nodes}")
     options = {

@@ -90,8 +90,7 @@ def reserve(
             raise TimeoutError(
                 f"the bundles had no room within {timeout} s; corral pool status says why"
             )
-        if error := placed.exception():
-            raise error
+        placed._check()
     except BaseException:
         reservation.release()
         raise

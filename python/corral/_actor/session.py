@@ -135,8 +135,7 @@ class Session:
     def ask(self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b"") -> Future:
         """Wait for a request's answer, and raise if that is a fault."""
         answer = self.request(fields, codec, body)
-        if error := answer.exception():
-            raise error
+        answer._check()
         return answer
 
     def new_segment(self) -> Segment:

@@ -1,0 +1,319 @@
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import Eager, Runner, alive, eventually, reached, release, run, start
+
+import corral
+
+
+def note(self, item):
+    self.kept.append(item)
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_calls_keep_their_order_whatever_their_size(nodes):
+    corral.connect(nodes=nodes)
+    for actor in [Eager([]) for _ in range(nodes)]:
+        sizes = [0, 10, 70_000, 300_000, 0, 262_000] * 20 + [1] * 3000
+        for index, size in enumerate(sizes):
+            actor.do(lambda self, index, data: note(self, (index, len(data))), index, bytes(size))
+        assert actor.kept == list(enumerate(sizes))
+
+
+def test_the_queue_is_bounded(pool):
+    actor, submitted = Eager(), []
+    actor.hold()
+
+    def flood():
+        while len(submitted) < 12_000:
+            submitted.append(actor.echo(len(submitted)))
+
+    flooder = threading.Thread(target=flood)
+    flooder.start()
+    eventually(lambda: len(submitted) == 9_999)
+    assert Runner().echo(1) == 1
+    assert len(submitted) == 9_999
+    release()
+    flooder.join()
+    assert corral.get(submitted) == list(range(12_000))
+
+
+def test_calls_that_nobody_waits_for_still_go(pool):
+    actor = Eager()
+    futures = [actor.echo(bytes(1000)) for _ in range(2000)]
+    eventually(futures[-1].done)
+
+
+def test_futures(pool):
+    future = Eager().hold(result=7)  # the call keeps its actor alive
+    for impatient in (
+        future.get_nowait,
+        lambda: future.get(block=False),
+        lambda: future.result(0.01),
+    ):
+        with pytest.raises(TimeoutError, match=r"Runner\.hold"):
+            impatient()
+    with pytest.raises(TimeoutError, match="1 of 1"):
+        corral.get([future], timeout=0)
+    assert future.empty()
+    called = threading.Event()
+    future.add_done_callback(lambda done: done.get() == 7 and called.set())
+    release()
+    assert [future.get(), future.result(), corral.get(future), future.get_nowait()] == [7] * 4
+    assert called.wait(100)
+
+
+def test_await(pool):
+    async def both(slow, quick):
+        waiting = asyncio.ensure_future(slow.hold(result="slow"))
+        assert await quick.echo(await corral.put("quick")) == "quick"
+        release()
+        return await waiting
+
+    assert asyncio.run(both(Eager(), Eager())) == "slow"
+
+
+def test_get_keeps_order_and_fails_fast(pool):
+    slow, quick = Eager(), Eager()
+    held = slow.hold(result="first")
+    with pytest.raises(KeyError):
+        corral.get([held, quick.echo(), quick.fail(KeyError())])
+    assert not held.done()
+    release()
+    assert corral.get((held, quick.echo(2), corral.put(3), held)) == ["first", 2, 3, "first"]
+    assert corral.get([]) == []
+    with pytest.raises(TypeError, match="wait=False"):
+        corral.get([Runner().echo(1)])
+
+
+def test_wait(pool):
+    quick = Eager()
+    futures = [Eager().hold(), quick.fail(KeyError()), quick.echo()]
+    assert corral.wait(futures, num_returns=2) == (futures[1:], futures[:1])
+    assert corral.wait(futures) == (futures[1:2], futures[::2])
+    assert corral.wait(futures, 3, timeout=0.01) == (futures[1:], futures[:1])
+    with pytest.raises(ValueError, match="from 1 to 3"):
+        corral.wait(futures, 4)
+
+
+def test_a_future_as_an_argument_holds_up_only_its_caller(two_nodes):
+    producer, consumer, other = Eager(), Eager([]), Eager()
+    value = producer.hold(result=bytes(1 << 20))
+    size = consumer.do(lambda self, data: note(self, len(data)), value)
+    after = consumer.do(note, "after")
+    other.do(lambda _, consumer: consumer.do(note, "other").get(), consumer).get()
+    release()
+    corral.get([size, after])
+    assert consumer.kept == ["other", 1 << 20, "after"]
+    assert consumer.echo(value=consumer.echo(consumer.echo(5))).get() == 5
+    assert Runner(value).kept == bytes(1 << 20)
+    with pytest.raises(KeyError, match="upstream"):
+        consumer.echo(producer.fail(KeyError("upstream"))).get()
+
+
+def test_a_future_in_a_container_is_a_reference(two_nodes):
+    producer, consumer = Eager(), Runner()
+    consumer.do(lambda self, box: setattr(self, "kept", box[0]), [producer.hold(result=4)])
+    assert consumer.do(lambda self: type(self.kept)) is corral.ObjectRef
+    release()
+    assert consumer.do(lambda self: corral.get(self.kept)) == 4
+
+
+def test_handles_travel_and_actors_create_actors(two_nodes):
+    parent = Runner()
+    child = parent.do(lambda _: Runner("made inside"))
+    keeper = Runner({"child": child})
+    pid = child.pid()
+    assert keeper.kept["child"] == child
+    del parent, child
+    eventually(lambda: len(two_nodes.status()["actors"]) == 2)
+    assert keeper.do(lambda self: self.kept["child"].kept) == "made inside"
+    del keeper
+    eventually(lambda: not alive(pid))
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_many_threads_share_proxies(two_nodes, wait):
+    actors = [Runner.options(wait=wait)() for _ in range(2)]
+
+    def use(thread):
+        for call in range(100):
+            answer = actors[call % 2].echo((thread, call))
+            assert (answer if wait else answer.get()) == (thread, call)
+
+    with ThreadPoolExecutor(50) as threads:
+        list(threads.map(use, range(50)))
+
+
+class OddError(Exception):
+    def __init__(self, code, text):
+        super().__init__(f"{code}: {text}")
+        self.code, self.lock = code, threading.Lock()
+
+
+def test_an_exception_fails_only_its_call(pool):
+    def explode(self):
+        self.kept = "survives"
+        raise OddError(4, "odd")
+
+    actor = Runner()
+    with pytest.raises(OddError, match=r"^4: odd$") as caught:
+        actor.do(explode)
+    assert caught.value.code == 4
+    assert isinstance(caught.value.__cause__, corral.RemoteError)
+    assert "in explode" in caught.value.__cause__.traceback
+    with pytest.raises(FileNotFoundError) as caught:
+        actor.do(lambda _: open("absent"))  # noqa: SIM115
+    assert caught.value.filename == "absent"
+    with pytest.raises(AttributeError, match="nothing"):
+        actor.nothing()
+    with pytest.raises(StopIteration):
+        actor.fail(StopIteration())
+    assert actor.kept == "survives"
+
+
+def test_an_exception_of_a_type_that_only_the_actor_has(pool, folder):
+    (folder / "private.py").write_text("class Secret(Exception): pass")
+
+    def explode(_):
+        __import__("sys").path.append(os.getcwd())
+        raise __import__("private").Secret("x")
+
+    with pytest.raises(corral.RemoteError, match=r"Runner\.do raised Secret: x"):
+        Runner().do(explode)
+
+
+def test_a_failure_that_nobody_reads_is_logged():
+    _, stderr = run("""
+        import corral
+        corral.connect()
+        @corral.remote_class(wait=False)
+        class A:
+            def fail(self, text): raise ValueError(text)
+        a = A()
+        a.fail("dropped")
+        kept = a.fail("kept")
+        a.fail("read").exception()
+    """)
+    assert stderr.count("nobody read the failure of A.fail") == 2
+    assert "ValueError: dropped" in stderr
+    assert "ValueError: kept" in stderr
+
+
+class Brittle:
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+def test_what_cannot_travel_fails_its_call_and_is_named(pool):
+    actor = Runner()
+    for call, words in (
+        (lambda: actor.echo({"a": [1, threading.Lock()]}), r"argument 1 of Runner.echo .*\['a'\]\[1\] .*lock"),
+        (lambda: actor.echo(value=(x for x in ())), "argument 'value' .* a generator"),
+        (lambda: actor.do(lambda _: [threading.Lock()]), r"result of Runner.do .*\[0\]"),
+        (lambda: actor.echo(Brittle()), "arguments of Runner.echo cannot be rebuilt"),
+        (lambda: actor.do(lambda _: Brittle()), "result of Runner.do cannot be rebuilt"),
+        (lambda: Runner(threading.Lock()), "argument 1 of Runner "),
+        (lambda: corral.put(threading.Lock()), "the value to put"),
+    ):  # fmt: skip
+        with pytest.raises(corral.SerializationError, match=words):
+            call()
+        assert actor.echo(1) == 1
+
+
+def test_ctrl_c_interrupts_a_call_and_spares_the_actor():
+    driver = start("""
+        import os, sys, time, corral
+        corral.connect()
+        @corral.remote_class
+        class A:
+            def hold(self):
+                open("gate.reached", "w")
+                while not os.path.exists("gate"): time.sleep(0.005)
+                return "stale"
+            def echo(self, x): return x
+        a = A()
+        try: a.hold()
+        except KeyboardInterrupt: open("gate", "w")
+        print(a.echo("fresh"))
+    """)
+    reached()
+    driver.send_signal(signal.SIGINT)
+    assert driver.communicate() == ("fresh\n", "")
+
+
+def test_interruptions_at_any_point_leave_the_proxy_usable():
+    run("""
+        import random, signal, corral
+        corral.connect()
+        @corral.remote_class
+        class A:
+            def echo(self, x): return x
+        a, count, armed = A(), 0, False
+        def interrupt(*_):
+            if armed: raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        for _ in range(1500):
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3), 0.05)
+                while True:
+                    count += 1
+                    assert a.echo(count) == count
+            except KeyboardInterrupt:
+                armed = False
+            assert a.echo("after") == "after"
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """)
+
+
+def use_in_child(inherited, results):
+    results.put((inherited.echo("inherited"), Runner().echo("own")))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_children_use_the_pool(pool):
+    context, actor = multiprocessing.get_context("fork"), Runner()
+    results = context.Queue()
+    actor.echo()
+    children = [context.Process(target=use_in_child, args=(actor, results)) for _ in range(2)]
+    for child in children:
+        child.start()
+    assert [results.get(timeout=100) for _ in children] == [("inherited", "own")] * 2
+    for child in children:
+        child.join()
+    assert actor.echo(1) == 1
+    eventually(lambda: len(pool.status()["actors"]) == 1)
+
+
+def test_executor(pool):
+    def die_at_three(x):
+        return os.kill(os.getpid(), signal.SIGKILL) if x == 3 else x + int(os.environ["BASE"])
+
+    with corral.Executor(2, lambda: os.environ.update(BASE="10")) as executor:
+        assert list(executor.map(pow, range(50), [2] * 50, chunksize=7)) == [
+            x * x for x in range(50)
+        ]
+        futures = [executor.submit(die_at_three, x) for x in range(8)]
+        assert "SIGKILL" in str(futures.pop(3).exception())
+        assert [future.result() for future in futures] == [10, 11, 12, 14, 15, 16, 17]
+        assert isinstance(executor.submit(int, "x").exception(), ValueError)
+        assert isinstance(executor.submit(id, threading.Lock()).exception(), TypeError)
+        eventually(lambda: len(set(executor.map(lambda _: os.getpid(), range(8)))) == 2)
+    with pytest.raises(RuntimeError, match="shut down"):
+        executor.submit(int)
+    eventually(lambda: not pool.status()["actors"])
+
+
+def test_an_executor_cancels_what_has_not_begun(pool):
+    executor = corral.Executor(1)
+    running, queued = (executor.submit(Runner._original().hold, result=1) for _ in range(2))
+    executor.shutdown(wait=False, cancel_futures=True)
+    release()
+    assert running.result() == 1
+    assert queued.cancelled()
