@@ -38,7 +38,9 @@ def sample(into: Samples, *command: str, path: Path = HERE.parent / "python") ->
     env = {**os.environ, "PYTHONPATH": str(path), "RAY_USAGE_STATS_ENABLED": "0"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     output = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
-    for key, figure in json.loads(output.splitlines()[-1]).items():
+    print(*(line for line in output.splitlines() if line[:1] != "{"), sep="\n", end="", file=sys.stderr)
+    (figures,) = (line for line in output.splitlines() if line[:1] == "{")
+    for key, figure in json.loads(figures).items():
         into[key].append(figure)
 
 
@@ -102,7 +104,7 @@ def main() -> None:
             sys.exit("Ray is run only where there is no network but loopback")
         os.chdir(folder)
         os.environ["PATH"] = os.path.dirname(args.corral) + os.pathsep + os.environ["PATH"]
-        os.environ.update(CORRAL_HOME=f"{folder}/home", CORRALCONFIG="", RAY_TMPDIR=folder)
+        os.environ.update(CORRAL_HOME=f"{folder}/home", CORRALCONFIG="", RAY_TMPDIR=folder, HOME=folder)
         report(measure(args.go_calls, args.runs), args.runs)
 
 

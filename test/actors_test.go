@@ -1,0 +1,73 @@
+package test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// python returns a driver's command, which finds the SDK and the user's corral.
+func (u *user) python(args ...string) *command {
+	sdk, err := filepath.Abs("../python")
+	u.check(err)
+	c := u.command("python", args...)
+	c.Env = append(c.Env[:len(c.Env):len(c.Env)], "PYTHONPATH="+sdk)
+	return c
+}
+
+// copyExample copies an example's files into the user's folder.
+func (u *user) copyExample(name string) {
+	u.check(os.CopyFS(filepath.Join(u.dir, name), os.DirFS("../examples/"+name)))
+}
+
+func TestActors(t *testing.T) {
+	t.Parallel()
+	files, _ := filepath.Glob("actors/test_*.py")
+	if len(files) == 0 {
+		t.Fatal("the SDK's tests are missing")
+	}
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			u := newUser(t)
+			path, err := filepath.Abs(file)
+			u.check(err)
+			pytest := u.python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", "tests", path).start()
+			if err := pytest.Wait(); err != nil {
+				t.Errorf("%v:\n%s%s", err, &pytest.stdout, &pytest.stderr)
+			}
+			u.awaitNoProcesses() // a killed driver's gateway may still be leaving
+		})
+	}
+}
+
+func (u *user) buildProjectile() string {
+	program := filepath.Join(u.dir, "built", "projectile")
+	build := exec.Command("go", "build", "-trimpath", "-o", program, "../examples/projectile")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		u.Fatalf("%v: %s", err, output)
+	}
+	return program
+}
+
+func TestTheGoExampleNeedsNoPythonAndNoCorralBinary(t *testing.T) {
+	u := newUser(t)
+	run := u.command(u.buildProjectile())
+	run.Env = append(run.Env, "PATH=")
+	u.matches(&run.start().exits(0).stdout, `^at 40 m/s, 41 degrees flies furthest: 98 m$`)
+}
+
+// The size of /dev/shm cannot matter, since nothing is put there.
+func TestLargeArraysNeedNoDevShm(t *testing.T) {
+	u := newUser(t, "driver.py", `
+import corral, numpy
+corral.connect()
+print(corral.Executor(1).submit(numpy.sum, corral.put(numpy.ones(1 << 22))).result())`)
+	run := u.python("driver.py")
+	unshare, err := exec.LookPath("unshare")
+	u.check(err)
+	run.Path, run.Args = unshare, append(strings.Fields("unshare --mount --map-root-user sh -c"), "mount -t tmpfs -o size=4k none /dev/shm && exec python driver.py")
+	u.matches(&run.start().exits(0).stdout, `^4194304.0$`)
+}
