@@ -31,9 +31,9 @@ def rate(work: Callable[[], object], each: int = 1, seconds: float = 2) -> float
 
 
 def memory() -> float:
-    from processes import mebibytes, tree
-
-    return sum(mebibytes(pid, "smaps_rollup", "Pss") for pid in tree(os.getpid()))
+    """Have the parent measure this process's tree, since doing so here would add to it."""
+    print("memory?", flush=True)
+    return float(input())
 
 
 class Corral:

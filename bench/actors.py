@@ -11,11 +11,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 
 from launch import spread
+from processes import mebibytes, tree
 
 HERE = Path(__file__).resolve().parent
 WORK = str(HERE / "actor_work.py")
@@ -37,11 +39,18 @@ def sample(into: Samples, *command: str, path: Path = HERE.parent / "python") ->
     """Run a command, and add the figures that it prints."""
     env = {**os.environ, "PYTHONPATH": str(path), "RAY_USAGE_STATS_ENABLED": "0"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    output = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
-    print(*(line for line in output.splitlines() if line[:1] != "{"), sep="\n", end="", file=sys.stderr)
-    (figures,) = (line for line in output.splitlines() if line[:1] == "{")
-    for key, figure in json.loads(figures).items():
-        into[key].append(figure)
+    time.sleep(2)  # for the last run's processes to be gone
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as work:
+        for line in work.stdout or []:
+            if line == "memory?\n":
+                total = sum(mebibytes(pid, "smaps_rollup", "Pss") for pid in tree(work.pid))
+                print(total, file=work.stdin, flush=True)
+            elif line.startswith("{"):
+                for key, figure in json.loads(line).items():
+                    into[key].append(figure)
+    if work.returncode:
+        raise subprocess.CalledProcessError(work.returncode, command)
 
 
 def measure(go_calls: str, runs: int) -> dict[str, Samples]:
@@ -104,7 +113,9 @@ def main() -> None:
             sys.exit("Ray is run only where there is no network but loopback")
         os.chdir(folder)
         os.environ["PATH"] = os.path.dirname(args.corral) + os.pathsep + os.environ["PATH"]
-        os.environ.update(CORRAL_HOME=f"{folder}/home", CORRALCONFIG="", RAY_TMPDIR=folder, HOME=folder)
+        os.environ.update(
+            CORRAL_HOME=f"{folder}/home", CORRALCONFIG="", RAY_TMPDIR=folder, HOME=folder
+        )
         report(measure(args.go_calls, args.runs), args.runs)
 
 

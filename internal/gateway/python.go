@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/fxamacker/cbor/v2"
+
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/pyjob"
@@ -18,14 +20,16 @@ import (
 
 // mode is the first argument of a Python driver's gateway, whose stdin is a socket to that driver.
 //
-// The driver sends one message, with a request as its payload. It is sent notices, then
-// a reply with the pool's handle, then a fault if the pool goes. It sends Leave before it
-// exits, so the bare end of the socket is its death.
+// The driver sends a request, as bare CBOR. It is sent frames: notices, then the pool's
+// handle, then a fault if the pool goes. It sends one more value before it exits, so the
+// bare end of the socket is its death.
 const mode = "_gateway"
 
 type request struct {
-	Options Options `cbor:"options"`
-	Driver  Driver  `cbor:"driver"`
+	SDK      string  `cbor:"sdk"`
+	Protocol int     `cbor:"protocol"`
+	Options  Options `cbor:"options"`
+	Driver   Driver  `cbor:"driver"`
 }
 
 func init() { reexec.Register(mode, servePython) }
@@ -43,15 +47,16 @@ func servePython([]string) error {
 		defer sending.Unlock()
 		_ = conn.Send(m.Frame()) // a driver that has gone is noticed below
 	}
-	first, err := protocol.Receive(conn)
-	if err != nil {
+	var first cbor.RawMessage
+	incoming := protocol.Decoding.NewDecoder(socket)
+	if err := incoming.Decode(&first); err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	defer stop()
 	farewell := make(chan struct{})
 	go func() {
-		if _, err := protocol.Receive(conn); err == nil {
+		if incoming.Skip() == nil {
 			close(farewell)
 		}
 		stop()
@@ -62,10 +67,10 @@ func servePython([]string) error {
 		if fault == nil {
 			fault = protocol.Faultf(protocol.Unavailable, "%v", err)
 		}
-		send(first.Reply(protocol.Message{Fault: fault}))
+		send(protocol.Message{Fault: fault})
 		return nil
 	}
-	send(first.Reply(protocol.Message{Text: session.Handle().String(), Socket: session.socket, Client: session.Client.ID}))
+	send(protocol.Message{Text: session.Handle().String(), Socket: session.socket, Client: session.Client.ID})
 	select {
 	case <-session.Client.Done():
 		go func() { send(protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "%s", session.Explain())}) }()
@@ -81,13 +86,13 @@ func servePython([]string) error {
 	return nil
 }
 
-func openFor(ctx context.Context, first protocol.Message, send func(protocol.Message)) (*Session, error) {
-	if first.Text != pyjob.Version() || first.Version != protocol.Version {
-		program, _ := os.Executable()
-		return nil, fmt.Errorf("the Python package is version %s and %s is %s; install Corral again", first.Text, program, pyjob.Version())
-	}
+func openFor(ctx context.Context, first []byte, send func(protocol.Message)) (*Session, error) {
 	var r request
-	if err := protocol.Decoding.Unmarshal(first.Inline, &r); err != nil {
+	err := protocol.Decoding.Unmarshal(first, &r) // it goes on past a field that does not fit
+	if r.SDK != pyjob.Version() || r.Protocol != protocol.Version {
+		program, _ := os.Executable()
+		return nil, fmt.Errorf("the Python package is version %s and %s is %s; install Corral again", r.SDK, program, pyjob.Version())
+	} else if err != nil {
 		return nil, protocol.Faultf(protocol.Invalid, "an argument of connect has the wrong type: %v", err)
 	}
 	return Open(ctx, r.Options, r.Driver, send)

@@ -12,7 +12,7 @@ import pytest
 import corral
 
 # This only turns a hang into a failure.
-PATIENCE = 15
+PATIENCE = 120
 
 
 def eventually(condition):

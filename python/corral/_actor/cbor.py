@@ -6,8 +6,11 @@ The SDK depends on nothing but cloudpickle, so it has the subset that Go writes 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
-from typing import Any, NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 _UNSIGNED, _NEGATIVE, _BYTES, _TEXT, _ARRAY, _MAP, _TAG, _SIMPLE = range(8)
 _CONSTANTS = {20: False, 21: True, 22: None, 23: None}
@@ -16,11 +19,11 @@ _OPEN_ENDED = 31
 _END = 0xFF
 
 
-class Tagged(NamedTuple):
+class Tagged:
     """A value, and the number that says what it means."""
 
-    tag: int
-    content: Any
+    def __init__(self, tag: int, content: Any) -> None:
+        self.tag, self.content = tag, content
 
 
 def _head(major: int, number: int) -> bytes:

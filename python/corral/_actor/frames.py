@@ -10,7 +10,6 @@ from typing import Any, Union
 from corral._actor import cbor, segments
 from corral._actor.segments import Segment
 
-PROTOCOL_VERSION = 1
 CONTROL, CALL, READ, WRITE, RESULT, FAILURE = range(1, 7)
 NO_CODEC, PLAIN, PICKLE, PICKLE_WITH_BUFFERS = range(4)
 INLINE_LIMIT = 256 << 10

@@ -1,16 +1,24 @@
-"""Starts the Go process through which a driver gets its pool."""
+"""Starts the Go process through which a driver gets its pool.
+
+It imports next to nothing before that, so that the rest of the SDK loads while the pool starts.
+"""
 
 from __future__ import annotations
 
+import _socket
 import os
-import socket
 import sys
-from contextlib import suppress
-from typing import Any
 
 import corral
-from corral._actor import cbor, frames
+from corral._actor import cbor
 from corral._actor.errors import PoolError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PROTOCOL_VERSION = 1
+_NO_SIGNAL = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
 def _program() -> str:
@@ -30,36 +38,47 @@ class Gateway:
     """It ends with this process, and takes a pool that it has made along."""
 
     def __init__(self, request: dict[str, Any]) -> None:
-        data = cbor.dumps(request)
-        self._socket, theirs = socket.socketpair()
+        data = cbor.dumps({**request, "sdk": corral.__version__, "protocol": _PROTOCOL_VERSION})
+        self._socket, theirs = _socket.socketpair()
         self._socket.setblocking(True)
-        self._reader = frames.Reader(self._socket)
-        with theirs:
+        self._reader: Any = None
+        try:
             actions = [
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
             ]
             argv = ["corral", "_gateway"]
             self._pid = os.posix_spawn(_program(), argv, os.environ, file_actions=actions)
-        greeting = {"text": corral.__version__, "version": frames.PROTOCOL_VERSION}
-        with suppress(OSError):  # the next receive says so
-            frames.send_message(self._socket, greeting, 1, frames.PLAIN, data)
+        finally:
+            theirs.close()
+        self._send(data)
+
+    def _send(self, data: bytes) -> None:
+        try:  # noqa: SIM105
+            self._socket.sendall(data, _NO_SIGNAL)
+        except OSError:
+            pass  # it has died, as receive says
 
     def receive(self) -> dict[str, Any]:
         """Wait for its next message."""
+        from corral._actor import frames
+
+        self._reader = self._reader or frames.Reader(self._socket)  # type: ignore[arg-type]
         try:
-            return self._reader.message()[1]
+            message: dict[str, Any] = self._reader.message()[1]
         except (EOFError, OSError):
-            return {
-                "fault": {"kind": "unavailable", "message": "Corral's gateway process has died"}
-            }
+            return {"fault": {"kind": "unavailable", "message": "Corral's gateway has died"}}
+        return message
 
     def close(self) -> None:
         """Say that this driver has not died, and wait for the gateway to end."""
-        with suppress(OSError):
-            frames.send_message(self._socket, {"op": "leave"})
+        self._send(cbor.dumps(None))
+        try:
             os.waitpid(self._pid, 0)
-        self._socket.close()
+        except ChildProcessError:
+            pass  # the script ignores SIGCHLD, or reaps children itself
+        finally:
+            self._socket.close()
 
     def close_in_child(self) -> None:
         """Close a forked child's copy of the socket, which would hide the driver's death."""

@@ -5,14 +5,16 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import threading
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from _thread import RLock
 
 from corral._actor.errors import PoolError
 from corral._actor.gateway import Gateway
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
     from corral._actor.session import Session
 
 _LEAVE_SECONDS = 10
@@ -46,13 +48,13 @@ class Pool:
         return f"<Pool {self.handle}>"
 
 
-_lock = threading.RLock()
+_lock = RLock()
 _pool: Pool | None = None
 
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = RLock()
     if _pool and _pool._gateway:
         _pool._gateway.close_in_child()
         _pool._gateway = None
@@ -137,9 +139,8 @@ def _own_path() -> list[str]:
 
 
 def _describe_driver() -> dict[str, Any]:
-    from importlib.util import find_spec
-
-    pickler = find_spec("cloudpickle")
+    specs = (finder.find_spec("cloudpickle", None) for finder in sys.meta_path)
+    pickler = next(filter(None, specs), None)
     if pickler is None or pickler.origin is None:
         raise PoolError("actors need cloudpickle; install it with pip")
     script = getattr(sys.modules["__main__"], "__file__", None)

@@ -12,6 +12,7 @@ import fcntl
 import mmap
 import os
 import resource
+import sys
 import threading
 import time
 import weakref
@@ -20,6 +21,8 @@ from typing import Any
 
 _MOST_SPARES = 8
 _SPARE_SECONDS = 1.0
+_BYTES_PER_THREAD = 4 << 20
+_MOST_THREADS = min(os.cpu_count() or 1, 4)
 _REOPENED = "/proc/self/fd/%d"
 
 
@@ -58,8 +61,26 @@ class _Spare:
             self.mapping = mmap.mmap(self.segment.fd, self.segment.size, flags)
         at = 0
         for part in parts:
-            self.mapping[at : at + len(part)] = part
+            _copy(memoryview(self.mapping)[at : at + len(part)], part)
             at += len(part)
+
+
+def _copy(target: memoryview, source: Any) -> None:
+    """One core cannot fill the memory bus, and NumPy copies without the interpreter's lock."""
+    numpy = sys.modules.get("numpy")
+    count = min(len(source) // _BYTES_PER_THREAD, _MOST_THREADS)
+    if count < 2 or numpy is None:
+        target[:] = source
+        return
+    first, *rest = zip(
+        *(numpy.array_split(numpy.frombuffer(m, "u1"), count) for m in (target, source))
+    )
+    threads = [threading.Thread(target=numpy.copyto, args=share, daemon=True) for share in rest]
+    for thread in threads:
+        thread.start()
+    numpy.copyto(*first)
+    for thread in threads:
+        thread.join()
 
 
 _lock = threading.Lock()
