@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -13,7 +14,11 @@ func (u *user) python(args ...string) *command {
 	sdk, err := filepath.Abs("../python")
 	u.check(err)
 	c := u.command("python", args...)
-	c.Env = append(c.Env[:len(c.Env):len(c.Env)], "PYTHONPATH="+sdk)
+	c.Env = append(slices.Clone(c.Env), "PYTHONPATH="+sdk)
+	if filepath.IsAbs(u.program) {
+		path := slices.DeleteFunc(slices.Clone(c.Env), func(entry string) bool { return !strings.HasPrefix(entry, "PATH=") })
+		c.Env = append(c.Env, strings.Replace(path[len(path)-1], "=", "="+filepath.Dir(u.program)+":", 1))
+	}
 	return c
 }
 

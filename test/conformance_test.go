@@ -14,6 +14,7 @@ import (
 
 // A backEnd is what the conformance suite needs to know of a scheduler.
 type backEnd struct {
+	name string
 	// adopt makes it the user's default, so that every command is the same on all.
 	adopt func(*user)
 	// keepQueued returns flags with which a job waits in the queue until release.
@@ -179,6 +180,7 @@ pathlib.Path("out/ckpt.pt").write_text(open("data/train.bin").read() + (pathlib.
 
 func TestConformance(t *testing.T) {
 	for scheduler, b := range backEnds {
+		b.name = scheduler
 		for name, check := range conformance {
 			t.Run(scheduler+"/"+name, func(t *testing.T) {
 				u := newUser(t)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -110,11 +111,13 @@ func TestSegmentsCrossASpliceBetweenMachines(t *testing.T) {
 	go Splice(near[1], NewConn(here))
 	go Splice(NewConn(there), far[0])
 	sent := []Frame{small, large(t), small, large(t)}
-	go func() {
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	sender.Go(func() {
 		for _, f := range sent {
 			_ = near[0].Send(f)
 		}
-	}()
+	})
 	for _, want := range sent {
 		got, err := far[1].Receive()
 		if err != nil || !bytes.Equal(encoded(t, got), encoded(t, want)) {
