@@ -25,9 +25,8 @@ func marshalTagged(tag uint64, content any) ([]byte, error) {
 }
 
 func unmarshalTagged(data []byte, tag uint64, content any) error {
-	const tagType = 6
 	var tagged cbor.RawTag
-	if len(data) == 0 || data[0]>>5 != tagType || tagged.UnmarshalCBOR(data) != nil || tagged.Number != tag {
+	if protocol.Decoding.Unmarshal(data, &tagged) != nil || tagged.Number != tag {
 		return errors.ErrUnsupported
 	}
 	return protocol.Decoding.Unmarshal(tagged.Content, content)

@@ -42,10 +42,10 @@ func (r *Ref[T]) Get(ctx context.Context) (value T, err error) {
 
 func (p *Pool) fetch(ctx context.Context, id uint64, target any) error {
 	object, err := p.client.Ask(ctx, protocol.Message{Op: protocol.Get, ID: id})
-	defer object.Close()
 	if err != nil {
 		return public(err)
 	}
+	defer object.Close()
 	return p.decodePayload(object.Payload, target, "the object")
 }
 

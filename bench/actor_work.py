@@ -52,7 +52,7 @@ class Ray:
     def __init__(self) -> None:
         import ray
 
-        ray.init(include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="ERROR")
+        ray.init(include_dashboard=False, _node_ip_address="127.0.0.1")
         self.get: Any = ray.get
         self.create: Any = ray.remote(Echo).remote
 

@@ -6,6 +6,7 @@ Usage: python bench/actors.py CORRAL_BINARY [--runs N]
 import argparse
 import json
 import os
+import shutil
 import socket
 import statistics
 import subprocess
@@ -55,9 +56,12 @@ def sample(into: Samples, *command: str, path: Path = HERE.parent / "python") ->
 
 def measure(go_calls: str, runs: int) -> dict[str, Samples]:
     figures: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
+    offline = Path("offline").absolute()
+    offline.mkdir()
+    shutil.copy(HERE / "ray_offline.py", offline / "sitecustomize.py")
     for run in range(runs + 1):
         print(f"run {run} of {runs}" if run else "warming up", file=sys.stderr)
-        sample(figures["ray"], sys.executable, WORK, "ray", path=HERE / "offline")
+        sample(figures["ray"], sys.executable, WORK, "ray", path=offline)
         for name in "corral", "bare", "scale":
             sample(figures[name], sys.executable, WORK, name)
         sample(figures["go"], go_calls)

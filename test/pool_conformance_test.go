@@ -94,7 +94,7 @@ func init() {
 	}
 	conformance["CartPole is solved"] = func(u *user, b backEnd) {
 		u.copyExample("cartpole")
-		u.matches(&u.python("cartpole/train.py", b.name, "--nodes", "2").start().exits(0).stdout, `^solved after \d+ updates`)
+		u.matches(&u.python("cartpole/solve.py", b.name, "--nodes", "2").start().exits(0).stdout, `^solved after \d+ updates`)
 		u.corral(0, "wait", "last")
 	}
 }

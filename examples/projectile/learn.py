@@ -26,7 +26,7 @@ schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 # Each simulator works on its next batch while this process learns from the last.
 coming = {simulator.random_throws(64): simulator for simulator in simulators}
 for _ in range(steps):
-    (done,), _ = corral.wait(coming)
+    done = corral.wait(coming)[0][0]
     simulator = coming.pop(done)
     coming[simulator.random_throws(64)] = simulator
     batch = {name: torch.from_numpy(array) for name, array in done.get().items()}

@@ -135,7 +135,7 @@ func (c *cli) onlyPool(ctx context.Context) (scheduler.Job, error) {
 
 func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 	status, err := c.runner.Status(ctx, job.Handle)
-	pool := new(protocol.Status)
+	pool := &protocol.Status{Nodes: []protocol.NodeStatus{}, Actors: []protocol.ActorStatus{}, Waiting: []string{}}
 	if err == nil && status.State == spec.Running {
 		pool, err = gateway.Inspect(ctx, c.runner, job, func(string) {})
 	}

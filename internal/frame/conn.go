@@ -163,7 +163,8 @@ func (c *Conn) Buffer(f Frame) error {
 	if err != nil {
 		return err
 	}
-	if c.out = append(out, f.Inline...); len(c.out) >= bufferSize {
+	out = append(out, f.Inline...)
+	if c.out = out; len(out) >= bufferSize {
 		return c.Flush()
 	}
 	return nil

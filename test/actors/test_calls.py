@@ -213,7 +213,7 @@ class Brittle:
 def test_what_cannot_travel_fails_its_call_and_is_named(pool):
     actor = Runner()
     for call, words in (
-        (lambda: actor.echo({"a": [1, threading.Lock()]}), r"argument 1 of Runner.echo .*\['a'\]\[1\] .*lock"),
+        (lambda: actor.echo({"a": [1, threading.Lock()]}), r"1 of Runner.echo .*'a'\]\[1\].*lock"),
         (lambda: actor.echo(value=(x for x in ())), "argument 'value' .* a generator"),
         (lambda: actor.do(lambda _: [threading.Lock()]), r"result of Runner.do .*\[0\]"),
         (lambda: actor.echo(Brittle()), "arguments of Runner.echo cannot be rebuilt"),

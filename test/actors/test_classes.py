@@ -225,7 +225,8 @@ class Named:
         sys.path.append("late")
         import later
         with ThreadPoolExecutor(12) as threads:
-            print(*set(threads.map(lambda m: m.Named().name(), [far, sibling, pkg.inner, later] * 3)))
+            modules = [far, sibling, pkg.inner, later] * 3
+            print(*set(threads.map(lambda module: module.Named().name(), modules)))
         """,
         name="project/main.py",
     )

@@ -86,6 +86,20 @@ def test_kill_ends_the_whole_tree(pool):
     corral.kill(victim)
 
 
+def test_a_forked_daemon_does_not_hide_a_death(pool):
+    def daemonise_and_die(_):
+        if os.fork() == 0:
+            os.setsid()
+            if os.fork() == 0:
+                eventually(lambda: False)
+            os._exit(0)
+        os.wait()
+        os._exit(5)
+
+    with pytest.raises(corral.ActorDiedError, match="code 5"):
+        Runner().do(daemonise_and_die)
+
+
 def test_a_dead_template_is_replaced(pool):
     actor = Runner()
     agent = actor.do(lambda _: os.getppid())

@@ -58,7 +58,8 @@ def test_drivers_share_named_actors_and_keep_their_own_code(lasting):
     for name in "first", "second":
         Path(name).mkdir()
         Path(name, "library.py").write_text(
-            f"import corral\n@corral.remote_class\nclass Word:\n def say(self): print({name!r}); return {name!r}"
+            f"import corral\n@corral.remote_class\nclass Word:\n"
+            f" def say(self): print({name!r}); return {name!r}"
         )  # fmt: skip
         assert run(source, lasting, name, name=f"{name}/main.py")[0].endswith(f"] {name}\n")
     corral.connect(lasting.rpartition("/")[2])

@@ -62,7 +62,7 @@ func (h *Head) create(r request) {
 		return
 	}
 	h.created++
-	a.entity.actor, a.number, h.actors[a.id] = a, h.created, a
+	a.actor, a.number, h.actors[a.id] = a, h.created, a
 	if a.Name != "" {
 		h.named[a.Name] = a
 	}

@@ -129,7 +129,7 @@ func NewID() uint64 { return rand.Uint64()>>2 | 1<<62 }
 var (
 	Encoding, _ = cbor.EncOptions{NaNConvert: cbor.NaNConvertNone, InfConvert: cbor.InfConvertNone, NilContainers: cbor.NilContainerAsEmpty}.EncMode()
 	Decoding, _ = cbor.DecOptions{
-		MaxArrayElements: 1<<31 - 1, MaxMapPairs: 1<<31 - 1, MaxNestedLevels: 256, IntDec: cbor.IntDecConvertSigned, UTF8: cbor.UTF8DecodeInvalid,
+		MaxArrayElements: 1<<31 - 1, MaxMapPairs: 1<<31 - 1, MaxNestedLevels: 256, IntDec: cbor.IntDecConvertSignedOrBigInt, UTF8: cbor.UTF8DecodeInvalid,
 		DefaultMapType: reflect.TypeFor[map[string]any](), ExtraReturnErrors: cbor.ExtraDecErrorUnknownField,
 	}.DecMode()
 )

@@ -9,6 +9,7 @@ import pickle
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -136,6 +137,7 @@ class Actor:
         with suppress(ConnectionError):  # it is no longer wanted, as the poll shows
             frames.send_message(lifeline, {"op": "started", "face": face})
         callers: dict[int, Caller] = {}
+        _close_in_children(lambda: [listener, *(caller.peer for caller in callers.values())])
         while True:
             for fd, _ in poll.poll(None, MOST_EVENTS):
                 if caller := callers.get(fd):
@@ -167,6 +169,16 @@ class Actor:
         return True
 
 
+def _close_in_children(sockets: Callable[[], list[socket.socket]]) -> None:
+    """A forked child that kept them open would hide this process's death."""
+
+    def close() -> None:
+        for inherited in sockets():
+            inherited.close()
+
+    os.register_at_fork(after_in_child=close)
+
+
 def _load(order: dict[str, Any], codec: int, body: Any) -> tuple[type, Any, Any]:
     if source := order["actor"].get("source"):
         module, _, name = source.partition(":")
@@ -182,7 +194,9 @@ class Birth:
 
     def __init__(self) -> None:
         path, life = os.environ["CORRAL_POOL_SOCKET"], int(os.environ["CORRAL_ACTOR_LIFE"])
-        self.lifeline = frames.dial(path)
+        session.allow_many_descriptors()
+        self.lifeline = lifeline = frames.dial(path)
+        _close_in_children(lambda: [lifeline])
         frames.send_message(self.lifeline, {"op": "work", "client": life})
         _, order, codec, body = frames.Reader(self.lifeline).message()
         self.socket: str = order["socket"]

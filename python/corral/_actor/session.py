@@ -35,6 +35,14 @@ def require(purpose: str) -> Session:
     return current
 
 
+def allow_many_descriptors() -> None:
+    """Raise the soft limit, since each connection and each large array takes one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        wanted = _MOST_DESCRIPTORS if hard < 0 else min(hard, _MOST_DESCRIPTORS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 def _after_fork() -> None:
     if current:
         current.continue_in_child()
@@ -88,10 +96,7 @@ class Session:
         self._outbox.put(({"op": "grant", "holds": list(self.holds.traces)}, 0, 0, b""))
 
     def _start(self) -> None:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(OSError, ValueError):  # each actor and large array takes a descriptor
-            wanted = _MOST_DESCRIPTORS if hard < 0 else min(hard, _MOST_DESCRIPTORS)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        allow_many_descriptors()
         try:
             self._socket = frames.dial(self.path)
         except OSError as error:
@@ -122,7 +127,7 @@ class Session:
         return future
 
     def request(self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b"") -> Future:
-        """Send a message, and return its answer's future, which gains that one's _fields."""
+        """Send a message, and return the future of its answer."""
         with self.loop.lock:
             if self._socket is None and not self._ending:
                 self._start()
@@ -139,7 +144,7 @@ class Session:
         return answer
 
     def new_segment(self) -> Segment:
-        """Return empty shared memory. The node makes it, since many Pythons have no memfd_create."""
+        """Return empty shared memory. The node makes it: many Pythons lack memfd_create."""
         segment: Segment = self.ask({"op": "segment"})._payload[1]
         return segment
 

@@ -1,4 +1,4 @@
-"""Keeps Ray from asking cloud metadata services where it runs, in each of its processes."""
+"""Keeps Ray from asking cloud metadata services where it runs, as its sitecustomize."""
 
 import sys
 from importlib.machinery import ModuleSpec, PathFinder

@@ -1,14 +1,15 @@
 """Solves CartPole with PPO: remote actors play, and this process learns.
 
-python train.py                  # on this machine
-python train.py slurm --nodes 2
-python train.py kubernetes --nodes 2 --image IMAGE   # one that has Gymnasium
+python solve.py                  # on this machine
+python solve.py slurm --nodes 2
+python solve.py kubernetes --nodes 2 --image IMAGE   # one that has Gymnasium
 """
 
 import argparse
 import statistics
 import sys
 from collections import deque
+from typing import Any
 
 import torch
 from rollout import Array, Player
@@ -78,7 +79,7 @@ def main() -> None:
     options = parser.parse_args()
 
     corral.connect(options.pool, nodes=options.nodes, image=options.image)
-    players = [Player(seed) for seed in range(options.actors)]
+    players: list[Any] = [Player(seed) for seed in range(options.actors)]
     torch.manual_seed(0)
     torch.set_num_threads(1)
     learner = Learner()
