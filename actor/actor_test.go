@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"math"
 	"os"
 	"os/exec"
@@ -279,6 +280,19 @@ func TestOutputIsLabelledAndCloseEndsAll(t *testing.T) {
 	f.equal(stdout.String(), "[Lab 1] hello\n")
 	f.equal(errors.Is(syscall.Kill(pid, 0), syscall.ESRCH), true)
 	f.matches(f.failure(lab, "PID"), "left the pool")
+}
+
+func TestAFailureThatNobodyReadsIsLogged(t *testing.T) {
+	var logged bytes.Buffer
+	log.SetOutput(&logged)
+	defer log.SetOutput(os.Stderr)
+	f := fixture{t, must(actor.Connect(t.Context(), actor.PoolOptions{})), t.Context()}
+	lab := f.lab(actor.Options{})
+	ignored := actor.Go[any](f.ctx, lab, "Fail", "ignored")
+	f.matches(f.failure(lab, "Fail", "read"), "read")
+	f.Close()
+	runtime.KeepAlive(ignored)
+	f.matches(&logged, `\A.*nobody read this failure: Lab.Fail: ignored\n\z`)
 }
 
 func TestGoCallsPython(t *testing.T) {

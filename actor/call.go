@@ -15,12 +15,13 @@ import (
 )
 
 // A Future is the result of a call that may not have ended. Given as an argument of
-// another call, it is replaced by its value. A failure that nobody gets is logged.
+// another call, it is replaced by its value. A failure that nobody gets is logged,
+// when its future is collected or its pool is closed.
 type Future[R any] struct {
 	done   chan struct{}
 	value  R
 	err    error
-	unread runtime.Cleanup
+	unread *unread
 }
 
 // Done is closed when the call has ended.
@@ -37,8 +38,8 @@ func (f *Future[R]) Get(ctx context.Context) (result R, err error) {
 			return result, context.Cause(ctx)
 		}
 	}
-	if f.err != nil {
-		f.unread.Stop()
+	if f.unread != nil {
+		f.unread.take()
 	}
 	return f.value, f.err
 }
@@ -50,9 +51,30 @@ func (*Future[R]) MarshalCBOR() ([]byte, error) {
 	return nil, errors.New("a future can only be a whole argument; Put its value to pass a reference")
 }
 
-func (f *Future[R]) settle(err error) {
-	if f.err = err; err != nil {
-		f.unread = runtime.AddCleanup(f, func(err error) { log.Printf("corral: nobody read this failure: %v", err) }, err)
+// An unread is a failure that is logged, once, unless somebody gets it first.
+type unread struct {
+	pool *Pool
+	err  error
+}
+
+func (u *unread) take() bool {
+	_, first := u.pool.unread.LoadAndDelete(u)
+	return first
+}
+
+func (u *unread) log() {
+	if u.take() {
+		log.Printf("corral: nobody read this failure: %v", u.err)
+	}
+}
+
+// settle ends the call. The pool is nil for a handle that has never had one.
+func (f *Future[R]) settle(pool *Pool, err error) {
+	died, _ := errors.AsType[*DiedError](err)
+	if f.err = err; err != nil && pool != nil && !pool.closed.Load() && (died == nil || died.Reason != ReasonKilled) {
+		f.unread = &unread{pool, err}
+		pool.unread.Store(f.unread, nil)
+		runtime.AddCleanup(f, (*unread).log, f.unread)
 	}
 	close(f.done)
 }
@@ -64,7 +86,7 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 	f := &Future[R]{done: make(chan struct{})}
 	err := actor.borrow()
 	if err != nil {
-		f.settle(err)
+		f.settle(actor.pool, err)
 		return f
 	}
 	p := actor.pool
@@ -75,7 +97,7 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 		err = fmt.Errorf("a method's name has at most %d bytes", frame.MaxName)
 	}
 	if err != nil {
-		f.settle(err)
+		f.settle(actor.pool, err)
 		return f
 	}
 	p.client.Call(ctx, actor.id, &client.Call{
@@ -84,7 +106,7 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 			if encoded.release(); err == nil {
 				err = p.decodePayload(result, &f.value, "the result of "+method)
 			}
-			f.settle(public(err))
+			f.settle(actor.pool, public(err))
 		},
 	})
 	return f

@@ -15,6 +15,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral-ml/corral/internal/gateway"
@@ -52,6 +54,8 @@ type PoolOptions struct {
 type Pool struct {
 	client  *client.Client
 	session *gateway.Session // nil inside an actor
+	closed  atomic.Bool
+	unread  sync.Map // with *unread keys
 }
 
 // Connect returns a pool once it can run actors, which on a cluster means a wait in its queue.
@@ -107,7 +111,12 @@ func (p *Pool) Handle() spec.Handle {
 // Close ends this program's actors, but for named ones in a lasting pool, and the
 // pool itself if Connect made it. Inside an actor it does nothing.
 func (p *Pool) Close() {
-	if p.session != nil {
-		p.session.Close(false)
+	if p.session == nil {
+		return
 	}
+	p.closed.Store(true)
+	for failure := range p.unread.Range {
+		failure.(*unread).log()
+	}
+	p.session.Close(false)
 }

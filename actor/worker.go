@@ -9,12 +9,12 @@ import (
 	"reflect"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/wire"
 )
 
 func init() { reexec.Register(protocol.WorkerMode, work) }
@@ -61,7 +61,7 @@ func work([]string) error {
 	if err != nil {
 		return err
 	}
-	go w.accept(ctx, listener)
+	go wire.Accept(listener, func(conn net.Conn) { w.serve(ctx, frame.NewConn(conn)) })
 	_ = lifeline.Send(protocol.Message{Op: protocol.Started}.Frame()) // ctx ends too
 	<-ctx.Done()
 	for range cap(w.running) {
@@ -86,16 +86,6 @@ func (w *worker) construct(ctx context.Context, arguments frame.Payload) (actor 
 		w.methods = methodsOf(actor)
 	}
 	return actor, err
-}
-
-func (w *worker) accept(ctx context.Context, listener net.Listener) {
-	for {
-		if conn, err := listener.Accept(); err != nil {
-			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
-		} else {
-			go w.serve(ctx, frame.NewConn(conn))
-		}
-	}
 }
 
 // serve starts one caller's calls in order.

@@ -107,6 +107,7 @@ func surprises(role spec.Role) (warnings []string) {
 	}
 	warn(role.RetryPolicy == spec.RetryReplica && role.Procs > 0 && role.NumReplicas > 1,
 		"its ranks form one process group, so a failure restarts the whole role, not one replica")
+	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a job is not elastic: it runs all %d replicas", role.NumReplicas)
 	_, wantsPort := role.Ports[spec.StorePort]
 	warn(wantsPort && role.Procs == 0, "a plain process has no MASTER_PORT; add -j to use that port")
 	for _, word := range strings.FieldsFunc(role.Setup, func(r rune) bool { return strings.ContainsRune(" \t\n;&|", r) }) {

@@ -12,7 +12,7 @@ func TestTheWheelCarriesTheSDKAndAStaticBinary(t *testing.T) {
 	if output, err := exec.Command("python", "-m", "build", "--wheel", "--no-isolation", "--outdir", u.dir, "..").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	u.command("sh", "-c", "python -m venv --without-pip fresh && python -m pip --python fresh/bin/python install --no-index corral-*.whl").start().exits(0)
+	u.command("sh", "-c", "python -m venv --without-pip fresh && python -m pip --python fresh/bin/python install --no-index --no-deps corral-*.whl").start().exits(0)
 
 	installed := filepath.Join(u.dir, "fresh/bin")
 	binary, err := elf.Open(installed + "/corral")

@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"bufio"
-	"errors"
 	"log"
 	"net"
 	"time"
@@ -95,26 +94,17 @@ func accept(listener net.Listener, arrivals chan<- arrival, pool chan<- net.Conn
 		case <-done:
 		}
 	}
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
-			continue
-		}
+	wire.Accept(listener, func(conn net.Conn) {
 		_ = conn.SetDeadline(time.Now().Add(silenceLimit))
-		go func() {
-			in := bufio.NewReader(conn)
-			if handOver(conn, in, pool, done) {
-				return
-			}
-			defer conn.Close()
-			l := &link{conn: conn, orders: wire.NewSender[Order](conn)}
-			for report := range wire.Receive[Report](in) {
-				deliver(arrival{l, &report})
-			}
-			deliver(arrival{link: l})
-		}()
-	}
+		in := bufio.NewReader(conn)
+		if handOver(conn, in, pool, done) {
+			return
+		}
+		defer conn.Close()
+		l := &link{conn: conn, orders: wire.NewSender[Order](conn)}
+		for report := range wire.Receive[Report](in) {
+			deliver(arrival{l, &report})
+		}
+		deliver(arrival{link: l})
+	})
 }

@@ -4,8 +4,11 @@ package wire
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
+	"net"
 	"sync"
+	"time"
 )
 
 // Receive returns the messages that arrive on r. The channel is closed when r
@@ -40,4 +43,19 @@ func (s *Sender[T]) Send(message T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.encoder.Encode(message)
+}
+
+// Accept serves each connection on a goroutine of its own, until the listener is closed.
+func Accept(listener net.Listener, serve func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
+		default:
+			go serve(conn)
+		}
+	}
 }

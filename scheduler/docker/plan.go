@@ -72,9 +72,6 @@ func (docker) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, err
 				plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s: Docker has no device called %s; mount its files with type=device", role.Name, name))
 			}
 		}
-		if role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas {
-			plan.Warnings = append(plan.Warnings, role.Name+": a Docker job is not elastic: it runs all its replicas")
-		}
 	}
 	plan.Notes = append(plan.Notes, job.Dir+" is mounted in place; files written anywhere else end with their container")
 	for _, task := range r.Tasks {

@@ -78,9 +78,6 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 		asked := resourcesOf(role).Requests
 		plan.Notes = append(plan.Notes, fmt.Sprintf("asking Kubernetes for %s of %s, each with %s, %s and %s of memory", units.Count(role.NumReplicas, "pod"),
 			role.Image, units.Count(int(asked.Cpu().Value()), "CPU"), units.Count(max(role.Resource.GPU, 0), "GPU"), asked.Memory()))
-		if role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas {
-			plan.Warnings = append(plan.Warnings, role.Name+": a Kubernetes job is not elastic: it runs all its replicas")
-		}
 	}
 	var err error
 	switch {

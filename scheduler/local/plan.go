@@ -76,7 +76,6 @@ func unmet(role spec.Role, assignGPUs, retries bool) (warnings []string) {
 	warn(role.Image != "", "image %s is not used: a local job runs in this folder and environment", role.Image)
 	warn(len(role.Mounts) > 0, "mounts are not applied: a local job sees this machine's files as they are")
 	warn(len(role.Resource.Devices) > 0, "devices %v are not reserved on this machine", slices.Sorted(maps.Keys(role.Resource.Devices)))
-	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a local job is not elastic: it runs all %d replicas", role.NumReplicas)
 	warn(len(role.RestartArgs) > 0 && !retries, "restart_args are never used without max_retries")
 	_, limited := role.Resource.StatedMemMB()
 	warn(limited && !memory.Measurable, "the memory limit is not enforced on this system")

@@ -191,6 +191,5 @@ func unmet(job scheduler.Job, role spec.Role) (warnings []string) {
 	}
 	warn(len(role.Mounts) > 0 && role.Image+job.Config.Text("image") == "", "mounts are not applied without an image")
 	warn(len(role.Resource.Devices) > 0, "devices are not reserved; ask for them with -cfg sbatch=--gres=NAME:COUNT")
-	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a Slurm job is not elastic: it runs all its replicas")
 	return warnings
 }

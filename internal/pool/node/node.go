@@ -241,16 +241,7 @@ func (n *Node) Close() {
 // accept serves a listener until the node ends.
 func (n *Node) accept(listener net.Listener, serve func(net.Conn)) {
 	context.AfterFunc(n.ctx, func() { _ = listener.Close() })
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
-			continue
-		}
-		go serve(conn)
-	}
+	wire.Accept(listener, serve)
 }
 
 // writing counts a writer, unless the node has ended. The lock must be held.
