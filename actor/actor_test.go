@@ -187,6 +187,8 @@ func TestAFailureIsOnlyItsCalls(t *testing.T) {
 		"argument 1 of Echo: a func.. cannot be":  f.failure(lab, "Echo", func() {}),
 		"its result: a chan int cannot be":        f.failure(lab, "Channel"),
 		"the result of Echo: it does not fit int": f.failure(lab, "Echo", "text"),
+		"needs the type .Handle":                  f.failure(lab, "Echo", lab),
+		"None or nil, and not a string":           f.failure(lab, "Fail", nil),
 		"holds itself":                            f.failure(lab, "Echo", loop),
 		"only be a whole argument":                f.failure(lab, "Echo", []any{actor.Go[int](f.ctx, lab, "PID")}),
 		"cannot have 1 elements":                  f.failure(lab, "Echo", actor.Array[int8]{Shape: []int{2}, Data: []int8{1}}),

@@ -100,9 +100,11 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 		f.settle(actor.pool, err)
 		return f
 	}
+	p.pending.Add(1)
 	p.client.Call(ctx, actor.id, &client.Call{
 		Method: method, Bytes: encoded.bytes, After: encoded.after, Encode: encoded.finish, Retries: actor.face.Retries,
 		Done: func(result frame.Payload, err error) {
+			p.pending.Add(-1)
 			if encoded.release(); err == nil {
 				err = p.decodePayload(result, &f.value, "the result of "+method)
 			}

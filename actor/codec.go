@@ -57,17 +57,22 @@ func (p *Pool) encode(value any) (data []byte, pinned []uint64, err error) {
 }
 
 // decode sets what target points to. The entities in data must be kept alive until it returns.
-func (p *Pool) decode(data []byte, target any) error {
+func (p *Pool) decode(data []byte, target any) (err error) {
 	if err := protocol.Decoding.Unmarshal(data, target); err != nil {
+		if bytes.HasPrefix(data, []byte{0xd8, shapedTag}) {
+			err = fmt.Errorf("it is an array, for an actor.Array: %w", err)
+		}
 		return fmt.Errorf("it does not fit %s: %w", reflect.TypeOf(target).Elem(), err)
 	}
 	eachHolding(reflect.ValueOf(target), 0, func(h *holding) {
-		if h.id != 0 {
+		if h.id == 0 {
+			err = errors.New("it holds a handle or a reference, which needs the type *Handle or *Ref")
+		} else {
 			p.client.Pin(h.id)
 			*h = p.holdingOf(h.id)
 		}
 	})
-	return nil
+	return err
 }
 
 // plainBytes returns a payload's content, if Go can decode it.

@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/fxamacker/cbor/v2"
+
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
@@ -78,6 +80,7 @@ type holder interface{ held() *holding }
 const deepest = 300
 
 // eachHolding visits the handles and references within a value, and reports whether the value has an end.
+// One that has been decoded into an interface has no id.
 func eachHolding(value reflect.Value, depth int, visit func(*holding)) (finite bool) {
 	if !value.IsValid() || isFlat(value.Type()) {
 		return true
@@ -102,6 +105,11 @@ func eachHolding(value reflect.Value, depth int, visit func(*holding)) (finite b
 			within(entry.Value())
 		}
 	case reflect.Struct:
+		if value.Type() == reflect.TypeFor[cbor.Tag]() {
+			if tag := value.Field(0).Uint(); tag == handleTag || tag == refTag {
+				visit(new(holding))
+			}
+		}
 		if value.CanAddr() && value.CanInterface() {
 			if h, is := value.Addr().Interface().(holder); is {
 				visit(h.held())
@@ -122,5 +130,9 @@ func isFlat(t reflect.Type) bool {
 	if kind := t.Kind(); kind == reflect.Slice || kind == reflect.Array {
 		t = t.Elem()
 	}
+	return isScalar(t)
+}
+
+func isScalar(t reflect.Type) bool {
 	return t.Kind() <= reflect.Complex128 || t.Kind() == reflect.String
 }

@@ -14,6 +14,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -55,6 +56,7 @@ type Pool struct {
 	client  *client.Client
 	session *gateway.Session // nil inside an actor
 	closed  atomic.Bool
+	pending atomic.Int64
 	unread  sync.Map // with *unread keys
 }
 
@@ -114,7 +116,9 @@ func (p *Pool) Close() {
 	if p.session == nil {
 		return
 	}
-	p.closed.Store(true)
+	if first := !p.closed.Swap(true); first && p.pending.Load() > 0 {
+		log.Printf("corral: abandoned %d unfinished calls; wait for their futures before Close", p.pending.Load())
+	}
 	for failure := range p.unread.Range {
 		failure.(*unread).log()
 	}

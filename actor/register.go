@@ -1,6 +1,7 @@
 package actor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,9 +112,14 @@ func (p *Pool) decodeArguments(ctx context.Context, function reflect.Type, paylo
 		return nil, err
 	}
 	// Python's keywords are the fields of a last argument.
-	if len(wire.Keywords) > 0 {
-		fields, _ := protocol.Encoding.Marshal(wire.Keywords) // they have just been decoded
+	if len(wire.Keywords) > 0 && function.NumIn() > 0 {
+		fields, err := asFields(wire.Keywords, function.In(function.NumIn()-1))
+		if err != nil {
+			return nil, err
+		}
 		wire.Positional = append(wire.Positional, fields)
+	} else if len(wire.Keywords) > 0 {
+		return nil, errors.New("it takes no keywords")
 	}
 	if function.NumIn() > 0 && function.In(0) == reflect.TypeFor[context.Context]() {
 		in = append(in, reflect.ValueOf(ctx))
@@ -139,7 +145,32 @@ func (p *Pool) decodeArguments(ctx context.Context, function reflect.Type, paylo
 	return in, nil
 }
 
+// asFields encodes keywords as a struct's fields, so that learning_rate finds LearningRate.
+func asFields(keywords map[string]cbor.RawMessage, kind reflect.Type) ([]byte, error) {
+	if kind.Kind() != reflect.Struct {
+		return protocol.Encoding.Marshal(keywords)
+	}
+	keys, fields := map[string]string{}, map[string]cbor.RawMessage{}
+	for _, field := range reflect.VisibleFields(kind) {
+		if tagged, _, _ := strings.Cut(cmp.Or(field.Tag.Get("cbor"), field.Tag.Get("json")), ","); field.IsExported() {
+			key := cmp.Or(tagged, field.Name)
+			keys[fold(key)] = key
+		}
+	}
+	for keyword, value := range keywords {
+		if keys[fold(keyword)] == "" {
+			return nil, fmt.Errorf("unknown field %q; %s", keyword, suggest.Hint(keyword, slices.Collect(maps.Values(keys))))
+		}
+		fields[keys[fold(keyword)]] = value
+	}
+	return protocol.Encoding.Marshal(fields)
+}
+
 func (p *Pool) decodeArgument(ctx context.Context, data cbor.RawMessage, target any) error {
+	const null = 0xf6
+	if kind := reflect.TypeOf(target).Elem(); data[0] == null && isScalar(kind) {
+		return fmt.Errorf("it is None or nil, and not a %s", kind)
+	}
 	var id uint64
 	if len(data) < 16 && unmarshalTagged(data, fetchTag, &id) == nil {
 		return p.fetch(ctx, id, target)

@@ -43,9 +43,9 @@ func work([]string) error {
 		return err
 	}
 	_ = lifeline.Send(protocol.Message{Op: protocol.Work, Client: life}.Frame()) // the receive fails too
-	order, err := protocol.Receive(lifeline)
-	if err != nil {
-		return err
+	order, unread := protocol.Receive(lifeline)
+	if unread != nil {
+		return nil // it is no longer wanted
 	}
 	w := &worker{pool: &Pool{client: c}, class: order.Actor.Face.Class, running: make(chan struct{}, max(1, order.Actor.MaxConcurrency))}
 	ctx, unwanted := context.WithCancel(context.WithValue(context.Background(), poolKey{}, w.pool))
@@ -55,7 +55,8 @@ func work([]string) error {
 	}()
 	actor, err := w.construct(ctx, order.Payload)
 	if err != nil {
-		return lifeline.Send(protocol.Message{Op: protocol.Died, Fault: faultOf("its constructor", err)}.Frame())
+		_ = lifeline.Send(protocol.Message{Op: protocol.Died, Fault: faultOf("its constructor", err)}.Frame()) // or nobody waits to hear
+		return nil
 	}
 	listener, err := net.Listen("unix", order.Socket)
 	if err != nil {

@@ -12,13 +12,15 @@ Lab = corral.go_class(sys.argv[1], "Lab")
 for lab in Lab(), Lab():
     grid = np.arange(600_000, dtype="f4").reshape(2, -1)
     for sent in grid.T, torch.from_numpy(grid).T, corral.put(grid.T, plain=True):
-        scaled = lab.scale(sent, factor=2)
+        scaled = lab.scale(sent, fac_tor=2)
         assert np.array_equal(scaled, 2 * grid.T)
         assert scaled.flags.writeable
 assert lab.scale(np.zeros((0, 3), "f4"), {}).shape == (0, 3)
 values = [None, True, -3, 1.0, float("inf"), "é", b"\0", {"a": []}]
 assert repr(lab.Echo(values)) == repr(values)
 assert lab.echo(np.float32(1.5)) == 1.5
+
+assert lab.spawn().add(1) == 101
 
 model = corral.remote_class(Model, wait=False)(5)
 assert lab.ask(model, "echo", "from Go") == "from Go"

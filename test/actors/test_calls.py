@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from conftest import Eager, Runner, alive, eventually, reached, release, run, start
@@ -313,7 +314,105 @@ def test_executor(pool):
 def test_an_executor_cancels_what_has_not_begun(pool):
     executor = corral.Executor(1)
     running, queued = (executor.submit(Runner._original().hold, result=1) for _ in range(2))
+    reached()
     executor.shutdown(wait=False, cancel_futures=True)
     release()
     assert running.result() == 1
     assert queued.cancelled()
+
+
+def test_an_executor_uses_the_workers_that_have_room(pool):
+    with corral.Executor(3, n_cpu=1) as executor:
+        assert list(executor.map(abs, range(10))) == list(range(10))
+    with corral.Executor(1, os._exit, [3]) as executor:
+        assert "exited with code 3" in str(executor.submit(int).exception())
+
+
+def test_at_exit_tasks_finish_and_abandoned_calls_are_named():
+    stdout, stderr = run("""
+        import time, corral
+        corral.connect()
+        @corral.remote_class(wait=False)
+        class A:
+            def forever(self): time.sleep(600)
+        A().forever()
+        executor = corral.Executor(1)
+        for word in "abc": executor.submit(print, word)
+    """)
+    assert stdout == "".join(f"[Executor 2] {word}\n" for word in "abc")
+    assert "abandoned 1 unfinished calls, such as A.forever" in stderr
+
+
+def test_a_future_is_passed_as_it_was_returned(pool):
+    maker, user = Eager(), Eager()
+    for _ in range(30):
+        made = maker.echo([1, 2])
+        total = user.do(lambda _, numbers: sum(numbers), made)
+        made.get().clear()
+        assert total.get() == 3
+
+
+def test_a_future_that_an_actor_returns_keeps_that_actor(pool):
+    reference = Runner().do(lambda _, slow: slow.hold(result=5), Eager())
+    assert corral.wait([reference, stored := corral.put(1)], timeout=0) == ([stored], [reference])
+    assert stored.get(0) == 1
+    release()
+    assert reference.get() == 5
+    with pytest.raises(ValueError) as caught:
+        Runner().do(lambda self: self.fail(ValueError(corral.put("inside"))))
+    assert caught.value.args[0].get() == "inside"
+
+
+def test_a_signal_handler_may_call_the_actor_that_is_being_waited_for(pool):
+    actor = Runner()
+    before = signal.signal(signal.SIGUSR1, lambda *_: (release(), actor.echo()))
+    try:
+        assert (
+            actor.do(
+                lambda self, pid: os.kill(pid, signal.SIGUSR1) or self.hold(result=1), os.getpid()
+            )
+            == 1
+        )
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_ctrl_c_loses_no_pipelined_result():
+    run("""
+        import os, random, signal, threading, corral
+        corral.connect()
+        @corral.remote_class(wait=False)
+        class A:
+            def echo(self, x): return x
+            def hold(self):
+                while not os.path.exists("gate"): pass
+                os.remove("gate")
+        a = A()
+        for _ in range(30):
+            futures = [*(a.echo(x) for x in range(2000)), a.hold(), a.echo(0)]
+            try:
+                delay = random.uniform(0, 0.005)
+                threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+                corral.get(futures)
+            except KeyboardInterrupt:
+                open("gate", "w")
+            assert corral.get(futures) == [*range(2000), None, 0]
+    """)
+
+
+def test_a_suspended_caller_holds_up_no_other(pool):
+    def flood(_, server):
+        server.echo().get()
+        server.hold()
+        futures = [server.do(lambda _: bytes(200_000)) for _ in range(20)]
+        os.kill(os.getpid(), signal.SIGSTOP)
+        return len(corral.get(futures))
+
+    server, caller = Eager(), Eager()
+    pid = caller.pid().get()
+    flooding = caller.do(flood, server)
+    eventually(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
+    release()
+    assert [server.echo(x).get() for x in range(3)] == [0, 1, 2]
+    os.kill(pid, signal.SIGCONT)
+    assert flooding.get() == 20

@@ -321,3 +321,37 @@ def test_a_setting_that_comes_after_the_preloads_is_reported(pool, capsys):
     late = Late()
     eventually(lambda: "changed OPENBLAS_NUM_THREADS after" in capsys.readouterr().err)
     del late
+
+
+def test_a_delegated_method_runs_in_the_actor(pool):
+    @corral.remote_class
+    class Wrapper:
+        def __init__(self):
+            self.inner = Account._original()
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    wrapper = Wrapper()
+    assert [wrapper.deposit(1), wrapper.deposit(1), wrapper.balance] == [1, 2, 2]
+
+
+def test_changes_to_a_script_reach_actors_and_their_children():
+    stdout, _ = run("""
+        import multiprocessing, corral
+        class Config: rate = 0
+        def double(x): return 2 * x
+        @corral.remote_class
+        class A:
+            scale = 1
+            def run(self, function): return self.scale * function()
+            def fan_out(self):
+                with multiprocessing.get_context("fork").Pool(1) as workers:
+                    return workers.map(double, [1, 2])
+        corral.connect()
+        A.scale = 10
+        a: A | None = A()
+        for Config.rate in 1, 2: print(a.run(lambda: Config.rate))
+        print(a.fan_out())
+    """)
+    assert stdout == "10\n20\n[2, 4]\n"

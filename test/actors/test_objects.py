@@ -1,4 +1,3 @@
-import gc
 import glob
 import os
 import signal
@@ -82,6 +81,9 @@ def test_tensors(pool):
         assert torch.equal(tensor, original)
         assert details == [type(tensor), tensor.requires_grad]
     assert actor.do(backing, big)
+    images = big.view(4, 4, 256, -1).contiguous(memory_format=torch.channels_last)
+    assert actor.echo(images).stride() == images.stride()
+    assert torch.equal(actor.echo(images), images)
     assert torch.equal(actor.echo(big.to_sparse()).to_dense(), big)
     model = torch.nn.Linear(600, 600)
     assert torch.equal(actor.echo(model)(big[:, :600]), model(big[:, :600]))
@@ -141,19 +143,19 @@ def test_an_object_outlives_the_actor_that_put_it(pool):
 
 @pytest.mark.parametrize("crash", [False, True])
 def test_memory_is_freed_with_the_last_reference(two_nodes, crash):
-    gc.collect()  # earlier tests' arrays
+    before = segments()  # PyTorch keeps every sparse tensor that has been unpickled
     holders = [Runner(), Runner()]
     reference = corral.put(np.ones(LARGE))
     for holder in holders:
         holder.do(lambda self, box: setattr(self, "kept", (box, box[0].get())), [reference])
     del reference
-    assert len(segments()) >= 2
+    assert len(segments() - before) >= 2
     for holder in holders:
         if crash:
             os.kill(holder.pid(), signal.SIGKILL)
         else:
             holder.kept = None
-    eventually(lambda: not segments() and two_nodes.status()["objects"] == 0)
+    eventually(lambda: segments() <= before and two_nodes.status()["objects"] == 0)
 
 
 def test_more_large_arrays_than_descriptors():

@@ -192,3 +192,11 @@ def test_a_node_over_its_memory_loses_its_largest_actor():
     with pytest.raises(corral.ActorDiedError, match="largest on a node"):
         Runner().do(lambda _: subprocess.run(HOG))
     assert small.echo(1) == 1
+
+
+def test_actors_that_hold_only_each_other_give_way(pool):
+    first = Runner.options(n_cpu=1)()
+    first.kept = Runner.options(n_cpu=1)(first)
+    waiting = Eager.options(n_cpu=2)().echo(1)
+    del first
+    assert waiting.get() == 1

@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// An actor that dies twice in a row before it has started waits firstBackoff, doubling to longestBackoff.
-	firstBackoff   = 100 * time.Millisecond
-	longestBackoff = 10 * time.Second
+	// An actor that dies twice in a row before it has started waits firstBackoff, then twice as long.
+	// After mostStillborn such deaths it is not restarted, whatever its limit.
+	firstBackoff  = 100 * time.Millisecond
+	mostStillborn = 5
 	// mournLimit is how long a caller who has lost an actor waits for word of its death.
 	mournLimit = tether.SilenceLimit
 )
@@ -78,6 +79,9 @@ func (h *Head) consider(r request) (*actor, *protocol.Fault) {
 		return nil, protocol.Faultf(protocol.Unavailable, "the pool is ending, or the request names no actor")
 	}
 	a := &actor{Actor: *r.Actor, driver: r.client.driver, environment: r.client.environment}
+	if parent := r.client.actor; parent != nil && parent.Face.Go && a.Face.Go && a.Source == "" {
+		a.Source = parent.Source
+	}
 	var err error
 	if a.need, err = toParts(a.Resources); err != nil {
 		return nil, protocol.Faultf(protocol.Invalid, "%s: %v", a.Face.Class, err)
@@ -254,15 +258,15 @@ func (h *Head) bury(a *actor) {
 func (h *Head) died(life *client, report protocol.Message) {
 	a := life.actor
 	cause := a.blame(cmp.Or(report.Fault, protocol.Death(spec.ReasonError, "ended")))
+	if !a.alive {
+		a.stillborn++
+	}
 	// A constructor that raises, or a program that cannot start, would do so again.
-	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts || h.ending {
+	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts || a.stillborn == mostStillborn || h.ending {
 		if a.ending == nil && len(a.waiters) == 0 && !h.ending {
 			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message})
 		}
 		h.seal(a, protocol.Message{Fault: cause, Payload: report.Payload})
-	}
-	if !a.alive {
-		a.stillborn++
 	}
 	a.source().give(a.taken)
 	a.node.actors--
@@ -285,7 +289,7 @@ func (h *Head) restart(a *actor) {
 		h.enqueue(a.entity)
 		return
 	}
-	h.after(min(firstBackoff<<min(a.stillborn-2, 16), longestBackoff), func() {
+	h.after(firstBackoff<<(a.stillborn-2), func() {
 		if a.ending == nil {
 			h.enqueue(a.entity)
 		}

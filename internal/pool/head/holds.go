@@ -2,6 +2,7 @@ package head
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
@@ -84,6 +85,9 @@ func (h *Head) grant(r request) {
 
 func (h *Head) release(r request) {
 	h.count(r.client.id, -1, r.Holds...)
+	if len(h.waiting) > 0 && slices.ContainsFunc(r.Holds, func(id uint64) bool { return h.actors[id] != nil }) {
+		h.collectCycles()
+	}
 	r.answer(protocol.Message{})
 }
 
@@ -150,6 +154,9 @@ var errFreed = protocol.Faultf(protocol.Lost, "the object has been freed, or bel
 func (h *Head) promise(r request) {
 	if e := h.newEntity(r); e != nil {
 		r.client.promised[e.id], e.promisedBy = true, r.client
+		if a := r.client.actor; a != nil {
+			h.count(e.id, 1, a.id) // it must last to keep its promise
+		}
 		r.answer(protocol.Message{})
 	}
 }
@@ -183,8 +190,10 @@ func (h *Head) discard(r request) {
 }
 
 func (h *Head) fulfil(e *entity, value protocol.Message) {
-	if e.promisedBy != nil {
-		delete(e.promisedBy.promised, e.id)
+	if by := e.promisedBy; by != nil && by.promised[e.id] {
+		if delete(by.promised, e.id); by.actor != nil {
+			defer h.count(e.id, -1, by.actor.id)
+		}
 	}
 	waiters := e.waiters
 	value.ID = e.id
@@ -200,6 +209,8 @@ func (h *Head) get(r request) {
 		r.fail(errFreed)
 	case e.value == nil:
 		e.waiters = append(e.waiters, r)
+	case r.Op == protocol.Await:
+		r.answer(protocol.Message{})
 	default:
 		e.copies[r.node] = true
 		r.answer(*e.value)

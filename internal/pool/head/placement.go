@@ -21,7 +21,7 @@ func (h *Head) enqueue(e *entity) {
 		return
 	}
 	h.after(quietWait, func() {
-		if slices.Contains(h.waiting, e) {
+		if h.collectCycles(); slices.Contains(h.waiting, e) {
 			e.driver().tell(protocol.Message{Op: protocol.Notice, Text: h.whyWaiting(e)})
 		}
 	})

@@ -76,7 +76,7 @@ func (h *Head) hopeless(r *reservation) *protocol.Fault {
 func (h *Head) await(r request) {
 	switch e := h.entities[r.ID]; {
 	case e == nil || e.reservation == nil:
-		r.fail(errReleased)
+		h.get(r)
 	case slices.Contains(h.waiting, e):
 		e.waiters = append(e.waiters, r)
 	default:

@@ -42,6 +42,7 @@ type life struct {
 	// asked ends when it should exit, and forced when it must.
 	asked, forced context.Context
 	ask, force    context.CancelFunc
+	overdue       atomic.Bool
 	// ending is the first known reason for its end.
 	ending atomic.Pointer[protocol.Message]
 	// talking is held while the process's connection may have something to read.
@@ -64,7 +65,10 @@ func newLife(c *crew, start protocol.Message) *life {
 func (l *life) stop(why *protocol.Fault, gently bool) {
 	l.ending.CompareAndSwap(nil, &protocol.Message{Fault: why})
 	if l.ask(); gently {
-		time.AfterFunc(exitGrace, l.force)
+		time.AfterFunc(exitGrace, func() {
+			l.overdue.Store(true)
+			l.force()
+		})
 	} else {
 		l.force()
 	}
@@ -102,6 +106,9 @@ func (l *life) run() protocol.Message {
 	select {
 	case <-p.Done():
 	case <-l.forced.Done():
+		if l.overdue.Load() {
+			l.notify("it was no longer wanted, and was killed since it had not exited within %s", exitGrace)
+		}
 	}
 	l.crew.sweep(l)
 	exit := p.Wait()

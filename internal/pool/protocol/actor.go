@@ -42,7 +42,7 @@ type Actor struct {
 	Face Face   `cbor:"face"`
 	Name string `cbor:"name,omitempty"`
 	// Source is "module:Class" for a Python class that is not in the payload. For Go it is
-	// the program, or empty for the driver's own.
+	// the program, or empty for its creator's own.
 	Source string `cbor:"source,omitempty"`
 	// Imports are the packages that a Python class is known to use.
 	Imports     []string `cbor:"imports,omitempty"`

@@ -51,7 +51,7 @@ const (
 	Find Op = "find"
 	// Kill ends actor or reservation ID for good. Flag: an actor may exit in its own time.
 	Kill Op = "kill"
-	// Reserve asks for Bundles by the strategy in Text, as ID, and Await waits for them.
+	// Reserve asks for Bundles by the strategy in Text, as ID, and Await waits for them, or for object ID to be put.
 	Reserve Op = "reserve"
 	Await   Op = "await"
 	// Inspect is answered with Status.

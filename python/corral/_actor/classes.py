@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
-from typing import Any, overload
+from typing import Any, Union, overload
 
 from corral._actor import faults, session, values
 from corral._actor import options as actor_options
@@ -20,10 +20,12 @@ class RemoteClass:
     """Calling it starts an actor, and returns its handle. ``_original`` is the plain class."""
 
     __module__ = "corral"
+    _original: Any
+    _options: dict[str, Any]
 
     def __init__(self, original: Any, options: dict[str, Any]) -> None:
-        self._original, self._options = original, options
-        self.__name__, self.__doc__ = original.__name__, original.__doc__
+        own = {"__name__": original.__name__, "__doc__": original.__doc__}
+        vars(self).update(own, _original=original, _options=options)
 
     def options(self, **options: Any) -> RemoteClass:
         """Return the same class with other options, which are those of remote_class."""
@@ -54,7 +56,12 @@ class RemoteClass:
         pool.ask({"op": "create", "id": hold.id, "actor": actor, "holds": holds}, codec, body)
         if "futures" not in hold.face:
             started = pool.request({"op": "locate", "id": hold.id})
-            if (fault := started._await()) and started._payload[1]:
+            try:
+                fault = started._await()
+            except BaseException:  # nobody will have its handle, and a name would keep it
+                pool.tell({"op": "kill", "id": hold.id})
+                raise
+            if fault and started._payload[1]:
                 raise faults.raised(fault, started._payload[1])
             started._check()
             hold.show(started._fields["face"])
@@ -64,6 +71,24 @@ class RemoteClass:
         if name == "remote":
             raise AttributeError(f"call {self.__name__}(...) directly; wait=False gives futures")
         return getattr(self._original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._original, name)
+
+    # These let it stand in annotations.
+    def __getitem__(self, _: object) -> RemoteClass:
+        return self
+
+    def __or__(self, other: Any) -> Any:
+        return Union[self._original, getattr(other, "_original", other)]
+
+    __ror__ = __or__
+
+    def __subclasscheck__(self, cls: type) -> bool:
+        return issubclass(cls, self._original)
 
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, self._original)

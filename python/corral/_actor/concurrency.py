@@ -8,8 +8,9 @@ import sys
 import threading
 from typing import Any
 
+from corral._actor.caller import Caller
 from corral._actor.frames import Frame
-from corral._actor.host import Actor, Birth, Caller
+from corral._actor.host import Actor, Birth
 
 _ASYNC_CONCURRENCY = 1000
 

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import atexit
 import concurrent.futures
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from corral._actor import options as actor_options
 from corral._actor import session
 from corral._actor.classes import remote_class
 from corral._actor.futures import Future
+from corral._actor.helper import Helper
 
 _Task = tuple["concurrent.futures.Future[Any]", Callable[..., Any], Any, Any]
+
+_collector = Helper("corral-executor")
 
 
 class _Worker:
@@ -28,18 +34,12 @@ class _Worker:
 _Worker.__name__ = "Executor"
 
 
-def _dismiss(worker: Any) -> None:
-    """End a worker now, since the traceback of a task's failure may keep its handle."""
-    hold = worker._corral_hold
-    hold.session.tell({"op": "kill", "id": hold.id, "flag": True})
-
-
 def _run_chunk(function: Callable[..., Any], chunk: list[tuple[Any, ...]]) -> list[Any]:
     return [function(*args) for args in chunk]
 
 
 class Executor(concurrent.futures.Executor):
-    """A concurrent.futures.Executor in the pool, by default with a worker for each of its CPUs.
+    """A concurrent.futures.Executor in the pool, by default with as many workers as fit.
 
     A worker that dies fails its one task with ActorDiedError, and is replaced. The options are
     those of remote_class, for each worker.
@@ -57,18 +57,32 @@ class Executor(concurrent.futures.Executor):
         pool = session.require("corral.Executor")
         if max_workers is None:
             nodes = pool.ask({"op": "inspect"})._fields["status"]["nodes"]
-            max_workers = int(sum(node["total"]["CPU"] for node in nodes))
+            stated = actor_options.request(actor_options.check(options), {})["resources"]
+            needs = {name: amount for name, amount in {"CPU": 1, **stated}.items() if amount} or {
+                "CPU": 1
+            }
+            room = (min(node["total"].get(k, 0) // v for k, v in needs.items()) for node in nodes)
+            max_workers = max(1, int(sum(room)))
         if max_workers < 1:
             raise ValueError(f"max_workers must be 1 or more, not {max_workers}")
         for name in options.keys() & {"wait", "name", "max_restarts", "max_concurrency"}:
             raise TypeError(f"an Executor sets {name} itself; leave it out")
         workers = remote_class(_Worker, wait=False, max_restarts=-1, **options)
         setup = initializer, *initargs
-        self._size = max_workers
-        self._idle = [workers(*setup) for _ in range(max_workers)]
+        self._workers = [workers(*setup) for _ in range(max_workers)]
+        self._idle: list[Any] = []
         self._tasks: deque[_Task] = deque()
         self._changed = threading.Condition()
-        self._shut = False
+        self._unfinished, self._shut, self._pid = 0, False, os.getpid()
+        # A worker takes tasks only once it has a place. One that cannot start fails them.
+        for worker in self._workers:
+            located = pool.request({"op": "locate", "id": worker._corral_hold.id})
+            self._then(located, functools.partial(self._employ, worker))
+        atexit.register(self.shutdown)
+
+    @staticmethod
+    def _then(future: Future, step: Callable[[], None]) -> None:
+        future._watch(lambda _: _collector.run(step))
 
     def submit(
         self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -79,6 +93,7 @@ class Executor(concurrent.futures.Executor):
             if self._shut:
                 raise RuntimeError("the executor has been shut down")
             self._tasks.append((result, fn, args, kwargs))
+            self._unfinished += 1
             worker = self._idle.pop(0) if self._idle else None
         if worker is not None:
             self._employ(worker)
@@ -106,28 +121,25 @@ class Executor(concurrent.futures.Executor):
         while task := self._next_task(worker):
             result, function, args, kwargs = task
             if not result.set_running_or_notify_cancel():
+                self._count_off(1)
                 continue
             try:
                 call = worker.run(function, *args, **kwargs)
             except BaseException as error:
                 result.set_exception(error)
+                self._count_off(1)
                 if not isinstance(error, Exception):
                     self._employ(worker)
                     raise
             else:
-                call.add_done_callback(functools.partial(self._collect, worker, result))
+                self._then(call, functools.partial(self._collect, worker, result, call))
                 return
 
     def _next_task(self, worker: Any) -> _Task | None:
         with self._changed:
             if self._tasks:
                 return self._tasks.popleft()
-            if self._shut:
-                _dismiss(worker)
-                self._size -= 1
-                self._changed.notify_all()
-            else:
-                self._idle.append(worker)
+            self._idle.append(worker)
             return None
 
     def _collect(self, worker: Any, result: concurrent.futures.Future[Any], call: Future) -> None:
@@ -137,17 +149,32 @@ class Executor(concurrent.futures.Executor):
             result.set_exception(error)
         else:
             result.set_result(value)
+        self._count_off(1)
         self._employ(worker)
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more tasks. Each worker ends when there is none left for it."""
+    def _count_off(self, tasks: int) -> None:
         with self._changed:
-            self._shut, self._size = True, self._size - len(self._idle)
-            while self._idle:
-                _dismiss(self._idle.pop())
-            cancelled = list(self._tasks) if cancel_futures else []
-        for task in cancelled:
-            task[0].cancel()
+            self._unfinished -= tasks
+            if not self._shut or self._unfinished:
+                return
+            # They are ended, since the traceback of a task's failure may keep their handles.
+            while self._workers:
+                hold = self._workers.pop()._corral_hold
+                hold.session.tell({"op": "kill", "id": hold.id, "flag": True})
+            atexit.unregister(self.shutdown)
+            self._changed.notify_all()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more tasks. The workers end after the last, which exit also waits for."""
+        if os.getpid() != self._pid:  # a forked child is exiting
+            return
+        with self._changed:
+            self._shut = True
+            cancelled = [self._tasks.popleft() for _ in range(len(self._tasks) * cancel_futures)]
+        for result, *_ in cancelled:
+            result.cancel()
+            result.set_running_or_notify_cancel()
+        self._count_off(len(cancelled))
         if wait:
             with self._changed:
-                self._changed.wait_for(lambda: not self._size)
+                self._changed.wait_for(lambda: not self._unfinished)

@@ -21,15 +21,26 @@ _REFUSALS: dict[str, type[Exception]] = {
 }
 
 
+class DependencyError(BaseException):
+    """Carries an argument's own failure past the handlers for decoding errors."""
+
+    def __init__(self, fault: Fault, pickled: Any) -> None:
+        self.fault, self.pickled = fault, bytes(pickled)
+
+
 def death(reason: str, message: str) -> Fault:
     """Return the fault of a call whose actor cannot answer."""
     return {"kind": "died", "reason": reason, "message": message}
 
 
-def describe(callee: str, error: BaseException, plain: bool = False) -> tuple[Fault, bytes]:
+def describe(
+    callee: str, error: BaseException, plain: bool = False, contents: values.Contents | None = None
+) -> tuple[Fault, bytes]:
     """Return an exception's fault and, unless it is for Go or cannot travel, its pickle."""
     import traceback
 
+    if isinstance(error, DependencyError):
+        return error.fault, error.pickled
     trace = error.__traceback__
     while trace and trace.tb_frame.f_globals.get("__package__") == __package__:
         trace = trace.tb_next
@@ -42,7 +53,7 @@ def describe(callee: str, error: BaseException, plain: bool = False) -> tuple[Fa
         "traceback": "".join(lines)[-_TRACEBACK_LIMIT:].rstrip(),
     }
     fault = {key: text.encode(errors="backslashreplace").decode() for key, text in fault.items()}
-    return fault, b"" if plain else _pickled(error)
+    return fault, b"" if plain else _pickled(error, contents)
 
 
 def _text(error: BaseException) -> str:
@@ -52,16 +63,16 @@ def _text(error: BaseException) -> str:
         return "(its __str__ fails)"
 
 
-def _pickled(error: BaseException) -> bytes:
+def _pickled(error: BaseException, contents: values.Contents | None) -> bytes:
     """Pickle an exception, even if its __init__ is unlike its args, or a part cannot travel."""
     with suppress(Exception):
-        data = values.small_pickle(error)
+        data = values.small_pickle(error, contents)
         if _text(pickle.loads(data)) == _text(error):
             return data
     with suppress(Exception):
         args = tuple(arg if _travels(arg) else repr(arg)[:_MESSAGE_LIMIT] for arg in error.args)
         state = {name: value for name, value in vars(error).items() if _travels(value)}
-        return values.small_pickle(values.Deferred(_assemble, type(error), args, state))
+        return values.small_pickle(values.Deferred(_assemble, type(error), args, state), contents)
     return b""
 
 

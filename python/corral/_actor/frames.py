@@ -42,10 +42,10 @@ def pack(kind: int, number: int, name: bytes, meta: bytes, codec: int, body: Bod
     return _HEADER.pack(kind, codec, 1, len(name), len(meta), number, len(body)) + name + meta
 
 
-def send_start(peer: socket.socket, data: bytes, segment: Segment) -> int:
+def send_start(peer: socket.socket, data: bytes, segment: Segment, flags: int = NO_SIGNAL) -> int:
     """Send a segment with the start of its frame, and return how much of that went."""
     rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", segment.fd)
-    return peer.sendmsg([data], [rights], NO_SIGNAL)
+    return peer.sendmsg([data], [rights], flags)
 
 
 def send(peer: socket.socket, data: bytes, body: Body) -> None:

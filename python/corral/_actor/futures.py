@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -25,7 +26,7 @@ class Future(values.Held):
 
     __module__ = "corral"
     __slots__ = (
-        *("__weakref__", "_done", "_fault", "_fields", "_label", "_payload"),
+        *("__weakref__", "_done", "_fault", "_fields", "_label", "_passing", "_payload"),
         *("_references", "_session", "_unread", "_watchers"),
     )
     # The codec, the body, and the holds that it needs; or _DECODED and the value.
@@ -39,6 +40,8 @@ class Future(values.Held):
         self._fault: Fault | None = None
         self._watchers: list[Callable[[Future], object]] | None = None
         self._unread: _Unread | None = None
+        # Each is set once the value has been stored for other calls, and the user may change it.
+        self._passing: tuple[threading.Event, ...] = ()
 
     def done(self) -> bool:
         """Return whether the call has ended, well or badly."""
@@ -48,6 +51,11 @@ class Future(values.Held):
         """Return the call's value, or raise its exception. TimeoutError ends only the wait."""
         if self._await(timeout):
             raise self._exception()
+        for stored in self._passing:
+            stored.wait()
+        return self._value()
+
+    def _value(self) -> Any:
         codec, body, _ = self._payload
         if codec == _DECODED:
             return body
@@ -145,11 +153,11 @@ class Future(values.Held):
         while self._watchers:
             self._watchers.pop(0)(self)
 
-    def _fail_call(self, fault: Fault, pickled: Any = b"") -> None:
+    def _fail_call(self, fault: Fault, pickled: Any = b"", holds: Any = None) -> None:
         """Finish with a failure that is logged if nobody reads it, unless it was asked for."""
         if not self._done and fault.get("reason") != "killed":
             self._unread = _Unread(self._label, fault)
-        self._finish(0, pickled, None, fault)
+        self._finish(0, pickled, holds, fault)
 
 
 class _Unread:

@@ -37,7 +37,9 @@ def _submit(
     return future
 
 
-class _Method:
+class Method:
+    """An actor's method. An actor also answers with this class, for an attribute that is one."""
+
     __slots__ = ("_actor", "_name")
 
     def __init__(self, actor: Hold, name: str) -> None:
@@ -75,15 +77,19 @@ class ActorHandle(values.Held):
     def __getattr__(self, name: str) -> Any:
         actor = self._corral_hold
         if name in actor.methods:
-            return _Method(actor, name)
+            return Method(actor, name)
         # Python and notebooks probe for these, and must not wait for the actor.
         if name.startswith(("__", "_ipython_", "_repr_")):
             raise AttributeError(name)
         if name == "destroy":
             return lambda: _destroy(actor)
         if not actor.methods:
-            return _Method(actor, name)
-        return _submit(actor, READ, name, (), {}).result()
+            return Method(actor, name)
+        value = _submit(actor, READ, name, (), {}).result()
+        if value is not Method:
+            return value
+        actor.methods |= {name}
+        return Method(actor, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         actor = self._corral_hold
@@ -95,7 +101,7 @@ class ActorHandle(values.Held):
             future.result()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _Method(self._corral_hold, "__call__")(*args, **kwargs)
+        return Method(self._corral_hold, "__call__")(*args, **kwargs)
 
     def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
         actor = self._corral_hold

@@ -8,29 +8,16 @@ import os
 import pickle
 import socket
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from corral._actor import cbor, classes, faults, frames, futures, pool, session, values
+from corral._actor import cbor, classes, faults, frames, futures, handles, pool, session, values
+from corral._actor.caller import Caller
 from corral._actor.errors import SerializationError
 from corral._actor.frames import CALL, FAILURE, INLINE_LIMIT, PICKLE, PLAIN, READ, RESULT, Frame
 from corral._actor.loop import MOST_EVENTS, READABLE, Poll
-from corral._actor.objects import DependencyError
 from corral._actor.values import ATOMS
-
-
-class Caller:
-    """One connection's end."""
-
-    def __init__(self, peer: socket.socket) -> None:
-        self.peer, self.reader = peer, frames.Reader(peer)
-        self.client = 0
-        self.sending = threading.Lock()
-        # What it has last been told of the methods, and how many attributes the instance then had.
-        self.methods: list[str] | None = None
-        self.attributes = -1
 
 
 class Actor:
@@ -76,7 +63,10 @@ class Actor:
         if kind == CALL:
             return getattr(self.instance, name)(*args, **kwargs)
         if kind == READ:
-            return getattr(self.instance, name)
+            value = getattr(self.instance, name)
+            # A copy of a bound method would act on a copy of its object.
+            bound = callable(value) and getattr(value, "__self__", None) is not None
+            return handles.Method if bound else value
         return setattr(self.instance, name, *args)
 
     def label(self, name: bytes) -> str:
@@ -91,14 +81,11 @@ class Actor:
             if len(data) <= INLINE_LIMIT:
                 self._send(caller, frame, RESULT, None, PICKLE, data)
                 return
-        contents, fields = values.Contents(self.session), {}
+        contents = values.Contents(self.session)
         try:
             named = f"the result of {self.label(frame[3])}"
             codec, body = values.encode(result, plain, contents, lambda: {named: result})
-            if contents.holds:
-                # The head must know before this process lets go, or dies.
-                fields["holds"] = [hold.id for hold in contents.holds]
-                self.session.ask({"op": "grant", "client": caller.client, **fields})
+            fields = self._grant(caller, contents)
         except Exception as error:
             self.fail(caller, frame, error)
         else:
@@ -106,11 +93,18 @@ class Actor:
 
     def fail(self, caller: Caller, frame: Frame, error: BaseException) -> None:
         """Send a call's exception."""
-        if isinstance(error, DependencyError):
-            fault, pickled = error.fault, error.pickled
-        else:
-            fault, pickled = faults.describe(self.label(frame[3]), error, frame[1] == PLAIN)
-        self._send(caller, frame, FAILURE, {"fault": fault}, PICKLE, pickled)
+        contents = values.Contents(self.session)
+        fault, pickled = faults.describe(self.label(frame[3]), error, frame[1] == PLAIN, contents)
+        fields = {**self._grant(caller, contents), "fault": fault}
+        self._send(caller, frame, FAILURE, fields, PICKLE, pickled)
+
+    def _grant(self, caller: Caller, contents: values.Contents) -> dict[str, Any]:
+        """Return an answer's holds, once the head has them, since this process may soon die."""
+        if not contents.holds:
+            return {}
+        fields = {"holds": [hold.id for hold in contents.holds]}
+        self.session.request({"op": "grant", "client": caller.client, **fields})._await()
+        return fields
 
     def _send(
         self, caller: Caller, call: Frame, kind: int, fields: Any, codec: int, body: frames.Body
@@ -120,11 +114,7 @@ class Actor:
             if methods != (caller.methods or self.methods):
                 caller.methods, fields = methods, {**(fields or {}), "methods": methods}
         data = frames.pack(kind, call[2], b"", cbor.dumps(fields) if fields else b"", codec, body)
-        try:
-            with caller.sending:
-                frames.send(caller.peer, data, body)
-        except OSError:
-            pass  # the caller has gone, as the next read shows
+        caller.send(data, body)
 
     def serve(self, lifeline: socket.socket, path: str) -> None:
         """Answer callers until the node closes the lifeline."""
@@ -142,16 +132,12 @@ class Actor:
             for fd, _ in poll.poll(None, MOST_EVENTS):
                 if caller := callers.get(fd):
                     if not self._read(caller):
-                        poll.unregister(fd)
-                        with caller.sending:
-                            callers.pop(fd).peer.close()
+                        callers.pop(fd).close()
                 elif fd == lifeline.fileno():
                     return
                 elif fd == listener.fileno():
                     peer, _ = listener.accept()
-                    peer.setblocking(True)
-                    callers[peer.fileno()] = Caller(peer)
-                    poll.register(peer.fileno(), READABLE)
+                    callers[peer.fileno()] = Caller(peer, poll)
 
     def _read(self, caller: Caller) -> bool:
         """Take the calls that have arrived, and return whether the connection is of further use."""
@@ -185,7 +171,10 @@ def _load(order: dict[str, Any], codec: int, body: Any) -> tuple[type, Any, Any]
         cls = getattr(importlib.import_module(module), name)
         args, kwargs = values.decode(codec, body)
     else:
+        from corral._actor import pickler
+
         _, cls, args, kwargs = values.decode(codec, body)
+        pickler.make_own(cls)
     return cls._original if isinstance(cls, classes.RemoteClass) else cls, args, kwargs
 
 
@@ -221,10 +210,7 @@ class Birth:
             self._die("its constructor", error)
 
     def _die(self, stage: str, error: BaseException) -> None:
-        if isinstance(error, DependencyError):
-            fault, pickled = error.fault, error.pickled
-        else:
-            fault, pickled = faults.describe(stage, error)
+        fault, pickled = faults.describe(stage, error)
         with suppress(ConnectionError):
             frames.send_message(self.lifeline, {"op": "died", "fault": fault}, 0, PICKLE, pickled)
         sys.exit(1)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from corral._actor import cbor, faults, frames
 from corral._actor.faults import Fault
+from corral._actor.interrupts import undisturbed
 from corral._actor.loop import READABLE, WRITABLE
 from corral._actor.segments import Segment
 
@@ -92,6 +93,10 @@ class Link:
     def _has_room(self) -> bool:
         return len(self._queued) + len(self._in_flight) < _MOST_CALLS and self._weight < _MOST_BYTES
 
+    def pending(self) -> list[Future]:
+        """Return the calls that have not been answered."""
+        return [call.future for call in (*self._in_flight.values(), *self._queued)]
+
     def drained(self) -> bool:
         """Return whether every call has been answered."""
         return not self._queued and not self._in_flight
@@ -100,7 +105,13 @@ class Link:
         """Send all that can go without blocking."""
         if self._socket is None:
             self._locate()
-            return
+        elif len(self._in_flight) + len(self._queued) > 1:
+            undisturbed(self._flush)
+        else:
+            self._flush()
+
+    def _flush(self) -> None:
+        assert self._socket
         try:
             while self._data or self._gather():
                 body = self._unsent[0].body if self._unsent else None
@@ -141,6 +152,12 @@ class Link:
 
     def read(self) -> None:
         """Take the answers that have arrived."""
+        if len(self._in_flight) > 1:
+            undisturbed(self._read)
+        else:
+            self._read()
+
+    def _read(self) -> None:
         try:
             if not self._take_answers():
                 self._mourn()
@@ -165,10 +182,11 @@ class Link:
     def _finish_with(self, call: Call, fields: dict[str, Any], codec: int, body: Any) -> None:
         if "methods" in fields:
             self._session.update_methods(self._actor, fields["methods"])
+        holds = self._session.holds.adopt(fields.get("holds", ()))
         if "fault" in fields:
-            call.future._fail_call(fields["fault"], body)
+            call.future._fail_call(fields["fault"], body, holds)
         else:
-            call.future._finish(codec, body, self._session.holds.adopt(fields.get("holds", ())))
+            call.future._finish(codec, body, holds)
 
     def _locate(self) -> None:
         if self._queued and not self._asking:

@@ -136,8 +136,14 @@ class Loop:
         try:
             if not self._seat.acquire(False):
                 return False
+            interrupted = self.asleep
             if not done():
                 self._turn(timeout)
+            if (
+                interrupted
+            ):  # a signal's handler is waiting, and may have read what this thread polls for
+                with self.lock:
+                    self.changed()
             self._seat.release()
             if self._followers:
                 self._pass_seat()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar, Union
 
@@ -18,14 +19,17 @@ class ObjectRef(values.Held):
     """A stored value. As an argument it arrives as that value, and within one as itself."""
 
     __module__ = "corral"
-    __slots__ = ("_hold",)
+    __slots__ = ("_hold", "_stored")
 
     def __init__(self, hold: Hold) -> None:
         self._hold = hold
+        self._stored: Future | None = None
 
     def get(self, timeout: float | None = None) -> Any:
         """Return a copy of the value."""
-        return self._fetch().result(timeout)
+        # Even a value that is there takes a moment to fetch.
+        there = timeout == 0 and wait([self], timeout=0)[0]
+        return self._fetch().result(None if there else timeout)
 
     result = get
 
@@ -38,6 +42,12 @@ class ObjectRef(values.Held):
         # What the value holds must outlast its decoding.
         answer._watch(lambda future: setattr(future, "_payload", (*future._payload[:2], hold)))
         return answer
+
+    def _readiness(self) -> Future:
+        self._stored = self._stored or self._hold.session.request(
+            {"op": "await", "id": self._hold.id}
+        )
+        return self._stored
 
     def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
         number = self._hold.id
@@ -64,18 +74,11 @@ def restore(number: int) -> ObjectRef:
     return ObjectRef(session.require("a reference").holds.borrow([number])[0])
 
 
-class DependencyError(BaseException):
-    """Carries an argument's own failure past the handlers for decoding errors."""
-
-    def __init__(self, fault: faults.Fault, pickled: Any) -> None:
-        self.fault, self.pickled = fault, bytes(pickled)
-
-
 def fetch(number: int) -> Any:
     """Return the value of an argument, which its caller holds meanwhile."""
     answer = session.require("an object").request({"op": "get", "id": number})
     if fault := answer._await():
-        raise DependencyError(fault, answer._payload[1])
+        raise faults.DependencyError(fault, answer._payload[1])
     return answer.result()
 
 
@@ -100,21 +103,28 @@ def reference_to(future: Future, plain: bool) -> ObjectRef:
     if plain not in future._references:
         hold = future._session.holds.new()
         future._session.ask({"op": "promise", "id": hold.id})
-        future._watch(lambda done: _fulfiller.run(lambda: _fulfil(hold, done, plain)))
+        stored = threading.Event()
+        if future._done:
+            _fulfil(hold, future, plain, stored)
+        else:
+            future._watch(lambda done: _fulfiller.run(lambda: _fulfil(hold, done, plain, stored)))
+            future._passing += (stored,)
         future._references[plain] = ObjectRef(hold)
     reference: ObjectRef = future._references[plain]
     return reference
 
 
-def _fulfil(hold: Hold, future: Future, plain: bool) -> None:
+def _fulfil(hold: Hold, future: Future, plain: bool, stored: threading.Event) -> None:
     future._mark_read()
     fault, pickled = future._fault, future._payload[1]
     if not fault:
         try:
-            _store(hold, future.result(), plain)
+            _store(hold, future._value(), plain)
             return
         except Exception as error:
             fault, pickled = faults.describe(f"passing on {future._label}", error)
+        finally:
+            stored.set()
     hold.session.request({"op": "put", "id": hold.id, "fault": fault}, frames.PICKLE, pickled)
 
 
@@ -122,7 +132,8 @@ Awaited = TypeVar("Awaited", bound=Union[Future, ObjectRef])
 
 
 def _futures_of(items: Iterable[Future | ObjectRef], caller: str) -> list[Future]:
-    futures = [item._fetch() if isinstance(item, ObjectRef) else item for item in items]
+    future_of = ObjectRef._fetch if caller == "get" else ObjectRef._readiness
+    futures = [future_of(item) if isinstance(item, ObjectRef) else item for item in items]
     for future in futures:
         if not isinstance(future, Future):
             raise TypeError(
@@ -181,7 +192,10 @@ def wait(
     Both lists keep the order given. One that has failed counts as done.
     """
     listed = list(items)
+    unasked = [item for item in listed if isinstance(item, ObjectRef) and not item._stored]
     futures = _futures_of(listed, "wait")
+    if unasked:  # the head answers in order, so after this it has named all that are there
+        unasked[0]._hold.session.ask({"op": "release"})
     if listed and not 1 <= num_returns <= len(listed):
         raise ValueError(f"num_returns must be from 1 to {len(listed)}, not {num_returns}")
     _wait(futures, lambda: sum([future._done for future in futures]) >= num_returns, timeout)

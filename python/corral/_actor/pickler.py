@@ -16,8 +16,9 @@ from corral._actor.values import Contents, Held
 # A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
 _OUT_OF_BAND = 4096
 
-# The classes that travel by value and that this process has whole.
-_whole: weakref.WeakSet[type] = weakref.WeakSet()
+# Of the classes that travel by value, those that have come from elsewhere follow their sender's.
+_own: weakref.WeakSet[type] = weakref.WeakSet()
+_followers: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -> bytes:
@@ -72,21 +73,32 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         reduced = super().reducer_override(cls)
         if reduced is NotImplemented or len(reduced) < 6:
             return reduced
-        _whole.add(cls)
+        if cls not in _followers:
+            _own.add(cls)
         make, args, state, _, _, fill = reduced
-        return make, args, (fill, state), None, None, _fill_once
+        return make, args, (fill, state), None, None, _fill
 
 
 def _original_class(module: str, name: str) -> Any:
     return getattr(__import__(module, fromlist=[name]), name)._original
 
 
-def _fill_once(cls: type, filling: tuple[Any, Any]) -> None:
-    """Leave a class alone that has come back, or its methods would get copies of their globals."""
+def _fill(cls: type, filling: tuple[Any, Any]) -> None:
+    """Leave a class alone that has come home, or its methods would get copies of their globals."""
     fill, state = filling
-    if cls not in _whole:
+    if cls not in _own:
         fill(cls, state)
-        _whole.add(cls)
+        _followers.add(cls)
+
+
+def make_own(cls: type) -> None:
+    """Settle an actor's class, and put its script's names where multiprocessing looks."""
+    script = vars(sys.modules["__main__"])
+    for base in cls.__mro__:
+        _own.add(base)
+        for member in vars(base).values():
+            if type(member) is FunctionType and member.__module__ == "__main__":
+                script.update({**member.__globals__, **script})
 
 
 def _reduce_tensor(tensor: Any) -> Any:
@@ -101,6 +113,12 @@ def _reduce_tensor(tensor: Any) -> Any:
         or not tensor.numel()
     ):
         return NotImplemented
+    if not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last):
+        return _channels_last, (
+            tensor.permute(0, 2, 3, 1).detach(),
+            tensor.requires_grad,
+            type(tensor) is not torch.Tensor,
+        )
     try:
         dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
         memory = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
@@ -116,4 +134,14 @@ def _tensor(memory: Any, dtype: str, shape: tuple[int, ...], grad: bool, paramet
     tensor = torch.frombuffer(memory, dtype=getattr(torch, dtype.partition(".")[2])).view(shape)
     # The copy can be resized, and neither is a view.
     tensor = tensor.clone() if len(memory) < _OUT_OF_BAND else tensor.detach()
+    return _with_grad(tensor, grad, parameter)
+
+
+def _channels_last(permuted: Any, grad: bool, parameter: bool) -> Any:
+    return _with_grad(permuted.permute(0, 3, 1, 2).detach(), grad, parameter)
+
+
+def _with_grad(tensor: Any, grad: bool, parameter: bool) -> Any:
+    import torch
+
     return torch.nn.Parameter(tensor, grad) if parameter else tensor.requires_grad_(grad)

@@ -202,12 +202,10 @@ def disconnect() -> None:
     with _lock:
         if _pool is None or _pool._gateway is None:
             return
-        from corral._actor import futures, session
+        from corral._actor import session
 
         pool, gateway, _pool, session.current = _pool, _pool._gateway, None, None
         try:
-            pool._session.loop.glance()
-            futures.log_unread()
             pool._session.leave(_LEAVE_SECONDS)
         finally:
             gateway.close()

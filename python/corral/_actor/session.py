@@ -16,13 +16,15 @@ from typing import Any
 from corral._actor import frames
 from corral._actor.errors import PoolError
 from corral._actor.faults import Fault
-from corral._actor.futures import Future
+from corral._actor.futures import Future, log_unread
 from corral._actor.holds import Hold, Holds, Trace
 from corral._actor.link import Link
 from corral._actor.loop import Loop
 from corral._actor.segments import Segment
 
 _MOST_DESCRIPTORS = 65536
+# How long a leaving driver waits for its calls. One of them may never end.
+_LAST_CALLS_SECONDS = 2
 _LEFT = {"kind": "unavailable", "reason": "killed", "message": "this process has left the pool"}
 
 current: Session | None = None
@@ -210,7 +212,14 @@ class Session:
 
     def leave(self, timeout: float) -> None:
         """End a driver's session, once its actors have ended and their output has been shown."""
+        links = [trace.link for trace in list(self.holds.traces.values()) if trace.link]
+        self.loop.wait(lambda: all(link.drained() for link in links), _LAST_CALLS_SECONDS)
+        log_unread()
         with self.loop.lock:
+            if late := [future._label for link in links for future in link.pending()]:
+                text = f"abandoned {len(late)} unfinished calls, such as {late[0]}"
+                text += "; wait for them with corral.get"
+                show({"op": "notice", "text": text}, b"")
             left = self.request({"op": "leave"})
             self._end_calls(_LEFT)
             self._explain = None

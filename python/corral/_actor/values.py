@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 # Values of these types need none of cloudpickle's help.
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 _ALIGNMENT = 64
+_ADVICE = {
+    "generator": "make a list of it",
+    "coroutine": "await it, or give its method's decorator functools.wraps",
+}
 
 
 class Held:
@@ -68,9 +72,9 @@ def _pickler() -> Any:
     return pickler
 
 
-def small_pickle(value: object) -> bytes:
+def small_pickle(value: object, contents: Contents | None = None) -> bytes:
     """Return one pickle that fits in a frame, or raise."""
-    data: bytes = _pickler().dumps(value, Contents(None), None)
+    data: bytes = _pickler().dumps(value, contents or Contents(None), None)
     if len(data) > INLINE_LIMIT:
         raise ValueError("it is too large")
     return data
@@ -149,7 +153,8 @@ def _blame(named: dict[str, object], plain: bool, error: Exception) -> str:
     kind = type(value)
     module = "" if kind.__module__ == "builtins" else kind.__module__ + "."
     place = f"at {path} it has" if path else "it is"
-    return f"{name} cannot be serialised: {place} a {module}{kind.__qualname__} ({error})"
+    why = _ADVICE.get(kind.__name__, error)
+    return f"{name} cannot be serialised: {place} a {module}{kind.__qualname__} ({why})"
 
 
 def _within(value: Any) -> Iterator[tuple[str, object]]:
