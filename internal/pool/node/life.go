@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,8 @@ import (
 const (
 	// exitGrace is how long an actor that is no longer wanted has to run its exit handlers.
 	exitGrace = time.Second
+	// exitCost is well over the CPU time that an interpreter takes to exit.
+	exitCost = 50 * time.Millisecond
 	// unsentOutput is how much output may wait for the head before its writers do.
 	unsentOutput = 4 << 20
 )
@@ -65,13 +68,22 @@ func newLife(c *crew, start protocol.Message) *life {
 func (l *life) stop(why *protocol.Fault, gently bool) {
 	l.ending.CompareAndSwap(nil, &protocol.Message{Fault: why})
 	if l.ask(); gently {
-		time.AfterFunc(exitGrace, func() {
-			l.overdue.Store(true)
-			l.force()
-		})
+		go l.forceLater()
 	} else {
 		l.force()
 	}
+}
+
+// forceLater ends the grace, which is longer when many actors must share the CPUs to exit.
+func (l *life) forceLater() {
+	time.Sleep(exitGrace)
+	if l.forced.Err() != nil {
+		return
+	}
+	others := slices.DeleteFunc(l.crew.all(), func(other *life) bool { return other == l || other.asked.Err() == nil })
+	time.Sleep(time.Duration(len(others)) * exitCost / time.Duration(runtime.GOMAXPROCS(0)))
+	l.overdue.Store(true)
+	l.force()
 }
 
 func (l *life) notify(format string, args ...any) {
@@ -107,7 +119,7 @@ func (l *life) run() protocol.Message {
 	case <-p.Done():
 	case <-l.forced.Done():
 		if l.overdue.Load() {
-			l.notify("it was no longer wanted, and was killed since it had not exited within %s", exitGrace)
+			l.notify("it was no longer wanted, and was killed since it was slow to exit")
 		}
 	}
 	l.crew.sweep(l)
