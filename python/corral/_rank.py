@@ -84,7 +84,8 @@ def boot() -> None:
 
     sys.excepthook = hook
 
-    _announce_exit()
+    if "CORRAL_POOL_SOCKET" not in os.environ:  # an actor's exit breaks no collective
+        _announce_exit()
 
 
 def _announce_exit() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 import weakref
 from collections.abc import Callable, Generator
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from corral._actor import faults, values
 from corral._actor.errors import SerializationError
 from corral._actor.faults import Fault
+from corral._actor.frames import PICKLE
 from corral._actor.helper import Helper, log_error
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ class Future(values.Held):
         if codec == _DECODED:
             return body
         try:
-            value = values.decode(codec, body)
+            value = pickle.loads(body) if codec == PICKLE else values.decode(codec, body)
         except Exception as error:
             message = f"the result of {self._label} cannot be rebuilt here: {error!r}"
             raise SerializationError(message) from error

@@ -5,12 +5,12 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from corral._actor import cbor, frames, session, values
+from corral._actor import cbor, session, values
 from corral._actor.arguments import Arguments
-from corral._actor.frames import CALL, INLINE_LIMIT, PICKLE, READ, WRITE
+from corral._actor.frames import CALL, INLINE_LIMIT, MAX_NAME, PICKLE, READ, WRITE
 from corral._actor.futures import Future
 from corral._actor.holds import Hold
-from corral._actor.link import Call
+from corral._actor.link import SMALL, Call
 from corral._actor.plain import HANDLE_TAG
 from corral._actor.values import ATOMS
 
@@ -20,20 +20,22 @@ def _submit(
 ) -> Future:
     face, spelt = actor.face, name.encode()
     future = Future(actor.session, f"{face['class']}.{name}")
-    if len(spelt) > frames.MAX_NAME:
-        raise ValueError(f"a method's or an attribute's name has at most {frames.MAX_NAME} bytes")
-    plain, codec, data = "go" in face, PICKLE, b""
+    if len(spelt) > MAX_NAME:
+        raise ValueError(f"a method's or an attribute's name has at most {MAX_NAME} bytes")
+    link, plain = actor.link or actor.session.link_to(actor), "go" in face
     if not plain and not kwargs and ATOMS.issuperset(map(type, args)):
         data = pickle.dumps((args, kwargs), 5)
-    if 0 < len(data) <= INLINE_LIMIT:
-        call = Call(future, actor, data)
-    else:
-        arguments = Arguments(actor.session, future._label, plain)
-        codec, body = arguments.encode(args, kwargs)
-        call = Call(future, actor, body)
-        call.grants = [hold.id for hold in arguments.holds]
-        call.keep, call.after = (actor, arguments.holds, arguments.borrowed), arguments.after
-    (actor.link or actor.session.link_to(actor)).submit(call, kind, spelt, codec)
+        if kind == CALL and len(data) <= SMALL and link.send_alone(future, actor, spelt, data):
+            return future
+        if len(data) <= INLINE_LIMIT:
+            link.submit(Call(future, actor, data), kind, spelt, PICKLE)
+            return future
+    arguments = Arguments(actor.session, future._label, plain)
+    codec, body = arguments.encode(args, kwargs)
+    call = Call(future, actor, body)
+    call.grants = [hold.id for hold in arguments.holds]
+    call.keep, call.after = (actor, arguments.holds, arguments.borrowed), arguments.after
+    link.submit(call, kind, spelt, codec)
     return future
 
 

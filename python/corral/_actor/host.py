@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import importlib
 import os
 import pickle
@@ -48,7 +49,7 @@ class Actor:
         _, codec, _, name, meta, body = frame
         holds = meta and self.session.holds.adopt(frames.fields_of(meta).get("holds", ()))
         try:
-            return values.decode(codec, body)
+            return pickle.loads(body) if codec == PICKLE else values.decode(codec, body)
         except Exception as error:
             message = (
                 f"the arguments of {self.label(name)} cannot be rebuilt in the actor: {error!r}"
@@ -78,8 +79,8 @@ class Actor:
         plain = frame[1] == PLAIN
         if not plain and type(result) in ATOMS:
             data = pickle.dumps(result, 5)
-            if len(data) <= INLINE_LIMIT:
-                self._send(caller, frame, RESULT, None, PICKLE, data)
+            if len(data) <= INLINE_LIMIT and len(self.state) == caller.attributes:
+                caller.send(frames.pack(RESULT, frame[2], b"", b"", PICKLE, data), data)
                 return
         contents = values.Contents(self.session)
         try:
@@ -224,6 +225,8 @@ def main() -> None:
         birth = Birth()
     except (EOFError, ConnectionError):  # it is no longer wanted
         return
+    # Collecting the template's objects would be much of an exit, and gains nothing.
+    atexit.unregister(gc.unfreeze)
     atexit.register(futures.log_unread)
     if birth.concurrency > 1 or _has_coroutines(birth.cls):
         from corral._actor import concurrency

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from corral._actor import cbor, faults, frames
 from corral._actor.faults import Fault
+from corral._actor.frames import CALL, NO_SIGNAL, PICKLE
 from corral._actor.interrupts import undisturbed
 from corral._actor.loop import READABLE, WRITABLE
 from corral._actor.segments import Segment
@@ -27,6 +28,8 @@ _SEGMENT_WEIGHT = 4 << 20
 _BUSY = 32
 _BATCH_CALLS = 64
 _BATCH_BYTES = 64 << 10
+# The largest payload for send_alone.
+SMALL = 1024
 
 
 class Call:
@@ -35,10 +38,9 @@ class Call:
     __slots__ = ("after", "body", "data", "future", "grants", "keep", "number", "retries", "weight")
     data: bytes
     number: int
-    weight: int
 
     def __init__(self, future: Future, actor: Hold, body: frames.Body) -> None:
-        self.future, self.body, self.retries = future, body, 0
+        self.future, self.body, self.retries, self.weight = future, body, 0, 0
         # The actor is granted some holds, and borrows others until it answers.
         self.grants: Sequence[int] = ()
         self.keep: Any = actor
@@ -46,7 +48,7 @@ class Call:
 
 
 class Link:
-    """All but submit and drained need the loop's lock."""
+    """All but send_alone, submit and drained need the loop's lock."""
 
     def __init__(self, actor: Hold) -> None:
         self._session, self._loop, self._actor = actor.session, actor.session.loop, actor.id
@@ -59,7 +61,25 @@ class Link:
         self._count = self._weight = self._life = 0
         self._socket: socket.socket | None = None
         self._asking = self._full = False
+        self._intact = True  # but while a read is under way
         self._ending: tuple[Fault, Any] | None = None
+
+    def send_alone(self, future: Future, actor: Hold, name: bytes, body: bytes) -> bool:
+        """Send a small call at once if no other is pending, and return whether it went.
+
+        This is submit's result for a blocking call, with the bookkeeping after the send.
+        """
+        with self._loop.lock:
+            if self._in_flight or self._queued or self._data or self._retries or not self._socket:
+                return False
+            number = self._count = self._count + 1
+            try:
+                # A Unix socket takes so small a frame whole, or not at all.
+                self._socket.send(frames.pack(CALL, number, name, b"", PICKLE, body), NO_SIGNAL)
+            except (BlockingIOError, ConnectionError):
+                return False
+            self._in_flight[number] = Call(future, actor, body)
+            return True
 
     def submit(self, call: Call, kind: int, name: bytes, codec: int) -> None:
         """Queue a call. It waits only while the queue is full."""
@@ -120,7 +140,7 @@ class Link:
                     if type(body) is Segment:
                         sent = frames.send_start(self._socket, self._data, body)
                     else:
-                        sent = self._socket.send(self._data, frames.NO_SIGNAL)
+                        sent = self._socket.send(self._data, NO_SIGNAL)
                 except (BlockingIOError, ConnectionError):  # the read notices a death
                     self._unsent = unsent
                     break
@@ -152,20 +172,18 @@ class Link:
 
     def read(self) -> None:
         """Take the answers that have arrived."""
-        if len(self._in_flight) > 1:
-            undisturbed(self._read)
-        else:
-            self._read()
-
-    def _read(self) -> None:
         try:
-            if not self._take_answers():
-                self._mourn()
+            if len(self._in_flight) > 1:
+                undisturbed(self._read)
+            else:
+                self._read()
         except BaseException as error:
-            self._abandon(error)
+            if not self._intact:
+                self._abandon(error)
             raise
 
-    def _take_answers(self) -> bool:
+    def _read(self) -> None:
+        self._intact = False
         try:
             for _, codec, number, _, meta, body in self._reader.read():
                 if call := self._in_flight.get(number):
@@ -176,8 +194,8 @@ class Link:
                     self._weight -= call.weight
                     del self._in_flight[number]
         except EOFError:
-            return False
-        return True
+            self._mourn()
+        self._intact = True
 
     def _finish_with(self, call: Call, fields: dict[str, Any], codec: int, body: Any) -> None:
         if "methods" in fields:
@@ -273,6 +291,7 @@ class Link:
     def _abandon(self, error: BaseException) -> None:
         """Start afresh after an exception, such as Ctrl-C's, has cut a read or a write short."""
         self.hang_up()
+        self._intact = True
         lost, self._in_flight = self._in_flight, {}
         self._queued = deque(call for call in self._queued if call.number not in lost)
         message = f"{error!r} cut the connection, so this result is lost; the actor goes on"
