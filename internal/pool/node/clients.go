@@ -93,6 +93,7 @@ func (n *Node) serveClient(conn *frame.Conn, m protocol.Message) {
 // take answers a client's request, or passes it on. Large payloads stay on this node.
 func (n *Node) take(c *client, m protocol.Message) {
 	answer := func(answer protocol.Message) { n.locked(func() { c.send(m.Reply(answer)) }) }
+	coming := m.Bytes
 	m.Bytes = 0
 	if m.Segment != nil {
 		if m.Op != protocol.Put && m.Op != protocol.Create || !n.keep(m) {
@@ -104,15 +105,19 @@ func (n *Node) take(c *client, m protocol.Message) {
 	}
 	switch m.Op {
 	case protocol.Segment:
-		segment, err := frame.NewSegment()
-		if err != nil {
-			answer(protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "%v", err)})
-		} else {
-			answer(protocol.Message{Payload: frame.Payload{Segment: segment}})
-		}
+		go func() { answer(emptySegment(coming)) }()
 	case protocol.Get:
 		go func() { answer(n.object(m.ID)) }()
 	default:
 		n.toHead.Put(m)
 	}
+}
+
+func emptySegment(coming int64) protocol.Message {
+	segment, err := frame.NewSegment()
+	if err != nil {
+		return protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "%v", err)}
+	}
+	segment.Prepare(coming)
+	return protocol.Message{Payload: frame.Payload{Segment: segment}}
 }

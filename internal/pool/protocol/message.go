@@ -30,7 +30,7 @@ const (
 	Listen Op = "listen"
 	// Furnish has every node prepare the Environment in object ID, for this driver's actors.
 	Furnish Op = "furnish"
-	// Segment is answered with empty shared memory.
+	// Segment is answered with empty shared memory, for about Bytes.
 	Segment Op = "segment"
 	// Put stores object ID: the payload or a Fault, and the Holds inside it.
 	Put Op = "put"

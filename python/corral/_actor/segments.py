@@ -98,7 +98,7 @@ def _forget_spares() -> None:
 os.register_at_fork(after_in_child=_forget_spares)
 
 
-def fill(parts: Sequence[Any], size: int, make: Callable[[], Segment]) -> Segment:
+def fill(parts: Sequence[Any], size: int, make: Callable[[int], Segment]) -> Segment:
     """Return a segment that holds the parts, which are bytes. Make gives an empty one."""
     with _lock:
         fitting = (s for s in reversed(_spares) if size <= s.segment.size <= 2 * size)
@@ -107,7 +107,7 @@ def fill(parts: Sequence[Any], size: int, make: Callable[[], Segment]) -> Segmen
     if spare:
         spare.refill(parts)
     else:
-        spare = _Spare(_write(make(), parts))
+        spare = _Spare(_write(make(size), parts))
     try:
         lent = Segment(os.open(_REOPENED % spare.segment.fd, os.O_RDONLY | os.O_CLOEXEC), size)
         fcntl.flock(lent.fd, fcntl.LOCK_SH)

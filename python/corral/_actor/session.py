@@ -145,9 +145,9 @@ class Session:
         answer._check()
         return answer
 
-    def new_segment(self) -> Segment:
+    def new_segment(self, size: int) -> Segment:
         """Return empty shared memory. The node makes it: many Pythons lack memfd_create."""
-        segment: Segment = self.ask({"op": "segment"})._payload[1]
+        segment: Segment = self.ask({"op": "segment", "bytes": size})._payload[1]
         return segment
 
     def link_to(self, actor: Hold) -> Link:
