@@ -363,18 +363,32 @@ def test_a_future_that_an_actor_returns_keeps_that_actor(pool):
     assert caught.value.args[0].get() == "inside"
 
 
-def test_a_signal_handler_may_call_the_actor_that_is_being_waited_for(pool):
-    actor = Runner()
-    before = signal.signal(signal.SIGUSR1, lambda *_: (release(), actor.echo()))
-    try:
-        assert (
-            actor.do(
-                lambda self, pid: os.kill(pid, signal.SIGUSR1) or self.hold(result=1), os.getpid()
-            )
-            == 1
-        )
-    finally:
-        signal.signal(signal.SIGUSR1, before)
+def test_calls_from_a_signal_handler_run_once_or_are_refused():
+    run("""
+        import signal, corral
+        corral.connect()
+        @corral.remote_class
+        class A:
+            calls = 0
+            def echo(self, x):
+                self.calls += 1
+                return x
+        a, own, nested = A(), 0, 0
+        def handler(*_):
+            global nested
+            try:
+                assert a.echo("nested") == "nested"
+                nested += 1
+            except RuntimeError as refusal:
+                assert "set a flag" in str(refusal)
+            if nested < 500: signal.setitimer(signal.ITIMER_REAL, 1e-3)
+        signal.signal(signal.SIGALRM, handler)
+        handler()
+        while nested < 500:
+            own += 1
+            assert a.echo([own] if own % 2 else own) == ([own] if own % 2 else own)
+        assert a.calls == own + nested
+    """)
 
 
 def test_ctrl_c_loses_no_pipelined_result():

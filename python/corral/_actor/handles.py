@@ -18,6 +18,7 @@ from corral._actor.values import ATOMS
 def _submit(
     actor: Hold, kind: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Future:
+    actor.session.loop.check_entry()
     face, spelt = actor.face, name.encode()
     future = Future(actor.session, f"{face['class']}.{name}")
     if len(spelt) > MAX_NAME:

@@ -67,18 +67,22 @@ class Link:
     def send_alone(self, future: Future, actor: Hold, name: bytes, body: bytes) -> bool:
         """Send a small call at once if no other is pending, and return whether it went.
 
-        This is submit's result for a blocking call, with the bookkeeping after the send.
+        It does what submit would, in fewer steps.
         """
         with self._loop.lock:
             if self._in_flight or self._queued or self._data or self._retries or not self._socket:
                 return False
             number = self._count = self._count + 1
             try:
+                self._in_flight[number] = Call(future, actor, body)
                 # A Unix socket takes so small a frame whole, or not at all.
                 self._socket.send(frames.pack(CALL, number, name, b"", PICKLE, body), NO_SIGNAL)
             except (BlockingIOError, ConnectionError):
+                del self._in_flight[number]
                 return False
-            self._in_flight[number] = Call(future, actor, body)
+            except BaseException as error:
+                self._abandon(error)
+                raise
             return True
 
     def submit(self, call: Call, kind: int, name: bytes, codec: int) -> None:

@@ -58,6 +58,7 @@ class Loop:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        self._is_locked_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
         self.poll = Poll()
         self.polled: dict[int, Polled] = {}
         self.unflushed: set[Polled] = set()
@@ -66,12 +67,21 @@ class Loop:
         self.visits = 0
         self.failures = 0
         self._seat = threading.RLock()  # which knows its owner
+        self._sitting = False
         self._followers: dict[threading.Lock, Callable[[], bool]] = {}
         self._alarm, self._bell = os.pipe()
         os.set_blocking(self._bell, False)
         self.poll.register(self._alarm, READABLE)
         self._thread: threading.Thread | None = None
         self._closed = self._forked = False
+
+    def check_entry(self) -> None:
+        """Refuse code that runs in the midst of a step, which could only deadlock or undo it."""
+        if self._is_locked_here():
+            raise RuntimeError(
+                "a signal's handler or a finaliser has interrupted Corral, and cannot use the pool "
+                "just now; have it set a flag for your loop"
+            )
 
     def watch(self, fd: int, polled: Polled) -> None:
         """Add a connection."""
@@ -136,20 +146,23 @@ class Loop:
         try:
             if not self._seat.acquire(False):
                 return False
-            interrupted = self.asleep
+            nested, self._sitting = self._sitting, True
             if not done():
                 self._turn(timeout)
-            if (
-                interrupted
-            ):  # a signal's handler is waiting, and may have read what this thread polls for
+            # A signal's handler has waited, and may have read what its thread polls for.
+            if nested:
                 with self.lock:
                     self.changed()
+            self._sitting = nested
             self._seat.release()
             if self._followers:
                 self._pass_seat()
         except BaseException:
-            with suppress(RuntimeError):  # this thread did not have it
+            if self._seat.acquire(False):  # it is free, or this thread's
+                self._sitting = False
                 self._seat.release()
+                with suppress(RuntimeError):
+                    self._seat.release()
             self._pass_seat()
             raise
         return True
@@ -162,6 +175,7 @@ class Loop:
         """Wait until done says so, and return False if that takes longer than timeout."""
         if self._forked:
             raise PoolError("a call that was made before a fork is answered only in the parent")
+        self.check_entry()
         self.visits += 1
         left, deadline = None, 0.0 if timeout is None else time.monotonic() + timeout
         while True:

@@ -62,7 +62,7 @@ class Session:
         self.new_paths: Callable[[], list[str]] = list
         # Set while an actor loads its class.
         self.loading = False
-        self._explain = explain
+        self._explain, self._leaving = explain, False
         self._begin(forked=False)
 
     def _begin(self, forked: bool) -> None:
@@ -182,9 +182,10 @@ class Session:
         with suppress(EOFError, OSError):
             while True:
                 self._hear(*reader.message())
-        why = self._explain() if self._explain and not self._ending else "the pool has ended"
+        explain = None if self._leaving or self._ending else self._explain
+        lost = {"kind": "unavailable", "message": explain() if explain else "the pool has ended"}
         with self.loop.lock:
-            self._end({"kind": "unavailable", "message": why})
+            self._end(_LEFT if self._leaving else lost)
 
     def _hear(self, number: int, fields: dict[str, Any], codec: int, body: Any) -> None:
         if not number:
@@ -222,7 +223,7 @@ class Session:
                 show({"op": "notice", "text": text}, b"")
             left = self.request({"op": "leave"})
             self._end_calls(_LEFT)
-            self._explain = None
+            self._leaving = True
         try:
             self.loop.wait(left.done, timeout)
         finally:
