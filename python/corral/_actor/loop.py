@@ -18,7 +18,8 @@ from corral._actor.errors import PoolError
 
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's are the same
 _NAP = 0.002
-_LONGEST_POLL = 3600.0
+# A signal that comes just before a wait begins, or to another thread, is handled only after it.
+_LONGEST_WAIT = 0.25
 
 
 class _PortablePoll:
@@ -177,10 +178,10 @@ class Loop:
             raise PoolError("a call that was made before a fork is answered only in the parent")
         self.check_entry()
         self.visits += 1
-        left, deadline = None, 0.0 if timeout is None else time.monotonic() + timeout
+        left, deadline = _LONGEST_WAIT, 0.0 if timeout is None else time.monotonic() + timeout
         while True:
             if timeout is not None:
-                left = min(max(0.0, deadline - time.monotonic()), _LONGEST_POLL)
+                left = min(max(0.0, deadline - time.monotonic()), _LONGEST_WAIT)
             if not self._sit(done, left):
                 self._follow(done, left)
             if done():
@@ -188,7 +189,7 @@ class Loop:
             if left == 0:
                 return False
 
-    def _follow(self, done: Callable[[], bool], timeout: float | None) -> None:
+    def _follow(self, done: Callable[[], bool], timeout: float) -> None:
         gate, heir = threading.Lock(), False
         gate.acquire()
         try:
@@ -196,8 +197,8 @@ class Loop:
                 self._followers[gate] = done
             # The seat's holder may have left without seeing this thread.
             if not done() and not self._sit(lambda: True, 0):
-                gate.acquire(timeout=-1 if timeout is None else timeout)
-            heir = not done() and timeout is None
+                gate.acquire(timeout=timeout)
+            heir = not done() and timeout == _LONGEST_WAIT
         finally:
             with self.lock:
                 self._followers.pop(gate, None)
