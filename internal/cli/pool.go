@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -65,11 +64,10 @@ func (c *cli) poolStartCommand() *cobra.Command {
 			if command.Flags().Changed("nodes") && options.Nodes < 1 {
 				return usagef("--nodes must be 1 or more")
 			}
-			plan, err := options.Plan(command.Context(), c.runner, true)
+			plan, err := options.Plan(command.Context(), c.runner, settings, true)
 			if err != nil {
 				return usageError{err}
 			}
-			plan.Warnings = slices.DeleteFunc(plan.Warnings, func(warning string) bool { return slices.Contains(settings.Warnings, warning) })
 			return c.startPool(command.Context(), plan, how)
 		},
 	}

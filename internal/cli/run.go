@@ -125,14 +125,8 @@ func (c *cli) runOptions(f runFlags, settings *config.Config, file *component.Jo
 		}
 		maps.Copy(merged, fromFile)
 	}
-	for _, key := range slices.Sorted(maps.Keys(f.config)) {
-		option, err := declared.Find(key)
-		if err != nil {
-			return runner.Options{}, err
-		}
-		merged[option.Name] = f.config[key]
-	}
-	return runner.Options{Scheduler: name, Config: merged}, nil
+	merged, err = config.Overlay(declared, merged, f.config)
+	return runner.Options{Scheduler: name, Config: merged}, err
 }
 
 func (c *cli) rerunCommand() *cobra.Command {

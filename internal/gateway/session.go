@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/suggest"
@@ -79,11 +82,7 @@ func Open(ctx context.Context, options Options, driver Driver, hear func(protoco
 // choose sets the session's job, and returns its plan if it is yet to be submitted.
 func (s *Session) choose(ctx context.Context, o Options) (plan *scheduler.Plan, err error) {
 	if _, _, unknown := s.runner.Scheduler(o.Pool); unknown == nil {
-		if plan, err = o.Plan(ctx, s.runner, false); err != nil {
-			return nil, err
-		}
-		s.job, s.made = plan.Job, true
-		return plan, plan.Obstacle
+		return s.planOwn(ctx, o)
 	}
 	if regexp.MustCompile(`^(\w+://)?([\w.-]*|\[[0-9a-fA-F:]+\]):\d+$`).MatchString(o.Pool) {
 		return nil, fmt.Errorf("%q is a master's address, and Corral has no master to start; connect with no address for this machine, "+
@@ -96,6 +95,23 @@ func (s *Session) choose(ctx context.Context, o Options) (plan *scheduler.Plan, 
 		err = fmt.Errorf("%s has its nodes already; leave out the options that describe a new pool", s.job.Handle)
 	}
 	return nil, err
+}
+
+func (s *Session) planOwn(ctx context.Context, o Options) (*scheduler.Plan, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	files, err := config.Load(dir, s.runner)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := o.Plan(ctx, s.runner, files, false)
+	if err != nil {
+		return nil, err
+	}
+	s.job, s.made, plan.Warnings = plan.Job, true, slices.Concat(files.Warnings, plan.Warnings)
+	return plan, plan.Obstacle
 }
 
 func (s *Session) submit(ctx context.Context, plan *scheduler.Plan, notify func(string)) error {

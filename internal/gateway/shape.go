@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -50,39 +48,21 @@ type Options struct {
 	Lease time.Duration `cbor:"lease"`
 }
 
-// Plan returns the job of a new pool. Its Warnings include those of the config files.
-func (o Options) Plan(ctx context.Context, r *runner.Runner, lasting bool) (*scheduler.Plan, error) {
+// Plan returns the job of a new pool.
+func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Config, lasting bool) (*scheduler.Plan, error) {
 	name, declared, err := r.Scheduler(o.Pool)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.Getwd()
-	if err != nil {
-		return nil, fmt.Errorf("find the working directory: %w", err)
-	}
-	files, err := config.Load(dir, r)
+	merged, err := config.Overlay(declared, files.Options[name], o.Config)
 	if err != nil {
 		return nil, err
-	}
-	merged := spec.RunConfig{}
-	maps.Copy(merged, files.Options[name])
-	for _, key := range slices.Sorted(maps.Keys(o.Config)) {
-		option, err := declared.Find(key)
-		if err != nil {
-			return nil, err
-		}
-		merged[option.Name] = o.Config[key]
 	}
 	role, err := o.role(ctx, protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: name == "local"})
 	if err != nil {
 		return nil, err
 	}
-	plan, err := r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged})
-	if err != nil {
-		return nil, err
-	}
-	plan.Warnings = append(files.Warnings, plan.Warnings...)
-	return plan, nil
+	return r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged})
 }
 
 func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import struct
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -29,9 +30,9 @@ class Held:
 
     __slots__ = ()
 
+    @abstractmethod
     def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
         """Return its hold, and what to encode in its place: Tagged if plain, and else Deferred."""
-        raise NotImplementedError
 
     def __reduce__(self) -> Any:
         return self._corral_pack(False)[1].__reduce__()
