@@ -141,6 +141,9 @@ func (o distributed) app(role spec.Role) (spec.App, error) {
 			"CUDA_LAUNCH_BLOCKING": "1", "NCCL_DESYNC_DEBUG": "1", "TORCH_DISTRIBUTED_DEBUG": "DETAIL", "TORCH_SHOW_CPP_STACKTRACES": "1",
 		})
 	}
+	if err == nil {
+		nameRun(&app.Roles[0], o.Name)
+	}
 	app.Metadata = o.Metadata
 	return app, err
 }

@@ -28,6 +28,7 @@ var schedulerKeys = []string{"local", "docker", "slurm", "kubernetes"}
 type JobFile struct {
 	*Component
 	app     spec.App
+	named   bool   // the file gives the name
 	shell   []bool // for each role, whether its command was a string
 	options map[string][]yamldoc.Node
 }
@@ -62,6 +63,7 @@ func ReadJobFile(path string) (*JobFile, error) {
 	if err := root.Read(fields); err != nil {
 		return nil, err
 	}
+	f.named = f.app.Name != ""
 	f.app.Name = cmp.Or(f.app.Name, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), "job")
 	if err := f.app.Validate(); err != nil {
 		return nil, root.Errorf("%w", err)
@@ -96,6 +98,9 @@ func (f *JobFile) build(_ *Builder, o jobFileOptions) (spec.App, error) {
 		role := &app.Roles[i]
 		if err := o.apply(role); err != nil {
 			return spec.App{}, err
+		}
+		if f.named || o.Name != "" {
+			nameRun(role, app.Name)
 		}
 		if f.shell[i] && len(role.RestartArgs) > 0 {
 			script := role.Args[1]
@@ -171,7 +176,14 @@ func readRole(n yamldoc.Node) (role spec.Role, shell bool, err error) {
 			role.Grace = new(spec.Duration)
 			return yamldoc.Into(role.Grace, duration)(n)
 		},
-		"timeout": yamldoc.Into(&role.Timeout, duration),
+		"timeout":          yamldoc.Into(&role.Timeout, duration),
+		"hang_timeout":     yamldoc.Into(&role.HangTimeout, duration),
+		"storage":          yamldoc.Into(&role.Checkpoints.Storage, text),
+		"keep_checkpoints": yamldoc.Into(&role.Checkpoints.Keep, positive),
+		"keep_best": func(n yamldoc.Node) error {
+			best, err := n.Text()
+			return cmp.Or(err, keepBest(&role.Checkpoints, best))
+		},
 		"setup":   yamldoc.Into(&role.Setup, text),
 		"secret":  secrets,
 		"secrets": secrets,

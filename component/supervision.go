@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/kballard/go-shellquote"
 
@@ -14,16 +15,20 @@ import (
 
 // supervision holds the flags that say how a role's processes are looked after.
 type supervision struct {
-	Env         map[string]string `help:"environment variables"`
-	Secret      []string          `help:"variables to pass on from this environment, never stored or shown"`
-	Setup       string            `help:"a shell command to run once in each replica; what it exports reaches the job"`
-	MaxRetries  *int              `help:"restarts allowed after failures (default 0)"`
-	RetryPolicy spec.RetryPolicy  `help:"what restarts: application, role or replica (default application)"`
-	NoRequeue   bool              `help:"on a cluster, fail the job if a node is lost or pre-empted"`
-	RestartArgs string            `help:"arguments added from the second attempt on, split as a shell would"`
-	Grace       *spec.Duration    `help:"time from SIGTERM to SIGKILL (default 10s)"`
-	Timeout     *spec.Duration    `help:"fail the job if it runs for longer, set-up and restarts included"`
-	Preload     string            `help:"warm starts: auto, none, or modules such as torch,pandas (default auto)"`
+	Env             map[string]string `help:"environment variables"`
+	Secret          []string          `help:"variables to pass on from this environment, never stored or shown"`
+	Setup           string            `help:"a shell command to run once in each replica; what it exports reaches the job"`
+	MaxRetries      *int              `help:"restarts allowed after failures (default 0)"`
+	RetryPolicy     spec.RetryPolicy  `help:"what restarts: application, role or replica (default application)"`
+	NoRequeue       bool              `help:"fail the job, and do not bring it back, if it is pre-empted or loses a node"`
+	RestartArgs     string            `help:"arguments added from the second attempt on, split as a shell would"`
+	Grace           *spec.Duration    `help:"time from SIGTERM to SIGKILL (default 10s)"`
+	Timeout         *spec.Duration    `help:"fail the job if it runs for longer, set-up and restarts included"`
+	HangTimeout     *spec.Duration    `help:"fail an attempt that writes and reports nothing for this long, and name the rank"`
+	Storage         string            `help:"where reported checkpoints go, a path or s3://; with the same --name, a job resumes (default corral-runs)"`
+	KeepCheckpoints int               `help:"how many of the latest checkpoints to keep (default all)"`
+	KeepBest        string            `help:"also keep the best checkpoint, as min:loss or max:accuracy"`
+	Preload         string            `help:"warm starts: auto, none, or modules such as torch,pandas (default auto)"`
 }
 
 // apply sets on role what was given, and leaves the rest.
@@ -44,12 +49,35 @@ func (s supervision) apply(role *spec.Role) (err error) {
 	if s.Timeout != nil {
 		role.Timeout = *s.Timeout
 	}
+	if s.HangTimeout != nil {
+		role.HangTimeout = *s.HangTimeout
+	}
+	role.Checkpoints.Storage, role.Checkpoints.Keep = cmp.Or(s.Storage, role.Checkpoints.Storage), cmp.Or(s.KeepCheckpoints, role.Checkpoints.Keep)
+	if s.KeepBest != "" {
+		if err := keepBest(&role.Checkpoints, s.KeepBest); err != nil {
+			return fmt.Errorf("--keep_best: %w", err)
+		}
+	}
 	if s.RestartArgs != "" {
 		if role.RestartArgs, err = shellquote.Split(s.RestartArgs); err != nil {
 			return fmt.Errorf("--restart_args: %w", err)
 		}
 	}
 	return nil
+}
+
+func keepBest(c *spec.Checkpoints, text string) error {
+	if c.Mode, c.Metric, _ = strings.Cut(text, ":"); c.Metric == "" || c.Mode != "min" && c.Mode != "max" {
+		return fmt.Errorf("%q is not min:METRIC or max:METRIC", text)
+	}
+	return nil
+}
+
+// nameRun lets a job resume by its name, if the user has given both that and a storage.
+func nameRun(role *spec.Role, name string) {
+	if role.Checkpoints.Storage != "" {
+		role.Checkpoints.Name = name
+	}
 }
 
 // container holds the flags for schedulers that run images.

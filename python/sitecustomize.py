@@ -23,6 +23,18 @@ finally:
 if sys.hexversion >= 0x03090000 and "CORRAL_CODE" in os.environ:
     __import__("corral._snapshot", fromlist=["boot"]).boot()
 
+if sys.hexversion >= 0x03090000 and sys.platform == "linux" and "CORRAL_STACKS" in os.environ:
+    import faulthandler
+
+    try:
+        _stacks = os.open(os.environ["CORRAL_STACKS"], os.O_WRONLY | os.O_APPEND)
+    except OSError:
+        pass  # it has outlived its job, or runs in a sandbox
+    else:
+        # The agent sends these signals for corral stacks.
+        faulthandler.register(61, _stacks, all_threads=False)
+        faulthandler.register(62, _stacks, all_threads=True)
+
 if sys.hexversion >= 0x03090000 and os.environ.get("CORRAL_AGENT_PID") == str(os.getppid()):
     _mode = os.environ.pop("CORRAL_BOOT", "rank")
     # This folder is Corral's own, so its bytecode is kept whatever the user's setting.

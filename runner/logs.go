@@ -23,6 +23,10 @@ type LogOptions struct {
 	Stdout, Stderr io.Writer
 	// Notice, if set, gets Corral's own sentences about the job, in their place.
 	Notice func(text string)
+	// Restart, if set, gets the failure behind each restart.
+	Restart func(*spec.Failure)
+	// Reports, if set, gets the processes' reports, in a form that is Corral's own. See Metrics.
+	Reports func(scheduler.Output) error
 
 	Role                      string
 	Replicas, Ranks, Attempts []int
@@ -68,6 +72,8 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 	}
 	err = backEnd.Logs(ctx, handle.ID, query, func(output scheduler.Output) (err error) {
 		switch {
+		case output.Source.Stream == logs.Reports:
+			err = options.Reports(output)
 		case output.Notice == "" && options.JSON:
 			err = options.writeJSON(output)
 		case output.Notice == "":
@@ -75,6 +81,9 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 		case options.Notice != nil:
 			err = printer.EndLine()
 			options.Notice(output.Notice)
+		}
+		if output.Failure != nil && options.Restart != nil {
+			options.Restart(output.Failure)
 		}
 		return err
 	})
@@ -94,6 +103,9 @@ func (o LogOptions) writer(stream spec.Stream) io.Writer {
 }
 
 func (o LogOptions) wants(app spec.App, s scheduler.Source) bool {
+	if s.Stream == logs.Reports {
+		return o.Reports != nil
+	}
 	muted := o.HonourMute && slices.ContainsFunc(app.Roles, func(role spec.Role) bool {
 		return role.Name == s.Role && slices.Contains(role.Mute, s.Stream)
 	})
@@ -112,7 +124,7 @@ func (o LogOptions) count(app spec.App) (int, error) {
 		each := role.ProcessesPerReplica()
 		replicas, ranks = max(replicas, role.NumReplicas), max(ranks, role.NumReplicas*each)
 		for rank := range role.NumReplicas * each {
-			if selects(o.Replicas, rank/each) && selects(o.Ranks, rank) {
+			if (selects(o.Replicas, rank/each) || app.Elastic() && len(o.Ranks) > 0) && selects(o.Ranks, rank) {
 				processes++
 			}
 		}

@@ -14,10 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/poll"
-	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/scheduler/docker"
 	"github.com/corral-ml/corral/scheduler/kubernetes"
@@ -158,21 +156,6 @@ func (r *Runner) Dial(ctx context.Context, handle spec.Handle) (net.Conn, error)
 		return nil, err
 	}
 	return backEnd.Dial(ctx, handle.ID)
-}
-
-// Ping checks that a running job's coordinator can be reached from here, and answers.
-func (r *Runner) Ping(ctx context.Context, handle spec.Handle) error {
-	conn, err := r.Dial(ctx, handle)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	wire.NewSender[coordinator.Report](conn).Send(coordinator.Report{Ping: true})
-	if answer := <-wire.Receive[coordinator.Order](conn); !answer.Pong {
-		return errors.New("the job's coordinator did not answer")
-	}
-	return nil
 }
 
 // Copy copies a file or folder from a job's working directory, overwriting nothing.

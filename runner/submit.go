@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -24,6 +25,8 @@ type Options struct {
 	Config spec.RunConfig
 	// Dir and Path are the job's working directory and PATH, by default the caller's.
 	Dir, Path string
+	// Input names a file that travels with the job, as it is at submit. The job finds it at $CORRAL_INPUT.
+	Input string
 }
 
 // Run starts app as a job that outlives the caller.
@@ -43,6 +46,7 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	}
 	job := scheduler.Job{
 		Handle: spec.Handle{Scheduler: name, ID: newID(app.Name)}, App: withDefaults(app), Path: cmp.Or(options.Path, os.Getenv("PATH")),
+		Input: options.Input,
 	}
 	if err := job.App.Validate(); err != nil {
 		return nil, err
@@ -58,7 +62,7 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 		return nil, err
 	}
 	for _, role := range job.App.Roles {
-		plan.Warnings = append(plan.Warnings, surprises(role)...)
+		plan.Warnings = append(plan.Warnings, surprises(role, job.App.Elastic())...)
 		for _, secret := range role.Secrets {
 			if _, set := os.LookupEnv(secret); !set && plan.Obstacle == nil {
 				plan.Obstacle = fmt.Errorf("secret %s is not in the environment; export it first", secret)
@@ -99,7 +103,7 @@ func withDefaults(app spec.App) spec.App {
 }
 
 // surprises lists what a role will not do as written, on any scheduler.
-func surprises(role spec.Role) (warnings []string) {
+func surprises(role spec.Role, elastic bool) (warnings []string) {
 	warn := func(when bool, format string, args ...any) {
 		if when {
 			warnings = append(warnings, role.Name+": "+fmt.Sprintf(format, args...))
@@ -107,14 +111,16 @@ func surprises(role spec.Role) (warnings []string) {
 	}
 	warn(role.RetryPolicy == spec.RetryReplica && role.Procs > 0 && role.NumReplicas > 1,
 		"its ranks form one process group, so a failure restarts the whole role, not one replica")
-	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas, "a job is not elastic: it runs all %d replicas", role.NumReplicas)
+	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas && !elastic,
+		"it runs all %d replicas, since only a job of one role, with ranks, can be elastic", role.NumReplicas)
+	warn(role.Service && role.HangTimeout > 0, "hang_timeout does not apply to a service, which may well be idle")
 	_, wantsPort := role.Ports[spec.StorePort]
 	warn(wantsPort && role.Procs == 0, "a plain process has no MASTER_PORT; add -j to use that port")
 	for _, word := range strings.FieldsFunc(role.Setup, func(r rune) bool { return strings.ContainsRune(" \t\n;&|", r) }) {
 		warn(word == "ulimit" || word == "umask", "only the variables that set-up exports reach the job, so run %s before corral", word)
 	}
 	gpus, _ := role.Resource.StatedGPU()
-	warn(gpus > 0 && role.Procs > gpus, "each replica has more ranks (%d) than GPUs (%d)", role.Procs, gpus)
+	warn(gpus > 0 && role.Procs > gpus && role.Env[coordinator.TrainerVariable] == "", "each replica has more ranks (%d) than GPUs (%d)", role.Procs, gpus)
 	for _, name := range slices.Sorted(maps.Keys(role.Env)) {
 		warn(role.Procs > 0 && agent.SetsForRanks(name), "%s in env gives way to the value that Corral sets for each rank", name)
 	}

@@ -46,6 +46,13 @@ type Scheduler interface {
 	Delete(ctx context.Context, id string, force bool) error
 }
 
+// A Sizer is a Scheduler whose machines may hold less than a whole job.
+type Sizer interface {
+	// NodeSizes returns the most that one replica could ask of each kind of node. It
+	// returns none if it cannot tell.
+	NodeSizes(ctx context.Context, config spec.RunConfig) []spec.Resource
+}
+
 // A Job is an app, and how it is to be run.
 type Job struct {
 	Handle spec.Handle    `json:"handle"`
@@ -55,6 +62,8 @@ type Job struct {
 	Dir       string    `json:"dir"`
 	Path      string    `json:"path"`
 	Submitted time.Time `json:"submitted,omitzero"`
+	// Input, if set, is a file that travels with the job. Its processes find it at $CORRAL_INPUT.
+	Input string `json:"input,omitempty"`
 }
 
 // A Plan is a job that is ready to submit.
@@ -105,4 +114,6 @@ type Output struct {
 	Source Source
 	Data   []byte
 	Notice string
+	// Failure is what a Notice of a restart is about.
+	Failure *spec.Failure
 }

@@ -31,6 +31,7 @@ type Role struct {
 
 	NumReplicas int `json:"num_replicas"`
 	// MinReplicas is the fewest replicas that the role can work with. Zero means NumReplicas.
+	// See App.Elastic.
 	MinReplicas int `json:"min_replicas,omitempty"`
 	// Procs is the number of ranks in each replica. The role's ranks form one
 	// process group and get torchrun's variables. Zero means one plain process.
@@ -47,8 +48,8 @@ type Role struct {
 
 	MaxRetries  int         `json:"max_retries"`
 	RetryPolicy RetryPolicy `json:"retry_policy"`
-	// NoRequeue fails the job when a node is lost or pre-empted, where a cluster
-	// would otherwise queue it again. That does not count against MaxRetries.
+	// NoRequeue fails the job when a node is lost or pre-empted, where it
+	// would otherwise come back. That does not count against MaxRetries.
 	NoRequeue bool `json:"no_requeue,omitempty"`
 	// RestartArgs follow Args from the second attempt on.
 	RestartArgs []string `json:"restart_args,omitempty"`
@@ -57,6 +58,11 @@ type Role struct {
 	// Timeout fails the job if the role is unfinished this long after the job
 	// began, restarts included. Zero means no limit.
 	Timeout Duration `json:"timeout,omitempty"`
+	// HangTimeout fails an attempt when none of the role's processes has written or
+	// reported anything for this long. With zero, a long silence only draws a warning.
+	HangTimeout Duration `json:"hang_timeout,omitempty"`
+	// Checkpoints is for those that the role's processes report.
+	Checkpoints Checkpoints `json:"checkpoints,omitzero"`
 
 	// Setup is a shell command run once in each replica, before its first
 	// attempt. The variables that it exports reach the role's processes.
@@ -100,6 +106,12 @@ func (a App) Processes() int {
 		total += role.NumReplicas * role.ProcessesPerReplica()
 	}
 	return total
+}
+
+// Elastic reports whether the app runs with as many replicas as it can get. That takes
+// a single role, with ranks, whose MinReplicas is below its NumReplicas.
+func (a App) Elastic() bool {
+	return len(a.Roles) == 1 && a.Roles[0].Procs > 0 && 0 < a.Roles[0].MinReplicas && a.Roles[0].MinReplicas < a.Roles[0].NumReplicas
 }
 
 // A Stream is one of a process's two outputs.

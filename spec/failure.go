@@ -13,6 +13,7 @@ const (
 	ReasonError     Reason = "error"     // an exception or an exit code
 	ReasonSignal    Reason = "signal"    // a signal that Corral did not send
 	ReasonOOM       Reason = "oom"       // out of memory
+	ReasonHang      Reason = "hang"      // a role's HangTimeout passed with no progress
 	ReasonTimeout   Reason = "timeout"   // a role's Timeout passed
 	ReasonPreempted Reason = "preempted" // a replica was told to leave its machine
 	ReasonNodeLost  Reason = "node_lost" // a replica, or the whole job, vanished
@@ -47,6 +48,8 @@ type Failure struct {
 	Hint string `json:"hint,omitempty"`
 	// Others says what became of the other processes.
 	Others string `json:"others,omitempty"`
+	// Stacks says where the ranks were, for ReasonHang.
+	Stacks []Stack `json:"stacks,omitempty"`
 }
 
 // Error says in one sentence who failed, where and how.

@@ -37,11 +37,13 @@ type AppStatus struct {
 	ExitCode    *int `json:"exit_code"`
 	NumRestarts int  `json:"num_restarts"`
 	// NumRequeues counts the times that the job came back after losing its machines.
-	NumRequeues int          `json:"num_requeues,omitempty"`
-	Roles       []RoleStatus `json:"roles"`
+	NumRequeues int `json:"num_requeues,omitempty"`
+	// NumResizes counts the times that an elastic job restarted for a replica that left or came.
+	NumResizes int          `json:"num_resizes,omitempty"`
+	Roles      []RoleStatus `json:"roles"`
 	// Failure is the cause, when State is Failed.
 	Failure *Failure `json:"failure"`
-	// LastRestart is the failure behind the latest restart.
+	// LastRestart is the failure behind the latest restart, requeue or resize that had one.
 	LastRestart *Failure  `json:"last_restart,omitempty"`
 	Submitted   time.Time `json:"submitted"`
 	Ended       time.Time `json:"ended,omitzero"`

@@ -48,7 +48,7 @@ func (a App) Validate() error {
 
 // Validate returns the first reason why the role cannot run on any scheduler.
 func (r Role) Validate() error {
-	for _, check := range []func() error{r.checkName, r.checkCounts, r.checkCommand, r.checkPorts, r.checkPreload, r.Resource.validate} {
+	for _, check := range []func() error{r.checkName, r.checkCounts, r.checkCommand, r.checkPorts, r.checkPreload, r.Resource.validate, r.Checkpoints.validate} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -83,8 +83,8 @@ func (r Role) checkCounts() error {
 		return fmt.Errorf("the ranks in a replica must number from 1 to %d, not %d", maxProcs, r.Procs)
 	case r.MaxRetries < 0:
 		return fmt.Errorf("max_retries must be 0 or more, not %d", r.MaxRetries)
-	case r.GracePeriod() < 0 || r.Timeout < 0:
-		return errors.New("grace and timeout cannot be negative")
+	case r.GracePeriod() < 0 || r.Timeout < 0 || r.HangTimeout < 0:
+		return errors.New("grace and timeouts cannot be negative")
 	}
 	return nil
 }

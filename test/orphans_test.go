@@ -60,7 +60,7 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 				u.check(err)
 				defer os.RemoveAll(sockets)
 				u.env = append(u.env, "TMPDIR="+sockets)
-				run := u.start("run", "-j", "2x1", "--grace", "10m", "--preload", preload, "stubborn.py")
+				run := u.start("run", "-j", "2x1", "--no_requeue", "--grace", "10m", "--preload", preload, "stubborn.py")
 				u.awaitFiles("stray0", "stray1")
 				ending.end(u, run)
 				run.exits(ending.code)

@@ -11,15 +11,21 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/desk"
+	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/stacks"
 	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/spec"
@@ -27,6 +33,13 @@ import (
 
 // farewell is how long an agent without a parent lets the coordinator record that.
 const farewell = 2 * time.Second
+
+var errLostCoordinator = errors.New("lost the coordinator")
+
+// A warning is the cause of a task's being stopped with time to save its work. It names the ranks' signal.
+type warning string
+
+func (w warning) Error() string { return "warned with " + string(w) }
 
 type agent struct {
 	Config
@@ -39,14 +52,24 @@ type agent struct {
 	ports    []*claim.Port
 	// carriers brings the connections that the coordinator has taken for a pool's head.
 	carriers chan net.Conn
+	calls    calls
+	// cutOff is closed when no more orders will come.
+	cutOff  chan struct{}
+	sampler *stacks.Sampler
+	// current is the attempt whose ranks have started, and forwarded when it last got each of a user's signals.
+	current   atomic.Pointer[run]
+	forwarded map[string]time.Time
 
 	// The rest belongs to the task in hand: preparing, or an attempt.
-	recorder    *logs.Recorder
-	inbox       *inbox
-	starter     *warm.Starter
-	site        *node.Site // in the place of starter, in a pool
-	storePort   *claim.Port
-	setupOutput *logs.Capture
+	recorder      *logs.Recorder
+	inbox         *inbox
+	starter       *warm.Starter
+	site          *node.Site // in the place of starter, in a pool
+	storePort     *claim.Port
+	setupOutput   *logs.Capture
+	storage       *desk.Storage
+	storageEnv    process.Env
+	checkpointLog *logs.ReportLog
 	// daemons holds the ids and sessions of what the set-up command left running.
 	daemons map[int]bool
 }
@@ -54,20 +77,23 @@ type agent struct {
 func init() { reexec.Register(Mode, main) }
 
 func main([]string) error {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2)
 	config, parent, err := listenToParent()
 	if err != nil {
 		return err
 	}
-	a := &agent{Config: config, parent: parent, secrets: secretsOf(config.App), carriers: make(chan net.Conn)}
+	a := &agent{
+		Config: config, parent: parent, secrets: secretsOf(config.App), carriers: make(chan net.Conn), calls: calls{pending: map[int]chan hub.Answer{}},
+		cutOff: make(chan struct{}), sampler: &stacks.Sampler{File: config.Socket + ".stacks"}, forwarded: map[string]time.Time{},
+	}
 	a.role = Macros(a.JobID, cmp.Or(a.CodeDir, a.WorkDir), a.Replica).Apply(a.App.Roles[a.Role])
 	a.hostname, _ = os.Hostname()
 	if a.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}
 	defer a.cleanUp()
-	conn, served, err := meet(parent.jobBroken, config, a.carriers)
+	conn, served, err := meet(parent.jobBroken, config, &hub.Hub{Job: a.JobID, Shelf: a.shelfOf}, a.carriers)
 	if err != nil {
 		return err
 	}
@@ -84,11 +110,11 @@ func main([]string) error {
 
 // obey runs one task at a time, as the coordinator orders. It returns with none running.
 func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) (err error) {
-	var stop context.CancelFunc
+	var stop context.CancelCauseFunc
 	var done chan struct{}
 	begin := func(task func(context.Context)) {
 		var ctx context.Context
-		ctx, stop = context.WithCancel(context.Background())
+		ctx, stop = context.WithCancelCause(context.Background())
 		done = make(chan struct{})
 		go func(done chan<- struct{}) {
 			defer close(done)
@@ -111,33 +137,46 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 		select {
 		case <-done:
 			done = nil
-			stop()
+			stop(nil)
 			a.reports.Send(coordinator.Report{Idle: &coordinator.Idle{StorePort: a.freshStorePort()}})
 		case order, open := <-orders:
 			switch {
 			case !open:
-				orders, leaving, err = nil, true, errors.New("lost the coordinator")
-				stop()
+				orders, leaving, err = nil, true, errLostCoordinator
+				close(a.cutOff)
+				stop(nil)
 			case order.Start != nil && !leaving:
 				begin(func(ctx context.Context) { a.attempt(ctx, *order.Start) })
+			case order.Answer != nil:
+				a.calls.deliver(*order.Answer)
+			case order.Survey != nil:
+				go a.survey(*order.Survey)
+			case order.Signal != "":
+				a.forward(order.Signal)
+			case order.Stop && order.Warning != "":
+				stop(warning(order.Warning))
 			case order.Stop:
-				stop()
+				stop(nil)
 			case order.Exit:
 				orders, leaving = nil, true
+				close(a.cutOff)
 			}
 		case report := <-a.parent.forwarded:
 			a.reports.Send(report)
+		case name := <-a.parent.signals:
+			a.forward(name)
 		case received := <-signals:
-			exit := process.Exit{Code: 128 + int(received.(syscall.Signal)), Signal: received.(syscall.Signal)}
-			failure := a.failure(spec.ReasonPreempted, exit.Code, "was told to leave: its agent received "+exit.SignalName())
-			failure.Signal = exit.SignalName()
-			a.reports.Send(coordinator.Report{Abort: failure})
+			if number := received.(syscall.Signal); number == syscall.SIGUSR1 || number == syscall.SIGUSR2 {
+				a.forward(unix.SignalName(number))
+			} else {
+				a.preempted(number, "its agent")
+			}
 		case <-orphaned:
 			orphaned, leaving = nil, true
 			a.reports.Send(coordinator.Report{Abort: &spec.Failure{
 				Reason: spec.ReasonNodeLost, Hostname: a.hostname, ExitCode: 1, Message: "the job's keeper process died, so its agents ended the job",
 			}})
-			stop()
+			stop(nil)
 		}
 	}
 	return err
@@ -175,9 +214,9 @@ func (a *agent) cleanUp() {
 	if a.setupOutput != nil {
 		a.setupOutput.Close()
 	}
-	errorFiles, _ := filepath.Glob(a.Socket + ".*")
-	for _, path := range append(errorFiles, a.Socket) {
-		_ = os.Remove(path)
+	own, _ := filepath.Glob(a.Socket + ".*")
+	for _, path := range append(own, a.Socket) {
+		_ = os.RemoveAll(path)
 	}
 	select {
 	case <-a.parent.gone:

@@ -1,7 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"syscall"
@@ -9,10 +12,12 @@ import (
 
 	"github.com/corral-ml/corral/internal/cause"
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/desk"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/memory"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/warm"
+	"github.com/corral-ml/corral/spec"
 )
 
 // A scheduler that takes a node back sends SIGTERM to ranks and agent alike.
@@ -27,10 +32,14 @@ type run struct {
 	template    int
 	kernelKills int
 	finalising  sync.Map // of process ids
+	desk        *desk.Desk
+	activity    int64 // as of the last pulse
 
 	// These are set once it is being stopped.
 	warned            []process.Info
 	stopped, deadline time.Time
+	// warning is empty if the ranks' work is broken, so that there is nothing to wait for.
+	warning warning
 }
 
 type rank struct {
@@ -43,6 +52,7 @@ type rank struct {
 	stage string
 	// stopped says that we have signalled it, and judged that its last evidence has been sent.
 	stopped, judged bool
+	lastAwake       time.Time
 }
 
 // attempt starts the replica's ranks, and returns when they and all that they
@@ -52,10 +62,22 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 		a.servePool(ctx)
 		return
 	}
+	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), activity: a.recorder.Written()}
+	var err error
+	if r.desk, err = a.openDesk(start); err != nil {
+		a.abortStart(err)
+		return
+	}
+	defer r.closeDesk(ctx)
+	if a.role.Checkpoints.Storage != "" || a.role.Checkpoints.Name != "" {
+		if err := r.desk.CheckStorage(ctx); err != nil && ctx.Err() == nil {
+			a.abortStart(fmt.Errorf("%v", err)) //nolint:errorlint // it is not the program that is missing
+			return
+		}
+	}
 	if a.starter.Prepare(ctx, start.Attempt); ctx.Err() != nil {
 		return
 	}
-	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills()}
 	workers, err := a.workers(start)
 	defer func() {
 		for _, worker := range workers {
@@ -71,10 +93,28 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 	}
 	r.template = a.starter.Template()
 	for i, child := range children {
-		r.ranks = append(r.ranks, &rank{number: a.rankOf(i), child: child, output: workers[i].Output})
+		r.ranks = append(r.ranks, &rank{number: a.rankOf(start, i), child: child, output: workers[i].Output, lastAwake: time.Now()})
 	}
+	a.current.Store(r)
+	defer a.current.Store(nil)
 	r.supervise(ctx)
 	a.sweep(r.owns, r.warned, r.deadline)
+}
+
+// closeDesk lets uploads finish, within the grace period if the attempt is stopped.
+func (r *run) closeDesk(ctx context.Context) {
+	uploading, giveUp := context.WithCancel(r.parent.hurried)
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(time.Until(cmp.Or(r.deadline, time.Now().Add(r.role.GracePeriod()))), giveUp)
+	})()
+	if err := r.desk.Close(uploading); err != nil && ctx.Err() == nil {
+		failure := r.failure(spec.ReasonError, 1, "finished, but "+err.Error())
+		failure.Attempt = r.number
+		r.reports.Send(coordinator.Report{Evidence: &cause.Evidence{Kind: cause.Exception, Failure: *failure}})
+	} else if err != nil {
+		r.notify("warning: " + err.Error())
+	}
 }
 
 func (a *agent) workers(start coordinator.Start) (workers []warm.Worker, err error) {
@@ -83,7 +123,7 @@ func (a *agent) workers(start coordinator.Start) (workers []warm.Worker, err err
 		if start.Attempt > 0 {
 			worker.Args = a.role.RestartArgs
 		}
-		if worker.Output, err = a.recorder.Capture(start.Attempt, a.rankOf(localRank)); err != nil {
+		if worker.Output, err = a.recorder.Capture(start.Attempt, a.rankOf(start, localRank)); err != nil {
 			break
 		}
 		workers = append(workers, worker)
@@ -118,7 +158,8 @@ func (r *run) supervise(ctx context.Context) {
 		return exempt
 	})
 	defer stopWatching()
-	stop := ctx.Done()
+	stop, pulse := ctx.Done(), time.NewTicker(coordinator.Pulse(r.role))
+	defer pulse.Stop()
 	var overdue <-chan struct{}
 	var warnAgain <-chan time.Time
 	for running := len(r.ranks); running > 0; {
@@ -131,9 +172,14 @@ func (r *run) supervise(ctx context.Context) {
 			r.readInbox()
 		case over := <-excesses:
 			r.enforce(over)
+		case <-pulse.C:
+			r.pulse()
 		case <-stop:
 			r.stopped = time.Now()
 			r.deadline = r.stopped.Add(r.role.GracePeriod())
+			if errors.As(context.Cause(ctx), &r.warning) {
+				r.askToStop()
+			}
 			warnAgain = r.warn()
 			grace, cancel := context.WithDeadline(r.parent.hurried, r.deadline)
 			defer cancel()
@@ -153,6 +199,8 @@ func (r *run) readInbox() {
 		switch {
 		case m.kind == "write":
 			r.starter.Observe(r.writeOf(m))
+		case m.kind == "terminated" && r.stopped.IsZero():
+			r.preempted(syscall.SIGTERM, "a rank")
 		case k == nil || k.stopped || k.judged:
 		case m.kind == "stage":
 			if k.stage = m.fields[0]; k.stage == finalising {
@@ -195,7 +243,10 @@ func (r *run) judge(k *rank) {
 	if r.interactive() && exit.Code == 0 {
 		account.Raise = nil
 	}
-	r.send(k, account.Evidence())
+	evidence := account.Evidence()
+	if r.send(k, evidence); evidence.Kind == cause.CleanExit {
+		r.desk.Finished(slices.Index(r.ranks, k))
+	}
 }
 
 func (r *run) send(k *rank, e cause.Evidence) {

@@ -18,6 +18,8 @@ type Instruction struct {
 	Config *Config `json:",omitempty"`
 	// Forward is for the coordinator.
 	Forward *coordinator.Report `json:",omitempty"`
+	// Signal names one for the ranks.
+	Signal string `json:",omitempty"`
 	// Hurry cuts every grace period short.
 	Hurry bool `json:",omitempty"`
 }
@@ -38,6 +40,10 @@ type Config struct {
 	Host, Bind string
 	// PastJournals are those of the job's earlier lives, if it has been requeued.
 	PastJournals []string
+	// Granted is how many replicas of an elastic job have been started, if no more will be.
+	Granted int
+	// Run is the path or URL of the role's checkpoints, and Input the file that has travelled with the job.
+	Run, Input string
 	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
 	CodeDir string
 	// The first agent writes the coordinator's address to AddressFile.

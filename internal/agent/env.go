@@ -9,34 +9,38 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/desk"
 	"github.com/corral-ml/corral/internal/envname"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/stacks"
 	"github.com/corral-ml/corral/spec"
 )
 
 const rank0Variable = "CORRAL_RANK0_HOST"
 
+// InputVariable names the file that has travelled with the job.
+const InputVariable = "CORRAL_INPUT"
+
 var (
-	// torchrun's variables: those that a replica keeps for life, and the rest.
-	groupVariables = []string{
-		"GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "ROLE_NAME",
-		"TORCHELASTIC_RUN_ID", "TORCHELASTIC_MAX_RESTARTS", "TORCHELASTIC_USE_AGENT_STORE",
-	}
-	rankVariables = []string{
+	// torchrun's variables: those that a replica keeps for life, those that it keeps unless its job is elastic, and the rest.
+	groupVariables = []string{"LOCAL_WORLD_SIZE", "ROLE_NAME", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_MAX_RESTARTS", "TORCHELASTIC_USE_AGENT_STORE"}
+	sizeVariables  = []string{"GROUP_RANK", "WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"}
+	rankVariables  = []string{
 		"RANK", "LOCAL_RANK", "ROLE_RANK", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
 	}
 )
 
 // SetsForRanks reports whether name is one of torchrun's variables.
 func SetsForRanks(name string) bool {
-	return slices.Contains(groupVariables, name) || slices.Contains(rankVariables, name)
+	return slices.Contains(slices.Concat(groupVariables, sizeVariables, rankVariables), name)
 }
 
 // perWorker reports whether workerEnv may set name.
 func (a *agent) perWorker(name string) bool {
-	return a.role.Procs > 0 && slices.Contains(rankVariables, name) || name == "CORRAL_ATTEMPT" || name == rank0Variable ||
+	return a.role.Procs > 0 && slices.Contains(rankVariables, name) || a.App.Elastic() && slices.Contains(sizeVariables, name) ||
+		name == "CORRAL_ATTEMPT" || name == desk.PlaceVariable || name == rank0Variable ||
 		strings.HasPrefix(name, "CORRAL_HOSTS_") || strings.HasPrefix(name, "CORRAL_PORTS_")
 }
 
@@ -49,8 +53,9 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 			return SetsForRanks(name) || a.perWorker(name) || strings.HasPrefix(name, "CORRAL_PORT_")
 		})
 	}
-	delete(env, protocol.NodeVariable) // nor for one of its actors
-	delete(env, protocol.LifeVariable)
+	for _, name := range []string{protocol.NodeVariable, protocol.LifeVariable, desk.SocketVariable, stacks.Variable, InputVariable, coordinator.TrainerVariable} {
+		delete(env, name) // nor for one of its actors, nor share what it has
+	}
 	env = env.With(a.role.Env).With(a.Env).With(process.Env{
 		"PWD":               a.WorkDir,
 		"CORRAL_JOB_ID":     a.JobID,
@@ -77,7 +82,10 @@ func (a *agent) hookedEnv(env process.Env) process.Env {
 
 // commonEnv adds to the set-up's environment what all workers of all attempts share.
 func (a *agent) commonEnv(env process.Env) process.Env {
-	env = a.hookedEnv(env)
+	env = a.hookedEnv(env).With(process.Env{desk.SocketVariable: a.deskSocket(), stacks.Variable: a.sampler.File})
+	if a.Input != "" {
+		env[InputVariable] = a.Input
+	}
 	size := a.role.NumReplicas * a.role.Procs
 	if cpus, stated := a.role.Resource.StatedCPU(); stated {
 		env.Default("OMP_NUM_THREADS", strconv.Itoa(max(1, cpus/a.role.ProcessesPerReplica())))
@@ -88,12 +96,11 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 		return env
 	}
 	env.Default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
+	if !a.App.Elastic() {
+		env = env.With(a.sizeEnv(a.Replica, a.role.NumReplicas))
+	}
 	return env.With(process.Env{
-		"GROUP_RANK":                   strconv.Itoa(a.Replica),
-		"WORLD_SIZE":                   strconv.Itoa(size),
 		"LOCAL_WORLD_SIZE":             strconv.Itoa(a.role.Procs),
-		"GROUP_WORLD_SIZE":             strconv.Itoa(a.role.NumReplicas),
-		"ROLE_WORLD_SIZE":              strconv.Itoa(size),
 		"ROLE_NAME":                    a.role.Name,
 		"TORCHELASTIC_RUN_ID":          a.JobID,
 		"TORCHELASTIC_MAX_RESTARTS":    strconv.Itoa(a.role.MaxRetries),
@@ -101,10 +108,15 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 	})
 }
 
+func (a *agent) sizeEnv(nodeRank, replicas int) process.Env {
+	size := strconv.Itoa(replicas * a.role.Procs)
+	return process.Env{"GROUP_RANK": strconv.Itoa(nodeRank), "GROUP_WORLD_SIZE": strconv.Itoa(replicas), "WORLD_SIZE": size, "ROLE_WORLD_SIZE": size}
+}
+
 // workerEnv returns what one process of one attempt adds to commonEnv.
 func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 	attempt := strconv.Itoa(start.Attempt)
-	env := process.Env{"CORRAL_ATTEMPT": attempt, rank0Variable: start.Peers[a.App.Roles[0].Name][0].Address}
+	env := process.Env{"CORRAL_ATTEMPT": attempt, desk.PlaceVariable: strconv.Itoa(localRank), rank0Variable: start.Peers[a.App.Roles[0].Name][0].Address}
 	for role, peers := range start.Peers {
 		lists := map[string][]string{}
 		for _, peer := range peers {
@@ -122,7 +134,10 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 	if a.role.Procs == 0 {
 		return env
 	}
-	rank := a.rankOf(localRank)
+	if a.App.Elastic() {
+		env = env.With(a.sizeEnv(a.nodeRank(start), len(start.Members)))
+	}
+	rank := a.rankOf(start, localRank)
 	return env.With(process.Env{
 		"RANK":                       strconv.Itoa(rank),
 		"LOCAL_RANK":                 strconv.Itoa(localRank),
@@ -133,8 +148,6 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 		"TORCHELASTIC_ERROR_FILE":    fmt.Sprintf("%s.rank-%d.attempt-%d.json", a.Socket, rank, start.Attempt), // private, since it is not masked
 	})
 }
-
-func (a *agent) rankOf(localRank int) int { return a.Replica*a.role.ProcessesPerReplica() + localRank }
 
 // secretsOf returns every role's secrets, since a replica inherits them all.
 func secretsOf(app spec.App) logs.Secrets {

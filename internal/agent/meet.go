@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/wire"
@@ -21,7 +22,7 @@ const dialLimit = 10 * time.Second
 
 // meet connects to the coordinator, which the job's first agent starts. That
 // agent must stay until served is closed.
-func meet(ctx context.Context, c Config, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
+func meet(ctx context.Context, c Config, training *hub.Hub, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
 	key, err := wire.LoadKey(c.KeyFile)
 	if err != nil {
 		return nil, nil, err
@@ -29,13 +30,14 @@ func meet(ctx context.Context, c Config, pool chan<- net.Conn) (conn net.Conn, s
 	done := make(chan struct{})
 	if c.Role != 0 || c.Replica != 0 {
 		close(done)
-	} else if err := host(c, key, pool, done); err != nil {
+	} else if err := host(c, key, training, pool, done); err != nil {
 		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
 	defer cancel()
 	for pacer := new(poll.Pacer); ; {
 		if conn, err = dial(ctx, key, c.AddressFile); err == nil {
+			wire.WatchPeer(conn)
 			return conn, done, nil
 		}
 		if over := pacer.Wait(ctx, false); over != nil {
@@ -44,13 +46,13 @@ func meet(ctx context.Context, c Config, pool chan<- net.Conn) (conn net.Conn, s
 	}
 }
 
-func host(c Config, key wire.Key, pool chan<- net.Conn, done chan<- struct{}) error {
+func host(c Config, key wire.Key, training *hub.Hub, pool chan<- net.Conn, done chan<- struct{}) error {
 	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err
 	}
 	machine := coordinator.NewMachine(c.App, time.Now())
-	if len(c.PastJournals) > 0 {
+	if machine.Grant(c.Granted); len(c.PastJournals) > 0 {
 		lives := make([][]journal.Event, len(c.PastJournals))
 		for i, path := range c.PastJournals {
 			if lives[i], err = (&journal.Reader{Path: path}).Next(); err != nil {
@@ -66,7 +68,7 @@ func host(c Config, key wire.Key, pool chan<- net.Conn, done chan<- struct{}) er
 	go func() {
 		defer close(done)
 		defer store.Close()
-		coordinator.Serve(listener, machine, store, pool)
+		coordinator.Serve(listener, machine, store, training, pool)
 	}()
 	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))

@@ -14,6 +14,7 @@ import (
 // parent is what the agent hears from the process that started it.
 type parent struct {
 	forwarded chan coordinator.Report
+	signals   chan string
 	gone      chan struct{}
 	// hurried ends when grace periods no longer apply.
 	hurried context.Context
@@ -32,14 +33,17 @@ func listenToParent() (Config, *parent, error) {
 	}
 	hurried, hurry := context.WithCancel(context.Background())
 	broken, breakJob := context.WithCancelCause(context.Background())
-	p := &parent{forwarded: make(chan coordinator.Report), gone: make(chan struct{}), hurried: hurried, jobBroken: broken}
+	p := &parent{forwarded: make(chan coordinator.Report), signals: make(chan string, 1), gone: make(chan struct{}), hurried: hurried, jobBroken: broken}
 	go func() {
 		for instruction := range instructions {
 			if instruction.Hurry {
 				hurry()
 			}
+			if instruction.Signal != "" {
+				go func() { p.signals <- instruction.Signal }()
+			}
 			if report := instruction.Forward; report != nil {
-				if failure := cmp.Or(report.Lost, report.Abort); failure != nil {
+				if failure := cmp.Or(report.Lost, report.Abort); failure != nil && (report.Lost == nil || !coordinator.Spare(first.Config.App, failure.Replica)) {
 					breakJob(failure)
 				}
 				go func() { p.forwarded <- *report }() // the agent may still be connecting

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/spec"
 )
@@ -39,8 +41,11 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 		return a.preparePool(env)
 	}
 	a.useSnapshot()
-	program, err := process.Find(a.role.Entrypoint, a.WorkDir, env["PATH"])
-	if err != nil {
+	program, err := reexec.Self()
+	if a.role.Entrypoint != reexec.Entrypoint {
+		program, err = process.Find(a.role.Entrypoint, a.WorkDir, env["PATH"])
+	}
+	if err = cmp.Or(err, a.prepareTraining(env), os.WriteFile(a.sampler.File, nil, 0o600)); err != nil {
 		return err
 	}
 	a.starter = &warm.Starter{

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/corral-ml/corral/internal/cause"
 	"github.com/corral-ml/corral/internal/process"
@@ -26,21 +29,49 @@ const (
 // behind by a rank that finished, or one that ignores SIGTERM.
 const strayGrace = time.Second
 
+// askToStop makes should_stop true, and sends the warning's own signal to the ranks that handle it. The rest get SIGTERM from warn.
+func (r *run) askToStop() {
+	r.readInbox()
+	for _, k := range r.ranks {
+		k.stopped = k.stopped || !k.child.Exited() && r.patience(k) == 0 // an exit with code 0 no longer means that it is done
+	}
+	r.desk.AskToStop()
+	all, signal := r.reaper.Descendants(r.owns), unix.SignalNum(string(r.warning))
+	for _, k := range r.ranks {
+		if signal != syscall.SIGUSR1 && signal != syscall.SIGUSR2 {
+			return
+		}
+		if listeners := r.listeners(k, all, signal); len(listeners) > 0 {
+			r.warned = append(r.warned, treeOf(k, all)...)
+			for _, info := range listeners {
+				_ = syscall.Kill(info.PID, signal) // it may be gone already
+			}
+		}
+	}
+}
+
 // warn sends SIGTERM to what has not had it, and says when to do so again.
 func (r *run) warn() (again <-chan time.Time) {
 	r.readInbox()
 	r.readTracebacks()
 	waited, next := time.Since(r.stopped), time.Duration(0)
+	var helpers map[int]bool
+	if r.warning != "" {
+		helpers = r.helpers(r.reaper.Descendants(r.owns))
+	}
 	warned := r.reaper.Terminate(func(info process.Info) bool {
 		if k := r.rankWith(info.Branch); k != nil && waited < r.patience(k) {
 			next = min(cmp.Or(next, exitPatience), r.patience(k)-waited)
 			return false
 		}
-		return r.owns(info) && indexOf(r.warned, info) < 0
+		return r.owns(info) && indexOf(r.warned, info) < 0 && !helpers[info.PID]
 	})
 	for _, info := range warned {
 		if k := r.rankWith(info.PID); k != nil {
 			k.stopped = true
+		}
+		if r.warning == "" && r.desk.Shielded(info.PID) { // SIGTERM would have ended it, but for should_stop
+			_ = syscall.Kill(info.PID, syscall.SIGKILL)
 		}
 	}
 	if r.warned = append(r.warned, warned...); next > 0 {
@@ -87,18 +118,22 @@ func indexOf(list []process.Info, info process.Info) int {
 // sweep ends the selected processes. Those that were warned have had SIGTERM, and
 // have until deadline; a shell's child may be saving a checkpoint.
 func (a *agent) sweep(selected process.Selector, warned []process.Info, deadline time.Time) {
-	left := false
-	late := a.reaper.Terminate(func(info process.Info) bool {
-		left = left || selected(info)
-		return selected(info) && indexOf(warned, info) < 0
-	})
+	left := a.reaper.Descendants(selected)
+	var late []process.Info
+	var helpers map[int]bool
+	if len(left) > 0 {
+		if len(warned) > 0 {
+			helpers = a.helpers(left)
+		}
+		late = a.reaper.Terminate(func(info process.Info) bool { return selected(info) && indexOf(warned, info) < 0 && !helpers[info.PID] })
+	}
 	warned = slices.Concat(warned, late)
 	// What counts is whether it heard: a handler often ignores a second signal.
 	heeds := func(info process.Info) bool {
 		if i := indexOf(warned, info); i >= 0 {
-			info.IgnoresTerm = warned[i].IgnoresTerm
+			return selected(info) && !warned[i].IgnoresTerm
 		}
-		return selected(info) && !info.IgnoresTerm
+		return selected(info) && !info.IgnoresTerm && !helpers[info.PID]
 	}
 	strays := time.Now().Add(min(strayGrace, a.role.GracePeriod()))
 	if deadline.IsZero() {
@@ -111,7 +146,7 @@ func (a *agent) sweep(selected process.Selector, warned []process.Info, deadline
 		defer cancel()
 		a.reaper.Await(selected, ctx.Done())
 	}
-	if left {
+	if len(left) > 0 {
 		await(heeds, deadline)
 		await(selected, strays)
 	}

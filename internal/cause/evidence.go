@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/corral-ml/corral/internal/units"
@@ -17,7 +16,8 @@ type Kind int
 
 // The kinds of evidence.
 const (
-	Killed     Kind = iota // out of memory, or a signal that Corral did not send
+	Hung       Kind = iota // no progress, as the coordinator has found
+	Killed                 // out of memory, or a signal that Corral did not send
 	Exception              // one that is not about communication
 	BadExit                // a failing exit code with no exception
 	CleanExit              // code 0: a cause only if it broke a collective
@@ -49,6 +49,10 @@ func (c Case) Add(e Evidence) Case {
 	})
 	if i < 0 {
 		return append(c, e)
+	}
+	if c[i].Kind == Hung { // all that is new is what it last wrote
+		c[i].Failure.Output, c[i].Failure.Log = e.Failure.Output, e.Failure.Log
+		return c
 	}
 	c[i] = e
 	return c
@@ -104,23 +108,7 @@ func (c Case) Verdict() *spec.Failure {
 	}
 	failure.Others = strings.Join(fates, ", ")
 	if best.Kind == Collective && len(suspects) > 0 {
-		failure.Others += fmt.Sprintf("; look at %s, which saw no error and may have hung or left the group", nameRanks(suspects))
+		failure.Others += fmt.Sprintf("; look at %s, which saw no error and may have hung or left the group", units.Ranks(suspects))
 	}
 	return &failure
-}
-
-func nameRanks(ranks []int) string {
-	const most = 8
-	slices.Sort(ranks)
-	var names []string
-	for _, rank := range ranks[:min(len(ranks), most)] {
-		names = append(names, strconv.Itoa(rank))
-	}
-	switch {
-	case len(ranks) == 1:
-		return "rank " + names[0]
-	case len(ranks) > most:
-		return fmt.Sprintf("%s (%s, ...)", units.Count(len(ranks), "rank"), strings.Join(names, ", "))
-	}
-	return "ranks " + strings.Join(names, ", ")
 }

@@ -39,7 +39,7 @@ var (
 
 	// PyTorch puts "[rank1]: " before each line of a traceback.
 	rankMark      = lazyPattern(`^\[rank\d+\]: ?`)
-	frameLine     = lazyPattern(`^\s+File "(.+)", line (\d+)(?:, in (.+))?`)
+	frameLine     = lazyPattern(`^\s+File "(.+)", line (\d+)(?:,? in (.+))?`)
 	exceptionLine = lazyPattern(`^([A-Za-z_][\w.]*)(?:: ?(.*))?$`)
 	nativeThrow   = lazyPattern(`terminate called after throwing an instance of '(.+)'`)
 )
@@ -70,12 +70,12 @@ func FindTraceback(lines []string) *Raise {
 	inFrames, after := false, 0
 	for _, line := range lines {
 		line = rankMark().ReplaceAllString(line, "")
-		if frame := frameLine().FindStringSubmatch(line); frame != nil {
+		if frame := ReadFrame(line); frame != "" {
 			if !inFrames {
 				inFrames, location = true, ""
 			}
-			if !isLibrary(frame[1]) {
-				location = strings.TrimSuffix(frame[1]+":"+frame[2]+" in "+frame[3], " in ")
+			if !IsLibrary(frame) {
+				location = frame
 			}
 		} else if match := exceptionLine().FindStringSubmatch(line); inFrames && match != nil {
 			raise = &Raise{Type: match[1], Message: match[2] + earlier, Location: location}
@@ -92,8 +92,19 @@ func FindTraceback(lines []string) *Raise {
 	return raise
 }
 
-func isLibrary(path string) bool {
-	return strings.HasPrefix(path, "<frozen") || strings.Contains(path, "/lib/python") || strings.Contains(path, "-packages/")
+// ReadFrame returns a line of a Python stack as "train.py:41 in step", or "" for any other line.
+func ReadFrame(line string) string {
+	frame := frameLine().FindStringSubmatch(line)
+	if frame == nil {
+		return ""
+	}
+	return strings.TrimSuffix(frame[1]+":"+frame[2]+" in "+frame[3], " in ")
+}
+
+// IsLibrary reports whether a frame is not in the user's own code.
+func IsLibrary(frame string) bool {
+	return strings.HasPrefix(frame, "<frozen") ||
+		slices.ContainsFunc([]string{"/lib/python", "-packages/", "/corral/_"}, func(part string) bool { return strings.Contains(frame, part) })
 }
 
 // findNativeThrow reads the C++ exception that aborted a process from its stderr.

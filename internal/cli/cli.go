@@ -17,6 +17,7 @@ import (
 	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -103,8 +104,8 @@ func (c *cli) rootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		c.runCommand(), c.rerunCommand(),
-		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(),
-		c.waitCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(),
+		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(), c.metricsCommand(), c.stacksCommand(),
+		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(),
 		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
 	return root
@@ -152,7 +153,7 @@ func (c *cli) printJSON(value any) error {
 
 // say writes one of Corral's own lines, which never go to stdout.
 func (c *cli) say(format string, args ...any) {
-	fmt.Fprintf(c.stderr, "corral: %s\n", printable(strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", " ")))
+	fmt.Fprint(c.stderr, terminal.Line(fmt.Sprintf(format, args...)))
 }
 
 func (c *cli) warn(warnings []string) {

@@ -55,3 +55,19 @@ func (c *cli) deleteCommand() *cobra.Command {
 	command.Flags().BoolVarP(&force, "force", "f", false, "allow no grace period, and go ahead even if its state is unknown or it wrote beside its code")
 	return command
 }
+
+func (c *cli) signalCommand() *cobra.Command {
+	var name string
+	command := c.jobCommand("signal", "Send a signal to each rank that handles it", func(ctx context.Context, handle spec.Handle) error {
+		return c.runner.Signal(ctx, handle, name)
+	})
+	command.Use += " USR1|USR2"
+	command.Args = func(command *cobra.Command, args []string) error {
+		if len(args) != 2 {
+			return usagef("the form is: corral %s", command.Use)
+		}
+		name = args[1]
+		return nil
+	}
+	return command
+}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/units"
@@ -102,11 +103,20 @@ func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}
+	forwarded := make(chan os.Signal, 2)
+	signal.Notify(forwarded, syscall.SIGUSR1, syscall.SIGUSR2)
 	handle, err := c.runner.Submit(ctx, plan, &scheduler.Attachment{Stdin: c.stdin})
 	if err != nil {
 		return err
 	}
 	c.say("started %s", handle)
+	go func() {
+		for received := range forwarded {
+			if err := c.runner.Signal(ctx, handle, unix.SignalName(received.(syscall.Signal))); err != nil {
+				c.say("warning: a signal was not passed on: %v", err)
+			}
+		}
+	}()
 	followed := make(chan error, 1)
 	go func() { followed <- c.follow(ctx, handle) }()
 	// Nothing here writes to the terminal, which may be what is stuck.
@@ -162,6 +172,9 @@ func headline(status spec.AppStatus) string {
 	}
 	if status.NumRequeues > 0 {
 		text += ", requeued " + units.Count(status.NumRequeues, "time")
+	}
+	if status.NumResizes > 0 {
+		text += ", resized " + units.Count(status.NumResizes, "time")
 	}
 	if status.Message != "" {
 		text += ": " + status.Message

@@ -14,6 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -147,7 +148,7 @@ func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 			*protocol.Status
 		}{job.Handle, status.State, pool})
 	}
-	if fmt.Fprintln(c.stdout, printable(headline(status))); status.State != spec.Running {
+	if fmt.Fprintln(c.stdout, terminal.Printable(headline(status))); status.State != spec.Running {
 		return nil
 	}
 	return c.printPool(pool)
@@ -176,7 +177,7 @@ func (c *cli) printPool(pool *protocol.Status) error {
 		err = cmp.Or(err, c.printTable(rows))
 	}
 	for _, why := range pool.Waiting {
-		fmt.Fprintln(c.stdout, printable(why))
+		fmt.Fprintln(c.stdout, terminal.Printable(why))
 	}
 	return err
 }

@@ -4,37 +4,18 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
-
-// printable makes users' text safe for one line of a terminal. Colour codes go,
-// and other control characters are spelled out.
-func printable(text string) string {
-	if strings.Contains(text, "\x1b[") {
-		text = regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(text, "")
-	}
-	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			safe.WriteRune(r)
-		}
-	}
-	return safe.String()
-}
 
 // printTable writes rows in columns.
 func (c *cli) printTable(rows [][]string) error {
@@ -42,7 +23,7 @@ func (c *cli) printTable(rows [][]string) error {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i := range row {
-			row[i] = printable(row[i])
+			row[i] = terminal.Printable(row[i])
 		}
 		fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
@@ -64,10 +45,10 @@ func explain(status spec.AppStatus) string {
 	var report strings.Builder
 	line := func(label, text string) {
 		if text != "" {
-			fmt.Fprintf(&report, "  %-7s %s\n", label, printable(strings.ReplaceAll(text, "\t", "  ")))
+			fmt.Fprintf(&report, "  %-7s %s\n", label, terminal.Printable(strings.ReplaceAll(text, "\t", "  ")))
 		}
 	}
-	report.WriteString(printable(headline(status)) + "\n")
+	report.WriteString(terminal.Printable(headline(status)) + "\n")
 	failure := cmp.Or(status.Failure, status.LastRestart)
 	if failure == nil {
 		return report.String()
@@ -88,6 +69,9 @@ func explain(status spec.AppStatus) string {
 	}
 	line("hint:", failure.Hint)
 	line("others:", failure.Others)
+	if failure.Stacks != nil {
+		line("stacks:", "corral stacks --saved "+status.Handle.ID)
+	}
 	line("logs:", cmp.Or(failure.Log, status.LogDir))
 	return report.String()
 }
@@ -109,6 +93,9 @@ func (c *cli) printJob(job scheduler.Job, notes ...string) error {
 	row("metadata", keyValues(job.App.Metadata))
 	for _, role := range job.App.Roles {
 		shape := units.Count(role.NumReplicas, "replica")
+		if job.App.Elastic() {
+			shape = fmt.Sprintf("%d to %s", role.MinReplicas, shape)
+		}
 		if role.Procs > 0 {
 			shape += " x " + units.Count(role.Procs, "rank")
 		}
@@ -132,8 +119,26 @@ func (c *cli) printJob(job scheduler.Job, notes ...string) error {
 		if role.Timeout > 0 {
 			row("  timeout", time.Duration(role.Timeout).String())
 		}
+		if role.HangTimeout > 0 {
+			row("  hang timeout", time.Duration(role.HangTimeout).String())
+		}
+		row("  checkpoints", describeCheckpoints(role.Checkpoints))
 	}
 	return c.printTable(rows)
+}
+
+func describeCheckpoints(c spec.Checkpoints) string {
+	var parts []string
+	if c.Storage+c.Name != "" {
+		parts = append(parts, "in "+cmp.Or(c.Storage, "the default storage")+", as "+cmp.Or(c.Name, "a new run"))
+	}
+	if c.Keep > 0 {
+		parts = append(parts, fmt.Sprint("keep the last ", c.Keep))
+	}
+	if c.Metric != "" {
+		parts = append(parts, "best by "+c.Mode+" "+c.Metric)
+	}
+	return strings.Join(parts, ", ")
 }
 
 func describeResource(r spec.Resource) string {

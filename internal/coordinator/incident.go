@@ -29,6 +29,7 @@ var wholeJob = scope{Replica: everyReplica}
 
 func scopeOf(r *replica) scope {
 	switch policy := r.role.RetryPolicy; {
+	case r.elastic:
 	case policy == spec.RetryReplica && (r.role.Procs == 0 || r.role.NumReplicas == 1):
 		return scope(r.ID)
 	case policy == spec.RetryReplica || policy == spec.RetryRole:
@@ -38,7 +39,7 @@ func scopeOf(r *replica) scope {
 }
 
 func (s scope) holds(r *replica) bool {
-	return s == wholeJob || s.Role == r.ID.Role && (s.Replica == everyReplica || s.Replica == r.ID.Replica)
+	return !r.aside && (s == wholeJob || s.Role == r.ID.Role && (s.Replica == everyReplica || s.Replica == r.ID.Replica))
 }
 
 func (s scope) String() string {
@@ -63,7 +64,20 @@ type incident struct {
 	stopAt   time.Time
 	// exhausted says that a narrower scope ran out of retries.
 	exhausted bool
+	// resizing says that an elastic group restarts for more replicas, or for the one in loss.
+	resizing bool
+	loss     *spec.Failure
+	warning  string
 }
+
+// hasOwnCause reports whether something failed that a machine's going would not explain.
+func (open *incident) hasOwnCause() bool {
+	best, found := open.evidence.Best()
+	return found && !best.Kind.Symptom() && best.Kind != cause.CleanExit && best.Failure.Signal != terminate
+}
+
+// free reports whether the restart uses no retry.
+func (open *incident) free() bool { return open.resizing && !open.hasOwnCause() }
 
 func (m *Machine) hear(r *replica, e cause.Evidence) {
 	r.evidence = r.evidence.Add(e)
@@ -130,13 +144,13 @@ func (m *Machine) budget(open *incident) int {
 
 // fatal reports whether the incident ends the job. Only one of the whole job can.
 func (m *Machine) fatal(open *incident) bool {
-	return m.historyOf(open.scope).restarts >= m.budget(open)
+	return !open.free() && m.historyOf(open.scope).restarts >= m.budget(open)
 }
 
 func (m *Machine) pursueIncidents() {
 	for _, open := range slices.Clone(m.incidents) {
-		if best, _ := open.evidence.Best(); !best.Kind.Symptom() && best.Kind != cause.CleanExit || !m.now.Before(open.stopAt) {
-			m.stop(open.scope)
+		if best, _ := open.evidence.Best(); open.resizing || !best.Kind.Symptom() && best.Kind != cause.CleanExit || !m.now.Before(open.stopAt) {
+			m.stop(m.within(open.scope), open.warning)
 		}
 		switch {
 		case m.ending != nil || !m.quiet(open.scope):
@@ -150,18 +164,13 @@ func (m *Machine) pursueIncidents() {
 
 func (m *Machine) restart(open *incident) {
 	m.incidents = slices.DeleteFunc(m.incidents, func(other *incident) bool { return other == open })
-	failure, past := open.evidence.Verdict(), m.historyOf(open.scope)
-	past.restarts++
-	if past.brief++; open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
-		past.brief = 0
-	}
 	var delay time.Duration
-	text := fmt.Sprintf("%v; restarting %s (retry %d of %d)", failure, open.scope, past.restarts, m.budget(open))
-	if past.brief > 1 {
-		delay = min(firstBackoff<<min(past.brief-2, 16), longestBackoff)
-		text += " in " + delay.String()
+	if open.free() {
+		m.resize(open)
+	} else {
+		delay = m.retry(open)
 	}
-	m.journal(journal.Event{Kind: journal.Restarted, Role: open.scope.Role, Replica: open.scope.Replica, Failure: failure, Text: text})
+	m.remind()
 	for _, r := range m.within(open.scope) {
 		r.finished = false
 		if delay > 0 {
@@ -170,4 +179,20 @@ func (m *Machine) restart(open *incident) {
 	}
 	m.starts[open.scope] = m.now.Add(delay)
 	clear(m.noticed)
+}
+
+// retry charges a restart to the incident's scope, and returns how long it is to wait.
+func (m *Machine) retry(open *incident) (delay time.Duration) {
+	failure, past := open.evidence.Verdict(), m.historyOf(open.scope)
+	past.restarts++
+	if past.brief++; open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
+		past.brief = 0
+	}
+	text := fmt.Sprintf("%v; restarting %s (retry %d of %d)", failure, open.scope, past.restarts, m.budget(open))
+	if past.brief > 1 {
+		delay = min(firstBackoff<<min(past.brief-2, 16), longestBackoff)
+		text += " in " + delay.String()
+	}
+	m.journal(journal.Event{Kind: journal.Restarted, Role: open.scope.Role, Replica: open.scope.Replica, Failure: failure, Text: text})
+	return delay
 }

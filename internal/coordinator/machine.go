@@ -4,6 +4,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +18,8 @@ import (
 type Actions struct {
 	Events []journal.Event
 	Orders []Dispatch
+	// Surveys are those that clients asked for, and are now complete.
+	Surveys []Survey
 }
 
 // A Dispatch is an order and who gets it.
@@ -37,6 +40,11 @@ type Machine struct {
 	incidents []*incident
 	history   map[scope]*history
 	noticed   map[string]bool
+	elastic   *elastic // nil for a job of fixed size
+
+	silences map[scope]time.Time // when each would have lasted too long
+	surveys  []*survey
+	surveyed int
 
 	ending *journal.Event // set once the outcome is certain
 	ended  bool
@@ -66,7 +74,15 @@ type replica struct {
 	evidence cause.Case
 	// finished says that every process of the latest attempt exited 0 unprompted.
 	finished bool
+	// underWay says that it has an attempt's processes, whose ranks begin at firstRank.
+	underWay  bool
+	firstRank int
+	// aside says that an elastic group does without it for now, and leaving that it goes once it is idle.
+	elastic, aside, leaving bool
 }
+
+// terminate is the warning that comes by no signal of its own.
+const terminate = "SIGTERM"
 
 // JoinLimit is how long replicas have to arrive once the first has. It allows for pulling an image.
 const JoinLimit = 10 * time.Minute
@@ -75,35 +91,19 @@ const JoinLimit = 10 * time.Minute
 func NewMachine(app spec.App, now time.Time) *Machine {
 	m := &Machine{
 		app: app, began: now, joinBy: now.Add(JoinLimit), now: now, byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
-		history: map[scope]*history{}, noticed: map[string]bool{},
+		history: map[scope]*history{}, noticed: map[string]bool{}, silences: map[scope]time.Time{},
 	}
 	for i := range app.Roles {
 		role := &app.Roles[i]
 		for index := range role.NumReplicas {
-			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1}
+			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1, elastic: app.Elastic(), aside: app.Elastic() && index > 0}
 			m.replicas, m.byID[r.ID] = append(m.replicas, r), r
 		}
 	}
-	return m
-}
-
-// Resume carries on from the journals of the job's earlier lives: attempts,
-// retries and time used. Call it first.
-func (m *Machine) Resume(lives [][]journal.Event) {
-	for _, events := range lives {
-		for _, event := range events {
-			id := ReplicaID{event.Role, event.Replica}
-			if r := m.byID[id]; r != nil && event.Kind == journal.ReplicaChanged && event.State == spec.Running {
-				r.attempt = event.Attempt
-			} else if event.Kind == journal.Restarted {
-				m.historyOf(scope(id)).restarts++
-			}
-		}
-		if len(events) > 0 {
-			m.began = m.began.Add(-events[len(events)-1].Time.Sub(events[0].Time))
-		}
+	if app.Elastic() {
+		m.elastic = &elastic{least: app.Roles[0].MinReplicas}
 	}
-	m.journal(journal.Event{Kind: journal.Requeued, Text: "the job lost its machines, and the scheduler has brought it back; this uses no retry"})
+	return m
 }
 
 // Expects reports whether id is a replica of the job that has yet to join, or a spare one's replacement.
@@ -121,24 +121,30 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 	switch r := m.byID[from]; {
 	case m.ended:
 	case report.Join != nil:
-		if r.phase != absent {
-			m.starts[scope(r.ID)] = now
+		m.join(r, *report.Join)
+	case report.Progress:
+		m.progress(r)
+		return Actions{}
+	case report.Survey != nil:
+		m.collect(r, *report.Survey)
+	case report.Signal != "":
+		for _, each := range m.replicas {
+			if each.underWay {
+				m.order(each, Order{Signal: report.Signal})
+			}
 		}
-		r.Join, r.phase = *report.Join, busy
-		m.record(r, spec.Pending)
-	case report.Evidence != nil:
+	case report.Evidence != nil && r.phase != lost:
 		m.hear(r, *report.Evidence)
 	case report.Idle != nil && r.phase != lost:
 		m.rest(r, *report.Idle)
 	case report.Notice != "":
 		m.notice(r, report.Notice)
 	case report.Abort != nil && report.Abort.Reason == spec.ReasonPreempted && m.spare(r):
-		m.order(r, Order{Stop: true})
-		m.order(r, Order{Exit: true})
-		m.doWithout(r, *report.Abort)
+		m.release(r, *report.Abort)
 	case report.Finish:
 		m.conclude(journal.Event{State: spec.Succeeded})
 	case report.Abort != nil:
+		report.Abort.Attempt = max(r.attempt, 0)
 		m.conclude(journal.Event{State: spec.Failed, Failure: report.Abort})
 	case report.Cancel:
 		m.conclude(journal.Event{State: spec.Cancelled})
@@ -152,11 +158,14 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 func (m *Machine) Tick(now time.Time) Actions {
 	m.now = now
 	if !m.ended {
-		if !slices.ContainsFunc(m.replicas, (*replica).needed) {
+		if !slices.ContainsFunc(m.replicas, (*replica).needed) && !slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.loss != nil }) {
 			m.conclude(journal.Event{State: spec.Succeeded})
 		}
 		m.enforceTimeouts()
 		m.giveUpOnAbsent()
+		m.watchSilences()
+		m.finishSurveys()
+		m.grow()
 		m.pursueIncidents()
 		m.startDue()
 		m.windDown()
@@ -182,19 +191,46 @@ func (m *Machine) Deadline() (deadline time.Time) {
 	for _, open := range m.incidents {
 		consider(open.stopAt)
 	}
-	// Even an ending waits for every replica.
-	if slices.ContainsFunc(m.replicas, func(r *replica) bool { return r.phase == absent }) && (deadline.IsZero() || m.joinBy.Before(deadline)) {
+	for _, limit := range m.silences {
+		consider(limit)
+	}
+	for _, s := range m.surveys {
+		consider(s.until)
+	}
+	if m.elastic != nil {
+		consider(m.elastic.due)
+		consider(m.elastic.giveUp)
+	}
+	// Even an ending waits for every replica that is required.
+	if slices.ContainsFunc(m.replicas, (*replica).missing) && (deadline.IsZero() || m.joinBy.Before(deadline)) {
 		return m.joinBy
 	}
 	return deadline
 }
 
 // needed reports whether the job still waits for r to finish.
-func (r *replica) needed() bool { return !r.finished && !r.role.Service }
+func (r *replica) needed() bool { return !r.finished && !r.role.Service && !r.aside }
+
+func (r *replica) missing() bool { return r.phase == absent && !r.aside }
+
+func (m *Machine) join(r *replica, join Join) {
+	switch {
+	case r.phase == absent:
+	case m.elastic != nil: // it may be here before its predecessor is missed
+		m.lose(spec.Failure{Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1, Message: "was lost, and has been replaced"})
+	default:
+		m.starts[scope(r.ID)] = m.now
+	}
+	r.Join, r.phase, r.finished = join, busy, false
+	m.record(r, spec.Pending)
+}
 
 func (m *Machine) rest(r *replica, offer Idle) {
-	r.phase, r.storePort = idle, offer.StorePort
-	if r.attempt < 0 {
+	ran := r.underWay
+	if r.phase, r.storePort, r.underWay = idle, offer.StorePort, false; r.leaving && m.ending == nil {
+		m.release(r, *m.elastic.lastLoss)
+	}
+	if !ran || r.phase == lost {
 		return
 	}
 	r.finished = len(r.evidence) > 0 && !slices.ContainsFunc(r.evidence, func(e cause.Evidence) bool { return e.Kind != cause.CleanExit })
@@ -212,7 +248,7 @@ func (m *Machine) lose(failure spec.Failure) {
 		m.doWithout(r, failure)
 		return
 	}
-	r.phase = lost
+	r.phase, r.underWay = lost, false
 	m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
 }
 
@@ -230,8 +266,7 @@ func (m *Machine) notice(r *replica, text string) {
 func (m *Machine) enforceTimeouts() {
 	for _, r := range m.replicas {
 		limit := time.Duration(r.role.Timeout)
-		if limit > 0 && !r.finished && m.now.Sub(m.began) >= limit && m.ending == nil {
-			const timeoutCode = 124 // as timeout(1)
+		if limit > 0 && !r.finished && !r.aside && m.now.Sub(m.began) >= limit && m.ending == nil {
 			m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
 				Reason: spec.ReasonTimeout, Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname,
 				ExitCode: timeoutCode, Message: fmt.Sprintf("had not finished at its timeout of %s", limit),
@@ -242,7 +277,7 @@ func (m *Machine) enforceTimeouts() {
 
 func (m *Machine) giveUpOnAbsent() {
 	for _, r := range m.replicas {
-		if r.phase == absent && !m.now.Before(m.joinBy) {
+		if r.missing() && !m.now.Before(m.joinBy) {
 			m.lose(spec.Failure{
 				Reason: spec.ReasonStart, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
 				Message: fmt.Sprintf("never arrived: it had not reached the coordinator %s after the first replica; check that its node runs and can reach the others", JoinLimit),
@@ -255,7 +290,7 @@ func (m *Machine) giveUpOnAbsent() {
 func (m *Machine) startDue() {
 	var due []*replica
 	for waiting, at := range m.starts {
-		if m.ending == nil && !m.now.Before(at) && m.quiet(waiting) {
+		if m.ending == nil && !m.now.Before(at) && m.quiet(waiting) && (m.elastic == nil || m.muster()) {
 			due = append(due, m.within(waiting)...)
 			delete(m.starts, waiting)
 		}
@@ -263,24 +298,28 @@ func (m *Machine) startDue() {
 	if len(due) == 0 {
 		return
 	}
-	peers := map[string][]Peer{}
-	for _, r := range m.replicas {
-		peers[r.ID.Role] = append(peers[r.ID.Role], r.Peer)
+	peers, members := map[string][]Peer{}, map[string][]int{}
+	for _, r := range m.within(wholeJob) {
+		r.firstRank = len(members[r.ID.Role]) * r.role.ProcessesPerReplica()
+		peers[r.ID.Role], members[r.ID.Role] = append(peers[r.ID.Role], r.Peer), append(members[r.ID.Role], r.ID.Replica)
 	}
 	for _, r := range due {
-		r.phase, r.attempt, r.started, r.evidence, r.finished = busy, r.attempt+1, m.now, nil, false
+		r.phase, r.attempt, r.started, r.evidence, r.finished, r.underWay = busy, r.attempt+1, m.now, nil, false, true
 		m.record(r, spec.Running)
-		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Peers: peers}})
+		m.progress(r)
+		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Peers: peers, Members: members[r.ID.Role]}})
 	}
 }
 
 // conclude fixes the outcome, unless an earlier one or a failure that was not
-// going to be retried stands.
+// going to be retried stands. What the loss of a machine explains does not.
 func (m *Machine) conclude(outcome journal.Event) {
 	if m.ending != nil {
 		return
 	}
-	if outcome.State != spec.Succeeded && slices.ContainsFunc(m.incidents, m.fatal) {
+	interrupted := outcome.Interrupts(spec.App{})
+	stands := func(open *incident) bool { return m.fatal(open) && (!interrupted || open.hasOwnCause()) }
+	if outcome.State != spec.Succeeded && slices.ContainsFunc(m.incidents, stands) {
 		outcome = journal.Event{State: spec.Failed}
 	}
 	m.ending = &outcome
@@ -291,19 +330,20 @@ func (m *Machine) windDown() {
 	if m.ending == nil {
 		return
 	}
-	if m.stop(wholeJob); !m.quiet(wholeJob) {
+	m.stop(m.replicas, m.lastWarning())
+	if slices.ContainsFunc(m.replicas, func(r *replica) bool { return r.missing() || r.phase == busy || r.phase == stopping }) {
 		return
 	}
 	switch failure := m.ending.Failure; {
 	case m.ending.State == spec.Succeeded:
 		for _, r := range m.replicas {
-			if !r.finished && r.phase != lost {
+			if !r.finished && r.phase != lost && !r.aside {
 				m.record(r, spec.Succeeded) // a service that lasted as long as it was needed
 			}
 		}
 	case m.ending.State == spec.Failed && failure == nil:
 		m.ending.Failure = m.incidents[0].evidence.Verdict()
-	case failure != nil && failure.Reason == spec.ReasonTimeout:
+	case failure != nil && failure.Reason == spec.ReasonTimeout && failure.Role != "":
 		m.byID[ReplicaID{failure.Role, failure.Replica}].showLastOutput(failure)
 	}
 	m.ending.Kind, m.ended = journal.Ended, true
@@ -322,11 +362,22 @@ func (r *replica) showLastOutput(failure *spec.Failure) {
 	}
 }
 
-func (m *Machine) stop(s scope) {
-	for _, r := range m.within(s) {
+// lastWarning returns the signal with which the job's ending warns its ranks, or "" if their work is broken anyway.
+func (m *Machine) lastWarning() string {
+	switch failure := m.ending.Failure; {
+	case m.ending.State != spec.Failed:
+		return terminate
+	case failure != nil && (failure.Reason == spec.ReasonPreempted || failure.Reason == spec.ReasonTimeout):
+		return cmp.Or(failure.Signal, terminate)
+	}
+	return ""
+}
+
+func (m *Machine) stop(replicas []*replica, warning string) {
+	for _, r := range replicas {
 		if r.phase == busy {
 			r.phase = stopping
-			m.order(r, Order{Stop: true})
+			m.order(r, Order{Stop: true, Warning: warning})
 		}
 	}
 }
@@ -352,7 +403,7 @@ func (m *Machine) journal(event journal.Event) {
 }
 
 func (m *Machine) order(r *replica, order Order) {
-	if r.phase != lost {
+	if r.phase != lost && r.phase != absent {
 		m.actions.Orders = append(m.actions.Orders, Dispatch{r.ID, order})
 	}
 }

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -21,7 +22,7 @@ type Report struct {
 	Idle *Idle `json:",omitempty"`
 	// Notice is a sentence for the user.
 	Notice string `json:",omitempty"`
-	// Abort fails the job, whatever retries it has left.
+	// Abort ends this life of the job, whatever retries it has left. For a pre-emption, its Signal is what warns the ranks.
 	Abort *spec.Failure `json:",omitempty"`
 	// Cancel passes on the scheduler's request to stop the job.
 	Cancel bool `json:",omitempty"`
@@ -29,8 +30,17 @@ type Report struct {
 	Finish bool `json:",omitempty"`
 	// Lost says that a replica's agent is gone: the coordinator must not wait for it.
 	Lost *spec.Failure `json:",omitempty"`
-	// Ping comes from a client, in the place of Join.
+	// Progress says that the replica's processes have written or reported something.
+	Progress bool `json:",omitempty"`
+	// Survey answers the order for one.
+	Survey *Survey `json:",omitempty"`
+	// Call is for the hub.
+	Call *hub.Call `json:",omitempty"`
+
+	// A client sends one of these, or Abort, or Survey to ask for one, in the place of Join.
 	Ping bool `json:",omitempty"`
+	// Signal names one for every rank.
+	Signal string `json:",omitempty"`
 }
 
 // Join introduces a replica.
@@ -52,14 +62,22 @@ type Idle struct {
 	StorePort int
 }
 
-// An Order goes from the coordinator to an agent. One field is set.
+// An Order goes from the coordinator to an agent. One field is set, apart from Warning.
 type Order struct {
 	Start *Start `json:",omitempty"`
 	// Stop ends the replica's processes. The agent answers with Idle.
 	Stop bool `json:",omitempty"`
+	// Warning goes with a Stop that no failure has caused, so that the ranks can save their work. It names their signal.
+	Warning string `json:",omitempty"`
+	// Survey asks for the ranks' stacks, or gives a client them all.
+	Survey *Survey `json:",omitempty"`
+	// Signal is for the ranks.
+	Signal string `json:",omitempty"`
+	// Answer is the hub's.
+	Answer *hub.Answer `json:",omitempty"`
 	// Exit says that the job's ending is in the journal.
 	Exit bool `json:",omitempty"`
-	// Pong answers a Ping.
+	// Pong answers a client that has asked for no more.
 	Pong bool `json:",omitempty"`
 }
 
@@ -69,4 +87,13 @@ type Start struct {
 	StorePort int
 	// Peers holds every role's replicas, in order.
 	Peers map[string][]Peer
+	// Members lists the replicas of the agent's role that take part, in the order of their ranks.
+	Members []int
+}
+
+// A Survey is a look at ranks' stacks.
+type Survey struct {
+	ID         int
+	AllThreads bool         `json:",omitempty"`
+	Stacks     []spec.Stack `json:",omitempty"`
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/spec"
@@ -28,15 +29,23 @@ type arrival struct {
 	report *Report
 }
 
-// Serve drives machine until its job has ended. Agents connect to listener, as do
+type server struct {
+	machine *Machine
+	hub     *hub.Hub
+	links   map[ReplicaID]*link
+	// clients holds those who wait for a survey, by its id.
+	clients map[int]*link
+}
+
+// Serve drives machine until its job has ended. Agents and clients connect to listener, as do
 // those who want a pool's head, whose connections go to pool.
-func Serve(listener net.Listener, machine *Machine, store journal.Store, pool chan<- net.Conn) {
+func Serve(listener net.Listener, machine *Machine, store journal.Store, training *hub.Hub, pool chan<- net.Conn) {
 	defer listener.Close()
 	arrivals, done := make(chan arrival), make(chan struct{})
 	defer close(done)
 	go accept(listener, arrivals, pool, done)
 
-	links := map[ReplicaID]*link{}
+	s := server{machine: machine, hub: training, links: map[ReplicaID]*link{}, clients: map[int]*link{}}
 	for !machine.Ended() {
 		var due <-chan time.Time
 		if deadline := machine.Deadline(); !deadline.IsZero() {
@@ -47,9 +56,7 @@ func Serve(listener net.Listener, machine *Machine, store journal.Store, pool ch
 		case <-due:
 			actions = machine.Tick(time.Now())
 		case a := <-arrivals:
-			if report, admitted := admit(machine, links, a); admitted {
-				actions = machine.Handle(time.Now(), a.link.id, report)
-			}
+			actions = s.admit(a)
 		}
 		for _, event := range actions.Events {
 			if err := store.Append(event); err != nil {
@@ -57,34 +64,46 @@ func Serve(listener net.Listener, machine *Machine, store journal.Store, pool ch
 			}
 		}
 		for _, dispatch := range actions.Orders {
-			links[dispatch.To].orders.Send(dispatch.Order)
+			s.links[dispatch.To].orders.Send(dispatch.Order)
+		}
+		for _, survey := range actions.Surveys {
+			go s.clients[survey.ID].orders.Send(Order{Survey: &survey})
+			delete(s.clients, survey.ID)
 		}
 	}
 }
 
-// admit returns what an arrival means to the machine. It drops a link that does
-// not open by joining as an expected replica.
-func admit(machine *Machine, links map[ReplicaID]*link, a arrival) (Report, bool) {
-	l := a.link
+// admit passes an arrival on. It drops a link that is neither a client's nor an expected replica's.
+func (s server) admit(a arrival) (actions Actions) {
+	l, report, now := a.link, a.report, time.Now()
 	switch {
-	case l.joined && links[l.id] != l: // its replica has been replaced
-	case l.joined && a.report == nil:
-		return Report{Lost: &spec.Failure{
-			Reason: spec.ReasonNodeLost, Role: l.id.Role, Replica: l.id.Replica, ExitCode: 1, Message: "was lost: its agent died",
-		}}, true
+	case l.joined && s.links[l.id] != l: // its replica has been replaced
+	case l.joined && report == nil:
+		return s.machine.Handle(now, l.id, Report{Lost: &spec.Failure{
+			Reason: spec.ReasonNodeLost, Role: l.id.Role, Replica: l.id.Replica, ExitCode: 1, Message: "was lost: its agent died, or its machine no longer answers",
+		}})
+	case l.joined && report.Call != nil:
+		go func() { l.orders.Send(Order{Answer: new(s.hub.Answer(*report.Call))}) }()
+		return actions
 	case l.joined:
-		return *a.report, true
-	case a.report != nil && a.report.Ping:
-		go l.orders.Send(Order{Pong: true})
-		return Report{}, false
-	case a.report != nil && a.report.Join != nil && machine.Expects(a.report.Join.ID):
-		l.id, l.joined = a.report.Join.ID, true
-		links[l.id] = l
+		return s.machine.Handle(now, l.id, *report)
+	case report == nil:
+	case report.Join != nil && s.machine.Expects(report.Join.ID):
+		l.id, l.joined = report.Join.ID, true
+		s.links[l.id] = l
 		_ = l.conn.SetDeadline(time.Time{})
-		return *a.report, true
+		wire.WatchPeer(l.conn)
+		return s.machine.Handle(now, l.id, *report)
+	case report.Survey != nil:
+		id, actions := s.machine.Survey(now, report.Survey.AllThreads)
+		s.clients[id] = l
+		return actions
+	case report.Ping || report.Signal != "" || report.Abort != nil:
+		l.orders.Send(Order{Pong: true})
+		return s.machine.Handle(now, s.machine.replicas[0].ID, *report)
 	}
 	_ = l.conn.Close()
-	return Report{}, false
+	return actions
 }
 
 func accept(listener net.Listener, arrivals chan<- arrival, pool chan<- net.Conn, done <-chan struct{}) {

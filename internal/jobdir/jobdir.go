@@ -57,6 +57,9 @@ func (d Dir) KeeperJournal() string { return d.file("keeper.jsonl") }
 // OwnLog takes the stderr of the keeper and the agents.
 func (d Dir) OwnLog() string { return d.file("corral.log") }
 
+// Input is the job's copy of the file that travels with it.
+func (d Dir) Input() string { return d.file("input") }
+
 // Key is the job's TLS key.
 func (d Dir) Key() string { return d.file("key.pem") }
 
@@ -94,6 +97,8 @@ type Request struct {
 	AssignGPUs bool         `json:"assign_gpus"`
 	// Tasks lists the replicas in the order of a scheduler's own tasks or containers.
 	Tasks []Task `json:"tasks,omitempty"`
+	// StorageRoot is where a relative storage starts, if not at the working directory.
+	StorageRoot string `json:"storage_root,omitempty"`
 	// Workspace, if set, is the code that travels with the job.
 	Workspace *workspace.Listing `json:"workspace,omitempty"`
 }
@@ -113,7 +118,7 @@ func (d Dir) LogDir(record Record) string {
 }
 
 // create makes the folder and returns the lock that marks the job alive.
-func (d Dir) create(record Record) (alive *os.File, err error) {
+func (d Dir) create(record *Record) (alive *os.File, err error) {
 	if err := os.MkdirAll(filepath.Dir(string(d)), 0o700); err != nil {
 		return nil, err
 	}
@@ -130,8 +135,11 @@ func (d Dir) create(record Record) (alive *os.File, err error) {
 	if err == nil {
 		err = atomicfile.Publish(d.Key(), key)
 	}
+	if err == nil && record.Input != "" {
+		err, record.Input = CopyPath(record.Input, d.Input()), d.Input()
+	}
 	if err == nil {
-		err = d.Write(record)
+		err = d.Write(*record)
 	}
 	if err != nil {
 		_ = alive.Close()

@@ -69,7 +69,7 @@ func playRound(journals journals, player *logs.Player, emit func(scheduler.Outpu
 		if err := player.Play(event.Time); err != nil {
 			return false, err
 		}
-		if err := emit(scheduler.Output{Notice: event.Text}); err != nil {
+		if err := emit(scheduler.Output{Notice: event.Text, Failure: event.Failure}); err != nil {
 			return false, err
 		}
 	}

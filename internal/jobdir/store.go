@@ -58,7 +58,7 @@ func (s Store) Create(job scheduler.Job, request Request) (record Record, alive 
 		record.Program, err = reexec.Ship(filepath.Join(s.Home, "programs"))
 	}
 	if record.Submitted = time.Now(); err == nil {
-		alive, err = s.Dir(job.Handle.ID).create(record)
+		alive, err = s.Dir(job.Handle.ID).create(&record)
 	}
 	if err != nil {
 		err = fmt.Errorf("record the job: %w; set CORRAL_HOME to a folder that you can write to", err)

@@ -26,7 +26,8 @@ type Kind string
 const (
 	ReplicaChanged Kind = "replica" // a replica has a new State or Attempt
 	Restarted      Kind = "restart" // Failure is being retried, in the scope that Role and Replica name
-	Requeued       Kind = "requeue" // a new coordinator has taken the job over
+	Requeued       Kind = "requeue" // a new coordinator has taken the job over, after Failure
+	Resized        Kind = "resize"  // an elastic group restarts, having lost the replica in Failure or found more
 	Noticed        Kind = "notice"  // Text is worth telling the user
 	Ended          Kind = "end"     // the job reached its final State
 )

@@ -1,6 +1,11 @@
 package journal
 
-import "github.com/corral-ml/corral/spec"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/corral-ml/corral/spec"
+)
 
 // CancelledCode is what a shell reports after Ctrl-C.
 const CancelledCode = 130
@@ -31,6 +36,10 @@ func Replay(app spec.App, events []Event) spec.AppStatus {
 			status.LastRestart = event.Failure
 		case Requeued:
 			status.NumRequeues++
+			status.LastRestart = cmp.Or(event.Failure, status.LastRestart)
+		case Resized:
+			status.NumResizes++
+			status.LastRestart = cmp.Or(event.Failure, status.LastRestart)
 		case Ended:
 			end(&status, event)
 			return status
@@ -62,4 +71,18 @@ func end(status *spec.AppStatus, event Event) {
 			}
 		}
 	}
+}
+
+// Ending returns the first ending among events, or nil.
+func Ending(events []Event) *Event {
+	if i := slices.IndexFunc(events, func(event Event) bool { return event.Kind == Ended }); i >= 0 {
+		return &events[i]
+	}
+	return nil
+}
+
+// Interrupts reports whether the event ends a job for want of its machines, and the app allows it to come back.
+func (e Event) Interrupts(app spec.App) bool {
+	return e.Failure != nil && (e.Failure.Reason == spec.ReasonPreempted || e.Failure.Reason == spec.ReasonNodeLost) &&
+		!slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue })
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/spec"
 )
@@ -37,8 +38,8 @@ const (
 
 func init() {
 	reexec.Register(LocalMode, func(args []string) error {
-		return Serve(args, func(k *Keeper, claims []gpu.Claim) error {
-			team := &team{Keeper: k, host: loopback, bind: loopback + ":0", claims: claims, locks: []*os.File{k.alive}}
+		return Serve(args, func(k *Keeper, life int) error {
+			team := &team{Keeper: k, host: loopback, bind: loopback + ":0", life: life, locks: []*os.File{k.alive}}
 			return team.run(AllTasks(k.Record.App))
 		})
 	})
@@ -54,6 +55,12 @@ type Keeper struct {
 	cancel  context.CancelFunc
 	alive   *os.File
 	journal *journal.File // nil on a node, since there are many
+	gpus    gpus
+	reaper  *process.Reaper
+	// loss is that of an elastic job's first replica, in this life.
+	loss *spec.Failure
+	// userSignals are for the ranks.
+	userSignals chan os.Signal
 }
 
 // AllTasks lists app's replicas, role by role.
@@ -67,8 +74,8 @@ func AllTasks(app spec.App) (tasks []jobdir.Task) {
 }
 
 // Serve is the main function of a keeper that Launch started. Once it has the
-// job's GPUs it calls run, which returns when nothing of the job is left.
-func Serve(args []string, run func(*Keeper, []gpu.Claim) error) error {
+// job's GPUs it calls run for each life, which returns when nothing of the job is left.
+func Serve(args []string, run func(k *Keeper, life int) error) error {
 	syscall.CloseOnExec(aliveFD)
 	syscall.CloseOnExec(lifelineFD)
 	signals := stopSignals()
@@ -92,10 +99,16 @@ func Serve(args []string, run func(*Keeper, []gpu.Claim) error) error {
 	if k.journal, err = journal.Create(k.Dir.KeeperJournal()); err != nil {
 		return err
 	}
-	claims, err := k.awaitGPUs()
-	if err == nil {
-		err = run(k, claims)
-		release(claims) // only now is the last process that could use them gone
+	defer k.releaseGPUs() // only then is the last process that could use them gone
+	err = k.awaitGPUs(k.Cancelled, Required(k.Record.App), k.noteWaitForGPUs)
+	for life := 0; err == nil; life++ {
+		k.loss = nil
+		if err = run(k, life); k.Cancelled.Err() != nil || !k.Dir.ComesBack(k.Record.App, life, k.Record.App.Elastic()) {
+			break
+		}
+	}
+	if k.loss != nil {
+		k.End(spec.Failed, k.loss)
 	}
 	if errors.Is(err, context.Canceled) {
 		k.End(spec.Cancelled, nil)
@@ -116,7 +129,8 @@ func open(args []string, period time.Duration) (k *Keeper, err error) {
 	if len(args) == 0 {
 		return nil, errors.New("only Corral itself starts keepers")
 	}
-	k = &Keeper{Dir: jobdir.Dir(args[0])}
+	k = &Keeper{Dir: jobdir.Dir(args[0]), gpus: gpus{claims: map[jobdir.Task][]gpu.Claim{}}, userSignals: make(chan os.Signal, 2)}
+	signal.Notify(k.userSignals, syscall.SIGUSR1, syscall.SIGUSR2)
 	var force context.CancelFunc
 	k.Cancelled, k.cancel = context.WithCancel(context.Background())
 	k.Forced, force = context.WithCancel(context.Background())
@@ -158,7 +172,11 @@ func (k *Keeper) Lost(task jobdir.Task, how string) *spec.Failure {
 		ExitCode: 1, Message: "was lost: " + how, Log: k.Dir.OwnLog(),
 	}
 	failure.Hostname, _ = os.Hostname()
-	if log.Print(failure); !coordinator.Spare(k.Record.App, task.Replica) {
+	switch log.Print(failure); {
+	case coordinator.Spare(k.Record.App, task.Replica):
+	case k.Record.App.Elastic():
+		k.loss = failure
+	default:
 		k.End(spec.Failed, failure)
 	}
 	return failure

@@ -21,6 +21,8 @@ type Node struct {
 	Task int
 	// Life counts the times that the job has been requeued.
 	Life int
+	// Granted is how many tasks the scheduler has started, if it replaces none.
+	Granted int
 	// Host is where other replicas reach it, by default its host name, and Port
 	// where the coordinator listens, by default on any.
 	Host string
@@ -73,5 +75,5 @@ func (n Node) Serve(args []string) error {
 			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: "the job's keeper process died, so its replicas ended the job"}
 		}()
 	}
-	return (&team{Keeper: k, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
+	return (&team{Keeper: k, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
 }

@@ -1,16 +1,22 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/checkpoint"
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/home"
@@ -24,17 +30,16 @@ import (
 // A team is the agents under one keeper.
 type team struct {
 	*Keeper
-	host, bind string
-	life       int
-	// claims are shared out among the agents, and locks go to each.
-	claims []gpu.Claim
-	locks  []*os.File
+	host, bind    string
+	life, granted int
+	// locks go to each agent.
+	locks []*os.File
 	// aborts brings failures that the keeper has seen and its agents cannot.
 	aborts <-chan *spec.Failure
 
-	reaper *process.Reaper
-	agents []*agentProcess
-	exits  chan *agentProcess
+	sockets string
+	agents  []*agentProcess
+	exits   chan *agentProcess
 }
 
 type agentProcess struct {
@@ -45,22 +50,25 @@ type agentProcess struct {
 
 // run starts an agent for each task, and returns when none of their processes is left.
 func (t *team) run(tasks []jobdir.Task) (err error) {
-	if t.reaper, err = process.NewReaper(); err != nil {
+	if t.reaper == nil {
+		if t.reaper, err = process.NewReaper(); err != nil {
+			return err
+		}
+	}
+	if t.sockets, err = home.SocketFolder(); err != nil {
 		return err
 	}
-	sockets, err := home.SocketFolder()
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(sockets)
+	defer os.RemoveAll(t.sockets)
 	defer t.reaper.Kill(process.All)
 	t.exits = make(chan *agentProcess)
-	for i, task := range tasks {
-		if err := t.start(task, filepath.Join(sockets, strconv.Itoa(i))); err != nil {
+	tasks, reserve := t.Muster(tasks)
+	defer reserve.Close()
+	for _, task := range tasks {
+		if err := t.start(task); err != nil {
 			return fmt.Errorf("start an agent: %w", err)
 		}
 	}
-	t.watch()
+	t.watch(reserve)
 	return nil
 }
 
@@ -71,6 +79,8 @@ func (t *team) configure(task jobdir.Task, socket string) (agent.Config, []*os.F
 		JobID: record.Handle.ID, App: record.App, Role: task.Role, Replica: task.Replica, Env: process.Env{},
 		Host: t.host, Bind: t.bind, KeyFile: t.Dir.Key(), AddressFile: t.Dir.Address(t.life), JournalFile: t.Dir.Journal(t.life),
 		Socket: socket, WorkDir: record.Dir, LogDir: t.Dir.LogDir(record), SDKDir: record.SDKDir, CacheDir: record.CacheDir,
+		Granted: t.granted, Input: record.Input,
+		Run: checkpoint.Location(record.Job, record.App.Roles[task.Role].Checkpoints, cmp.Or(record.Request.StorageRoot, record.Dir)),
 	}
 	for life := range t.life {
 		config.PastJournals = append(config.PastJournals, t.Dir.Journal(life))
@@ -79,20 +89,20 @@ func (t *team) configure(task jobdir.Task, socket string) (agent.Config, []*os.F
 		config.CodeDir = t.Dir.Code()
 	}
 	// On a node, the scheduler has assigned the GPUs.
-	if count, stated := record.App.Roles[task.Role].Resource.StatedGPU(); stated && record.Request.AssignGPUs && len(record.Request.Tasks) == 0 {
+	if _, stated := record.App.Roles[task.Role].Resource.StatedGPU(); stated && record.Request.AssignGPUs && len(record.Request.Tasks) == 0 {
 		var names []string
-		for _, claim := range t.claims[:count] {
+		for _, claim := range t.GPUs(task) {
 			names, locks = append(names, claim.Name), append(locks, claim.File)
 		}
-		t.claims, config.Env[gpu.VisibleVariable] = t.claims[count:], strings.Join(names, ",")
+		config.Env[gpu.VisibleVariable] = strings.Join(names, ",")
 		config.Env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // nvidia-smi's order
 	}
 	config.Locks = len(locks)
 	return config, locks
 }
 
-func (t *team) start(task jobdir.Task, socket string) error {
-	config, locks := t.configure(task, socket)
+func (t *team) start(task jobdir.Task) error {
+	config, locks := t.configure(task, filepath.Join(t.sockets, strconv.Itoa(len(t.agents))))
 	// The arguments are only for people who read ps.
 	path, argv, err := reexec.Command(agent.Mode, fmt.Sprintf("%s/%s/%d", config.JobID, config.App.Roles[task.Role].Name, task.Replica))
 	if err != nil {
@@ -119,7 +129,7 @@ func (t *team) start(task jobdir.Task, socket string) error {
 }
 
 // watch returns when every agent has exited, or is taken to be stuck.
-func (t *team) watch() {
+func (t *team) watch(reserve *Reserve) {
 	var stuck <-chan time.Time
 	cancelled, forced := t.Cancelled.Done(), t.Forced.Done()
 	for running := len(t.agents); running > 0; {
@@ -133,11 +143,19 @@ func (t *team) watch() {
 			t.instruct(agent.Instruction{Hurry: true})
 		case failure := <-t.aborts:
 			t.instruct(agent.Instruction{Forward: &coordinator.Report{Abort: failure}})
-		case gone := <-t.exits:
-			if running--; gone.child.Wait().Code == 0 {
-				continue
+		case received := <-t.userSignals:
+			t.instruct(agent.Instruction{Signal: unix.SignalName(received.(syscall.Signal))})
+			continue
+		case task := <-reserve.Ready:
+			if err := t.start(task); err != nil {
+				log.Printf("start an agent: %v", err)
+			} else {
+				running++
 			}
-			if t.mourn(gone); coordinator.Spare(t.Record.App, gone.task.Replica) {
+			continue
+		case gone := <-t.exits:
+			running--
+			if !t.mourn(gone, reserve) {
 				continue
 			}
 		case <-stuck:
@@ -147,14 +165,21 @@ func (t *team) watch() {
 	}
 }
 
-// mourn kills what a dead agent has left, and tells the others.
-func (t *team) mourn(gone *agentProcess) {
+// mourn kills what a dead agent has left and tells the others. It reports whether they are to follow.
+func (t *team) mourn(gone *agentProcess, reserve *Reserve) (last bool) {
+	if reserve.Replace(gone.task); gone.child.Wait().Code == 0 {
+		if gone.task == (jobdir.Task{}) && t.Record.App.Elastic() { // a replica that has yet to join would wait for it
+			t.instruct(agent.Instruction{Forward: &coordinator.Report{Abort: &spec.Failure{Message: "the job has ended"}}})
+		}
+		return false
+	}
 	t.instruct(agent.Instruction{Forward: &coordinator.Report{Lost: t.Lost(gone.task, "its agent "+gone.child.Wait().String())}})
 	agents := map[int]bool{}
 	for _, a := range t.agents {
 		agents[a.child.PID] = !a.child.Exited()
 	}
 	t.reaper.Kill(func(info process.Info) bool { return !agents[info.Branch] })
+	return !coordinator.Spare(t.Record.App, gone.task.Replica)
 }
 
 func (t *team) instruct(instruction agent.Instruction) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -28,6 +27,7 @@ type Recorder struct {
 	mu        sync.Mutex
 	index     *os.File
 	indexSize int64
+	writes    int64
 }
 
 // NewRecorder starts a replica's logs under root. When output cannot be stored
@@ -55,6 +55,7 @@ func (r *Recorder) note(e entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e.Time = time.Now().UnixNano()
+	r.writes++
 	_, err := r.index.WriteAt(e.encode(), r.indexSize)
 	if err == nil {
 		r.indexSize += entrySize
@@ -106,20 +107,12 @@ type stream struct {
 
 func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
 	source.Stream = name
-	path := source.path(r.root)
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	file, size, err := r.openFile(source)
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{recorder: r, file: file, entry: entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stderr: name == spec.Stderr}}
-	info, err := file.Stat()
-	if err == nil {
-		s.entry.End = info.Size() // a replaced template goes on where the last one ended
-		s.pipe, s.input, err = os.Pipe()
-	}
+	s := &stream{recorder: r, file: file, entry: entry{End: size, Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)}}
+	s.pipe, s.input, err = os.Pipe()
 	if err == nil {
 		err = syscall.SetNonblock(int(s.input.Fd()), false)
 	}
@@ -190,4 +183,11 @@ func (s *stream) close() {
 	if err := errors.Join(s.input.Close(), s.pipe.Close(), s.file.Close()); err != nil {
 		s.recorder.failed(err)
 	}
+}
+
+// Written returns how many writes there have been, to any stream.
+func (r *Recorder) Written() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.writes
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/corral-ml/corral/spec"
@@ -17,6 +18,8 @@ import (
 const (
 	SetupRank   = -1
 	PreloadRank = -2
+	// CheckpointsRank is the coordinator's, for its reports on checkpoints.
+	CheckpointsRank = -3
 )
 
 // A Source is one stream of one process.
@@ -28,13 +31,15 @@ type Source struct {
 	Stream  spec.Stream `json:"stream"`
 }
 
-// Process returns "rank-3", "setup" or "preload".
+// Process returns "rank-3", "setup", "preload" or "checkpoints".
 func (s Source) Process() string {
 	switch s.Rank {
 	case SetupRank:
 		return "setup"
 	case PreloadRank:
 		return "preload"
+	case CheckpointsRank:
+		return "checkpoints"
 	}
 	return fmt.Sprintf("rank-%d", s.Rank)
 }
@@ -60,9 +65,11 @@ type entry struct {
 	Time          int64 // Unix nanoseconds
 	End           int64
 	Attempt, Rank int32
-	Stderr        bool
+	Stream        uint8
 	Closed        bool
 }
+
+func numberOf(stream spec.Stream) uint8 { return uint8(slices.Index(streams, stream)) }
 
 const entrySize = 32
 

@@ -95,11 +95,11 @@ func (p *Player) Play(until time.Time) error {
 		c := p.due[0]
 		p.due = slices.Delete(p.due, 0, 1)
 		e := c.pop()
-		source := Source{Role: c.role, Replica: c.replica, Rank: int(e.Rank), Attempt: int(e.Attempt), Stream: spec.Stdout}
-		if e.Stderr {
-			source.Stream = spec.Stderr
+		source := Source{Role: c.role, Replica: c.replica, Rank: int(e.Rank), Attempt: int(e.Attempt)}
+		if int(e.Stream) < len(streams) { // a later release may have more
+			source.Stream = streams[e.Stream]
 		}
-		if p.wanted(source) {
+		if source.Stream != "" && p.wanted(source) {
 			if err := p.play(source, e.End, e.Closed); err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/spec"
 )
@@ -33,7 +34,7 @@ func Script(dir string, role spec.Role) error {
 // Program fails if the role's program, script or module is not on this machine.
 func Program(ctx context.Context, dir, path string, role spec.Role) error {
 	role.Image = ""
-	if role.Setup != "" || role.Entrypoint == protocol.Entrypoint {
+	if role.Setup != "" || role.Entrypoint == protocol.Entrypoint || role.Entrypoint == reexec.Entrypoint {
 		return Script(dir, role)
 	}
 	env := process.ParseEnv(os.Environ()).With(process.Env{"PATH": path}).With(role.Env)

@@ -26,6 +26,7 @@ func listProcesses() []Info {
 		list[i] = Info{
 			PID: pid, Parent: int(entry.Eproc.Ppid), Session: session,
 			IgnoresTerm: entry.Proc.P_sigignore&(1<<(syscall.SIGTERM-1)) != 0,
+			Suspended:   entry.Proc.P_stat == suspended,
 			dead:        entry.Proc.P_stat == zombie,
 		}
 	}

@@ -71,6 +71,7 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	return Info{
 		PID: pid, Parent: number(parent), Session: number(session),
 		IgnoresTerm: number(ignored)&(1<<(syscall.SIGTERM-1)) != 0,
+		Suspended:   fields[state] == "T" || fields[state] == "t", InIO: fields[state] == "D",
 		// A process whose first thread has exited shows as a zombie while others run.
 		dead: (fields[state] == "Z" || fields[state] == "X") && number(threads) <= 1,
 	}, true

@@ -13,7 +13,9 @@ type Info struct {
 	// Branch is the child of this process that it descends from, or is.
 	Branch      int
 	IgnoresTerm bool
-	dead        bool
+	// Suspended says that a signal or a debugger has stopped it, and InIO that no signal can wake it.
+	Suspended, InIO bool
+	dead            bool
 }
 
 // A Selector picks descendants.
@@ -22,7 +24,7 @@ type Selector func(Info) bool
 // All selects every descendant.
 func All(Info) bool { return true }
 
-// Descendants returns the live descendants of this process that selected picks.
+// Descendants returns the live descendants of this process that selected picks, each before its children.
 func (r *Reaper) Descendants(selected Selector) []Info {
 	if !r.reap() {
 		return nil

@@ -54,7 +54,7 @@ print("found" if spec else "missing")
 
 // CheckModule fails if the command runs a module that the interpreter cannot find.
 func (c Command) CheckModule(ctx context.Context, interpreter, dir string, env []string) error {
-	if c.Module == "" || strings.HasPrefix(c.Module, "corral.") {
+	if c.Module == "" || c.Module == WorkerModule || strings.HasPrefix(c.Module, "corral.") {
 		return nil
 	}
 	ask := exec.CommandContext(ctx, interpreter, slices.Concat(c.Options, []string{"-B", "-c", findModule, c.Module})...)

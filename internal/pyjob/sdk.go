@@ -14,6 +14,9 @@ import (
 	"github.com/corral-ml/corral/python"
 )
 
+// WorkerModule is the SDK's program for a Trainer's workers.
+const WorkerModule = "corral_worker"
+
 // InstallSDK unpacks the embedded SDK under root, in a folder named after its
 // content, and returns that folder. Any number of processes may call it at once.
 func InstallSDK(root string) (string, error) {

@@ -11,6 +11,9 @@ import (
 	"sync/atomic"
 )
 
+// Entrypoint marks a role whose processes are copies of the program that submitted it.
+const Entrypoint = "corral:self"
+
 const selfOnLinux = "/proc/self/exe"
 
 var (
@@ -40,11 +43,12 @@ func Dispatch() {
 // Command returns the program and arguments that start a copy in the given
 // mode. On Linux that works even after the program's file has been replaced.
 func Command(mode string, args ...string) (path string, argv []string, err error) {
-	path, err = self()
+	path, err = Self()
 	return path, append([]string{os.Args[0], mode}, args...), err
 }
 
-func self() (string, error) {
+// Self returns a path that runs this program.
+func Self() (string, error) {
 	switch {
 	case !dispatched.Load():
 		return "", errors.New("this program cannot run jobs yet; call corral.Init() at the top of main")

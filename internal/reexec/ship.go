@@ -14,7 +14,7 @@ import (
 
 // CheckPortable fails unless this program can run on any Linux machine of its architecture.
 func CheckPortable() error {
-	path, err := self()
+	path, err := Self()
 	if err != nil {
 		return err
 	}
@@ -33,7 +33,7 @@ func CheckPortable() error {
 // Ship keeps a copy of this program under root and returns its path, so that a
 // queued job is unaffected by an upgrade. Each build is copied once.
 func Ship(root string) (string, error) {
-	path, err := self()
+	path, err := Self()
 	if err != nil {
 		return "", err
 	}

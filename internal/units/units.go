@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -95,4 +96,29 @@ func Count(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Ranks names ranks, as in "rank 3" or "ranks 0-2, 5".
+func Ranks(ranks []int) string {
+	const mostRuns = 8
+	ranks = slices.Sorted(slices.Values(ranks))
+	var runs []string
+	for i := 0; i < len(ranks); i++ {
+		first := i
+		for i+1 < len(ranks) && ranks[i+1] == ranks[i]+1 {
+			i++
+		}
+		if runs = append(runs, strconv.Itoa(ranks[first])); i > first+1 {
+			runs[len(runs)-1] += "-" + strconv.Itoa(ranks[i])
+		} else {
+			i = first
+		}
+	}
+	switch {
+	case len(ranks) == 1:
+		return "rank " + runs[0]
+	case len(runs) > mostRuns:
+		return fmt.Sprintf("%s (%s, ...)", Count(len(ranks), "rank"), strings.Join(runs[:mostRuns], ", "))
+	}
+	return "ranks " + strings.Join(runs, ", ")
 }

@@ -19,6 +19,9 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
+// EditionVariable tells apart the programs that one script loads and runs, so that what is learned of one is not held against all.
+const EditionVariable = "CORRAL_EDITION"
+
 // A Starter starts the attempts of one replica. It is not safe for concurrent use.
 type Starter struct {
 	Role spec.Role
@@ -156,7 +159,7 @@ func (s *Starter) warmUp(ctx context.Context, attempt int) ([]string, error) {
 			return nil, err
 		}
 	}
-	s.lessons = lessonsFor(s.CacheDir, s.Command.Path, modules, code.files)
+	s.lessons = lessonsFor(s.CacheDir, s.Command.Path+s.Role.Env[EditionVariable], modules, code.files)
 	known, env := append(s.lessons.load(), s.lost...), process.ParseEnv(s.Command.Env)
 	var reads []string
 	for _, write := range known {

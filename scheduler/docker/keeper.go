@@ -7,7 +7,8 @@ import (
 	"io"
 	"log"
 	"os"
-	"strconv"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -15,7 +16,6 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/corral-ml/corral/internal/coordinator"
-	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/poll"
@@ -32,14 +32,11 @@ const (
 func init() {
 	reexec.Register(keeperMode, func(args []string) error { return keeper.Serve(args, keep) })
 	reexec.Register(nodeMode, func(args []string) error {
-		if len(args) != 2 {
+		node := keeper.Node{Tethered: true}
+		if _, err := fmt.Sscan(strings.Join(args[min(1, len(args)):], " "), &node.Task, &node.Life); err != nil {
 			return errors.New("only Corral itself starts this")
 		}
-		task, err := strconv.Atoi(args[1])
-		if err != nil {
-			return err
-		}
-		return keeper.Node{Task: task, Tethered: true}.Serve(args)
+		return node.Serve(args)
 	})
 }
 
@@ -48,8 +45,8 @@ type exit struct {
 	code int64
 }
 
-// keep makes the job's network and containers, and returns once it has removed them.
-func keep(k *keeper.Keeper, claims []gpu.Claim) error {
+// keep makes the network and containers of one of the job's lives, and returns once it has removed them.
+func keep(k *keeper.Keeper, life int) error {
 	ctx, id := context.Background(), k.Record.Handle.ID
 	var err error
 	if k.Record.Config, err = (docker{}).Options().Resolve(k.Record.Config); err != nil { // JSON has lost the types
@@ -59,6 +56,7 @@ func keep(k *keeper.Keeper, claims []gpu.Claim) error {
 	if err != nil {
 		return err
 	}
+	defer engine.Close()
 	defer func() {
 		if err := removeAll(ctx, engine, id); err != nil {
 			log.Print(err)
@@ -67,20 +65,24 @@ func keep(k *keeper.Keeper, claims []gpu.Claim) error {
 	if _, err := engine.NetworkCreate(ctx, networkOf(id), client.NetworkCreateOptions{Labels: map[string]string{jobLabel: id}}); err != nil {
 		return fmt.Errorf("make its network: %w", err)
 	}
-	tasks := k.Record.Request.Tasks
-	exits := make(chan exit, len(tasks))
-	for i, task := range tasks {
-		role := k.Record.App.Roles[task.Role]
-		count, _ := role.Resource.StatedGPU()
+	exits := make(chan exit, len(k.Record.Request.Tasks))
+	start := func(task jobdir.Task) error {
 		r := describe(k.Record.Job, task)
-		r.equip(k, i, claims[:count])
-		if err := r.start(ctx, engine, k.Record.App.Processes() == 1); err != nil {
-			return fmt.Errorf("%s/%d: %w", role.Name, task.Replica, err)
+		r.equip(k, slices.Index(k.Record.Request.Tasks, task), life, k.GPUs(task))
+		if err := r.start(ctx, engine, k.Record.App.Processes() == 1 && life == 0); err != nil {
+			return fmt.Errorf("%s/%d: %w", k.Record.App.Roles[task.Role].Name, task.Replica, err)
 		}
-		claims = claims[count:]
 		go func() { exits <- exit{task, await(ctx, engine, r.Name)} }()
+		return nil
 	}
-	watch(k, exits)
+	tasks, reserve := k.Muster(k.Record.Request.Tasks)
+	defer reserve.Close()
+	for _, task := range tasks {
+		if err := start(task); err != nil {
+			return err
+		}
+	}
+	watch(k, len(tasks), exits, reserve, start)
 	return nil
 }
 
@@ -120,10 +122,10 @@ func await(ctx context.Context, engine *client.Client, name string) int64 {
 }
 
 // watch returns when every container has exited, or is taken to be stuck.
-func watch(k *keeper.Keeper, exits <-chan exit) {
+func watch(k *keeper.Keeper, running int, exits <-chan exit, reserve *keeper.Reserve, start func(jobdir.Task) error) {
 	var stuck <-chan time.Time
 	cancelled, forced := k.Cancelled.Done(), k.Forced.Done()
-	for running := len(k.Record.Request.Tasks); running > 0; {
+	for running > 0 {
 		select {
 		case <-cancelled:
 			cancelled = nil
@@ -131,7 +133,16 @@ func watch(k *keeper.Keeper, exits <-chan exit) {
 			_ = k.Dir.RequestCancel(false) // for the containers, if it came as a signal; else they are stuck
 		case <-forced:
 			forced = nil
+		case task := <-reserve.Ready:
+			if err := start(task); err != nil {
+				log.Print(err)
+				reserve.Replace(task)
+			} else {
+				running++
+			}
+			continue
 		case gone := <-exits:
+			reserve.Replace(gone.task)
 			// Replicas leave together, so the others are stuck if they do not follow.
 			if running--; gone.code != 0 {
 				_ = k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))

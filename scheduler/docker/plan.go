@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 	"github.com/moby/moby/api/types/mount"
 
 	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/checkpoint"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
@@ -23,6 +25,7 @@ import (
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/storage"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -76,12 +79,25 @@ func (docker) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, err
 	plan.Notes = append(plan.Notes, job.Dir+" is mounted in place; files written anywhere else end with their container")
 	for _, task := range r.Tasks {
 		r.Containers = append(r.Containers, describe(job, task))
+		plan.Obstacle = cmp.Or(plan.Obstacle, checkStorage(job, task))
 	}
 	if plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Size(job.App)); plan.Obstacle == nil {
 		r.GPUs, plan.Obstacle = preflight.GPUs(ctx, keeper.GPUsFor(job.App))
 	}
 	plan.Request = r
 	return plan, nil
+}
+
+// checkStorage fails if checkpoints would end with their container.
+func checkStorage(job scheduler.Job, task jobdir.Task) error {
+	run := checkpoint.Location(job, job.App.Roles[task.Role].Checkpoints, job.Dir)
+	if storage.IsRemote(run) || slices.ContainsFunc(describe(job, task).HostConfig.Mounts, func(m mount.Mount) bool {
+		within, _ := filepath.Rel(m.Target, run)
+		return filepath.IsLocal(within)
+	}) {
+		return nil
+	}
+	return fmt.Errorf("the storage %s is not shared with the containers; add it with -cfg mounts=PATH", filepath.Dir(run))
 }
 
 // describe returns what a replica's container has of the job itself.
@@ -134,9 +150,9 @@ func containerOf(id string, task jobdir.Task) string {
 func networkOf(id string) string { return "corral-" + id }
 
 // equip adds to a container what only its keeper knows.
-func (r replica) equip(k *keeper.Keeper, task int, claims []gpu.Claim) {
+func (r replica) equip(k *keeper.Keeper, task, life int, claims []gpu.Claim) {
 	record, config := k.Record, k.Record.Config
-	r.Config.Entrypoint = []string{record.Program, nodeMode, string(k.Dir), strconv.Itoa(task)}
+	r.Config.Entrypoint = []string{record.Program, nodeMode, string(k.Dir), strconv.Itoa(task), strconv.Itoa(life)}
 	for _, folder := range []string{string(k.Dir), record.CacheDir, record.SDKDir, record.Program} {
 		r.HostConfig.Mounts = append(r.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: folder, Target: folder, ReadOnly: folder == record.Program})
 	}

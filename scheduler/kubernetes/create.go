@@ -105,7 +105,7 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 // cargo returns what the pods do not have already, compressed, by name.
 func cargo(record jobdir.Record) (map[string][]byte, error) {
 	shipped := map[string][]byte{}
-	var programErr, snapshotErr, listErr error
+	var programErr, snapshotErr, listErr, inputErr error
 	if record.Config.Text("agent_image")+record.Config.Text("agent_path") == "" {
 		shipped["program"], programErr = compressed(record.Program)
 	}
@@ -116,7 +116,12 @@ func cargo(record jobdir.Record) (map[string][]byte, error) {
 		omissions, listErr = json.Marshal(code.LeftOut)
 		shipped["omissions"] = compress(omissions)
 	}
-	return shipped, errors.Join(programErr, snapshotErr, listErr)
+	if record.Input != "" {
+		var input []byte
+		input, inputErr = os.ReadFile(record.Input)
+		shipped["input"] = compress(input)
+	}
+	return shipped, errors.Join(programErr, snapshotErr, listErr, inputErr)
 }
 
 // upload stores data as ConfigMaps named after their content. One that is there

@@ -61,7 +61,7 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query scheduler.LogQue
 		var round []timed
 		for _, event := range events {
 			if event.Text != "" && event.Time.After(noticed) {
-				round, noticed = append(round, timed{at: event.Time, Output: scheduler.Output{Notice: event.Text}}), event.Time
+				round, noticed = append(round, timed{at: event.Time, Output: scheduler.Output{Notice: event.Text, Failure: event.Failure}}), event.Time
 			}
 		}
 		if now.Message != said && now.Message != "" && query.Follow {

@@ -5,10 +5,13 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/url"
+	"os"
 	"path"
 	"slices"
 
 	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/jobdir"
@@ -125,6 +128,10 @@ func (k *kubernetes) planCode(ctx context.Context, job scheduler.Job, plan *sche
 		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Script(job.Dir, agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)))
 	}
 	plan.Obstacle = cmp.Or(plan.Obstacle, code.Check(limit))
+	if input, err := os.Stat(job.Input); err == nil && input.Size() > int64(limit)*units.MB && plan.Obstacle == nil {
+		plan.Obstacle = fmt.Errorf("the job's input, such as a function and its config, is %s and max_workspace is %s; raise that, or put the data on the volume",
+			units.FormatBytes(input.Size()), units.FormatMB(limit))
+	}
 	return code, nil
 }
 
@@ -137,4 +144,26 @@ func idleGPUs(ctx context.Context, a *api, app spec.App) bool {
 		return false
 	}
 	return slices.ContainsFunc(nodes.Items, func(node core.Node) bool { return !node.Status.Allocatable.Name(gpuResource, "").IsZero() })
+}
+
+// NodeSizes implements scheduler.Sizer. A node's own pods need a part of it.
+func (k *kubernetes) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
+	var nodes core.NodeList
+	selector, _ := config["node_selector"].(map[string]string)
+	a, err := k.apiOf(config)
+	if err != nil || a.get(ctx, "nodes?limit=200&labelSelector="+url.QueryEscape(labels.Set(selector).String()), &nodes) != nil {
+		return nil
+	}
+	for _, node := range nodes.Items {
+		has := node.Status.Allocatable
+		size := spec.Resource{
+			CPU: max(1, int(has.Cpu().MilliValue()*9/10000)), MemMB: int(has.Memory().Value() / units.MB * 9 / 10),
+			GPU: int(has.Name(gpuResource, "").Value()), Devices: map[string]int{},
+		}
+		for name, amount := range has {
+			size.Devices[string(name)] = int(amount.Value())
+		}
+		sizes = append(sizes, size)
+	}
+	return sizes
 }

@@ -97,16 +97,10 @@ func copyJournals(state core.ConfigMap, dir jobdir.Dir) (lives int, err error) {
 
 // finalEnding returns the job's ending, or nil if it has none or is to go on without the pods that it lost.
 func finalEnding(app spec.App, events []journal.Event) *journal.Event {
-	i := slices.IndexFunc(events, func(event journal.Event) bool { return event.Kind == journal.Ended })
-	if i < 0 {
-		return nil
+	if ending := journal.Ending(events); ending != nil && !ending.Interrupts(app) {
+		return ending
 	}
-	failure := events[i].Failure
-	interrupted := failure != nil && (failure.Reason == spec.ReasonPreempted || failure.Reason == spec.ReasonNodeLost)
-	if interrupted && !slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue }) {
-		return nil
-	}
-	return &events[i]
+	return nil
 }
 
 // servePod takes part in each life of the job until one ends it, and returns the pod's exit code.
@@ -144,7 +138,7 @@ func servePod(args []string) (code int, err error) {
 	}
 }
 
-// allPlaced reports whether every replica's pod has a node. Until then the job is in
+// allPlaced reports whether every required replica's pod has a node. Until then the job is in
 // the queue, and none of its clocks runs. A pod that may not look takes it that they have.
 func (p *pod) allPlaced() bool {
 	var pods core.PodList
@@ -154,7 +148,7 @@ func (p *pod) allPlaced() bool {
 	placed := slices.DeleteFunc(pods.Items, func(pod core.Pod) bool {
 		return pod.Labels[roleLabel] == "" || pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || pod.Status.Phase == core.PodFailed
 	})
-	return len(placed) >= len(p.record.Request.Tasks)
+	return len(placed) >= len(keeper.Required(p.record.App))
 }
 
 // retry waits out an API server that does not answer. A refusal lasts a moment

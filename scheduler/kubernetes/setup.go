@@ -49,7 +49,13 @@ func (p *pod) setUp(args []string) error {
 	p.task, r.Dir, r.Request.Workspace = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil
 	r.CacheDir = filepath.Join(scratchPath, "cache")
 	if shared {
-		r.Request.LogDir = logDirOf(r.Job)
+		r.Request.LogDir, r.Request.StorageRoot = logDirOf(r.Job), volumePath
+	}
+	if r.Input != "" {
+		r.Input = p.dir.Input()
+		if err := unpackInput(r.Input); err != nil {
+			return err
+		}
 	}
 	// On a volume the others wait for the first pod's coordinator, and so for its copy.
 	if code != nil && (!shared || p.task == 0) {
@@ -82,6 +88,19 @@ func unpack(code *workspace.Listing, dir string) error {
 		return err
 	}
 	return code.Unpack(archive, dir)
+}
+
+func unpackInput(path string) error {
+	input, err := joinChunks("input")
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, input)
+	return errors.Join(err, file.Close())
 }
 
 func joinChunks(prefix string) (io.Reader, error) {

@@ -38,7 +38,7 @@ func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, erro
 		request.LogDir = filepath.Join(dir, job.Handle.ID)
 	}
 	plan := &scheduler.Plan{Job: job}
-	retries := slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { return role.MaxRetries > 0 })
+	retries := slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { return role.MaxRetries > 0 || !role.NoRequeue })
 	for _, role := range job.App.Roles {
 		role = agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)
 		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Program(ctx, job.Dir, pathOf(job), role))
@@ -76,7 +76,7 @@ func unmet(role spec.Role, assignGPUs, retries bool) (warnings []string) {
 	warn(role.Image != "", "image %s is not used: a local job runs in this folder and environment", role.Image)
 	warn(len(role.Mounts) > 0, "mounts are not applied: a local job sees this machine's files as they are")
 	warn(len(role.Resource.Devices) > 0, "devices %v are not reserved on this machine", slices.Sorted(maps.Keys(role.Resource.Devices)))
-	warn(len(role.RestartArgs) > 0 && !retries, "restart_args are never used without max_retries")
+	warn(len(role.RestartArgs) > 0 && !retries, "restart_args are never used with no_requeue and no max_retries")
 	_, limited := role.Resource.StatedMemMB()
 	warn(limited && !memory.Measurable, "the memory limit is not enforced on this system")
 	_, counted := role.Resource.StatedGPU()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,30 +14,57 @@ import (
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
 )
 
 // A nodeKind is a partition's nodes of one size.
 type nodeKind struct {
-	partition   string
-	count, cpus int
-	hasGPUs     bool
+	partition                string
+	isDefault                bool
+	count, cpus, gpus, memMB int
 }
 
 func nodeKinds(ctx context.Context) (kinds []nodeKind, err error) {
-	rows, err := ask(ctx, "sinfo", "--all", "--noheader", "--exact", "--format=%P|%D|%c|%G")
+	rows, err := ask(ctx, "sinfo", "--all", "--noheader", "--exact", "--format=%P|%D|%c|%G|%m")
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach Slurm: %w", err)
 	}
 	for _, row := range rows {
-		if len(row) == 4 {
-			kind := nodeKind{hasGPUs: strings.Contains(row[3], "gpu")}
-			kind.partition = strings.TrimSuffix(row[0], "*") // the default is marked
+		if len(row) == 5 {
+			kind := nodeKind{gpus: countGPUs(row[3])}
+			kind.partition, kind.isDefault = strings.CutSuffix(row[0], "*")
 			kind.count, _ = strconv.Atoi(row[1])
 			kind.cpus, _ = strconv.Atoi(row[2])
+			kind.memMB, _ = strconv.Atoi(row[4])
 			kinds = append(kinds, kind)
 		}
 	}
 	return kinds, nil
+}
+
+// countGPUs reads a node's generic resources, as in "gpu:a100:8(S:0-1),mps:100".
+func countGPUs(resources string) (total int) {
+	for _, match := range regexp.MustCompile(`(?:^|,)gpu:(?:[^,(]*:)?(\d+)(?:\(|,|$)`).FindAllStringSubmatch(strings.ReplaceAll(resources, ",", ",,"), -1) {
+		count, _ := strconv.Atoi(match[1])
+		total += count
+	}
+	return total
+}
+
+func partitions(config spec.RunConfig) string {
+	return cmp.Or(config.Text("partition"), os.Getenv("SBATCH_PARTITION"))
+}
+
+// NodeSizes implements scheduler.Sizer.
+func (slurm) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
+	kinds, _ := nodeKinds(ctx) // Plan reports it
+	names := partitions(config)
+	for _, kind := range kinds {
+		if names == "" && kind.isDefault || slices.Contains(strings.Split(names, ","), kind.partition) {
+			sizes = append(sizes, spec.Resource{CPU: kind.cpus, GPU: kind.gpus, MemMB: kind.memMB})
+		}
+	}
+	return sizes
 }
 
 // checkFit fails for too many nodes or CPUs, which Slurm would leave pending for
@@ -48,7 +76,7 @@ func checkFit(ctx context.Context, job scheduler.Job, groups []group) (warnings 
 	}
 	// A site may route a job that names no partition, so it is held against them all.
 	where, all := "this cluster", kinds
-	if names := cmp.Or(job.Config.Text("partition"), os.Getenv("SBATCH_PARTITION")); names != "" {
+	if names := partitions(job.Config); names != "" {
 		where = "partition " + names
 		kinds = slices.DeleteFunc(slices.Clone(all), func(kind nodeKind) bool { return !slices.Contains(strings.Split(names, ","), kind.partition) })
 		if len(kinds) == 0 && len(all) > 0 {
@@ -68,13 +96,13 @@ func checkFit(ctx context.Context, job scheduler.Job, groups []group) (warnings 
 				room += kind.count * each
 			}
 		}
-		if room < len(g.tasks) && len(kinds) > 0 {
+		if needed := cmp.Or(g.least, len(g.tasks)); room < needed && len(kinds) > 0 {
 			return nil, fmt.Errorf("the job asks for %s of %s, and %s has room for %d; ask for less",
-				units.Count(len(g.tasks), "replica"), units.Count(g.cpus, "CPU"), where, room)
+				units.Count(needed, "replica"), units.Count(g.cpus, "CPU"), where, room)
 		}
 	}
 	stated := preflight.StatesGPUs(job.App)
-	if !stated && !strings.Contains(job.Config.Text("sbatch"), "gpu") && slices.ContainsFunc(kinds, func(kind nodeKind) bool { return kind.hasGPUs }) {
+	if !stated && !strings.Contains(job.Config.Text("sbatch"), "gpu") && slices.ContainsFunc(kinds, func(kind nodeKind) bool { return kind.gpus > 0 }) {
 		warnings = append(warnings, preflight.IdleGPUs(where))
 	}
 	return warnings, nil

@@ -21,6 +21,8 @@ type group struct {
 	memMB int
 	// spread gives each replica a node. Small plain processes may share one instead.
 	spread bool
+	// least is the fewest nodes that an elastic job starts with, and zero for any other.
+	least  int
 	image  string
 	mounts []spec.Mount
 	tasks  []jobdir.Task
@@ -38,6 +40,9 @@ func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 		}
 		g.gpus, _ = role.Resource.StatedGPU()
 		g.spread = role.Procs > 0 || g.gpus > 0 || protocol.IsPool(job.App)
+		if job.App.Elastic() {
+			g.least = role.MinReplicas
+		}
 		i := slices.IndexFunc(groups, func(other group) bool {
 			return other.cpus == g.cpus && other.gpus == g.gpus && other.memMB == g.memMB && other.spread == g.spread &&
 				other.image == g.image && slices.Equal(other.mounts, g.mounts)
@@ -57,6 +62,9 @@ func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 
 // stepFlags are for srun, which in some releases inherits no CPU count from sbatch.
 func (g group) stepFlags() []string {
+	if g.least > 0 { // a task on each node that there is
+		return []string{fmt.Sprintf("--cpus-per-task=%d", g.cpus), "--ntasks-per-node=1"}
+	}
 	flags := []string{fmt.Sprintf("--ntasks=%d", len(g.tasks)), fmt.Sprintf("--cpus-per-task=%d", g.cpus)}
 	if g.spread {
 		flags = append(flags, fmt.Sprintf("--nodes=%d", len(g.tasks)), "--ntasks-per-node=1")
@@ -66,6 +74,9 @@ func (g group) stepFlags() []string {
 
 func (g group) allocationFlags() []string {
 	flags := g.stepFlags()
+	if g.least > 0 {
+		flags = append(flags, fmt.Sprintf("--nodes=%d-%d", g.least, len(g.tasks)))
+	}
 	if g.gpus > 0 {
 		flags = append(flags, fmt.Sprintf("--gres=gpu:%d", g.gpus)) // works with every select plug-in
 	}
@@ -114,5 +125,9 @@ func (g group) String() string {
 	if g.memMB > 0 {
 		memory = units.FormatMB(g.memMB)
 	}
-	return fmt.Sprintf("%s, each with %s, %s and %s", units.Count(len(g.tasks), place), units.Count(g.cpus, "CPU"), units.Count(g.gpus, "GPU"), memory)
+	count := units.Count(len(g.tasks), place)
+	if g.least > 0 {
+		count = fmt.Sprintf("%d to %s", g.least, count)
+	}
+	return fmt.Sprintf("%s, each with %s, %s and %s", count, units.Count(g.cpus, "CPU"), units.Count(g.gpus, "GPU"), memory)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/corral-ml/corral/internal/agent"
+	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/preflight"
@@ -55,13 +56,15 @@ type request struct {
 	Script string `json:"script"`
 	setup  string
 	pool   bool
-	groups []group
-	steps  [][]string // for each group, what goes before the program on srun's line
+	// lenient says that the job goes on without a node.
+	lenient bool
+	groups  []group
+	steps   [][]string // for each group, what goes before the program on srun's line
 }
 
 func (r request) script(program string, dir jobdir.Dir) string {
 	srun := []string{"srun", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"}
-	if r.pool { // it goes on without a node
+	if r.lenient {
 		srun = []string{"srun", "--kill-on-bad-exit=0", "--no-kill", "--wait=0", "--export=ALL"}
 	}
 	for i, step := range r.steps {
@@ -74,7 +77,7 @@ func (r request) script(program string, dir jobdir.Dir) string {
 	if r.setup != "" {
 		setup = "set -e\n" + shellquote.Join("eval", r.setup) + "\nset +e\n"
 	}
-	return fmt.Sprintf("#!/bin/bash\n%s%s\n%s\n", setup, shellquote.Join(srun...), shellquote.Join("exec", program, exitMode, string(dir)))
+	return fmt.Sprintf("#!/bin/bash\n%s%s\n", setup, shellquote.Join(append([]string{"exec", program, batchMode, string(dir)}, srun...)...))
 }
 
 func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
@@ -82,7 +85,7 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 	if err != nil {
 		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
 	}
-	r := request{setup: job.Config.Text("setup"), pool: protocol.IsPool(job.App)}
+	r := request{setup: job.Config.Text("setup"), pool: protocol.IsPool(job.App), lenient: coordinator.Spare(job.App, 1)}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
 	if err := s.addFlags(&r, job); err != nil {
@@ -130,13 +133,18 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 		return flags
 	}
 	dir, requeue := s.Dir(job.Handle.ID), "--requeue"
-	if slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { return role.NoRequeue }) {
+	if !requeues(job.App) {
 		requeue = "--no-requeue"
 	}
 	log := strings.ReplaceAll(dir.OwnLog(), "%", "%%")
 	r.Sbatch = append([]string{"--parsable", "--export=ALL", "--open-mode=append", "--output=" + log, "--error=" + log}, given(jobOptions)...)
-	if r.pool {
+	if r.lenient {
 		r.Sbatch = append(r.Sbatch, "--no-kill")
+	}
+	if !r.pool {
+		grace := slices.MaxFunc(job.App.Roles, func(a, b spec.Role) int { return cmp.Compare(a.GracePeriod(), b.GracePeriod()) }).GracePeriod()
+		const longest = 65535 // seconds
+		r.Sbatch = append(r.Sbatch, fmt.Sprintf("--signal=B:USR1@%d", min(int((grace+warningMargin).Seconds()), longest)))
 	}
 	for i, g := range r.groups {
 		step := slices.Concat(g.stepFlags(), moreSrun)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"os"
 	"os/exec"
@@ -20,62 +19,15 @@ import (
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/relay"
 	"github.com/corral-ml/corral/internal/units"
-	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
-// The modes of this program within a job: each task's, and the batch script's last line.
-const (
-	taskMode = "_slurm_task"
-	exitMode = "_slurm_exit"
-)
-
 // commandLimit is beyond Slurm's own retries, and ends the wait on a wedged controller.
 const commandLimit = 2 * time.Minute
-
-func init() {
-	life := func() int {
-		count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset at first
-		return count
-	}
-	reexec.Register(taskMode, func(args []string) error {
-		task, err := strconv.Atoi(os.Getenv("SLURM_PROCID"))
-		if err != nil {
-			return errors.New("SLURM_PROCID is not set; only srun starts this")
-		}
-		return keeper.Node{Task: task, Life: life()}.Serve(args)
-	})
-	// So that sacct, mail and dependencies see the job's own outcome.
-	reexec.Register(exitMode, func(args []string) error {
-		dir, code := jobdir.Dir(strings.Join(args, "")), 1
-		events, err := (&journal.Reader{Path: dir.Journal(life())}).Next()
-		if ended := journal.Replay(spec.App{}, events).ExitCode; ended != nil {
-			code = *ended
-		}
-		if err = errors.Join(err, noteStrayFiles(dir)); err != nil {
-			log.Print(err)
-		}
-		os.Exit(code)
-		return nil
-	})
-}
-
-// noteStrayFiles tells the user of files that the job wrote into its copy of the code.
-func noteStrayFiles(dir jobdir.Dir) error {
-	written, err := workspace.Written(dir.Code())
-	if err != nil || len(written) == 0 {
-		return err
-	}
-	data, err := journal.Encode(journal.Event{Time: time.Now(), Kind: journal.Noticed, Text: fmt.Sprintf(
-		"it wrote %s beside its copy of the code, such as %s; corral cp finds them there", units.Count(len(written), "file"), written[0])})
-	return errors.Join(err, atomicfile.Write(dir.KeeperJournal(), data))
-}
 
 type slurm struct {
 	jobdir.Store

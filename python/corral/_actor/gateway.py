@@ -21,7 +21,7 @@ _PROTOCOL_VERSION = 1
 _NO_SIGNAL = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
-def _program() -> str:
+def program() -> str:
     """Return this job's own corral, the one that was installed with the package, or any other."""
     package = os.path.dirname(corral.__file__)
     beside = os.path.dirname(sys.executable), *os.get_exec_path(), f"{package}/../../bin"
@@ -48,7 +48,7 @@ class Gateway:
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
             ]
             argv = ["corral", "_gateway"]
-            self._pid = os.posix_spawn(_program(), argv, os.environ, file_actions=actions)
+            self._pid = os.posix_spawn(program(), argv, os.environ, file_actions=actions)
         finally:
             theirs.close()
         self._send(data)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 from _thread import RLock
 
+from corral._actor.driver import describe_driver, own_path
 from corral._actor.errors import PoolError
 from corral._actor.gateway import Gateway
 
@@ -131,32 +131,8 @@ def connect(
         return _pool
 
 
-def _own_path() -> list[str]:
-    """Return the folders on sys.path that are not the interpreter's."""
-    prefixes = os.path.dirname(os.__file__), *(f"{p}/lib" for p in (sys.prefix, sys.base_prefix))
-    folders = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    return [f for f in folders if not f.startswith(prefixes) and not f.endswith("-packages")]
-
-
-def _describe_driver() -> dict[str, Any]:
-    specs = (finder.find_spec("cloudpickle", None) for finder in sys.meta_path)
-    pickler = next(filter(None, specs), None)
-    if pickler is None or pickler.origin is None:
-        raise PoolError("actors need cloudpickle; install it with pip")
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    script_dir = os.path.dirname(os.path.realpath(script)) if script else ""
-    path = _own_path()
-    return {
-        "interpreter": sys.executable,
-        "version": "{}.{}".format(*sys.version_info),
-        "script_dir": script_dir if script_dir in path else "",
-        "path": path,
-        "pickler": os.path.dirname(pickler.origin),
-    }
-
-
 def _open(request: dict[str, Any]) -> Pool:
-    driver = _describe_driver()
+    driver = describe_driver()
     gateway = Gateway({**request, "driver": {**request["driver"], **driver}})
     try:
         # These load while the pool starts.
@@ -176,7 +152,7 @@ def _open(request: dict[str, Any]) -> Pool:
     here = os.getcwd()
 
     def new_paths() -> list[str]:
-        folders = [f for f in _own_path() if f not in driver["path"] and f != os.getcwd()]
+        folders = [f for f in own_path() if f not in driver["path"] and f != os.getcwd()]
         return [f.removeprefix(here + os.sep) for f in folders]
 
     opened.new_paths, session.current = new_paths, opened

@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/corral-ml/corral/internal/checkpoint"
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/desk"
+	"github.com/corral-ml/corral/internal/hub"
+	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/storage"
+	"github.com/corral-ml/corral/spec"
+)
+
+// alone reports whether the replica restarts by itself, and so is a team of its own.
+func (a *agent) alone() bool { return a.role.RetryPolicy == spec.RetryReplica && a.role.Procs == 0 }
+
+// run returns where the replica's checkpoints go. A job's teams each have a folder.
+func (a *agent) run() string {
+	run := a.Run
+	if len(a.App.Roles) > 1 {
+		run += "/" + a.role.Name
+	}
+	if a.alone() && a.role.NumReplicas > 1 {
+		run += fmt.Sprint("/", a.Replica)
+	}
+	return run
+}
+
+func (a *agent) prepareTraining(env process.Env) error {
+	store, err := storage.New(a.run(), env)
+	a.storage, a.storageEnv = &desk.Storage{Store: store}, env
+	a.checkpointLog = a.recorder.Reports(0, logs.CheckpointsRank)
+	return err
+}
+
+// shelfOf serves the hub, in the first agent. No attempt starts before that agent has prepared.
+func (a *agent) shelfOf(team hub.Team) (*checkpoint.Shelf, error) {
+	role := a.App.Roles[team.Role]
+	env := a.storageEnv
+	if team.Role != a.Role {
+		env = env.With(role.Env)
+	}
+	store, err := storage.New(team.Run, env)
+	return &checkpoint.Shelf{Store: store, Policy: role.Checkpoints, Notify: a.notify, Record: func(record reports.Record) {
+		if team.Run == a.run() {
+			a.checkpointLog.Write(record.Line())
+		}
+	}}, err
+}
+
+func (a *agent) openDesk(start coordinator.Start) (*desk.Desk, error) {
+	each, nodeRank, replicas := a.role.ProcessesPerReplica(), a.nodeRank(start), len(start.Members)
+	if a.alone() {
+		nodeRank, replicas = 0, 1
+	}
+	return desk.Open(desk.Config{
+		Team:    hub.Team{Role: a.Role, Run: a.run(), Attempt: start.Attempt, Ranks: replicas * each, Replicas: replicas},
+		First:   desk.Context{Rank: nodeRank * each, WorldSize: replicas * each, LocalWorldSize: each, NodeRank: nodeRank, Attempt: start.Attempt, Run: a.run()},
+		LogRank: a.rankOf(start, 0), Socket: a.deskSocket(), Storage: a.storage, Recorder: a.recorder, Secrets: a.secrets, Ask: a.askHub,
+	})
+}
+
+func (a *agent) deskSocket() string { return a.Socket + ".desk" }
+
+func (a *agent) nodeRank(start coordinator.Start) int { return slices.Index(start.Members, a.Replica) }
+
+func (a *agent) rankOf(start coordinator.Start, localRank int) int {
+	return a.nodeRank(start)*a.role.ProcessesPerReplica() + localRank
+}
+
+// calls holds the calls of the hub that await an answer.
+type calls struct {
+	mu      sync.Mutex
+	last    int
+	pending map[int]chan hub.Answer
+}
+
+func (a *agent) askHub(ctx context.Context, call hub.Call) (hub.Answer, error) {
+	answered := make(chan hub.Answer, 1)
+	a.calls.mu.Lock()
+	a.calls.last++
+	call.ID = a.calls.last
+	a.calls.pending[call.ID] = answered
+	a.calls.mu.Unlock()
+	a.reports.Send(coordinator.Report{Call: &call})
+	select {
+	case answer := <-answered:
+		if answer.Error != "" {
+			return answer, errors.New(answer.Error)
+		}
+		return answer, nil
+	case <-ctx.Done():
+		return hub.Answer{}, ctx.Err()
+	case <-a.cutOff:
+		return hub.Answer{}, errLostCoordinator
+	}
+}
+
+func (c *calls) deliver(answer hub.Answer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pending[answer.ID] <- answer
+	delete(c.pending, answer.ID)
+}

@@ -1,0 +1,94 @@
+// Package fit runs a training function as a job, for the Go and the Python API alike: it
+// plans the job, follows it, and gathers its result.
+package fit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Options describe a training.
+type Options struct {
+	// Role has the function's name, its workers' command and how they are looked after. Its shape follows from the rest.
+	Role                                spec.Role
+	Workers, MinWorkers, WorkersPerNode int
+	Resources                           Bundle
+	Scheduler                           string
+	Config                              spec.RunConfig
+	// Input is the file that holds the function's config. Dir is the working directory, by default the caller's.
+	Input, Dir string
+	// Command, if set, returns what goes before the role's arguments, once its scheduler's options are known.
+	Command func(scheduler.Job) ([]string, error) `json:"-"`
+}
+
+// Plan returns the training's job, with the run options of the config files.
+func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, error) {
+	here, err := os.Getwd()
+	if err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	files, err := config.Load(here, r)
+	if err != nil {
+		return nil, err
+	}
+	name, declared, err := r.Scheduler(o.Scheduler)
+	if err != nil {
+		return nil, err
+	}
+	options := runner.Options{Scheduler: name, Input: o.Input, Dir: o.Dir}
+	if options.Config, err = config.Overlay(declared, files.Options[name], o.Config); err != nil {
+		return nil, err
+	}
+	role := o.Role
+	role.Env = process.Env(role.Env).With(process.Env{coordinator.TrainerVariable: role.Name})
+	if role.MaxRetries == -1 {
+		role.MaxRetries = math.MaxInt32
+	}
+	if o.Command != nil {
+		words, err := o.Command(scheduler.Job{Handle: spec.Handle{Scheduler: name}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config})
+		if err != nil {
+			return nil, err
+		}
+		role.Entrypoint, role.Args = words[0], slices.Concat(words[1:], role.Args)
+	}
+	nodes, cluster := r.NodeSizes(ctx, options)
+	if err := o.shape(&role, nodes, cluster); err != nil {
+		return nil, err
+	}
+	plan, err := r.Plan(ctx, spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}}, options)
+	if err != nil {
+		return nil, err
+	}
+	plan.Warnings = slices.Concat(files.Warnings, plan.Warnings)
+	return plan, plan.Obstacle
+}
+
+// Submit starts a planned job. Unless it is detached or on a cluster, it ends with this process.
+func Submit(ctx context.Context, r *runner.Runner, plan *scheduler.Plan, detached bool, say func(string)) (spec.Handle, error) {
+	for _, warning := range plan.Warnings {
+		say("warning: " + warning)
+	}
+	for _, note := range plan.Notes {
+		say(note)
+	}
+	attachment, after := &scheduler.Attachment{}, ""
+	if detached || plan.Queued {
+		attachment, after = nil, "; it goes on if this process dies"
+	}
+	handle, err := r.Submit(ctx, plan, attachment)
+	if err == nil {
+		say(fmt.Sprintf("started %s%s", handle, after))
+	}
+	return handle, err
+}

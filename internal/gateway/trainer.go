@@ -1,0 +1,184 @@
+package gateway
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/fit"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/warm"
+	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// trainerMode is the first argument of a Python Trainer's gateway. It reads a line of JSON, and
+// answers with such lines. A second line cancels the job, and the end of its stdin is the driver's death.
+const trainerMode = "_trainer"
+
+type trainerRequest struct {
+	SDK string
+	// Op is "fit", "start", "wait", "cancel" or "fetch". The first two have a Training, and the rest a Handle.
+	Op       string
+	Training fit.Options
+	Handle   string
+	Driver   Driver
+	// Memory is a worker's, if it was given with a unit, and Packages are those that the function is seen to use.
+	Memory   string
+	Packages []string
+	// Edition changes when the function's source does.
+	Edition string
+	// Rows asks for each report as it comes.
+	Rows bool
+	// Run and Checkpoint say what to fetch.
+	Run, Checkpoint string
+}
+
+// A trainerEvent has one field set. One of the last three ends the answer.
+type trainerEvent struct {
+	Stdout  []byte        `json:"stdout,omitempty"`
+	Stderr  []byte        `json:"stderr,omitempty"`
+	Row     *reports.Row  `json:"row,omitempty"`
+	Failure *spec.Failure `json:"failure,omitempty"`
+	Refused string        `json:"refused,omitempty"`
+	Error   string        `json:"error,omitempty"`
+	Done    any           `json:"done,omitempty"`
+}
+
+type trainer struct {
+	trainerRequest
+	runner *runner.Runner
+	events *wire.Sender[trainerEvent]
+	// cancelled ends when the driver wants the job stopped.
+	cancelled context.Context
+}
+
+// A refusal is a request that was wrong, so that nothing was submitted.
+type refusal struct{ error }
+
+func init() { reexec.Register(trainerMode, serveTrainer) }
+
+func serveTrainer([]string) (err error) {
+	in := bufio.NewReader(os.Stdin)
+	line, err := in.ReadBytes('\n')
+	if err != nil {
+		return errors.New("only Corral's Python package starts this")
+	}
+	ctx, leave := context.WithCancel(context.Background())
+	cancelled, cancel := context.WithCancel(context.Background())
+	defer leave()
+	defer cancel()
+	go func() {
+		if _, err := in.ReadByte(); err == nil {
+			cancel()
+			_, _ = io.Copy(io.Discard, in)
+		}
+		leave()
+	}()
+	t := &trainer{events: wire.NewSender[trainerEvent](os.Stdout), cancelled: cancelled}
+	var last trainerEvent
+	if last.Done, err = t.serve(ctx, line); errors.As(err, new(refusal)) {
+		last = trainerEvent{Refused: err.Error()}
+	} else if err != nil {
+		last = trainerEvent{Error: err.Error()}
+	}
+	t.events.Send(last)
+	return nil
+}
+
+func (t *trainer) serve(ctx context.Context, line []byte) (done any, err error) {
+	err = json.Unmarshal(line, &t.trainerRequest)
+	if t.SDK != pyjob.Version() {
+		return nil, fmt.Errorf("the Python package is version %s and the corral command is %s; install Corral again", t.SDK, pyjob.Version())
+	} else if err != nil {
+		return nil, refusal{fmt.Errorf("an argument of Trainer is not valid: %w", err)}
+	}
+	if t.runner, err = runner.New(); err != nil {
+		return nil, err
+	}
+	handle, err := t.job(ctx)
+	switch {
+	case err != nil || t.Op == "start":
+		return handle, err
+	case t.Op == "cancel":
+		return t.runner.Cancel(ctx, handle)
+	case t.Op == "fetch":
+		return fit.Fetch(ctx, t.runner, handle, t.Run, t.Checkpoint)
+	}
+	defer context.AfterFunc(t.cancelled, func() { _, _ = t.runner.Cancel(ctx, handle) })() // the result tells how that went
+	watcher := fit.Watcher{
+		Say: t.say, Failure: func(failure *spec.Failure) { t.events.Send(trainerEvent{Failure: failure}) },
+		Stdout: writerFunc(func(data []byte) { t.events.Send(trainerEvent{Stdout: data}) }),
+		Stderr: writerFunc(func(data []byte) { t.events.Send(trainerEvent{Stderr: data}) }),
+	}
+	if t.Rows {
+		watcher.Row = func(row reports.Row) { t.events.Send(trainerEvent{Row: &row}) }
+	}
+	return watcher.Follow(ctx, t.runner, handle)
+}
+
+func (t *trainer) say(text string) { t.events.Send(trainerEvent{Stderr: []byte(terminal.Line(text))}) }
+
+// job returns the request's job, which it submits if that is new.
+func (t *trainer) job(ctx context.Context) (spec.Handle, error) {
+	if t.Op != "fit" && t.Op != "start" {
+		return t.runner.Resolve(ctx, t.Handle)
+	}
+	plan, err := t.plan(ctx)
+	if err != nil {
+		return spec.Handle{}, refusal{err}
+	}
+	return fit.Submit(ctx, t.runner, plan, t.Op == "start", t.say)
+}
+
+func (t *trainer) plan(ctx context.Context) (*scheduler.Plan, error) {
+	o, role := t.Training, &t.Training.Role
+	if t.Memory != "" {
+		size, err := units.ParseMB(t.Memory)
+		if err != nil {
+			return nil, fmt.Errorf("a worker's memory: %w", err)
+		}
+		o.Resources["memory"] = float64(size) * units.MB
+	}
+	role.Args, role.Preload = []string{"-m", pyjob.WorkerModule}, cmp.Or(role.Preload, strings.Join(append(warm.Heavy(t.Packages), "corral._train.worker"), ","))
+	if dir := t.Driver.ScriptDir; dir != "" && !belowHere(dir) {
+		switch name, _, _ := t.runner.Scheduler(o.Scheduler); name {
+		case "kubernetes":
+			o.Dir = dir // the project is where the script is
+		case "docker":
+			role.Mounts = append(role.Mounts, spec.Mount{Type: spec.BindMount, Src: dir, Dst: dir, ReadOnly: true})
+		}
+	}
+	role.Env = process.Env(role.Env).With(process.Env{warm.EditionVariable: t.Edition})
+	o.Role = *role
+	o.Command = t.Driver.interpreter
+	return o.Plan(ctx, t.runner)
+}
+
+func belowHere(dir string) bool {
+	here, _ := os.Getwd() // Plan reports it
+	here, _ = filepath.EvalSymlinks(here)
+	relative, _ := filepath.Rel(here, dir)
+	return filepath.IsLocal(relative)
+}
+
+type writerFunc func([]byte)
+
+func (w writerFunc) Write(data []byte) (int, error) {
+	w(data)
+	return len(data), nil
+}

@@ -1,0 +1,100 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"path"
+	"strings"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+)
+
+type bucket struct {
+	client       *minio.Client
+	name, prefix string
+}
+
+func newBucket(location string, env map[string]string) (Store, error) {
+	own := cmp.Or(env["AWS_ENDPOINT_URL_S3"], env["AWS_ENDPOINT_URL"])
+	endpoint, err := url.Parse(cmp.Or(own, "https://s3.amazonaws.com"))
+	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
+		return nil, fmt.Errorf("AWS_ENDPOINT_URL=%q is not an http:// or https:// address", own)
+	}
+	sources := []credentials.Provider{
+		&credentials.Static{Value: credentials.Value{
+			AccessKeyID: env["AWS_ACCESS_KEY_ID"], SecretAccessKey: env["AWS_SECRET_ACCESS_KEY"], SessionToken: env["AWS_SESSION_TOKEN"],
+			SignerType: credentials.SignatureV4,
+		}},
+		&credentials.FileAWSCredentials{Filename: env["AWS_SHARED_CREDENTIALS_FILE"], Profile: env["AWS_PROFILE"]},
+	}
+	// The machine's or the pod's role is Amazon's to give, so another server never leads to asking for it.
+	if own == "" && !strings.EqualFold(env["AWS_EC2_METADATA_DISABLED"], "true") {
+		sources = append(sources, &credentials.IAM{})
+	}
+	b := bucket{}
+	b.name, b.prefix, _ = strings.Cut(strings.TrimPrefix(location, s3Scheme), "/")
+	b.client, err = minio.New(endpoint.Host, &minio.Options{
+		Creds: credentials.NewChainCredentials(sources), Secure: endpoint.Scheme == "https", Region: cmp.Or(env["AWS_REGION"], env["AWS_DEFAULT_REGION"]),
+	})
+	return b, err
+}
+
+func (b bucket) key(name string) string { return strings.TrimPrefix(path.Join(b.prefix, name), "/") }
+
+func (b bucket) Locate(name string) string { return s3Scheme + path.Join(b.name, b.key(name)) }
+
+func (b bucket) explain(name string, err error) error {
+	switch minio.ToErrorResponse(err).Code {
+	case "NoSuchKey":
+		err = fs.ErrNotExist
+	case "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch":
+		err = fmt.Errorf("%w (check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which a container gets only as secrets)", err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", b.Locate(name), err)
+	}
+	return nil
+}
+
+func (b bucket) Put(ctx context.Context, name string, content io.Reader, size int64) error {
+	_, err := b.client.PutObject(ctx, b.name, b.key(name), content, size, minio.PutObjectOptions{})
+	return b.explain(name, err)
+}
+
+func (b bucket) Open(ctx context.Context, name string) (io.ReadCloser, error) {
+	content, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.name, b.key(name), minio.GetObjectOptions{})
+	return content, b.explain(name, err)
+}
+
+func (b bucket) List(ctx context.Context) (names []string, err error) {
+	top := b.key("") + "/"
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: top}) {
+		if object.Err != nil {
+			return nil, b.explain("", object.Err)
+		}
+		names = append(names, strings.TrimSuffix(strings.TrimPrefix(object.Key, top), "/"))
+	}
+	return names, ctx.Err()
+}
+
+func (b bucket) Remove(ctx context.Context, name string) error {
+	var err error
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(name) + "/", Recursive: true}) {
+		if err = object.Err; err == nil {
+			err = b.client.RemoveObject(ctx, b.name, object.Key, minio.RemoveObjectOptions{})
+		}
+		if err != nil {
+			return b.explain(name, err)
+		}
+	}
+	if err = b.explain(name, b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{})); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,51 @@
+"""What the ranks do together. These need no process group, and end when a rank has left."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from base64 import b64decode, b64encode
+from typing import Any, TypeVar
+
+from corral._train import desk
+from corral._train.rank import get_context
+
+T = TypeVar("T")
+
+_BROADCAST_LIMIT = 64 << 20
+
+
+def _other_launchers_group() -> Any:
+    dist = sys.modules.get("torch.distributed")
+    if dist is not None and dist.is_available() and dist.is_initialized():
+        return dist
+    if get_context().world_size > 1:
+        raise RuntimeError("outside Corral, this needs torch.distributed.init_process_group first")
+    return None
+
+
+def barrier() -> None:
+    """Wait until every rank has called this."""
+    if desk.in_job():
+        desk.ask("meet", kind="barrier")
+    elif dist := _other_launchers_group():
+        dist.barrier()
+
+
+def broadcast(value: T | None = None, source: int = 0) -> T:
+    """Return the source rank's value on every rank. It travels as a pickle, of up to 64 MiB."""
+    context, box = get_context(), [value]
+    if not 0 <= source < context.world_size:
+        raise ValueError(f"there is no rank {source}; the world size is {context.world_size}")
+    if not desk.in_job():
+        if dist := _other_launchers_group():
+            dist.broadcast_object_list(box, source)
+    elif context.rank == source:
+        data = sys.modules.get("cloudpickle", pickle).dumps(value)
+        if len(data) > _BROADCAST_LIMIT:
+            raise ValueError("the value is over 64 MiB; use torch.distributed for large tensors")
+        desk.ask("meet", kind=f"broadcast from rank {source}", data=b64encode(data).decode())
+    else:
+        answer = desk.ask("meet", kind=f"broadcast from rank {source}")
+        box[0] = pickle.loads(b64decode(answer["data"]))
+    return box[0]  # type: ignore[return-value]

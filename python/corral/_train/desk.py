@@ -1,0 +1,87 @@
+"""A rank's line to its agent, which does the work of reports and checkpoints."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any
+
+_ADDRESS = os.environ.get("CORRAL_DESK", "")
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+class _Line:
+    def __init__(self) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        try:
+            self.socket.setblocking(True)
+            self.socket.connect(_ADDRESS)
+            hello = {"op": "hello", "place": int(os.environ["CORRAL_DESK_PLACE"])}
+            self.send(json.dumps(hello))
+            self.context: dict[str, Any] = self.receive()["context"]
+        except BaseException:
+            self.socket.close()
+            raise
+
+    def send(self, request: str) -> None:
+        self.socket.sendall(f"{request}\n".encode(), _NO_SIGNAL)
+
+    def receive(self) -> dict[str, Any]:
+        data = bytearray()
+        while not data.endswith(b"\n"):
+            if not (more := self.socket.recv(1 << 16)):
+                raise ConnectionResetError("connection closed by the job's agent")
+            data += more
+        reply: dict[str, Any] = json.loads(data)
+        return reply
+
+
+# A call takes a line for itself, so threads and signal handlers need no lock.
+_idle: list[_Line] = []
+
+
+def _close_all() -> None:
+    while _idle:
+        _idle.pop().socket.close()
+
+
+os.register_at_fork(after_in_child=_close_all)
+
+
+def in_job() -> bool:
+    """Return whether this process belongs to a rank of a Corral job."""
+    return bool(_ADDRESS)
+
+
+def _take() -> _Line:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Line()
+
+
+def context() -> dict[str, Any]:
+    """Return the rank's place in its attempt."""
+    _idle.append(line := _take())
+    return line.context
+
+
+def send(request: str, answered: bool) -> dict[str, Any]:
+    """Send a request that is JSON already."""
+    line = _take()
+    try:
+        line.send(request)
+        reply = line.receive() if answered else {}
+    except BaseException:
+        line.socket.close()  # its answer would be taken for the next one's
+        raise
+    _idle.append(line)
+    if "error" in reply:
+        raise RuntimeError(reply["error"])
+    return reply
+
+
+def ask(op: str, **fields: Any) -> dict[str, Any]:
+    """Make a request, and return its answer."""
+    return send(json.dumps({"op": op, **fields}), True)

@@ -1,0 +1,141 @@
+"""What a rank does by itself: reports, checkpoints, and asking whether to stop."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from corral import _rank
+from corral._train import desk
+from corral._train.metrics import encode
+
+
+@dataclass(frozen=True)
+class Context:
+    """A rank's place in this attempt. The methods are Ray Train's names for the same."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    node_rank: int
+    attempt: int
+    """It counts from 0, across restarts of every kind."""
+    run: str
+    """The path or URL of the run's checkpoints, or "" outside a job."""
+
+    def get_world_rank(self) -> int:
+        return self.rank
+
+    def get_world_size(self) -> int:
+        return self.world_size
+
+    def get_local_rank(self) -> int:
+        return self.local_rank
+
+    def get_local_world_size(self) -> int:
+        return self.local_world_size
+
+    def get_node_rank(self) -> int:
+        return self.node_rank
+
+
+def get_context() -> Context:
+    """Return this rank's place. Outside a job, torchrun's variables give it, or it is alone."""
+    if desk.in_job():
+        return Context(**desk.context())
+
+    def number(name: str, default: int = 0) -> int:
+        return int(os.environ.get(name) or default)
+
+    return Context(
+        number("RANK"),
+        number("WORLD_SIZE", 1),
+        number("LOCAL_RANK"),
+        number("LOCAL_WORLD_SIZE", 1),
+        number("GROUP_RANK"),
+        number("TORCHELASTIC_RESTART_COUNT"),
+        "",
+    )
+
+
+def report(
+    metrics: Mapping[str, Any],
+    checkpoint: str | os.PathLike[str] | None = None,
+    *,
+    sharded: bool | None = None,
+    background: bool = False,
+) -> None:
+    """Record a row of metrics, and perhaps a checkpoint. It never waits for another rank.
+
+    Args:
+        metrics: numbers, tensors, text, and lists and dicts of them.
+        checkpoint: a folder or a file, which may be changed or removed once this returns.
+        sharded: whether every rank gives a part of this checkpoint. By default that is so once a
+            second rank has given any.
+        background: return as soon as the checkpoint is copied to this node's temporary folder.
+    """
+    if not desk.in_job():
+        return
+    request = f'{{"op":"report","metrics":{encode(metrics)}'
+    if checkpoint is not None:
+        request += f',"checkpoint":{json.dumps(os.path.abspath(os.fsdecode(checkpoint)))}'
+        request += f',"sharded":{json.dumps(None if sharded is None else bool(sharded))}'
+        request += f',"background":{json.dumps(bool(background))}'
+    desk.send(request + "}", checkpoint is not None)
+
+
+def get_checkpoint() -> Path | None:
+    """Return the folder of the checkpoint to resume from, which is only for reading, or None.
+
+    All ranks get the same one. To a rank that has reported one since, it gives the latest.
+    """
+    path = desk.ask("checkpoint").get("path") if desk.in_job() else None
+    return Path(path) if path else None
+
+
+class _Shield:
+    """A handler for SIGTERM that lets the process go on to its next should_stop."""
+
+    current: _Shield | None = None
+
+    def __init__(self) -> None:
+        self.previous = signal.signal(signal.SIGTERM, self)
+        _Shield.current = self
+        os.register_at_fork(after_in_child=self.remove)
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        _rank.tell("terminated")
+        if callable(self.previous):
+            self.previous(number, frame)
+
+    def in_place(self) -> bool:
+        return signal.getsignal(signal.SIGTERM) is self
+
+    def remove(self) -> None:
+        if self.in_place():
+            signal.signal(signal.SIGTERM, self.previous)
+
+
+def should_stop() -> bool:
+    """Return whether it is time to report a checkpoint and return, as at a pre-emption.
+
+    Every rank gets the same answer to its nth call. From the first, SIGTERM no longer ends this
+    process, but makes the answer yes.
+    """
+    if not desk.in_job():
+        return False
+    # None is native code's handler, which could not be put back.
+    if _Shield.current is None and signal.getsignal(signal.SIGTERM) not in (None, signal.SIG_IGN):
+        with suppress(ValueError):  # only the main thread can
+            _Shield()
+    shield = _Shield.current
+    shielded = shield is not None and shield.in_place() and not callable(shield.previous)
+    return "stop" in desk.ask("stop", pid=os.getpid(), shielded=shielded)

@@ -1,0 +1,181 @@
+"""What a training leaves: its rows, checkpoints, return values and failures."""
+
+from __future__ import annotations
+
+import pickle
+from base64 import b64decode
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from corral._train import metrics
+
+
+class Row(dict[str, Any]):
+    """The metrics of one report. Its attributes say whose it is."""
+
+    __slots__ = ("_time", "attempt", "checkpoint", "rank")
+
+    rank: int
+    attempt: int
+    checkpoint: str | None
+    """The name of the checkpoint that it came with."""
+    _time: str
+
+    @property
+    def time(self) -> datetime:
+        # Go writes nanoseconds, and a Z that Python reads only from 3.11 on.
+        zone = self._time[19:].lstrip(".0123456789")
+        fraction = self._time[20 : -len(zone)].ljust(6, "0")[:6]
+        return datetime.fromisoformat(f"{self._time[:19]}.{fraction}{zone.replace('Z', '+00:00')}")
+
+
+def row_of(record: dict[str, Any]) -> Row:
+    """Return the row that the gateway has sent."""
+    row = Row(metrics.decode(record["metrics"]))
+    row.rank, row.attempt, row._time = record["rank"], record["attempt"], record["time"]
+    row.checkpoint = record.get("checkpoint")
+    return row
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The cause of a restart, or of a training's end, as corral why gives it."""
+
+    reason: str
+    """error, signal, oom, hang, timeout, preempted, node_lost or start."""
+    message: str
+    rank: int | None
+    attempt: int
+    hostname: str
+    exit_code: int
+    location: str
+
+    def __str__(self) -> str:
+        return self.message if self.rank is None else f"rank {self.rank} {self.message}"
+
+
+def failure_of(record: dict[str, Any]) -> Failure:
+    """Return the failure that the gateway has sent."""
+    return Failure(*(record.get(name, "") for name in Failure.__dataclass_fields__))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One that is kept."""
+
+    name: str
+    metrics: dict[str, Any]
+    location: str
+    """Its path as the workers saw it, or its URL."""
+    _handle: str = field(repr=False)
+
+    @cached_property
+    def path(self) -> Path:
+        """Its folder on this machine. One in S3 or on Kubernetes is downloaded first."""
+        if "://" not in self.location and not self._handle.startswith("kubernetes:"):
+            return Path(self.location)
+        from corral._train import gateway
+
+        run = self.location.rpartition("/")[0]
+        return Path(gateway.request("fetch", Handle=self._handle, Run=run, Checkpoint=self.name))
+
+
+class Result:
+    """What a training has left."""
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        status = record["status"]
+        self.handle: str = status["handle"]
+        """The job's, for the corral command."""
+        self.metrics: dict[str, Any] = metrics.decode(record["metrics"] or {})
+        """The last row of the lowest rank that reported."""
+        self.history = [row_of(row) for row in record["rows"]]
+        """Every rank's rows, without those that were redone after a restart."""
+        self.checkpoints = [
+            Checkpoint(
+                c["name"], metrics.decode(c["metrics"]), f"{record['run']}/{c['name']}", self.handle
+            )
+            for c in record["checkpoints"] or []
+        ]
+        """Those that are kept, oldest first."""
+        self.best = self.checkpoints[record["best"]] if record["best"] >= 0 else None
+        """The best of them, if the Trainer was given a metric."""
+        self.restarts: int = status["num_restarts"]
+        """How many of max_failures it used."""
+        self._returns: list[str | None] = record["returns"] or []
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The latest checkpoint's folder."""
+        return self.checkpoints[-1].path if self.checkpoints else None
+
+    @property
+    def best_checkpoint(self) -> Path | None:
+        """The best checkpoint's folder."""
+        return self.best and self.best.path
+
+    @cached_property
+    def returns(self) -> list[Any]:
+        """What the function returned on each rank."""
+        if None in self._returns:
+            raise RuntimeError(
+                f"what rank {self._returns.index(None)} returned is lost: it left by os._exit, "
+                "or the job's logs could not hold it; put large results in a checkpoint"
+            )
+        return [pickle.loads(b64decode(value or "")) for value in self._returns]
+
+    def __repr__(self) -> str:
+        latest = self.checkpoints[-1].location if self.checkpoints else None
+        return f"Result(metrics={self.metrics}, rows={len(self.history)}, checkpoint={latest!r})"
+
+
+class TrainingFailedError(Exception):
+    """A training that did not finish. If a worker raised, this is also of that exception's type."""
+
+    failure: Failure | None
+    """It is None if the job was cancelled."""
+    result: Result
+    """What there was by then."""
+    _text: str
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __reduce__(self) -> Any:
+        return TrainingFailedError, (self._text,), vars(self)
+
+
+def error_of(record: dict[str, Any]) -> TrainingFailedError:
+    """Return the error for a result that has a cause."""
+    failure, raised = record["status"]["failure"] or {}, record["raised"]
+    lines = [record["cause"]]
+    error: Any = TrainingFailedError()
+    if raised:
+        lines += ["", raised["traceback"].rstrip()]
+        error = _also_of_type(raised["value"]) or error
+    else:
+        lines += [f"  {key}: {failure[key]}" for key in ("location", "hint") if key in failure]
+        lines += [f"  | {line}" for line in failure.get("output", [])]
+    error._text, error.result = "\n".join(lines), Result(record)
+    error.failure = failure_of(failure) if failure else None
+    return error  # type: ignore[no-any-return]
+
+
+def _also_of_type(pickled: str | None) -> Any:
+    try:
+        original = pickle.loads(b64decode(pickled or ""))
+        if isinstance(original, (SyntaxError, StopIteration)):  # Python treats these specially
+            return None
+        kind: Any = type(original)
+        both = type(
+            "TrainingFailedError", (TrainingFailedError, kind), {"__module__": "corral.train"}
+        )
+        error = kind.__new__(both)
+        error.args = original.args
+        vars(error).update(vars(original))
+    except Exception:  # its type cannot be imported here, or be a base
+        return None
+    return error

@@ -1,0 +1,272 @@
+"""Runs a function on a group of workers, as a job."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
+from typing import Any, ClassVar
+
+from corral._train import function as functions
+from corral._train.pytorch import TorchGroup
+from corral._train.results import Failure, Result, Row, error_of, failure_of, row_of
+
+Duration = Any  # seconds, or text such as "1h30m"
+
+
+class Callback:
+    """Hears of a training, in the process that waits for it. An exception here cancels a fit."""
+
+    def on_report(self, row: Row) -> None:
+        """Called for each report of each rank, also one that is later redone."""
+
+    def on_failure(self, failure: Failure) -> None:
+        """Called for the cause of each restart, and for that of a training that fails."""
+
+
+class Trainer:
+    """A function, and how to run it on a group of workers.
+
+    Args:
+        function: it takes no argument, or the config.
+        config: anything that can be pickled. The default is an empty dict.
+        num_workers: how many, or the least and the most for an elastic group.
+        resources_per_worker: "CPU", "GPU", "memory" (bytes, or as in "4GiB") and custom names.
+        workers_per_node: by default, as many as fit.
+        max_failures: the restarts allowed after failures and hangs, or -1 for any number.
+        name, storage: checkpoints go to storage/name, and a later fit resumes from there. Storage
+            is a path or s3://, by default "corral-runs". With no name, each fit is a new run.
+        keep_checkpoints: how many of the latest to keep, by default all.
+        metric, mode: these pick the best checkpoint, which is also kept. Mode is "min" or "max".
+        contexts: context managers, or functions that make them, which the function runs inside.
+        process_group: whether a TorchGroup comes first, unless contexts has one. By default it
+            does if PyTorch is installed here, or the workers have an image.
+        callbacks: Callback objects.
+        python: the command of the workers' interpreter.
+        scheduler, cfg, image, setup, env, secrets, preload, hang_timeout, timeout, grace,
+            no_requeue: as for corral run. Times are seconds, or text such as "5m".
+    """
+
+    # Set in a worker while it imports the function's module.
+    _loading: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        config: Any = None,
+        *,
+        num_workers: int | tuple[int, int] = 1,
+        resources_per_worker: Mapping[str, float | str] | None = None,
+        workers_per_node: int | None = None,
+        max_failures: int = 0,
+        name: str | None = None,
+        storage: str | os.PathLike[str] | None = None,
+        keep_checkpoints: int | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        contexts: Iterable[Any] = (),
+        process_group: bool | None = None,
+        callbacks: Iterable[Callback] = (),
+        scheduler: str = "local",
+        cfg: Mapping[str, Any] | None = None,
+        image: str | None = None,
+        setup: str | None = None,
+        env: Mapping[str, str] | None = None,
+        secrets: Iterable[str] = (),
+        python: str | None = None,
+        preload: str | None = None,
+        hang_timeout: Duration = None,
+        timeout: Duration = None,
+        grace: Duration = None,
+        no_requeue: bool = False,
+    ) -> None:
+        self._function, self._config = function, {} if config is None else config
+        empty = config is None or (type(config) is dict and not config)
+        self._keyword = functions.how_to_call(function, not empty)
+        self._callbacks = _checked(callbacks)
+        self._contexts, self._python = list(contexts), python
+        if process_group is None:
+            process_group = bool(
+                image or setup or python or scheduler in _IN_IMAGES or find_spec("torch")
+            )
+        if process_group and not any(isinstance(c, TorchGroup) for c in self._contexts):
+            self._contexts.insert(0, TorchGroup())
+        least, most = num_workers if isinstance(num_workers, (tuple, list)) else [num_workers] * 2
+        for option, count, lowest in (
+            ("num_workers", least, 1),
+            ("num_workers", most, 1),
+            ("workers_per_node", 1 if workers_per_node is None else workers_per_node, 1),
+            ("keep_checkpoints", 1 if keep_checkpoints is None else keep_checkpoints, 1),
+            ("max_failures", max_failures, -1),
+        ):
+            if type(count) is not int or count < lowest:
+                raise ValueError(f"{option} is a whole number, {lowest} or more, not {count!r}")
+        bundle = dict(resources_per_worker or {})
+        self._memory = bundle.pop("memory") if isinstance(bundle.get("memory"), str) else ""
+        times = {"hang_timeout": hang_timeout, "timeout": timeout, "grace": grace}
+        self._training: dict[str, Any] = {
+            "Workers": most,
+            "MinWorkers": least,
+            "WorkersPerNode": workers_per_node,
+            "Resources": bundle,
+            "Scheduler": scheduler,
+            "Config": dict(cfg or {}),
+            "Role": {
+                "name": functions.name_of(function).replace("/", "_")[:50],
+                "max_retries": max_failures,
+                "checkpoints": {
+                    "name": name,
+                    "storage": storage and os.path.expanduser(storage),
+                    "keep": keep_checkpoints,
+                    "metric": metric,
+                    "mode": mode,
+                },
+                "image": image,
+                "setup": setup,
+                "env": {key: str(value) for key, value in (env or {}).items()},
+                "secrets": [secrets] if isinstance(secrets, str) else list(secrets),
+                "preload": preload,
+                "no_requeue": no_requeue,
+                **{key: _text(time) for key, time in times.items() if time is not None},
+            },
+        }
+
+    def fit(self) -> Result:
+        """Train, showing the workers' output and progress. Ctrl-C cancels the job.
+
+        Raises:
+            TrainingFailedError: with the cause, and the traceback of the worker where it began.
+            ValueError: if the job could never run. Nothing has been submitted.
+        """
+        return _conclude(
+            self._submit("fit", _listener(self._callbacks), Rows=bool(self._callbacks))
+        )
+
+    def start(self) -> Run:
+        """Start a training that outlives this process."""
+        return Run(self._submit("start", lambda _: None), self._callbacks)
+
+    def _submit(self, op: str, hear: Callable[[dict[str, Any]], None], **more: Any) -> Any:
+        import tempfile
+
+        from corral._actor.driver import describe_driver
+        from corral._train import gateway, parcel
+        from corral._train.worker import Work
+
+        name = functions.name_of(self._function)
+        if Trainer._loading:
+            raise RuntimeError(
+                "importing the function's module starts another training; "
+                'put the call under if __name__ == "__main__"'
+            )
+        driver = describe_driver()
+        gpus = self._training["Resources"].get("GPU", 0)
+        work = Work(self._function, self._config, self._keyword, self._contexts, gpus)
+        with tempfile.NamedTemporaryFile(prefix="corral-") as file:
+            try:
+                packages = parcel.write(
+                    file, work, _travelling(driver, self._training["Scheduler"])
+                )
+            except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+                raise TypeError(
+                    f"{name}, its config or its contexts cannot be pickled: {error}; "
+                    "make such things inside the function"
+                ) from error
+            if any(isinstance(context, TorchGroup) for context in self._contexts):
+                packages.add("torch")
+            return gateway.request(
+                op,
+                hear,
+                Training={**self._training, "Input": file.name},
+                Driver={
+                    "Interpreter": sys.executable,
+                    "ScriptDir": driver["script_dir"],
+                    "Python": self._python,
+                },
+                Memory=self._memory,
+                Packages=sorted(packages),
+                Edition=_edition(self._function),
+                **more,
+            )
+
+
+_IN_IMAGES = ("docker", "local_docker", "kubernetes")
+
+
+def _text(time: Duration) -> str:
+    if hasattr(time, "total_seconds"):
+        time = time.total_seconds()
+    return time if isinstance(time, str) else f"{time:f}"
+
+
+def _travelling(driver: dict[str, Any], scheduler: str) -> list[str]:
+    """Return the driver's own folders on sys.path. On Kubernetes they are within the project."""
+    if scheduler != "kubernetes":
+        return list(driver["path"])
+    root = os.getcwd()
+    if not f"{driver['script_dir'] or root}/".startswith(os.path.join(root, "")):
+        root = driver["script_dir"]
+    relative = (os.path.relpath(folder, root) for folder in driver["path"])
+    return [folder for folder in relative if not folder.startswith("..")]
+
+
+def _edition(function: Any) -> str:
+    """Return text that changes when the function's source does."""
+    module = sys.modules.get(getattr(functions.unwrap(function), "__module__", ""))
+    file = str(getattr(module, "__file__", ""))
+    return f"{file} {os.stat(file).st_mtime_ns if os.path.exists(file) else os.getpid()}"
+
+
+class Run:
+    """A training that has been started, by its job's handle, the start of its id, or "last"."""
+
+    def __init__(self, handle: str, callbacks: Iterable[Callback] = ()) -> None:
+        self.handle, self._callbacks = handle, _checked(callbacks)
+
+    def wait(self) -> Result:
+        """Follow it from its beginning to its end, as fit does. Ctrl-C leaves it running."""
+        from corral._train import gateway
+
+        hear, rows = _listener(self._callbacks), bool(self._callbacks)
+        return _conclude(gateway.request("wait", hear, Handle=self.handle, Rows=rows))
+
+    def cancel(self) -> None:
+        """Stop it, and return once its processes are gone."""
+        from corral._train import gateway
+
+        gateway.request("cancel", Handle=self.handle)
+
+    def __repr__(self) -> str:
+        return f"Run({self.handle!r})"
+
+
+def _checked(callbacks: Iterable[Callback]) -> list[Callback]:
+    callbacks = list(callbacks)
+    for callback in callbacks:
+        if isinstance(callback, type) or not any(hasattr(callback, name) for name in _HOOKS):
+            raise TypeError(f"{callback!r} is no callback: an object with on_report or on_failure")
+    return callbacks
+
+
+_HOOKS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "on_report": ("row", row_of),
+    "on_failure": ("failure", failure_of),
+}
+
+
+def _listener(callbacks: list[Callback]) -> Callable[[dict[str, Any]], None]:
+    def hear(event: dict[str, Any]) -> None:
+        for hook, (key, make) in _HOOKS.items():
+            for callback in callbacks if key in event else ():
+                if hasattr(callback, hook):
+                    getattr(callback, hook)(make(event[key]))
+
+    return hear
+
+
+def _conclude(record: dict[str, Any]) -> Result:
+    if record["cause"]:
+        raise error_of(record)
+    return Result(record)

@@ -1,0 +1,98 @@
+"""Runs a training function in one rank. The template imports this, and all that it will need."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import corral.train
+from corral._actor import faults, values
+from corral._train import desk, parcel, pytorch
+from corral._train.function import name_of, unwrap
+
+with suppress(ImportError):  # the parcel then brings cloudpickle
+    import corral._actor.pickler
+
+
+@dataclass
+class Work:
+    """What the driver sends."""
+
+    function: Callable[..., Any]
+    config: Any
+    keyword: str | None
+    contexts: list[Any]
+    gpus: float
+
+    def run(self) -> Any:
+        with ExitStack() as stack:
+            for context in self.contexts:
+                stack.enter_context(context if _is_ready(context) else context())
+            if self.keyword is None:
+                return self.function()
+            if self.keyword:
+                return self.function(**{self.keyword: self.config})
+            return self.function(self.config)
+
+
+def _is_ready(context: Any) -> bool:
+    """Tell a context manager from what makes one."""
+    return hasattr(type(context), "__enter__")
+
+
+def _load() -> Work:
+    corral.train.Trainer._loading = True
+    try:
+        work: Work = parcel.read(os.environ["CORRAL_INPUT"])
+    finally:
+        corral.train.Trainer._loading = False
+    pytorch.gpus_per_worker = work.gpus
+    # Where pickle looks for the driver's own classes, as when torch.save is given a model.
+    inner = unwrap(work.function)
+    names = getattr(inner, "__globals__", None) or getattr(inner.__call__, "__globals__", {})
+    if names.get("__name__") == "__main__":
+        script = vars(sys.modules["__main__"])
+        script.update({**names, **script})
+    return work
+
+
+def _pickled(work: Work, value: Any) -> bytes:
+    from corral._actor import pickler
+
+    try:
+        return pickler.dumps(value, values.Contents(None), None)
+    except Exception as error:
+        raise TypeError(
+            f"what {name_of(work.function)} returned cannot be pickled: {error}"
+        ) from None
+
+
+def _end(value: bytes, trace: str = "") -> None:
+    desk.ask("end", outcome={"value": b64encode(value).decode(), "traceback": trace})
+
+
+def main() -> None:
+    """Do the work, and tell the agent how it ended."""
+    try:
+        work = _load()
+        try:
+            value = work.run()
+        except SystemExit as leaving:
+            if leaving.code:
+                raise
+            value = None
+        _end(_pickled(work, value))
+    except Exception as error:
+        trace = error.__traceback__
+        while trace and trace.tb_next and trace.tb_frame.f_globals is globals():
+            trace = trace.tb_next
+        text = "".join(traceback.format_exception(type(error), error, trace))
+        with suppress(Exception):  # the exception itself says more
+            _end(faults.describe("", error)[1], text[-100_000:])
+        raise

@@ -1,0 +1,113 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+func (r *Runner) ask(ctx context.Context, handle spec.Handle, request coordinator.Report) (coordinator.Order, error) {
+	conn, err := r.Dial(ctx, handle)
+	if err != nil {
+		return coordinator.Order{}, err
+	}
+	return coordinator.Ask(ctx, conn, request)
+}
+
+// Ping checks that a running job's coordinator can be reached from here, and answers.
+func (r *Runner) Ping(ctx context.Context, handle spec.Handle) error {
+	_, err := r.ask(ctx, handle, coordinator.Report{Ping: true})
+	return err
+}
+
+// Signal sends SIGUSR1 or SIGUSR2, by name, to each rank of a running job that has a handler for it.
+func (r *Runner) Signal(ctx context.Context, handle spec.Handle, name string) error {
+	full := "SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")
+	if full != "SIGUSR1" && full != "SIGUSR2" {
+		return fmt.Errorf("only USR1 and USR2 can be sent, not %q; cancel stops a job", name)
+	}
+	_, err := r.ask(ctx, handle, coordinator.Report{Signal: full})
+	return err
+}
+
+// Stacks returns where a running job's ranks are in their Python code, with those that
+// are alike joined and any odd ones first. Reading the threads beside the main one
+// could, very rarely, crash a rank in which they are busy.
+func (r *Runner) Stacks(ctx context.Context, handle spec.Handle, allThreads bool) ([]spec.Stack, error) {
+	if job, err := r.Describe(ctx, handle); err != nil {
+		return nil, err
+	} else if protocol.IsPool(job.App) {
+		return nil, errors.New("a pool has no ranks; corral pool status shows its actors")
+	}
+	answer, err := r.ask(ctx, handle, coordinator.Report{Survey: &coordinator.Survey{AllThreads: allThreads}})
+	if err != nil {
+		return nil, err
+	}
+	return answer.Survey.Stacks, nil
+}
+
+// A Row is one report of one rank.
+type Row struct {
+	Role    string    `json:"role"`
+	Rank    int       `json:"rank"`
+	Attempt int       `json:"attempt"`
+	Time    time.Time `json:"time"`
+	// Metrics is a JSON object, in which "NaN", "Infinity" and "-Infinity" stand for those numbers.
+	Metrics json.RawMessage `json:"metrics"`
+	// Checkpoint names the one that it came with.
+	Checkpoint string `json:"checkpoint,omitempty"`
+}
+
+// MetricsOptions select a job's rows.
+type MetricsOptions struct {
+	// Redone keeps the rows that a later attempt has done again.
+	Redone bool
+	// Ranks, if set, are the only ones wanted.
+	Ranks []int
+	// Warn, if set, hears of rows that a cluster has lost.
+	Warn func(text string)
+}
+
+// Metrics returns what a job's ranks have reported so far, in order.
+func (r *Runner) Metrics(ctx context.Context, handle spec.Handle, options MetricsOptions) ([]Row, error) {
+	job, err := r.Describe(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := (LogOptions{Ranks: options.Ranks}).count(job.App); err != nil {
+		return nil, &SelectionError{err.Error()}
+	}
+	var history reports.History
+	err = r.Logs(ctx, handle, LogOptions{Reports: history.Add, Notice: reports.Gaps(options.Warn)})
+	all := history.All
+	if !options.Redone {
+		all = history.Rows(job.App)
+	}
+	rows := make([]Row, 0, len(all))
+	for _, row := range all {
+		if selects(options.Ranks, row.Rank) {
+			rows = append(rows, Row(row))
+		}
+	}
+	return rows, err
+}
+
+// NodeSizes returns the most that one replica could ask of each kind of a cluster's nodes.
+// It returns false for a scheduler that has one machine, and no sizes if it cannot tell.
+func (r *Runner) NodeSizes(ctx context.Context, options Options) (sizes []spec.Resource, cluster bool) {
+	name, declared, _ := r.Scheduler(options.Scheduler) // Plan reports what is wrong with the options
+	sizer, cluster := r.schedulers[name].(scheduler.Sizer)
+	if config, err := declared.Resolve(options.Config); cluster && err == nil {
+		sizes = sizer.NodeSizes(ctx, config)
+	}
+	return sizes, cluster
+}

@@ -1,0 +1,182 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/spec"
+)
+
+// The modes of this program within a job: the batch script's last line, and each task of the srun that it starts.
+const (
+	batchMode = "_slurm_batch"
+	taskMode  = "_slurm_task"
+)
+
+const (
+	// warningMargin is how long before the time limit the grace period is to end, for the requeue.
+	warningMargin = 15 * time.Second
+	// stepLimit is how long srun may outlast the job's ending, as it does when a node has died.
+	stepLimit = 15 * time.Second
+)
+
+func init() {
+	reexec.Register(taskMode, func(args []string) error {
+		task, err := strconv.Atoi(os.Getenv("SLURM_PROCID"))
+		if err != nil {
+			return errors.New("SLURM_PROCID is not set; only srun starts this")
+		}
+		granted, _ := strconv.Atoi(os.Getenv("SLURM_STEP_NUM_TASKS"))
+		return keeper.Node{Task: task, Life: life(), Granted: granted}.Serve(args)
+	})
+	reexec.Register(batchMode, func(args []string) error {
+		if len(args) < 2 {
+			return errors.New("only Corral's batch script starts this")
+		}
+		b := batch{dir: jobdir.Dir(args[0])}
+		code, err := b.run(args[1:])
+		if err == nil {
+			os.Exit(code) // so that sacct, mail and dependencies see the job's own outcome
+		}
+		return err
+	})
+}
+
+func life() int {
+	count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset at first
+	return count
+}
+
+// A batch is the job's batch step. It passes Slurm's early warning on, and requeues a job that is to come back.
+type batch struct {
+	dir jobdir.Dir
+	app spec.App
+}
+
+func (b *batch) run(srun []string) (code int, err error) {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTERM)
+	record, err := b.dir.Record()
+	if err != nil {
+		return 0, err
+	}
+	b.app = record.App
+	step := exec.Command(srun[0], srun[1:]...)
+	step.Stdout, step.Stderr = os.Stdout, os.Stderr
+	if err := step.Start(); err != nil {
+		return 0, err
+	}
+	b.await(step, signals)
+	if b.dir.ComesBack(b.app, life(), true) && stillOurs() {
+		if _, err := ask(context.Background(), "scontrol", "requeue", os.Getenv("SLURM_JOB_ID")); err != nil {
+			return 1, b.note(fmt.Sprintf("Slurm would not requeue it: %v; corral rerun submits it again", err))
+		}
+		return 1, nil
+	}
+	code = 1
+	if ending, _ := b.dir.Ending(life()); ending != nil && ending.Kind == journal.Ended {
+		code = *journal.Replay(spec.App{}, []journal.Event{*ending}).ExitCode
+	}
+	if err := b.noteStrayFiles(); err != nil {
+		log.Print(err)
+	}
+	return code, nil
+}
+
+// await returns when the step has ended, or has no more to do. The tasks get Slurm's SIGTERM themselves.
+func (b *batch) await(step *exec.Cmd, signals <-chan os.Signal) {
+	done := make(chan error, 1)
+	go func() { done <- step.Wait() }()
+	var stuck <-chan time.Time
+	for reader, look := (journal.Reader{Path: b.dir.Journal(life())}), time.Tick(time.Second); ; {
+		select {
+		case <-done:
+			return
+		case <-stuck:
+			return
+		case <-look:
+			if events, _ := reader.Next(); journal.Ending(events) != nil {
+				stuck = time.After(stepLimit)
+			}
+		case received := <-signals:
+			switch received {
+			case syscall.SIGUSR1:
+				go b.tell(coordinator.Report{Abort: b.timeLimit()})
+			case syscall.SIGUSR2:
+				go b.tell(coordinator.Report{Signal: "SIGUSR2"})
+			}
+		}
+	}
+}
+
+func (b *batch) timeLimit() *spec.Failure {
+	failure := &spec.Failure{Reason: spec.ReasonPreempted, ExitCode: endings["TIMEOUT"].code, Signal: "SIGUSR1", Message: "Slurm has warned that the job's time limit is near"}
+	if !requeues(b.app) {
+		failure.Reason, failure.Hint = spec.ReasonTimeout, "raise -cfg time, or leave out --no_requeue"
+	}
+	return failure
+}
+
+func requeues(app spec.App) bool {
+	return !slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue })
+}
+
+func (b *batch) tell(request coordinator.Report) {
+	ctx, cancel := context.WithTimeout(context.Background(), commandLimit)
+	defer cancel()
+	key, keyErr := wire.LoadKey(b.dir.Key())
+	address, err := os.ReadFile(b.dir.Address(life()))
+	if err = errors.Join(err, keyErr); err == nil {
+		conn, dialErr := key.Dial(ctx, string(address))
+		if err = dialErr; err == nil {
+			_, err = coordinator.Ask(ctx, conn, request)
+		}
+	}
+	if err != nil {
+		log.Printf("pass on a signal: %v", err)
+	}
+}
+
+// stillOurs reports whether the job may requeue itself: it has not been cancelled, nor requeued by Slurm already.
+func stillOurs() bool {
+	rows, err := ask(context.Background(), "squeue", "--all", "--noheader", "--states=all", "--jobs="+os.Getenv("SLURM_JOB_ID"), "--format=%T|%r")
+	if err != nil || len(rows) == 0 || len(rows[0]) < 2 {
+		log.Printf("ask Slurm about the job: %v", err)
+		return false
+	}
+	state, reason := rows[0][0], rows[0][1]
+	return state == "RUNNING" || state == "COMPLETING" && reason == "TimeLimit"
+}
+
+// noteStrayFiles tells the user of files that the job wrote into its copy of the code.
+func (b *batch) noteStrayFiles() error {
+	written, err := workspace.Written(b.dir.Code())
+	if err != nil || len(written) == 0 {
+		return err
+	}
+	return b.note(fmt.Sprintf("it wrote %s beside its copy of the code, such as %s; corral cp finds them there", units.Count(len(written), "file"), written[0]))
+}
+
+// note adds a postscript to the job's ending.
+func (b *batch) note(text string) error {
+	data, err := journal.Encode(journal.Event{Time: time.Now(), Kind: journal.Noticed, Text: text})
+	return errors.Join(err, atomicfile.Write(b.dir.KeeperJournal(), data))
+}

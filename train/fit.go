@@ -1,0 +1,125 @@
+package train
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/corral-ml/corral/internal/fit"
+	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Options say how a function is run. The zero value runs it once, here, on one worker.
+type Options struct {
+	// Workers is how many there are. With MinWorkers, the group is elastic and has at least that many.
+	Workers, MinWorkers int
+	// Resources are each worker's: "CPU", "GPU", "memory" in bytes, and custom names. The default is one CPU.
+	Resources map[string]float64
+	// WorkersPerNode is by default as many as fit.
+	WorkersPerNode int
+	// MaxFailures is the restarts allowed after failures and hangs, or -1 for any number.
+	MaxFailures int
+	Checkpoints spec.Checkpoints
+
+	// Scheduler and Config are as in runner.Options, and the rest as in spec.Role.
+	Scheduler            string
+	Config               spec.RunConfig
+	Image, Setup         string
+	Env                  map[string]string
+	Secrets              []string
+	HangTimeout, Timeout time.Duration
+	Grace                *spec.Duration
+	NoRequeue            bool
+
+	Watch
+}
+
+// Watch says how a training is followed.
+type Watch struct {
+	// Stdout and Stderr get the workers' output, and Stderr the progress too. They default to this process's.
+	Stdout, Stderr io.Writer
+	// OnReport gets each report, also one that is later redone, and OnFailure the cause of each restart and of the end.
+	OnReport  func(Row)
+	OnFailure func(*spec.Failure)
+}
+
+func (w Watch) say(text string) {
+	fmt.Fprint(cmp.Or[io.Writer](w.Stderr, os.Stderr), terminal.Line(text))
+}
+
+// Fit trains, and returns when the job has ended. If it did not succeed, the result holds what there was by then, and
+// the error wraps the *spec.Failure if there is one. Ending ctx cancels the job.
+func (f Function[Config, Return]) Fit(ctx context.Context, config Config, options Options) (*Result[Return], error) {
+	r, handle, err := f.submit(ctx, config, options, false)
+	if err != nil {
+		return nil, err
+	}
+	lasting := context.WithoutCancel(ctx)
+	defer context.AfterFunc(ctx, func() { _, _ = r.Cancel(lasting, handle) })() // the result tells how that went
+	result, err := f.Wait(lasting, handle, options.Watch)
+	if err != nil {
+		err = errors.Join(err, ctx.Err())
+	}
+	return result, err
+}
+
+// Start starts a training that outlives this process.
+func (f Function[Config, Return]) Start(ctx context.Context, config Config, options Options) (spec.Handle, error) {
+	_, handle, err := f.submit(ctx, config, options, true)
+	return handle, err
+}
+
+func (f Function[Config, Return]) submit(ctx context.Context, config Config, o Options, detached bool) (r *runner.Runner, handle spec.Handle, err error) {
+	if r, err = runner.New(); err != nil {
+		return nil, handle, err
+	}
+	input, err := os.CreateTemp("", "corral-")
+	if err != nil {
+		return nil, handle, err
+	}
+	defer os.Remove(input.Name())
+	if err := errors.Join(json.NewEncoder(input).Encode(config), input.Close()); err != nil {
+		return nil, handle, fmt.Errorf("encode the config of %s: %w", f.name, err)
+	}
+	plan, err := fit.Options{
+		Workers: cmp.Or(o.Workers, 1), MinWorkers: o.MinWorkers, WorkersPerNode: o.WorkersPerNode, Resources: o.Resources,
+		Scheduler: o.Scheduler, Config: o.Config, Input: input.Name(),
+		Role: spec.Role{
+			Name: f.name, Entrypoint: reexec.Entrypoint, Args: []string{workerMode}, Preload: spec.PreloadNone, MaxRetries: o.MaxFailures,
+			Checkpoints: o.Checkpoints, Image: o.Image, Setup: o.Setup, Env: o.Env, Secrets: o.Secrets, NoRequeue: o.NoRequeue,
+			HangTimeout: spec.Duration(o.HangTimeout), Timeout: spec.Duration(o.Timeout), Grace: o.Grace,
+		},
+	}.Plan(ctx, r)
+	if err == nil {
+		handle, err = fit.Submit(ctx, r, plan, detached, o.say)
+	}
+	return r, handle, err
+}
+
+// Wait follows a training of this function from its beginning, and returns as Fit does. Ending ctx leaves it running.
+func (f Function[Config, Return]) Wait(ctx context.Context, handle spec.Handle, watch Watch) (*Result[Return], error) {
+	r, err := runner.New()
+	if err != nil {
+		return nil, err
+	}
+	watcher := fit.Watcher{
+		Stdout: cmp.Or[io.Writer](watch.Stdout, os.Stdout), Stderr: cmp.Or[io.Writer](watch.Stderr, os.Stderr), Say: watch.say, Failure: watch.OnFailure,
+	}
+	if watch.OnReport != nil {
+		watcher.Row = func(row reports.Row) { watch.OnReport(rowOf(row)) }
+	}
+	left, err := watcher.Follow(ctx, r, handle)
+	if err != nil {
+		return nil, err
+	}
+	return resultOf[Return](r, left)
+}

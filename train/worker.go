@@ -1,0 +1,163 @@
+package train
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/corral-ml/corral/internal/desk"
+	"github.com/corral-ml/corral/internal/reports"
+)
+
+// Metrics are one row: numbers, text, and slices and maps of them. NaN and infinity are allowed.
+type Metrics map[string]any
+
+// A Worker is one rank. Its methods are safe for concurrent use, and take turns.
+type Worker struct {
+	Rank, WorldSize, LocalRank, LocalWorldSize, NodeRank int
+	// Attempt counts from 0, across restarts of every kind.
+	Attempt int
+	// Run is the path or URL of the run's checkpoints.
+	Run string
+
+	shield  sync.Once
+	mu      sync.Mutex
+	conn    net.Conn // nil outside a job
+	replies *json.Decoder
+}
+
+// Join returns the rank that this process is, for any program under corral run. Outside
+// a job it returns a rank that is alone, has no checkpoint, and whose reports go nowhere.
+func Join() (*Worker, error) {
+	w := &Worker{WorldSize: 1, LocalWorldSize: 1}
+	address := os.Getenv(desk.SocketVariable)
+	if address == "" {
+		return w, nil
+	}
+	place, err := strconv.Atoi(os.Getenv(desk.PlaceVariable))
+	if err == nil {
+		w.conn, err = net.Dial("unix", address)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reach the job's agent: %w", err)
+	}
+	w.replies = json.NewDecoder(bufio.NewReader(w.conn))
+	reply, err := w.ask(desk.Request{Op: desk.Hello, Place: place})
+	if err != nil {
+		return nil, err
+	}
+	c := reply.Context
+	w.Rank, w.WorldSize, w.LocalRank, w.LocalWorldSize, w.NodeRank, w.Attempt, w.Run = c.Rank, c.WorldSize, c.LocalRank, c.LocalWorldSize, c.NodeRank, c.Attempt, c.Run
+	return w, nil
+}
+
+func (w *Worker) ask(request desk.Request) (reply desk.Reply, err error) {
+	if w.conn == nil {
+		return desk.Reply{Data: request.Data}, nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err = json.NewEncoder(w.conn).Encode(request); err == nil && (request.Op != desk.Report || request.Checkpoint != "") {
+		err = w.replies.Decode(&reply)
+	}
+	if err != nil {
+		return reply, fmt.Errorf("reach the job's agent: %w", err)
+	} else if reply.Error != "" {
+		return reply, errors.New(reply.Error)
+	}
+	return reply, nil
+}
+
+// Report records a row. It never waits for another rank.
+func (w *Worker) Report(metrics Metrics) error { return w.Save(metrics, Part{}) }
+
+// A Part is what one rank gives of a checkpoint, which may be all of it.
+type Part struct {
+	// Path is a folder or a file.
+	Path string
+	// Sharded says whether every rank gives a part. With nil, that is so once a second rank has given any.
+	Sharded *bool
+	// Background lets Save return as soon as the files are copied to this node's temporary folder.
+	Background bool
+}
+
+// Save is Report with a checkpoint, whose files may be changed or removed once it returns.
+func (w *Worker) Save(metrics Metrics, part Part) (err error) {
+	request := desk.Request{Op: desk.Report, Sharded: part.Sharded, Background: part.Background}
+	if request.Metrics, err = json.Marshal(reports.Encode(map[string]any(metrics))); err != nil {
+		return fmt.Errorf("encode the metrics: %w", err)
+	}
+	if part.Path != "" {
+		if request.Checkpoint, err = filepath.Abs(part.Path); err != nil {
+			return err
+		}
+	}
+	_, err = w.ask(request)
+	return err
+}
+
+// Checkpoint returns the folder to resume from, which is only for reading, or "". All
+// ranks get the same one. To a rank that has saved one since, it gives the latest.
+func (w *Worker) Checkpoint() (string, error) {
+	reply, err := w.ask(desk.Request{Op: desk.Checkpoint})
+	return reply.Path, err
+}
+
+// ShouldStop reports whether it is time to save a checkpoint and return, as at a pre-emption. Every rank gets
+// the same answer to its nth call. From the first, SIGTERM no longer ends this process, but makes the answer yes.
+func (w *Worker) ShouldStop() bool {
+	if w.conn == nil {
+		return false
+	}
+	w.shield.Do(func() {
+		signals := make(chan os.Signal, 1)
+		signal.Notify(signals, syscall.SIGTERM)
+		go func() {
+			for range signals {
+				tell("terminated")
+			}
+		}()
+	})
+	reply, err := w.ask(desk.Request{Op: desk.ShouldStop, PID: os.Getpid(), Shielded: true})
+	return reply.Stop || err != nil
+}
+
+// Barrier waits until every rank has called it. It fails if one has finished without.
+func (w *Worker) Barrier() error {
+	_, err := w.ask(desk.Request{Op: desk.Meet, Kind: "barrier"})
+	return err
+}
+
+// Broadcast returns rank 0's value on every rank. It travels as JSON.
+func Broadcast[T any](w *Worker, value T) (shared T, err error) {
+	request := desk.Request{Op: desk.Meet, Kind: "broadcast from rank 0"}
+	if w.Rank == 0 {
+		if request.Data, err = json.Marshal(value); err != nil {
+			return shared, err
+		}
+	}
+	reply, err := w.ask(request)
+	if err == nil {
+		err = json.Unmarshal(reply.Data, &shared)
+	}
+	return shared, err
+}
+
+// tell sends the agent a message as corral._rank does. Without it, the agent goes by the exit status.
+func tell(fields ...string) {
+	const limit = 2048
+	if conn, err := net.Dial("unixgram", os.Getenv("CORRAL_AGENT_SOCKET")); err == nil {
+		message := strconv.Itoa(os.Getpid()) + "\x00" + strings.Join(fields, "\x00")
+		_, _ = conn.Write([]byte(message[:min(len(message), limit)]))
+		_ = conn.Close()
+	}
+}
