@@ -18,9 +18,9 @@ demo: build $(PYTHON_ENV)
 test: $(PYTHON_ENV)
 	go test -race -count=1 -timeout 20m ./...
 
-# Needs root and micromamba, on Debian. It installs Slurm, Docker and Kubernetes, and runs them in namespaces of their own.
+# Needs root and micromamba, on Debian. It installs an S3 server, and Slurm, Docker and Kubernetes, which run in namespaces of their own.
 test-clusters: build $(PYTHON_ENV)
-	test/backends/with-clusters.sh go test -tags clusters -count=1 -timeout 20m -parallel 4 ./test -run 'Conformance|Slurm|Docker|Kubernetes'
+	test/backends/with-clusters.sh go test -tags clusters -count=1 -timeout 20m -parallel 4 ./test -run 'Conformance|Slurm|Docker|Kubernetes|S3'
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run

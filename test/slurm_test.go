@@ -186,21 +186,9 @@ func TestSlurmBringsBackAJobThatLostANode(t *testing.T) {
 			u := newLoneUser(t, "job.sh", `echo attempt $CORRAL_ATTEMPT
 				case $CORRAL_ATTEMPT.$RANK in 0.1 | 2.1) exit 9 ;; 1.*) echo yes > up$RANK ;; esac; exec sleep 600`)
 			dir := u.onSlurm("slurm")
-			cluster := func(verb, node string) {
-				script, _ := filepath.Abs("backends/slurm-up.sh")
-				power := u.command(script, verb, dir, node)
-				power.Env = os.Environ() // the node is not one of the user's processes
-				power.start().exits(0)
-			}
 			job := u.detach("-j", "2x1", "--max_retries", "1", "sh", "job.sh")
 			u.awaitFiles("up0", "up1")
-			node := u.status(job).Roles[0].Replicas[replica].Hostname
-			cluster("kill-node", node)
-			u.shell("scontrol update nodename=" + node + " state=down reason=test")
-			defer func() {
-				cluster("start-node", node)
-				u.await("the node", func() bool { return u.shell("sinfo -h -o '%D %t'") == "3 idle" })
-			}()
+			defer u.cutPower(dir, u.status(job).Roles[0].Replicas[replica].Hostname)()
 
 			// Its one retry was spent before the loss, and the loss itself costs none.
 			u.matches(&u.corral(9, "wait", job).stderr, "with 1 restart, requeued 1 time")

@@ -68,6 +68,7 @@ type agent struct {
 	storePort     *claim.Port
 	setupOutput   *logs.Capture
 	storage       *desk.Storage
+	saved         bool // the last attempt stored a checkpoint
 	storageEnv    process.Env
 	checkpointLog *logs.ReportLog
 	// daemons holds the ids and sessions of what the set-up command left running.
@@ -138,7 +139,7 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 		case <-done:
 			done = nil
 			stop(nil)
-			a.reports.Send(coordinator.Report{Idle: &coordinator.Idle{StorePort: a.freshStorePort()}})
+			a.reports.Send(coordinator.Report{Idle: &coordinator.Idle{StorePort: a.freshStorePort(), Saved: a.saved}})
 		case order, open := <-orders:
 			switch {
 			case !open:

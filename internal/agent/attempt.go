@@ -108,7 +108,8 @@ func (r *run) closeDesk(ctx context.Context) {
 	defer context.AfterFunc(ctx, func() {
 		time.AfterFunc(time.Until(cmp.Or(r.deadline, time.Now().Add(r.role.GracePeriod()))), giveUp)
 	})()
-	if err := r.desk.Close(uploading); err != nil && ctx.Err() == nil {
+	err := r.desk.Close(uploading)
+	if r.saved = r.desk.Saved(); err != nil && ctx.Err() == nil {
 		failure := r.failure(spec.ReasonError, 1, "finished, but "+err.Error())
 		failure.Attempt = r.number
 		r.reports.Send(coordinator.Report{Evidence: &cause.Evidence{Kind: cause.Exception, Failure: *failure}})

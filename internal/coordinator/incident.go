@@ -13,7 +13,7 @@ import (
 const (
 	// causeWait is how long the process that broke a collective has to show itself.
 	causeWait = time.Second
-	// An attempt shorter than briefAttempt did no real work. From the second such
+	// An attempt shorter than briefAttempt, with no checkpoint, did no real work. From the second such
 	// failure in a row, restarts wait for firstBackoff, doubling to longestBackoff.
 	briefAttempt   = 5 * time.Second
 	firstBackoff   = 500 * time.Millisecond
@@ -185,7 +185,8 @@ func (m *Machine) restart(open *incident) {
 func (m *Machine) retry(open *incident) (delay time.Duration) {
 	failure, past := open.evidence.Verdict(), m.historyOf(open.scope)
 	past.restarts++
-	if past.brief++; open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
+	saved := slices.ContainsFunc(m.within(open.scope), func(r *replica) bool { return r.saved })
+	if past.brief++; saved || open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
 		past.brief = 0
 	}
 	text := fmt.Sprintf("%v; restarting %s (retry %d of %d)", failure, open.scope, past.restarts, m.budget(open))

@@ -74,6 +74,7 @@ type replica struct {
 	evidence cause.Case
 	// finished says that every process of the latest attempt exited 0 unprompted.
 	finished bool
+	saved    bool
 	// underWay says that it has an attempt's processes, whose ranks begin at firstRank.
 	underWay  bool
 	firstRank int
@@ -227,6 +228,7 @@ func (m *Machine) join(r *replica, join Join) {
 
 func (m *Machine) rest(r *replica, offer Idle) {
 	ran := r.underWay
+	r.saved = offer.Saved
 	if r.phase, r.storePort, r.underWay = idle, offer.StorePort, false; r.leaving && m.ending == nil {
 		m.release(r, *m.elastic.lastLoss)
 	}

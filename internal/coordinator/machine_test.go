@@ -52,6 +52,8 @@ func (w *world) obey(actions Actions) {
 	for _, d := range actions.Orders {
 		name := fmt.Sprint(d.To.Role, d.To.Replica)
 		switch {
+		case d.Order.Survey != nil:
+			w.orders = append(w.orders, "survey "+name)
 		case d.Order.Stop:
 			w.stopped[d.To], w.orders = true, append(w.orders, "stop "+name)
 		case w.running[d.To]:
@@ -179,6 +181,16 @@ func TestOnlyBriefAttemptsBackOff(t *testing.T) {
 	}
 }
 
+func TestAnAttemptThatSavedWorkIsNotBrief(t *testing.T) {
+	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
+	for attempt := 1; attempt < 5; attempt++ {
+		w.report(a0, Report{Evidence: &cause.Evidence{Kind: cause.Killed, Failure: spec.Failure{Role: "a"}}})
+		w.running[a0] = false
+		w.report(a0, Report{Idle: &Idle{Saved: true}})
+		w.expectOrders(fmt.Sprint("stop a0, start a0#", attempt))
+	}
+}
+
 func TestAServiceCutOffByTheEndIsNoFailure(t *testing.T) {
 	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 2, Service: true}, spec.Role{Name: "b", NumReplicas: 1})
 	w.exit(a0, cause.Network)
@@ -230,7 +242,8 @@ func TestARequeuedJobKeepsItsCounters(t *testing.T) {
 	w.report(a0, Report{Join: &Join{ID: a0}})
 	w.report(a0, Report{Idle: &Idle{}})
 	w.expectOrders("start a0#2")
-	if left := w.machine.Deadline().Sub(w.now); left != 50*time.Minute {
+	w.pass(20 * time.Minute) // and the warning of a silence with them
+	if left := w.machine.Deadline().Sub(w.now); left != 30*time.Minute {
 		t.Errorf("%s of the timeout is left", left)
 	}
 	w.exit(a0, cause.BadExit)

@@ -60,6 +60,8 @@ type Peer struct {
 type Idle struct {
 	// StorePort is a fresh port for rank 0 to host the process group's store on.
 	StorePort int
+	// Saved says that the attempt just ended has stored a checkpoint, or a part of one.
+	Saved bool `json:",omitempty"`
 }
 
 // An Order goes from the coordinator to an agent. One field is set, apart from Warning.

@@ -143,6 +143,7 @@ func (d *Desk) offer(k *rank, request Request) (upload func() error, err error) 
 		files, err := checkpoint.Upload(ctx, folder, answer.Copies, d.Storage.Store, answer.Name)
 		if err == nil {
 			_, err = d.ask(ctx, k, hub.Call{Stored: &hub.Stored{Name: answer.Name, Files: files}})
+			d.saved.Store(true)
 		}
 		return err
 	}, nil

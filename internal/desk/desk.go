@@ -44,6 +44,7 @@ type Desk struct {
 	// waiting ends once no rank is left to hear an answer, and uploading when even a checkpoint must be given up.
 	waiting, uploading         context.Context
 	stopWaiting, stopUploading context.CancelFunc
+	saved                      atomic.Bool
 	requests                   atomic.Int64
 	stop                       stopper
 
@@ -83,6 +84,9 @@ func Open(c Config) (*Desk, error) {
 
 // Requests returns how many there have been.
 func (d *Desk) Requests() int64 { return d.requests.Load() }
+
+// Saved reports whether a rank's checkpoint has been stored.
+func (d *Desk) Saved() bool { return d.saved.Load() }
 
 func (d *Desk) ask(ctx context.Context, k *rank, call hub.Call) (hub.Answer, error) {
 	call.Team, call.Rank = d.Team, k.Rank

@@ -31,7 +31,7 @@ func Essentials(events []Event) (kept []Event) {
 			continue
 		case event.Kind == ReplicaChanged:
 			seen[k] = true
-		case event.Kind != Ended && event.Failure != nil:
+		case event.Failure != nil && (event.Kind == Restarted || event.Kind == Requeued || event.Kind == Resized):
 			if causes++; causes > 1 {
 				event.Failure = nil
 			}

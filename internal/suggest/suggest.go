@@ -23,6 +23,9 @@ func Nearest(name string, valid []string) (nearest string, plausible bool) {
 		if min(len(typed), len(folded)) >= 3 && (strings.Contains(folded, typed) || strings.HasPrefix(typed, folded)) {
 			distance = min(distance, 2)
 		}
+		if slices.Equal(slices.Sorted(slices.Values([]rune(typed))), slices.Sorted(slices.Values([]rune(folded)))) && distance == 2 {
+			distance = 1 // two letters have changed places
+		}
 		if best < 0 || distance < best {
 			nearest, best = candidate, distance
 		}

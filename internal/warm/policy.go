@@ -26,9 +26,9 @@ var (
 	// readNatively holds the prefixes of the variables that the native code of the
 	// heavy packages reads on import. The template reports what Python code reads.
 	readNatively = []string{
-		"ACC_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_",
+		"ACC_", "ARROW_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_",
 		"I_MPI_", "INTEL_", "KINETO_", "KMP_", "LIBNVVM_", "LIBOMP_", "LLVM_", "MKL_", "MKLDNN_", "NPY_", "NUMEXPR_", "NUMPY_", "NV_NVVM_", "NVRTC_",
-		"OMP_", "ONEDNN_", "OPENBLAS_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
+		"OMP_", "ONEDNN_", "OPENBLAS_", "PSUTIL_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
 	}
 	// readNativelyByName holds those that share no prefix.
 	readNativelyByName = []string{"AS_SECURE_LOG_FILE", "CUDA_7a3f9c2d", "LANG", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "OPENSSL_ia32cap"}

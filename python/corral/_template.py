@@ -55,7 +55,12 @@ def _threads_that_a_fork_loses() -> int:
     if (pid := os.fork()) == 0:
         os._exit(0)
     os.waitpid(pid, 0)
-    return len(os.listdir("/proc/self/task")) - 1
+    names = []
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(OSError), open(f"/proc/self/task/{thread}/comm") as name:
+            names.append(name.read())
+    # The allocator of pyarrow, which pandas imports, does without its helper after a fork.
+    return len(names) - 1 - names.count("jemalloc_bg_thd\n")
 
 
 def _installed_modules(folder: str) -> set[str]:

@@ -24,8 +24,10 @@ stop() {
 trap stop EXIT
 
 tools=$(realpath -m "$here/../../.tools")
-[[ -x $tools/apptainer/bin/apptainer ]] ||
-	micromamba create --yes --quiet --prefix "$tools/apptainer" --override-channels --channel conda-forge apptainer >&2
+for package in apptainer seaweedfs; do
+	[[ -d $tools/$package/bin ]] ||
+		micromamba create --yes --quiet --prefix "$tools/$package" --override-channels --channel conda-forge "$package" >&2
+done
 
 # Finished jobs are soon forgotten, as they are on a busy cluster.
 export EXTRA_CONF=MinJobAge=2

@@ -42,7 +42,7 @@ def _spelt_out(value: Any, name: str) -> Any:
             plain = float(value)
     except TypeError:
         kind = type(value).__name__
-        raise TypeError(f"metric {name!r} is a {kind}; report a number, text or a list") from None
+        raise TypeError(f"metric {name!r} is of type {kind}; report numbers or text") from None
     return _spelt_out(plain, name)
 
 

@@ -27,9 +27,9 @@ func (u *user) copyExample(name string) {
 	u.check(os.CopyFS(filepath.Join(u.dir, name), os.DirFS("../examples/"+name)))
 }
 
-func TestActors(t *testing.T) {
+func TestSDK(t *testing.T) {
 	t.Parallel()
-	files, _ := filepath.Glob("actors/test_*.py")
+	files, _ := filepath.Glob("sdk/test_*.py")
 	if len(files) == 0 {
 		t.Fatal("the SDK's tests are missing")
 	}

@@ -1,4 +1,4 @@
-"""The SDK's tests. TestActors, in Go, runs each file and checks that no process is left."""
+"""The SDK's tests. TestSDK, in Go, runs each file and checks that no process is left."""
 
 import os
 import subprocess
@@ -10,9 +10,10 @@ import cloudpickle
 import pytest
 
 import corral
+from corral import train
 
 # This only turns a hang into a failure.
-PATIENCE = 120
+PATIENCE = 25
 
 
 def eventually(condition):
@@ -101,8 +102,7 @@ class Runner:
 
     def hold(self, gate="gate", result=None):
         """Return once the file exists."""
-        open(f"{gate}.reached", "w").close()
-        eventually(lambda: os.path.exists(gate))
+        wait_at(gate)
         return result
 
     def fail(self, error):
@@ -118,3 +118,13 @@ def reached(gate="gate"):
 
 def release(gate="gate"):
     open(gate, "w").close()
+
+
+def wait_at(gate):
+    open(f"{gate}.reached", "w").close()
+    eventually(lambda: os.path.exists(gate))
+
+
+def fit(function, config=None, **options):
+    """Train with no process group, which spares a test the import of PyTorch."""
+    return train.Trainer(function, config, process_group=False, timeout=PATIENCE, **options).fit()

@@ -1,0 +1,36 @@
+package stacks
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+func TestTheOddRanksComeFirst(t *testing.T) {
+	at := func(frame string) spec.Stack { return spec.Stack{Frames: []string{frame, "train.py:9 in <module>"}} }
+	reduce, backward := at("/x/torch/distributed/distributed_c10d.py:1 in all_reduce"), at("/x/torch/autograd/graph.py:1 in _engine_run_backward")
+	load, step, stopped := at("data.py:1 in load"), at("train.py:5 in step"), spec.Stack{Note: stoppedNote(0, true)}
+	for want, ranks := range map[string][]spec.Stack{
+		"[1]! [0]":       {backward, load},
+		"[1 2]! [0]":     {reduce, load, load},
+		"[2]! [0 1]":     {reduce, reduce, backward},
+		"[0]! [1 2]":     {load, step, step},
+		"[2]! [1] [0 3]": {reduce, load, stopped, reduce},
+		"[0] [1]":        {load, step},
+		"[0 1]":          {reduce, reduce},
+	} {
+		for rank := range ranks {
+			ranks[rank].Ranks = []int{rank}
+		}
+		got := ""
+		for _, group := range Group(ranks) {
+			if got += fmt.Sprint(" ", group.Ranks); group.Suspect != "" {
+				got += "!"
+			}
+		}
+		if got[1:] != want {
+			t.Errorf("got %s, want %s", got[1:], want)
+		}
+	}
+}

@@ -1,0 +1,269 @@
+import json
+import math
+import os
+import random
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from conftest import command, eventually, fit, reached, release, wait_at
+
+from corral import train
+
+
+def give(step, name="state", metrics=(), **options):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_text(str(step))
+        train.report({"step": step, **dict(metrics)}, checkpoint=folder, **options)
+
+
+def resumed():
+    folder = train.get_checkpoint()
+    return folder and {file.name: int(file.read_text()) for file in folder.iterdir()}
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def count_to(config):
+    began = (resumed() or {"state": 0})["state"]
+    for step in range(began + 1, config["end"] + 1):
+        give(step)
+    return began
+
+
+def test_one_ranks_checkpoint_is_resumed_by_all_and_no_row_is_shown_twice():
+    def work():
+        me, began = train.get_context(), (resumed() or {"state": 0})["state"]
+        for step in range(began + 1, 7):
+            if me.rank == 0 and step == 2:
+                give(step)
+            else:
+                train.report({"n": step})
+            train.barrier()
+            if (me.attempt, me.rank, step) == (0, 1, 4):
+                die()
+        return began
+
+    result = fit(work, num_workers=2, max_failures=1)
+    assert result.returns == [2, 2]
+    for rank in 0, 1:
+        steps = [sum(row.values()) for row in result.history if row.rank == rank]
+        assert steps == [1, 2, 3, 4, 5, 6]
+    rows = [json.loads(command("metrics", "--json", *f, "last")) for f in ([], ["--all"])]
+    assert len(rows[0]) == 12 < len(rows[1])
+
+
+def test_a_sharded_checkpoint_that_lacks_a_part_is_never_resumed():
+    def work():
+        me = train.get_context()
+        if me.attempt:
+            return resumed()
+        for step in 1, 2, 3:
+            if (me.rank, step) == (1, 3):
+                wait_at("gate")
+                die()
+            give(step, f"shard{me.rank}")
+        release()
+        time.sleep(3600)
+
+    result = fit(work, num_workers=2, workers_per_node=1, max_failures=1)
+    assert result.returns == [{"shard0": 2, "shard1": 2}] * 2
+    assert len(list(result.checkpoint.parent.glob("checkpoint-*/"))) == 2
+
+
+def test_a_rank_that_is_far_ahead_or_late_to_ask_changes_nothing():
+    def work():
+        rank = train.get_context().rank
+        if rank == 1:
+            wait_at("gate")
+        before = resumed()
+        for step in range(1, 6):
+            give(step, f"shard{rank}")
+        release()
+        return before
+
+    result = fit(work, num_workers=2, keep_checkpoints=2)
+    assert result.returns == [None, None]
+    assert [sorted(os.listdir(c.path)) for c in result.checkpoints] == [["shard0", "shard1"]] * 2
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_kill_at_any_instant_leaves_a_whole_checkpoint(background):
+    def work():
+        me, state = train.get_context(), resumed()
+        assert me.attempt == 0 or (len(state), len(set(state.values()))) == (3, 1), state
+        if me.attempt == 6:
+            return
+        first = min(state.values()) + 1 if state else 1
+        for step in range(first, 10**6):
+            give(step, f"shard{me.rank}", background=background)
+            train.barrier()
+            if step == first + 1 and me.rank == me.attempt % 3:
+                threading.Timer(random.Random(me.attempt).random() / 20, die).start()
+
+    heard = []
+
+    class Listener:
+        def on_failure(self, failure):
+            heard.append(failure.reason)
+
+    options = {"max_failures": 6, "keep_checkpoints": 1, "callbacks": [Listener()]}
+    assert len(fit(work, num_workers=3, **options).checkpoints) == 1
+    assert heard == ["signal"] * 6
+
+
+def test_the_last_and_the_best_are_kept():
+    def work():
+        for step, loss in enumerate([5, math.nan, 1, 4, None, 3, 2]):
+            give(step, metrics={"val": {"loss": loss}}, background=True)
+
+    result = fit(work, keep_checkpoints=2, metric="val/loss", mode="min")
+    assert [c.metrics["step"] for c in result.checkpoints] == [2, 5, 6]
+    assert (result.best_checkpoint / "state").read_text() == "2"
+    assert (result.checkpoint / "state").read_text() == "6"
+    assert len(list(result.checkpoint.parent.glob("checkpoint-*"))) == 6
+
+
+def test_the_same_name_resumes_and_no_name_does_not():
+    assert fit(count_to, {"end": 2}, name="a b", storage="runs").returns == [0]
+    assert fit(count_to, {"end": 3}, name="a b", storage="runs").returns == [2]
+    again = fit(count_to, {"end": 3}, name="a b", storage="runs")
+    assert (again.returns, again.metrics, len(again.checkpoints)) == ([3], {"step": 3}, 3)
+    assert [fit(count_to, {"end": 1}).returns for _ in range(2)] == [[0], [0]]
+    assert len(list(Path("corral-runs").glob("count-to-20??????-??????-*"))) == 2
+
+
+def test_a_training_with_no_checkpoint_makes_no_folder():
+    assert (fit(train.get_checkpoint).checkpoint, os.listdir()) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda folder: (folder / "state").write_text("9"), "state has changed"),
+        (lambda folder: (folder / "state").write_text(""), "state has 0 bytes"),
+        (lambda folder: (folder / "state").unlink(), "state is missing"),
+        (lambda folder: Path(f"{folder}.json").write_text('{"v": 1, '), "cannot be read"),
+    ],
+)
+def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(damage, said, capsys):
+    last = fit(count_to, {"end": 2}, name="run").checkpoint
+    damage(last)
+    assert fit(count_to, {"end": 3}, name="run", keep_checkpoints=1).returns == [1]
+    assert said in capsys.readouterr().err.partition(f"{last} is damaged")[2]
+    assert fit(count_to, {"end": 3}, name="run").returns == [3]
+    assert last.is_dir()
+
+
+def test_a_checkpoint_of_a_newer_corral_is_not_taken_for_damage():
+    Path(f"{fit(count_to, {'end': 1}, name='run').checkpoint}.json").write_text('{"v": 99}')
+    with pytest.raises(train.TrainingFailedError, match="newer Corral"):
+        fit(count_to, {"end": 2}, name="run")
+
+
+def test_two_jobs_cannot_share_a_run():
+    first = train.Trainer(lambda: wait_at("gate"), name="run", process_group=False).start()
+    reached()
+    with pytest.raises(train.TrainingFailedError, match="in use by the job run-"):
+        fit(lambda: 0, name="run")
+    first.cancel()
+
+
+def test_storage_that_cannot_be_written_fails_the_start():
+    Path("file").touch()
+    with pytest.raises(train.TrainingFailedError, match="not a directory") as caught:
+        fit(lambda: Path("ran").touch(), storage="file/runs", max_failures=5)
+    assert (caught.value.failure.reason, os.path.exists("ran")) == ("start", False)
+
+
+@pytest.mark.parametrize(("path", "said"), [("absent", "does not exist"), (".", "own storage")])
+def test_a_wrong_folder_is_an_error_in_the_rank(path, said):
+    with pytest.raises(RuntimeError, match=said):
+        fit(lambda: train.report({}, checkpoint=path))
+
+
+def test_ranks_that_give_one_name_are_told(capsys):
+    result = fit(lambda: give(1) if train.get_context().rank else give(1.0), num_workers=2)
+    assert "different files called state" in capsys.readouterr().err
+    assert os.listdir(result.checkpoint) == ["state"]
+
+
+def test_a_part_that_waits_for_others_in_vain_is_explained(capsys):
+    result = fit(lambda: train.get_context().rank or give(1, sharded=True), num_workers=2)
+    assert result.checkpoint is None
+    assert "no part from rank 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("target", [os.getppid, os.getpid])
+def test_all_ranks_stop_at_one_step_and_come_back_with_no_retry(target, capsys):
+    def work():
+        me = train.get_context()
+        if me.attempt:
+            return resumed()
+        for step in range(10**9):
+            train.barrier()
+            if train.should_stop():
+                give(step, f"shard{me.rank}")
+                return None
+            if (me.rank, step) == (3, 5):
+                os.kill(target(), signal.SIGTERM)
+        return None
+
+    result = fit(work, num_workers=4, workers_per_node=2, grace="1h")
+    state = result.returns[0]
+    assert (len(state), len(set(state.values())), result.restarts) == (4, 1, 0)
+    assert "resuming is the function's job" in capsys.readouterr().err
+
+
+def test_a_data_loaders_workers_outlast_the_warning():
+    def work():
+        from torch.utils.data import DataLoader
+
+        if train.get_context().attempt:
+            return resumed()
+        batches = iter(DataLoader(range(10**6), num_workers=1))
+        next(batches)
+        train.should_stop()
+        os.kill(os.getppid(), signal.SIGTERM)
+        eventually(train.should_stop)
+        give(sum(1 for _ in zip(range(50), batches, strict=False)))
+        return None
+
+    assert fit(work, preload="torch").returns == [{"state": 50}]
+
+
+def test_no_requeue_keeps_it_down_and_a_cancel_allows_a_last_checkpoint():
+    def work(config):
+        train.should_stop()
+        config["then"]()
+        eventually(train.should_stop)
+        give(7)
+
+    with pytest.raises(train.TrainingFailedError, match="told to leave") as caught:
+        fit(work, {"then": lambda: os.kill(os.getppid(), signal.SIGTERM)}, no_requeue=True)
+    assert caught.value.failure.reason == "preempted"
+    started = train.Trainer(work, {"then": release}, process_group=False).start()
+    wait_at("gate")
+    started.cancel()
+    with pytest.raises(train.TrainingFailedError, match="CANCELLED") as caught:
+        started.wait()
+    assert caught.value.result.metrics == {"step": 7}
+    assert caught.value.result.checkpoint
+
+
+def test_an_elastic_training_has_the_returns_of_its_last_group():
+    def work():
+        me = train.get_context()
+        if me.attempt == 0:
+            train.barrier()
+            if me.rank == 1:
+                os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(3600)
+        return me.rank, me.world_size
+
+    assert fit(work, num_workers=(2, 3)).returns == [(0, 2), (1, 2)]

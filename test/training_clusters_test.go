@@ -1,0 +1,212 @@
+//go:build clusters
+
+package test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/corral-ml/corral/internal/claim"
+	"github.com/corral-ml/corral/spec"
+)
+
+// cutPower takes a Slurm node away, and returns what brings it back.
+func (u *user) cutPower(dir, node string) (restore func()) {
+	cluster := func(verb string) {
+		script, _ := filepath.Abs("backends/slurm-up.sh")
+		power := u.command(script, verb, dir, node)
+		power.Env = os.Environ() // the node is not one of the user's processes
+		power.start().exits(0)
+	}
+	cluster("kill-node")
+	u.shell("scontrol update nodename=" + node + " state=down reason=test")
+	return func() {
+		cluster("start-node")
+		u.await("the node", func() bool { return !strings.Contains(u.shell("sinfo -h -o %t"), "down") })
+	}
+}
+
+func TestSlurmEndsADisturbedTrainingWithTheSameWeights(t *testing.T) {
+	u := newLoneUser(t)
+	dir, restore := u.onSlurm("slurm"), func() {}
+	defer func() { restore() }()
+	said := u.survive(func(run *command) {
+		var node []string
+		u.await("the last fault", func() bool {
+			node = regexp.MustCompile(`waiting to lose (\S+)\n`).FindStringSubmatch(run.stdout.String())
+			return node != nil
+		})
+		restore = u.cutPower(dir, node[1])
+	}, "--scheduler", "slurm", "--lose-node")
+	if strings.Count(said, "the job has come back") != 2 {
+		t.Error(said)
+	}
+}
+
+func TestSlurmShrinksAnElasticJobInPlaceAndGrowsItAtARequeue(t *testing.T) {
+	u := newLoneUser(t)
+	dir := u.onSlurm("slurm")
+	job := u.detach("-j", "2:5x1", "sh", "-c", sizes)
+	u.awaitSizes("^3")
+	restore := u.cutPower(dir, u.status(job).Roles[0].Replicas[1].Hostname)
+	u.awaitSizes("^3 2")
+	restore()
+	u.shell("scancel --batch --signal USR1 --name " + idOf(job))
+	u.awaitSizes("^3 2 3")
+	if status := u.finishElastic(job); status.NumResizes != 1 || status.NumRequeues != 1 {
+		t.Errorf("got %+v", status)
+	}
+}
+
+func TestSlurmsTimeLimitIsOutlived(t *testing.T) {
+	const script = `
+import os, signal, sys, time
+from corral import train
+if train.get_context().attempt:
+    sys.exit(print("came back after", *sorted(f for f in os.listdir() if f.startswith("heard"))))
+signal.signal(signal.SIGUSR1, lambda *_: open("heard" + os.environ["RANK"], "w").close())
+train.should_stop()
+open("up" + os.environ["RANK"], "w").write("yes")
+while not train.should_stop():
+    time.sleep(0.01)
+time.sleep(1)`
+	t.Run("with its warning", func(t *testing.T) {
+		u := newUser(t, "job.py", script)
+		u.onSlurm("slurm")
+		job := u.detach("-j", "2x1", "-cfg", "time=60", "--grace", "10m", "job.py")
+		u.awaitFiles("up0", "up1")
+		u.shell("scontrol update name=" + idOf(job) + " timelimit=10")
+		u.await("the warning", func() bool { _, err := os.Stat(u.dir + "/heard1"); return err == nil })
+		u.matches(&u.corral(0, "log", "-t", job).stdout, "came back after heard0 heard1")
+		u.matches(&u.corral(0, "why", job).stdout, "requeued 1 time", "time limit is near")
+	})
+	t.Run("without", func(t *testing.T) {
+		u := newUser(t, "job.py", script)
+		u.onSlurm("slurm")
+		job := u.detach("-j", "2x1", "-cfg", "time=60,sbatch=--signal=B:WINCH@1", "job.py")
+		u.awaitFiles("up0", "up1")
+		u.shell("scontrol update name=" + idOf(job) + " endtime=now+2")
+		u.matches(&u.corral(0, "log", "-t", job).stdout, "came back after$")
+		u.corral(0, "wait", job)
+	})
+}
+
+func TestDockerShrinksAndGrowsAnElasticJob(t *testing.T) {
+	u := newUser(t)
+	u.onDocker()
+	job := u.detach("-j", "1:2x2", "sh", "-c", sizes)
+	u.awaitSizes("4")
+	u.shell("docker kill " + idOf(job) + "-0-1")
+	u.awaitSizes("4 2 4")
+	u.shell("docker kill " + idOf(job) + "-0-0")
+	u.awaitSizes("4 2 4( 2)? 4")
+	u.finishElastic(job)
+	u.matches(u.dockerRemains(idOf(job)), `\A\z`)
+	u.matches(&u.corral(2, "run", "--storage", "/elsewhere", "true").stderr, "not shared with the containers")
+}
+
+func TestKubernetesShrinksAndGrowsAnElasticJob(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(true)
+	// The quota holds one pod back.
+	u.shell("admin create quota room --hard pods=2")
+	u.await("the quota", func() bool { return u.shell("admin get quota room -o jsonpath={.status.hard.pods}") == "2" })
+	job := u.detach("-j", "1:3x1", "sh", "-c", sizes)
+	u.awaitSizes("2")
+	u.shell("admin delete quota room")
+	u.awaitSizes("2 3")
+	u.shell("admin delete pods -l batch.kubernetes.io/job-completion-index=1")
+	u.awaitSizes("2 3 2 3")
+	if status := u.finishElastic(job); status.NumRequeues != 0 {
+		t.Errorf("got %+v", status)
+	}
+}
+
+func TestKubernetesFindsStorageThatIsNotShared(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(false)
+	run := u.run(126, "-j", "2x1", "--storage", "runs", "sh", "-c", "exec sleep 600")
+	u.matches(&run.stderr, `sh/1 .* the storage \S+ is not shared`)
+	u.failure(spec.ReasonStart)
+}
+
+// withS3 starts a server on loopback that has the bucket "runs".
+func (u *user) withS3() *minio.Client {
+	u.write("s3/keys.json", `{"identities": [{"name": "user", "credentials": [{"accessKey": "key", "secretKey": "the-secret"}], "actions": ["Admin"]}]}`)
+	args := strings.Fields("server -s3 -ip=127.0.0.1 -master.telemetry=false -s3.port.iceberg=0 -s3.config=keys.json -dir=. -volume.max=20 -master.volumeSizeLimitMB=64")
+	var address string
+	for _, flag := range []string{"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port"} {
+		port, err := claim.FreePort(0)
+		u.check(err)
+		u.Cleanup(port.Release)
+		args, address = append(args, fmt.Sprintf("-%s=%d", flag, port.Number)), fmt.Sprint("127.0.0.1:", port.Number)
+	}
+	program, err := filepath.Abs("../.tools/seaweedfs/bin/weed")
+	u.check(err)
+	server := exec.Command(program, args...)
+	server.Dir, server.SysProcAttr = u.dir+"/s3", &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	u.check(server.Start())
+	u.Cleanup(func() {
+		_ = server.Process.Kill()
+		_ = server.Wait()
+	})
+	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4("key", "the-secret", ""), MaxRetries: 1})
+	u.check(err)
+	u.await("the S3 server", func() bool {
+		_ = client.MakeBucket(context.Background(), "runs", minio.MakeBucketOptions{})
+		_, err := client.PutObject(context.Background(), "runs", "probe", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+		return err == nil
+	})
+	u.env = append(u.env, "AWS_ENDPOINT_URL=http://"+address, "AWS_ACCESS_KEY_ID=key", "AWS_SECRET_ACCESS_KEY=the-secret")
+	return client
+}
+
+func TestS3HoldsCheckpoints(t *testing.T) {
+	u := newUser(t, "driver.py", `
+import os, signal, sys, tempfile
+from corral import train
+def loop(config):
+    me, last = train.get_context(), train.get_checkpoint()
+    began = int((last / "in/a dir" / f"shard{me.rank}").read_text()) if last else 0
+    for step in range(began + 1, config["end"] + 1):
+        with tempfile.TemporaryDirectory() as folder:
+            os.makedirs(f"{folder}/in/a dir")
+            open(f"{folder}/in/a dir/shard{me.rank}", "w").write(str(step))
+            open(f"{folder}/large", "wb").write(bytes(20 << 20 if step == 4 else 0))
+            train.report({"step": step}, checkpoint=folder, background=step > 2)
+        train.barrier()
+        if (step, me.rank) == (2, 1):
+            os.kill(os.getpid(), signal.SIGKILL)
+    return began
+result = train.Trainer(loop, {"end": 4}, num_workers=2, workers_per_node=1, max_failures=1, keep_checkpoints=2,
+    name="run", storage=sys.argv[1], process_group=False).fit()
+print(result.returns, (result.checkpoint / "large").stat().st_size, result.checkpoints[-1].location)`)
+	s3 := u.withS3()
+	last := strings.Fields(u.python("driver.py", "s3://runs/team").start().exits(0).stdout.String())
+	u.matches(last, `^\[\[2, 2\] 20971520 s3://runs/team/run/checkpoint-000004-\w+\]$`)
+	var keys []string
+	for object := range s3.ListObjects(t.Context(), "runs", minio.ListObjectsOptions{Prefix: "team/run/check", Recursive: true}) {
+		keys = append(keys, object.Key)
+	}
+	if len(keys) != 2*4 {
+		t.Errorf("want two checkpoints, got %q", keys)
+	}
+	u.check(s3.RemoveObject(t.Context(), "runs", strings.TrimPrefix(last[3], "s3://runs/")+"/large", minio.RemoveObjectOptions{}))
+	again := u.python("driver.py", "s3://runs/team").start().exits(0)
+	u.matches(&again.stdout, `^\[3, 3\] `)
+	u.matches(&again.stderr, "is damaged: large is missing")
+
+	u.matches(&u.python("driver.py", "s3://absent").start().exits(1).stderr, "could not start: s3://absent/run.*bucket")
+	u.env = append(u.env, "AWS_SECRET_ACCESS_KEY=wrong")
+	u.matches(&u.python("driver.py", "s3://runs/team").start().exits(1).stderr, "check AWS_ACCESS_KEY_ID")
+}
