@@ -34,6 +34,7 @@ bench: build $(PYTHON_ENV)
 	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
 	$(VENV)/bin/python bench/launch.py bin/corral
 	$(VENV)/bin/python bench/actors.py bin/corral
+	$(VENV)/bin/python bench/training.py bin/corral
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral
 
 wheel: $(PYTHON_ENV)

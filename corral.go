@@ -1,5 +1,6 @@
 // Package corral is the hook that lets a Go program be its own copy of Corral.
-// See package runner to submit jobs, package actor to run actors, and package component to add components.
+// See package runner to submit jobs, package train to run a training function, package actor to run actors,
+// and package component to add components.
 package corral
 
 import (

@@ -6,8 +6,6 @@ Usage: python bench/actors.py CORRAL_BINARY [--runs N]
 import argparse
 import json
 import os
-import shutil
-import socket
 import statistics
 import subprocess
 import sys
@@ -17,6 +15,7 @@ from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 
+import offline
 from launch import spread
 from processes import mebibytes, tree
 
@@ -38,8 +37,7 @@ ROWS = (
 
 def sample(into: Samples, *command: str, path: Path = HERE.parent / "python") -> None:
     """Run a command, and add the figures that it prints."""
-    env = {**os.environ, "PYTHONPATH": str(path), "RAY_USAGE_STATS_ENABLED": "0"}
-    env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    env = {**os.environ, "PYTHONPATH": str(path)}
     time.sleep(2)  # for the last run's processes to be gone
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as work:
@@ -54,14 +52,11 @@ def sample(into: Samples, *command: str, path: Path = HERE.parent / "python") ->
         raise subprocess.CalledProcessError(work.returncode, command)
 
 
-def measure(go_calls: str, runs: int) -> dict[str, Samples]:
+def measure(go_calls: str, runs: int, patches: Path) -> dict[str, Samples]:
     figures: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
-    offline = Path("offline").absolute()
-    offline.mkdir()
-    shutil.copy(HERE / "ray_offline.py", offline / "sitecustomize.py")
     for run in range(runs + 1):
         print(f"run {run} of {runs}" if run else "warming up", file=sys.stderr)
-        sample(figures["ray"], sys.executable, WORK, "ray", path=offline)
+        sample(figures["ray"], sys.executable, WORK, "ray", path=patches)
         for name in "corral", "bare", "scale":
             sample(figures[name], sys.executable, WORK, name)
         sample(figures["go"], go_calls)
@@ -108,19 +103,10 @@ def main() -> None:
         if not args.go_calls:
             program = f"{folder}/gocalls"
             subprocess.run(["go", "build", "-o", program, "."], cwd=HERE / "gocalls", check=True)
-            inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, *sys.argv]
-            subprocess.run(
-                ["unshare", "--net", "--map-root-user", *inside, "--go-calls", program], check=True
-            )
+            offline.rerun("--go-calls", program)
             return
-        if [name for _, name in socket.if_nameindex()] != ["lo"]:
-            sys.exit("Ray is run only where there is no network but loopback")
-        os.chdir(folder)
-        os.environ["PATH"] = os.path.dirname(args.corral) + os.pathsep + os.environ["PATH"]
-        os.environ.update(
-            CORRAL_HOME=f"{folder}/home", CORRALCONFIG="", RAY_TMPDIR=folder, HOME=folder
-        )
-        report(measure(args.go_calls, args.runs), args.runs)
+        patches = offline.settle(folder, args.corral)
+        report(measure(args.go_calls, args.runs, patches), args.runs)
 
 
 if __name__ == "__main__":

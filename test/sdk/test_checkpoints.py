@@ -69,7 +69,7 @@ def test_a_sharded_checkpoint_that_lacks_a_part_is_never_resumed():
                 die()
             give(step, f"shard{me.rank}")
         release()
-        time.sleep(3600)
+        return time.sleep(3600)
 
     result = fit(work, num_workers=2, workers_per_node=1, max_failures=1)
     assert result.returns == [{"shard0": 2, "shard1": 2}] * 2
