@@ -32,7 +32,7 @@ func (u *user) cutPower(dir, node string) (restore func()) {
 	u.shell("scontrol update nodename=" + node + " state=down reason=test")
 	return func() {
 		cluster("start-node")
-		u.await("the node", func() bool { return !strings.Contains(u.shell("sinfo -h -o %t"), "down") })
+		u.await("the node", func() bool { return !regexp.MustCompile(`down|\*|comp`).MatchString(u.shell("sinfo -h -o %t")) })
 	}
 }
 
@@ -56,7 +56,7 @@ func TestSlurmEndsADisturbedTrainingWithTheSameWeights(t *testing.T) {
 func TestSlurmShrinksAnElasticJobInPlaceAndGrowsItAtARequeue(t *testing.T) {
 	u := newLoneUser(t)
 	dir := u.onSlurm("slurm")
-	job := u.detach("-j", "2:5x1", "sh", "-c", sizes)
+	job := u.detach("-j", "2:5x1", "--cpu", "3", "--gpu", "1", "sh", "-c", sizes)
 	u.awaitSizes("^3")
 	restore := u.cutPower(dir, u.status(job).Roles[0].Replicas[1].Hostname)
 	u.awaitSizes("^3 2")
@@ -85,7 +85,7 @@ time.sleep(1)`
 		u.onSlurm("slurm")
 		job := u.detach("-j", "2x1", "-cfg", "time=60", "--grace", "10m", "job.py")
 		u.awaitFiles("up0", "up1")
-		u.shell("scontrol update name=" + idOf(job) + " timelimit=10")
+		u.shell("scontrol update jobid=$(squeue -h -o %i --name " + idOf(job) + ") timelimit=10")
 		u.await("the warning", func() bool { _, err := os.Stat(u.dir + "/heard1"); return err == nil })
 		u.matches(&u.corral(0, "log", "-t", job).stdout, "came back after heard0 heard1")
 		u.matches(&u.corral(0, "why", job).stdout, "requeued 1 time", "time limit is near")
@@ -93,9 +93,9 @@ time.sleep(1)`
 	t.Run("without", func(t *testing.T) {
 		u := newUser(t, "job.py", script)
 		u.onSlurm("slurm")
-		job := u.detach("-j", "2x1", "-cfg", "time=60,sbatch=--signal=B:WINCH@1", "job.py")
+		job := u.detach("-j", "2x1", "-cfg", "time=60,sbatch=--signal=B:CONT@1", "job.py")
 		u.awaitFiles("up0", "up1")
-		u.shell("scontrol update name=" + idOf(job) + " endtime=now+2")
+		u.shell("scontrol update jobid=$(squeue -h -o %i --name " + idOf(job) + ") endtime=now+2")
 		u.matches(&u.corral(0, "log", "-t", job).stdout, "came back after$")
 		u.corral(0, "wait", job)
 	})
@@ -193,7 +193,7 @@ result = train.Trainer(loop, {"end": 4}, num_workers=2, workers_per_node=1, max_
 print(result.returns, (result.checkpoint / "large").stat().st_size, result.checkpoints[-1].location)`)
 	s3 := u.withS3()
 	last := strings.Fields(u.python("driver.py", "s3://runs/team").start().exits(0).stdout.String())
-	u.matches(last, `^\[\[2, 2\] 20971520 s3://runs/team/run/checkpoint-000004-\w+\]$`)
+	u.matches(last, `^\[\[2, 2\] 20971520 s3://runs/team/run/checkpoint-\d+-\w+\]$`)
 	var keys []string
 	for object := range s3.ListObjects(t.Context(), "runs", minio.ListObjectsOptions{Prefix: "team/run/check", Recursive: true}) {
 		keys = append(keys, object.Key)

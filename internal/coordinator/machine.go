@@ -49,8 +49,8 @@ type Machine struct {
 	ending *journal.Event // set once the outcome is certain
 	ended  bool
 
-	now     time.Time
-	actions Actions
+	now, lastEvent time.Time
+	actions        Actions
 }
 
 type phase int
@@ -400,7 +400,11 @@ func (m *Machine) record(r *replica, state spec.State) {
 }
 
 func (m *Machine) journal(event journal.Event) {
-	event.Time = m.now
+	// No two share a time, which is how a reader of shortened journals knows what it has seen.
+	if event.Time = m.now; !event.Time.After(m.lastEvent) {
+		event.Time = m.lastEvent.Add(time.Nanosecond)
+	}
+	m.lastEvent = event.Time
 	m.actions.Events = append(m.actions.Events, event)
 }
 

@@ -75,7 +75,8 @@ func (g group) stepFlags() []string {
 func (g group) allocationFlags() []string {
 	flags := g.stepFlags()
 	if g.least > 0 {
-		flags = append(flags, fmt.Sprintf("--nodes=%d-%d", g.least, len(g.tasks)))
+		// With --ntasks-per-node, sbatch would settle for the least.
+		flags = []string{fmt.Sprintf("--cpus-per-task=%d", g.cpus), fmt.Sprintf("--nodes=%d-%d", g.least, len(g.tasks))}
 	}
 	if g.gpus > 0 {
 		flags = append(flags, fmt.Sprintf("--gres=gpu:%d", g.gpus)) // works with every select plug-in
