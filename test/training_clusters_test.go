@@ -20,18 +20,19 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
+func (u *user) slurmUp(args ...string) {
+	script, _ := filepath.Abs("backends/slurm-up.sh")
+	command := u.command(script, args...)
+	command.Env = os.Environ() // a node is not one of the user's processes
+	command.start().exits(0)
+}
+
 // cutPower takes a Slurm node away, and returns what brings it back.
 func (u *user) cutPower(dir, node string) (restore func()) {
-	cluster := func(verb string) {
-		script, _ := filepath.Abs("backends/slurm-up.sh")
-		power := u.command(script, verb, dir, node)
-		power.Env = os.Environ() // the node is not one of the user's processes
-		power.start().exits(0)
-	}
-	cluster("kill-node")
+	u.slurmUp("kill-node", dir, node)
 	u.shell("scontrol update nodename=" + node + " state=down reason=test")
 	return func() {
-		cluster("start-node")
+		u.slurmUp("start-node", dir, node)
 		u.await("the node", func() bool { return !regexp.MustCompile(`down|\*|comp`).MatchString(u.shell("sinfo -h -o %t")) })
 	}
 }
@@ -58,13 +59,34 @@ func TestSlurmShrinksAnElasticJobInPlaceAndGrowsItAtARequeue(t *testing.T) {
 	dir := u.onSlurm("slurm")
 	job := u.detach("-j", "2:5x1", "--cpu", "3", "--gpu", "1", "sh", "-c", sizes)
 	u.awaitSizes("^3")
-	restore := u.cutPower(dir, u.status(job).Roles[0].Replicas[1].Hostname)
-	u.awaitSizes("^3 2")
-	restore()
+	// A pulled cable, unlike a death, closes no connection.
+	node := u.status(job).Roles[0].Replicas[1].Hostname
+	u.slurmUp("exec", dir, node, "ip", "link", "set", "eth0", "down")
+	shrank := eventually(func() bool { return u.read("sizes") == "3\n2\n" })
+	if u.cutPower(dir, node)(); !shrank {
+		t.Fatalf("world sizes %q", u.read("sizes"))
+	}
 	u.shell("scancel --batch --signal USR1 --name " + idOf(job))
 	u.awaitSizes("^3 2 3")
 	if status := u.finishElastic(job); status.NumResizes != 1 || status.NumRequeues != 1 {
 		t.Errorf("got %+v", status)
+	}
+}
+
+func TestSlurmBringsBackAJobThatAnotherHasPreempted(t *testing.T) {
+	for _, mode := range []string{"REQUEUE", "CANCEL"} {
+		t.Run(mode, func(t *testing.T) {
+			u := newLoneUser(t, "job.sh", `[ $CORRAL_ATTEMPT = 1 ] && exec cat saved$RANK
+				trap 'echo saved by $RANK > saved$RANK; exit' TERM; `+gated)
+			u.onSlurm("slurm")
+			u.shell("scontrol create PartitionName=spare Nodes=node1,node2 PriorityTier=0 GraceTime=60 PreemptMode=" + mode)
+			defer u.shell("scontrol delete PartitionName=spare")
+			job := u.detach("-j", "2x1", "-cfg", "partition=spare", "sh", "job.sh")
+			u.awaitFiles("up0", "up1")
+			u.shell("srun --nodes=3 --exclusive true")
+			u.matches(&u.corral(0, "log", "-t", job).stdout, "saved by 0", "saved by 1")
+			u.matches(&u.corral(0, "wait", job).stderr, `succeeded after \S+, requeued 1 time`)
+		})
 	}
 }
 
@@ -137,7 +159,7 @@ func TestKubernetesFindsStorageThatIsNotShared(t *testing.T) {
 	u.onKubernetes(false)
 	run := u.run(126, "-j", "2x1", "--storage", "runs", "sh", "-c", "exec sleep 600")
 	u.matches(&run.stderr, `sh/1 .* the storage \S+ is not shared`)
-	u.failure(spec.ReasonStart)
+	u.matches(u.failure(spec.ReasonStart), "choose a folder that every node mounts")
 }
 
 // withS3 starts a server on loopback that has the bucket "runs".

@@ -19,15 +19,14 @@ import (
 // Ranks offer and store in any order, and an attempt or the whole job ends at any moment. Ranks that
 // leave it to be inferred are taken to have met once, as any that train together do.
 func TestWhatIsResumedIsWholeAndNeverOlderThanWhatWasAcknowledged(t *testing.T) {
-	root := t.TempDir()
+	folder := t.TempDir
 	property.Check(t, func(t *rapid.T) {
 		must := func(err error) {
 			if err != nil {
 				t.Fatal(err)
 			}
 		}
-		dir, err := os.MkdirTemp(root, "")
-		must(err)
+		dir := folder()
 		store, ctx := storage.Scratch{Folder: storage.Folder(dir + "/run")}, context.Background()
 		policy := spec.Checkpoints{Keep: rapid.IntRange(0, 2).Draw(t, "keep")}
 		sharded, counted := rapid.SampledFrom([]*bool{nil, new(true)}).Draw(t, "sharded"), rapid.Bool().Draw(t, "counted")

@@ -53,13 +53,13 @@ func join(groups []spec.Stack, sample spec.Stack) []spec.Stack {
 
 // suspect marks the groups that the best of the tests picks out.
 func suspect(groups []spec.Stack) {
-	mark := func(why string, picks func(spec.Stack) bool) (any bool) {
+	mark := func(why string, picks func(spec.Stack) bool) (marked bool) {
 		for i := range groups {
 			if picks(groups[i]) {
-				groups[i].Suspect, any = why, true
+				groups[i].Suspect, marked = why, true
 			}
 		}
-		return any
+		return marked
 	}
 	if mark("it cannot run", func(g spec.Stack) bool {
 		return strings.HasPrefix(g.Note, Stopped) || g.Note == Silent || g.Note == inIO

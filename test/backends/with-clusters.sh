@@ -30,7 +30,7 @@ for package in apptainer seaweedfs; do
 done
 
 # Finished jobs are soon forgotten, as they are on a busy cluster.
-export EXTRA_CONF=MinJobAge=2
+export EXTRA_CONF=$'MinJobAge=2\nPreemptType=preempt/partition_prio\nPreemptMode=REQUEUE'
 CPUS=32 MEM_MB=32768 GPUS=8 "$here/slurm-up.sh" up "$dir/slurm" >/dev/null
 NODES=1 ACCOUNTING=0 "$here/slurm-up.sh" up "$dir/slurm-bare" >/dev/null
 "$here/docker-up.sh" up "$dir/docker" >/dev/null
