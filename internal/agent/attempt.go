@@ -245,8 +245,8 @@ func (r *run) judge(k *rank) {
 		account.Raise = nil
 	}
 	evidence := account.Evidence()
-	if r.send(k, evidence); evidence.Kind == cause.CleanExit {
-		r.desk.Finished(slices.Index(r.ranks, k))
+	if r.send(k, evidence); evidence.Kind == cause.CleanExit || r.warning != "" {
+		r.desk.Left(slices.Index(r.ranks, k), evidence.Kind == cause.CleanExit)
 	}
 }
 

@@ -78,7 +78,7 @@ func (s *Shelf) Load(ctx context.Context) error {
 func (s *Shelf) load(ctx context.Context, name string) error {
 	m, err := ReadManifest(ctx, s.Store, name)
 	if isDamage(err) {
-		return s.setAside(ctx, name, err)
+		return s.reject(ctx, name, err)
 	} else if err == nil {
 		s.add(m)
 	}
@@ -97,10 +97,15 @@ func (s *Shelf) forget(name string) {
 	s.Record(reports.Record{Removed: name})
 }
 
-func (s *Shelf) setAside(ctx context.Context, name string, why error) error {
+func (s *Shelf) reject(ctx context.Context, name string, why error) error {
 	s.forget(name)
 	s.Notify(fmt.Sprintf("WARNING: %s is damaged: %v; it is set aside, and the run falls back to the checkpoint before it, if there is one", s.Store.Locate(name), why))
-	return storage.Write(ctx, s.Store, name+damagedSuffix, why.Error()+"\n")
+	return s.SetAside(ctx, name, why.Error())
+}
+
+// SetAside keeps a folder that is not committed from being removed.
+func (s *Shelf) SetAside(ctx context.Context, name, why string) error {
+	return storage.Write(ctx, s.Store, name+damagedSuffix, why+"\n")
 }
 
 // Latest returns the last checkpoint, without its files and unchecked, or nil.
@@ -122,7 +127,7 @@ func (s *Shelf) Resume(ctx context.Context) (*Manifest, error) {
 		if !isDamage(err) {
 			return &m, err
 		}
-		if err := s.setAside(ctx, name, err); err != nil {
+		if err := s.reject(ctx, name, err); err != nil {
 			return nil, err
 		}
 	}

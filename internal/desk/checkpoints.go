@@ -115,7 +115,7 @@ func (d *Desk) offer(k *rank, request Request) (upload func() error, err error) 
 	if err := d.CheckStorage(ctx); err != nil {
 		return nil, err
 	}
-	offer := hub.Offer{Folder: folder, Names: names, Metrics: row.Metrics, Sharded: request.Sharded}
+	offer := hub.Offer{Folder: folder, Names: names, Metrics: row.Metrics, Sharded: request.Sharded, Clock: request.Collectives + int(k.meetings.Load())}
 	if offer.Sharded == nil && isOwnShard(names, k.Rank) {
 		offer.Sharded = new(true)
 	}

@@ -61,7 +61,8 @@ type rank struct {
 	turn   sync.Mutex
 	failed error
 	// told says that the log has what it resumed from.
-	told atomic.Bool
+	told     atomic.Bool
+	meetings atomic.Int64
 }
 
 // Open starts listening.
@@ -168,6 +169,7 @@ func (d *Desk) answer(k *rank, request Request) (reply Reply, err error) {
 		reply.Stop = d.stop.ask(k.LocalRank, request)
 	case Meet:
 		var answer hub.Answer
+		k.meetings.Add(1)
 		answer, err = d.ask(d.waiting, k, hub.Call{Meet: &hub.Meeting{Kind: request.Kind, Data: request.Data}})
 		reply.Data = answer.Data
 	case End:
@@ -194,9 +196,9 @@ func (d *Desk) end(k *rank, outcome *reports.Outcome) error {
 	return nil
 }
 
-// Finished tells the ranks that would wait for one that it has exited with code 0.
-func (d *Desk) Finished(place int) {
-	_, _ = d.ask(d.waiting, d.ranks[place], hub.Call{Finished: true}) // without a hub the attempt ends anyway
+// Left tells the ranks that would wait for one that it has finished, or else been stopped.
+func (d *Desk) Left(place int, finished bool) {
+	_, _ = d.ask(d.waiting, d.ranks[place], hub.Call{Finished: finished, Stopped: !finished}) // without a hub the attempt ends anyway
 }
 
 // Close is for when the ranks are gone. It stores what they had sent, lets uploads go on

@@ -26,6 +26,8 @@ type Request struct {
 	Checkpoint string `json:"checkpoint,omitempty"`
 	Sharded    *bool  `json:"sharded,omitempty"`
 	Background bool   `json:"background,omitempty"`
+	// Collectives counts those of the rank's process group so far.
+	Collectives int `json:"collectives,omitempty"`
 
 	Kind    string           `json:"kind,omitempty"`
 	Data    []byte           `json:"data,omitempty"`

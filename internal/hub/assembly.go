@@ -2,7 +2,6 @@ package hub
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,8 +14,8 @@ import (
 )
 
 const (
-	// benefitOfDoubt is how many checkpoints one rank must give alone, in a run that was sharded, to show that it no longer is.
-	benefitOfDoubt = 3
+	// proof is how many checkpoints in a row one rank must give alone to show that a run is no longer sharded.
+	proof = 3
 	// remembered is how many committed checkpoints another rank may yet add a part to.
 	remembered = 100
 	// overdue is how long a checkpoint waits for a part before the user is told.
@@ -26,7 +25,8 @@ const (
 // An assembly makes one attempt's checkpoints out of what its ranks give.
 //
 // No rank waits for another, so whether a part is a whole checkpoint has to be inferred.
-// It is whole for as long as only one rank gives any. Once a second does, each needs every rank.
+// It is whole for as long as only one rank gives any. Once a second does, each needs every rank,
+// until the ranks are seen to go on together while one gives several alone.
 type assembly struct {
 	*run
 	team Team
@@ -34,7 +34,11 @@ type assembly struct {
 	// origin is what the attempt resumes from. It is found once, so that all ranks get the same.
 	origin       *checkpoint.Manifest
 	found, ended bool
-	wasSharded   bool
+	// sharded says that a checkpoint needs every rank. Until then, giver is the one rank that has given any, or -1.
+	sharded bool
+	giver   int
+	// shardNames holds the files of each rank's last part of a sharded checkpoint.
+	shardNames map[int][]string
 
 	drafts []*draft
 	made   int
@@ -43,23 +47,8 @@ type assembly struct {
 	handed map[int]string
 }
 
-type draft struct {
-	number   int
-	name     string
-	began    time.Time
-	sharded  *bool
-	position reports.Position
-	parts    map[int]*part
-	// The first rank to offer a file's name stores it.
-	owners            map[string]int
-	committed, spoilt bool
-}
-
-type part struct {
-	folder  string
-	metrics json.RawMessage
-	files   []checkpoint.File
-	stored  bool
+func newAssembly(own *run, team Team) *assembly {
+	return &assembly{run: own, team: team, giver: -1, shardNames: map[int][]string{}, joined: map[int]int{}, handed: map[int]string{}}
 }
 
 func (a *assembly) findOrigin(ctx context.Context) (err error) {
@@ -70,7 +59,7 @@ func (a *assembly) findOrigin(ctx context.Context) (err error) {
 		a.origin, err = a.shelf.Resume(ctx)
 	}
 	if a.found = err == nil; a.found && a.origin != nil {
-		a.wasSharded = a.origin.Sharded
+		a.sharded = a.origin.Sharded
 	}
 	return err
 }
@@ -106,9 +95,6 @@ func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name strin
 	if err != nil {
 		return "", nil, err
 	}
-	if a.handed == nil {
-		a.handed = map[int]string{}
-	}
 	a.handed[rank] = ""
 	d := a.draftFor(rank, offer)
 	if len(d.parts) > 0 {
@@ -116,7 +102,8 @@ func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name strin
 			return "", nil, err
 		}
 	}
-	d.parts[rank] = &part{folder: offer.Folder, metrics: offer.Metrics}
+	d.parts[rank] = &part{folder: offer.Folder, names: offer.Names, metrics: offer.Metrics}
+	a.infer(rank, d)
 	for _, file := range offer.Names {
 		_, taken := d.owners[file]
 		if copies = append(copies, checkpoint.Copy{Name: file, SumOnly: taken || d.spoilt}); !taken {
@@ -129,20 +116,17 @@ func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name strin
 	return d.name, copies, nil
 }
 
-func (d *draft) whole() bool   { return d.sharded != nil && !*d.sharded }
-func (d *draft) waiting() bool { return !d.committed && !d.spoilt }
-
-// draftFor returns the rank's next draft, passing over any whose step is not the offer's.
+// draftFor returns the first of the rank's next drafts that is likeliest to be the offer's, or else a new one.
 func (a *assembly) draftFor(rank int, offer Offer) *draft {
-	d := &draft{number: a.made + 1, began: time.Now(), sharded: offer.Sharded, position: reports.PositionOf(offer.Metrics)}
-	i := slices.IndexFunc(a.drafts, func(other *draft) bool {
-		order, comparable := other.position.Compare(d.position)
-		return other.number > a.joined[rank] && !other.whole() && !d.whole() && (order == 0 || !comparable)
-	})
-	if i >= 0 {
-		d = a.drafts[i]
-	} else {
-		d.name, d.parts, d.owners = a.shelf.NewName(), map[int]*part{}, map[string]int{}
+	fresh := newDraft(a.made+1, rank, offer)
+	d, best := fresh, 0
+	for _, other := range a.drafts {
+		if likeness := other.likeness(fresh); likeness > best && other.number > a.joined[rank] {
+			d, best = other, likeness
+		}
+	}
+	if d == fresh {
+		d.name = a.shelf.NewName()
 		a.drafts, a.made = append(a.drafts, d), d.number
 	}
 	if !d.whole() {
@@ -151,10 +135,33 @@ func (a *assembly) draftFor(rank int, offer Offer) *draft {
 	return d
 }
 
+// infer learns from a rank's latest part whether the run is sharded.
+func (a *assembly) infer(rank int, d *draft) {
+	if !d.inferred() && len(d.parts) == 1 {
+		return
+	}
+	if a.sharded = a.sharded || a.giver >= 0 && a.giver != rank || len(d.parts) > 1; len(d.parts) > 1 {
+		for other, p := range d.parts {
+			a.shardNames[other] = p.names
+		}
+	}
+	a.giver = rank
+	// Each had its time to give a part before the next collective, so they never will.
+	last := a.drafts[max(0, len(a.drafts)-proof):]
+	for i, d := range last {
+		if !d.lone() || d.first != rank || i > 0 && d.clock <= last[i-1].clock {
+			return
+		}
+	}
+	if len(last) == proof && a.team.Ranks > 1 {
+		a.sharded = false
+	}
+}
+
 // reopen takes back a draft, and those after it, that passed for whole before a second rank came.
 func (a *assembly) reopen(ctx context.Context, from *draft) error {
 	for _, d := range slices.Backward(a.drafts) {
-		if d.number >= from.number && d.committed && !d.whole() && len(d.parts) < a.team.Ranks {
+		if d.number >= from.number && d.committed && d.lone() && a.team.Ranks > 1 {
 			if err := a.shelf.Withdraw(ctx, d.name); err != nil {
 				return err
 			}
@@ -178,18 +185,18 @@ func (a *assembly) stored(ctx context.Context, rank int, stored Stored) error {
 
 // complete reports whether a draft has all the parts that it will get. Finished says that every rank has.
 func (a *assembly) complete(d *draft, finished bool) bool {
-	for _, p := range d.parts {
-		if !p.stored {
-			return false
-		}
-	}
 	switch {
+	case !d.stored():
+		return false
 	case len(d.parts) == a.team.Ranks || d.whole():
 		return true
-	case d.sharded != nil || len(a.joined) > 1:
+	case !d.lone():
 		return false
+	case !a.sharded:
+		return d.first == a.giver
 	}
-	return !a.wasSharded || finished || a.made >= benefitOfDoubt
+	// At the end, one rank may well give the finished model, but its shard is no such thing.
+	return finished && !slices.Equal(d.parts[d.first].names, a.shardNames[d.first])
 }
 
 func (a *assembly) commitReady(ctx context.Context, finished bool) error {
@@ -198,7 +205,7 @@ func (a *assembly) commitReady(ctx context.Context, finished bool) error {
 			continue
 		}
 		m := checkpoint.Manifest{
-			Name: d.name, Job: a.job, Attempt: a.team.Attempt, Time: time.Now(), Sharded: len(d.parts) > 1 || a.team.Ranks == 1 && a.wasSharded,
+			Name: d.name, Job: a.job, Attempt: a.team.Attempt, Time: time.Now(), Sharded: len(d.parts) > 1 || a.team.Ranks == 1 && a.sharded,
 			Metrics: d.parts[slices.Min(slices.Collect(maps.Keys(d.parts)))].metrics,
 		}
 		if m.Files = a.merge(d); d.spoilt {
@@ -210,7 +217,7 @@ func (a *assembly) commitReady(ctx context.Context, finished bool) error {
 		if _, found := reports.Number(m.Metrics, a.shelf.Policy.Metric); !found && a.shelf.Policy.Metric != "" {
 			a.shelf.Notify(fmt.Sprintf("warning: a checkpoint came without a number called %q, so it cannot be the best", a.shelf.Policy.Metric))
 		}
-		d.committed = true
+		d.committed, d.counted = true, true
 	}
 	a.prune(ctx)
 	return nil
@@ -254,7 +261,7 @@ func (a *assembly) prune(ctx context.Context) {
 		if slices.Contains(removed, d.name) {
 			d.committed, d.spoilt = false, true // a late part has nothing to join
 		}
-		settled := !d.waiting() && !slices.ContainsFunc(slices.Collect(maps.Values(d.parts)), func(p *part) bool { return !p.stored })
+		settled := !d.waiting() && d.stored()
 		if settled && d.spoilt && len(d.parts) > 1 {
 			_ = a.shelf.Store.Remove(ctx, d.name) // or the next job does
 		}
@@ -270,7 +277,8 @@ func (a *assembly) explain(d *draft) {
 		}
 	}
 	if len(missing) > 0 {
-		a.shelf.Notify(fmt.Sprintf("%s is not committed: it has no part from %s; report a checkpoint that is whole with sharded=False", d.name, units.Ranks(missing)))
+		a.shelf.Notify(fmt.Sprintf("WARNING: %s is not committed: it has no part from %s at the same step; "+
+			"tell report whether it is whole, with sharded=False, or one of every rank's parts, with sharded=True", d.name, units.Ranks(missing)))
 	}
 }
 
@@ -286,14 +294,16 @@ func (a *assembly) settle(finished bool) {
 	if err := a.commitReady(ctx, finished); err != nil {
 		a.shelf.Notify(fmt.Sprintf("WARNING: the last checkpoint could not be committed: %v", err))
 	}
-	explained := false
-	for _, d := range a.drafts {
-		if d.waiting() && !explained && (finished || len(a.joined) == 1) { // else a crash says enough
-			a.explain(d)
-			explained = true
-		}
-		if d.waiting() {
-			_ = a.shelf.Store.Remove(ctx, d.name) // or the next job does
+	waiting := slices.DeleteFunc(slices.Clone(a.drafts), func(d *draft) bool { return !d.waiting() })
+	if len(waiting) > 1 || len(waiting) == 1 && (finished || len(a.joined) == 1) { // else a crash says enough
+		a.explain(waiting[0])
+	}
+	for _, d := range waiting {
+		// What this fails to do, the next job does.
+		if d.counted {
+			_ = a.shelf.SetAside(ctx, d.name, "it lacks other ranks' parts")
+		} else {
+			_ = a.shelf.Store.Remove(ctx, d.name)
 		}
 	}
 }

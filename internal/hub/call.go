@@ -30,8 +30,8 @@ type Call struct {
 	Stored *Stored `json:",omitempty"`
 	// Meet waits for every rank, and is answered with the Data that one of them brought.
 	Meet *Meeting `json:",omitempty"`
-	// Finished says that the rank has exited with code 0.
-	Finished bool `json:",omitempty"`
+	// Finished says that the rank has exited with code 0, and Stopped that it has done so in any way after a warning.
+	Finished, Stopped bool `json:",omitempty"`
 	// Agree waits for every replica that is still running, and is answered with the greatest Count.
 	Agree *int `json:",omitempty"`
 	// Close is a replica's last call of an attempt.
@@ -45,6 +45,8 @@ type Offer struct {
 	Metrics json.RawMessage
 	// Sharded says whether the other ranks give parts too. Nil leaves that to be found out.
 	Sharded *bool
+	// Clock counts the collectives and meetings that the rank has been through.
+	Clock int
 }
 
 // Stored lists the files of an offer.

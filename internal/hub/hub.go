@@ -59,7 +59,7 @@ func (h *Hub) attemptOf(team Team) (*attempt, error) {
 		last.finish() // a replica that was lost has not closed
 		own = last.run
 	}
-	a := &attempt{Team: team, meetings: newMeetings(team), assembly: &assembly{run: own, team: team, joined: map[int]int{}}}
+	a := &attempt{Team: team, meetings: newMeetings(team), assembly: newAssembly(own, team)}
 	a.over, a.end = context.WithCancel(context.Background())
 	if h.attempts == nil {
 		h.attempts = map[string]*attempt{}
@@ -81,7 +81,9 @@ func (a *attempt) answer(call Call) (answer Answer, err error) {
 	case call.Meet != nil:
 		answer.Data, err = a.meet(a.over, call.Rank, *call.Meet)
 	case call.Finished:
-		a.leave(call.Rank)
+		a.leave(call.Rank, true)
+	case call.Stopped:
+		a.leave(call.Rank, false)
 	case call.Agree != nil:
 		answer.Count = a.agree(a.over, call.Rank, *call.Agree)
 	case call.Close && a.close(call.Rank):

@@ -3,6 +3,8 @@ package hub
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 )
 
@@ -13,7 +15,8 @@ type meetings struct {
 	mu       sync.Mutex
 	open     map[int]*meeting
 	attended map[int]int // by rank
-	finished map[int]bool
+	// gone holds the ranks that have exited, and whether they had finished.
+	gone map[int]bool
 
 	// Replicas are known by their first ranks.
 	voted, closed map[int]bool
@@ -30,7 +33,7 @@ type meeting struct {
 
 func newMeetings(team Team) *meetings {
 	return &meetings{
-		ranks: team.Ranks, replicas: team.Replicas, open: map[int]*meeting{}, attended: map[int]int{}, finished: map[int]bool{},
+		ranks: team.Ranks, replicas: team.Replicas, open: map[int]*meeting{}, attended: map[int]int{}, gone: map[int]bool{},
 		voted: map[int]bool{}, closed: map[int]bool{}, agreed: make(chan struct{}),
 	}
 }
@@ -54,7 +57,7 @@ func (m *meetings) arrive(rank int, with Meeting) *meeting {
 	if g == nil {
 		g = &meeting{Meeting: with, first: rank, done: make(chan struct{})}
 		m.open[number] = g
-		for gone := range m.finished {
+		for gone := range m.gone {
 			m.failWithout(gone, number)
 		}
 	}
@@ -83,14 +86,18 @@ func (g *meeting) fail(err error) {
 
 func (m *meetings) failWithout(rank, number int) {
 	if g := m.open[number]; m.attended[rank] <= number {
-		g.fail(fmt.Errorf("rank %d finished without reaching this %s; every rank must call it", rank, g.Kind))
+		why := "rank %d finished without reaching this %s; every rank must call it"
+		if !m.gone[rank] {
+			why = "rank %d was stopped before it reached this %s; to outlive the warning, every rank must call should_stop"
+		}
+		g.fail(fmt.Errorf(why, rank, g.Kind))
 	}
 }
 
-func (m *meetings) leave(rank int) {
+func (m *meetings) leave(rank int, finished bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.finished[rank] = true
+	m.gone[rank] = finished
 	for number := range m.open {
 		m.failWithout(rank, number)
 	}
@@ -99,7 +106,7 @@ func (m *meetings) leave(rank int) {
 func (m *meetings) allFinished() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return len(m.finished) == m.ranks
+	return len(m.gone) == m.ranks && !slices.Contains(slices.Collect(maps.Values(m.gone)), false)
 }
 
 func (m *meetings) agree(ctx context.Context, replica, count int) int {

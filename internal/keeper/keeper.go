@@ -106,6 +106,10 @@ func Serve(args []string, run func(k *Keeper, life int) error) error {
 		if err = run(k, life); k.Cancelled.Err() != nil || !k.Dir.ComesBack(k.Record.App, life, k.Record.App.Elastic()) {
 			break
 		}
+		// A script that pre-empts itself at once must not spin.
+		if _, lasted := k.Dir.Ending(life); lasted < time.Second && life > 0 {
+			time.Sleep(time.Second)
+		}
 	}
 	if k.loss != nil {
 		k.End(spec.Failed, k.loss)

@@ -174,7 +174,7 @@ func numberIn(fields []Field, name string) (float64, bool) {
 }
 
 // counters are the metrics that say how far a training has got, the coarsest first.
-var counters = []string{"epoch", "global_step", "step", "iteration", "iter"}
+var counters = []string{"epoch", "global_step", "step", "iteration", "iter", "iter_num"}
 
 // A Position is a row's counters.
 type Position struct {
@@ -197,3 +197,6 @@ func PositionOf(metrics []byte) (p Position) {
 func (p Position) Compare(other Position) (order int, comparable bool) {
 	return slices.Compare(p.values, other.values), p.names != "" && p.names == other.names
 }
+
+// Exact reports whether the position tells one step from the next, as an epoch alone does not.
+func (p Position) Exact() bool { return p.names != "" && p.names != " "+counters[0] }

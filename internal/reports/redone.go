@@ -85,7 +85,8 @@ func settle(attempts map[int]*attempt) ranks {
 			}
 			switch {
 			case origin != nil:
-				standing[rank] = upTo(old, origin, place)
+				old = old[:firstOf(old, origin.Attempt+1)]
+				standing[rank] = old[:redoneFrom(old, rowsAt(old, origin, place), fresh)]
 			case a.resumed != "": // from an earlier job
 				standing[rank] = nil
 			default:
@@ -114,22 +115,42 @@ func firstOf(rows []*Row, attempt int) int {
 	return i
 }
 
-// upTo returns a rank's rows as they stood at a checkpoint, which it may have had no part in.
-func upTo(rows []*Row, origin *Row, place int) []*Row {
-	rows = rows[:firstOf(rows, origin.Attempt+1)]
+// rowsAt returns how many rows a rank had at a checkpoint, which it may have had no part in.
+func rowsAt(rows []*Row, origin *Row, place int) int {
 	if i := slices.IndexFunc(rows, func(row *Row) bool { return row.Checkpoint == origin.Checkpoint }); i >= 0 {
-		return rows[:i+1]
+		return i + 1
 	}
 	position, first := PositionOf(origin.Metrics), firstOf(rows, origin.Attempt)
-	end := min(len(rows), first+place) // unless counters say better, ranks report in step
+	end := min(len(rows), first+place) // unless counters say otherwise, ranks report in step
+	if end > first && !position.Exact() {
+		if order, comparable := PositionOf(rows[end-1].Metrics).Compare(position); comparable && order == 0 {
+			return end
+		}
+	}
 	for i := len(rows) - 1; i >= first; i-- {
 		if order, comparable := PositionOf(rows[i].Metrics).Compare(position); comparable && order <= 0 {
-			return rows[:i+1]
+			return i + 1
 		} else if comparable {
 			end = i
 		}
 	}
-	return rows[:end]
+	return end
+}
+
+// redoneFrom returns the first old row, from the checkpoint on, that is like the one that the new attempt began
+// with. What comes between, such as a validation after the save, was not done again.
+func redoneFrom(old []*Row, checkpoint int, fresh []*Row) int {
+	from := max(checkpoint-1, 0)
+	for _, row := range fresh[:min(len(fresh), lookAhead)] {
+		names := namesOf(row)
+		alike := func(other *Row) bool { return slices.Equal(namesOf(other), names) }
+		if i := slices.IndexFunc(old[checkpoint:], alike); i >= 0 {
+			return checkpoint + i
+		} else if slices.ContainsFunc(old[from:checkpoint], alike) {
+			return len(old)
+		}
+	}
+	return checkpoint
 }
 
 // lookAhead is how many of an attempt's first rows may tell where it began.
@@ -161,7 +182,11 @@ func before(old, fresh []*Row, foundNoCheckpoint bool) []*Row {
 		return nil
 	}
 	if i := slices.IndexFunc(old, func(row *Row) bool { return bytes.Equal(row.Metrics, fresh[0].Metrics) }); i >= 0 {
-		return old[:i]
+		same := 1
+		for i+same < len(old) && same < len(fresh) && bytes.Equal(old[i+same].Metrics, fresh[same].Metrics) {
+			same++
+		}
+		return slices.Delete(old, i, i+same)
 	}
 	return old
 }

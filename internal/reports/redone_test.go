@@ -55,7 +55,12 @@ func TestRowsThatAreRedoneStandOnce(t *testing.T) {
 		{"within an epoch", "epoch=0,step=5 epoch=1,step=1 epoch=1,step=2 | epoch=1,step=2", "epoch=0,step=5 epoch=1,step=1 epoch=1,step=2"},
 		{"a counter that wraps", "step=0 step=1 step=0 | step=0", "step=0 step=1 step=0"},
 		{"a group that shrank", "step=1 1:step=1 step=2 1:step=2 | step=2", "step=1 1:step=1 step=2"},
-		{"the same row", "x=1 x=2 x=3 | x=2", "x=1 x=2"},
+		{"the same rows", "x=1 x=2 x=3 | x=2 x=3 x=4", "x=1 x=2 x=3 x=4"},
+		{"the same heading", "n=9 x=1 | n=9 x=2", "x=1 n=9 x=2"},
+		{"a validation after the save", "x=1+c v=1 | <c x=2 v=2", "x=1 v=1 x=2 v=2"},
+		{"and more", "x=1+c v=1 x=2 v=2 | <c x=3", "x=1 v=1 x=3"},
+		{"a validation on resuming", "x=1+c v=1 | <c v=2", "x=1 v=2"},
+		{"a rank in step within an epoch", "epoch=0,b=1+c 1:epoch=0,b=1 1:epoch=0,b=2 | <c 1:epoch=0,b=3", "epoch=0,b=1 1:epoch=0,b=1 1:epoch=0,b=3"},
 		{"no way to tell", "x=1 | x=2", "x=1 x=2"},
 	} {
 		if got := play(t, c[1]); got != c[2] {

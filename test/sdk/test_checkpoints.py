@@ -117,6 +117,87 @@ def test_a_kill_at_any_instant_leaves_a_whole_checkpoint(background):
     assert heard == ["signal"] * 6
 
 
+@pytest.mark.parametrize(("sharded", "late"), [(None, 0), (None, 1), (True, 0)])
+def test_one_rank_may_save_often_and_all_at_the_end(sharded, late):
+    def work():
+        import torch.distributed as dist
+
+        rank = train.get_context().rank
+        for _ in range(4):
+            if rank == 0:
+                Path("model").touch()
+                train.report({"epoch": 0}, checkpoint="model")
+            dist.barrier()
+        if rank == late:
+            wait_at("gate")
+        Path(f"final{rank}").touch()
+        train.report({"epoch": 0}, checkpoint=f"final{rank}", sharded=sharded)
+        release()
+
+    result = train.Trainer(work, num_workers=2).fit()
+    kept = [sorted(os.listdir(c.path)) for c in result.checkpoints]
+    assert kept == [["model"]] * 4 + [["final0", "final1"]]
+
+
+@pytest.mark.parametrize(
+    ("together", "expected"), [(False, {"shard0": 0, "shard1": 0}), (True, {"shard0": 4})]
+)
+def test_a_sharded_run_turns_lone_only_if_its_ranks_go_on_together(together, expected):
+    def work():
+        me = train.get_context()
+        if me.attempt == 2:
+            return resumed()
+        if me.attempt == 0:
+            give(0, f"shard{me.rank}")
+        for step in range(1, 5) if me.attempt else ():
+            if me.rank == 0:
+                give(step, "shard0")
+            if together:
+                train.barrier()
+        train.barrier()
+        return die()
+
+    result = fit(work, num_workers=2, max_failures=2, keep_checkpoints=1)
+    assert result.returns == [expected] * 2
+
+
+def test_parts_pair_across_a_barrier_by_their_step_or_when_told():
+    def work():
+        rank = train.get_context().rank
+        for step, sharded in (1, None), (2 + rank, True):
+            for turn in 0, 1:
+                if rank == turn:
+                    give(step, f"shard{rank}", sharded=sharded)
+                train.barrier()
+        if rank == 0:
+            give(9, "final")
+
+    kept = [sorted(os.listdir(c.path)) for c in fit(work, num_workers=2).checkpoints]
+    assert kept == [["shard0", "shard1"]] * 2 + [["final"]]
+
+
+def test_a_rank_that_waits_for_one_that_the_warning_has_ended_is_told(capsys):
+    def work():
+        me = train.get_context()
+        if me.attempt == 0 and me.rank == 0:
+            train.should_stop()
+            os.kill(os.getppid(), signal.SIGTERM)
+            train.barrier()
+        time.sleep(0 if me.attempt else 3600)
+
+    fit(work, num_workers=2, grace="1h")
+    assert "every rank must call should_stop" in capsys.readouterr().err
+
+
+def test_a_process_of_another_launcher_is_warned(capsys):
+    def work():
+        os.environ["WORLD_SIZE"] = "8"
+        train.barrier()
+
+    fit(work)
+    assert "one of 8, but Corral started 1" in capsys.readouterr().err
+
+
 def test_the_last_and_the_best_are_kept():
     def work():
         for step, loss in enumerate([5, math.nan, 1, 4, None, 3, 2]):

@@ -145,6 +145,12 @@ def test_the_first_failure_is_raised_with_its_traceback_and_waits_for_nobody():
     ]
 
 
+def test_a_workers_error_keeps_its_fields():
+    with pytest.raises(FileNotFoundError) as caught:
+        fit(lambda: os.stat("absent"))
+    assert (caught.value.errno, caught.value.filename) == (2, "absent")
+
+
 def test_a_return_value_that_cannot_travel_is_named():
     with pytest.raises(TypeError, match="returned cannot be pickled"):
         fit(lambda: threading.Lock())

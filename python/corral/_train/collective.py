@@ -8,7 +8,7 @@ from base64 import b64decode, b64encode
 from typing import Any, TypeVar
 
 from corral._train import desk
-from corral._train.rank import get_context
+from corral._train.rank import check_size, get_context, torch_group
 
 T = TypeVar("T")
 
@@ -16,8 +16,7 @@ _BROADCAST_LIMIT = 64 << 20
 
 
 def _other_launchers_group() -> Any:
-    dist = sys.modules.get("torch.distributed")
-    if dist is not None and dist.is_available() and dist.is_initialized():
+    if dist := torch_group():
         return dist
     if get_context().world_size > 1:
         raise RuntimeError("outside Corral, this needs torch.distributed.init_process_group first")
@@ -27,6 +26,7 @@ def _other_launchers_group() -> Any:
 def barrier() -> None:
     """Wait until every rank has called this."""
     if desk.in_job():
+        check_size()
         desk.ask("meet", kind="barrier")
     elif dist := _other_launchers_group():
         dist.barrier()

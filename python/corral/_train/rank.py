@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import signal
+import sys
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,6 +52,7 @@ class Context:
 def get_context() -> Context:
     """Return this rank's place. Outside a job, torchrun's variables give it, or it is alone."""
     if desk.in_job():
+        check_size()
         return Context(**desk.context())
 
     def number(name: str, default: int = 0) -> int:
@@ -64,6 +67,33 @@ def get_context() -> Context:
         number("TORCHELASTIC_RESTART_COUNT"),
         "",
     )
+
+
+def torch_group() -> Any:
+    """Return torch.distributed if this process has a process group, and else None."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
+def _collectives() -> int:
+    """Return a count that is equal on ranks that are at one point of the training."""
+    try:
+        return int(torch_group().group.WORLD._get_sequence_number_for_group())
+    except (AttributeError, RuntimeError):  # there is no group, or its back end keeps no count
+        return 0
+
+
+def check_size() -> None:
+    """Warn a process that has been made a rank by something else, such as mp.spawn."""
+    ours, dist = desk.context()["world_size"], torch_group()
+    theirs = str(dist.get_world_size()) if dist else os.environ.get("WORLD_SIZE", str(ours))
+    if theirs != str(ours):
+        warnings.warn(
+            f"this process is one of {theirs}, but Corral started {ours}, and corral.train takes "
+            "all that a rank starts for that rank; let corral run -j start the ranks",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def report(
@@ -89,6 +119,8 @@ def report(
         request += f',"checkpoint":{json.dumps(os.path.abspath(os.fsdecode(checkpoint)))}'
         request += f',"sharded":{json.dumps(None if sharded is None else bool(sharded))}'
         request += f',"background":{json.dumps(bool(background))}'
+        request += f',"collectives":{_collectives()}'
+        check_size()
     desk.send(request + "}", checkpoint is not None)
 
 
@@ -127,8 +159,8 @@ class _Shield:
 def should_stop() -> bool:
     """Return whether it is time to report a checkpoint and return, as at a pre-emption.
 
-    Every rank gets the same answer to its nth call. From the first, SIGTERM no longer ends this
-    process, but makes the answer yes.
+    Every rank must call it, and gets the same answer to its nth call. From the first, SIGTERM no
+    longer ends this process, but makes the answer yes.
     """
     if not desk.in_job():
         return False

@@ -176,6 +176,9 @@ def _also_of_type(pickled: str | None) -> Any:
         error = kind.__new__(both)
         error.args = original.args
         vars(error).update(vars(original))
+        for name in ("errno", "strerror", "filename", "filename2", "name", "path"):
+            if isinstance(original, (OSError, ImportError)) and hasattr(original, name):
+                setattr(error, name, getattr(original, name))
     except Exception:  # its type cannot be imported here, or be a base
         return None
     return error
