@@ -71,6 +71,9 @@ func choose(s source) ([]string, error) {
 	if len(chosen) == 0 {
 		return nil, errNothingHeavy
 	}
+	if _, used := s.imports["corral.train"]; used { // not worth a template, but worth a place in one
+		chosen["corral.train"] = true
+	}
 	if s.computedPath != "" {
 		return nil, fmt.Errorf("%s puts a computed folder first on sys.path; if it holds no copy of a preload, name the preloads with --preload to start warm", s.computedPath)
 	}

@@ -197,10 +197,11 @@ func (s *Starter) checkAgainstReads(writes []Write, env process.Env) error {
 	return nil
 }
 
+// packages names what the modules belong to, and Corral itself only if there is nothing else.
 func packages(modules []string) []string {
 	var tops []string
 	for _, module := range modules {
-		if top, _, _ := strings.Cut(module, "."); !slices.Contains(tops, top) {
+		if top, _, _ := strings.Cut(module, "."); !slices.Contains(tops, top) && (top != "corral" || len(tops) == 0 && module == modules[len(modules)-1]) {
 			tops = append(tops, top)
 		}
 	}

@@ -14,6 +14,7 @@ _MOST_FILES = 1000
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _STARTING_PATH = sys.path[:]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_SDK = os.path.dirname(__file__) + os.sep
 
 
 def _text(node: "ast.AST | None") -> "str | None":
@@ -151,7 +152,7 @@ class _Scan:
         if spec is None or spec.origin is None:
             return spec
         path = spec.origin
-        installed = path.startswith(_STANDARD_LIBRARY) or "-packages/" in path
+        installed = path.startswith((_STANDARD_LIBRARY, _SDK)) or "-packages/" in path
         if not path.endswith(".py") or (installed and module.split(".")[0] != self.own_package):
             self.facts.append(["import", module, str(eager)])
         elif fresh:
