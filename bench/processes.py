@@ -26,6 +26,13 @@ def tree(root: int) -> list[int]:
     return found
 
 
+def birth(pid: int) -> str:
+    """Return when a process started, which tells it from a later one with its id, or ""."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+    return ""
+
+
 def mebibytes(pid: int, file: str, field: str) -> float:
     """Return one of a process's memory counters, or 0 if it has gone."""
     with suppress(OSError):
@@ -67,15 +74,12 @@ class Training:
 
     def stop(self) -> None:
         """End the launcher, and anything that it leaves behind."""
-        handles = []
-        for pid in tree(self.launcher.pid):
-            with suppress(OSError):
-                handles.append(os.pidfd_open(pid))
+        births = {pid: birth(pid) for pid in tree(self.launcher.pid)}
         self.launcher.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.launcher.wait(20)
-        for handle in handles:
+        for pid, born in births.items():
             with suppress(OSError):
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
-            os.close(handle)
+                if born and birth(pid) == born:
+                    os.kill(pid, signal.SIGKILL)
         self.launcher.wait()
