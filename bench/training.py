@@ -118,12 +118,13 @@ def compare(bench: Bench, runs: int) -> None:
         (
             ("launch to first step (s)", "8x"),
             ("SIGKILL of a rank to the next step (s)", "50x"),
-            ("reports a second, on the slowest rank", "10,000 a second"),
+            ("reports a second, on the slowest rank", "10,000"),
         )
     ):
         ours, theirs = figures["corral", row], figures["ray", row]
-        gain = (statistics.median(theirs) / statistics.median(ours)) ** (-1 if row == 2 else 1)
-        print(f"| {work} | {spread(ours)} | {spread(theirs)} | **{gain:,.1f}x** | {target} |")
+        gain = statistics.median(theirs) / statistics.median(ours)
+        result = f"**{gain:.1f}x**" if target.endswith("x") else ""
+        print(f"| {work} | {spread(ours)} | {spread(theirs)} | {result} | {target} |")
 
 
 def goodput(bench: Bench) -> None:

@@ -142,6 +142,16 @@ func TestOnlySilenceIsAHang(t *testing.T) {
 	}
 }
 
+func TestAnImportIsAHangOnlyOnceItStandsStill(t *testing.T) {
+	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, HangTimeout: spec.Duration(time.Second)})
+	for i, module := range []string{"torch", "lightning", "lightning"} {
+		w.wait()
+		w.expectOrders("survey a0")
+		w.report(a0, Report{Survey: &Survey{ID: i + 1, Stacks: []spec.Stack{{Ranks: []int{0}, Frames: []string{module, "<frozen importlib._bootstrap>:1"}}}}})
+	}
+	w.expectOrders("stop a0")
+}
+
 func TestWithNoHangTimeoutASilenceWarnsOnce(t *testing.T) {
 	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1}, spec.Role{Name: "b", NumReplicas: 1, Service: true})
 	w.pass(time.Hour)

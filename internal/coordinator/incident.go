@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -19,6 +20,9 @@ const (
 	firstBackoff   = 500 * time.Millisecond
 	longestBackoff = 30 * time.Second
 )
+
+// Unlimited is a number of retries that is never reached.
+const Unlimited = math.MaxInt32
 
 // A scope is the replicas that restart together: one, a role's, or the job's.
 type scope ReplicaID
@@ -189,7 +193,11 @@ func (m *Machine) retry(open *incident) (delay time.Duration) {
 	if past.brief++; saved || open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
 		past.brief = 0
 	}
-	text := fmt.Sprintf("%v; restarting %s (retry %d of %d)", failure, open.scope, past.restarts, m.budget(open))
+	outOf := fmt.Sprint(" of ", m.budget(open))
+	if m.budget(open) >= Unlimited {
+		outOf = ""
+	}
+	text := fmt.Sprintf("%v; restarting %s (retry %d%s)", failure, open.scope, past.restarts, outOf)
 	if past.brief > 1 {
 		delay = min(firstBackoff<<min(past.brief-2, 16), longestBackoff)
 		text += " in " + delay.String()

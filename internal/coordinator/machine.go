@@ -4,7 +4,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -78,6 +77,8 @@ type replica struct {
 	// underWay says that it has an attempt's processes, whose ranks begin at firstRank.
 	underWay  bool
 	firstRank int
+	// importing is where its role's ranks were when they were last found silent in an import.
+	importing string
 	// aside says that an elastic group does without it for now, and leaving that it goes once it is idle.
 	elastic, aside, leaving bool
 }
@@ -311,68 +312,6 @@ func (m *Machine) startDue() {
 		m.progress(r)
 		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Peers: peers, Members: members[r.ID.Role]}})
 	}
-}
-
-// conclude fixes the outcome, unless an earlier one or a failure that was not
-// going to be retried stands. What the loss of a machine explains does not.
-func (m *Machine) conclude(outcome journal.Event) {
-	if m.ending != nil {
-		return
-	}
-	interrupted := outcome.Interrupts(spec.App{})
-	stands := func(open *incident) bool { return m.fatal(open) && (!interrupted || open.hasOwnCause()) }
-	if outcome.State != spec.Succeeded && slices.ContainsFunc(m.incidents, stands) {
-		outcome = journal.Event{State: spec.Failed}
-	}
-	m.ending = &outcome
-}
-
-// windDown stops everything once the outcome is certain, then records it.
-func (m *Machine) windDown() {
-	if m.ending == nil {
-		return
-	}
-	m.stop(m.replicas, m.lastWarning())
-	if slices.ContainsFunc(m.replicas, func(r *replica) bool { return r.missing() || r.phase == busy || r.phase == stopping }) {
-		return
-	}
-	switch failure := m.ending.Failure; {
-	case m.ending.State == spec.Succeeded:
-		for _, r := range m.replicas {
-			if !r.finished && r.phase != lost && !r.aside {
-				m.record(r, spec.Succeeded) // a service that lasted as long as it was needed
-			}
-		}
-	case m.ending.State == spec.Failed && failure == nil:
-		m.ending.Failure = m.incidents[0].evidence.Verdict()
-	case failure != nil && failure.Reason == spec.ReasonTimeout && failure.Role != "":
-		m.byID[ReplicaID{failure.Role, failure.Replica}].showLastOutput(failure)
-	}
-	m.ending.Kind, m.ended = journal.Ended, true
-	m.journal(*m.ending)
-	for _, r := range m.replicas {
-		m.order(r, Order{Exit: true})
-	}
-}
-
-// showLastOutput adds to failure the output of the lowest rank that had not finished.
-func (r *replica) showLastOutput(failure *spec.Failure) {
-	for _, e := range r.evidence {
-		if seen := e.Failure; e.Kind != cause.CleanExit && seen.Rank != nil && (failure.Rank == nil || *seen.Rank < *failure.Rank) {
-			failure.Rank, failure.Output, failure.Log = seen.Rank, seen.Output, seen.Log
-		}
-	}
-}
-
-// lastWarning returns the signal with which the job's ending warns its ranks, or "" if their work is broken anyway.
-func (m *Machine) lastWarning() string {
-	switch failure := m.ending.Failure; {
-	case m.ending.State != spec.Failed:
-		return terminate
-	case failure != nil && (failure.Reason == spec.ReasonPreempted || failure.Reason == spec.ReasonTimeout):
-		return cmp.Or(failure.Signal, terminate)
-	}
-	return ""
 }
 
 func (m *Machine) stop(replicas []*replica, warning string) {

@@ -138,6 +138,12 @@ func (m *Machine) declareHang(s *survey, groups []spec.Stack) {
 	if revived || failing || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) || len(groups) == 0 {
 		return
 	}
+	// Imports can outlast the timeout, and say nothing. They are no hang while they get on.
+	if where := fmt.Sprint(s.attempt, groups); stacks.Importing(groups) && where != r.importing && m.now.Sub(r.started) < longSilence {
+		r.importing = where
+		m.progress(r)
+		return
+	}
 	limit, first := time.Duration(r.role.HangTimeout), groups[0]
 	f := spec.Failure{
 		Reason: spec.ReasonHang, Role: r.ID.Role, Attempt: s.attempt, ExitCode: timeoutCode, Location: stacks.Location(first),

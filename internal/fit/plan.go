@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"os"
 	"slices"
 
@@ -53,7 +52,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	role := o.Role
 	role.Env = process.Env(role.Env).With(process.Env{coordinator.TrainerVariable: role.Name})
 	if role.MaxRetries == -1 {
-		role.MaxRetries = math.MaxInt32
+		role.MaxRetries = coordinator.Unlimited
 	}
 	if o.Command != nil {
 		words, err := o.Command(scheduler.Job{Handle: spec.Handle{Scheduler: name}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config})

@@ -82,6 +82,13 @@ func waits(s spec.Stack) bool {
 	return len(s.Frames) > 0 && slices.ContainsFunc(waiting, func(place string) bool { return strings.Contains(s.Frames[0], place) })
 }
 
+// Importing reports whether any rank is importing a module.
+func Importing(groups []spec.Stack) bool {
+	return slices.ContainsFunc(groups, func(g spec.Stack) bool {
+		return slices.ContainsFunc(g.Frames, func(frame string) bool { return strings.HasPrefix(frame, "<frozen importlib") })
+	})
+}
+
 // Location returns the innermost frame of the user's own code, or else the innermost of all.
 func Location(s spec.Stack) string {
 	i := slices.IndexFunc(s.Frames, func(frame string) bool { return !cause.IsLibrary(frame) })

@@ -31,12 +31,8 @@ const (
 	taskMode  = "_slurm_task"
 )
 
-const (
-	// warningMargin is how long before the time limit the grace period is to end, for the requeue.
-	warningMargin = 15 * time.Second
-	// stepLimit is how long srun may outlast the job's ending, as it does when a node has died.
-	stepLimit = 15 * time.Second
-)
+// stepLimit is how long srun may outlast the job's ending, as it does when a node has died.
+const stepLimit = 15 * time.Second
 
 func init() {
 	reexec.Register(taskMode, func(args []string) error {

@@ -142,9 +142,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 		r.Sbatch = append(r.Sbatch, "--no-kill")
 	}
 	if !r.pool {
-		grace := slices.MaxFunc(job.App.Roles, func(a, b spec.Role) int { return cmp.Compare(a.GracePeriod(), b.GracePeriod()) }).GracePeriod()
-		const longest = 65535 // seconds
-		r.Sbatch = append(r.Sbatch, fmt.Sprintf("--signal=B:USR1@%d", min(int((grace+warningMargin).Seconds()), longest)))
+		r.Sbatch = append(r.Sbatch, fmt.Sprintf("--signal=B:USR1@%d", int(warningLead(job).Seconds())))
 	}
 	for i, g := range r.groups {
 		step := slices.Concat(g.stepFlags(), moreSrun)

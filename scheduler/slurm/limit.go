@@ -1,0 +1,47 @@
+package slurm
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/scheduler"
+)
+
+const (
+	// warningMargin is how long before the time limit the grace period is to end, for the requeue.
+	warningMargin = 15 * time.Second
+	longestLead   = 65535 * time.Second // Slurm's
+)
+
+// warningLead returns how long before its time limit a job is to be warned. It leaves at least half for the work.
+func warningLead(job scheduler.Job) (lead time.Duration) {
+	for _, role := range job.App.Roles {
+		lead = max(lead, role.GracePeriod()+warningMargin)
+	}
+	if limit := parseLimit(job.Config.Text("time")); limit > 0 {
+		lead = min(lead, limit/2)
+	}
+	return min(lead, longestLead)
+}
+
+// parseLimit reads M, M:S, H:M:S or D-H[:M[:S]]. Anything else, such as UNLIMITED, gives 0.
+func parseLimit(text string) (limit time.Duration) {
+	parts := strings.Split(strings.Replace(text, "-", ":", 1), ":")
+	units := []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second}
+	switch {
+	case strings.Contains(text, "-"):
+	case len(parts) == 3:
+		units = units[1:]
+	default:
+		units = units[2:]
+	}
+	for i, part := range parts {
+		count, err := strconv.ParseUint(part, 10, 16)
+		if err != nil || i >= len(units) {
+			return 0
+		}
+		limit += time.Duration(count) * units[i]
+	}
+	return limit
+}
