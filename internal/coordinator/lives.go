@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/spec"
@@ -23,7 +24,7 @@ func (m *Machine) Resume(lives [][]journal.Event) {
 			}
 		}
 		if len(events) > 0 {
-			m.began = m.began.Add(-events[len(events)-1].Time.Sub(events[0].Time))
+			m.began = m.began.Add(-events[len(events)-1].Time.Sub(events[0].Time).Round(time.Millisecond))
 		}
 	}
 	failure := &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Attempt: max(m.replicas[0].attempt, 0), Message: "the job lost its machines"}
