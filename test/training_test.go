@@ -103,6 +103,29 @@ print(count)`, "job.yaml", "name: exp\nroles:\n  a: {command: [python, count.py]
 	u.matches(&u.corral(2, "run", "--keep_best", "loss", "count.py").stderr, "is not min:METRIC or max:METRIC")
 }
 
+func TestRanksBehindAWrapperSaveTogetherAndLeaveNoWarningBehind(t *testing.T) {
+	u := newUser(t, "save.py", `
+import os, signal, sys, time
+from corral import train
+me = train.get_context()
+train.should_stop()
+train.barrier()
+if me.attempt == 2:
+    sys.exit(print("resumed", *sorted(os.listdir(train.get_checkpoint()))))
+if me.rank == 0:
+    sys.exit(3) if me.attempt == 0 else os.kill(int(os.environ["CORRAL_AGENT_PID"]), signal.SIGTERM)
+while not train.should_stop():
+    time.sleep(0.01)
+while os.getppid() == os.getsid(0):
+    time.sleep(0.01)
+train.barrier()
+open(str(me.rank), "w").close()
+train.report({}, str(me.rank))`)
+	run := u.corral(0, "run", "-j", "2", "--max_retries", "1", "sh", "-c", "python save.py || exit")
+	u.matches(&run.stdout, "resumed 0 1")
+	u.matches(&run.stderr, "its agent received SIGTERM", "with 1 restart, requeued 1 time")
+}
+
 func TestUserSignalsReachTheRanksThatHandleThem(t *testing.T) {
 	u := newUser(t, "listen.py", `
 import os, signal, time

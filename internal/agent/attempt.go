@@ -32,6 +32,8 @@ type run struct {
 	template    int
 	kernelKills int
 	finalising  sync.Map // of process ids
+	over        chan struct{}
+	lagged      time.Time // when an exit last waited for preemptionLag
 	desk        *desk.Desk
 	activity    int64 // as of the last pulse
 
@@ -62,7 +64,8 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 		a.servePool(ctx)
 		return
 	}
-	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), activity: a.recorder.Written()}
+	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), activity: a.recorder.Written(), over: make(chan struct{})}
+	defer close(r.over)
 	var err error
 	if r.desk, err = a.openDesk(start); err != nil {
 		a.abortStart(err)
@@ -99,6 +102,9 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 	defer a.current.Store(nil)
 	r.supervise(ctx)
 	a.sweep(r.owns, r.warned, r.deadline)
+	// The next attempt must not hear of the sweep's own SIGTERM.
+	r.stopped = cmp.Or(r.stopped, time.Now())
+	r.readInbox()
 }
 
 // closeDesk lets uploads finish, within the grace period if the attempt is stopped.
@@ -236,8 +242,10 @@ func (r *run) judge(k *rank) {
 	}
 	k.judged = true
 	exit := k.child.Wait()
-	if exit.Signal == syscall.SIGTERM && !k.stopped {
+	// Only Slurm signals every process, so only there may a handler have exited with 0 already.
+	if (exit.Code == 128+int(syscall.SIGTERM) || exit.Code == 0 && r.Granted > 0) && !k.stopped && time.Since(r.lagged) > preemptionLag {
 		time.Sleep(preemptionLag)
+		r.lagged = time.Now()
 	}
 	account := r.account(k)
 	account.Exit, account.KernelKilled = &exit, exit.Signal != 0 && memory.KernelKills() > r.kernelKills
@@ -245,8 +253,14 @@ func (r *run) judge(k *rank) {
 		account.Raise = nil
 	}
 	evidence := account.Evidence()
-	if r.send(k, evidence); evidence.Kind == cause.CleanExit || r.warning != "" {
-		r.desk.Left(slices.Index(r.ranks, k), evidence.Kind == cause.CleanExit)
+	if r.send(k, evidence); evidence.Kind == cause.CleanExit {
+		r.desk.Left(slices.Index(r.ranks, k), true)
+	} else if r.warning != "" {
+		go func() { // a wrapper's child may still be saving
+			if r.reaper.Await(func(info process.Info) bool { return info.Session == k.child.PID }, r.over) {
+				r.desk.Left(slices.Index(r.ranks, k), false)
+			}
+		}()
 	}
 }
 

@@ -40,7 +40,7 @@ type Config struct {
 	Host, Bind string
 	// PastJournals are those of the job's earlier lives, if it has been requeued.
 	PastJournals []string
-	// Granted is how many replicas of an elastic job have been started, if no more will be.
+	// Granted is how many replicas Slurm has started. Other schedulers may add more, and leave it zero.
 	Granted int
 	// Run is the path or URL of the role's checkpoints, and Input the file that has travelled with the job.
 	Run, Input string

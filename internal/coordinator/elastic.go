@@ -13,8 +13,11 @@ import (
 const (
 	// gatherWait is how long a group that has enough replicas waits for the rest before it first starts.
 	gatherWait = 5 * time.Second
-	// growWait lets replicas that return together cost one restart.
-	growWait = time.Second
+	// growWait lets replicas that return together cost one restart. It grows fourfold, up to longestGrowWait,
+	// each further time that they are lost within steadyAfter, or a bad node would keep the rest from ever finishing.
+	growWait        = time.Second
+	longestGrowWait = 5 * time.Minute
+	steadyAfter     = 10 * time.Minute
 )
 
 // An elastic is the state of a group whose size may change. Its members are the replicas
@@ -123,7 +126,13 @@ func (m *Machine) grow() {
 	case !steady || m.count(func(r *replica) bool { return r.aside && r.ready() }) == 0:
 		e.due = time.Time{}
 	case e.due.IsZero():
-		e.due = m.now.Add(growWait)
+		wait := longestGrowWait
+		for _, r := range m.replicas {
+			if r.aside && r.ready() {
+				wait = min(wait, growWait<<(2*min(max(r.briefStays-1, 0), 8)))
+			}
+		}
+		e.due = m.now.Add(wait)
 	case !m.now.Before(e.due):
 		open := m.open(wholeJob)
 		open.resizing, open.warning = true, terminate

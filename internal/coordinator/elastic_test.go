@@ -111,7 +111,8 @@ func TestComingsAndGoingsUseNoRetry(t *testing.T) {
 					w.join(id)
 				}
 			}
-			w.pass(growWait)
+			w.settle()
+			w.pass(longestGrowWait)
 		}
 		w.settle()
 		for _, id := range w.ids {
@@ -122,6 +123,39 @@ func TestComingsAndGoingsUseNoRetry(t *testing.T) {
 		}
 		w.expectEnding(spec.Succeeded, "")
 	})
+}
+
+func TestAReplicaThatKeepsDyingIsTakenBackEverLater(t *testing.T) {
+	w := newWorld(t, elasticRole(1, 2))
+	for _, want := range []time.Duration{time.Second, 4 * time.Second, 16 * time.Second} {
+		w.lose(a1)
+		w.settle()
+		w.join(a1)
+		if wait := w.machine.Deadline().Sub(w.now); wait != want {
+			t.Errorf("it waits %s, want %s", wait, want)
+		}
+		w.wait()
+		w.settle()
+	}
+}
+
+func TestAReplacementThatCannotStartEndsNothing(t *testing.T) {
+	w := newWorld(t, elasticRole(1, 2))
+	w.lose(a1)
+	w.settle()
+	w.report(a1, Report{Join: &Join{ID: a1}})
+	w.report(a1, Report{Abort: &spec.Failure{Reason: spec.ReasonStart, Role: "a", Replica: 1}})
+	w.exit(a0, cause.CleanExit)
+	w.expectEnding(spec.Succeeded, "")
+}
+
+func TestAReplicaThatDoesNotStopIsLost(t *testing.T) {
+	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 2, MaxRetries: 1})
+	w.exit(a0, cause.Exception)
+	w.running[a1] = false // it never says so
+	w.wait()
+	w.wait()
+	w.expectEnding(spec.Failed, "a1")
 }
 
 func TestOnlySilenceIsAHang(t *testing.T) {
@@ -144,10 +178,13 @@ func TestOnlySilenceIsAHang(t *testing.T) {
 
 func TestAnImportIsAHangOnlyOnceItStandsStill(t *testing.T) {
 	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, HangTimeout: spec.Duration(time.Second)})
+	w.wait()
+	w.expectOrders("survey a0")
+	w.report(a0, Report{Survey: &Survey{ID: 1}}) // no rank has started yet
 	for i, module := range []string{"torch", "lightning", "lightning"} {
 		w.wait()
 		w.expectOrders("survey a0")
-		w.report(a0, Report{Survey: &Survey{ID: i + 1, Stacks: []spec.Stack{{Ranks: []int{0}, Frames: []string{module, "<frozen importlib._bootstrap>:1"}}}}})
+		w.report(a0, Report{Survey: &Survey{ID: i + 2, Stacks: []spec.Stack{{Ranks: []int{0}, Frames: []string{module, "<frozen importlib._bootstrap>:1"}}}}})
 	}
 	w.expectOrders("stop a0")
 }

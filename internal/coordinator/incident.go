@@ -77,7 +77,7 @@ type incident struct {
 // hasOwnCause reports whether something failed that a machine's going would not explain.
 func (open *incident) hasOwnCause() bool {
 	best, found := open.evidence.Best()
-	return found && !best.Kind.Symptom() && best.Kind != cause.CleanExit && best.Failure.Signal != terminate
+	return found && !best.Kind.Symptom() && best.Kind != cause.CleanExit && best.Failure.ExitCode != terminatedCode
 }
 
 // free reports whether the restart uses no retry.

@@ -77,6 +77,10 @@ type replica struct {
 	// underWay says that it has an attempt's processes, whose ranks begin at firstRank.
 	underWay  bool
 	firstRank int
+	// briefStays counts the times in a row that it has left an elastic group soon after a start.
+	briefStays int
+	// stopBy is when it counts as lost, if it is still stopping.
+	stopBy time.Time
 	// importing is where its role's ranks were when they were last found silent in an import.
 	importing string
 	// aside says that an elastic group does without it for now, and leaving that it goes once it is idle.
@@ -84,7 +88,10 @@ type replica struct {
 }
 
 // terminate is the warning that comes by no signal of its own.
-const terminate = "SIGTERM"
+const terminate, terminatedCode = "SIGTERM", 143
+
+// stopMargin is how long a replica may take to stop, beyond its grace period.
+const stopMargin = 30 * time.Second
 
 // JoinLimit is how long replicas have to arrive once the first has. It allows for pulling an image.
 const JoinLimit = 10 * time.Minute
@@ -143,6 +150,9 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 		m.notice(r, report.Notice)
 	case report.Abort != nil && report.Abort.Reason == spec.ReasonPreempted && m.spare(r):
 		m.release(r, *report.Abort)
+	case report.Abort != nil && report.Abort.Reason == spec.ReasonStart && r.aside && m.elastic.formed:
+		m.notice(r, fmt.Sprintf("warning: %v; the group goes on without it", report.Abort))
+		m.release(r, *report.Abort)
 	case report.Finish:
 		m.conclude(journal.Event{State: spec.Succeeded})
 	case report.Abort != nil:
@@ -164,7 +174,7 @@ func (m *Machine) Tick(now time.Time) Actions {
 			m.conclude(journal.Event{State: spec.Succeeded})
 		}
 		m.enforceTimeouts()
-		m.giveUpOnAbsent()
+		m.giveUpOnLate()
 		m.watchSilences()
 		m.finishSurveys()
 		m.grow()
@@ -202,6 +212,11 @@ func (m *Machine) Deadline() (deadline time.Time) {
 	if m.elastic != nil {
 		consider(m.elastic.due)
 		consider(m.elastic.giveUp)
+	}
+	for _, r := range m.replicas {
+		if r.phase == stopping && (deadline.IsZero() || r.stopBy.Before(deadline)) {
+			deadline = r.stopBy
+		}
 	}
 	// Even an ending waits for every replica that is required.
 	if slices.ContainsFunc(m.replicas, (*replica).missing) && (deadline.IsZero() || m.joinBy.Before(deadline)) {
@@ -278,8 +293,15 @@ func (m *Machine) enforceTimeouts() {
 	}
 }
 
-func (m *Machine) giveUpOnAbsent() {
+func (m *Machine) giveUpOnLate() {
 	for _, r := range m.replicas {
+		if r.phase == stopping && !m.now.Before(r.stopBy) {
+			m.order(r, Order{Exit: true})
+			m.lose(spec.Failure{
+				Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
+				Message: "was lost: it does not stop, so its agent is suspended or a process of it cannot be killed",
+			})
+		}
 		if r.missing() && !m.now.Before(m.joinBy) {
 			m.lose(spec.Failure{
 				Reason: spec.ReasonStart, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
@@ -317,7 +339,7 @@ func (m *Machine) startDue() {
 func (m *Machine) stop(replicas []*replica, warning string) {
 	for _, r := range replicas {
 		if r.phase == busy {
-			r.phase = stopping
+			r.phase, r.stopBy = stopping, m.now.Add(r.role.GracePeriod()+stopMargin)
 			m.order(r, Order{Stop: true, Warning: warning})
 		}
 	}

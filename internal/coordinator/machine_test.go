@@ -56,6 +56,8 @@ func (w *world) obey(actions Actions) {
 			w.orders = append(w.orders, "survey "+name)
 		case d.Order.Stop:
 			w.stopped[d.To], w.orders = true, append(w.orders, "stop "+name)
+		case d.Order.Exit && w.stopped[d.To] && w.machine.byID[d.To].phase == lost:
+			w.running[d.To] = false // it was too slow to stop
 		case w.running[d.To]:
 			w.Fatalf("%s got %+v while running", name, d.Order)
 		case d.Order.Start != nil:
@@ -271,7 +273,7 @@ func TestAnyHistoryEndsOnceAndKeepsGroupsInStep(t *testing.T) {
 			switch {
 			case steps > 2000 || len(running) == 0 && deadline.IsZero():
 				t.Fatalf("stuck after %v", w.orders)
-			case !deadline.IsZero() && (len(running) == 0 || rapid.Bool().Draw(t, "wait")):
+			case !deadline.IsZero() && (len(running) == 0 || rapid.Bool().Draw(t, "wait") && (deadline.Sub(w.now) < stopMargin || rapid.IntRange(0, 9).Draw(t, "long") == 9)):
 				w.pass(deadline.Sub(w.now))
 			default:
 				id, kind := rapid.SampledFrom(running).Draw(t, "who"), cause.Kind(rapid.IntRange(0, int(cause.Stopped)).Draw(t, "how"))

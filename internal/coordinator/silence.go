@@ -135,7 +135,11 @@ func (m *Machine) declareHang(s *survey, groups []spec.Stack) {
 	r := s.hung
 	_, revived := m.silences[watchOf(r)]
 	failing := slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.scope.holds(r) })
-	if revived || failing || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) || len(groups) == 0 {
+	if revived || failing || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) {
+		return
+	}
+	if len(groups) == 0 { // the ranks have yet to start
+		m.progress(r)
 		return
 	}
 	// Imports can outlast the timeout, and say nothing. They are no hang while they get on.
@@ -150,7 +154,7 @@ func (m *Machine) declareHang(s *survey, groups []spec.Stack) {
 		Stacks: groups[:min(len(groups), keptStacks)], Message: fmt.Sprintf("hung: there was no progress for %s", limit),
 	}
 	switch {
-	case first.Suspect != "" && first.Note != "":
+	case first.Suspect == stacks.CannotRun:
 		f.Message = fmt.Sprintf("is %s, and there was no progress for %s", first.Note, limit)
 	case first.Suspect != "":
 		f.Message += "; " + first.Suspect

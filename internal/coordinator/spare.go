@@ -35,10 +35,15 @@ func (m *Machine) doWithout(r *replica, failure spec.Failure) {
 	if r.phase == lost {
 		return
 	}
-	if r.phase, r.underWay = lost, false; m.ending == nil {
+	if r.phase, r.underWay = lost, false; m.ending == nil && !r.finished {
 		m.record(r, spec.Failed)
 	}
 	if m.elastic != nil {
+		if !r.aside {
+			if r.briefStays++; m.now.Sub(r.started) > steadyAfter {
+				r.briefStays = 0
+			}
+		}
 		m.shrink(r, failure, "")
 		r.aside, r.leaving = true, false
 		return

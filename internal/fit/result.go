@@ -64,15 +64,30 @@ func collect(ctx context.Context, r *runner.Runner, handle spec.Handle, warn fun
 			result.Raised = &outcome
 		}
 	}
-	replicas := status.Roles[0].Replicas
-	for _, replica := range replicas {
-		if status.State == spec.Succeeded && replica.State == spec.Succeeded && replica.Attempt == replicas[0].Attempt {
-			for range role.ProcessesPerReplica() {
-				result.Returns = append(result.Returns, history.Outcomes[reports.Process{Role: role.Name, Attempt: replica.Attempt, Rank: len(result.Returns)}].Value)
-			}
-		}
+	if status.State == spec.Succeeded {
+		result.Returns = returns(job.App, status, history.Outcomes)
 	}
 	return result, nil
+}
+
+func returns(app spec.App, status spec.AppStatus, outcomes map[reports.Process]reports.Outcome) [][]byte {
+	role, replicas := app.Roles[0], status.Roles[0].Replicas
+	attempt, members := replicas[0].Attempt, 0
+	for _, replica := range replicas {
+		if replica.State == spec.Succeeded && replica.Attempt == attempt {
+			members++
+		}
+	}
+	for p := range outcomes { // a member may have been replaced since it finished
+		if p.Attempt == attempt {
+			members = max(members, p.Rank/role.Procs+1)
+		}
+	}
+	values := make([][]byte, members*role.Procs)
+	for rank := range values {
+		values[rank] = outcomes[reports.Process{Role: role.Name, Attempt: attempt, Rank: rank}].Value
+	}
+	return values
 }
 
 func (r *Result) last() json.RawMessage {

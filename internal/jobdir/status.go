@@ -125,7 +125,9 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 // ending returns how the job ended, supposing that it has.
 func ending(dir Dir, record Record, events []journal.Event, presence Presence) journal.Event {
 	recorded := slices.IndexFunc(events, isEnding)
-	if cancelled, _ := dir.CancelRequested(); cancelled && recorded >= 0 && events[recorded].Interrupts(record.App) && events[recorded].Failure.Reason == spec.ReasonPreempted {
+	cancelled, _ := dir.CancelRequested()
+	cancelled = cancelled || slices.ContainsFunc(events, func(e journal.Event) bool { return isEnding(e) && e.State == spec.Cancelled })
+	if cancelled && recorded >= 0 && events[recorded].Interrupts(record.App) && events[recorded].Failure.Reason == spec.ReasonPreempted {
 		return journal.Event{Kind: journal.Ended, State: spec.Cancelled, Time: events[recorded].Time} // it would have come back
 	}
 	if recorded >= 0 && (!presence.Overrules || events[recorded].State == spec.Succeeded) {

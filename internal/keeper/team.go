@@ -171,7 +171,7 @@ func (t *team) mourn(gone *agentProcess, reserve *Reserve) (last bool) {
 		if gone.task == (jobdir.Task{}) && t.Record.App.Elastic() { // a replica that has yet to join would wait for it
 			t.instruct(agent.Instruction{Forward: &coordinator.Report{Abort: &spec.Failure{Message: "the job has ended"}}})
 		}
-		return false
+		return gone.task == jobdir.Task{}
 	}
 	t.instruct(agent.Instruction{Forward: &coordinator.Report{Lost: t.Lost(gone.task, "its agent "+gone.child.Wait().String())}})
 	agents := map[int]bool{}

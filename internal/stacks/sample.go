@@ -38,7 +38,7 @@ func (s *Sampler) IsPython(pid int) bool {
 // Sample describes a rank from its processes, given with each parent before its children.
 func (s *Sampler) Sample(tree []process.Info, allThreads bool) (stack spec.Stack) {
 	if len(tree) == 0 {
-		return spec.Stack{Note: "finished"}
+		return spec.Stack{Note: finished}
 	}
 	python := slices.IndexFunc(tree, func(info process.Info) bool { return s.IsPython(info.PID) })
 	own := tree[max(python, 0)]

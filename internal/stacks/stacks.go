@@ -13,10 +13,14 @@ import (
 
 // Stopped starts the note of a rank that a signal or a debugger has suspended, and Silent is that of one whose agent gave no answer.
 const (
-	Stopped = "stopped"
-	Silent  = "out of reach: its agent does not answer"
-	inIO    = "in uninterruptible I/O, as on a stuck file system or device"
+	Stopped  = "stopped"
+	Silent   = "out of reach: its agent does not answer"
+	finished = "finished"
+	inIO     = "in uninterruptible I/O, as on a stuck file system or device"
 )
+
+// CannotRun is why such ranks are suspects.
+const CannotRun = "it cannot run"
 
 // Group joins the stacks that are alike, and puts each role's suspects first.
 func Group(samples []spec.Stack) (groups []spec.Stack) {
@@ -61,12 +65,16 @@ func suspect(groups []spec.Stack) {
 		}
 		return marked
 	}
-	if mark("it cannot run", func(g spec.Stack) bool {
+	if mark(CannotRun, func(g spec.Stack) bool {
 		return strings.HasPrefix(g.Note, Stopped) || g.Note == Silent || g.Note == inIO
 	}) {
 		return
 	}
 	if slices.ContainsFunc(groups, waits) && mark("the others wait in a collective, and it does not", func(g spec.Stack) bool { return g.Frames != nil && !waits(g) }) {
+		return
+	}
+	if len(groups) == 2 && (groups[0].Note == finished) != (groups[1].Note == finished) {
+		mark("the others have finished", func(g spec.Stack) bool { return g.Note != finished })
 		return
 	}
 	fewest := slices.MinFunc(groups, func(a, b spec.Stack) int { return cmp.Compare(len(a.Ranks), len(b.Ranks)) })

@@ -17,6 +17,7 @@ func TestTheOddRanksComeFirst(t *testing.T) {
 		"[2]! [0 1]":     {reduce, reduce, backward},
 		"[0]! [1 2]":     {load, step, step},
 		"[2]! [1] [0 3]": {reduce, load, stopped, reduce},
+		"[1]! [0 2]":     {{Note: finished}, load, {Note: finished}},
 		"[0] [1]":        {load, step},
 		"[0 1]":          {reduce, reduce},
 	} {

@@ -68,6 +68,8 @@ def test_a_sharded_checkpoint_that_lacks_a_part_is_never_resumed():
                 wait_at("gate")
                 die()
             give(step, f"shard{me.rank}")
+            if step == 1:
+                train.barrier()
         release()
         return time.sleep(3600)
 
@@ -287,6 +289,8 @@ def test_all_ranks_stop_at_one_step_and_come_back_with_no_retry(target, capsys):
         if me.attempt:
             return resumed()
         for step in range(10**9):
+            if step == 2 and target is os.getpid:
+                signal.signal(signal.SIGTERM, lambda *_: None)
             train.barrier()
             if train.should_stop():
                 give(step, f"shard{me.rank}")

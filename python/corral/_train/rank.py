@@ -136,24 +136,21 @@ def get_checkpoint() -> Path | None:
 class _Shield:
     """A handler for SIGTERM that lets the process go on to its next should_stop."""
 
-    current: _Shield | None = None
-
     def __init__(self) -> None:
         self.previous = signal.signal(signal.SIGTERM, self)
-        _Shield.current = self
-        os.register_at_fork(after_in_child=self.remove)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         _rank.tell("terminated")
         if callable(self.previous):
             self.previous(number, frame)
 
-    def in_place(self) -> bool:
-        return signal.getsignal(signal.SIGTERM) is self
 
-    def remove(self) -> None:
-        if self.in_place():
-            signal.signal(signal.SIGTERM, self.previous)
+def _unshield() -> None:
+    while isinstance(shield := signal.getsignal(signal.SIGTERM), _Shield):
+        signal.signal(signal.SIGTERM, shield.previous)
+
+
+os.register_at_fork(after_in_child=_unshield)
 
 
 def should_stop() -> bool:
@@ -164,10 +161,10 @@ def should_stop() -> bool:
     """
     if not desk.in_job():
         return False
+    handler = signal.getsignal(signal.SIGTERM)
     # None is native code's handler, which could not be put back.
-    if _Shield.current is None and signal.getsignal(signal.SIGTERM) not in (None, signal.SIG_IGN):
+    if not isinstance(handler, _Shield) and handler not in (None, signal.SIG_IGN):
         with suppress(ValueError):  # only the main thread can
-            _Shield()
-    shield = _Shield.current
-    shielded = shield is not None and shield.in_place() and not callable(shield.previous)
+            handler = _Shield()
+    shielded = isinstance(handler, _Shield) and not callable(handler.previous)
     return "stop" in desk.ask("stop", pid=os.getpid(), shielded=shielded)
