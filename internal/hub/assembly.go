@@ -195,8 +195,17 @@ func (a *assembly) complete(d *draft, finished bool) bool {
 	case !a.sharded:
 		return d.first == a.giver
 	}
-	// At the end, one rank may well give the finished model, but its shard is no such thing.
-	return finished && !slices.Equal(d.parts[d.first].names, a.shardNames[d.first])
+	return finished && !a.isShard(d) // at the end, one rank may well give the finished model
+}
+
+// isShard reports whether a lone part has the files of an earlier shard, or other ranks' parts wait as it does.
+func (a *assembly) isShard(d *draft) bool {
+	names := d.parts[d.first].names
+	isNew := func(name string) bool {
+		return !slices.ContainsFunc(a.origin.Files, func(f checkpoint.File) bool { return f.Name == name })
+	}
+	return slices.Equal(names, a.shardNames[d.first]) || a.origin != nil && a.origin.Sharded && !slices.ContainsFunc(names, isNew) ||
+		slices.ContainsFunc(a.drafts, func(other *draft) bool { return other.waiting() && other.first != d.first })
 }
 
 func (a *assembly) commitReady(ctx context.Context, finished bool) error {

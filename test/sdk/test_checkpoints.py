@@ -163,6 +163,19 @@ def test_a_sharded_run_turns_lone_only_if_its_ranks_go_on_together(together, exp
     assert result.returns == [expected] * 2
 
 
+@pytest.mark.parametrize("both", [True, False])
+def test_shards_that_found_no_partner_are_not_committed_at_the_end(both, capsys):
+    def work(config):
+        rank = train.get_context().rank
+        if both or rank == 0 or not config:
+            give(1 + rank * len(config), f"shard{rank}{'new' * both * len(config)}")
+
+    whole = fit(work, num_workers=2, name="run").checkpoint
+    again = fit(work, {"uneven": True}, num_workers=2, name="run", keep_checkpoints=1)
+    assert (again.checkpoint, len(os.listdir(whole))) == (whole, 2)
+    assert "is not committed" in capsys.readouterr().err
+
+
 def test_parts_pair_across_a_barrier_by_their_step_or_when_told():
     def work():
         rank = train.get_context().rank
