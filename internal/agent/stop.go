@@ -36,11 +36,12 @@ func (r *run) askToStop() {
 		k.stopped = k.stopped || !k.child.Exited() && r.patience(k) == 0 // an exit with code 0 no longer means that it is done
 	}
 	r.desk.AskToStop()
-	all, signal := r.reaper.Descendants(r.owns), unix.SignalNum(string(r.warning))
+	signal := unix.SignalNum(string(r.warning))
+	if signal != syscall.SIGUSR1 && signal != syscall.SIGUSR2 {
+		return
+	}
+	all := r.reaper.Descendants(r.owns)
 	for _, k := range r.ranks {
-		if signal != syscall.SIGUSR1 && signal != syscall.SIGUSR2 {
-			return
-		}
 		if listeners := r.listeners(k, all, signal); len(listeners) > 0 {
 			r.warned = append(r.warned, treeOf(k, all)...)
 			for _, info := range listeners {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/runner"
@@ -63,7 +64,7 @@ func (c *cli) log(ctx context.Context, target string, options runner.LogOptions)
 	}
 	whole := options.Role == "" && options.Match == nil && len(options.Ranks)+len(options.Attempts) == 0
 	options.Notice = func(text string) {
-		if whole || strings.Contains(text, "WARNING: output") {
+		if whole || logs.WarnsOfGap(text) {
 			c.say("%s", text)
 		}
 	}

@@ -15,8 +15,7 @@ func (m *Machine) conclude(outcome journal.Event) {
 	if m.ending != nil {
 		return
 	}
-	interrupted := outcome.Interrupts(spec.App{})
-	stands := func(open *incident) bool { return m.fatal(open) && (!interrupted || open.hasOwnCause()) }
+	stands := func(open *incident) bool { return m.fatal(open) && (!outcome.Interrupts() || open.hasOwnCause()) }
 	if outcome.State != spec.Succeeded && slices.ContainsFunc(m.incidents, stands) {
 		outcome = journal.Event{State: spec.Failed}
 	}

@@ -146,7 +146,7 @@ func (t *trainer) job(ctx context.Context) (spec.Handle, error) {
 }
 
 func (t *trainer) plan(ctx context.Context) (*scheduler.Plan, error) {
-	o, role := t.Training, &t.Training.Role
+	o, role := &t.Training, &t.Training.Role
 	if t.Memory != "" {
 		size, err := units.ParseMB(t.Memory)
 		if err != nil {
@@ -164,7 +164,6 @@ func (t *trainer) plan(ctx context.Context) (*scheduler.Plan, error) {
 		}
 	}
 	role.Env = process.Env(role.Env).With(process.Env{warm.EditionVariable: t.Edition})
-	o.Role = *role
 	o.Command = t.Driver.interpreter
 	return o.Plan(ctx, t.runner)
 }

@@ -30,7 +30,7 @@ func (d Dir) Ending(life int) (ending *journal.Event, lasted time.Duration) {
 // ComesBack reports whether another life is to follow one that is over: after a pre-emption and, if allowed, after a loss.
 func (d Dir) ComesBack(app spec.App, life int, afterLoss bool) bool {
 	ending, _ := d.Ending(life)
-	if cancelled, _ := d.CancelRequested(); cancelled || ending == nil || !ending.Interrupts(app) || life >= mostLives {
+	if cancelled, _ := d.CancelRequested(); cancelled || ending == nil || !ending.Interrupts() || !journal.Requeues(app) || life >= mostLives {
 		return false
 	}
 	if ending.Failure.Reason == spec.ReasonPreempted {

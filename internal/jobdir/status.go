@@ -122,12 +122,16 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	return status, nil
 }
 
+func wasCancelled(dir Dir, events []journal.Event) bool {
+	asked, _ := dir.CancelRequested()
+	return asked || slices.ContainsFunc(events, func(e journal.Event) bool { return isEnding(e) && e.State == spec.Cancelled })
+}
+
 // ending returns how the job ended, supposing that it has.
 func ending(dir Dir, record Record, events []journal.Event, presence Presence) journal.Event {
 	recorded := slices.IndexFunc(events, isEnding)
-	cancelled, _ := dir.CancelRequested()
-	cancelled = cancelled || slices.ContainsFunc(events, func(e journal.Event) bool { return isEnding(e) && e.State == spec.Cancelled })
-	if cancelled && recorded >= 0 && events[recorded].Interrupts(record.App) && events[recorded].Failure.Reason == spec.ReasonPreempted {
+	preempted := recorded >= 0 && events[recorded].Failure != nil && events[recorded].Failure.Reason == spec.ReasonPreempted
+	if preempted && journal.Requeues(record.App) && wasCancelled(dir, events) {
 		return journal.Event{Kind: journal.Ended, State: spec.Cancelled, Time: events[recorded].Time} // it would have come back
 	}
 	if recorded >= 0 && (!presence.Overrules || events[recorded].State == spec.Succeeded) {

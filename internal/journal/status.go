@@ -81,8 +81,12 @@ func Ending(events []Event) *Event {
 	return nil
 }
 
-// Interrupts reports whether the event ends a job for want of its machines, and the app allows it to come back.
-func (e Event) Interrupts(app spec.App) bool {
-	return e.Failure != nil && (e.Failure.Reason == spec.ReasonPreempted || e.Failure.Reason == spec.ReasonNodeLost) &&
-		!slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue })
+// Interrupts reports whether the event ends a job for want of its machines.
+func (e Event) Interrupts() bool {
+	return e.Failure != nil && (e.Failure.Reason == spec.ReasonPreempted || e.Failure.Reason == spec.ReasonNodeLost)
+}
+
+// Requeues reports whether a job of app may come back once it has been interrupted.
+func Requeues(app spec.App) bool {
+	return !slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue })
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -16,6 +17,9 @@ import (
 const pipeCapacity = 1 << 20
 
 var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// WarnsOfGap reports whether a notice says that some output is lost.
+func WarnsOfGap(notice string) bool { return strings.Contains(notice, "WARNING: output") }
 
 // A Recorder writes the output of one replica's processes.
 type Recorder struct {

@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/scheduler"
 )
 
@@ -92,7 +92,7 @@ func (h *History) apply(p Process, record Record) {
 // Gaps returns a function that passes on to warn, unless that is nil, only the notices of lost output.
 func Gaps(warn func(text string)) func(notice string) {
 	return func(notice string) {
-		if warn != nil && strings.Contains(notice, "WARNING: output") {
+		if warn != nil && logs.WarnsOfGap(notice) {
 			warn(notice)
 		}
 	}

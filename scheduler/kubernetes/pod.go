@@ -97,7 +97,7 @@ func copyJournals(state core.ConfigMap, dir jobdir.Dir) (lives int, err error) {
 
 // finalEnding returns the job's ending, or nil if it has none or is to go on without the pods that it lost.
 func finalEnding(app spec.App, events []journal.Event) *journal.Event {
-	if ending := journal.Ending(events); ending != nil && !ending.Interrupts(app) {
+	if ending := journal.Ending(events); ending != nil && (!ending.Interrupts() || !journal.Requeues(app)) {
 		return ending
 	}
 	return nil

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -125,14 +124,10 @@ func (b *batch) await(step *exec.Cmd, signals <-chan os.Signal) {
 
 func (b *batch) timeLimit() *spec.Failure {
 	failure := &spec.Failure{Reason: spec.ReasonPreempted, ExitCode: endings["TIMEOUT"].code, Signal: "SIGUSR1", Message: "Slurm has warned that the job's time limit is near"}
-	if !requeues(b.app) {
+	if !journal.Requeues(b.app) {
 		failure.Reason, failure.Hint = spec.ReasonTimeout, "raise -cfg time, or leave out --no_requeue"
 	}
 	return failure
-}
-
-func requeues(app spec.App) bool {
-	return !slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue })
 }
 
 func (b *batch) tell(request coordinator.Report) {

@@ -13,6 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/reexec"
@@ -133,7 +134,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 		return flags
 	}
 	dir, requeue := s.Dir(job.Handle.ID), "--requeue"
-	if !requeues(job.App) {
+	if !journal.Requeues(job.App) {
 		requeue = "--no-requeue"
 	}
 	log := strings.ReplaceAll(dir.OwnLog(), "%", "%%")
