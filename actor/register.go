@@ -38,13 +38,14 @@ func Register(name string, constructor any) {
 }
 
 func registered(name string) (reflect.Value, error) {
+	users := slices.DeleteFunc(slices.Collect(maps.Keys(constructors)), func(name string) bool { return strings.HasPrefix(name, "corral.") })
 	switch constructor := constructors[name]; {
 	case constructor.IsValid():
 		return constructor, nil
-	case len(constructors) == 0:
+	case len(users) == 0:
 		return constructor, fmt.Errorf("no actor type is called %q; call actor.Register before corral.Init", name)
 	default:
-		return constructor, fmt.Errorf("no actor type is called %q; %s", name, suggest.Hint(name, slices.Collect(maps.Keys(constructors))))
+		return constructor, fmt.Errorf("no actor type is called %q; %s", name, suggest.Hint(name, users))
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/search"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -47,9 +48,11 @@ func Run(args []string, stdin *os.File, stdout, stderr io.Writer) int {
 	root := c.rootCommand()
 	args = append([]string{}, args...)
 	// Only run reads its own flags, and so only it knows a long one with one dash.
-	if len(args) > 0 && args[0] == "pool" {
+	if len(args) > 0 && (args[0] == "pool" || args[0] == "search") {
 		for i, arg := range args {
-			if arg == "-cfg" || strings.HasPrefix(arg, "-cfg=") {
+			if arg == "--" {
+				break
+			} else if arg == "-cfg" || strings.HasPrefix(arg, "-cfg=") {
 				args[i] = "-" + arg
 			}
 		}
@@ -60,7 +63,7 @@ func Run(args []string, stdin *os.File, stdout, stderr io.Writer) int {
 		return int(code)
 	}
 	c.say("%v", err)
-	if errors.As(err, new(usageError)) || errors.As(err, new(*spec.HandleError)) || errors.As(err, new(*spec.UnknownSchedulerError)) {
+	if errors.As(err, new(usageError)) || errors.As(err, new(*search.InputError)) || errors.As(err, new(*spec.HandleError)) || errors.As(err, new(*spec.UnknownSchedulerError)) {
 		return 2
 	}
 	return 1
@@ -105,10 +108,29 @@ func (c *cli) rootCommand() *cobra.Command {
 	root.AddCommand(
 		c.runCommand(), c.rerunCommand(),
 		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(), c.metricsCommand(), c.stacksCommand(),
-		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(),
+		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(), c.searchCommand(),
 		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
 	return root
+}
+
+// group returns a command that holds others.
+func group(name, short string, members ...*cobra.Command) *cobra.Command {
+	var names []string
+	for _, member := range members {
+		names = append(names, member.Name())
+	}
+	command := &cobra.Command{
+		Use: name + " " + strings.Join(names, "|"), Short: short, Args: cobra.ArbitraryArgs,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if last := len(names) - 1; len(args) == 0 {
+				return usagef("say what to do: corral %s %s or %s", name, strings.Join(names[:last], ", "), names[last])
+			}
+			return usagef("unknown command %q; %s", name+" "+args[0], suggest.Hint(args[0], names))
+		},
+	}
+	command.AddCommand(members...)
+	return command
 }
 
 // takes returns a check that a command has from least to most arguments.

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/spreadsheet"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -46,11 +46,11 @@ func (c *cli) metricsCommand() *cobra.Command {
 }
 
 // tabulate returns a header and a line for each row, with a column for each metric. For a spreadsheet, values are in full.
-func tabulate(rows []runner.Row, spreadsheet bool) [][]string {
+func tabulate(rows []runner.Row, full bool) [][]string {
 	own := []string{"time", "role", "attempt", "rank"}
 	value, layout, text := reports.Field.Brief, time.TimeOnly, func(text string) string { return text }
-	if spreadsheet {
-		value, layout, text = reports.Field.Text, "2006-01-02T15:04:05.000Z07:00", inert
+	if full {
+		value, layout, text = reports.Field.Text, "2006-01-02T15:04:05.000Z07:00", spreadsheet.Inert
 	}
 	table, columns := [][]string{slices.Clone(own)}, map[string]int{}
 	for _, row := range rows {
@@ -82,12 +82,4 @@ func tabulate(rows []runner.Row, spreadsheet bool) [][]string {
 
 func widen(line []string, width int) []string {
 	return append(line, make([]string, max(0, width-len(line)))...)
-}
-
-// inert keeps a spreadsheet from taking text for a formula.
-func inert(text string) string {
-	if text != "" && strings.ContainsRune("=+-@\t\r", rune(text[0])) {
-		return "'" + text
-	}
-	return text
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/corral-ml/corral/internal/gateway"
 	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
@@ -21,16 +20,7 @@ import (
 )
 
 func (c *cli) poolCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "pool start|status|stop", Short: "Keep a pool of nodes that drivers run actors on", Args: cobra.ArbitraryArgs,
-		RunE: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return usagef("say what to do: corral pool start, status or stop")
-			}
-			return usagef("unknown command %q; %s", "pool "+args[0], suggest.Hint(args[0], []string{"start", "status", "stop"}))
-		},
-	}
-	command.AddCommand(c.poolStartCommand(),
+	return group("pool", "Keep a pool of nodes that drivers run actors on", c.poolStartCommand(),
 		c.withJSON(c.onPool("status", "Show a pool's nodes and actors, and what waits", c.poolStatus)),
 		c.onPool("stop", "Stop a pool and its actors", func(ctx context.Context, job scheduler.Job) error {
 			status, err := c.runner.Cancel(ctx, job.Handle)
@@ -39,7 +29,6 @@ func (c *cli) poolCommand() *cobra.Command {
 			}
 			return err
 		}))
-	return command
 }
 
 func (c *cli) poolStartCommand() *cobra.Command {
@@ -53,14 +42,12 @@ func (c *cli) poolStartCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.Pool, options.Config, options.Resources = cmp.Or(options.Pool, settings.Scheduler), spec.RunConfig{}, protocol.Amounts{}
+			options.Pool, options.Config = cmp.Or(options.Pool, settings.Scheduler), spec.RunConfig{}
 			for key, value := range config {
 				options.Config[key] = value
 			}
-			for name, amount := range resources {
-				if options.Resources[name], err = strconv.ParseFloat(amount, 64); err != nil {
-					return usagef("--resources: the amount of %s, %q, is not a number", name, amount)
-				}
+			if options.Resources, err = parseAmounts(resources); err != nil {
+				return err
 			}
 			if command.Flags().Changed("nodes") && options.Nodes < 1 {
 				return usagef("--nodes must be 1 or more")
@@ -81,6 +68,16 @@ func (c *cli) poolStartCommand() *cobra.Command {
 	set.BoolVar(&how.dryRun, "dryrun", false, "show what would run, and change nothing")
 	set.BoolVar(&c.json, "json", false, "with --dryrun, print JSON")
 	return command
+}
+
+func parseAmounts(resources map[string]string) (amounts protocol.Amounts, err error) {
+	amounts = protocol.Amounts{}
+	for name, amount := range resources {
+		if amounts[name], err = strconv.ParseFloat(amount, 64); err != nil {
+			return nil, usagef("--resources: the amount of %s, %q, is not a number", name, amount)
+		}
+	}
+	return amounts, nil
 }
 
 func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launch) error {

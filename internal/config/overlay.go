@@ -1,9 +1,12 @@
 package config
 
 import (
+	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
+	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -19,4 +22,27 @@ func Overlay[V any](declared spec.RunOptions, base spec.RunConfig, given map[str
 		merged[option.Name] = given[key]
 	}
 	return merged, nil
+}
+
+// JobOptions returns the options of a job in dir, by default the working directory: given, over those of the config files.
+func JobOptions(r *runner.Runner, dir, scheduler string, given spec.RunConfig) (options runner.Options, warnings []string, err error) {
+	if options.Dir, err = filepath.Abs(dir); err != nil {
+		return options, nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	files, err := Load(options.Dir, r)
+	if err != nil {
+		return options, nil, err
+	}
+	options.Scheduler, options.Config, err = files.For(r, scheduler, given)
+	return options, files.Warnings, err
+}
+
+// For returns a scheduler's own name, and its run options: given, over those of the files.
+func (c *Config) For(r *runner.Runner, scheduler string, given spec.RunConfig) (string, spec.RunConfig, error) {
+	name, declared, err := r.Scheduler(scheduler)
+	if err != nil {
+		return "", nil, err
+	}
+	merged, err := Overlay(declared, c.Options[name], given)
+	return name, merged, err
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/corral-ml/corral/internal/config"
@@ -26,28 +25,20 @@ type Options struct {
 	Scheduler                           string
 	Config                              spec.RunConfig
 	// Input is the file that holds the function's config. Dir is the working directory, by default the caller's.
-	Input, Dir string
+	// Project, if set, is the job's in its place, though the config files are still those of Dir.
+	Input, Dir, Project string
 	// Command, if set, returns what goes before the role's arguments, once its scheduler's options are known.
 	Command func(scheduler.Job) ([]string, error) `json:"-"`
 }
 
 // Plan returns the training's job, with the run options of the config files.
 func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, error) {
-	here, err := os.Getwd()
-	if err != nil {
-		return nil, fmt.Errorf("find the working directory: %w", err)
-	}
-	files, err := config.Load(here, r)
+	options, warnings, err := config.JobOptions(r, o.Dir, o.Scheduler, o.Config)
 	if err != nil {
 		return nil, err
 	}
-	name, declared, err := r.Scheduler(o.Scheduler)
-	if err != nil {
-		return nil, err
-	}
-	options := runner.Options{Scheduler: name, Input: o.Input, Dir: o.Dir}
-	if options.Config, err = config.Overlay(declared, files.Options[name], o.Config); err != nil {
-		return nil, err
+	if options.Input = o.Input; o.Project != "" {
+		options.Dir = o.Project
 	}
 	role := o.Role
 	role.Env = process.Env(role.Env).With(process.Env{coordinator.TrainerVariable: role.Name})
@@ -55,7 +46,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 		role.MaxRetries = coordinator.Unlimited
 	}
 	if o.Command != nil {
-		words, err := o.Command(scheduler.Job{Handle: spec.Handle{Scheduler: name}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config})
+		words, err := o.Command(scheduler.Job{Handle: spec.Handle{Scheduler: options.Scheduler}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config})
 		if err != nil {
 			return nil, err
 		}
@@ -69,7 +60,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	if err != nil {
 		return nil, err
 	}
-	plan.Warnings = slices.Concat(files.Warnings, plan.Warnings)
+	plan.Warnings = slices.Concat(warnings, plan.Warnings)
 	return plan, plan.Obstacle
 }
 

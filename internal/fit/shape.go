@@ -114,3 +114,19 @@ func (o Options) shape(role *spec.Role, nodes []spec.Resource, cluster bool) err
 	role.Procs, role.NumReplicas, role.MinReplicas, role.Resource = each, o.Workers/each, least/each, bundle.times(each)
 	return nil
 }
+
+// Spread returns the fewest nodes that hold count workers, unless nodes is given, and what each then needs.
+func (b Bundle) Spread(count, nodes int, sizes []spec.Resource, cluster bool) (int, spec.Resource, error) {
+	if err := b.check(); err != nil {
+		return 0, spec.Resource{}, err
+	} else if len(sizes) == 0 {
+		sizes = []spec.Resource{usualNode}
+	}
+	each := func() spec.Resource { return b.times((count + nodes - 1) / nodes) }
+	if nodes == 0 {
+		for nodes = 1; cluster && nodes < count && !slices.ContainsFunc(sizes, func(size spec.Resource) bool { return fits(each(), size) }); {
+			nodes++
+		}
+	}
+	return nodes, each(), nil
+}

@@ -30,19 +30,19 @@ const defaultLimit = "500MiB"
 // A Driver describes the program whose actors a pool is to run.
 type Driver struct {
 	// Files are glob patterns, for what must travel beside the project.
-	Files []string          `cbor:"files"`
-	Env   map[string]string `cbor:"env"`
+	Files []string          `json:"files"`
+	Env   map[string]string `json:"env"`
 	// Python is the command of the actors' interpreter, if the user has named one.
-	Python    string `cbor:"python"`
-	NoPreload bool   `cbor:"no_preload"`
+	Python    string `json:"python"`
+	NoPreload bool   `json:"no_preload"`
 
 	// The rest is a Python driver's: its interpreter and that one's version, its
 	// script's folder, what it has added to its path, and its copy of cloudpickle.
-	Interpreter string   `cbor:"interpreter"`
-	Version     string   `cbor:"version"`
-	ScriptDir   string   `cbor:"script_dir"`
-	Path        []string `cbor:"path"`
-	Pickler     string   `cbor:"pickler"`
+	Interpreter string   `json:"interpreter"`
+	Version     string   `json:"version"`
+	ScriptDir   string   `json:"script_dir"`
+	Path        []string `json:"path"`
+	Pickler     string   `json:"pickler"`
 }
 
 // cargo is an environment, and the archives that it needs in the pool.
@@ -52,12 +52,12 @@ type cargo struct {
 }
 
 // pack works out what must travel to the pool that job is. Own says that it runs this very program.
-func (d Driver) pack(ctx context.Context, job scheduler.Job, own bool, notify func(string)) (*cargo, error) {
+func (d Driver) pack(ctx context.Context, dir string, job scheduler.Job, own bool, notify func(string)) (*cargo, error) {
 	c := &cargo{writers: map[**protocol.Archive]func(io.Writer) error{}}
 	c.Version, c.Preload, c.Path = d.Version, !d.NoPreload, d.Path
 	c.Env = process.Env(d.Env).With(process.Env{"CORRAL_POOL": job.Handle.String()})
 	var err error
-	if c.Dir, err = os.Getwd(); err != nil {
+	if c.Dir, err = filepath.Abs(dir); err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
 	if c.Python, err = d.interpreter(job); err != nil {
@@ -118,7 +118,7 @@ func (d Driver) interpreter(job scheduler.Job) ([]string, error) {
 
 // project lists the working directory or, if the script is not below that, the script's.
 func (d Driver) project(ctx context.Context, dir string, extra []string, job scheduler.Job) (*workspace.Listing, error) {
-	if relative, _ := filepath.Rel(dir, d.ScriptDir); d.ScriptDir != "" && !filepath.IsLocal(relative) {
+	if d.ScriptDir != "" && !isBelow(d.ScriptDir, dir) {
 		dir = d.ScriptDir
 	}
 	limit, err := units.ParseMB(cmp.Or(job.Config.Text("max_workspace"), defaultLimit))

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"sync"
@@ -59,8 +59,11 @@ func Open(ctx context.Context, options Options, driver Driver, hear func(protoco
 		return nil, err
 	}
 	// A mistake in the driver's files shows before any wait in a queue.
-	cargo, err := driver.pack(ctx, s.job, s.made, notify)
+	cargo, err := driver.pack(ctx, options.Dir, s.job, s.made, notify)
 	if err == nil && s.made {
+		if options.Submitted != nil {
+			options.Submitted(s.Handle())
+		}
 		err = s.submit(ctx, plan, notify)
 	}
 	if err != nil {
@@ -98,7 +101,7 @@ func (s *Session) choose(ctx context.Context, o Options) (plan *scheduler.Plan, 
 }
 
 func (s *Session) planOwn(ctx context.Context, o Options) (*scheduler.Plan, error) {
-	dir, err := os.Getwd()
+	dir, err := filepath.Abs(o.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}

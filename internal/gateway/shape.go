@@ -46,15 +46,15 @@ type Options struct {
 	Config    spec.RunConfig   `cbor:"cfg"`
 	// Lease is how long a cluster's pool waits for a driver that has vanished.
 	Lease time.Duration `cbor:"lease"`
+	// Dir and Path are the driver's working directory and PATH, by default this process's.
+	Dir, Path string `cbor:"-"`
+	// Submitted, if set, hears of a new pool just before it is.
+	Submitted func(spec.Handle) `cbor:"-"`
 }
 
 // Plan returns the job of a new pool.
 func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Config, lasting bool) (*scheduler.Plan, error) {
-	name, declared, err := r.Scheduler(o.Pool)
-	if err != nil {
-		return nil, err
-	}
-	merged, err := config.Overlay(declared, files.Options[name], o.Config)
+	name, merged, err := files.For(r, o.Pool, o.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Confi
 	if err != nil {
 		return nil, err
 	}
-	return r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged})
+	return r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged, Dir: o.Dir, Path: o.Path})
 }
 
 func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {

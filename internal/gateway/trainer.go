@@ -2,27 +2,20 @@ package gateway
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/corral-ml/corral/internal/fit"
-	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/terminal"
-	"github.com/corral-ml/corral/internal/units"
-	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/runner"
-	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -34,14 +27,9 @@ type trainerRequest struct {
 	SDK string
 	// Op is "fit", "start", "wait", "cancel" or "fetch". The first two have a Training, and the rest a Handle.
 	Op       string
-	Training fit.Options
+	Training Training
 	Handle   string
 	Driver   Driver
-	// Memory is a worker's, if it was given with a unit, and Packages are those that the function is seen to use.
-	Memory   string
-	Packages []string
-	// Edition changes when the function's source does.
-	Edition string
 	// Rows asks for each report as it comes.
 	Rows bool
 	// Run and Checkpoint say what to fetch.
@@ -138,41 +126,11 @@ func (t *trainer) job(ctx context.Context) (spec.Handle, error) {
 	if t.Op != "fit" && t.Op != "start" {
 		return t.runner.Resolve(ctx, t.Handle)
 	}
-	plan, err := t.plan(ctx)
+	plan, err := t.Training.Plan(ctx, t.runner, t.Driver)
 	if err != nil {
 		return spec.Handle{}, refusal{err}
 	}
 	return fit.Submit(ctx, t.runner, plan, t.Op == "start", t.say)
-}
-
-func (t *trainer) plan(ctx context.Context) (*scheduler.Plan, error) {
-	o, role := &t.Training, &t.Training.Role
-	if t.Memory != "" {
-		size, err := units.ParseMB(t.Memory)
-		if err != nil {
-			return nil, fmt.Errorf("a worker's memory: %w", err)
-		}
-		o.Resources["memory"] = float64(size) * units.MB
-	}
-	role.Args, role.Preload = []string{"-m", pyjob.WorkerModule}, cmp.Or(role.Preload, strings.Join(append(warm.Heavy(t.Packages), "corral._train.worker"), ","))
-	if dir := t.Driver.ScriptDir; dir != "" && !belowHere(dir) {
-		switch name, _, _ := t.runner.Scheduler(o.Scheduler); name {
-		case "kubernetes":
-			o.Dir = dir // the project is where the script is
-		case "docker":
-			role.Mounts = append(role.Mounts, spec.Mount{Type: spec.BindMount, Src: dir, Dst: dir, ReadOnly: true})
-		}
-	}
-	role.Env = process.Env(role.Env).With(process.Env{warm.EditionVariable: t.Edition})
-	o.Command = t.Driver.interpreter
-	return o.Plan(ctx, t.runner)
-}
-
-func belowHere(dir string) bool {
-	here, _ := os.Getwd() // Plan reports it
-	here, _ = filepath.EvalSymlinks(here)
-	relative, _ := filepath.Rel(here, dir)
-	return filepath.IsLocal(relative)
 }
 
 type writerFunc func([]byte)

@@ -79,23 +79,33 @@ func Encode(events ...Event) ([]byte, error) {
 	return data.Bytes(), nil
 }
 
-// Append adds an event. The last one is on disk when it returns. A failed write
-// has no line end, so readers pass over it and the next event overwrites it.
+// Append adds an event. The last one is on disk when it returns.
 func (f *File) Append(event Event) error {
-	data, err := Encode(event)
-	if err != nil {
-		return err
+	err := f.AppendLine(line{version, event})
+	if err == nil && event.Kind == Ended {
+		err = f.Sync()
 	}
-	n, err := f.file.WriteAt(data, f.size)
-	if err != nil {
-		return err
-	}
-	f.size += int64(n)
-	if event.Kind == Ended {
-		return f.file.Sync()
-	}
-	return nil
+	return err
 }
+
+// AppendLine adds any value, which must hold its version as "v". A failed write
+// has no line end, so readers pass over it and the next line overwrites it.
+func (f *File) AppendLine(value any) error {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	n, err := f.file.WriteAt(data.Bytes(), f.size)
+	if err == nil {
+		f.size += int64(n)
+	}
+	return err
+}
+
+// Sync returns once the lines so far are on disk. It may run beside an append.
+func (f *File) Sync() error { return f.file.Sync() }
 
 // Close closes the file.
 func (f *File) Close() error { return f.file.Close() }
@@ -109,35 +119,56 @@ type Reader struct {
 
 // Next returns the events added since the last call. It leaves a torn last line
 // unread.
-func (r *Reader) Next() ([]Event, error) {
+func (r *Reader) Next() (events []Event, err error) {
+	err = r.Each(version, "remove that line, or the job with corral delete", func(text []byte) (int, error) {
+		var next line
+		err := json.Unmarshal(text, &next)
+		events = append(events, next.Event)
+		return next.Version, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return events, nil
+}
+
+// Each is Next for any kind of line. Decode returns a line's version, of which newest is the last that it knows.
+func (r *Reader) Each(newest int, remedy string, decode func(text []byte) (version int, err error)) error {
 	file, err := os.Open(r.Path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return nil
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	defer file.Close()
 	if _, err := file.Seek(r.offset, io.SeekStart); err != nil {
-		return nil, err
+		return err
 	}
-	var events []Event
-	for buffered := bufio.NewReader(file); ; {
+	for buffered := bufio.NewReaderSize(file, 32<<10); ; {
 		text, err := buffered.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
-			return events, nil
+			return nil
 		} else if err != nil {
-			return nil, err
+			return err
 		}
-		var next line
-		err = json.Unmarshal(text, &next)
-		switch {
-		case next.Version > version:
-			return nil, fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", r.Path, next.Version)
-		case err != nil || next.Version < 1:
-			return nil, fmt.Errorf("%s:%d is damaged; remove that line, or the job with corral delete", r.Path, r.lines+1)
+		switch version, err := decode(text); {
+		case version > newest:
+			return fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", r.Path, version)
+		case err != nil || version < 1:
+			return fmt.Errorf("%s:%d is damaged; %s", r.Path, r.lines+1, remedy)
 		}
-		events = append(events, next.Event)
 		r.offset += int64(len(text))
 		r.lines++
 	}
+}
+
+// Continue opens the journal to write after the lines that have been read. The caller must be its only writer.
+func (r *Reader) Continue() (*File, error) {
+	file, err := os.OpenFile(r.Path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	} else if err := file.Truncate(r.offset); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &File{file: file, size: r.offset}, nil
 }

@@ -176,6 +176,9 @@ func numberIn(fields []Field, name string) (float64, bool) {
 // counters are the metrics that say how far a training has got, the coarsest first.
 var counters = []string{"epoch", "global_step", "step", "iteration", "iter", "iter_num"}
 
+// IsCounter reports whether a metric says how far a training has got.
+func IsCounter(name string) bool { return slices.Contains(counters, name) }
+
 // A Position is a row's counters.
 type Position struct {
 	names  string

@@ -1,9 +1,11 @@
-// Package textfile reads the small text files that people write by hand.
+// Package textfile reads text files as people save them.
 package textfile
 
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,23 +14,23 @@ import (
 	"unicode/utf8"
 )
 
-// maxSize is far above any hand-written file, and stops a data set named by mistake.
-const maxSize = 1 << 20
+// Read returns the text of a hand-written file, with "\n" line ends. It takes UTF-8, with or
+// without a byte-order mark, and marked UTF-16. Its limit stops a data set named by mistake.
+func Read(path string) (string, error) { return ReadUpTo(path, 1) }
 
-// Read returns a file's text with "\n" line ends. It takes UTF-8, with or
-// without a byte-order mark, and marked UTF-16.
-func Read(path string) (string, error) {
+// ReadUpTo is Read with a limit in MiB.
+func ReadUpTo(path string, limit int) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
+	data, err := io.ReadAll(io.LimitReader(file, int64(limit)<<20+1))
 	if err != nil {
 		return "", err
 	}
-	if len(data) > maxSize {
-		return "", fmt.Errorf("%s is over the limit of 1 MiB; is it the right file?", path)
+	if len(data) > limit<<20 {
+		return "", fmt.Errorf("%s is over the limit of %d MiB; is it the right file?", path, limit)
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decode(data))
 	for i, line := range strings.Split(text, "\n") {
@@ -37,6 +39,18 @@ func Read(path string) (string, error) {
 		}
 	}
 	return text, nil
+}
+
+// CheckJSON says where text, which starts at that line of a file, is not JSON.
+func CheckJSON(path string, line int, text string) error {
+	if json.Valid([]byte(text)) {
+		return nil
+	}
+	err := json.Unmarshal([]byte(text), new(any))
+	if syntax, is := errors.AsType[*json.SyntaxError](err); is {
+		line += strings.Count(text[:max(syntax.Offset-1, 0)], "\n")
+	}
+	return fmt.Errorf("%s:%d: this is not valid JSON: %w", path, line, err)
 }
 
 func decode(data []byte) string {

@@ -105,6 +105,9 @@ func (n Node) Name() string { return n.name }
 // IsScalar reports whether the node is a single value.
 func (n Node) IsScalar() bool { return n.node.Kind == yaml.ScalarNode }
 
+// IsNull reports whether the node has been left empty.
+func (n Node) IsNull() bool { return n.node.ShortTag() == "!!null" }
+
 // IsList reports whether the node is a list.
 func (n Node) IsList() bool { return n.node.Kind == yaml.SequenceNode }
 

@@ -44,8 +44,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name == "train":
-            return __import__("corral.train", fromlist=["report"])
+        if name in ("search", "train"):
+            return __import__(f"corral.{name}", fromlist=["__all__"])
         for home, names in _HOMES.items():
             if name in names:
                 module = __import__(f"corral._actor.{home}", fromlist=[name])

@@ -111,7 +111,7 @@ def _writer(frame: FrameType | None) -> str:
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         if module not in ("os", "collections.abc", "_collections_abc"):
-            own = module.partition(".")[0] in preloaded
+            own = module.partition(".")[0] in preloaded or module == "corral._search.worker"
             return "" if own else f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

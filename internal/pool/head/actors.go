@@ -264,7 +264,7 @@ func (h *Head) died(life *client, report protocol.Message) {
 	// A constructor that raises, or a program that cannot start, would do so again.
 	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts || a.stillborn == mostStillborn || h.ending {
 		if a.ending == nil && len(a.waiters) == 0 && !h.ending {
-			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message})
+			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message, Fault: cause})
 		}
 		h.seal(a, protocol.Message{Fault: cause, Payload: report.Payload})
 	}

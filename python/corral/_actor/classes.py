@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any, Union, overload
 
@@ -49,7 +49,7 @@ class RemoteClass:
             path = values.Deferred(_extend_path, pool.new_paths())
             before = {"sys.path": path, f"class {self.__name__}": self._original}
             codec, body = arguments.encode(args, kwargs, before)
-            actor["imports"] = _packages(self._original, arguments.packages)
+            actor["imports"] = packages_of(self._original.__mro__, arguments.packages)
         hold = pool.holds.new()
         hold.show(actor["face"])
         holds = [inner.id for inner in arguments.holds + arguments.borrowed]
@@ -125,14 +125,12 @@ def _extend_path(folders: list[str]) -> None:
     sys.path[:0] = map(os.path.abspath, folders)
 
 
-def _packages(cls: type, pickled: set[str]) -> list[str]:
-    """Return the packages that loading a class is known to import."""
+def packages_of(definitions: Iterable[Any], pickled: set[str]) -> list[str]:
+    """Return the packages that loading some classes or functions is known to import."""
     names = set(pickled)
-    for base in cls.__mro__:
-        module = sys.modules.get(base.__module__)
-        for value in (
-            list(vars(module).values()) if module and base.__module__ != "__main__" else ()
-        ):
+    for home in {str(getattr(definition, "__module__", "")) for definition in definitions}:
+        module = sys.modules.get(home)
+        for value in list(vars(module).values()) if module and home != "__main__" else ():
             if type(value) is ModuleType:
                 names.add(value.__name__)
             elif type(value) in (type, FunctionType):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,15 @@ def name_of(function: Callable[..., Any]) -> str:
     """Return a function's name, or else its class's."""
     function = unwrap(function)
     return str(getattr(function, "__name__", None) or type(function).__name__)
+
+
+def adopt_script(function: Callable[..., Any]) -> None:
+    """Put the names of its driver's script where pickle looks, as for torch.save of a model."""
+    inner = unwrap(function)
+    names = getattr(inner, "__globals__", None) or getattr(inner.__call__, "__globals__", {})
+    if names.get("__name__") == "__main__":
+        script = vars(sys.modules["__main__"])
+        script.update({**names, **script})
 
 
 def how_to_call(function: Callable[..., Any], has_config: bool) -> str | None:

@@ -50,10 +50,15 @@ def encode(metrics: Mapping[str, Any]) -> str:
     """Return a row as a JSON object."""
     if type(metrics) is not dict and not isinstance(metrics, Mapping):
         raise TypeError(f"report takes a dict, as in {{'loss': x}}, not a {type(metrics).__name__}")
+    return encode_value(metrics)
+
+
+def encode_value(value: Any) -> str:
+    """Return a number, or a list or dict of them, as JSON."""
     try:
-        text = _encode(metrics)
+        text = _encode(value)
     except (TypeError, ValueError, RecursionError):
-        text = _encode(_spelt_out(metrics, ""))
+        text = _encode(_spelt_out(value, ""))
     if len(text) > _ROW_LIMIT:
         raise ValueError("a row of metrics is over 1 MiB; put large data in a checkpoint")
     return text

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 from corral import _rank
+from corral._search import trial
 from corral._train import desk
 from corral._train.metrics import encode
 
@@ -112,6 +113,8 @@ def report(
             second rank has given any.
         background: return as soon as the checkpoint is copied to this node's temporary folder.
     """
+    if trial.takes_rows():
+        trial.report_row(metrics, checkpoint is not None)
     if not desk.in_job():
         return
     request = f'{{"op":"report","metrics":{encode(metrics)}'

@@ -7,8 +7,9 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
+from corral._search import trial
 from corral._train import function as functions
 from corral._train.pytorch import TorchGroup
 from corral._train.results import Failure, Result, Row, error_of, failure_of, row_of
@@ -129,7 +130,7 @@ class Trainer:
                 "secrets": [secrets] if isinstance(secrets, str) else list(secrets),
                 "preload": preload,
                 "no_requeue": no_requeue,
-                **{key: _text(time) for key, time in times.items() if time is not None},
+                **{key: duration_text(time) for key, time in times.items() if time is not None},
             },
         }
 
@@ -140,9 +141,8 @@ class Trainer:
             TrainingFailedError: with the cause, and the traceback of the worker where it began.
             ValueError: if the job could never run. Nothing has been submitted.
         """
-        return _conclude(
-            self._submit("fit", _listener(self._callbacks), Rows=bool(self._callbacks))
-        )
+        callbacks = [*self._callbacks, _ToSearch()] if trial.in_function() else self._callbacks
+        return _conclude(self._submit("fit", _listener(callbacks), Rows=bool(callbacks)))
 
     def start(self) -> Run:
         """Start a training that outlives this process."""
@@ -151,11 +151,18 @@ class Trainer:
     def _submit(self, op: str, hear: Callable[[dict[str, Any]], None], **more: Any) -> Any:
         import tempfile
 
+        from corral._train import gateway
+
+        with tempfile.NamedTemporaryFile(prefix="corral-") as file:
+            training, driver = self._pack(file, None)
+            return gateway.request(op, hear, Training=training, Driver=driver, **more)
+
+    def _pack(self, file: IO[bytes], tune: Callable[[Any], Any] | None) -> tuple[Any, Any]:
+        """Write the workers' input, and return what Go needs of the training and the driver."""
         from corral._actor.driver import describe_driver
-        from corral._train import gateway, parcel
+        from corral._train import parcel
         from corral._train.worker import Work
 
-        name = functions.name_of(self._function)
         if Trainer._loading:
             raise RuntimeError(
                 "importing the function's module starts another training; "
@@ -163,39 +170,41 @@ class Trainer:
             )
         driver = describe_driver()
         gpus = self._training["Resources"].get("GPU", 0)
-        work = Work(self._function, self._config, self._keyword, self._contexts, gpus)
-        with tempfile.NamedTemporaryFile(prefix="corral-") as file:
-            try:
-                packages = parcel.write(
-                    file, work, _travelling(driver, self._training["Scheduler"])
-                )
-            except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
-                raise TypeError(
-                    f"{name}, its config or its contexts cannot be pickled: {error}; "
-                    "make such things inside the function"
-                ) from error
-            if any(isinstance(context, TorchGroup) for context in self._contexts):
-                packages.add("torch")
-            return gateway.request(
-                op,
-                hear,
-                Training={**self._training, "Input": file.name},
-                Driver={
-                    "Interpreter": sys.executable,
-                    "ScriptDir": driver["script_dir"],
-                    "Python": self._python,
-                },
-                Memory=self._memory,
-                Packages=sorted(packages),
-                Edition=_edition(self._function),
-                **more,
-            )
+        keyword = functions.how_to_call(self._function, True) if tune else self._keyword
+        work = Work(self._function, self._config, keyword, self._contexts, gpus, tune)
+        try:
+            packages = parcel.write(file, work, _travelling(driver, self._training["Scheduler"]))
+        except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+            raise TypeError(
+                f"{functions.name_of(self._function)}, its config or its contexts cannot be "
+                f"pickled: {error}; make such things inside the function"
+            ) from error
+        if any(isinstance(context, TorchGroup) for context in self._contexts):
+            packages.add("torch")
+        training = {
+            **self._training,
+            "Input": file.name,
+            "Memory": self._memory,
+            "Packages": sorted(packages),
+            "Edition": _edition(self._function),
+        }
+        python = {"interpreter": sys.executable, "python": self._python}
+        return training, {**python, "script_dir": driver["script_dir"]}
+
+
+class _ToSearch(Callback):
+    """Passes the first rank's reports to the trial that has started the training."""
+
+    def on_report(self, row: Row) -> None:
+        if row.rank == 0:
+            trial.report_row(row, False)
 
 
 _IN_IMAGES = ("docker", "local_docker", "kubernetes")
 
 
-def _text(time: Duration) -> str:
+def duration_text(time: Duration) -> str:
+    """Return a time as Go reads it."""
     if hasattr(time, "total_seconds"):
         time = time.total_seconds()
     return time if isinstance(time, str) else f"{time:f}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import traceback
 from base64 import b64encode
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from typing import Any
 import corral.train
 from corral._actor import faults, values
 from corral._train import desk, parcel, pytorch
-from corral._train.function import name_of, unwrap
+from corral._train.function import adopt_script, name_of
 
 with suppress(ImportError):  # the parcel then brings cloudpickle
     import corral._actor.pickler
@@ -29,8 +28,12 @@ class Work:
     keyword: str | None
     contexts: list[Any]
     gpus: float
+    # In a search, this lays the trial's params over the config.
+    tune: Callable[[Any], Any] | None
 
     def run(self) -> Any:
+        if self.tune:
+            self.config = self.tune(self.config)
         with ExitStack() as stack:
             for context in self.contexts:
                 stack.enter_context(context if _is_ready(context) else context())
@@ -53,12 +56,7 @@ def _load() -> Work:
     finally:
         corral.train.Trainer._loading = False
     pytorch.gpus_per_worker = work.gpus
-    # Where pickle looks for the driver's own classes, as when torch.save is given a model.
-    inner = unwrap(work.function)
-    names = getattr(inner, "__globals__", None) or getattr(inner.__call__, "__globals__", {})
-    if names.get("__name__") == "__main__":
-        script = vars(sys.modules["__main__"])
-        script.update({**names, **script})
+    adopt_script(work.function)
     return work
 
 

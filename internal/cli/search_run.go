@@ -1,0 +1,241 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/corral-ml/corral/internal/flags"
+	_ "github.com/corral-ml/corral/internal/search/bridge" // a Python driver starts this program as one
+	"github.com/corral-ml/corral/internal/search/nni"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/search"
+	"github.com/corral-ml/corral/spec"
+)
+
+type searchFlags struct {
+	Name   string   `help:"what the search is stored as (default a new name)"`
+	Space  string   `help:"a file with the space, as NNI's search_space.json"`
+	Mode   string   `help:"min or max; for several metrics, one for each"`
+	Metric []string `help:"the score in a result or a table; several give a Pareto front"`
+	budgetFlags
+	Strategy      string        `help:"surrogate (default), random, grid, evolution, tpe or policy, perhaps with settings, as in tpe:startup=20"`
+	Seed          *int          `help:"the strategy's seed (default drawn)"`
+	Repeat        bool          `help:"let the strategy propose what has been tried"`
+	EarlyStopping string        `help:"median or asha, perhaps with settings, as in asha:grace=2,factor=4"`
+	TrialTimeout  spec.Duration `help:"fail a trial that runs for longer"`
+	MaxRetries    int           `help:"how often a trial that crashes or times out is tried again"`
+
+	Ranks     string            `flag:"ranks" short:"j" help:"make each trial a job of [REPLICAS x]RANKS, whose first rank reports"`
+	CPU       float64           `flag:"cpu" help:"CPUs for each trial, or each of its ranks"`
+	GPU       float64           `flag:"gpu" help:"likewise GPUs, or a fraction of one"`
+	Memory    string            `help:"likewise memory, as in 4GiB"`
+	Resources map[string]string `help:"likewise custom resources, as in licence=1"`
+	Config    map[string]string `flag:"cfg" help:"the scheduler's run options; corral runopts lists them"`
+	Nodes     int               `help:"the pool's nodes (default the fewest that hold the trials)"`
+	Image     string            `help:"the image that trials run in"`
+	Setup     string            `help:"a shell command for each node to run first"`
+	Env       map[string]string `help:"variables for the trials"`
+	Storage   string            `help:"the folder for the trials' own (default corral-runs)"`
+
+	Benchmark string            `help:"look trials up in this table of CSV, TSV or JSON"`
+	Params    []string          `help:"the table's columns that are parameters"`
+	Curve     string            `help:"its column of learning curves (default curve)"`
+	Duration  string            `help:"its column of seconds (default duration)"`
+	Where     map[string]string `help:"keep only its rows that have these values"`
+}
+
+// budgetFlags are those that run and resume share.
+type budgetFlags struct {
+	MaxTrials   *int          `help:"the budget in trials"`
+	MaxDuration spec.Duration `help:"the budget in time"`
+	Concurrency *int          `help:"how many trials run at once (default 1)"`
+	Scheduler   string        `short:"s" help:"where trials run: local (default), docker, slurm, kubernetes, or a pool's handle"`
+	Detach      bool          `short:"d" help:"print the search's name and return"`
+}
+
+// apply sets those that have been given.
+func (f budgetFlags) apply(trials *int, duration *spec.Duration, concurrency *int, scheduler *string) error {
+	if f.MaxTrials != nil && *f.MaxTrials < 1 || f.Concurrency != nil && *f.Concurrency < 1 {
+		return usagef("--max_trials and --concurrency must be 1 or more")
+	}
+	*trials, *concurrency = *cmp.Or(f.MaxTrials, trials), *cmp.Or(f.Concurrency, concurrency)
+	*duration, *scheduler = cmp.Or(f.MaxDuration, *duration), cmp.Or(f.Scheduler, *scheduler)
+	return nil
+}
+
+func (c *cli) searchRunCommand() *cobra.Command {
+	var f searchFlags
+	var constraints, added []string
+	command := &cobra.Command{
+		Use: "run [FLAGS] CONFIG.yml | --benchmark TABLE | -- COMMAND...", Short: "Start a search", DisableFlagsInUseLine: true,
+		Example: `  corral search run --space space.json --mode min --max-trials 50 --concurrency 2 -- python trial.py
+  corral search run config.yml
+  corral search run --benchmark table.csv --params a,b,c --metric acc --mode max --max-trials 200`,
+		RunE: func(command *cobra.Command, args []string) error {
+			options, err := c.searchOptions(f, args, command.ArgsLenAtDash())
+			if err != nil {
+				return usageError{err}
+			}
+			if options.First, err = parseTrials(added); err != nil {
+				return err
+			}
+			options.Constraints = constraints
+			return c.attendSearch(command.Context(), f.Detach, func(ctx context.Context) (*search.Experiment, error) { return search.Run(ctx, options) })
+		},
+	}
+	_, _ = flags.Bind(command.Flags(), &f) // all its fields can be flags
+	command.Flags().SortFlags = false
+	command.Flags().StringArrayVar(&constraints, "constraint", nil, "an expression that params must meet, such as 'width % heads == 0'")
+	command.Flags().StringArrayVar(&added, "add", nil, addHelp)
+	return c.withJSON(command)
+}
+
+const addHelp = `params to try before the strategy's, such as '{"lr": 0.1}'`
+
+func parseTrials(texts []string) (all []any, err error) {
+	for _, text := range texts {
+		if err := search.Params(text).Decode(new(map[string]any)); err != nil {
+			return nil, usagef(`--add takes a JSON object, such as '{"lr": 0.1}', and not %s`, text)
+		}
+		all = append(all, search.Params(text))
+	}
+	return all, nil
+}
+
+// searchOptions lays the flags over an experiment's file. Dash is where the arguments that follow -- start, or -1.
+func (c *cli) searchOptions(f searchFlags, args []string, dash int) (o search.Options, err error) {
+	settings, err := c.loadConfig()
+	if err != nil {
+		return o, err
+	}
+	isFile := len(args) == 1 && dash != 0 && slices.ContainsFunc([]string{".yml", ".yaml", ".json"}, func(end string) bool { return strings.HasSuffix(args[0], end) })
+	switch {
+	case (f.Benchmark == "") == (len(args) == 0) || dash > 0:
+		return o, errors.New("give one of an experiment's file, --benchmark TABLE, and a command after --")
+	case f.Benchmark == "" && f.Curve+f.Duration+strings.Join(f.Params, "") != "" || f.Benchmark == "" && f.Where != nil:
+		return o, errors.New("--params, --curve, --duration and --where describe a table, and go with --benchmark")
+	case f.Ranks != "" && (isFile || f.Benchmark != ""):
+		return o, errors.New("-j goes with a command after --")
+	case f.Benchmark != "":
+		o.Objective = search.Table(f.Benchmark, search.Columns{Params: f.Params, Curve: f.Curve, Duration: f.Duration, Where: f.Where})
+	case isFile:
+		if o, err = c.readExperiment(args[0], cmp.Or(f.Scheduler, settings.Scheduler)); err != nil {
+			return o, err
+		}
+	default:
+		if strings.HasSuffix(args[0], ".py") {
+			args = slices.Insert(args, 0, "python")
+		}
+		o.Objective = search.Distributed(f.Ranks, args...)
+	}
+	if f.Benchmark == "" {
+		o.Scheduler = settings.Scheduler
+	}
+	if f.Space != "" {
+		if o.Space, err = search.ReadSpace(f.Space); err != nil {
+			return o, err
+		}
+	}
+	if o.Mode = cmp.Or(f.Mode, o.Mode); o.Mode == "" {
+		return o, errors.New("say whether a lower or a higher score is better, with --mode min or --mode max")
+	}
+	o.Output = c.stderr
+	return o, f.layOver(&o)
+}
+
+func (f searchFlags) layOver(o *search.Options) (err error) {
+	o.Name, o.Strategy, o.EarlyStopping = cmp.Or(f.Name, o.Name), cmp.Or(f.Strategy, o.Strategy), cmp.Or(f.EarlyStopping, o.EarlyStopping)
+	o.TrialTimeout, o.Storage = cmp.Or(f.TrialTimeout, o.TrialTimeout), cmp.Or(f.Storage, o.Storage)
+	o.Metrics, o.Repeat, o.Retries, o.Detach = f.Metric, f.Repeat, f.MaxRetries, f.Detach
+	o.Nodes, o.Image, o.Setup, o.Env, o.RunConfig = f.Nodes, f.Image, f.Setup, f.Env, spec.RunConfig{}
+	if f.Seed != nil {
+		o.Seed = new(int64(*f.Seed))
+	}
+	for key, value := range f.Config {
+		o.RunConfig[key] = value
+	}
+	amounts, err := parseAmounts(f.Resources)
+	if err != nil {
+		return err
+	}
+	if f.Memory != "" {
+		size, err := units.ParseMB(f.Memory)
+		if amounts["memory"] = float64(size) * units.MB; err != nil {
+			return fmt.Errorf("--memory: %w", err)
+		}
+	}
+	for name, amount := range map[string]float64{"CPU": f.CPU, "GPU": cmp.Or(f.GPU, o.Resources["GPU"])} {
+		if amount != 0 {
+			amounts[name] = amount
+		}
+	}
+	o.Resources = amounts
+	return f.apply(&o.MaxTrials, &o.MaxDuration, &o.Concurrency, &o.Scheduler)
+}
+
+func (c *cli) readExperiment(path, scheduler string) (search.Options, error) {
+	file, err := nni.Read(path)
+	if err != nil {
+		return search.Options{}, err
+	} else if file.Platform != "" && scheduler == "" {
+		return search.Options{}, fmt.Errorf("%s is for %s, which Corral does not use; say where to run it, as with -s slurm or -s local", path, file.Platform)
+	}
+	c.warn(file.Warnings)
+	// NNI lets experiments share a name.
+	names, err := search.List()
+	stem := strings.TrimLeft(strings.ReplaceAll(file.Name, "/", "-"), ".")
+	file.Name = stem
+	for n := 2; slices.Contains(names, file.Name); n++ {
+		file.Name = stem + "-" + strconv.Itoa(n)
+	}
+	return file.Options, err
+}
+
+func (c *cli) searchResumeCommand() *cobra.Command {
+	var f budgetFlags
+	var added []string
+	var changes search.Changes
+	command := c.onSearch("resume", "Go on with a search, or change one that is running", func(ctx context.Context, name string) (err error) {
+		if changes.Add, err = parseTrials(added); err != nil {
+			return err
+		} else if err := f.apply(&changes.MaxTrials, &changes.MaxDuration, &changes.Concurrency, &changes.Scheduler); err != nil {
+			return err
+		}
+		changes.Detach, changes.Output = f.Detach, c.stderr
+		return c.attendSearch(ctx, f.Detach, func(ctx context.Context) (*search.Experiment, error) { return search.Resume(ctx, name, changes) })
+	})
+	_, _ = flags.Bind(command.Flags(), &f) // all its fields can be flags
+	command.Flags().BoolVar(&changes.RetryFailed, "retry_failed", false, "run the failed trials again")
+	command.Flags().StringArrayVar(&added, "add", nil, addHelp)
+	return c.withJSON(command)
+}
+
+// attendSearch runs a search, which a first signal interrupts, and ends as it does.
+func (c *cli) attendSearch(ctx context.Context, detached bool, run func(context.Context) (*search.Experiment, error)) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+	e, err := run(ctx)
+	switch {
+	case e == nil:
+		return err
+	case e.State == search.ExperimentRunning && !c.json && detached:
+		_, err = fmt.Fprintln(c.stdout, e.Name)
+		return err
+	case e.State == search.ExperimentRunning && !detached:
+		c.say("the search %s is running, and has taken the change", e.Name)
+	case err != nil && e.State == search.ExperimentDone:
+		c.say("%v", err)
+		return exitCode(1)
+	}
+	return c.concludeSearch(e)
+}

@@ -1,0 +1,63 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/fit"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/warm"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A Training is a Python Trainer's.
+type Training struct {
+	fit.Options
+	// Memory is a worker's, if it was given with a unit, and Packages are those that the function is seen to use.
+	Memory   string
+	Packages []string
+	// Edition changes when the function's source does.
+	Edition string
+}
+
+// Plan returns its job.
+func (t Training) Plan(ctx context.Context, r *runner.Runner, driver Driver) (*scheduler.Plan, error) {
+	o, role := &t.Options, &t.Role
+	if t.Memory != "" {
+		size, err := units.ParseMB(t.Memory)
+		if err != nil {
+			return nil, fmt.Errorf("a worker's memory: %w", err)
+		}
+		o.Resources = maps.Clone(o.Resources)
+		o.Resources["memory"] = float64(size) * units.MB
+	}
+	role.Args, role.Preload = []string{"-m", pyjob.WorkerModule}, cmp.Or(role.Preload, strings.Join(append(warm.Heavy(t.Packages), "corral._train.worker"), ","))
+	if dir := driver.ScriptDir; dir != "" && !isBelow(dir, o.Dir) {
+		switch name, _, _ := r.Scheduler(o.Scheduler); name {
+		case "kubernetes":
+			o.Project = dir // the project is where the script is
+		case "docker":
+			role.Mounts = append(slices.Clone(role.Mounts), spec.Mount{Type: spec.BindMount, Src: dir, Dst: dir, ReadOnly: true})
+		}
+	}
+	role.Env = process.Env(role.Env).With(process.Env{warm.EditionVariable: t.Edition})
+	o.Command = driver.interpreter
+	return o.Plan(ctx, r)
+}
+
+// isBelow reports whether a real path is within dir, which is by default the working directory.
+func isBelow(path, dir string) bool {
+	dir, _ = filepath.Abs(dir) // what follows reports a folder that has gone
+	dir, _ = filepath.EvalSymlinks(dir)
+	relative, _ := filepath.Rel(dir, path)
+	return filepath.IsLocal(relative)
+}

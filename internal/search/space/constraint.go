@@ -1,0 +1,121 @@
+package space
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/expr-lang/expr"
+	"github.com/expr-lang/expr/ast"
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/internal/suggest"
+)
+
+// Constrain adds a constraint such as "width % heads == 0". It holds wherever a parameter that it names is not in use.
+func (s *Space) Constrain(expression string) error {
+	failed := func(err error) error {
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		return fmt.Errorf("the constraint %q: %s", expression, first)
+	}
+	var mentioned mentions
+	options := []expr.Option{expr.AsBool(), expr.Patch(&mentioned)}
+	for _, name := range s.Names() {
+		options = append(options, expr.DisableBuiltin(name)) // a parameter may be called max or type
+	}
+	program, err := expr.Compile(expression, options...)
+	if err != nil {
+		return failed(err)
+	}
+	known := s.paths(s.top, "")
+	for _, path := range mentioned {
+		// What lies within a choice's plain options is not listed.
+		if !slices.Contains(known, path) && !s.withinValue(path) {
+			return failed(fmt.Errorf("the space has no parameter %q; %s", path, suggest.Hint(path, known)))
+		}
+	}
+	s.Require(func(params string) (bool, error) {
+		for _, path := range mentioned {
+			if !gjson.Get(params, path).Exists() {
+				return true, nil
+			}
+		}
+		met, err := expr.Run(program, typed(gjson.Parse(params)))
+		if err != nil {
+			return false, fmt.Errorf("%w, at %s", failed(err), params)
+		}
+		return met == true, nil
+	})
+	return nil
+}
+
+// mentions are the paths that an expression reads. It takes Python's constants too.
+type mentions []string
+
+func (m *mentions) Visit(node *ast.Node) {
+	switch path := pathOf(*node); path {
+	case "":
+	case "True", "False":
+		ast.Patch(node, &ast.BoolNode{Value: path == "True"})
+	case "None":
+		ast.Patch(node, &ast.NilNode{})
+	default:
+		*m = append(*m, path)
+	}
+}
+
+func pathOf(node ast.Node) string {
+	switch node := node.(type) {
+	case *ast.IdentifierNode:
+		if node.Value != "$env" {
+			return gjson.Escape(node.Value)
+		}
+	case *ast.MemberNode:
+		if key, named := node.Property.(*ast.StringNode); named && node.Node.String() == "$env" {
+			return gjson.Escape(key.Value)
+		} else if above := pathOf(node.Node); named && above != "" {
+			return above + "." + gjson.Escape(key.Value)
+		}
+	}
+	return ""
+}
+
+func (s *Space) paths(members []member, prefix string) (paths []string) {
+	for _, m := range members {
+		path := prefix + gjson.Escape(m.name)
+		if paths = append(paths, path); m.fixed == "" {
+			for _, option := range s.Dims[m.dim].Options {
+				paths = append(paths, s.paths(option.members, path+".")...)
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(paths)))
+}
+
+func (s *Space) withinValue(path string) bool {
+	return slices.ContainsFunc(s.Dims, func(d Dim) bool {
+		rest, within := strings.CutPrefix(path, d.Name+".")
+		return within && slices.ContainsFunc(d.Options, func(o Option) bool { return gjson.Get(o.JSON, rest).Exists() })
+	})
+}
+
+// typed keeps whole numbers apart from floats, since only they have a remainder.
+func typed(value gjson.Result) any {
+	switch {
+	case value.IsObject():
+		members := map[string]any{}
+		for key, inner := range value.ForEach {
+			members[key.Str] = typed(inner)
+		}
+		return members
+	case value.IsArray():
+		items := []any{}
+		for _, inner := range value.ForEach {
+			items = append(items, typed(inner))
+		}
+		return items
+	case value.Type == gjson.Number && isWhole(value.Num):
+		return int(value.Num)
+	}
+	return value.Value()
+}

@@ -1,0 +1,86 @@
+package space
+
+import "math"
+
+// A Grid numbers a space's points.
+type Grid struct {
+	// Size may be infinite, or too large for At.
+	Size float64
+	// Whole says that no Dim has been thinned out.
+	Whole bool
+
+	space *Space
+	// steps counts the values that are taken of each Dim, and sizes also what lies beneath them.
+	steps, sizes []float64
+}
+
+// Grid takes that many evenly spread values of each Dim that has no end of them. With none, such a Dim makes Size infinite.
+func (s *Space) Grid(steps int) *Grid {
+	if s.Rows != nil {
+		return &Grid{Size: float64(len(s.Rows)), Whole: true, space: s}
+	}
+	g := &Grid{Whole: true, space: s, steps: make([]float64, len(s.Dims)), sizes: make([]float64, len(s.Dims))}
+	for i := len(s.Dims) - 1; i >= 0; i-- {
+		d := &s.Dims[i]
+		if g.steps[i] = d.Count(); math.IsInf(g.steps[i], 0) && steps > 0 {
+			g.steps[i], g.Whole = float64(steps), false
+		}
+		if d.Options == nil {
+			g.sizes[i] = g.steps[i]
+		}
+		for _, option := range d.Options {
+			g.sizes[i] += g.sizeOf(option.members)
+		}
+	}
+	g.Size = g.sizeOf(s.top)
+	return g
+}
+
+func (g *Grid) sizeOf(members []member) float64 {
+	size := 1.0
+	for _, m := range members {
+		if m.fixed == "" {
+			size *= g.sizes[m.dim]
+		}
+	}
+	return size
+}
+
+// Numbered reports whether At reaches every point.
+func (g *Grid) Numbered() bool { return g.Size < exactWhole }
+
+// At returns the point at an index below Size.
+func (g *Grid) At(index uint64) Point {
+	if g.space.Rows != nil {
+		return g.space.Rows[index]
+	}
+	p := g.space.blank()
+	g.fill(p, g.space.top, index)
+	return p
+}
+
+func (g *Grid) fill(p Point, members []member, index uint64) {
+	for _, m := range members {
+		if m.fixed != "" {
+			continue
+		}
+		d, size := &g.space.Dims[m.dim], uint64(g.sizes[m.dim])
+		own := index % size
+		switch index /= size; {
+		case math.IsInf(d.Count(), 0):
+			p[m.dim] = d.FromUnit(float64(own+1) / (g.steps[m.dim] + 1))
+		case g.sizes[m.dim] == g.steps[m.dim] && (d.Options == nil || d.Options[own].JSON != ""):
+			p[m.dim] = d.Value(float64(own))
+		default:
+			for i, option := range d.Options {
+				if beneath := uint64(g.sizeOf(option.members)); own >= beneath {
+					own -= beneath
+					continue
+				}
+				p[m.dim] = float64(i)
+				g.fill(p, option.members, own)
+				break
+			}
+		}
+	}
+}

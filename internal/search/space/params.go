@@ -1,0 +1,137 @@
+package space
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/internal/suggest"
+)
+
+// Quote returns text as a JSON string.
+func Quote(text string) string { return marshal(text) }
+
+func marshal(value any) string {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // it came from JSON, or is text
+	return strings.TrimSuffix(data.String(), "\n")
+}
+
+// Canonical returns text that is the same for equal values, such as 1 and 1.0.
+func Canonical(value gjson.Result) string {
+	switch value.Type {
+	case gjson.Number:
+		if _, err := strconv.ParseUint(strings.TrimPrefix(value.Raw, "-"), 10, 64); err == nil && !isWhole(value.Num) {
+			return value.Raw // such as a seed, whose last digits a float would lose
+		}
+		return strconv.FormatFloat(value.Num+0, 'g', -1, 64)
+	case gjson.String:
+		return `"` + value.Str
+	case gjson.JSON:
+		return marshal(value.Value())
+	}
+	return value.Raw
+}
+
+// Render returns a point's params.
+func (s *Space) Render(p Point) string { return string(s.render(make([]byte, 0, 256), s.top, p)) }
+
+func (s *Space) render(text []byte, members []member, p Point) []byte {
+	text = append(text, '{')
+	for i, m := range members {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		if text = append(append(append(text, m.quoted...), ':'), m.fixed...); m.fixed != "" {
+			continue
+		}
+		if d := &s.Dims[m.dim]; d.Options == nil {
+			text = d.format(text, p[m.dim])
+		} else if option := d.Options[int(p[m.dim])]; option.JSON == "" {
+			text = s.render(text, option.members, p)
+		} else {
+			text = append(text, option.JSON...)
+		}
+	}
+	return append(text, '}')
+}
+
+// Locate returns the point of any params that are valid JSON, or says which parameter is not in the space.
+func (s *Space) Locate(params string) (Point, error) {
+	p := s.blank()
+	return p, s.locate(gjson.Parse(params), s.top, p)
+}
+
+func (s *Space) locate(object gjson.Result, members []member, p Point) error {
+	if !object.IsObject() {
+		return errors.New(`params are an object, as in {"lr": 0.1}`)
+	}
+	given := make([]bool, len(members))
+	next := 0
+	for key, value := range object.ForEach {
+		if next >= len(members) || members[next].name != key.Str {
+			next = slices.IndexFunc(members, func(m member) bool { return m.name == key.Str })
+		}
+		if next < 0 {
+			return fmt.Errorf("the space has no parameter %q; %s", key.Str, suggest.Hint(key.Str, namesOf(members)))
+		} else if err := s.locateMember(value, members[next], p); err != nil {
+			return err
+		}
+		given[next], next = true, next+1
+	}
+	for i, m := range members {
+		if !given[i] && m.fixed == "" {
+			return fmt.Errorf("parameter %q is missing", s.Dims[m.dim].Name)
+		}
+	}
+	return nil
+}
+
+func (s *Space) locateMember(value gjson.Result, m member, p Point) (err error) {
+	if m.fixed != "" {
+		if Canonical(value) != Canonical(gjson.Parse(m.fixed)) {
+			err = fmt.Errorf("%q is fixed at %s", m.name, m.fixed)
+		}
+		return err
+	}
+	d, found := &s.Dims[m.dim], false
+	switch {
+	case d.Options == nil:
+		p[m.dim], found = d.holds(value.Num)
+		found = found && value.Type == gjson.Number
+	case !value.Get("_name").Exists():
+		var option int
+		option, found = d.index[Canonical(value)]
+		p[m.dim] = float64(option)
+	default:
+		for i, option := range d.Options {
+			if attempt := slices.Clone(p); option.JSON == "" && s.locate(value, option.members, attempt) == nil {
+				copy(p, attempt)
+				p[m.dim] = float64(i)
+				return nil
+			}
+		}
+	}
+	if !found {
+		err = fmt.Errorf("%.80s is not among the values of parameter %q", value.Raw, d.Name)
+	}
+	return err
+}
+
+// Names returns the keys that all params have.
+func (s *Space) Names() []string { return namesOf(s.top) }
+
+func namesOf(members []member) (names []string) {
+	for _, m := range members {
+		names = append(names, m.name)
+	}
+	return names
+}

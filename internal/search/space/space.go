@@ -1,0 +1,140 @@
+// Package space describes the configurations that a search may try, in NNI's terms.
+//
+// A configuration has two forms. Its params are the JSON object that a trial gets, and equal
+// configurations have equal text. Its Point is for arithmetic.
+package space
+
+import (
+	"math"
+	"math/rand/v2"
+)
+
+// A Point has a value for each Dim: a number, or the index of an option. It is NaN where a Dim is not in use.
+type Point []float64
+
+// A Dim is one parameter. It is a choice if it has Options.
+type Dim struct {
+	// Name is its path, as in "layer.kernel".
+	Name    string
+	Options []Option
+	distribution
+
+	// It is in use only where the Dim at parent has that option. At the top, parent is -1.
+	parent, option int
+	// draws has an index for each option as it was written, so that one given twice is twice as likely.
+	draws []int
+	index map[string]int
+}
+
+// An Option is a value, or a sub-space.
+type Option struct {
+	// JSON is empty for a sub-space.
+	JSON    string
+	members []member
+}
+
+// A member is one key of an object. Its value is fixed, or else that of a Dim.
+type member struct {
+	name, quoted, fixed string
+	dim                 int
+}
+
+// A Space lists each Dim after the one that it depends on.
+type Space struct {
+	Dims []Dim
+	// Rows, if there are any, are the only points.
+	Rows []Point
+
+	top    []member
+	listed map[string]bool
+	checks []func(params string) (bool, error)
+}
+
+// Count returns how many values d has, which may be infinite.
+func (d *Dim) Count() float64 {
+	if d.Options != nil {
+		return float64(len(d.Options))
+	}
+	return d.count()
+}
+
+// Value returns the value at an index below a finite Count.
+func (d *Dim) Value(index float64) float64 {
+	if d.Options != nil {
+		return index
+	}
+	return d.value(index)
+}
+
+// Index undoes Value.
+func (d *Dim) Index(value float64) float64 {
+	if d.Options != nil {
+		return value
+	}
+	return d.indexOf(value)
+}
+
+// Sample draws a value.
+func (d *Dim) Sample(random *rand.Rand) float64 {
+	if d.Options != nil {
+		return float64(d.draws[random.IntN(len(d.draws))])
+	}
+	return d.FromUnit(random.Float64())
+}
+
+// Sample draws a point, with no regard to constraints.
+func (s *Space) Sample(random *rand.Rand) Point {
+	if s.Rows != nil {
+		return append(Point{}, s.Rows[random.IntN(len(s.Rows))]...)
+	}
+	p := s.blank()
+	s.Settle(p, random)
+	return p
+}
+
+func (s *Space) blank() Point {
+	p := make(Point, len(s.Dims))
+	for i := range p {
+		p[i] = math.NaN()
+	}
+	return p
+}
+
+// Settle mends p after its choices have changed: it draws what has come into use, and blanks what has left.
+func (s *Space) Settle(p Point, random *rand.Rand) {
+	for i := range s.Dims {
+		switch d := &s.Dims[i]; {
+		case d.parent >= 0 && p[d.parent] != float64(d.option):
+			p[i] = math.NaN()
+		case math.IsNaN(p[i]):
+			p[i] = d.Sample(random)
+		}
+	}
+}
+
+// Restrict leaves only the given points, which must be distinct.
+func (s *Space) Restrict(rows []Point) {
+	if float64(len(rows)) == s.Grid(0).Size {
+		return
+	}
+	s.Rows, s.listed = rows, make(map[string]bool, len(rows))
+	for _, row := range rows {
+		s.listed[s.Render(row)] = true
+	}
+}
+
+// Require adds a constraint.
+func (s *Space) Require(check func(params string) (bool, error)) { s.checks = append(s.checks, check) }
+
+// Permits reports whether params that Render has made are listed, and meet the constraints.
+func (s *Space) Permits(params string) (bool, error) {
+	if s.Rows != nil && !s.listed[params] {
+		return false, nil
+	}
+	for _, check := range s.checks {
+		if met, err := check(params); !met || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}

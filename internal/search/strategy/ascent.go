@@ -1,0 +1,230 @@
+package strategy
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/search/gp"
+	"github.com/corral-ml/corral/internal/search/space"
+)
+
+const (
+	// An ascent looks at scouts random points, or at all of a list that has up to mostListed.
+	scouts     = 128
+	mostListed = 1024
+	// It then climbs from the best scouts, and from beside the leaders or their rivals.
+	scoutClimbs = 3
+	mostRivals  = 3
+	// A number with more than fewValues is slid along its scale, in slideSteps. The others move in up to mostHops.
+	fewValues  = 16
+	slideSteps = 25
+	mostHops   = 6
+	// mostNeighbours bounds the points that one hop looks at.
+	mostNeighbours = 64
+)
+
+// An ascent looks for the acceptable point that promises most.
+type ascent struct {
+	*Searcher
+	*encoding
+	process   *gp.Process
+	random    *rand.Rand
+	incumbent float64
+	// centre, if set, is what the point must be near.
+	centre []float64
+
+	x, gradient []float64
+	known       map[string]float64
+	found       space.Point
+	highest     float64
+}
+
+// search returns it, or nil. The leaders are the best trials' points.
+func (a *ascent) search(leaders ...space.Point) space.Point {
+	a.x, a.gradient = make([]float64, len(a.prior.Weights)), make([]float64, len(a.prior.Weights))
+	a.reset()
+	if rows := a.space.Rows; rows != nil && len(rows) <= mostListed {
+		a.bestOf(rows, 0)
+		return a.found
+	}
+	points := make([]space.Point, map[bool]int{true: scouts, false: mostListed}[a.space.Rows == nil])
+	for i := range points {
+		points[i] = a.space.Sample(a.random)
+	}
+	for _, start := range a.bestOf(points, scoutClimbs) {
+		a.climb(start, 0.05)
+	}
+	for _, leader := range leaders {
+		a.climbBeside(leader)
+	}
+	return a.found
+}
+
+func (a *ascent) reset() { a.known, a.found, a.highest = map[string]float64{}, nil, math.Inf(-1) }
+
+func (a *ascent) climbBeside(p space.Point) {
+	start := a.bestOf(a.jittered(p), 1)[0]
+	a.climb(start, max(a.distance(a.units(start), a.units(p))/float64(2*len(start)), 1e-4))
+}
+
+// searchRivals is for when the best trial can hardly be bettered, and may be only a local optimum. It tries to
+// improve on a trial that has no better one near it, and so may lie in another basin. Ranked orders the trials.
+func (a *ascent) searchRivals(trials []*trial, ranked []int, values []float64, negligible float64) space.Point {
+	var better [][]float64
+	rivals := 0
+	for _, i := range ranked {
+		x := a.features(trials[i].point)
+		if better != nil && !slices.ContainsFunc(better, func(other []float64) bool { return a.process.Between(x, other) > TNear }) {
+			a.reset()
+			a.centre, a.incumbent = x, values[i]
+			if a.climbBeside(trials[i].point); a.highest > negligible {
+				return a.found
+			} else if rivals++; rivals == mostRivals {
+				break
+			}
+		}
+		better = append(better, x)
+	}
+	return nil
+}
+
+func (a *ascent) accepts(p space.Point) bool {
+	return (a.centre == nil || a.process.Between(a.centre, a.encode(a.x, p)) > TNear) && a.Searcher.accepts(p)
+}
+
+// rate returns p's promise, and keeps p if it is the best so far that is acceptable.
+func (a *ascent) rate(p space.Point) float64 {
+	key := make([]byte, 0, 128)
+	for _, value := range p {
+		key = binary.LittleEndian.AppendUint64(key, math.Float64bits(value))
+	}
+	promise, rated := a.known[string(key)]
+	if rated {
+		return promise
+	}
+	if promise = a.process.Promise(a.encode(a.x, p), a.incumbent, TNugget, nil); promise > a.highest && a.accepts(p) {
+		a.found, a.highest = p, promise
+	}
+	a.known[string(key)] = promise
+	return promise
+}
+
+func (a *ascent) bestOf(points []space.Point, count int) (best []space.Point) {
+	lacks := make([]float64, len(points))
+	for i, p := range points {
+		lacks[i] = -a.rate(p)
+	}
+	for _, i := range order(lacks)[:min(count, len(points))] {
+		best = append(best, points[i])
+	}
+	return best
+}
+
+func (a *ascent) slides(p space.Point, i int) bool {
+	return a.axes[i].Options == nil && a.axes[i].Count() > fewValues && !math.IsNaN(p[i])
+}
+
+// jittered returns copies of p whose numbers have moved, from a hair to a good part of their range.
+func (a *ascent) jittered(p space.Point) (points []space.Point) {
+	for stride := 0.2; stride > 2e-4; stride *= 0.7 {
+		moved := slices.Clone(p)
+		for i, axis := range a.axes {
+			if a.slides(p, i) {
+				moved[i] = axis.FromUnit(near(axis.ToUnit(p[i]), stride, a.random))
+			}
+		}
+		points = append(points, moved)
+	}
+	return points
+}
+
+func (a *ascent) climb(p space.Point, stride float64) {
+	p = a.slide(p, stride)
+	start := p
+	for range mostHops {
+		next := a.bestOf(append(a.neighbours(p), p), 1)[0]
+		if a.rate(next) <= a.rate(p) {
+			break
+		}
+		p = next
+	}
+	if &p[0] != &start[0] {
+		a.slide(p, stride)
+	}
+}
+
+// slide moves p's numbers up the gradient, or as far that way as the constraints allow.
+func (a *ascent) slide(p space.Point, stride float64) space.Point {
+	var dims []int
+	var from []float64
+	x := a.features(p)
+	for i, axis := range a.axes {
+		if a.slides(p, i) {
+			dims, from = append(dims, i), append(from, x[axis.scale])
+		}
+	}
+	if dims == nil {
+		return p
+	}
+	to := slices.Clone(from)
+	gp.Climb(to, stride, 0, 1, slideSteps, func(gradient []float64) float64 {
+		for k, i := range dims {
+			x[a.axes[i].scale] = to[k]
+		}
+		promise := a.process.Promise(x, a.incumbent, TNugget, a.gradient)
+		for k, i := range dims {
+			gradient[k] = a.gradient[a.axes[i].scale]
+		}
+		return promise
+	})
+	const halvings = 8
+	reached := p
+	for share, step := 1.0, 0.5; share <= 1 && step >= 1.0/(1<<halvings); step /= 2 {
+		moved := slices.Clone(p)
+		for k, i := range dims {
+			moved[i] = a.axes[i].FromUnit(from[k] + share*(to[k]-from[k]))
+		}
+		if a.accepts(moved) {
+			a.rate(moved)
+			reached, share = moved, share+step
+		} else {
+			share -= step
+		}
+	}
+	return reached
+}
+
+// neighbours returns points that differ from p in one parameter: any other of a few values, or the next of many.
+func (a *ascent) neighbours(p space.Point) (points []space.Point) {
+	type move struct {
+		dim   int
+		value float64
+	}
+	var moves []move
+	for i, axis := range a.axes {
+		count := axis.Count()
+		if math.IsNaN(p[i]) || math.IsInf(count, 0) {
+			continue
+		}
+		own := axis.Index(p[i])
+		first, last := 0.0, count-1
+		if a.slides(p, i) {
+			first, last = max(own-1, 0), min(own+1, last)
+		}
+		for step := 0.0; step <= last-first; step++ {
+			if index := first + step; index != own {
+				moves = append(moves, move{i, axis.Value(index)})
+			}
+		}
+	}
+	a.random.Shuffle(len(moves), func(i, j int) { moves[i], moves[j] = moves[j], moves[i] })
+	for _, m := range moves[:min(len(moves), mostNeighbours)] {
+		moved := slices.Clone(p)
+		moved[m.dim] = m.value
+		a.space.Settle(moved, a.random)
+		points = append(points, moved)
+	}
+	return points
+}

@@ -1,0 +1,119 @@
+package strategy
+
+import (
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/corral-ml/corral/internal/search/gp"
+	"github.com/corral-ml/corral/internal/search/space"
+)
+
+// mostFlags bounds the features of one choice. The options of a larger one share theirs.
+const mostFlags = 32
+
+var (
+	TScale, TAll, TDim, TLevel, TNoise, TNoiseSpread, TFlag = 2.0, 2.0, 1.5, 1.0, 1e-2, 4.0, 0.1
+)
+
+// An encoding turns points into the features that the surrogate's kernel sees.
+//
+// A number has its place on a scale. A choice has a flag for each option, with a weight of its own, so that
+// the model learns which options are alike. A choice of numbers has both, and the data decide which matters.
+type encoding struct {
+	axes  []axis
+	prior gp.Prior
+}
+
+// An axis is one parameter's features. Scale and flags are where those start, or -1.
+type axis struct {
+	*space.Dim
+	scale, flags int
+	// ranked lists a choice's options from the least, and ranks undoes that.
+	ranked, ranks []int
+}
+
+func newEncoding(s *space.Space) *encoding {
+	e := &encoding{prior: gp.Prior{Noise: TNoise, NoiseSpread: TNoiseSpread}}
+	add := func(count int, weight, spread float64) int {
+		first := len(e.prior.Weights)
+		e.prior.Weights = append(e.prior.Weights, slices.Repeat([]float64{weight}, count)...)
+		for i := range count {
+			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first + i, End: first + i + 1, Spread: spread})
+		}
+		return first
+	}
+	free := 0
+	for i := range s.Dims {
+		if s.Dims[i].Count() > 1 {
+			free++
+		}
+	}
+	weight := TScale / float64(max(free, 1))
+	for i := range s.Dims {
+		a, first := axis{Dim: &s.Dims[i], scale: -1, flags: -1}, len(e.prior.Weights)
+		a.rank()
+		switch count := len(a.Options); {
+		case a.Count() == 1:
+		case a.Options == nil:
+			a.scale = add(1, weight, TLevel)
+		case count == 2:
+			a.scale = add(1, weight/2, TLevel)
+		case a.ranked == nil:
+			a.flags = add(min(count, mostFlags), weight/4, TLevel)
+		default:
+			if a.scale = add(1, weight, TLevel); count <= mostFlags/2 {
+				a.flags = add(count, weight*TFlag/4, TLevel)
+				e.prior.Ties = append(e.prior.Ties, gp.Tie{First: a.flags, End: a.flags + count, Spread: TDim})
+			}
+		}
+		if end := len(e.prior.Weights); end > first {
+			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first, End: end, Spread: TDim})
+		}
+		e.axes = append(e.axes, a)
+	}
+	e.prior.Ties = append(e.prior.Ties, gp.Tie{End: len(e.prior.Weights), Spread: TAll})
+	return e
+}
+
+// rank orders the options, if all are numbers or there are only two.
+func (a *axis) rank() {
+	numbers := make([]float64, len(a.Options))
+	for i, option := range a.Options {
+		var err error
+		if numbers[i], err = strconv.ParseFloat(option.JSON, 64); err != nil && len(numbers) > 2 {
+			return
+		}
+	}
+	a.ranked, a.ranks = order(numbers), make([]int, len(numbers))
+	for rank, option := range a.ranked {
+		a.ranks[option] = rank
+	}
+}
+
+// encode fills x. A parameter that is not in use is at the middle of its scale, with no flag.
+func (e *encoding) encode(x []float64, p space.Point) []float64 {
+	clear(x)
+	for i, a := range e.axes {
+		switch value := p[i]; {
+		case a.scale < 0:
+		case math.IsNaN(value):
+			x[a.scale] = 0.5
+		case a.Options == nil:
+			x[a.scale] = a.ToUnit(value)
+		default:
+			x[a.scale] = float64(a.ranks[int(value)]) / float64(len(a.ranks)-1)
+		}
+		if a.flags >= 0 && !math.IsNaN(p[i]) {
+			option := int(p[i])
+			if x[a.flags+option%mostFlags]++; option >= mostFlags {
+				x[a.flags+(option+option/mostFlags)%mostFlags]++
+			}
+		}
+	}
+	return x
+}
+
+func (e *encoding) features(p space.Point) []float64 {
+	return e.encode(make([]float64, len(e.prior.Weights)), p)
+}

@@ -1,0 +1,62 @@
+package strategy
+
+import (
+	"math"
+	"math/big"
+	"math/bits"
+	"math/rand/v2"
+
+	"github.com/corral-ml/corral/internal/search/space"
+)
+
+// A walk goes through a grid once, in strides that vary every parameter from the start.
+type walk struct {
+	grid                 *space.Grid
+	start, stride, taken uint64
+}
+
+func newWalk(g *space.Grid, random *rand.Rand) *walk {
+	if !g.Numbered() {
+		return &walk{grid: g}
+	}
+	size := uint64(g.Size)
+	w := &walk{grid: g, start: random.Uint64N(size), stride: uint64(g.Size / math.Phi)}
+	for new(big.Int).GCD(nil, nil, new(big.Int).SetUint64(w.stride), new(big.Int).SetUint64(size)).Uint64() != 1 {
+		w.stride++
+	}
+	return w
+}
+
+// next returns the first acceptable point, or nil. One that is not acceptable never will be.
+func (w *walk) next(s *Searcher) space.Point {
+	for size := uint64(w.grid.Size); w.taken < size && s.failure == nil; w.taken++ {
+		high, low := bits.Mul64(w.taken, w.stride)
+		if p := w.grid.At((w.start + bits.Rem64(high, low, size)) % size); s.accepts(p) {
+			return p
+		}
+	}
+	return nil
+}
+
+// grid tries every combination. A continuous parameter starts with its median, and gets the values between at each pass.
+type grid struct {
+	steps int
+	walk  *walk
+}
+
+func (g *grid) propose(s *Searcher, _ *rand.Rand) space.Point {
+	for {
+		if g.walk != nil {
+			// A pass this much larger than all that has been tried is one in which nothing is acceptable.
+			barren := g.walk.grid.Size > float64(mostDraws+100*len(s.seen))
+			if p := g.walk.next(s); p != nil || g.walk.grid.Whole || barren || s.failure != nil {
+				return p
+			}
+		}
+		finer := s.space.Grid(2*g.steps + 1)
+		if !finer.Numbered() {
+			return s.fresh(s.randomAt(uint64(s.begun) + 1))
+		}
+		g.steps, g.walk = 2*g.steps+1, newWalk(finer, s.randomAt(0))
+	}
+}

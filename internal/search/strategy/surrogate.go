@@ -1,0 +1,143 @@
+package strategy
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/search/gp"
+	"github.com/corral-ml/corral/internal/search/space"
+)
+
+// mostFitted bounds the trials that a kernel is fitted to.
+const mostFitted = 180
+
+var TWarps = []float64{30, 3, 1, 0.3}
+var TNugget, TNeg, TNear = 1.0, 1e-3, 0.5
+
+// surrogate is Bayesian optimisation. A Gaussian process models the loss, and the next trial is where the expected improvement is greatest.
+type surrogate struct {
+	startup  int
+	encoding *encoding
+	// The process has a kernel that is fitted to that many trials, and the recalled trials of that period.
+	process        *gp.Process
+	fitted, period int
+}
+
+func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
+	trials, period := s.recalled()
+	losses := scalars(trials, random)
+	warps := warpsOf(losses)
+	if s.begun < m.startup || len(trials) < m.startup/2 || warps == nil {
+		return s.remote(trials, random)
+	}
+	m.update(s, trials, period)
+	values, _ := observe(m.process, warps)
+	a := &ascent{Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values)}
+	// A running trial is believed to end as predicted, which leaves nothing to gain near it.
+	for _, t := range s.locate(s.pending[max(0, len(s.pending)-mostRecalled):]...) {
+		x := m.encoding.features(t.point)
+		a.incumbent = min(a.incumbent, m.process.Mean(x))
+		m.process.Add(x)
+	}
+	defer m.process.Truncate(len(trials))
+	ranked := order(losses)
+	found := a.search(trials[ranked[0]].point, trials[ranked[1]].point)
+	if negligible := math.Log(TNeg * (slices.Max(values) - slices.Min(values))); a.highest < negligible {
+		if other := a.searchRivals(trials, ranked, values, negligible); other != nil {
+			return other
+		}
+	}
+	return found
+}
+
+// update gives the process the trials. Its kernel is fitted again whenever their number has grown by a fifth.
+func (m *surrogate) update(s *Searcher, trials []*trial, period int) {
+	if m.encoding == nil {
+		m.encoding = newEncoding(s.space)
+	}
+	due := 1
+	for next := 2; next <= len(s.done); next += 1 + next/5 {
+		due = next
+	}
+	if m.process == nil || due != m.fitted {
+		m.process, m.fitted = &gp.Process{Kernel: m.fit(s.choose(s.done[:due], mostFitted))}, due
+	}
+	if period != m.period {
+		m.process.Truncate(0)
+	}
+	m.period = period
+	for _, t := range trials[m.process.Len():] {
+		m.process.Add(m.encoding.features(t.point))
+	}
+}
+
+func (m *surrogate) fit(trials []*trial) gp.Kernel {
+	prior, warps := m.encoding.prior, warpsOf(scalars(trials, nil))
+	if warps == nil {
+		return gp.Kernel{Weights: prior.Weights, Noise: prior.Noise}
+	}
+	x := make([][]float64, len(trials))
+	for i, t := range trials {
+		x[i] = m.encoding.features(t.point)
+	}
+	return gp.Fit(x, prior, func(p *gp.Process) float64 {
+		_, likelihood := observe(p, warps)
+		return likelihood
+	})
+}
+
+// A warp is losses on a scale that a Gaussian process may suit better. Stretch is the logarithm of its Jacobian.
+type warp struct {
+	values  []float64
+	stretch float64
+}
+
+// warpsOf returns scales from the nearly straight to one that flattens all but the best losses, since a few
+// diverged trials would otherwise drown the differences that matter. It returns none if the losses are all alike.
+func warpsOf(losses []float64) (warps []warp) {
+	sorted := slices.DeleteFunc(slices.Sorted(slices.Values(losses)), func(loss float64) bool { return math.IsInf(loss, 1) })
+	distinct := slices.Compact(sorted)
+	if len(distinct) < 2 {
+		return nil
+	}
+	least, worst := distinct[0]/2, distinct[len(distinct)-1]/2 // halves, so that no difference overflows
+	typical := max(distinct[len(distinct)/2]/2-least, (worst-least)*1e-100, math.SmallestNonzeroFloat64)
+	for _, bend := range TWarps {
+		w := warp{values: make([]float64, len(losses))}
+		for i, loss := range losses {
+			w.values[i] = math.Log(bend + (min(loss/2, worst)-least)/typical)
+			w.stretch -= w.values[i]
+		}
+		warps = append(warps, w)
+	}
+	return warps
+}
+
+// observe gives a process the likeliest of the warps.
+func observe(p *gp.Process, warps []warp) (values []float64, likelihood float64) {
+	for i, w := range warps {
+		if own := p.Observe(w.values) + w.stretch; i == 0 || own > likelihood {
+			values, likelihood = w.values, own
+		}
+	}
+	p.Observe(values)
+	return values, likelihood
+}
+
+// remote returns, of a few draws, the one that is farthest from every trial.
+func (s *Searcher) remote(trials []*trial, random *rand.Rand) (farthest space.Point) {
+	const draws = 4
+	trials, greatest := slices.Concat(trials, s.locate(s.pending[max(0, len(s.pending)-mostRecalled):]...)), -1.0
+	for range draws {
+		p := s.space.Sample(random)
+		units, least := s.units(p), math.Inf(1)
+		for _, t := range trials {
+			least = min(least, s.distance(units, t.units))
+		}
+		if least > greatest && s.accepts(p) {
+			farthest, greatest = p, least
+		}
+	}
+	return farthest
+}

@@ -1,0 +1,149 @@
+package table
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/internal/spreadsheet"
+)
+
+// mostTitles is how many lines may come before the header.
+const mostTitles = 10
+
+// readDelimited reads cells that commas, tabs or semicolons part.
+func (s *sheet) readDelimited(text string, expected []string) error {
+	delimiter, titles := findHeader(text, expected)
+	reader := newReader(strings.SplitN(text, "\n", titles+1)[titles], delimiter)
+	var header []int
+	padded := map[int]bool{}
+	for {
+		cells, err := reader.Read()
+		if syntax, is := errors.AsType[*csv.ParseError](err); is {
+			return fmt.Errorf("%s:%d: %w; put a cell that has quotes in quotes, and double its own", s.path, titles+syntax.StartLine, syntax.Err)
+		} else if errors.Is(err, io.EOF) {
+			break
+		}
+		line, _ := reader.FieldPos(0)
+		switch r := (record{line: titles + line}); {
+		case strings.TrimSpace(strings.Join(cells, "")) == "":
+		case header == nil:
+			if header, err = s.readHeader(cells); err != nil {
+				return fmt.Errorf("%s:%d: %w", s.path, r.line, err)
+			}
+		case len(cells) < len(header) && slices.Max(header[len(cells):]) >= 0 || strings.TrimSpace(strings.Join(cells[min(len(cells), len(header)):], "")) != "":
+			return fmt.Errorf("%s:%d: this row has %d cells, and the header %d", s.path, r.line, len(cells), len(header))
+		default:
+			for i, cell := range cells[:min(len(cells), len(header))] {
+				if header[i] >= 0 {
+					r.set(header[i], strings.TrimSpace(cell))
+					padded[header[i]] = padded[header[i]] || isPadded(r.cell(header[i]))
+				}
+			}
+			s.records = append(s.records, r)
+		}
+	}
+	for _, r := range s.records {
+		for place, cell := range r.cells {
+			if padded[place] && cell != "" {
+				r.cells[place] = space.Quote(cell)
+			} else {
+				r.cells[place] = cellOf(cell, delimiter != ',')
+			}
+		}
+	}
+	return nil
+}
+
+func newReader(text string, delimiter rune) *csv.Reader {
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = delimiter, -1, delimiter != '\t'
+	reader.LazyQuotes = delimiter == '\t' // which seldom quotes its cells
+	return reader
+}
+
+// findHeader returns the delimiter and the line that give the most of the expected names, and then the most cells.
+func findHeader(text string, expected []string) (delimiter rune, titles int) {
+	delimiter, highest := ',', 0
+	lines := strings.SplitN(text, "\n", mostTitles+2)
+	for i, line := range lines[:min(len(lines), mostTitles+1)] {
+		for _, candidate := range ",\t;" {
+			cells, _ := newReader(line, candidate).Read()
+			merit := 0
+			for _, cell := range cells {
+				cell = strings.TrimSpace(cell)
+				if slices.Contains(expected, cell) || expected == nil && slices.Contains(ownColumns, cell) {
+					merit += mostColumns
+				} else if cell != "" && strings.HasPrefix(cellOf(cell, true), `"`) {
+					merit++
+				}
+			}
+			if merit > highest {
+				delimiter, titles, highest = candidate, i, merit
+			}
+		}
+	}
+	return delimiter, titles
+}
+
+// readHeader returns each cell's column, or -1 for one with no name.
+func (s *sheet) readHeader(cells []string) (places []int, err error) {
+	if len(cells) > mostColumns {
+		return nil, fmt.Errorf("it has over %d columns", mostColumns)
+	}
+	for _, cell := range cells {
+		name, place := spreadsheet.Undo(strings.TrimSpace(cell)), -1
+		if _, taken := s.places[name]; taken {
+			return nil, fmt.Errorf("two columns are called %q; rename one", name)
+		} else if name != "" {
+			place = s.column(name)
+		}
+		places = append(places, place)
+	}
+	return places, nil
+}
+
+// isPadded reports whether a cell is digits such as 0120, which make their column text.
+func isPadded(cell string) bool {
+	return len(cell) > 1 && cell[0] == '0' && strings.Trim(cell, "0123456789") == ""
+}
+
+// cellOf returns the JSON that a cell stands for.
+func cellOf(cell string, decimalComma bool) string {
+	number := cell
+	if decimalComma {
+		number = strings.Replace(cell, ",", ".", 1)
+	}
+	value, err := strconv.ParseFloat(number, 64)
+	switch lower := strings.ToLower(cell); {
+	case cell == "":
+		return ""
+	case lower == "true" || lower == "false":
+		return lower
+	case json.Valid([]byte(cell)):
+		return cell
+	case err != nil || strings.Trim(number, "0123456789.eE+-") != "":
+		return space.Quote(spreadsheet.Undo(cell))
+	case json.Valid([]byte(number)):
+		return number
+	}
+	return strconv.FormatFloat(value, 'g', -1, 64)
+}
+
+// Cell returns a cell for a JSON value, which a spreadsheet will not run and Load reads as that value.
+func Cell(value string) string {
+	var text string
+	if !strings.HasPrefix(value, `"`) || json.Unmarshal([]byte(value), &text) != nil {
+		return value
+	}
+	if cell := spreadsheet.Inert(text); cell == strings.TrimSpace(cell) && !isPadded(cell) && !strings.Contains(cell, "\r") && cellOf(cell, true) == space.Quote(text) {
+		return cell
+	}
+	return value
+}

@@ -1,0 +1,159 @@
+package table
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/textfile"
+)
+
+// These are far above any benchmark.
+const (
+	largestMiB  = 1024
+	mostColumns = 20_000
+)
+
+// A sheet is a file's cells, whatever its format.
+type sheet struct {
+	path    string
+	columns []string
+	places  map[string]int
+	records []record
+	// params and metric are those of a known layout.
+	params []string
+	metric string
+}
+
+// A record has JSON for each cell, or "" for an empty one. It may lack its last cells.
+type record struct {
+	line  int
+	cells []string
+}
+
+func (r record) cell(place int) string {
+	if place < 0 || place >= len(r.cells) {
+		return ""
+	}
+	return r.cells[place]
+}
+
+func (r *record) set(place int, value string) {
+	r.cells = append(r.cells, make([]string, max(0, place+1-len(r.cells)))...)
+	r.cells[place] = value
+}
+
+// read takes the names of some columns, by which to tell a header from a title.
+func read(path string, expected []string) (*sheet, error) {
+	s := &sheet{path: path, places: map[string]int{}}
+	if extension := filepath.Ext(path); extension == ".hyps" || extension == ".evals" {
+		return s, s.readTranslation(strings.TrimSuffix(path, extension))
+	}
+	text, err := textfile.ReadUpTo(path, largestMiB)
+	switch start := strings.TrimSpace(text); {
+	case err != nil:
+	case start == "":
+		err = fmt.Errorf("%s is empty", path)
+	case start[0] == '{' || start[0] == '[':
+		err = s.readJSON(text)
+	default:
+		err = s.readDelimited(text, expected)
+	}
+	if err == nil && len(s.records) == 0 {
+		err = fmt.Errorf("%s has no rows", path)
+	}
+	s.recognise()
+	return s, err
+}
+
+// column returns the place of a column, which it adds if need be.
+func (s *sheet) column(name string) int {
+	place, known := s.places[name]
+	if !known {
+		place = len(s.columns)
+		s.places[name], s.columns = place, append(s.columns, name)
+	}
+	return place
+}
+
+func (s *sheet) find(name string) (int, error) {
+	if place, known := s.places[name]; known {
+		return place, nil
+	}
+	return -1, fmt.Errorf("%s has no column %q; %s", s.path, name, suggest.Hint(name, s.columns))
+}
+
+// parameters returns those that a name stands for: a column, the members of an object, or the parts of an architecture.
+func (s *sheet) parameters(name string) (names []string, places []int, err error) {
+	if place, known := s.places[paramPrefix+name]; known {
+		return []string{name}, []int{place}, nil
+	}
+	if names, places = s.members(name); names != nil {
+		return names, places, nil
+	}
+	place, err := s.find(name)
+	if err != nil {
+		return nil, nil, err
+	} else if names, places, err = s.splitArchitecture(place); names != nil || err != nil {
+		return names, places, err
+	}
+	return []string{strings.TrimPrefix(name, paramPrefix)}, []int{place}, nil
+}
+
+func (s *sheet) members(object string) (names []string, places []int) {
+	for place, column := range s.columns {
+		if name, within := strings.CutPrefix(column, object+"."); within {
+			names, places = append(names, name), append(places, place)
+		}
+	}
+	return names, places
+}
+
+func (s *sheet) keep(where map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(where)) {
+		place, err := s.find(name)
+		if err != nil {
+			return err
+		}
+		wanted, others := space.Canonical(gjson.Parse(cellOf(where[name], false))), map[string]bool{}
+		s.records = slices.DeleteFunc(s.records, func(r record) bool {
+			value := gjson.Parse(r.cell(place))
+			others[value.String()] = true
+			return value.String() != where[name] && space.Canonical(value) != wanted
+		})
+		if len(s.records) == 0 {
+			return fmt.Errorf("no row of %s has %s=%s; %s", s.path, name, where[name], suggest.Hint(where[name], slices.Collect(maps.Keys(others))))
+		}
+	}
+	return nil
+}
+
+// missing lists how tools write a number that they lack.
+var missing = []string{"", "null", "none", "nan", "na", "n/a", "#n/a", "-"}
+
+// number returns a cell's. That of a list of runs is their mean.
+func (s *sheet) number(r record, place int) (number float64, present bool, err error) {
+	cell := r.cell(place)
+	runs := []gjson.Result{gjson.Parse(cell)}
+	if strings.HasPrefix(cell, "[") {
+		runs = runs[0].Array()
+	}
+	for _, run := range runs {
+		value, err := strconv.ParseFloat(run.String(), 64)
+		if run.Type != gjson.Number && slices.Contains(missing, strings.ToLower(run.String())) || math.IsInf(value, 0) {
+			return 0, false, nil
+		} else if err != nil {
+			return 0, false, fmt.Errorf("%q is %.40s, and must be a number, or empty", s.columns[place], cell)
+		}
+		number += value / float64(len(runs))
+	}
+	return number, len(runs) > 0, nil
+}

@@ -1,0 +1,124 @@
+package trial
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/spec"
+)
+
+const (
+	// resultsVariable names a pipe that takes a line for each report: its kind, which is by default final, and its value.
+	resultsVariable = "CORRAL_RESULTS"
+	// endMark follows the last of them. The pipe has no end while any process that the command has left holds it.
+	endMark = "\x00end"
+)
+
+// runCommand is the Function of a trial that is a command.
+func (b brief) runCommand(_ context.Context, task Task, report func(Report) bool) error {
+	task, argv := b.Work.command(task)
+	env := process.ParseEnv(os.Environ()).With(task.Env())
+	// The pool's folder goes with it, however this process ends.
+	env[resultsVariable] = env[protocol.NodeVariable] + ".results-" + env[protocol.LifeVariable]
+	if delete(env, "GOMAXPROCS"); b.Threads > 0 {
+		env.Default("OMP_NUM_THREADS", strconv.Itoa(b.Threads))
+	}
+	results, err := openPipe(env[resultsVariable])
+	if err != nil {
+		return unstarted(err)
+	}
+	defer os.Remove(results.Name())
+	defer results.Close()
+	log, err := os.OpenFile(filepath.Join(task.Output, "trial.log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+	if err != nil {
+		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", err))
+	}
+	defer log.Close()
+	program, err := process.Find(argv[0], env["PWD"], env["PATH"])
+	command := &exec.Cmd{Path: program, Args: argv, Env: env.List(), Stdout: log, Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		return unstarted(err)
+	}
+	go func() {
+		_ = command.Wait() // its state says more
+		_, _ = io.WriteString(results, "\n"+endMark+"\n")
+	}()
+	if err := relay(results, report, func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }); err != nil {
+		return err
+	}
+	return exitFailure(command.ProcessState.Sys().(syscall.WaitStatus), log.Name())
+}
+
+func unstarted(err error) error {
+	return &Failure{Reason: spec.ReasonStart, Message: "could not start: " + err.Error()}
+}
+
+func openPipe(path string) (*os.File, error) {
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		return nil, fmt.Errorf("make %s: %w", path, err)
+	}
+	return os.OpenFile(path, os.O_RDWR, 0)
+}
+
+// relay passes reports on until the end mark. It calls stop if the trial should.
+func relay(results io.Reader, report func(Report) bool, stop func()) error {
+	const longest = 2 << 20
+	lines, wanted := bufio.NewScanner(results), true
+	for lines.Buffer(nil, longest); lines.Scan(); {
+		if line := strings.TrimSpace(lines.Text()); line == endMark {
+			return nil
+		} else if line != "" && wanted && !report(parseReport(line)) {
+			wanted = false
+			stop()
+		}
+	}
+	return errors.Join(errors.New("a line of its results is over 2 MiB, or cannot be read"), lines.Err())
+}
+
+func parseReport(line string) Report {
+	r := Report{Kind: Final}
+	if kind, rest, _ := strings.Cut(line, " "); Kind(kind) == Intermediate || Kind(kind) == Row || Kind(kind) == Final {
+		r.Kind, line = Kind(kind), strings.TrimSpace(rest)
+	}
+	if number, err := strconv.ParseFloat(line, 64); json.Valid([]byte(line)) {
+		r.Value = json.RawMessage(line)
+	} else if err == nil {
+		r.Value, _ = json.Marshal(reports.Encode(number)) // which has made it fit
+	} else {
+		r.Value = json.RawMessage(space.Quote(line))
+	}
+	return r
+}
+
+func exitFailure(status syscall.WaitStatus, log string) error {
+	exit := process.Exit{Code: status.ExitStatus()}
+	if status.Signaled() {
+		exit = process.Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}
+	} else if exit.Code == 0 {
+		return nil
+	}
+	return failureOf(new(cause.Account{Exit: &exit, Stderr: logs.Tail{Path: log, Lines: logs.LastLines(log)}}.Evidence().Failure))
+}
+
+func failureOf(f *spec.Failure) *Failure {
+	return &Failure{Reason: f.Reason, Message: f.Error(), Output: strings.Join(f.Output, "\n")}
+}

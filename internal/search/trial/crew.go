@@ -1,0 +1,279 @@
+package trial
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/fit"
+	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/pool/client"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A crew runs trials on a pool's actors. A function's worker serves many, and a command's one, so that its end sweeps up after it.
+type crew struct {
+	session *gateway.Session
+	actor   protocol.Actor
+	// argument is the constructor's.
+	argument any
+	reuse    bool
+	slots    int
+	closing  atomic.Bool
+
+	// hired counts the workers that are starting, idle or busy. Idle has room for them all.
+	mu    sync.Mutex
+	hired int
+	idle  chan hire
+}
+
+type hire struct {
+	id  uint64
+	err error
+}
+
+func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
+	c := &crew{slots: site.Slots, idle: make(chan hire, site.Slots), reuse: work.Function != "" || work.Python != nil}
+	c.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: site.Resources, MaxMemoryMB: int(math.Ceil(site.Resources[protocol.Memory] / units.MB))}
+	var driver gateway.Driver
+	if python := work.Python; python != nil {
+		driver, c.actor.Face, c.actor.Source, c.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
+		c.argument, err = os.ReadFile(python.Input)
+	} else {
+		c.argument, err = json.Marshal(brief{work, threads(site)})
+	}
+	if err != nil {
+		return nil, err
+	}
+	options, err := poolFor(ctx, site)
+	if err != nil {
+		return nil, err
+	}
+	driver.Env = site.Env
+	c.session, err = gateway.Open(ctx, options, driver, func(m protocol.Message) {
+		if m.Op != protocol.Notice {
+			_, _ = site.Output.Write(m.Inline) // the pool's log has it too
+		} else if m.Fault == nil && !c.closing.Load() { // a death is told as its trial's failure
+			site.Say(m.Text)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.session.Client.Ask(ctx, protocol.Message{Op: protocol.Listen}); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// threads returns how many a command should use, or 0 if that is up to it.
+func threads(site Site) int {
+	if cpus := site.Resources[protocol.CPU]; cpus > 0 || site.Slots > 1 {
+		return max(1, int(cpus))
+	}
+	return 0
+}
+
+// poolFor describes the site's pool. A new one has room for every slot, on as few nodes as may be.
+func poolFor(ctx context.Context, site Site) (gateway.Options, error) {
+	options := gateway.Options{
+		Pool: site.Scheduler, Shape: gateway.Shape{Nodes: site.Nodes, Image: site.Image, Setup: site.Setup}, Config: site.Config,
+		Dir: site.Dir, Path: site.Path, Submitted: site.Submitted,
+	}
+	r, err := runner.New()
+	if err != nil {
+		return options, err
+	} else if _, _, unknown := r.Scheduler(site.Scheduler); unknown != nil {
+		return options, nil // it is a pool's handle, or else Open says what it is not
+	}
+	job, _, err := config.JobOptions(r, site.Dir, site.Scheduler, site.Config)
+	if err != nil {
+		return options, err
+	}
+	bundle := fit.Bundle{protocol.CPU: 1}
+	for name, amount := range site.Resources {
+		bundle[name] = amount
+	}
+	sizes, cluster := r.NodeSizes(ctx, job)
+	nodes, each, err := bundle.Spread(site.Slots, site.Nodes, sizes, cluster)
+	if options.Name, options.Nodes, options.CPU, options.Resources = "search", nodes, each.CPU, (protocol.Amounts{}); err != nil {
+		return options, err
+	}
+	for name, count := range each.Devices {
+		options.Resources[name] = float64(count)
+	}
+	// This machine's GPUs are borrowed, and its memory is what it is.
+	if job.Scheduler != "local" {
+		options.GPU = &each.GPU
+		if size, stated := each.StatedMemMB(); stated {
+			options.Memory = fmt.Sprint(size, "MiB")
+		}
+	}
+	return options, nil
+}
+
+func (c *crew) Close() {
+	c.closing.Store(true)
+	c.session.Close(false)
+}
+
+func (c *crew) Run(ctx context.Context, task Task, listener Listener) error {
+	worker, err := c.take(ctx)
+	if err != nil {
+		return err
+	}
+	listener.Started("")
+	reusable, err := c.converse(ctx, worker, task, listener)
+	if reusable && c.reuse {
+		c.idle <- hire{id: worker}
+	} else {
+		c.dismiss(worker)
+	}
+	return err
+}
+
+// take returns the first worker to be free, since one that it starts may never find room.
+func (c *crew) take(ctx context.Context) (uint64, error) {
+	var h hire
+	select {
+	case h = <-c.idle:
+	default:
+		c.mu.Lock()
+		if c.hired < c.slots {
+			c.hired++
+			go func() { c.idle <- c.hire() }()
+		}
+		c.mu.Unlock()
+		select {
+		case h = <-c.idle:
+		case <-ctx.Done():
+			return 0, context.Cause(ctx)
+		}
+	}
+	if h.err != nil {
+		c.strikeOff()
+	}
+	return h.id, h.err
+}
+
+func (c *crew) strikeOff() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hired--
+}
+
+func (c *crew) hire() (h hire) {
+	payload, err := arguments(c.argument)
+	if err == nil {
+		h.id, err = c.session.Client.Make(context.Background(), protocol.Message{Op: protocol.Create, Actor: &c.actor, Payload: payload})
+	}
+	if err == nil {
+		var place protocol.Message
+		place, err = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Locate, ID: h.id})
+		if place.Close(); err != nil {
+			c.session.Client.Unpin(h.id)
+		}
+	}
+	h.err = blame(err)
+	return h
+}
+
+func (c *crew) dismiss(worker uint64) {
+	_, _ = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker}) // it fails only with the pool
+	c.session.Client.Unpin(worker)
+	c.strikeOff()
+}
+
+// converse runs a trial, and reports whether its worker is fit for another.
+func (c *crew) converse(ctx context.Context, worker uint64, task Task, listener Listener) (reusable bool, err error) {
+	overdue, stop := afterGrace(ctx)
+	defer stop()
+	for next := (order{Task: &task}); ; {
+		answer, err := c.step(overdue, worker, next)
+		if err != nil {
+			return false, err
+		}
+		next = order{Stop: ctx.Err() != nil}
+		for _, report := range answer.Reports {
+			next.Stop = !listener.Report(report) || next.Stop
+		}
+		if answer.Failure != nil {
+			return !answer.Spoiled, answer.Failure
+		} else if answer.Ended {
+			return true, nil
+		}
+	}
+}
+
+func (c *crew) step(ctx context.Context, worker uint64, o order) (answer reply, err error) {
+	request, err := json.Marshal(o)
+	if err != nil {
+		return answer, err
+	}
+	var text string
+	answered := make(chan error, 1)
+	c.session.Client.Call(ctx, worker, &client.Call{
+		Method: "step",
+		Encode: func() (frame.Payload, []uint64, error) {
+			payload, err := arguments(string(request))
+			return payload, nil, err
+		},
+		Done: func(result frame.Payload, err error) {
+			var data []byte
+			if err == nil {
+				data, err = result.Bytes()
+			}
+			if err == nil {
+				err = protocol.Decoding.Unmarshal(data, &text)
+			}
+			answered <- err
+		},
+	})
+	select {
+	case err := <-answered:
+		if err != nil {
+			return answer, blame(err)
+		}
+		return answer, json.Unmarshal([]byte(text), &answer)
+	case <-ctx.Done():
+		return answer, context.Cause(ctx)
+	}
+}
+
+// arguments returns the payload of a call that has one.
+func arguments(only any) (frame.Payload, error) {
+	data, err := protocol.Encoding.Marshal([]any{[]any{only}, map[string]any{}})
+	if err != nil {
+		return frame.Payload{}, err
+	}
+	return frame.NewPayload(frame.Plain, data)
+}
+
+// blame makes a worker's death its trial's Failure, unless the next would fare no better.
+func blame(err error) error {
+	fault, _ := errors.AsType[*protocol.Fault](err)
+	switch {
+	case fault == nil:
+		return err
+	case fault.Kind == protocol.Dead && !slices.Contains([]string{string(spec.ReasonStart), protocol.Killed}, fault.Reason):
+		_, where, _ := strings.Cut(fault.Message, ") ")
+		return &Failure{Reason: spec.Reason(fault.Reason), Message: cmp.Or(where, fault.Message), Output: fault.Traceback}
+	case fault.Traceback != "":
+		return fmt.Errorf("%w\n%s", err, fault.Traceback)
+	}
+	return err
+}

@@ -1,0 +1,188 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/component"
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/fit"
+	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// jobs runs each trial as a job of its own, and hears its first rank's reports.
+type jobs struct {
+	work   Work
+	site   Site
+	runner *runner.Runner
+	warn   sync.Once
+}
+
+func openJobs(ctx context.Context, work Work, site Site) (_ Runner, err error) {
+	j := &jobs{work: work, site: site}
+	if j.runner, err = runner.New(); err != nil {
+		return nil, err
+	}
+	// What no trial could run is refused before the first.
+	_, err = j.plan(ctx, Task{Search: "search", Params: []byte("{}")})
+	return j, err
+}
+
+func (*jobs) Close() {}
+
+// literal keeps a job's macros from expanding in text.
+var literal = strings.NewReplacer(
+	spec.MacroAppID, "$"+spec.MacroAppID, spec.MacroImgRoot, "$"+spec.MacroImgRoot,
+	spec.MacroRank0Env, "$"+spec.MacroRank0Env, spec.MacroReplicaID, "$"+spec.MacroReplicaID,
+).Replace
+
+func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
+	task, argv := j.work.command(task)
+	env, name := process.Env(j.site.Env).With(task.Env()), task.Env()["NNI_TRIAL_JOB_ID"]
+	for key, value := range env {
+		env[key] = literal(value)
+	}
+	if python := j.work.Python; python != nil {
+		training := *python.Training
+		training.Input, training.Dir, training.Role.Env = python.Input, j.site.Dir, process.Env(training.Role.Env).With(env)
+		training.Role.Name = name
+		return training.Plan(ctx, j.runner, python.Driver)
+	}
+	options, warnings, err := config.JobOptions(j.runner, j.site.Dir, j.site.Scheduler, j.site.Config)
+	if err != nil {
+		return nil, err
+	}
+	ddp, err := component.Find("dist.ddp")
+	if err != nil {
+		return nil, err
+	}
+	app, _, err := ddp.Build(slices.Concat([]string{"-j", j.work.Ranks, "--no_python", "--script", argv[0], "--"}, argv[1:]))
+	if err != nil {
+		return nil, err
+	}
+	role := &app.Roles[0]
+	app.Name, role.Env, role.Image, role.Setup, options.Path = name, env, j.site.Image, j.site.Setup, j.site.Path
+	if len(j.site.Resources) > 0 {
+		if _, role.Resource, err = fit.Bundle(j.site.Resources).Spread(role.Procs, 1, nil, false); err != nil {
+			return nil, err
+		}
+	}
+	plan, err := j.runner.Plan(ctx, app, options)
+	if err != nil {
+		return nil, err
+	}
+	plan.Warnings = slices.Concat(warnings, plan.Warnings)
+	return plan, plan.Obstacle
+}
+
+func (j *jobs) Run(ctx context.Context, task Task, listener Listener) error {
+	if !filepath.IsAbs(task.Output) && j.scheduler() != "kubernetes" {
+		task.Output = filepath.Join(j.site.Dir, task.Output)
+		_ = os.MkdirAll(task.Output, 0o777) // a trial that needs it says so
+		defer os.Remove(task.Output)        // only if it is empty
+	}
+	plan, err := j.plan(ctx, task)
+	if err != nil {
+		return unstarted(err)
+	}
+	j.warn.Do(func() {
+		for _, warning := range plan.Warnings {
+			j.site.Say("warning: " + warning)
+		}
+	})
+	j.site.Submitted(plan.Job.Handle)
+	handle, err := fit.Submit(ctx, j.runner, plan, false, func(string) {})
+	if err != nil {
+		return err
+	}
+	lasting := context.WithoutCancel(ctx)
+	cancel := func() { _, _ = j.runner.Cancel(lasting, handle) } // its end tells how that went
+	defer context.AfterFunc(ctx, cancel)()
+	// Its time limit does not count the wait in a queue.
+	for pacer := new(poll.Pacer); ; {
+		if status, err := j.runner.Status(ctx, handle); err != nil || status.State == spec.Running || status.State.Terminal() || pacer.Wait(ctx, false) != nil {
+			break
+		}
+	}
+	listener.Started(handle.String())
+	rows := Rows{Listener: listener}
+	history := reports.History{Each: func(row reports.Row) { rows.Add(row.Rank, row.Attempt, row.Metrics) }}
+	if err := j.runner.Logs(lasting, handle, runner.LogOptions{Reports: history.Add, Follow: true}); err != nil {
+		cancel()
+		return fmt.Errorf("follow %s: %w", handle, err)
+	}
+	status, err := j.runner.Wait(lasting, handle)
+	if err != nil {
+		return err
+	}
+	return rows.End(status.Err())
+}
+
+func (j *jobs) scheduler() string {
+	if python := j.work.Python; python != nil {
+		return python.Training.Scheduler
+	}
+	return j.site.Scheduler
+}
+
+// Rows turns a training's rows into a trial's reports. Those that a restart has done again count once.
+type Rows struct {
+	Listener Listener
+
+	attempt int
+	reached reports.Position
+	redoing bool
+	finals  []Report
+}
+
+// Add takes a row. Through a job, NNI's calls come as a row whose one key is their kind, after "corral.".
+func (r *Rows) Add(rank, attempt int, metrics []byte) {
+	if rank != 0 {
+		return
+	}
+	if attempt > r.attempt {
+		r.attempt, r.redoing, r.finals = attempt, true, nil
+	}
+	if value := gjson.GetBytes(metrics, `corral\.`+string(Final)); value.Exists() {
+		r.finals = append(r.finals, Report{Final, []byte(value.Raw)})
+		return
+	}
+	report := Report{Row, metrics}
+	if value := gjson.GetBytes(metrics, `corral\.`+string(Intermediate)); value.Exists() {
+		report = Report{Intermediate, []byte(value.Raw)}
+	}
+	position := reports.PositionOf(report.Value)
+	order, comparable := position.Compare(r.reached)
+	if r.redoing = r.redoing && comparable && order <= 0; !r.redoing {
+		r.reached = position
+		r.Listener.Report(report)
+	}
+}
+
+// End takes the training's error, and returns the trial's.
+func (r *Rows) End(err error) error {
+	for _, report := range r.finals {
+		r.Listener.Report(report)
+	}
+	if failure, is := errors.AsType[*spec.Failure](err); is {
+		own := failureOf(failure)
+		own.Message = "failed: " + own.Message
+		return own
+	} else if err != nil {
+		return AsFailure(err)
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+// Package trial runs the trials of a search: in a pool's workers, or each as a job.
+package trial
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/internal/envname"
+	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/search/table"
+	"github.com/corral-ml/corral/spec"
+)
+
+// grace is how long a trial that is no longer wanted has to end by itself.
+const grace = 2 * time.Second
+
+// Work is what each trial does. One of its first five fields is set.
+type Work struct {
+	// Command's arguments may name params, as in ${lr}. Shell is for sh, and is left as it is.
+	Command []string `json:"command,omitempty"`
+	Shell   string   `json:"shell,omitempty"`
+	// Function names a Go function that has been registered.
+	Function string        `json:"function,omitempty"`
+	Python   *Python       `json:"python,omitempty"`
+	Table    *table.Source `json:"table,omitempty"`
+
+	// Ranks makes each trial of a command a job, of the shape that corral run takes with -j.
+	Ranks string `json:"ranks,omitempty"`
+	// Unwrap gives a command the value of the one parameter in the place of its params, as NNI's Batch tuner does.
+	Unwrap bool `json:"unwrap,omitempty"`
+}
+
+// Python is a function that has been pickled into Input. With Training, that is a Trainer's input.
+type Python struct {
+	Name     string            `json:"name"`
+	Input    string            `json:"input"`
+	Driver   gateway.Driver    `json:"driver"`
+	Imports  []string          `json:"imports,omitempty"`
+	Training *gateway.Training `json:"training,omitempty"`
+}
+
+// A Task is one trial.
+type Task struct {
+	Search string          `json:"search"`
+	ID     int             `json:"id"`
+	Params json.RawMessage `json:"params"`
+	// Output is a folder for its files, perhaps relative to its working directory.
+	Output string `json:"output"`
+}
+
+// Env returns the variables that describe the task to its processes.
+func (t Task) Env() process.Env {
+	env := process.Env{
+		"CORRAL_PARAMS": string(t.Params), "NNI_OUTPUT_DIR": t.Output,
+		"NNI_EXP_ID": t.Search, "NNI_TRIAL_JOB_ID": t.Search + "-" + strconv.Itoa(t.ID), "NNI_TRIAL_SEQ_ID": strconv.Itoa(t.ID),
+	}
+	for name, value := range gjson.ParseBytes(t.Params).ForEach {
+		env["CORRAL_PARAM_"+envname.Of(name.Str)] = textOf(value)
+	}
+	return env
+}
+
+func textOf(value gjson.Result) string {
+	if value.Type == gjson.String {
+		return value.Str
+	}
+	return value.Raw
+}
+
+// command returns the task as the work's command sees it, and that command.
+func (w Work) command(t Task) (Task, []string) {
+	if w.Unwrap {
+		for _, value := range gjson.ParseBytes(t.Params).ForEach {
+			t.Params = json.RawMessage(value.Raw)
+		}
+	}
+	if w.Shell != "" {
+		return t, []string{"sh", "-c", w.Shell}
+	}
+	var macros, argv []string
+	for name, value := range gjson.ParseBytes(t.Params).ForEach {
+		macro := "${" + name.Str + "}"
+		macros = append(macros, "$"+macro, macro, macro, textOf(value))
+	}
+	for _, word := range w.Command {
+		argv = append(argv, strings.NewReplacer(macros...).Replace(word))
+	}
+	return t, argv
+}
+
+// A Kind says what a Report is.
+type Kind string
+
+// The kinds. A Row is from train.report: it is an intermediate result if it has the metric, and the last is also the final one.
+const (
+	Intermediate Kind = "intermediate"
+	Final        Kind = "final"
+	Row          Kind = "row"
+)
+
+// A Report is a number, or a list or an object of them.
+type Report struct {
+	Kind  Kind            `json:"kind"`
+	Value json.RawMessage `json:"value"`
+}
+
+// A Failure is a trial's own. Any other error is the whole search's.
+type Failure struct {
+	Reason spec.Reason `json:"reason"`
+	// Message completes a sentence about the trial. Output is its traceback or its last lines.
+	Message string `json:"message"`
+	Output  string `json:"output,omitempty"`
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// Fatal is what a Function returns for an error that is the whole search's.
+type Fatal struct{ Err error }
+
+func (f Fatal) Error() string { return f.Err.Error() }
+
+// AsFailure returns what a user's function returned as a Failure, or nil.
+func AsFailure(err error) *Failure {
+	if failure, is := errors.AsType[*Failure](err); is || err == nil {
+		return failure
+	}
+	return &Failure{Reason: spec.ReasonError, Message: "failed: " + err.Error()}
+}
+
+// A Listener hears of one trial.
+type Listener interface {
+	// Started is called when it has a place, with its job if it has one.
+	Started(job string)
+	// Report returns false if the trial should stop.
+	Report(Report) bool
+}
+
+// A Runner is safe for concurrent use.
+type Runner interface {
+	// Run returns once the trial has ended. Ending ctx stops it.
+	Run(ctx context.Context, task Task, listener Listener) error
+	// Close follows the last Run, or cuts short those whose contexts have ended.
+	Close()
+}
+
+// A Site says where trials run.
+type Site struct {
+	// Scheduler is one's name, or the handle of a pool.
+	Scheduler    string
+	Config       spec.RunConfig
+	Nodes, Slots int
+	// Resources are each trial's.
+	Resources    map[string]float64
+	Image, Setup string
+	Env          map[string]string
+	// Dir and Path are the trials' working directory and PATH.
+	Dir, Path string
+
+	// Say gets Corral's own sentences, and Output what functions print. Submitted gets each job that is the search's own.
+	Say       func(string)
+	Output    io.Writer
+	Submitted func(spec.Handle)
+}
+
+// Open returns once trials can run, which in a cluster's pool means a wait in its queue.
+func Open(ctx context.Context, work Work, site Site) (Runner, error) {
+	if work.Ranks != "" || work.Python != nil && work.Python.Training != nil {
+		return openJobs(ctx, work, site)
+	}
+	return openCrew(ctx, work, site)
+}
+
+// afterGrace returns a context that ends a grace period after ctx does.
+func afterGrace(ctx context.Context) (overdue context.Context, stop func() bool) {
+	overdue, expire := context.WithCancel(context.WithoutCancel(ctx))
+	return overdue, context.AfterFunc(ctx, func() { time.AfterFunc(grace, expire) })
+}

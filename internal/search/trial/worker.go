@@ -1,0 +1,103 @@
+package trial
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+
+	"github.com/corral-ml/corral/actor"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A worker, in either language, has the one method step. It takes an order and answers with a reply, both in JSON.
+const workerType = "corral.Trial"
+
+// An order begins a trial, or else answers its last reports.
+type order struct {
+	Task *Task `json:"task,omitempty"`
+	Stop bool  `json:"stop,omitempty"`
+}
+
+// A reply comes when the trial has ended, or waits to hear whether it should.
+type reply struct {
+	Reports []Report `json:"reports"`
+	Ended   bool     `json:"ended"`
+	Failure *Failure `json:"failure"`
+	// Spoiled says that the failure has left the process of no use to another trial.
+	Spoiled bool `json:"spoiled"`
+}
+
+// A brief is what a Go worker is constructed from.
+type brief struct {
+	Work    Work
+	Threads int
+}
+
+// A Function is a trial in Go. Report is as in Listener.
+type Function func(ctx context.Context, task Task, report func(Report) bool) error
+
+// Call returns the function's Failure, which may be a panic, unless its error is Fatal.
+func (f Function) Call(ctx context.Context, task Task, report func(Report) bool) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = &Failure{Reason: spec.ReasonError, Message: fmt.Sprint("panicked: ", panicked), Output: string(debug.Stack())}
+		}
+	}()
+	if err = f(ctx, task, report); err == nil || errors.As(err, new(Fatal)) {
+		return err
+	}
+	return AsFailure(err)
+}
+
+// Functions are those that have been registered.
+var Functions = map[string]Function{}
+
+func init() { actor.Register(workerType, newWorker) }
+
+type worker struct {
+	function Function
+	replies  chan reply
+	stops    chan bool
+}
+
+func newWorker(data []byte) (*worker, error) {
+	var b brief
+	if err := json.Unmarshal(data, &b); err != nil {
+		return nil, err
+	}
+	w := &worker{function: b.runCommand, replies: make(chan reply), stops: make(chan bool)}
+	if name := b.Work.Function; name != "" {
+		if w.function = Functions[name]; w.function == nil {
+			return nil, fmt.Errorf("no trial function is called %q; call search.Register before corral.Init", name)
+		}
+	}
+	return w, nil
+}
+
+func (w *worker) Step(ctx context.Context, request string) (string, error) {
+	var o order
+	if err := json.Unmarshal([]byte(request), &o); err != nil {
+		return "", err
+	} else if o.Task != nil {
+		go w.run(ctx, *o.Task)
+	} else {
+		w.stops <- o.Stop
+	}
+	answer, err := json.Marshal(<-w.replies)
+	return string(answer), err
+}
+
+func (w *worker) run(ctx context.Context, task Task) {
+	task.Output, _ = filepath.Abs(task.Output) // a working directory that has gone shows later
+	_ = os.MkdirAll(task.Output, 0o777)        // as does this, to a trial that needs it
+	err := w.function.Call(ctx, task, func(r Report) bool {
+		w.replies <- reply{Reports: []Report{r}}
+		return !<-w.stops
+	})
+	_ = os.Remove(task.Output) // only if it is empty
+	w.replies <- reply{Ended: true, Failure: AsFailure(err)}
+}

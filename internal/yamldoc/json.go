@@ -1,0 +1,68 @@
+package yamldoc
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// mostValues stops aliases that refer to themselves or multiply.
+const mostValues, deepest = 1_000_000, 200
+
+// JSON returns the node's value, with its keys in order. What is not quoted and looks like a number is one, so 1e-3 is.
+func (n Node) JSON() ([]byte, error) { return n.appendJSON(nil, new(int), 0) }
+
+func (n Node) appendJSON(text []byte, values *int, depth int) (_ []byte, err error) {
+	if *values++; *values > mostValues || depth > deepest {
+		return nil, n.Errorf("%s is too large or too deep, or its aliases never end", n.name)
+	} else if n.IsScalar() {
+		return append(text, n.scalarJSON()...), nil
+	}
+	var parts []Node
+	brackets := "{}"
+	if n.IsList() {
+		brackets = "[]"
+		for _, item := range n.node.Content {
+			parts = append(parts, n.child(n.name, item.Line, item))
+		}
+	} else if parts, err = n.Entries(); err != nil {
+		return nil, err
+	}
+	text = append(text, brackets[0])
+	for i, part := range parts {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		if !n.IsList() {
+			text = append(append(text, quote(part.name)...), ':')
+		}
+		if text, err = part.appendJSON(text, values, depth+1); err != nil {
+			return nil, err
+		}
+	}
+	return append(text, brackets[1]), nil
+}
+
+func (n Node) scalarJSON() string {
+	value, tag := n.node.Value, n.node.ShortTag()
+	number, err := strconv.ParseFloat(value, 64)
+	switch {
+	case n.node.Style&^yaml.FlowStyle != 0 && tag == "!!str":
+	case tag == "!!null":
+		return "null"
+	case tag == "!!bool":
+		return strings.ToLower(value)
+	case err == nil && json.Valid([]byte(value)):
+		return value
+	case err == nil && strings.ContainsAny(value, ".+"): // such as .5
+		return strconv.FormatFloat(number, 'g', -1, 64)
+	}
+	return quote(value)
+}
+
+func quote(text string) string {
+	quoted, _ := json.Marshal(text) // text always encodes
+	return string(quoted)
+}

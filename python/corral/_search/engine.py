@@ -1,0 +1,234 @@
+"""An execution engine, under NNI's names."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from corral._search.bridge import Bridge, Message
+from corral._search.model import Model, model_of, update
+from corral._search.objective import describe
+from corral._search.space import Originals
+
+_HOOKS = ("on_intermediate_metric", "on_metric", "on_training_end")
+
+
+class Engine:
+    """Tries models. As a context manager it closes at the end."""
+
+    __module__ = "corral.search"
+
+    def __init__(self, bridge: Bridge, originals: Originals) -> None:
+        from corral._actor.helper import Helper
+
+        self._bridge, self._originals = bridge, originals
+        self._models: dict[int, Model] = {}
+        # Go may tell of a model before it has answered with its id, so its params identify it.
+        self._unnumbered: list[tuple[Any, Model]] = []
+        self._listeners: list[Any] = []
+        self._lock, self._teller = threading.RLock(), Helper("corral-listeners")
+        bridge.handlers.update(dict.fromkeys(("started", "intermediate", "ended"), self._hear))
+
+    def submit_models(self, *models: Model | Mapping[str, Any]) -> list[Model]:
+        """Queue models, or dicts of params. One that the budget has no room for is stopped."""
+        given = [model if isinstance(model, Model) else Model(model) for model in models]
+        if any(model.id is not None for model in given) or len(set(given)) < len(given):
+            raise ValueError("a model is submitted once; make a new one from its params")
+        params = [self._originals.stand_in(model.params) for model in given]
+        with self._lock:
+            self._unnumbered += zip(params, given)
+        try:
+            for number, own in zip(self._bridge.request("submit", Params=params) or (), params):
+                self._model(number, own)
+        finally:
+            with self._lock:
+                if any(model.id is None for model in given):
+                    self._unnumbered = [pair for pair in self._unnumbered if pair[1] not in given]
+        return given
+
+    def _model(self, number: int, params: Any) -> Model:
+        with self._lock:
+            if number not in self._models:
+                places = (i for i, (own, _) in enumerate(self._unnumbered) if own == params)
+                if (place := next(places, None)) is None:
+                    model = Model(self._originals.restore(params))
+                else:
+                    _, model = self._unnumbered.pop(place)
+                model.id, self._models[number] = number, model
+            return self._models[number]
+
+    def _load(self) -> None:
+        """Learn of the models of earlier runs."""
+        for view in self._bridge.request("models"):
+            with self._lock:
+                self._models.setdefault(view["id"], model_of(view, self._originals))
+
+    def list_models(self) -> list[Model]:
+        """Return all that have been submitted, in order."""
+        with self._lock:
+            return [self._models[number] for number in sorted(self._models)]
+
+    def wait_models(self, *models: Model, timeout: float | None = None) -> None:
+        """Wait until they have ended, or with none until all have, or raise TimeoutError."""
+        self._wait("wait", timeout, IDs=self._ids(models))
+
+    def wait_for_room(self, timeout: float | None = None) -> None:
+        """Wait until a model would start at once, or the budget is exhausted."""
+        self._wait("room", timeout)
+
+    def _wait(self, op: str, timeout: float | None, **arguments: Any) -> None:
+        if threading.current_thread().name == "corral-listeners":
+            raise RuntimeError("a listener cannot wait for the engine, which waits for it")
+        try:
+            self._bridge.request(op, Timeout=timeout, **arguments)
+        except TimeoutError:
+            raise TimeoutError(f"the engine is still busy after {timeout} s") from None
+
+    def query_available_resources(self) -> int:
+        """Return how many more models would start at once."""
+        return int(self._bridge.request("available"))
+
+    def budget_exhausted(self) -> bool:
+        """Return whether no further model would run."""
+        return bool(self._bridge.request("exhausted"))
+
+    def is_stopped_exec(self, model: Model) -> bool:
+        """Return whether a model has ended, in whatever state."""
+        if model.id is not None and not model.ended:
+            self._bridge.request("stopped", IDs=self._ids([model]))  # it moves a simulated clock
+        return model.ended
+
+    def cancel_models(self, *models: Model) -> None:
+        """Stop those that have not ended."""
+        self._bridge.request("cancel", IDs=self._ids(models))
+
+    def _ids(self, models: Iterable[Model]) -> list[int | None]:
+        for model in models:
+            if not isinstance(model, Model) or self._models.get(model.id) is not model:  # type: ignore[arg-type]
+                raise ValueError(f"{model!r} is no model that this engine has been given")
+        return [model.id for model in models]
+
+    def register_graph_listener(self, listener: Any) -> Callable[[], None]:
+        """Add a listener, and return what removes it. The engine waits for each of its calls.
+
+        It has any of on_intermediate_metric(model, value), on_metric(model, score) and
+        on_training_end(model, success).
+        """
+        if not any(hasattr(listener, hook) for hook in _HOOKS):
+            raise TypeError(f"{listener!r} is no listener: an object with any of {_HOOKS}")
+
+        def replace(listeners: list[Any]) -> None:
+            self._listeners = listeners
+            self._bridge.request("listen", Listening=bool(listeners))
+
+        replace([*self._listeners, listener])
+        return lambda: replace([other for other in self._listeners if other is not listener])
+
+    def _hear(self, message: Message) -> None:
+        view = message["value"]
+        model = update(self._model(view["id"], view["params"]), view)
+        if "id" in message:
+            self._teller.run(lambda: self._tell(message, model))
+
+    def _tell(self, question: Message, model: Model) -> None:
+        from corral._actor.helper import log_error
+
+        calls: dict[str, Any] = {}
+        if question["op"] == "intermediate":
+            calls["on_intermediate_metric"] = model.curve[-1]
+        elif question["op"] == "ended":
+            if model.state == "trained":
+                calls["on_metric"] = model.score
+            calls["on_training_end"] = model.state == "trained"
+        for listener in self._listeners:
+            for hook in (hook for hook in calls if hasattr(listener, hook)):
+                try:
+                    getattr(listener, hook)(model, calls[hook])
+                except BaseException as error:
+                    log_error(f"a listener's {hook} raised", error)
+        self._bridge.answer(question)
+
+    def close(self) -> None:
+        """End the engine's processes. It runs at exit anyway."""
+        atexit.unregister(self.close)
+        self._bridge.close()
+
+    def __enter__(self) -> Engine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def init_execution_engine(config: Any = "py", objective: Any = None, **options: Any) -> Engine:
+    """Return a new engine, which stores nothing. It is not set as the current one.
+
+    Config is "py" or "benchmark", or a dict of that as "name" and any of the other arguments. They
+    are those of run, but for the space and the strategy's.
+    """
+    import tempfile
+
+    options = {**({"name": config} if isinstance(config, str) else config), **options}
+    options["engine"] = options.pop("name", None)
+    for key in "objective", "benchmark":
+        objective = options.pop(key, objective)
+    bridge, originals = Bridge(), Originals()
+    engine = Engine(bridge, originals)
+    # A Trainer's input is read for each trial, so the file lasts as long as the engine.
+    file = vars(engine)["_input"] = tempfile.NamedTemporaryFile(prefix="corral-")  # noqa: SIM115
+    try:
+        bridge.request("engine", **describe(objective, options, originals, bridge, file))
+    except BaseException:
+        bridge.close()
+        raise
+    atexit.register(engine.close)
+    return engine
+
+
+_current: Engine | None = None
+
+
+def set_execution_engine(engine: Engine | None) -> Engine | None:
+    """Make an engine the one that the functions below use, and return the one that was."""
+    global _current
+    previous, _current = _current, engine
+    return previous
+
+
+def get_execution_engine() -> Engine:
+    """Return the engine that has been set."""
+    if _current is None:
+        raise RuntimeError("no engine is set; give set_execution_engine a new one")
+    return _current
+
+
+def submit_models(*models: Model | Mapping[str, Any]) -> list[Model]:
+    """As in Engine."""
+    return get_execution_engine().submit_models(*models)
+
+
+def list_models() -> list[Model]:
+    """As in Engine."""
+    return get_execution_engine().list_models()
+
+
+def wait_models(*models: Model, timeout: float | None = None) -> None:
+    """As in Engine."""
+    get_execution_engine().wait_models(*models, timeout=timeout)
+
+
+def query_available_resources() -> int:
+    """As in Engine."""
+    return get_execution_engine().query_available_resources()
+
+
+def budget_exhausted() -> bool:
+    """As in Engine."""
+    return get_execution_engine().budget_exhausted()
+
+
+def is_stopped_exec(model: Model) -> bool:
+    """As in Engine."""
+    return get_execution_engine().is_stopped_exec(model)

@@ -1,0 +1,262 @@
+"""Runs a search, and holds its results."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from corral._search.bridge import Bridge, Message, checked, columns
+from corral._search.engine import Engine, set_execution_engine
+from corral._search.model import Model, model_of
+from corral._search.objective import describe
+from corral._search.space import Originals
+
+Params = Mapping[str, Any]
+Constraint = Callable[[dict[str, Any]], object]
+Duration = Any  # seconds, or text such as "1h30m"
+
+
+class Experiment:
+    """A search, as it was when it was asked for."""
+
+    __module__ = "corral.search"
+
+    def __init__(self, view: dict[str, Any], originals: Originals) -> None:
+        self.name: str = view["name"]
+        self.state: str = view["state"]
+        """Running, done, interrupted or failed, in lower case."""
+        self.message: str = view["message"]
+        self.seed: int = view["seed"]
+        self.elapsed: float = view["elapsed"]
+        self.trials = [model_of(trial, originals) for trial in view["trials"]]
+        self._view, self._originals = view, originals
+
+    @property
+    def best(self) -> Model:
+        """The best trial. A search with several metrics has a front instead."""
+        if self._view["best"] is None:
+            several = "," in self._view["mode"]
+            lack = "several metrics; use its front" if several else "no trained trial"
+            raise ValueError(f"the search {self.name} has {lack}")
+        best: Model = self.trials[self._view["best"]["id"]]
+        return best
+
+    @property
+    def front(self) -> list[Model]:
+        """The trials that no other beats in every metric."""
+        views = self._view.get("front") or filter(None, [self._view["best"]])
+        return [self.trials[view["id"]] for view in views]
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write every trial as CSV, or as JSON if the path ends in .json."""
+        if Path(path).suffix == ".json":
+            text = json.dumps(_ask("open", Name=self.name))
+        else:
+            text = _ask("csv", Name=self.name)
+        Path(path).write_bytes(text.encode())
+
+    def wait(self, timeout: float | None = None) -> Experiment:
+        """Return the search once it is not running, as run would."""
+        view = _ask("await", Name=self.name, Timeout=timeout)
+        return _conclude({"value": view}, self._originals)
+
+    def stop(self) -> Experiment:
+        """Interrupt a detached search, and return it."""
+        return Experiment(_ask("stop", Name=self.name), self._originals)
+
+    def __repr__(self) -> str:
+        return f"<Experiment {self.name} {self.state}, {len(self.trials)} trials>"
+
+
+class SearchFailedError(RuntimeError):
+    """A search has ended short of its budget, as when its first trials have all failed."""
+
+    __module__ = "corral.search"
+
+    experiment: Experiment
+
+
+def run(
+    objective: Any,
+    space: Params | str | os.PathLike[str] | None = None,
+    *,
+    mode: str | Sequence[str],
+    metric: str | Sequence[str] | None = None,
+    max_trials: int | None = None,
+    max_duration: Duration = None,
+    concurrency: int = 1,
+    strategy: Any = None,
+    seed: int | None = None,
+    constraints: Iterable[str | Constraint] | str | Constraint = (),
+    repeat: bool = False,
+    first: Iterable[Params] = (),
+    early_stopping: str | None = None,
+    name: str | None = None,
+    resume: bool = False,
+    detach: bool = False,
+    **options: Any,
+) -> Experiment:
+    """Search until the budget or the space is used up. Ctrl-C interrupts it, and resume goes on.
+
+    Args:
+        objective: a function of the params that returns or reports a score, a train.Trainer, a
+            command as a list, or a Table or its path.
+        space: a dict of parameters, or NNI's file. A table brings its own.
+        mode: "min" or "max", or one for each metric.
+        metric: the score's key in a result that is a dict. Several give a Pareto front.
+        max_trials, max_duration: the budget. Times are seconds, or text such as "2h".
+        strategy: "surrogate", "random", "grid", "evolution", "tpe" or "policy", perhaps with
+            settings, as in "tpe:startup=20"; or a function of the Engine, or an object with run.
+        constraints: expressions such as "width % heads == 0", or functions of the params.
+        repeat: let the strategy propose what has been tried.
+        first: params to try before the strategy's.
+        early_stopping: "median" or "asha", perhaps with settings, as in "asha:grace=2".
+        resume: go on with the search of that name, if there is one.
+        detach: return at once, and leave the search to a process of its own.
+        options: engine ("benchmark" calls a function here, on a simulated clock), trial_timeout,
+            max_retries, resources (each trial's), ranks (a command's), storage and quiet; and as
+            for connect, scheduler, cfg, nodes, image, setup, env, python and preload.
+
+    Raises:
+        ValueError, TypeError: if it could never run. Nothing has been started.
+        SearchFailedError: with the cause.
+    """
+    import tempfile
+
+    originals = Originals()
+    request: dict[str, Any] = {"Resume": bool(resume), "Detach": bool(detach)}
+    if isinstance(space, (str, os.PathLike)):
+        request["SpaceFile"] = space
+    elif space is not None:
+        request["Space"] = originals.encode(space)
+    request["Params"] = [originals.stand_in(params) for params in first]
+    rules = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints
+    rules = list(rules)
+    custom = None if isinstance(strategy, str) else getattr(strategy, "run", strategy)
+    for given in custom, *rules:
+        if not (given is None or isinstance(given, str) or callable(given)):
+            raise TypeError(f"a strategy or a constraint is text or a function, not {given!r}")
+    options.update(mode=mode, metric=metric, max_trials=max_trials, max_duration=max_duration)
+    options.update(concurrency=concurrency, early_stopping=early_stopping)
+    with tempfile.NamedTemporaryFile(prefix="corral-") as file, Bridge() as bridge:
+        request.update(describe(objective, options, originals, bridge, file))
+        request["Options"].update(
+            name=name,
+            seed=seed,
+            repeat=bool(repeat),
+            strategy=None if custom else strategy,
+            constraints=[rule for rule in rules if isinstance(rule, str)] or None,
+        )
+        session = _Session(bridge, originals, [rule for rule in rules if callable(rule)], custom)
+        request.update(Permits=bool(session.checks), Custom=bool(custom))
+        return session.attend("run", request)
+
+
+def resume(
+    name: str,
+    *,
+    max_trials: int | None = None,
+    max_duration: Duration = None,
+    retry_failed: bool = False,
+    add: Iterable[Params] = (),
+    concurrency: int | None = None,
+    scheduler: str | None = None,
+    detach: bool = False,
+    quiet: bool = False,
+) -> Experiment:
+    """Go on with a stored search, as run does, or pass the changes to one that is running.
+
+    The budget is the new one in all. Add are params to try next.
+    """
+    from corral._train.trainer import duration_text
+
+    originals = Originals()
+    changes = {
+        "max_trials": max_trials,
+        "max_duration": max_duration and duration_text(max_duration),
+        "retry_failed": bool(retry_failed),
+        "concurrency": concurrency,
+        "scheduler": scheduler,
+        "detach": bool(detach),
+    }
+    request = {"Name": name, "Changes": changes, "Quiet": bool(quiet), "Columns": columns()}
+    request["Params"] = [originals.stand_in(params) for params in add]
+    with Bridge() as bridge:
+        return _Session(bridge, originals, [], None).attend("resume", request)
+
+
+def load(name: str) -> Experiment:
+    """Read a stored search, which may be running, by its name, the start of that, or "last"."""
+    return Experiment(_ask("open", Name=name), Originals())
+
+
+def _ask(op: str, **arguments: Any) -> Any:
+    with Bridge() as bridge:
+        return bridge.request(op, **arguments)
+
+
+def _conclude(answer: Message, originals: Originals) -> Experiment:
+    experiment = Experiment(answer["value"] or checked(answer), originals)
+    if "error" in answer or experiment.state == "failed":
+        error = SearchFailedError(answer.get("error", experiment.message))
+        error.experiment = experiment
+        raise error
+    return experiment
+
+
+class _Session:
+    """Runs the driver's own functions for a search, until that ends."""
+
+    def __init__(
+        self, bridge: Bridge, originals: Originals, checks: list[Constraint], strategy: Any
+    ) -> None:
+        self.bridge, self.originals, self.checks, self.strategy = (
+            bridge,
+            originals,
+            checks,
+            strategy,
+        )
+        self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self.raised: BaseException | None = None
+        self.engine = Engine(bridge, originals) if strategy else None
+        bridge.handlers.update(permits=self._permit, strategy=self.inbox.put)
+
+    def attend(self, op: str, request: dict[str, Any]) -> Experiment:
+        self.bridge.send(op, self.inbox, **request)
+        while "op" in (message := self.inbox.get()):
+            self._steer(message)
+        # What a strategy raises because the search has ended under it is no news.
+        own = f"raised {type(self.raised).__name__}"
+        if self.raised and own in message.get("error", ""):
+            raise self.raised
+        return _conclude(message, self.originals)
+
+    def _permit(self, question: Message) -> None:
+        params = self.originals.restore(question["value"])
+        try:
+            permitted = all(check(params) for check in self.checks)
+        except BaseException as error:
+            self._fail(question, "a constraint", error)
+        else:
+            self.bridge.answer(question, json.dumps(permitted))
+
+    def _steer(self, question: Message) -> None:
+        assert self.engine
+        self.engine._load()
+        previous = set_execution_engine(self.engine)
+        try:
+            self.strategy(self.engine)
+        except Exception as error:
+            self._fail(question, "its strategy", error)
+        else:
+            self.bridge.answer(question)
+        finally:
+            set_execution_engine(previous)
+
+    def _fail(self, question: Message, who: str, error: BaseException) -> None:
+        self.raised = error
+        self.bridge.answer(question, error=f"{who} raised {type(error).__name__}: {error}")

@@ -1,0 +1,178 @@
+"""Words what a search is to try, and how, for Go."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import pickle
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+from corral._search import trial
+from corral._search.bridge import Bridge, Message, columns
+from corral._search.space import Originals
+from corral._train.function import name_of, unwrap
+
+
+@dataclass
+class Table:
+    """A benchmark's file, and what its columns are. A path alone will do for a known layout."""
+
+    __module__ = "corral.search"
+
+    path: str | os.PathLike[str]
+    params: Sequence[str] | None = None
+    curve: str | None = None
+    duration: str | None = None
+    where: Mapping[str, Any] | None = None
+
+
+_AS_THEY_ARE = (
+    *("engine", "concurrency", "max_trials", "early_stopping"),
+    *("scheduler", "cfg", "nodes", "image", "setup", "storage"),
+)
+_OTHERS = (
+    *("mode", "metric", "max_duration", "trial_timeout", "max_retries"),
+    *("resources", "env", "python", "preload", "ranks", "quiet"),
+)
+
+
+def describe(
+    objective: Any, given: Mapping[str, Any], originals: Originals, bridge: Bridge, file: IO[bytes]
+) -> dict[str, Any]:
+    """Return a request's arguments, for those of an engine. A function is pickled into the file."""
+    from corral._train.trainer import duration_text
+
+    _check(given)
+    config = {name: given[name] for name in _AS_THEY_ARE if given.get(name) is not None}
+    mode, metric = given.get("mode") or "", given.get("metric")
+    config["mode"] = mode if isinstance(mode, str) else ",".join(mode)
+    config["metrics"] = [metric] if isinstance(metric, str) else metric and list(metric)
+    config["retries"] = given.get("max_retries")
+    config["env"] = {name: str(value) for name, value in (given.get("env") or {}).items()}
+    config["resources"] = resources = dict(given.get("resources") or {})
+    for name in "max_duration", "trial_timeout":
+        if given.get(name) is not None:
+            config[name] = duration_text(given[name])
+    request = {"Options": config, "Quiet": bool(given.get("quiet")), "Columns": columns()}
+    if isinstance(resources.get("memory"), str):
+        request["Memory"] = resources.pop("memory")
+    if callable(objective):
+        _check_function(objective)
+    if callable(objective) and config.get("engine") == "benchmark":
+        request["Lookup"] = True
+        bridge.handlers["lookup"] = functools.partial(_look_up, bridge, objective, originals)
+        return request
+    work = config["objective"] = _work(objective, given, originals, file)
+    pool = getattr(sys.modules.get("corral._actor.pool"), "_pool", None)
+    own_place = "table" in work or "ranks" in work or "training" in work.get("python", ())
+    if pool and not own_place and not config.keys() & {"scheduler", "cfg", "nodes", "image"}:
+        config["scheduler"] = pool.handle
+    return request
+
+
+def _check(given: Mapping[str, Any]) -> None:
+    for name in given.keys() - {*_AS_THEY_ARE, *_OTHERS}:
+        import difflib
+
+        nearest = difflib.get_close_matches(name, (*_AS_THEY_ARE, *_OTHERS), 1)
+        raise TypeError(
+            f"unknown option {name!r}" + "".join(f"; did you mean {n}?" for n in nearest)
+        )
+    for name, least in ("concurrency", 1), ("max_trials", 1), ("nodes", 1), ("max_retries", 0):
+        value = given.get(name)
+        if value is not None and not (hasattr(value, "__index__") and value >= least):
+            raise ValueError(f"{name} is a whole number, {least} or more, not {value!r}")
+    worker = sys.modules.get("corral._search.worker")
+    if worker and worker.Worker.loading:
+        raise RuntimeError(
+            "importing the objective's module starts another search; "
+            'put the call under if __name__ == "__main__"'
+        )
+
+
+def _check_function(function: Any) -> None:
+    name, inner = name_of(function), unwrap(function)
+    if inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
+        raise TypeError(f"{name} is a coroutine or a generator, so calling it would train nothing")
+    try:
+        inspect.signature(function).bind({})
+    except TypeError:
+        raise TypeError(f"{name} must take one argument, the dict of its params") from None
+    except ValueError:
+        pass  # a built-in function may have no signature
+
+
+def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: IO[bytes]) -> Any:
+    from corral._train.trainer import Trainer
+
+    if isinstance(objective, (list, tuple)):
+        ranks = {"ranks": str(given["ranks"])} if given.get("ranks") else {}
+        return {"command": [str(word) for word in objective], **ranks}
+    if given.get("ranks"):
+        raise TypeError("ranks is for a command; for a function, search over a train.Trainer")
+    if isinstance(objective, (str, os.PathLike)):
+        if not os.path.exists(objective):
+            raise ValueError(f"there is no table {objective}; a command is a list of its words")
+        objective = Table(objective)
+    if isinstance(objective, Table):
+        where = {name: str(value) for name, value in (objective.where or {}).items()}
+        return {"table": {**vars(objective), "where": where}}
+    if isinstance(objective, Trainer):
+        return {"python": _training(objective, originals, file)}
+    if not callable(objective):
+        kind = type(objective).__name__
+        raise TypeError(f"an objective is a function, a Trainer, a command or a table, not {kind}")
+    return {"python": _function(objective, given, originals, file)}
+
+
+def _function(
+    function: Any, given: Mapping[str, Any], originals: Originals, file: IO[bytes]
+) -> Any:
+    from corral._actor import classes, pickler, values
+    from corral._actor.driver import describe_driver
+
+    contents, name = values.Contents(None), name_of(function)
+    try:
+        file.write(pickler.dumps((function, originals), contents, None))
+    except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"{name} or its space cannot be pickled: {error}; make such things inside the function"
+        ) from error
+    if contents.holds:
+        raise TypeError(f"{name} holds an actor or an object of a pool; use corral.get_actor in it")
+    file.flush()
+    driver = {"python": given.get("python"), "no_preload": given.get("preload") is False}
+    return {
+        "name": name,
+        "input": file.name,
+        "driver": {**describe_driver(), **driver},
+        "imports": classes.packages_of([unwrap(function)], contents.packages),
+    }
+
+
+def _training(trainer: Any, originals: Originals, file: IO[bytes]) -> Any:
+    if not isinstance(trainer._config, Mapping):
+        raise TypeError("a search lays its params over the Trainer's config, which must be a dict")
+    if trainer._training["Role"]["checkpoints"]["name"] or trainer._callbacks:
+        raise ValueError("each trial is its own training; give the Trainer no name or callback")
+    training, driver = trainer._pack(file, functools.partial(_tune, originals))
+    name = name_of(trainer._function)
+    return {"name": name, "input": file.name, "driver": driver, "training": training}
+
+
+def _tune(originals: Originals, config: Mapping[str, Any]) -> dict[str, Any]:
+    return {**config, **originals.restore(trial.get_next_parameter())}
+
+
+def _look_up(bridge: Bridge, function: Any, originals: Originals, question: Message) -> None:
+    from corral._search.worker import perform
+
+    call = trial.looking_up.call = trial.Call(question["value"], lambda _: False)
+    try:
+        bridge.answer(question, perform(function, originals, call))
+    finally:
+        del trial.looking_up.call

@@ -1,0 +1,154 @@
+"""Writes spaces in NNI's form, whose meaning is Go's to know."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Parameter = dict[str, Any]
+
+
+def choice(*options: Any) -> Parameter:
+    """One of the options, given in turn or as a list. A dict with a "_name" is a sub-space."""
+    if len(options) == 1 and isinstance(options[0], (set, frozenset)):
+        options = tuple(sorted(options[0], key=repr))
+    elif len(options) == 1 and isinstance(options[0], Iterable):
+        options = options if isinstance(options[0], (str, Mapping)) else tuple(options[0])
+    return _parameter("choice", *options)
+
+
+def _parameter(kind: str, *values: Any) -> Parameter:
+    return {"_type": kind, "_value": list(values)}
+
+
+def randint(low: int, high: int) -> Parameter:
+    """A whole number from low up to, and without, high."""
+    return _parameter("randint", low, high)
+
+
+def uniform(low: float, high: float) -> Parameter:
+    """A number between low and high."""
+    return _parameter("uniform", low, high)
+
+
+def quniform(low: float, high: float, q: float) -> Parameter:
+    """Uniform, rounded to a multiple of q and then kept within the bounds."""
+    return _parameter("quniform", low, high, q)
+
+
+def loguniform(low: float, high: float) -> Parameter:
+    """A number between low and high whose logarithm is uniform."""
+    return _parameter("loguniform", low, high)
+
+
+def qloguniform(low: float, high: float, q: float) -> Parameter:
+    """Loguniform, rounded as quniform is."""
+    return _parameter("qloguniform", low, high, q)
+
+
+def normal(mu: float, sigma: float) -> Parameter:
+    """A normally distributed number."""
+    return _parameter("normal", mu, sigma)
+
+
+def qnormal(mu: float, sigma: float, q: float) -> Parameter:
+    """Normal, rounded to a multiple of q."""
+    return _parameter("qnormal", mu, sigma, q)
+
+
+def lognormal(mu: float, sigma: float) -> Parameter:
+    """A number whose logarithm is normal."""
+    return _parameter("lognormal", mu, sigma)
+
+
+def qlognormal(mu: float, sigma: float, q: float) -> Parameter:
+    """Lognormal, rounded to a multiple of q, which may be zero."""
+    return _parameter("qlognormal", mu, sigma, q)
+
+
+def _is_branch(value: Any) -> bool:
+    return isinstance(value, Mapping) and "_name" in value
+
+
+def _plain(value: Any) -> Any:
+    """Return what stands for a value in JSON."""
+    if isinstance(value, float) and value - value != 0:
+        return repr(value)
+    if value is None or isinstance(value, (str, bool, int, float)):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    text = str(getattr(value, "__name__", None) or repr(value))
+    return type(value).__name__ if " at 0x" in text else text
+
+
+class Originals:
+    """The options that JSON cannot hold, such as classes and tuples, by what stands for them."""
+
+    def __init__(self) -> None:
+        self._by_place: dict[tuple[str, ...], dict[str, tuple[Any, Any]]] = {}
+
+    def encode(self, space: Any, place: tuple[str, ...] = ()) -> Any:
+        """Return a space as JSON can hold it. A lone value is a choice of one."""
+        if not isinstance(space, Mapping):
+            raise TypeError(f"a space is a dict or a file's path, not a {type(space).__name__}")
+        encoded = {}
+        for name, value in space.items():
+            here = (*place, str(name))
+            if not place and name != "_constraints" and not isinstance(value, (Mapping, list)):
+                if isinstance(value, (tuple, range, set)):
+                    raise TypeError(f"parameter {name!r} is {value!r}; write search.choice(...)")
+                value = choice([value])
+            options = value.get("_value") if isinstance(value, Mapping) else None
+            if isinstance(options, (list, tuple, range)) and value.get("_type") == "choice":
+                encoded[name] = {**value, "_value": [self._option(here, o) for o in options]}
+            elif place and options is None and name != "_name":
+                encoded[name] = self._option(here, value)
+            else:
+                encoded[name] = _plain(value)
+        return encoded
+
+    def _option(self, place: tuple[str, ...], option: Any) -> Any:
+        if _is_branch(option):
+            return self.encode(option, (*place, str(option["_name"])))
+        plain = json.loads(json.dumps(_plain(option)))
+        if type(option).__module__ == "numpy" and not option.shape:
+            return plain
+        if repr(plain) == repr(option):
+            return plain
+        known = self._by_place.setdefault(place, {})
+        if json.dumps(plain) in known and known[json.dumps(plain)][1] is not option:
+            plain = f"{plain}#{len(known) + 1}"
+        known[json.dumps(plain)] = plain, option
+        return plain
+
+    def restore(self, params: dict[str, Any], place: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Return params with the options as they were given."""
+        if not self._by_place:
+            return params
+        restored = {}
+        for name, value in params.items():
+            if _is_branch(value):
+                restored[name] = self.restore(value, (*place, name, str(value["_name"])))
+            else:
+                known = self._by_place.get((*place, name), {})
+                restored[name] = known.get(json.dumps(value), (None, value))[1]
+        return restored
+
+    def stand_in(self, params: Any, place: tuple[str, ...] = ()) -> Any:
+        """Undo restore."""
+        if not isinstance(params, Mapping):
+            raise TypeError(f"params are a dict, not a {type(params).__name__}")
+        plain = {}
+        for name, value in params.items():
+            if _is_branch(value):
+                plain[name] = self.stand_in(value, (*place, name, str(value["_name"])))
+            else:
+                known = self._by_place.get((*place, name), {}).values()
+                plain[name] = next((p for p, option in known if option is value), _plain(value))
+        return plain

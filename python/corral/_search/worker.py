@@ -1,0 +1,98 @@
+"""Runs a search's function: in one of its pool's actors, or in the driver for a benchmark."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from corral._actor import faults
+from corral._search import trial
+from corral._search.space import Originals
+from corral._train.function import adopt_script
+from corral._train.metrics import encode_value
+
+Objective = Callable[[dict[str, Any]], Any]
+
+
+def perform(objective: Objective, originals: Originals, call: trial.Call) -> str:
+    """Call the objective, and return the last reply."""
+    failure, spoiled = None, False
+    try:
+        call.params = originals.restore(call.params)
+        result = objective(call.params)
+        # One that reports its score and also returns it has one result.
+        if result is not None and (value := encode_value(result)) != call.final:
+            call.report("final", value)
+    except trial.Stopped:
+        pass
+    except trial.InvalidModelError as error:
+        failure = {"reason": "invalid", "message": f"is invalid: {error}"}
+    except SystemExit as leaving:
+        if leaving.code:
+            failure = {"reason": "error", "message": f"called exit({leaving.code!r})"}
+    except BaseException as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            error.__traceback__ = error.__traceback__.tb_next
+        fault, _ = faults.describe("", error, plain=True)
+        message = fault["message"].strip()
+        failure = {"reason": "error", "message": message, "output": fault["traceback"][-4000:]}
+        if isinstance(error, MemoryError) or "out of memory" in message:
+            failure["reason"] = "oom"
+        spoiled = failure["reason"] == "oom" or "CUDA" in message
+    return call.reply(ended=True, failure=failure, spoiled=spoiled)
+
+
+class Worker:
+    """The objective has the main thread, as in a script. Step runs on another, and waits for it."""
+
+    # Set while the objective's module is imported.
+    loading = False
+
+    def __init__(self, pickled: bytes) -> None:
+        Worker.loading = True
+        try:
+            self._objective, self._originals = pickle.loads(pickled)
+        finally:
+            Worker.loading = False
+        adopt_script(self._objective)
+        self._orders: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def step(self, order: str) -> str:
+        self._orders.put(order)
+        return self._replies.get()
+
+    def _corral_main(self, serve: Callable[[], None]) -> None:
+        def serve_then_end() -> None:
+            try:
+                serve()
+            finally:
+                self._orders.put(None)
+
+        threading.Thread(target=serve_then_end, name="corral-callers", daemon=True).start()
+        home = os.getcwd()
+        while order := self._orders.get():
+            task = json.loads(order)["task"]
+            output = task["output"] = os.path.join(home, task["output"])
+            with suppress(OSError):  # a trial that needs the folder says so
+                os.chdir(home)
+                os.makedirs(output)
+            call = trial.current = trial.Call(task, self._hear)
+            os.environ.update(call.names)
+            reply = perform(self._objective, self._originals, call)
+            with suppress(OSError):
+                os.rmdir(output)  # only if it is empty
+            self._replies.put(reply)
+
+    def _hear(self, call: trial.Call) -> bool:
+        self._replies.put(call.reply())
+        order = self._orders.get()
+        if order is None:
+            self._orders.put(None)
+        return order is None or "stop" in json.loads(order)

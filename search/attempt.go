@@ -1,0 +1,200 @@
+package search
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/corral-ml/corral/internal/search/trial"
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/spec"
+)
+
+const (
+	// mostMishaps is how often a trial is tried again, beyond its retries, when its machine is lost or taken away.
+	mostMishaps = 3
+	// noticeableWait is how long an attempt may wait for a worker before that is left out of its duration.
+	noticeableWait = 20 * time.Millisecond
+)
+
+// A tally counts why a model has been tried again.
+type tally struct{ retries, mishaps int }
+
+// An attempt is one run of a model. It is the trial.Listener of that run. The ledger's lock guards it.
+type attempt struct {
+	ledger *ledger
+	id     int
+	task   trial.Task
+	tally
+	// interrupt is the back end's, and asks the trial to stop.
+	interrupt, cancelLimit func()
+	// abandoned says that its model has been ruled on, so that what it still does counts for nothing. Overdue is the one exception.
+	abandoned, overdue bool
+
+	losses []float64
+	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.
+	final, row json.RawMessage
+	unusable   error
+}
+
+// begin takes a slot. The params are those of a model that is new.
+func (l *ledger) begin(id int, params Params, t tally) {
+	l.record(event{ID: &id, Params: params, State: Running})
+	if l.halted != nil {
+		return
+	}
+	output := filepath.Join(l.outputs(l.run), strconv.Itoa(id))
+	a := &attempt{ledger: l, id: id, tally: t, cancelLimit: func() {}}
+	a.task = trial.Task{Search: l.name, ID: id, Params: json.RawMessage(l.models[id].Params), Output: output}
+	l.attempts = append(l.attempts, a)
+	l.backEnd.start(a)
+}
+
+func (a *attempt) abandon() {
+	if !a.abandoned {
+		a.abandoned = true
+		a.interrupt()
+	}
+	a.overdue = false
+}
+
+func (a *attempt) rule(state State, why Cause) {
+	a.abandon()
+	a.ledger.record(event{ID: &a.id, State: state, Cause: &why})
+}
+
+func (a *attempt) Started(job string) {
+	l := a.ledger
+	l.update(func() {
+		if a.abandoned {
+			return
+		} else if job != "" || l.now()-l.models[a.id].Started > noticeableWait {
+			l.record(event{ID: &a.id, Placed: true, Job: job})
+		}
+		if l.TrialTimeout > 0 {
+			a.cancelLimit = l.backEnd.after(time.Duration(l.TrialTimeout), func() { l.update(a.expire) })
+		}
+	})
+}
+
+func (a *attempt) expire() {
+	if !a.abandoned {
+		a.abandon()
+		a.overdue = true
+	}
+}
+
+func (a *attempt) Report(r trial.Report) bool {
+	a.ledger.update(func() {
+		if !a.abandoned {
+			if err := a.hear(r); err != nil {
+				a.rule(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
+			}
+		}
+	})
+	return look(a.ledger, func() bool { return !a.abandoned }) // a listener may have cancelled it
+}
+
+func (a *attempt) hear(r trial.Report) error {
+	l := a.ledger
+	if r.Kind == trial.Final {
+		if a.final != nil {
+			return fmt.Errorf("reported a final result twice: %.60s, and then %.60s", a.final, r.Value)
+		}
+		a.final = r.Value
+		return nil
+	}
+	scores, err := l.goal.scores(r.Value, 1)
+	switch {
+	case err != nil && r.Kind == trial.Row:
+		a.unusable = err
+		return nil
+	case err != nil:
+		return err
+	case r.Kind == trial.Row:
+		a.row = r.Value
+	}
+	value := scores[0]
+	if math.IsInf(value, 0) {
+		value = math.NaN()
+	}
+	text, _ := finite(value).MarshalJSON() // it is finite, or null
+	l.record(event{ID: &a.id, Value: text})
+	a.losses = append(a.losses, l.goal.signs[0]*value)
+	if l.stopper != nil && a.final == nil && !a.abandoned && l.stopper.Judge(a.id, a.losses) {
+		a.rule(Stopped, Cause{Reason: ReasonBehind, Message: fmt.Sprintf("fell behind, with %.6g at step %d", value, len(a.losses))})
+	}
+	return nil
+}
+
+// end frees the slot. An error that is no trial.Failure halts the engine.
+func (a *attempt) end(err error) {
+	l := a.ledger
+	l.update(func() {
+		a.cancelLimit()
+		l.attempts = slices.DeleteFunc(l.attempts, func(other *attempt) bool { return other == a })
+		failure, own := errors.AsType[*trial.Failure](err)
+		switch {
+		case a.overdue && l.halted == nil:
+			a.fail(Cause{Reason: spec.ReasonTimeout, Message: "ran for longer than its limit of " + units.FormatDuration(time.Duration(l.TrialTimeout))})
+		case a.abandoned:
+		case own && failure.Reason == ReasonInvalid:
+			a.rule(Invalid, Cause(*failure))
+		case own:
+			a.fail(Cause(*failure))
+		case err != nil:
+			l.halt(err)
+		default:
+			a.finish()
+		}
+		a.abandoned, a.overdue = true, false
+	})
+}
+
+func (a *attempt) fail(why Cause) {
+	next := a.tally
+	switch {
+	case (why.Reason == spec.ReasonNodeLost || why.Reason == spec.ReasonPreempted) && next.mishaps < mostMishaps:
+		next.mishaps++
+	case next.retries < a.ledger.Retries:
+		next.retries++
+	default:
+		a.rule(Failed, why)
+		return
+	}
+	a.ledger.record(event{ID: &a.id, State: Queued, Cause: &why})
+	a.ledger.begin(a.id, "", next)
+}
+
+func (a *attempt) finish() {
+	l, result := a.ledger, a.final
+	if result == nil {
+		result = a.row
+	}
+	var scores []float64
+	err := a.unusable
+	switch {
+	case result != nil:
+		scores, err = l.goal.final(result)
+	case len(a.losses) > 0:
+		err = errors.New("ended with no final result, after its intermediate ones; return its score, or report it as final")
+	case err == nil:
+		err = errors.New("ended with no result; return its score, or report it")
+	}
+	if err != nil {
+		a.rule(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
+		return
+	}
+	if !bytes.HasPrefix(result, []byte("{")) {
+		result = nil
+	}
+	if l.record(event{ID: &a.id, State: Trained, Scores: scores, Metrics: result}); l.stopper != nil {
+		l.stopper.Finished(a.losses)
+	}
+}

@@ -1,0 +1,217 @@
+package search
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/home"
+	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/suggest"
+)
+
+const (
+	// lockWait lets a driver that has just been killed let go.
+	lockWait = 2 * time.Second
+	// syncPeriod is the least time between two waits for the disk.
+	syncPeriod = 20 * time.Millisecond
+)
+
+// A folder holds one search.
+type folder string
+
+func (f folder) file(name string) string { return filepath.Join(string(f), name) }
+func (f folder) name() string            { return filepath.Base(string(f)) }
+
+// A record is a search as it was last set going.
+type record struct {
+	Version int       `json:"v"`
+	Created time.Time `json:"created"`
+	Options
+	Space json.RawMessage `json:"space,omitempty"`
+	// Path is the trials' PATH. Bound says that it needs functions that only its own program has.
+	Path  string `json:"path"`
+	Bound bool   `json:"bound,omitempty"`
+}
+
+func root() (string, error) {
+	state, err := home.Dir()
+	return filepath.Join(state, "searches"), err
+}
+
+func newName(stem string) string {
+	const longest = 40
+	words := strings.FieldsFunc(stem, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return fmt.Sprintf("%.*s-%s", longest, cmp.Or(strings.Join(words, "-"), "search"), strings.ToLower(rand.Text()[:6]))
+}
+
+func folderOf(name string) (folder, error) {
+	const longest = 100
+	if name == "" || name == "last" || name[0] == '.' || len(name) > longest || strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }) {
+		return "", refused(fmt.Errorf("%q cannot name a search; use up to %d bytes, with no slash or leading dot, and not \"last\"", name, longest))
+	}
+	dir, err := root()
+	return folder(filepath.Join(dir, name)), err
+}
+
+// folders returns every search's, the oldest first.
+func folders() (all []folder, err error) {
+	dir, err := root()
+	entries, _ := os.ReadDir(dir) // there may have been no search yet
+	created := map[folder]time.Time{}
+	for _, entry := range entries {
+		f := folder(filepath.Join(dir, entry.Name()))
+		if r, err := f.record(); !errors.Is(err, fs.ErrNotExist) {
+			all, created[f] = append(all, f), r.Created
+		}
+	}
+	slices.SortStableFunc(all, func(a, b folder) int { return created[a].Compare(created[b]) })
+	return all, err
+}
+
+// find returns the search that a name, the start of one, or "last" stands for.
+func find(name string) (folder, error) {
+	if f, err := folderOf(name); err == nil && f.exists() {
+		return f, nil
+	}
+	all, err := folders()
+	var names []string
+	var matches []folder
+	for _, f := range all {
+		if names = append(names, f.name()); name != "" && strings.HasPrefix(f.name(), name) {
+			matches = append(matches, f)
+		}
+	}
+	switch {
+	case err != nil:
+		return "", err
+	case len(all) == 0:
+		return "", fmt.Errorf("there is no search called %q, nor any other; corral search run starts one", name)
+	case name == "last":
+		return all[len(all)-1], nil
+	case len(matches) == 0:
+		return "", fmt.Errorf("there is no search called %q; %s", name, suggest.Hint(name, names))
+	case len(matches) > 1:
+		return "", fmt.Errorf("%d searches start with %q, such as %s and %s; give more of the name", len(matches), name, matches[0].name(), matches[1].name())
+	}
+	return matches[0], nil
+}
+
+func (f folder) exists() bool {
+	_, err := os.Stat(f.file("search.json"))
+	return err == nil
+}
+
+func (f folder) record() (r record, err error) {
+	data, err := os.ReadFile(f.file("search.json"))
+	if err != nil {
+		return r, err
+	}
+	switch err = json.Unmarshal(data, &r); {
+	case r.Version > formatVersion:
+		return r, fmt.Errorf("the search %s was written by a newer Corral (format %d); upgrade to read it", f.name(), r.Version)
+	case err != nil || r.Version < 1:
+		return r, fmt.Errorf("%s is damaged; corral search delete removes the search", f.file("search.json"))
+	}
+	r.Name = f.name() // it may have been copied
+	return r, nil
+}
+
+func (f folder) write(r record) error { return atomicfile.WriteJSON(f.file("search.json"), r) }
+
+// read returns what the journal says so far, and its reader.
+func (f folder) read() (*past, *journal.Reader, error) {
+	p, reader := new(past), &journal.Reader{Path: f.file("journal.jsonl")}
+	return p, reader, reader.Each(formatVersion, "remove that line and all after it, and resume", func(text []byte) (int, error) {
+		var e event
+		err := json.Unmarshal(text, &e)
+		if err == nil {
+			err = p.apply(e)
+		}
+		return e.Version, err
+	})
+}
+
+var errRunning = errors.New("it is running")
+
+// lock makes the caller the search's one driver until the file is closed, or fails with errRunning.
+func (f folder) lock(ctx context.Context) (*os.File, error) {
+	file, err := os.OpenFile(f.file("alive"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	// Any other error is a file system that has no locks.
+	for pacer := new(poll.Pacer); errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK); {
+		if pacer.Wait(ctx, false) != nil {
+			_ = file.Close() // nothing was written
+			return nil, errRunning
+		}
+	}
+	return file, nil
+}
+
+func (f folder) running() bool {
+	file, err := os.Open(f.file("alive"))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}
+
+// A keeper appends to a journal. Each line outlasts the process once keep returns, and the machine soon after.
+type keeper struct {
+	file   *journal.File
+	dirty  chan struct{}
+	synced chan error
+}
+
+func newKeeper(file *journal.File) *keeper {
+	k := &keeper{file, make(chan struct{}, 1), make(chan error)}
+	go func() {
+		var err error
+		var last time.Time
+		for range k.dirty {
+			if time.Since(last) < syncPeriod {
+				time.Sleep(syncPeriod)
+			}
+			last, err = time.Now(), cmp.Or(err, file.Sync())
+		}
+		k.synced <- err
+	}()
+	return k
+}
+
+func (k *keeper) keep(e event) error {
+	err := k.file.AppendLine(e)
+	select {
+	case k.dirty <- struct{}{}:
+	default:
+	}
+	return err
+}
+
+func (k *keeper) close() error {
+	close(k.dirty)
+	return errors.Join(<-k.synced, k.file.Close())
+}
+
+// runName is that of the folder that holds the trials' own. It outlasts the search, whose name may be used again.
+func runName(name string, created time.Time) string {
+	return name + created.UTC().Format("-20060102-150405")
+}

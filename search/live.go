@@ -1,0 +1,93 @@
+package search
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/search/trial"
+	"github.com/corral-ml/corral/spec"
+)
+
+// live is the py engine's back end: real processes, in real time.
+type live struct {
+	runner  trial.Runner
+	opened  time.Time
+	running sync.WaitGroup
+	// outputs is the trials' folder, if this machine has it.
+	outputs string
+}
+
+func newLive(s *setup) (backEnd, error) {
+	switch work := s.Objective.work; {
+	case work.Table != nil:
+		return nil, errors.New("a table is for the benchmark engine; name that one, or none")
+	case s.Objective.function != nil && work.Function == "":
+		return nil, errors.New("a function must be registered to run in a worker; use Register, or the benchmark engine")
+	case s.Objective.isTraining() && (s.Scheduler+s.Image+s.Setup != "" || s.Nodes+len(s.Resources)+len(s.RunConfig) > 0):
+		return nil, errors.New("a training says itself where it runs and on what; give the scheduler, resources, image and set-up to it, and not to the search")
+	case work.Ranks != "" && s.Nodes > 0:
+		return nil, errors.New("each trial is a job of its own, so there is no pool to have nodes; leave them out")
+	case len(work.Command) > 0 && s.Image+s.Setup == "" && (s.Scheduler == "" || s.Scheduler == "local"):
+		if _, err := process.Find(work.Command[0], s.Dir, s.path); err != nil && s.Env["PATH"] == "" {
+			return nil, err
+		}
+	}
+	return new(live), nil
+}
+
+func (b *live) open(ctx context.Context, l *ledger) (err error) {
+	if b.runner = l.Objective.runner; b.runner == nil {
+		b.runner, err = trial.Open(ctx, l.Objective.work, trial.Site{
+			Scheduler: l.Scheduler, Config: l.RunConfig, Nodes: l.Nodes, Slots: l.Concurrency, Resources: l.Resources,
+			Image: l.Image, Setup: l.Setup, Env: l.Env, Dir: l.Dir, Path: l.path, Say: l.status.Say, Output: l.status,
+			Submitted: func(job spec.Handle) { l.update(func() { l.record(event{Job: job.String()}) }) },
+		})
+	}
+	if err != nil {
+		return err
+	}
+	b.outputs = l.here(l.outputs(l.run))
+	// Or the next snapshot of the project would take the trials' files along. A trial that cannot write there says so.
+	_ = os.MkdirAll(b.outputs, 0o777)
+	_ = os.WriteFile(filepath.Join(b.outputs, ".gitignore"), []byte("*\n"), 0o666)
+	b.opened = time.Now()
+	return nil
+}
+
+func (*live) check(Params) error { return nil }
+
+func (b *live) start(a *attempt) {
+	ctx, cancel := context.WithCancel(context.Background())
+	a.interrupt = cancel
+	b.running.Add(1)
+	go func() {
+		err := b.runner.Run(ctx, a.task, a)
+		cancel()
+		b.running.Done() // first, since a listener may close the engine
+		a.end(err)
+	}()
+}
+
+func (b *live) now() time.Duration { return time.Since(b.opened) }
+
+func (*live) after(wait time.Duration, ring func()) func() {
+	timer := time.AfterFunc(wait, ring)
+	return func() { timer.Stop() }
+}
+
+func (*live) advance() bool { return false }
+
+func (b *live) close() {
+	b.runner.Close()
+	b.running.Wait()
+	if entries, _ := os.ReadDir(b.outputs); len(entries) == 1 && os.Remove(filepath.Join(b.outputs, ".gitignore")) == nil {
+		if _ = os.Remove(b.outputs); filepath.Base(filepath.Dir(b.outputs)) == "corral-runs" {
+			_ = os.Remove(filepath.Dir(b.outputs)) // only if it is empty
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package search
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/corral-ml/corral/spec"
+)
+
+// Params are a JSON object.
+type Params string
+
+// Decode fills a map or a struct.
+func (p Params) Decode(target any) error { return json.Unmarshal([]byte(p), target) }
+
+// MarshalJSON implements json.Marshaler.
+func (p Params) MarshalJSON() ([]byte, error) { return []byte(p), nil }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Params) UnmarshalJSON(data []byte) error {
+	*p = Params(data)
+	return nil
+}
+
+func paramsOf(value any) (Params, error) {
+	data, err := json.Marshal(value)
+	if err == nil && !bytes.HasPrefix(data, []byte("{")) {
+		err = errors.New(`they must be an object, as in {"lr": 0.1}`)
+	}
+	if err != nil {
+		return "", refused(fmt.Errorf("a model's params: %w", err))
+	}
+	return Params(data), nil
+}
+
+// A State is a model's.
+type State string
+
+// The states. All but the first two are endings.
+const (
+	Queued  State = "queued"
+	Running State = "running"
+	Trained State = "trained"
+	Failed  State = "failed"
+	Stopped State = "stopped"
+	// Invalid is a model that cannot be tried, such as one that a table lacks. It uses none of the budget.
+	Invalid State = "invalid"
+)
+
+// Ended reports whether the state is an ending.
+func (s State) Ended() bool { return s != Queued && s != Running }
+
+// A Cause says why a model was not trained.
+type Cause struct {
+	// Reason is one of those below, or of package spec's.
+	Reason spec.Reason `json:"reason"`
+	// Message completes a sentence about the trial. Output is its traceback or its last lines.
+	Message string `json:"message"`
+	Output  string `json:"output,omitempty"`
+}
+
+// The reasons that only a trial has.
+const (
+	ReasonResult    spec.Reason = "result"    // it reported NaN, nothing, something else than a score, or twice
+	ReasonBehind    spec.Reason = "behind"    // early stopping
+	ReasonCancelled spec.Reason = "cancelled" // on request
+	ReasonBudget    spec.Reason = "budget"    // a larger budget would run it
+	ReasonInvalid   spec.Reason = "invalid"
+)
+
+// A Model is one trial, as it was when it was asked for.
+type Model struct {
+	ID     int
+	State  State
+	Params Params
+	// Scores has a value for each metric, once it is Trained. Metrics is its final result, if that was an object.
+	Scores  []float64
+	Metrics json.RawMessage
+	// Curve holds its intermediate results for the first metric. One that was not finite is NaN.
+	Curve []float64
+	Cause *Cause
+	// Started and Ended are its last attempt's, on the search's clock, which stands still between runs.
+	Started, Ended time.Duration
+	Attempts       int
+	// Job is its handle, if it is a job of its own.
+	Job string
+
+	// ending is its place among the endings, while it has ended.
+	ending int
+}
+
+// costs reports whether the model counts against the budget.
+func (m *Model) costs() bool {
+	return m.State != Invalid && (m.Cause == nil || m.Cause.Reason != ReasonBudget)
+}
+
+// A finite is null in JSON unless it is.
+type finite float64
+
+func (f finite) MarshalJSON() ([]byte, error) {
+	if math.IsNaN(float64(f)) {
+		return []byte("null"), nil
+	}
+	return json.Marshal(float64(f))
+}
+
+func (m Model) curve() []finite {
+	curve := make([]finite, len(m.Curve))
+	for i, value := range m.Curve {
+		curve[i] = finite(value)
+	}
+	return curve
+}
+
+// MarshalJSON gives a score that is a number, a list of them for several metrics, or null. Times are in seconds.
+func (m Model) MarshalJSON() ([]byte, error) { return json.Marshal(m.view()) }
+
+type modelView struct {
+	ID       int             `json:"id"`
+	State    State           `json:"state"`
+	Params   Params          `json:"params"`
+	Score    any             `json:"score"`
+	Metrics  json.RawMessage `json:"metrics,omitempty"`
+	Curve    []finite        `json:"curve"`
+	Cause    *Cause          `json:"cause"`
+	Started  float64         `json:"started"`
+	Duration float64         `json:"duration"`
+	Attempts int             `json:"attempts"`
+	Job      string          `json:"job,omitempty"`
+}
+
+func (m Model) view() *modelView {
+	var score any = m.Scores
+	if len(m.Scores) == 1 {
+		score = m.Scores[0]
+	}
+	return &modelView{m.ID, m.State, m.Params, score, m.Metrics, m.curve(), m.Cause, m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job}
+}

@@ -1,0 +1,148 @@
+package search
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// formatVersion is that of a search's record and journal. It rises when an older reader would misread them.
+const formatVersion = 1
+
+// An event is one line of a search's journal.
+type event struct {
+	Version int           `json:"v"`
+	At      time.Duration `json:"at"`
+
+	// An event with an ID gives a model a new State, or its Job, or another Value for its curve. A model's first has its Params.
+	ID      *int            `json:"id,omitempty"`
+	State   State           `json:"state,omitempty"`
+	Params  Params          `json:"params,omitempty"`
+	Scores  []float64       `json:"scores,omitempty"`
+	Metrics json.RawMessage `json:"metrics,omitempty"`
+	Cause   *Cause          `json:"cause,omitempty"`
+	Value   json.RawMessage `json:"value,omitempty"`
+	// Placed says that the attempt has waited until now for a worker. Job, with no ID, is one that the search is about to submit.
+	Placed bool   `json:"placed,omitempty"`
+	Job    string `json:"job,omitempty"`
+
+	// Search is its own new state, and Message says why.
+	Search  ExperimentState `json:"search,omitempty"`
+	Message string          `json:"message,omitempty"`
+}
+
+// A past is what a search's events add up to, whether they are happening or being read back.
+type past struct {
+	models []*Model
+	// endings lists the ids of models as they end, also of those that have since been queued again. Revivals counts those.
+	endings  []int
+	revivals int
+	counts   map[State]int
+	// spent counts the models that use the budget.
+	spent int
+	clock time.Duration
+
+	state   ExperimentState
+	message string
+	// jobs are the latest run's.
+	jobs []string
+}
+
+func (p *past) apply(e event) error {
+	p.clock = max(p.clock, e.At)
+	if e.ID == nil {
+		if e.Search != "" {
+			p.state, p.message = e.Search, e.Message
+		}
+		if e.Search == ExperimentRunning {
+			p.jobs = nil
+		} else if e.Job != "" {
+			p.jobs = append(p.jobs, e.Job)
+		}
+		return nil
+	}
+	if p.counts == nil {
+		p.counts = map[State]int{}
+	}
+	if *e.ID == len(p.models) && e.Params != "" {
+		p.models = append(p.models, &Model{ID: *e.ID, State: Queued, Params: e.Params})
+		p.count(p.models[*e.ID], 1)
+	} else if *e.ID < 0 || *e.ID >= len(p.models) || e.State == Trained && len(e.Scores) == 0 {
+		return errors.New("it does not follow from the lines before")
+	}
+	switch m := p.models[*e.ID]; {
+	case e.State != "":
+		p.change(m, e)
+	case e.Placed:
+		m.Started, m.Job = e.At, e.Job
+	case e.Value != nil:
+		value, err := strconv.ParseFloat(string(e.Value), 64)
+		if err != nil {
+			value = math.NaN()
+		}
+		m.Curve = append(m.Curve, value)
+	}
+	return nil
+}
+
+func (p *past) change(m *Model, e event) {
+	if m.State.Ended() {
+		p.revivals++
+	}
+	p.count(m, -1)
+	m.State, m.Scores, m.Metrics, m.Cause = e.State, e.Scores, e.Metrics, e.Cause
+	p.count(m, 1)
+	switch {
+	case e.State == Running:
+		m.Started, m.Ended, m.Curve, m.Job, m.Attempts = e.At, 0, nil, "", m.Attempts+1
+	case e.State == Queued:
+		m.Started, m.Ended, m.Curve = 0, 0, nil
+	default:
+		if m.Ended, m.ending, p.endings = e.At, len(p.endings), append(p.endings, m.ID); m.Attempts == 0 {
+			m.Started = e.At
+		}
+	}
+}
+
+func (p *past) count(m *Model, change int) {
+	if p.counts[m.State] += change; m.costs() {
+		p.spent += change
+	}
+}
+
+// ended yields the models that stand ended, in the order in which they did, from that place among the endings.
+func (p *past) ended(from int) iter.Seq[*Model] {
+	return func(yield func(*Model) bool) {
+		for place := from; place < len(p.endings); place++ {
+			if m := p.models[p.endings[place]]; m.State.Ended() && m.ending == place && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+func (p *past) snapshot() []Model {
+	models := make([]Model, len(p.models))
+	for i := range models {
+		models[i] = p.model(i)
+	}
+	return models
+}
+
+func (p *past) model(id int) Model {
+	m := *p.models[id]
+	m.Scores, m.Curve, m.ending = append([]float64(nil), m.Scores...), append([]float64(nil), m.Curve...), 0
+	return m
+}
+
+func (p *past) known(ids []int) error {
+	if place := slices.IndexFunc(ids, func(id int) bool { return id < 0 || id >= len(p.models) }); place >= 0 {
+		return refused(fmt.Errorf("there is no trial %d; the ids count from 0, and %d have been submitted", ids[place], len(p.models)))
+	}
+	return nil
+}

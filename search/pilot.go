@@ -1,0 +1,140 @@
+package search
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/search/strategy"
+)
+
+const (
+	// A search ends if its first firstFailures trials all fail, or mostInvalid in a row are invalid.
+	firstFailures = 5
+	mostInvalid   = 10_000
+)
+
+// A pilot is a strategy at work.
+type pilot struct {
+	*driver
+	// The trials of this run are the inherited ones, and those from firstOwn.
+	inherited []int
+	firstOwn  int
+
+	searcher *strategy.Searcher
+	// The searcher has been told of that many models, endings and revivals.
+	begun, endings, revivals int
+	invalid                  int
+}
+
+// propose is the loop of a built-in strategy.
+func (p *pilot) propose(ctx context.Context) error {
+	l, usedUp := p.ledger, false
+	for ctx.Err() == nil {
+		var hopeless error
+		err := l.await(ctx, func() bool {
+			hopeless, p.sealed = p.hopeless(), l.halted == nil && l.idle() && (usedUp || l.exhausted())
+			return hopeless != nil || p.sealed || !usedUp && l.room() > 0
+		})
+		if err = cmp.Or(err, hopeless); err != nil || p.sealed {
+			return err
+		}
+		l.update(p.catchUp)
+		params, err := p.searcher.Propose()
+		if usedUp = errors.Is(err, strategy.ErrUsedUp); err != nil && !usedUp {
+			return err
+		}
+		l.update(func() {
+			// A trial that has been added meanwhile may be this very one, or have taken its place.
+			if !usedUp && p.begun == len(l.models) && !l.exhausted() {
+				l.submit(Params(params))
+			}
+		})
+	}
+	return context.Cause(ctx)
+}
+
+// catchUp tells the searcher what has happened. It starts afresh once a model has come back from its ending.
+func (p *pilot) catchUp() {
+	l := p.ledger
+	if p.searcher == nil || p.revivals != l.revivals {
+		p.searcher, _ = strategy.New(p.record.Strategy, p.space, uint64(*p.record.Seed), p.record.Repeat) // newDriver has tried it
+		p.begun, p.endings, p.revivals = 0, 0, l.revivals
+	}
+	beginUpTo := func(count int) {
+		for ; p.begun < count; p.begun++ {
+			p.searcher.Begin(string(l.models[p.begun].Params))
+		}
+	}
+	for m := range l.ended(p.endings) {
+		beginUpTo(m.ID + 1)
+		losses := l.goal.losses(m.Scores)
+		// One that was stopped is known by where it had got to.
+		if last := len(m.Curve) - 1; m.State == Stopped && last >= 0 && !math.IsNaN(m.Curve[last]) && len(l.goal.signs) == 1 {
+			losses = l.goal.losses(m.Curve[last:])
+		}
+		p.searcher.End(string(m.Params), losses)
+		if p.invalid++; m.State != Invalid || m.ID < p.firstOwn {
+			p.invalid = 0
+		}
+	}
+	beginUpTo(len(l.models))
+	p.endings = len(l.endings)
+}
+
+// hopeless says why there is no point in going on. It needs the lock.
+func (p *pilot) hopeless() error {
+	l := p.ledger
+	if p.invalid >= mostInvalid {
+		return fmt.Errorf("%d trials in a row were invalid; narrow the space, or add a constraint", mostInvalid)
+	} else if l.counts[Trained] > 0 || l.counts[Failed] < firstFailures {
+		return nil
+	}
+	// They are the first to start, since failures tend to be the first to end.
+	first := slices.Clone(p.inherited[:min(firstFailures, len(p.inherited))])
+	for id := p.firstOwn; id < len(l.models) && len(first) < firstFailures; id++ {
+		if l.models[id].State != Invalid {
+			first = append(first, id)
+		}
+	}
+	if len(first) < firstFailures || slices.ContainsFunc(first, func(id int) bool { return l.models[id].State != Failed }) {
+		return nil
+	}
+	return l.allFailed(fmt.Sprintf("its first %d trials failed", firstFailures))
+}
+
+// allFailed returns an error that shows the latest failure.
+func (l *ledger) allFailed(what string) error {
+	for _, id := range slices.Backward(l.endings) {
+		if m := l.models[id]; m.State == Failed && m.Cause != nil {
+			return errors.New(strings.TrimSpace(fmt.Sprintf("%s; trial %d %s\n%s", what, id, m.Cause.Message, m.Cause.Output)))
+		}
+	}
+	return errors.New(what)
+}
+
+// leaveTo runs a custom strategy, and then waits for what it has submitted.
+func (p *pilot) leaveTo(ctx context.Context) error {
+	l := p.ledger
+	defer l.Listen(Listener{Ended: func(Model) {
+		l.update(func() {
+			if err := p.hopeless(); err != nil {
+				l.halt(err)
+			}
+		})
+	}})()
+	if err := p.record.Custom(ctx, l); err != nil {
+		if halted := look(l, func() error { return l.halted }); halted != nil && !errors.Is(halted, ErrClosed) {
+			return halted
+		}
+		return err
+	}
+	return l.await(ctx, func() bool {
+		p.sealed = l.halted == nil && l.idle() && len(l.untold) == 0
+		return p.sealed
+	})
+}

@@ -1,0 +1,114 @@
+package search
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/spec"
+)
+
+// requestPeriod is how often a driver looks for requests, which may come from other hosts.
+const requestPeriod = 100 * time.Millisecond
+
+// A request is a change to a search. It reaches a running one as a file.
+type request struct {
+	MaxTrials   int           `json:"max_trials,omitempty"`
+	MaxDuration spec.Duration `json:"max_duration,omitempty"`
+	RetryFailed bool          `json:"retry_failed,omitempty"`
+	Add         []Params      `json:"add,omitempty"`
+	Cancel      []int         `json:"cancel,omitempty"`
+	Stop        bool          `json:"stop,omitempty"`
+}
+
+func (r request) isEmpty() bool {
+	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop
+}
+
+var errStopRequested = errors.New("it was stopped on request")
+
+// send reports whether a driver has taken the request. It returns false if the driver has ended first.
+func (f folder) send(ctx context.Context, r request) (taken bool, err error) {
+	path := filepath.Join(f.file("requests"), fmt.Sprintf("%d-%d.json", time.Now().UnixNano(), os.Getpid()))
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.WriteJSON(path, r)); err != nil {
+		return false, err
+	}
+	for pacer := new(poll.Pacer); err == nil && f.running(); err = pacer.Wait(ctx, false) {
+		if _, absent := os.Stat(path); absent != nil {
+			return true, nil
+		}
+	}
+	return errors.Is(os.Remove(path), fs.ErrNotExist), err
+}
+
+// serveRequests goes on until ctx ends. It removes each request that it has carried out.
+func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc) {
+	for ticks := time.Tick(requestPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		entries, _ := os.ReadDir(d.folder.file("requests")) // there may have been none
+		for _, entry := range entries {
+			var r request
+			path := filepath.Join(d.folder.file("requests"), entry.Name())
+			if data, _ := os.ReadFile(path); !strings.HasSuffix(path, ".json") || json.Unmarshal(data, &r) != nil {
+				continue
+			}
+			if r.Stop {
+				stop(errStopRequested)
+			} else if !d.amend(r) {
+				return
+			}
+			_ = os.Remove(path) // its sender may have given up
+		}
+	}
+}
+
+// amend carries a request out, unless the search is ending.
+func (d *driver) amend(r request) (taken bool) {
+	l := d.ledger
+	l.update(func() {
+		if taken = !d.sealed && l.halted == nil; !taken {
+			return
+		}
+		l.MaxTrials, l.MaxDuration = cmp.Or(r.MaxTrials, l.MaxTrials), cmp.Or(r.MaxDuration, l.MaxDuration)
+		if l.MaxTrials > 0 && len(r.Add) > 0 {
+			l.MaxTrials = max(l.MaxTrials, l.spent+len(r.Add))
+		}
+		d.record.MaxTrials, d.record.MaxDuration = l.MaxTrials, l.MaxDuration
+		if err := d.folder.write(d.record); err != nil {
+			l.halt(err)
+			return
+		}
+		if l.timeIsUp() && (r.RetryFailed || len(r.Add) > 0) {
+			l.status.Say("warning: the search's time is used up, so nothing more runs until its duration is extended")
+		}
+		for _, params := range r.Add {
+			l.submit(params)
+		}
+		for _, m := range l.models {
+			if m.State == Failed && r.RetryFailed && !l.timeIsUp() || m.State == Stopped && !m.costs() && !l.exhausted() {
+				l.record(event{ID: &m.ID, State: Queued})
+				l.queue = append(l.queue, m.ID)
+			}
+		}
+		for _, id := range r.Cancel {
+			if l.known([]int{id}) == nil {
+				l.stop(id, cancelled)
+			}
+		}
+		l.watchBudget()
+	})
+	return taken
+}

@@ -1,0 +1,205 @@
+package search
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/internal/search/trial"
+)
+
+// idleTime is how long a simulation waits for more models before it runs by itself.
+const idleTime = 100 * time.Millisecond
+
+// A simulation is the benchmark engine's back end. It learns each trial's whole story at its start, and tells it on a clock of its own.
+type simulation struct {
+	*setup
+	ctx    context.Context
+	cancel context.CancelFunc
+	idle   *time.Timer
+	// ringing is held while an alarm rings, so that they ring one at a time.
+	ringing sync.Mutex
+	ledger  *ledger
+
+	clock atomic.Int64
+	mu    sync.Mutex
+	// alarms are in order, the next one last.
+	alarms []*alarm
+}
+
+type alarm struct {
+	at   time.Duration
+	ring func()
+}
+
+// A story is what a trial reports, evenly over its duration, and how it ends.
+type story struct {
+	steps, finals []trial.Report
+	duration      time.Duration
+	failure       error
+}
+
+func newSimulation(s *setup) (backEnd, error) {
+	switch {
+	case s.table == nil && s.Objective.function == nil:
+		return nil, errors.New("the benchmark engine starts no process, so it takes a table or a function")
+	case s.Scheduler+s.Image+s.Setup+s.Storage != "" || s.Nodes+len(s.Resources)+len(s.RunConfig)+len(s.Env) > 0:
+		return nil, errors.New("the benchmark engine starts no process; leave out the scheduler, resources and the like")
+	case s.stopper != nil && s.table != nil && !s.table.HasCurves():
+		return nil, errors.New("early stopping needs learning curves, and the table has none; name their column with curve")
+	}
+	return &simulation{setup: s}, nil
+}
+
+func (s *simulation) open(ctx context.Context, l *ledger) error {
+	s.ledger = l
+	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	if !l.paced {
+		s.idle = time.AfterFunc(idleTime, func() { _ = l.await(s.ctx, l.idle) }) // it fails only once the engine is closed
+	}
+	return nil
+}
+
+func (s *simulation) check(params Params) (err error) {
+	if s.table != nil {
+		_, err = s.table.Find(string(params))
+	}
+	return err
+}
+
+func (s *simulation) start(a *attempt) {
+	if s.idle != nil {
+		s.idle.Reset(idleTime)
+	}
+	r := &replay{simulation: s, attempt: a}
+	a.interrupt = func() { s.after(0, func() { r.end(nil) }) }
+	s.after(0, func() {
+		a.Started("")
+		r.story, r.began = s.storyOf(a.task), s.now()
+		r.next()
+	})
+}
+
+// A replay tells an attempt its story. Only alarms touch it.
+type replay struct {
+	*simulation
+	story
+	attempt *attempt
+	began   time.Duration
+	told    int
+	ended   bool
+}
+
+func (r *replay) next() {
+	share := min(float64(r.told+1)/float64(len(r.steps)), 1)
+	r.after(r.began+time.Duration(share*float64(r.duration))-r.now(), func() {
+		if r.told++; r.told <= len(r.steps) && !r.attempt.Report(r.steps[r.told-1]) {
+			return // its interruption ends it
+		} else if r.told < len(r.steps) {
+			r.next()
+			return
+		}
+		for _, final := range r.finals {
+			r.attempt.Report(final)
+		}
+		r.end(r.failure)
+	})
+}
+
+func (r *replay) end(failure error) {
+	if !r.ended {
+		r.ended = true
+		r.attempt.end(failure)
+	}
+}
+
+func (s *simulation) storyOf(task trial.Task) (told story) {
+	curve, seconds := "", -1.0
+	if s.table != nil {
+		row, _ := s.table.Find(string(task.Params))
+		if row == nil { // it has changed since the model was queued
+			return story{failure: &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: the table has no such row"}}
+		}
+		scores := map[string]float64{}
+		for i, name := range s.Metrics {
+			scores[name] = row.Scores[i]
+		}
+		result, _ := json.Marshal(scores) // they are finite
+		told.finals, curve, seconds = []trial.Report{{Kind: trial.Final, Value: result}}, row.Curve, row.Seconds
+	} else {
+		told.failure = s.Objective.function.Call(s.ctx, task, func(r trial.Report) bool {
+			if r.Kind != trial.Final {
+				told.steps = append(told.steps, r)
+				return true
+			}
+			// A function's result may be a row, as a table has them.
+			row := gjson.ParseBytes(r.Value)
+			if told.finals, curve = append(told.finals, r), row.Get("curve").Raw; row.Get("duration").Type == gjson.Number {
+				seconds = row.Get("duration").Num
+			}
+			return true
+		})
+	}
+	for _, point := range gjson.Parse(curve).Array() {
+		if point.Type == gjson.Null {
+			point.Raw = `"NaN"`
+		}
+		told.steps = append(told.steps, trial.Report{Kind: trial.Intermediate, Value: json.RawMessage(point.Raw)})
+	}
+	if seconds < 0 {
+		seconds = float64(max(1, len(told.steps)))
+	}
+	if told.duration = time.Duration(seconds * float64(time.Second)); seconds+s.now().Seconds() > math.MaxInt64/2e9 {
+		return story{failure: &trial.Failure{Reason: ReasonResult, Message: fmt.Sprintf("takes %g seconds, which is beyond the clock's 146 years", seconds)}}
+	}
+	return told
+}
+
+func (s *simulation) now() time.Duration { return time.Duration(s.clock.Load()) }
+
+func (s *simulation) after(wait time.Duration, ring func()) func() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := &alarm{s.now() + max(wait, 0), ring}
+	s.alarms = slices.Insert(s.alarms, sort.Search(len(s.alarms), func(i int) bool { return s.alarms[i].at <= own.at }), own)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.alarms = slices.DeleteFunc(s.alarms, func(other *alarm) bool { return other == own })
+	}
+}
+
+func (s *simulation) advance() bool {
+	if !s.ringing.TryLock() {
+		return false
+	}
+	s.mu.Lock()
+	var next *alarm
+	if last := len(s.alarms) - 1; last >= 0 && s.ctx.Err() == nil {
+		next, s.alarms = s.alarms[last], s.alarms[:last]
+		s.clock.Store(int64(next.at))
+	}
+	if s.mu.Unlock(); next == nil {
+		s.ringing.Unlock()
+		return false
+	}
+	next.ring()
+	s.ringing.Unlock()
+	s.ledger.update(func() {}) // for whoever found it ringing
+	return true
+}
+
+func (s *simulation) close() {
+	if s.cancel(); s.idle != nil {
+		s.idle.Stop()
+	}
+}
