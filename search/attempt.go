@@ -2,6 +2,7 @@ package search
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/spec"
@@ -41,6 +43,8 @@ type attempt struct {
 	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.
 	final, row json.RawMessage
 	unusable   error
+	// rowNames are those of the numbers in its rows, if no metric is named.
+	rowNames []string
 }
 
 // begin takes a slot. The params are those of a model that is new.
@@ -91,34 +95,71 @@ func (a *attempt) expire() {
 }
 
 func (a *attempt) Report(r trial.Report) bool {
-	a.ledger.update(func() {
+	l, noted := a.ledger, 0
+	l.update(func() {
 		if !a.abandoned {
 			if err := a.hear(r); err != nil {
 				a.rule(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
 			}
 		}
+		noted = l.noted
 	})
-	return look(a.ledger, func() bool { return !a.abandoned }) // a listener may have cancelled it
+	// A listener may cancel it. A halt, which ends the wait too, has abandoned it.
+	_ = l.await(context.Background(), func() bool { return l.noted-len(l.notices) >= noted })
+	return look(l, func() bool { return !a.abandoned })
 }
 
-func (a *attempt) hear(r trial.Report) error {
-	l := a.ledger
-	if r.Kind == trial.Final {
-		if a.final != nil {
-			return fmt.Errorf("reported a final result twice: %.60s, and then %.60s", a.final, r.Value)
-		}
+// conclude takes the final result. A function may return the very scores that it has reported.
+func (a *attempt) conclude(r trial.Report) error {
+	if a.final == nil {
 		a.final = r.Value
 		return nil
 	}
-	scores, err := l.goal.scores(r.Value, 1)
-	switch {
-	case err != nil && r.Kind == trial.Row:
-		a.unusable = err
+	before, _ := a.ledger.goal.final(a.final)
+	if now, _ := a.ledger.goal.final(r.Value); r.Kind == trial.Returned && slices.Equal(before, now) {
 		return nil
-	case err != nil:
-		return err
-	case r.Kind == trial.Row:
-		a.row = r.Value
+	}
+	return fmt.Errorf("reported a final result twice: %.60s, and then %.60s", a.final, r.Value)
+}
+
+// rowScores returns a row's first. Unless a metric is named, the rows must leave no doubt which that is.
+func (a *attempt) rowScores(row []byte) ([]float64, error) {
+	g := a.ledger.goal
+	if g.metrics != nil {
+		return g.scores(row, 1)
+	}
+	for _, field := range numbersIn(reports.Fields(row)) {
+		if !slices.Contains(a.rowNames, field.Name) {
+			a.rowNames = append(a.rowNames, field.Name)
+		}
+	}
+	if slices.Contains(a.rowNames, "default") {
+		g.metrics = []string{"default"}
+	} else if len(a.rowNames) > 1 {
+		a.row = nil
+		return nil, vague(a.rowNames)
+	}
+	return g.scores(row, 1)
+}
+
+func (a *attempt) hear(r trial.Report) (err error) {
+	l := a.ledger
+	var scores []float64
+	switch r.Kind {
+	case trial.Final, trial.Returned:
+		return a.conclude(r)
+	case trial.Row:
+		if scores, a.unusable = a.rowScores(r.Value); a.unusable == nil {
+			a.row = r.Value
+		} else if l.stopper != nil && a.row == nil && len(a.rowNames) > 1 {
+			return a.unusable
+		} else {
+			return nil
+		}
+	default:
+		if scores, err = l.goal.scores(r.Value, 1); err != nil {
+			return err
+		}
 	}
 	value := scores[0]
 	if math.IsInf(value, 0) {
@@ -182,9 +223,10 @@ func (a *attempt) finish() {
 	switch {
 	case result != nil:
 		scores, err = l.goal.final(result)
+	case err != nil:
 	case len(a.losses) > 0:
 		err = errors.New("ended with no final result, after its intermediate ones; return its score, or report it as final")
-	case err == nil:
+	default:
 		err = errors.New("ended with no result; return its score, or report it")
 	}
 	if err != nil {

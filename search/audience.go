@@ -5,11 +5,11 @@ import "slices"
 // An audience is a ledger's listeners, and what they have yet to hear. The ledger's lock guards it.
 type audience struct {
 	listeners []*Listener
-	notices   []notice
-	// untold holds the models whose endings are among the notices.
+	// notices holds the one that is being told too. A goroutine works through them while there are any.
+	notices []notice
+	// noted counts all that there have been, and untold holds the models whose endings are among those left.
+	noted  int
 	untold map[int]bool
-	// telling is set while some goroutine works through them.
-	telling bool
 }
 
 type notice struct {
@@ -27,57 +27,51 @@ func (l *ledger) Listen(listener Listener) (remove func()) {
 }
 
 func (l *ledger) note(e event) {
-	if len(l.listeners) == 0 || e.ID == nil || e.State == Queued || e.Placed {
+	if len(l.listeners) == 0 || e.ID == nil || e.Placed {
 		return
 	} else if l.untold == nil {
 		l.untold = map[int]bool{}
 	}
-	if l.notices = append(l.notices, notice{e, l.model(*e.ID)}); e.Value == nil && e.State.Ended() {
+	if l.noted, l.notices = l.noted+1, append(l.notices, notice{e, l.model(*e.ID)}); e.isEnding() {
 		l.untold[*e.ID] = true
 	}
+	if len(l.notices) == 1 {
+		go l.tell()
+	}
 }
+
+func (e event) isEnding() bool { return e.State != "" && e.State.Ended() }
 
 func (l *ledger) told(id int) bool { return l.models[id].State.Ended() && !l.untold[id] }
 
-// tell passes the notices on, unless another call is at it. It lets go of the lock meanwhile.
 func (l *ledger) tell() {
-	if l.telling {
-		return
-	}
-	l.telling = true
-	defer func() { l.telling = false }()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for len(l.notices) > 0 {
-		n := l.notices[0]
-		l.notices = l.notices[1:]
-		l.wake()
-		l.unlocked(n, l.listeners)
-		if n.Value == nil && n.State.Ended() {
+		n, listeners := l.notices[0], l.listeners
+		l.mu.Unlock()
+		for _, listener := range listeners {
+			n.tell(listener)
+		}
+		l.mu.Lock()
+		if l.notices = l.notices[1:]; n.isEnding() {
 			delete(l.untold, n.model.ID)
 		}
+		l.wake()
 	}
 }
 
-func (l *ledger) unlocked(n notice, listeners []*Listener) {
-	l.mu.Unlock()
-	defer l.mu.Lock()
-	call := func(hear func(Model)) {
-		if hear != nil {
+func (n notice) tell(listener *Listener) {
+	call := func(due bool, hear func(Model)) {
+		if due && hear != nil {
 			hear(n.model)
 		}
 	}
-	for _, listener := range listeners {
-		switch {
-		case n.Value != nil:
-			if listener.Intermediate != nil {
-				listener.Intermediate(n.model, n.model.Curve[len(n.model.Curve)-1])
-			}
-		case n.State == Running:
-			call(listener.Started)
-		case n.State == Trained:
-			call(listener.Final)
-			fallthrough
-		default:
-			call(listener.Ended)
-		}
+	call(n.Params != "", listener.Submitted)
+	call(n.State == Running, listener.Started)
+	if n.Value != nil && listener.Intermediate != nil {
+		listener.Intermediate(n.model, n.model.Curve[len(n.model.Curve)-1])
 	}
+	call(n.State == Trained, listener.Final)
+	call(n.isEnding(), listener.Ended)
 }

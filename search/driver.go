@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/runner"
@@ -44,8 +46,13 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	keeper := newKeeper(file)
 	l := newLedger(d.setup, d.record.Name, runName(d.record.Name, d.record.Created), p, newStatus(d.record.Output))
 	d.ledger, l.store, l.paced = l, keeper.keep, d.record.Custom == nil
-	if p.state == ExperimentRunning {
-		cancelAll(ctx, p.jobs)
+	if p.state != ExperimentDone {
+		cancelAll(ctx, p)
+	}
+	if first.onlyNew {
+		first.Add = slices.DeleteFunc(first.Add, func(params Params) bool {
+			return !d.isNew && slices.ContainsFunc(p.models, func(m *Model) bool { return m.Params == params })
+		})
 	}
 	d.amend(first)
 	if detach {
@@ -68,19 +75,24 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	return look(l, func() *Experiment { return newExperiment(d.record, p) }), err
 }
 
-// cancelAll ends what a driver that was killed has left on a cluster.
-func cancelAll(ctx context.Context, jobs []string) {
+// cancelAll ends what the last run may have left on a cluster.
+func cancelAll(ctx context.Context, p *past) {
 	r, err := runner.New()
 	if err != nil {
 		return
 	}
-	var cancelling sync.WaitGroup
-	for _, job := range jobs {
+	over := map[string]bool{}
+	for m := range p.ended(0) {
+		over[m.Job] = m.State != Stopped
+	}
+	var cancelling errgroup.Group
+	cancelling.SetLimit(8)
+	for _, job := range slices.DeleteFunc(slices.Clone(p.jobs), func(job string) bool { return over[job] }) {
 		if handle, err := r.Resolve(ctx, job); err == nil {
-			cancelling.Go(func() { _, _ = r.Kill(ctx, handle) }) // one that cannot be reached ends by itself, or shows in corral list
+			cancelling.Go(func() error { _, err := r.Kill(ctx, handle); return err })
 		}
 	}
-	cancelling.Wait()
+	_ = cancelling.Wait() // one that cannot be reached ends by itself, or shows in corral list
 }
 
 // run returns once the search has ended and the journal says how.
@@ -114,7 +126,9 @@ func (d *driver) run(ctx context.Context) error {
 		l.halt(ErrClosed)
 		l.record(event{Search: state, Message: message})
 	})
-	progress.finish()
+	if progress.finish(); state == ExperimentInterrupted && !d.record.Bound {
+		l.status.Say("corral search resume " + l.name + " goes on with it")
+	}
 	return err
 }
 
@@ -151,5 +165,5 @@ func (d *driver) steer(ctx context.Context) (string, error) {
 	case len(l.models) == 0:
 		return "", errors.New("no configuration was found that meets the constraints; loosen them")
 	}
-	return "its space is used up", nil
+	return pilot.usedUp.Error(), nil
 }

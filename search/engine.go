@@ -43,9 +43,9 @@ type Engine interface {
 // A Listener hears of every model, one call at a time and in order. It may use the engine, but not
 // wait for it. Any field may be nil.
 type Listener struct {
-	// Started is called for each attempt.
-	Started      func(Model)
-	Intermediate func(model Model, value float64)
+	// Submitted is called first, and Started for each attempt. A trial waits while Intermediate runs, which may cancel it.
+	Submitted, Started func(Model)
+	Intermediate       func(model Model, value float64)
 	// Final is called for a model that has been trained, and then Ended, which is called once for every model.
 	Final, Ended func(Model)
 }

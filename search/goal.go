@@ -27,7 +27,7 @@ func newGoal(mode string, metrics []string) (g goal, err error) {
 			return g, fmt.Errorf("the mode is min or max, not %q", word)
 		}
 	}
-	switch g.metrics = metrics; {
+	switch g.metrics = append(g.metrics, metrics...); {
 	case g.signs == nil:
 		return g, errors.New("say whether a lower or a higher score is better, with the mode min or max")
 	case len(metrics) > 0 && len(metrics) != len(g.signs):
@@ -79,16 +79,24 @@ func (g goal) scores(result []byte, count int) (scores []float64, err error) {
 	return scores, nil
 }
 
+// numbersIn returns the fields that could be a score.
+func numbersIn(fields []reports.Field) []reports.Field {
+	return slices.DeleteFunc(slices.Clone(fields), func(field reports.Field) bool {
+		_, is := field.Number()
+		return !is || reports.IsCounter(field.Name)
+	})
+}
+
+func vague(names []string) error {
+	return fmt.Errorf("reported {%.200s}; say which is the score, with the search's metric", strings.Join(names, ", "))
+}
+
 func (g goal) pick(fields []reports.Field, count int) (picked []reports.Field, err error) {
 	var names []string
-	var numbers []reports.Field
 	for _, field := range fields {
-		if _, is := field.Number(); is && !reports.IsCounter(field.Name) {
-			numbers = append(numbers, field)
-		}
 		names = append(names, field.Name)
 	}
-	has := fmt.Sprintf("%.200s", strings.Join(names, ", "))
+	numbers := numbersIn(fields)
 	switch place := slices.Index(names, "default"); {
 	case len(g.metrics) > 0:
 	case len(g.signs) == 1 && place >= 0:
@@ -96,12 +104,12 @@ func (g goal) pick(fields []reports.Field, count int) (picked []reports.Field, e
 	case len(g.signs) == 1 && len(numbers) == 1:
 		return numbers, nil
 	default:
-		return nil, fmt.Errorf("reported {%s}; say which is the score, with the search's metric", has)
+		return nil, vague(names)
 	}
 	for _, metric := range g.metrics[:count] {
 		place := slices.Index(names, metric)
 		if place < 0 {
-			return nil, fmt.Errorf("reported {%s}, which lacks the metric %q", has, metric)
+			return nil, fmt.Errorf("reported {%.200s}, which lacks the metric %q", strings.Join(names, ", "), metric)
 		}
 		picked = append(picked, fields[place])
 	}

@@ -68,7 +68,7 @@ func newLedger(s *setup, name, run string, p *past, status *terminal.Status) *le
 func (l *ledger) teachStopper() {
 	for m := range l.ended(0) {
 		curve := l.goal.curve(m.Curve)
-		for step := 1; step <= len(curve) && m.costs(); step++ {
+		for step := 1; step <= len(curve) && (m.costs() || m.State == Invalid); step++ {
 			l.stopper.Judge(m.ID, curve[:step])
 		}
 		if m.State == Trained {
@@ -93,7 +93,7 @@ func (l *ledger) open(ctx context.Context) error {
 	return nil
 }
 
-// update makes a change, starts what it has made room for, and tells the listeners.
+// update makes a change, and starts what it has made room for.
 func (l *ledger) update(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -103,7 +103,6 @@ func (l *ledger) update(change func()) {
 		l.queue = l.queue[1:]
 		l.begin(id, "", tally{})
 	}
-	l.tell()
 	l.wake()
 }
 
@@ -182,6 +181,13 @@ func (l *ledger) watchBudget() {
 			}
 		})
 	})
+}
+
+// markTime keeps a kill from giving back much of the budget's time.
+func (l *ledger) markTime() {
+	if l.MaxDuration > 0 && l.Engine != "benchmark" && l.now()-l.clock > max(time.Second/2, time.Duration(l.MaxDuration)/1000) {
+		l.record(event{})
+	}
 }
 
 // stop ends a model, unless it has ended.

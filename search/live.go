@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,13 +38,13 @@ func newLive(s *setup) (backEnd, error) {
 			return nil, err
 		}
 	}
-	return new(live), nil
+	return new(live), trial.CheckScheduler(s.Scheduler)
 }
 
 func (b *live) open(ctx context.Context, l *ledger) (err error) {
 	if b.runner = l.Objective.runner; b.runner == nil {
 		b.runner, err = trial.Open(ctx, l.Objective.work, trial.Site{
-			Scheduler: l.Scheduler, Config: l.RunConfig, Nodes: l.Nodes, Slots: l.Concurrency, Resources: l.Resources,
+			Scheduler: l.Scheduler, Config: l.RunConfig, Nodes: l.Nodes, Slots: l.Concurrency, Timeout: time.Duration(l.TrialTimeout), Resources: l.Resources,
 			Image: l.Image, Setup: l.Setup, Env: l.Env, Dir: l.Dir, Path: l.path, Say: l.status.Say, Output: l.status,
 			Submitted: func(job spec.Handle) { l.update(func() { l.record(event{Job: job.String()}) }) },
 		})
@@ -83,9 +84,12 @@ func (*live) after(wait time.Duration, ring func()) func() {
 func (*live) advance() bool { return false }
 
 func (b *live) close() {
-	b.runner.Close()
 	b.running.Wait()
-	if entries, _ := os.ReadDir(b.outputs); len(entries) == 1 && os.Remove(filepath.Join(b.outputs, ".gitignore")) == nil {
+	b.runner.Close()
+	// A trial that was killed has not removed its empty folder.
+	entries, _ := os.ReadDir(b.outputs)
+	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.IsDir() && os.Remove(filepath.Join(b.outputs, e.Name())) == nil })
+	if len(entries) == 1 && os.Remove(filepath.Join(b.outputs, ".gitignore")) == nil {
 		if _ = os.Remove(b.outputs); filepath.Base(filepath.Dir(b.outputs)) == "corral-runs" {
 			_ = os.Remove(filepath.Dir(b.outputs)) // only if it is empty
 		}

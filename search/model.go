@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -69,7 +70,7 @@ const (
 	ReasonBehind    spec.Reason = "behind"    // early stopping
 	ReasonCancelled spec.Reason = "cancelled" // on request
 	ReasonBudget    spec.Reason = "budget"    // a larger budget would run it
-	ReasonInvalid   spec.Reason = "invalid"
+	ReasonInvalid   spec.Reason = trial.ReasonInvalid
 )
 
 // A Model is one trial, as it was when it was asked for.

@@ -29,6 +29,8 @@ type pilot struct {
 	// The searcher has been told of that many models, endings and revivals.
 	begun, endings, revivals int
 	invalid                  int
+	// usedUp says why the searcher has no more to propose.
+	usedUp error
 }
 
 // propose is the loop of a built-in strategy.
@@ -45,7 +47,9 @@ func (p *pilot) propose(ctx context.Context) error {
 		}
 		l.update(p.catchUp)
 		params, err := p.searcher.Propose()
-		if usedUp = errors.Is(err, strategy.ErrUsedUp); err != nil && !usedUp {
+		if usedUp = errors.Is(err, strategy.ErrUsedUp); usedUp {
+			p.usedUp = err
+		} else if err != nil {
 			return err
 		}
 		l.update(func() {
@@ -127,6 +131,7 @@ func (p *pilot) leaveTo(ctx context.Context) error {
 			}
 		})
 	}})()
+	defer context.AfterFunc(ctx, func() { l.update(func() { l.halt(context.Cause(ctx)) }) })()
 	if err := p.record.Custom(ctx, l); err != nil {
 		if halted := look(l, func() error { return l.halted }); halted != nil && !errors.Is(halted, ErrClosed) {
 			return halted

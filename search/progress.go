@@ -66,7 +66,7 @@ func (p *progress) opening() string {
 	l := p.ledger
 	p.inherited = len(l.endings)
 	text := "started the search " + l.name
-	if ended := len(l.models) - len(l.queue); ended > 0 {
+	if ended := len(l.models) - len(l.queue); !p.isNew {
 		text = fmt.Sprintf("resumed the search %s after %s", l.name, units.Count(ended, "trial"))
 	}
 	if l.MaxTrials == 0 && l.MaxDuration == 0 && p.record.Custom == nil {

@@ -28,6 +28,8 @@ type request struct {
 	Add         []Params      `json:"add,omitempty"`
 	Cancel      []int         `json:"cancel,omitempty"`
 	Stop        bool          `json:"stop,omitempty"`
+	// onlyNew leaves out those of Add that an earlier run has tried.
+	onlyNew bool
 }
 
 func (r request) isEmpty() bool {
@@ -58,6 +60,7 @@ func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc
 			return
 		case <-ticks:
 		}
+		d.ledger.update(d.ledger.markTime)
 		entries, _ := os.ReadDir(d.folder.file("requests")) // there may have been none
 		for _, entry := range entries {
 			var r request

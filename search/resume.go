@@ -46,16 +46,16 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 	if r.Add, err = f.normalise(changes.Add); err != nil {
 		return nil, err
 	}
-	lock, err := f.lock(ctx)
-	for errors.Is(err, errRunning) {
-		if r.isEmpty() || changes.Concurrency != 0 || changes.Scheduler != "" {
-			return nil, refused(fmt.Errorf("the search %s is running; wait for it, or end it with corral search stop %[1]s", f.name()))
-		} else if taken, err := f.send(ctx, r); err != nil {
+	if !r.isEmpty() && changes.Concurrency == 0 && changes.Scheduler == "" && f.running() {
+		if taken, err := f.send(ctx, r); err != nil {
 			return nil, err
 		} else if taken {
 			return f.open()
 		}
-		lock, err = f.lock(ctx)
+	}
+	lock, err := f.lock(ctx)
+	if errors.Is(err, errRunning) {
+		return nil, refused(fmt.Errorf("the search %s is running; wait for it, or end it with corral search stop %[1]s", f.name()))
 	}
 	if err != nil {
 		return nil, err

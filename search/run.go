@@ -35,11 +35,12 @@ type Options struct {
 	// Seed is by default drawn, and stored. Repeat lets the strategy propose what has been tried.
 	Seed   *int64 `json:"seed,omitempty"`
 	Repeat bool   `json:"repeat,omitempty"`
-	// First are params to try before the strategy's.
+	// First are params to try before the strategy's. A budget that has no room for them grows.
 	First []any `json:"-"`
 
 	// Resume goes on with the search of that name, if there is one, under these options. Its space, mode and metrics must be the same.
-	Resume bool `json:"-"`
+	// It tries those of First that are new, and with RetryFailed the failed trials again.
+	Resume, RetryFailed bool `json:"-"`
 	// Detach returns at once, and leaves the search to a process of its own. That has no Permits, Custom or unregistered function.
 	Detach bool `json:"-"`
 }
@@ -75,10 +76,7 @@ func Run(ctx context.Context, options Options) (*Experiment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !d.isNew {
-		first = nil
-	}
-	return d.launch(ctx, request{Add: first}, options.Detach)
+	return d.launch(ctx, request{Add: first, onlyNew: true, RetryFailed: options.RetryFailed}, options.Detach)
 }
 
 // newDriver checks all that a record says, and spells out its defaults.

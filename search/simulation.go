@@ -137,7 +137,7 @@ func (s *simulation) storyOf(task trial.Task) (told story) {
 		told.finals, curve, seconds = []trial.Report{{Kind: trial.Final, Value: result}}, row.Curve, row.Seconds
 	} else {
 		told.failure = s.Objective.function.Call(s.ctx, task, func(r trial.Report) bool {
-			if r.Kind != trial.Final {
+			if r.Kind != trial.Final && r.Kind != trial.Returned {
 				told.steps = append(told.steps, r)
 				return true
 			}
@@ -179,7 +179,7 @@ func (s *simulation) after(wait time.Duration, ring func()) func() {
 }
 
 func (s *simulation) advance() bool {
-	if !s.ringing.TryLock() {
+	if look(s.ledger, func() bool { return len(s.ledger.notices) > 0 }) || !s.ringing.TryLock() {
 		return false
 	}
 	s.mu.Lock()

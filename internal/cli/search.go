@@ -62,7 +62,6 @@ func (c *cli) concludeSearch(e *search.Experiment) error {
 		fmt.Fprint(c.stderr, "corral: ", quoted(e.Message))
 		return exitCode(1)
 	case e.State == search.ExperimentInterrupted:
-		c.say("corral search resume %s goes on with it", e.Name)
 		return exitCode(journal.CancelledCode)
 	case e.State == search.ExperimentDone && !c.json:
 		return c.printBest(e, 5)

@@ -117,7 +117,7 @@ func (c *cli) searchOptions(f searchFlags, args []string, dash int) (o search.Op
 	if err != nil {
 		return o, err
 	}
-	isFile := len(args) == 1 && dash != 0 && slices.ContainsFunc([]string{".yml", ".yaml", ".json"}, func(end string) bool { return strings.HasSuffix(args[0], end) })
+	isFile := len(args) == 1 && dash != 0 && slices.ContainsFunc([]string{".yml", ".yaml", ".json"}, func(end string) bool { return strings.HasSuffix(strings.ToLower(args[0]), end) })
 	switch {
 	case (f.Benchmark == "") == (len(args) == 0) || dash > 0:
 		return o, errors.New("give one of an experiment's file, --benchmark TABLE, and a command after --")

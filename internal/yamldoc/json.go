@@ -2,6 +2,7 @@ package yamldoc
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,13 +21,9 @@ func (n Node) appendJSON(text []byte, values *int, depth int) (_ []byte, err err
 	} else if n.IsScalar() {
 		return append(text, n.scalarJSON()...), nil
 	}
-	var parts []Node
-	brackets := "{}"
+	parts, brackets := n.Items(), "{}"
 	if n.IsList() {
 		brackets = "[]"
-		for _, item := range n.node.Content {
-			parts = append(parts, n.child(n.name, item.Line, item))
-		}
 	} else if parts, err = n.Entries(); err != nil {
 		return nil, err
 	}
@@ -54,6 +51,10 @@ func (n Node) scalarJSON() string {
 		return "null"
 	case tag == "!!bool":
 		return strings.ToLower(value)
+	case slices.Contains([]string{"yes", "on", "no", "off"}, strings.ToLower(value)): // as Python's YAML has them
+		return strconv.FormatBool(slices.Contains([]string{"yes", "on"}, strings.ToLower(value)))
+	case tag == "!!int" && json.Valid([]byte(strings.ReplaceAll(value, "_", ""))):
+		return strings.ReplaceAll(value, "_", "")
 	case err == nil && json.Valid([]byte(value)):
 		return value
 	case err == nil && strings.ContainsAny(value, ".+"): // such as .5

@@ -147,6 +147,16 @@ func (n Node) Bool() (bool, error) {
 	return value, n.Wrap(err)
 }
 
+// Items returns a list's, or else none.
+func (n Node) Items() (items []Node) {
+	if n.IsList() {
+		for _, item := range n.node.Content {
+			items = append(items, n.child(n.name, item.Line, item))
+		}
+	}
+	return items
+}
+
 // Texts returns a list of scalars.
 func (n Node) Texts() ([]string, error) {
 	if !n.IsList() {

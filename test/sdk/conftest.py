@@ -13,7 +13,7 @@ import corral
 from corral import train
 
 # This only turns a hang into a failure.
-PATIENCE = 120
+PATIENCE = 25
 
 
 def eventually(condition):

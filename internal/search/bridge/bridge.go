@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -22,7 +23,7 @@ import (
 	"github.com/corral-ml/corral/search"
 )
 
-// mode is the bridge's first argument. The second is the SDK's version.
+// mode is the bridge's first argument. The second is the SDK's version, and the third a folder of the driver's, to remove at the end.
 const mode = "_search"
 
 // A message is a request with an Op, or an answer with none. Only those with an ID are answered.
@@ -40,7 +41,6 @@ type bridge struct {
 	// columns is the width of the driver's terminal, or 0. Listening says that events must wait for its listeners.
 	columns   atomic.Int64
 	listening atomic.Bool
-	gone      chan struct{}
 
 	mu        sync.Mutex
 	asked     int64
@@ -57,12 +57,13 @@ type outgoing struct {
 func init() { reexec.Register(mode, serve) }
 
 func serve(args []string) error {
-	if len(args) != 1 || args[0] != pyjob.Version() {
-		return fmt.Errorf("the Python package is version %v and the corral command is %s; install Corral again", args, pyjob.Version())
+	if len(args) != 2 || args[0] != pyjob.Version() {
+		return fmt.Errorf("only version %s of Corral's Python package starts this; install Corral again", pyjob.Version())
 	}
+	defer func() { _, _ = os.Remove(filepath.Join(args[1], "input")), os.Remove(args[1]) }()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a driver that has died leaves a search to wind up
 	ctx, interrupt := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	b := &bridge{out: wire.NewSender[outgoing](os.Stdout), gone: make(chan struct{}), questions: map[int64]chan message{}}
+	b := &bridge{out: wire.NewSender[outgoing](os.Stdout), questions: map[int64]chan message{}}
 	var serving sync.WaitGroup
 	for in := bufio.NewReader(os.Stdin); ; {
 		var m message
@@ -81,7 +82,6 @@ func serve(args []string) error {
 		})
 	}
 	interrupt()
-	close(b.gone)
 	if serving.Wait(); b.engine != nil {
 		return b.engine.Close()
 	}
@@ -102,7 +102,7 @@ func (b *bridge) answer(id int64, value any, err error) {
 }
 
 // ask puts a question to Python, and decodes its answer into target.
-func (b *bridge) ask(op string, value, target any) error {
+func (b *bridge) ask(ctx context.Context, op string, value, target any) error {
 	answered := make(chan message, 1)
 	b.mu.Lock()
 	b.asked++
@@ -118,8 +118,8 @@ func (b *bridge) ask(op string, value, target any) error {
 			return nil
 		}
 		return json.Unmarshal(m.Value, target)
-	case <-b.gone:
-		return errors.New("its Python driver has gone")
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 }
 

@@ -27,9 +27,9 @@ type arguments struct {
 	// Memory is a trial's, if it was given with a unit.
 	Memory string
 	// Permits, Lookup and Custom say which functions are the driver's to run.
-	Permits, Lookup, Custom bool
-	Resume, Detach, Quiet   bool
-	Columns                 int64
+	Permits, Lookup, Custom            bool
+	Resume, RetryFailed, Detach, Quiet bool
+	Columns                            int64
 
 	IDs       []int
 	Timeout   *float64
@@ -48,7 +48,7 @@ func (b *bridge) perform(ctx context.Context, m message) (any, error) {
 	}
 	switch m.Op {
 	case "run", "engine":
-		options, err := b.options(a)
+		options, err := b.options(ctx, a)
 		if err != nil {
 			return nil, &search.InputError{Err: err}
 		} else if m.Op == "run" {
@@ -56,7 +56,7 @@ func (b *bridge) perform(ctx context.Context, m message) (any, error) {
 		}
 		engine, err := search.NewEngine(ctx, options.Config)
 		if err == nil {
-			b.attach(engine)
+			b.attach(ctx, engine)
 		}
 		return nil, err
 	case "resume":
@@ -93,9 +93,9 @@ func (b *bridge) output(a arguments) io.Writer {
 	return b
 }
 
-func (b *bridge) options(a arguments) (o search.Options, err error) {
+func (b *bridge) options(ctx context.Context, a arguments) (o search.Options, err error) {
 	o = a.Options
-	o.First, o.Resume, o.Detach, o.Output = a.params(), a.Resume, a.Detach, b.output(a)
+	o.First, o.Resume, o.RetryFailed, o.Detach, o.Output = a.params(), a.Resume, a.RetryFailed, a.Detach, b.output(a)
 	if a.SpaceFile != "" {
 		if a.Space, err = search.ReadSpace(a.SpaceFile); err != nil {
 			return o, err
@@ -114,28 +114,30 @@ func (b *bridge) options(a arguments) (o search.Options, err error) {
 	}
 	if a.Permits {
 		o.Permits = func(params search.Params) (permitted bool, err error) {
-			err = b.ask("permits", params, &permitted)
+			err = b.ask(ctx, "permits", params, &permitted)
 			return permitted, err
 		}
 	}
 	if a.Lookup {
-		o.Objective = search.Function(b.lookUp)
+		o.Objective = search.Function(func(_ context.Context, t *search.Trial, params json.RawMessage) ([]trial.Report, error) {
+			return b.lookUp(ctx, t, params)
+		})
 	}
 	if a.Custom {
-		o.Custom = func(_ context.Context, engine search.Engine) error {
-			b.attach(engine)
-			return b.ask("strategy", nil, nil)
+		o.Custom = func(running context.Context, engine search.Engine) error {
+			b.attach(ctx, engine)
+			return b.ask(running, "strategy", nil, nil)
 		}
 	}
 	return o, nil
 }
 
-func (b *bridge) lookUp(_ context.Context, t *search.Trial, params json.RawMessage) ([]trial.Report, error) {
+func (b *bridge) lookUp(ctx context.Context, t *search.Trial, params json.RawMessage) ([]trial.Report, error) {
 	var outcome struct {
 		Reports []trial.Report
 		Failure *trial.Failure
 	}
-	if err := b.ask("lookup", trial.Task{Search: t.Search, ID: t.ID, Params: params}, &outcome); err != nil {
+	if err := b.ask(ctx, "lookup", trial.Task{Search: t.Search, ID: t.ID, Params: params}, &outcome); err != nil {
 		return nil, trial.Fatal{Err: err}
 	} else if outcome.Failure != nil {
 		return outcome.Reports, outcome.Failure
@@ -144,21 +146,22 @@ func (b *bridge) lookUp(_ context.Context, t *search.Trial, params json.RawMessa
 }
 
 // attach makes an engine the one that requests use, and passes its events on.
-func (b *bridge) attach(engine search.Engine) {
+func (b *bridge) attach(ctx context.Context, engine search.Engine) {
 	b.mu.Lock()
 	b.engine = engine
 	b.mu.Unlock()
 	pass := func(op string) func(search.Model) {
 		return func(model search.Model) {
 			if b.listening.Load() {
-				_ = b.ask(op, model, nil) // Python tells of a listener's failure itself
+				_ = b.ask(ctx, op, model, nil) // Python tells of a listener's failure itself
 			} else {
 				b.out.Send(outgoing{message{Op: op}, model})
 			}
 		}
 	}
 	engine.Listen(search.Listener{
-		Started: pass("started"), Ended: pass("ended"),
+		Submitted: func(model search.Model) { b.out.Send(outgoing{message{Op: "submitted"}, model}) },
+		Started:   pass("started"), Ended: pass("ended"),
 		Intermediate: func(model search.Model, _ float64) { pass("intermediate")(model) },
 	})
 }

@@ -57,11 +57,20 @@ func (p *Process) Truncate(n int) {
 	p.weighted, p.factor, p.norms = p.weighted[:n], p.factor[:n], p.norms[:n]
 }
 
-// Add adds a point. Until the next Observe it is taken to have the value that is predicted for it.
-func (p *Process) Add(x []float64) {
+// Add adds a point, which the next Observe gives its value.
+func (p *Process) Add(x []float64) { p.add(x, p.Noise) }
+
+// Believe adds a point that is taken to have exactly the value that is predicted for it, and returns that.
+func (p *Process) Believe(x []float64) float64 {
+	mean := p.Mean(x)
+	p.add(x, min(p.Noise, 1e-6))
+	return mean
+}
+
+func (p *Process) add(x []float64, noise float64) {
 	row := append(make([]float64, 0, p.Len()+1), p.correlate(x)...)
 	p.solve(row)
-	row = append(row, math.Sqrt(max(1+p.Noise-floats.Dot(row, row), p.Noise)))
+	row = append(row, math.Sqrt(max(1+noise-floats.Dot(row, row), noise)))
 	weighted := floats.MulTo(make([]float64, len(x)), x, p.Weights)
 	p.weighted, p.factor, p.norms = append(p.weighted, weighted), append(p.factor, row), append(p.norms, floats.Dot(x, weighted))
 }

@@ -34,7 +34,7 @@ var tuners = map[string]counterpart{
 	"PBT": {lacking: "choose another tuner"},
 }
 
-const trialBudget = "have the trial train in full and report each epoch, in the place of reading TRIAL_BUDGET, and pass --early-stopping asha"
+const trialBudget = "remove it, have the trial train in full and report each epoch, in the place of reading TRIAL_BUDGET, and pass --early-stopping asha"
 
 var assessors = map[string]counterpart{
 	"Medianstop":   {name: "median", same: true, settings: map[string]string{"start_step": "grace"}},
@@ -69,6 +69,8 @@ func (f *File) algorithm(n yamldoc.Node, known map[string]counterpart) (name, re
 	place := slices.IndexFunc(names, func(name string) bool { return fold(name) == strings.TrimSuffix(fold(given), "tuner") })
 	if err != nil {
 		return "", "", err
+	} else if given == "" {
+		return "", "", errors.New("it has no name")
 	} else if place < 0 {
 		return "", "", fmt.Errorf("unknown name %q; %s", given, suggest.Hint(given, names))
 	}
@@ -97,7 +99,7 @@ func (f *File) settings(arguments yamldoc.Node, prefix string, own counterpart) 
 	for theirs, ours := range own.settings {
 		known[theirs] = func(n yamldoc.Node) error {
 			value, err := n.Int()
-			settings = append(settings, fmt.Sprintf("%s=%d", ours, value))
+			settings = append(settings, fmt.Sprintf("%s=%d", ours, max(value, 1)))
 			return err
 		}
 	}

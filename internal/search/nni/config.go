@@ -174,9 +174,11 @@ func (f *File) platform(n yamldoc.Node) (err error) {
 }
 
 func (f *File) service(n yamldoc.Node) error {
-	if n.IsList() {
+	if services := n.Items(); len(services) > 1 {
 		f.Platform = "several training services"
 		return nil
+	} else if len(services) == 1 {
+		n = services[0]
 	}
 	return f.read(n, "trainingService.", fields{"platform": f.platform, "maxTrialNumberPerGpu": yamldoc.Into(&f.perGPU, yamldoc.Node.Int)})
 }

@@ -1,7 +1,9 @@
 package space
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,6 +20,16 @@ func (s *Space) Constrain(expression string) error {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		return fmt.Errorf("the constraint %q: %s", expression, first)
 	}
+	// Expr would take the first for a comment, and reads the others otherwise than Python does.
+	bare := regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'`).ReplaceAllString(expression, `""`)
+	for _, trap := range [][2]string{
+		{`//|/\*`, "write floor(a / b) for a // b"}, {`\bin\s*\(`, "write a list in brackets, as in x in [1, 2]"},
+		{`\bnot\s+[\w.]+\s*([<>=!]|in\b)`, "write not (a > b), with the brackets"},
+	} {
+		if regexp.MustCompile(trap[0]).MatchString(bare) {
+			return failed(errors.New(trap[1]))
+		}
+	}
 	var mentioned mentions
 	options := []expr.Option{expr.AsBool(), expr.Patch(&mentioned)}
 	for _, name := range s.Names() {
@@ -31,6 +43,11 @@ func (s *Space) Constrain(expression string) error {
 	for _, path := range mentioned {
 		// What lies within a choice's plain options is not listed.
 		if !slices.Contains(known, path) && !s.withinValue(path) {
+			for _, name := range s.Names() {
+				if !regexp.MustCompile(`^\w+$`).MatchString(name) && strings.Contains(expression, name) {
+					return failed(fmt.Errorf("write $env[%q] for that parameter", name))
+				}
+			}
 			return failed(fmt.Errorf("the space has no parameter %q; %s", path, suggest.Hint(path, known)))
 		}
 	}

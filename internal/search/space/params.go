@@ -15,13 +15,11 @@ import (
 )
 
 // Quote returns text as a JSON string.
-func Quote(text string) string { return marshal(text) }
-
-func marshal(value any) string {
+func Quote(text string) string {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // it came from JSON, or is text
+	_ = encoder.Encode(text) // text always encodes
 	return strings.TrimSuffix(data.String(), "\n")
 }
 
@@ -36,7 +34,14 @@ func Canonical(value gjson.Result) string {
 	case gjson.String:
 		return `"` + value.Str
 	case gjson.JSON:
-		return marshal(value.Value())
+		var parts []string
+		for key, inner := range value.ForEach {
+			parts = append(parts, strconv.Quote(key.Str)+strconv.Quote(Canonical(inner)))
+		}
+		if value.IsObject() {
+			slices.Sort(parts)
+		}
+		return value.Raw[:1] + strings.Join(parts, "")
 	}
 	return value.Raw
 }

@@ -86,6 +86,8 @@ func (s *Space) parseMembers(object gjson.Result, prefix string, parent, option,
 			return nil, fmt.Errorf("parameter %q is given twice; keep one", name)
 		case parent < 0 && key.Str == constraintsKey:
 			continue
+		case parent >= 0 && !isParameter(value) && hidesParameter(value, depth):
+			return nil, fmt.Errorf("%q holds a parameter, which would reach the trial unsampled; put that beside it, or in a choice", name)
 		case parent >= 0 && !isParameter(value):
 			m.fixed = value.Raw
 		case len(s.Dims) == mostDims || depth == deepest:

@@ -21,6 +21,8 @@ const (
 	fewValues  = 16
 	slideSteps = 25
 	mostHops   = 6
+	// Points are near each other if their correlation is above nearby.
+	nearby = 0.3
 	// mostNeighbours bounds the points that one hop looks at.
 	mostNeighbours = 64
 )
@@ -32,6 +34,8 @@ type ascent struct {
 	process   *gp.Process
 	random    *rand.Rand
 	incumbent float64
+	// luck is the share of the noise that counts as doubt.
+	luck float64
 	// centre, if set, is what the point must be near.
 	centre []float64
 
@@ -76,7 +80,7 @@ func (a *ascent) searchRivals(trials []*trial, ranked []int, values []float64, n
 	rivals := 0
 	for _, i := range ranked {
 		x := a.features(trials[i].point)
-		if better != nil && !slices.ContainsFunc(better, func(other []float64) bool { return a.process.Between(x, other) > TNear }) {
+		if better != nil && !slices.ContainsFunc(better, func(other []float64) bool { return a.process.Between(x, other) > nearby }) {
 			a.reset()
 			a.centre, a.incumbent = x, values[i]
 			if a.climbBeside(trials[i].point); a.highest > negligible {
@@ -91,7 +95,7 @@ func (a *ascent) searchRivals(trials []*trial, ranked []int, values []float64, n
 }
 
 func (a *ascent) accepts(p space.Point) bool {
-	return (a.centre == nil || a.process.Between(a.centre, a.encode(a.x, p)) > TNear) && a.Searcher.accepts(p)
+	return (a.centre == nil || a.process.Between(a.centre, a.encode(a.x, p)) > nearby) && a.Searcher.accepts(p)
 }
 
 // rate returns p's promise, and keeps p if it is the best so far that is acceptable.
@@ -104,7 +108,7 @@ func (a *ascent) rate(p space.Point) float64 {
 	if rated {
 		return promise
 	}
-	if promise = a.process.Promise(a.encode(a.x, p), a.incumbent, TNugget, nil); promise > a.highest && a.accepts(p) {
+	if promise = a.process.Promise(a.encode(a.x, p), a.incumbent, a.luck, nil); promise > a.highest && a.accepts(p) {
 		a.found, a.highest = p, promise
 	}
 	a.known[string(key)] = promise
@@ -122,8 +126,10 @@ func (a *ascent) bestOf(points []space.Point, count int) (best []space.Point) {
 	return best
 }
 
+func (a axis) isSmooth() bool { return a.Options == nil && a.Count() > fewValues }
+
 func (a *ascent) slides(p space.Point, i int) bool {
-	return a.axes[i].Options == nil && a.axes[i].Count() > fewValues && !math.IsNaN(p[i])
+	return a.axes[i].isSmooth() && !math.IsNaN(p[i])
 }
 
 // jittered returns copies of p whose numbers have moved, from a hair to a good part of their range.
@@ -173,7 +179,7 @@ func (a *ascent) slide(p space.Point, stride float64) space.Point {
 		for k, i := range dims {
 			x[a.axes[i].scale] = to[k]
 		}
-		promise := a.process.Promise(x, a.incumbent, TNugget, a.gradient)
+		promise := a.process.Promise(x, a.incumbent, a.luck, a.gradient)
 		for k, i := range dims {
 			gradient[k] = a.gradient[a.axes[i].scale]
 		}

@@ -12,8 +12,14 @@ import (
 // mostFlags bounds the features of one choice. The options of a larger one share theirs.
 const mostFlags = 32
 
-var (
-	TScale, TAll, TDim, TLevel, TNoise, TNoiseSpread, TFlag = 2.0, 2.0, 1.5, 1.0, 1e-2, 4.0, 0.1
+// The prior. The spreads are of logarithms: of all weights together, of a parameter's, of one feature's, and of the noise.
+const (
+	allSpread, parameterSpread, featureSpread, noiseSpread = 2, 1.5, 1, 4
+	// Opposite corners of the space are at a squared distance of about extent.
+	extent      = 2
+	likelyNoise = 0.01
+	// disorder is how much a choice of numbers is expected to depart from their order.
+	disorder = 0.1
 )
 
 // An encoding turns points into the features that the surrogate's kernel sees.
@@ -34,12 +40,12 @@ type axis struct {
 }
 
 func newEncoding(s *space.Space) *encoding {
-	e := &encoding{prior: gp.Prior{Noise: TNoise, NoiseSpread: TNoiseSpread}}
-	add := func(count int, weight, spread float64) int {
+	e := &encoding{prior: gp.Prior{Noise: likelyNoise, NoiseSpread: noiseSpread}}
+	add := func(count int, weight float64) int {
 		first := len(e.prior.Weights)
 		e.prior.Weights = append(e.prior.Weights, slices.Repeat([]float64{weight}, count)...)
 		for i := range count {
-			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first + i, End: first + i + 1, Spread: spread})
+			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first + i, End: first + i + 1, Spread: featureSpread})
 		}
 		return first
 	}
@@ -49,30 +55,30 @@ func newEncoding(s *space.Space) *encoding {
 			free++
 		}
 	}
-	weight := TScale / float64(max(free, 1))
+	weight := extent / float64(max(free, 1))
 	for i := range s.Dims {
 		a, first := axis{Dim: &s.Dims[i], scale: -1, flags: -1}, len(e.prior.Weights)
 		a.rank()
 		switch count := len(a.Options); {
 		case a.Count() == 1:
 		case a.Options == nil:
-			a.scale = add(1, weight, TLevel)
+			a.scale = add(1, weight)
 		case count == 2:
-			a.scale = add(1, weight/2, TLevel)
+			a.scale = add(1, weight/2)
 		case a.ranked == nil:
-			a.flags = add(min(count, mostFlags), weight/4, TLevel)
+			a.flags = add(min(count, mostFlags), weight/4)
 		default:
-			if a.scale = add(1, weight, TLevel); count <= mostFlags/2 {
-				a.flags = add(count, weight*TFlag/4, TLevel)
-				e.prior.Ties = append(e.prior.Ties, gp.Tie{First: a.flags, End: a.flags + count, Spread: TDim})
+			if a.scale = add(1, weight); count <= mostFlags/2 {
+				a.flags = add(count, weight*disorder/4)
+				e.prior.Ties = append(e.prior.Ties, gp.Tie{First: a.flags, End: a.flags + count, Spread: parameterSpread})
 			}
 		}
 		if end := len(e.prior.Weights); end > first {
-			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first, End: end, Spread: TDim})
+			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first, End: end, Spread: parameterSpread})
 		}
 		e.axes = append(e.axes, a)
 	}
-	e.prior.Ties = append(e.prior.Ties, gp.Tie{End: len(e.prior.Weights), Spread: TAll})
+	e.prior.Ties = append(e.prior.Ties, gp.Tie{End: len(e.prior.Weights), Spread: allSpread})
 	return e
 }
 

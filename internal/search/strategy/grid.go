@@ -27,9 +27,15 @@ func newWalk(g *space.Grid, random *rand.Rand) *walk {
 	return w
 }
 
-// next returns the first acceptable point, or nil. One that is not acceptable never will be.
+// next returns the first acceptable point, or nil. One that is not acceptable never will be. In a large
+// grid it gives up, once it has passed over mostDraws points beside those that have been tried.
 func (w *walk) next(s *Searcher) space.Point {
-	for size := uint64(w.grid.Size); w.taken < size && s.failure == nil; w.taken++ {
+	size := uint64(w.grid.Size)
+	end := size
+	if size > mostScanned {
+		end = min(size, w.taken+mostDraws+uint64(len(s.seen)))
+	}
+	for ; w.taken < end && s.failure == nil; w.taken++ {
 		high, low := bits.Mul64(w.taken, w.stride)
 		if p := w.grid.At((w.start + bits.Rem64(high, low, size)) % size); s.accepts(p) {
 			return p
@@ -44,7 +50,7 @@ type grid struct {
 	walk  *walk
 }
 
-func (g *grid) propose(s *Searcher, _ *rand.Rand) space.Point {
+func (g *grid) propose(s *Searcher, random *rand.Rand) space.Point {
 	for {
 		if g.walk != nil {
 			// A pass this much larger than all that has been tried is one in which nothing is acceptable.
@@ -54,8 +60,8 @@ func (g *grid) propose(s *Searcher, _ *rand.Rand) space.Point {
 			}
 		}
 		finer := s.space.Grid(2*g.steps + 1)
-		if !finer.Numbered() {
-			return s.fresh(s.randomAt(uint64(s.begun) + 1))
+		if !finer.Numbered() { // so many continuous parameters leave a grid no different from chance
+			return s.fresh(random)
 		}
 		g.steps, g.walk = 2*g.steps+1, newWalk(finer, s.randomAt(0))
 	}

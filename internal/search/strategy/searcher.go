@@ -7,6 +7,7 @@ package strategy
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -26,7 +27,10 @@ const (
 )
 
 // ErrUsedUp says that no configuration is left to propose.
-var ErrUsedUp = errors.New("the space is used up")
+var ErrUsedUp = errors.New("its space is used up")
+
+// errBarren is ErrUsedUp for a space that is too large to be sure of.
+var errBarren = fmt.Errorf("%w, as far as %d draws can tell: none was new and met the constraints", ErrUsedUp, mostDraws)
 
 // A method returns a point that the searcher accepts, or nil to leave it to chance.
 type method interface {
@@ -54,7 +58,7 @@ var methods = map[string]recipe.Method[method]{
 		Make:     func(v values) method { return &policy{rate: v["rate"]} },
 	},
 	"surrogate": {
-		Settings: settings{"startup": {Default: 8, Least: 2}},
+		Settings: settings{"startup": {Default: 10, Least: 2}},
 		Make:     func(v values) method { return &surrogate{startup: int(v["startup"])} },
 	},
 }
@@ -114,8 +118,13 @@ func (s *Searcher) Propose() (string, error) {
 	if _, isGrid := s.method.(*grid); p == nil && !isGrid {
 		p = s.fresh(random)
 	}
-	if s.failure != nil || p == nil {
-		return "", cmp.Or(s.failure, ErrUsedUp)
+	switch {
+	case s.failure != nil:
+		return "", s.failure
+	case p == nil && s.space.Grid(0).Size > mostScanned:
+		return "", errBarren
+	case p == nil:
+		return "", ErrUsedUp
 	}
 	return s.space.Render(p), nil
 }

@@ -9,11 +9,12 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// mostFitted bounds the trials that a kernel is fitted to.
-const mostFitted = 180
-
-var TWarps = []float64{30, 3, 1, 0.3}
-var TNugget, TNeg, TNear = 1.0, 1e-3, 0.5
+const (
+	// mostFitted bounds the trials that a kernel is fitted to.
+	mostFitted = 180
+	// A gain below this share of the losses' range is negligible. Every other trial then goes to a rival.
+	negligibleShare = 2e-4
+)
 
 // surrogate is Bayesian optimisation. A Gaussian process models the loss, and the next trial is where the expected improvement is greatest.
 type surrogate struct {
@@ -36,14 +37,16 @@ func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
 	a := &ascent{Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values)}
 	// A running trial is believed to end as predicted, which leaves nothing to gain near it.
 	for _, t := range s.locate(s.pending[max(0, len(s.pending)-mostRecalled):]...) {
-		x := m.encoding.features(t.point)
-		a.incumbent = min(a.incumbent, m.process.Mean(x))
-		m.process.Add(x)
+		a.incumbent = min(a.incumbent, m.process.Believe(m.encoding.features(t.point)))
+	}
+	// The next trial may gain by luck alone. But where it could lie a hair from one that is running, luck would draw it there.
+	if len(s.pending) == 0 || !slices.ContainsFunc(m.encoding.axes, axis.isSmooth) {
+		a.luck = 1
 	}
 	defer m.process.Truncate(len(trials))
 	ranked := order(losses)
 	found := a.search(trials[ranked[0]].point, trials[ranked[1]].point)
-	if negligible := math.Log(TNeg * (slices.Max(values) - slices.Min(values))); a.highest < negligible {
+	if negligible := math.Log(negligibleShare * (slices.Max(values) - slices.Min(values))); a.highest < negligible && s.begun%2 == 0 {
 		if other := a.searchRivals(trials, ranked, values, negligible); other != nil {
 			return other
 		}
@@ -103,7 +106,7 @@ func warpsOf(losses []float64) (warps []warp) {
 	}
 	least, worst := distinct[0]/2, distinct[len(distinct)-1]/2 // halves, so that no difference overflows
 	typical := max(distinct[len(distinct)/2]/2-least, (worst-least)*1e-100, math.SmallestNonzeroFloat64)
-	for _, bend := range TWarps {
+	for _, bend := range []float64{30, 3, 1, 0.3} {
 		w := warp{values: make([]float64, len(losses))}
 		for i, loss := range losses {
 			w.values[i] = math.Log(bend + (min(loss/2, worst)-least)/typical)

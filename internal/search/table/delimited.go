@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,9 @@ func (s *sheet) readDelimited(text string, expected []string) error {
 			}
 			s.records = append(s.records, r)
 		}
+	}
+	if delimiter != ',' {
+		s.doubts = s.commaDoubts()
 	}
 	for _, r := range s.records {
 		for place, cell := range r.cells {
@@ -107,6 +111,27 @@ func (s *sheet) readHeader(cells []string) (places []int, err error) {
 		places = append(places, place)
 	}
 	return places, nil
+}
+
+// commaDoubts finds the columns in which a comma might part thousands, and not a fraction.
+func (s *sheet) commaDoubts() map[int]error {
+	doubts := map[int]error{}
+	withComma, grouped, withPoint := regexp.MustCompile(`^-?\d+,\d+$`), regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`), regexp.MustCompile(`^-?\d+\.\d+$`)
+	for place, name := range s.columns {
+		first := slices.IndexFunc(s.records, func(r record) bool {
+			return strings.Contains(r.cell(place), ",") && withComma.MatchString(r.cell(place))
+		})
+		if first < 0 {
+			continue
+		}
+		fraction := slices.ContainsFunc(s.records, func(r record) bool {
+			return withComma.MatchString(r.cell(place)) && !grouped.MatchString(r.cell(place))
+		})
+		if r := s.records[first]; !fraction || slices.ContainsFunc(s.records, func(r record) bool { return withPoint.MatchString(r.cell(place)) }) {
+			doubts[place] = fmt.Errorf("%s:%d: the comma in %s, of column %q, may mark a fraction or thousands; save the numbers with a decimal point and no other mark", s.path, r.line, r.cell(place), name)
+		}
+	}
+	return doubts
 }
 
 // isPadded reports whether a cell is digits such as 0120, which make their column text.

@@ -29,11 +29,11 @@ func (s *sheet) readJSON(text string) error {
 	if trials := root.Get("trials"); trials.IsArray() {
 		root = trials
 	}
+	if first := root.Get("*"); root.IsObject() && !first.IsObject() { // it is one line of JSON lines
+		return s.add(1, "", root)
+	}
 	line, counted := 1, 0
 	for key, row := range root.ForEach {
-		if root.IsObject() && !row.IsObject() && s.records == nil {
-			return s.add(1, "", root)
-		}
 		if row.Index > counted && row.Index <= len(text) {
 			line, counted = line+strings.Count(text[counted:row.Index], "\n"), row.Index
 		}

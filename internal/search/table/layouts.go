@@ -15,7 +15,7 @@ import (
 // An exported search has its params between the columns state and score.
 var ownColumns = []string{"id", "state", "score", "duration", "curve", "cause"}
 
-const paramPrefix = "params."
+const paramPrefix, metricPrefix = "params.", "metrics."
 
 // Header returns the columns of an exported search. A name that is taken gets a prefix.
 func Header(params, metrics []string) []string {
@@ -29,7 +29,7 @@ func Header(params, metrics []string) []string {
 	header = append(header, ownColumns[2])
 	for _, name := range metrics {
 		if slices.Contains(ownColumns, name) {
-			name = "metrics." + name
+			name = metricPrefix + name
 		}
 		header = append(header, name)
 	}
@@ -42,15 +42,11 @@ func (s *sheet) recognise() {
 		return !slices.ContainsFunc(names, func(name string) bool { _, known := s.places[name]; return !known })
 	}
 	switch {
-	case has("id", "state", "params", "score"):
-		s.params, s.metric = []string{"params"}, "score"
-		for place, column := range slices.Clone(s.columns) {
-			if name, within := strings.CutPrefix(column, "metrics."); within && !has(name) {
-				s.places[name] = place
-			}
-		}
+	case s.isJSON && has("id", "state", "params", "score"):
+		s.params, s.metric, s.exported = []string{"params"}, "score", true
+		s.splitScores()
 	case has(ownColumns...) && s.places["state"]+1 < s.places["score"]:
-		s.params, s.metric = s.columns[s.places["state"]+1:s.places["score"]], "score"
+		s.params, s.metric, s.exported = s.columns[s.places["state"]+1:s.places["score"]], "score", true
 	case has("hyperparams", "perplexity_curve", "perplexity_optimal"):
 		s.numberCurves()
 	case has(keyColumn, "mean_acc"): // NAS-Bench-Macro
@@ -61,6 +57,19 @@ func (s *sheet) recognise() {
 		for place, column := range s.columns {
 			if len(s.records) > 0 && isCell(s.records[0].cell(place)) {
 				s.params = []string{column}
+			}
+		}
+	}
+}
+
+// splitScores gives an export's several scores the columns that they have in CSV.
+func (s *sheet) splitScores() {
+	for i := range s.records {
+		r := &s.records[i]
+		if scores := gjson.Parse(r.cell(s.places["score"])); scores.IsArray() {
+			for j, score := range slices.Backward(scores.Array()) {
+				r.set(s.column("score"+strconv.Itoa(j+1)), score.Raw)
+				r.set(s.places["score"], score.Raw)
 			}
 		}
 	}

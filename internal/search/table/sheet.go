@@ -31,6 +31,10 @@ type sheet struct {
 	// params and metric are those of a known layout.
 	params []string
 	metric string
+	// isJSON is its format. Exported says that it is a search of Corral's, whose columns are as they stand.
+	isJSON, exported bool
+	// doubts say why some columns cannot be read, which matters only if they are used.
+	doubts map[int]error
 }
 
 // A record has JSON for each cell, or "" for an empty one. It may lack its last cells.
@@ -63,7 +67,7 @@ func read(path string, expected []string) (*sheet, error) {
 	case start == "":
 		err = fmt.Errorf("%s is empty", path)
 	case start[0] == '{' || start[0] == '[':
-		err = s.readJSON(text)
+		s.isJSON, err = true, s.readJSON(text)
 	default:
 		err = s.readDelimited(text, expected)
 	}
@@ -93,19 +97,30 @@ func (s *sheet) find(name string) (int, error) {
 
 // parameters returns those that a name stands for: a column, the members of an object, or the parts of an architecture.
 func (s *sheet) parameters(name string) (names []string, places []int, err error) {
-	if place, known := s.places[paramPrefix+name]; known {
+	if place, known := s.places[paramPrefix+name]; known && s.exported {
 		return []string{name}, []int{place}, nil
 	}
-	if names, places = s.members(name); names != nil {
-		return names, places, nil
-	}
 	place, err := s.find(name)
-	if err != nil {
+	isObject := s.isJSON && slices.ContainsFunc(s.records, func(r record) bool { return strings.HasPrefix(r.cell(place), "{") })
+	if names, places = s.members(name); names != nil && (err != nil || isObject) {
+		return names, places, nil
+	} else if err != nil {
 		return nil, nil, err
-	} else if names, places, err = s.splitArchitecture(place); names != nil || err != nil {
-		return names, places, err
+	}
+	if !s.exported {
+		if names, places, err = s.splitArchitecture(place); names != nil || err != nil {
+			return names, places, err
+		}
 	}
 	return []string{strings.TrimPrefix(name, paramPrefix)}, []int{place}, nil
+}
+
+// findMetric prefers the name that an export gives one whose own is taken.
+func (s *sheet) findMetric(name string) (int, error) {
+	if place, known := s.places[metricPrefix+name]; known && s.exported && name != "score" {
+		return place, nil
+	}
+	return s.find(name)
 }
 
 func (s *sheet) members(object string) (names []string, places []int) {
@@ -156,4 +171,18 @@ func (s *sheet) number(r record, place int) (number float64, present bool, err e
 		number += value / float64(len(runs))
 	}
 	return number, len(runs) > 0, nil
+}
+
+// curve returns a cell's JSON array, or nothing.
+func (s *sheet) curve(r record, place int) (string, error) {
+	cell := r.cell(place)
+	if strings.HasPrefix(cell, `"[`) { // as Python prints a list
+		cell = strings.NewReplacer("-inf", "null", "inf", "null", "nan", "null", "NaN", "null", "None", "null").Replace(gjson.Parse(cell).Str)
+	}
+	if cell == "" || cell == "null" {
+		return "", nil
+	} else if cell[0] != '[' || !gjson.Valid(cell) || strings.Trim(strings.ReplaceAll(cell[1:len(cell)-1], "null", ""), "0123456789.eE+-, \t\n") != "" {
+		return "", fmt.Errorf("%q is %.40s, and a curve is a list of numbers, as in [0.5, 0.7]", s.columns[place], r.cell(place))
+	}
+	return cell, nil
 }

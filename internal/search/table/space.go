@@ -73,8 +73,12 @@ func (t *Table) Restrict(s *space.Space) error {
 			members[i] = quoted[i] + value
 		}
 		point, err := s.Locate("{" + strings.Join(members, ",") + "}")
-		if misfit = cmp.Or(misfit, err); err == nil {
-			points = append(points, point)
+		if misfit = cmp.Or(misfit, err); err != nil {
+			continue
+		}
+		// The space may write a number a hair otherwise than the table does.
+		if key, _ := t.keyFor(s.Render(point)); t.index[key] == nil || t.index[key] == row {
+			t.index[key], points = row, append(points, point)
 		}
 	}
 	if points == nil {

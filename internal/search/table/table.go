@@ -69,7 +69,12 @@ func Load(source Source, metrics []string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{Metrics: metrics, params: layout.names, index: map[string]*Row{}}
+	for _, place := range slices.Concat(layout.params, layout.metrics, []int{layout.duration}) {
+		if err := s.doubts[place]; err != nil {
+			return nil, err
+		}
+	}
+	t := &Table{Metrics: metrics, Notes: layout.notes, params: layout.names, index: map[string]*Row{}}
 	return t, t.fill(s, layout)
 }
 
@@ -78,6 +83,7 @@ type layout struct {
 	names           []string
 	params, metrics []int
 	curve, duration int
+	notes           []string
 }
 
 func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
@@ -92,33 +98,41 @@ func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
 		return l, fmt.Errorf("a parameter is named twice among %s", strings.Join(l.names, ", "))
 	}
 	for _, name := range metrics {
-		place, err := s.find(name)
+		place, err := s.findMetric(name)
 		if l.metrics = append(l.metrics, place); err != nil {
 			return l, err
 		} else if slices.Contains(l.params, place) {
 			return l, fmt.Errorf("%q cannot be both a parameter and a metric", name)
 		}
 	}
-	optional := func(given string, usual ...string) (int, error) {
+	// One that is picked only for its name is passed over if it holds something else.
+	optional := func(given string, check func(record, int) error, usual ...string) (int, error) {
 		if given != "" {
 			return s.find(given)
 		}
 		for _, name := range usual {
-			if place := slices.Index(s.columns, name); place >= 0 && !slices.Contains(l.params, place) {
+			place, known := s.places[name]
+			if !known || slices.Contains(l.params, place) {
+				continue
+			} else if slices.ContainsFunc(s.records, func(r record) bool { return r.cell(place) != "" && check(r, place) == nil }) {
 				return place, nil
+			} else if misfit := slices.IndexFunc(s.records, func(r record) bool { return r.cell(place) != "" }); misfit >= 0 {
+				l.notes = append(l.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, s.records[misfit].line, check(s.records[misfit], place)))
 			}
 		}
 		return -1, nil
 	}
-	if l.curve, err = optional(source.Curve, strings.TrimSuffix(metrics[0], "_optimal")+"_curve", "curve"); err != nil {
+	isCurve := func(r record, place int) error { _, err := s.curve(r, place); return err }
+	isNumber := func(r record, place int) error { _, _, err := s.number(r, place); return err }
+	if l.curve, err = optional(source.Curve, isCurve, strings.TrimSuffix(metrics[0], "_optimal")+"_curve", "curve"); err != nil {
 		return l, err
 	}
-	l.duration, err = optional(source.Duration, "duration")
+	l.duration, err = optional(source.Duration, isNumber, "duration")
 	return l, err
 }
 
 func (t *Table) fill(s *sheet, l layout) error {
-	holes, repeats := 0, 0
+	holes, repeats, blank := 0, 0, false
 	for _, r := range s.records {
 		row, err := s.rowOf(r, l)
 		if err != nil {
@@ -126,6 +140,12 @@ func (t *Table) fill(s *sheet, l layout) error {
 		} else if row == nil {
 			holes++
 			continue
+		}
+		for i, value := range row.values {
+			if value == "" && !blank {
+				blank, t.Notes = true, append(t.Notes, fmt.Sprintf("%s:%d: parameter %q has no value, so it is null, as is any other such", s.path, r.line, t.params[i]))
+			}
+			row.values[i] = cmp.Or(value, "null")
 		}
 		key := keyOf(row.values)
 		first := t.index[key]
@@ -137,7 +157,7 @@ func (t *Table) fill(s *sheet, l layout) error {
 			repeats++
 		}
 		for i, score := range row.Scores {
-			first.Scores[i] += (score - first.Scores[i]) / float64(first.runs)
+			first.Scores[i] += score/float64(first.runs) - first.Scores[i]/float64(first.runs)
 		}
 	}
 	if len(t.rows) == 0 {
@@ -154,7 +174,7 @@ func (t *Table) fill(s *sheet, l layout) error {
 
 // rowOf returns nil for a hole.
 func (s *sheet) rowOf(r record, l layout) (*Row, error) {
-	row := &Row{Curve: r.cell(l.curve), Seconds: -1, runs: 1}
+	row := &Row{Seconds: -1, runs: 1}
 	for _, place := range l.metrics {
 		score, present, err := s.number(r, place)
 		if !present || err != nil {
@@ -163,21 +183,16 @@ func (s *sheet) rowOf(r record, l layout) (*Row, error) {
 		row.Scores = append(row.Scores, score)
 	}
 	for _, place := range l.params {
-		if row.values = append(row.values, r.cell(place)); r.cell(place) == "" {
-			return nil, fmt.Errorf("parameter %q has no value; write null if it has none", s.columns[place])
-		}
+		row.values = append(row.values, r.cell(place))
 	}
 	if seconds, present, err := s.number(r, l.duration); err != nil || seconds < 0 {
 		return nil, cmp.Or(err, errors.New("its duration is negative"))
 	} else if present {
 		row.Seconds = seconds
 	}
-	if row.Curve == "null" {
-		row.Curve = ""
-	} else if row.Curve != "" && (row.Curve[0] != '[' || strings.Trim(strings.ReplaceAll(row.Curve[1:len(row.Curve)-1], "null", ""), "0123456789.eE+-, \t\n") != "") {
-		return nil, fmt.Errorf("%q is %.40s, and a curve is a list of numbers, as in [0.5, 0.7]", s.columns[l.curve], row.Curve)
-	}
-	return row, nil
+	var err error
+	row.Curve, err = s.curve(r, l.curve)
+	return row, err
 }
 
 func keyOf(values []string) string {
@@ -191,20 +206,26 @@ func keyOf(values []string) string {
 
 // Find returns the row for params, or says why there is none.
 func (t *Table) Find(params string) (*Row, error) {
+	key, err := t.keyFor(params)
+	if err == nil && t.index[key] == nil {
+		err = errors.New("the table has no such row")
+	}
+	return t.index[key], err
+}
+
+func (t *Table) keyFor(params string) (string, error) {
 	values := make([]string, len(t.params))
 	for name, value := range gjson.Parse(params).ForEach {
 		place := slices.Index(t.params, name.Str)
 		if place < 0 {
-			return nil, fmt.Errorf("the table has no parameter %q; %s", name.Str, suggest.Hint(name.Str, t.params))
+			return "", fmt.Errorf("the table has no parameter %q; %s", name.Str, suggest.Hint(name.Str, t.params))
 		}
 		values[place] = value.Raw
 	}
 	if place := slices.Index(values, ""); place >= 0 {
-		return nil, fmt.Errorf("parameter %q is missing", t.params[place])
-	} else if row := t.index[keyOf(values)]; row != nil {
-		return row, nil
+		return "", fmt.Errorf("parameter %q is missing", t.params[place])
 	}
-	return nil, errors.New("the table has no such row")
+	return keyOf(values), nil
 }
 
 // HasCurves reports whether any row has one.

@@ -31,7 +31,7 @@ const (
 )
 
 // runCommand is the Function of a trial that is a command.
-func (b brief) runCommand(_ context.Context, task Task, report func(Report) bool) error {
+func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bool) error {
 	task, argv := b.Work.command(task)
 	env := process.ParseEnv(os.Environ()).With(task.Env())
 	// The pool's folder goes with it, however this process ends.
@@ -45,7 +45,8 @@ func (b brief) runCommand(_ context.Context, task Task, report func(Report) bool
 	}
 	defer os.Remove(results.Name())
 	defer results.Close()
-	log, err := os.OpenFile(filepath.Join(task.Output, "trial.log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+	_ = os.Rename(filepath.Join(task.Output, "trial.log"), filepath.Join(task.Output, "previous.log")) // if it has been tried before
+	log, err := os.OpenFile(filepath.Join(task.Output, "trial.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {
 		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", err))
 	}
@@ -62,7 +63,8 @@ func (b brief) runCommand(_ context.Context, task Task, report func(Report) bool
 		_ = command.Wait() // its state says more
 		_, _ = io.WriteString(results, "\n"+endMark+"\n")
 	}()
-	if err := relay(results, report, func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }); err != nil {
+	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGTERM) })()
+	if err := relay(results, report); err != nil {
 		return err
 	}
 	return exitFailure(command.ProcessState.Sys().(syscall.WaitStatus), log.Name())
@@ -79,16 +81,15 @@ func openPipe(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDWR, 0)
 }
 
-// relay passes reports on until the end mark. It calls stop if the trial should.
-func relay(results io.Reader, report func(Report) bool, stop func()) error {
+// relay passes reports on until the end mark.
+func relay(results io.Reader, report func(Report) bool) error {
 	const longest = 2 << 20
 	lines, wanted := bufio.NewScanner(results), true
 	for lines.Buffer(nil, longest); lines.Scan(); {
 		if line := strings.TrimSpace(lines.Text()); line == endMark {
 			return nil
-		} else if line != "" && wanted && !report(parseReport(line)) {
-			wanted = false
-			stop()
+		} else if line != "" && wanted {
+			wanted = report(parseReport(line))
 		}
 	}
 	return errors.Join(errors.New("a line of its results is over 2 MiB, or cannot be read"), lines.Err())
@@ -120,5 +121,11 @@ func exitFailure(status syscall.WaitStatus, log string) error {
 }
 
 func failureOf(f *spec.Failure) *Failure {
+	if why, invalid := strings.CutPrefix(f.Message, "raised corral.search.InvalidModelError"); invalid {
+		return &Failure{Reason: ReasonInvalid, Message: "is invalid" + why}
+	}
+	if f.Role != "" {
+		return &Failure{Reason: f.Reason, Message: "failed: " + f.Error(), Output: strings.Join(f.Output, "\n")}
+	}
 	return &Failure{Reason: f.Reason, Message: f.Error(), Output: strings.Join(f.Output, "\n")}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/fit"
@@ -24,6 +25,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
+const loadTime = time.Minute
+
 // A crew runs trials on a pool's actors. A function's worker serves many, and a command's one, so that its end sweeps up after it.
 type crew struct {
 	session *gateway.Session
@@ -32,6 +35,7 @@ type crew struct {
 	argument any
 	reuse    bool
 	slots    int
+	timeout  time.Duration
 	closing  atomic.Bool
 
 	// hired counts the workers that are starting, idle or busy. Idle has room for them all.
@@ -46,7 +50,7 @@ type hire struct {
 }
 
 func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
-	c := &crew{slots: site.Slots, idle: make(chan hire, site.Slots), reuse: work.Function != "" || work.Python != nil}
+	c := &crew{slots: site.Slots, timeout: site.Timeout, idle: make(chan hire, site.Slots), reuse: work.Function != "" || work.Python != nil}
 	c.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: site.Resources, MaxMemoryMB: int(math.Ceil(site.Resources[protocol.Memory] / units.MB))}
 	var driver gateway.Driver
 	if python := work.Python; python != nil {
@@ -78,6 +82,24 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// CheckScheduler fails unless name is empty, a scheduler's, or that of a pool that has not ended.
+func CheckScheduler(name string) error {
+	r, err := runner.New()
+	if err != nil {
+		return err
+	} else if _, _, err = r.Scheduler(name); err == nil {
+		return nil
+	}
+	ctx := context.Background()
+	pool, absent := gateway.Find(ctx, r, name)
+	if absent != nil && !strings.Contains(name, "://") {
+		return err
+	} else if status, _ := r.Status(ctx, pool.Handle); absent != nil || status.State.Terminal() {
+		return fmt.Errorf("%s is no pool that runs; name a scheduler or another pool, as with -s local", name)
+	}
+	return nil
 }
 
 // threads returns how many a command should use, or 0 if that is up to it.
@@ -141,7 +163,8 @@ func (c *crew) Run(ctx context.Context, task Task, listener Listener) error {
 	if reusable && c.reuse {
 		c.idle <- hire{id: worker}
 	} else {
-		c.dismiss(worker)
+		c.kill(worker)
+		c.strikeOff()
 	}
 	return err
 }
@@ -184,18 +207,36 @@ func (c *crew) hire() (h hire) {
 	if err == nil {
 		var place protocol.Message
 		place, err = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Locate, ID: h.id})
-		if place.Close(); err != nil {
-			c.session.Client.Unpin(h.id)
+		if place.Close(); err == nil {
+			err = c.load(h.id)
+		}
+		if err != nil {
+			c.kill(h.id)
 		}
 	}
 	h.err = blame(err)
 	return h
 }
 
-func (c *crew) dismiss(worker uint64) {
+// load has a worker import its function. That may take loadTime beyond a trial's limit.
+func (c *crew) load(worker uint64) error {
+	ctx := context.Background()
+	if c.timeout > 0 {
+		var cancel func()
+		late := &Failure{Reason: spec.ReasonTimeout, Message: "never began, since its worker hung while it imported the function"}
+		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout+loadTime, late)
+		defer cancel()
+	}
+	answer, err := c.step(ctx, worker, order{})
+	if f := answer.Failure; f != nil {
+		return fmt.Errorf("loading the function in a worker %s\n%s", f.Message, f.Output)
+	}
+	return err
+}
+
+func (c *crew) kill(worker uint64) {
 	_, _ = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker}) // it fails only with the pool
 	c.session.Client.Unpin(worker)
-	c.strikeOff()
 }
 
 // converse runs a trial, and reports whether its worker is fit for another.

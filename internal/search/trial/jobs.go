@@ -178,9 +178,7 @@ func (r *Rows) End(err error) error {
 		r.Listener.Report(report)
 	}
 	if failure, is := errors.AsType[*spec.Failure](err); is {
-		own := failureOf(failure)
-		own.Message = "failed: " + own.Message
-		return own
+		return failureOf(failure)
 	} else if err != nil {
 		return AsFailure(err)
 	}

@@ -99,10 +99,12 @@ func (w Work) command(t Task) (Task, []string) {
 // A Kind says what a Report is.
 type Kind string
 
-// The kinds. A Row is from train.report: it is an intermediate result if it has the metric, and the last is also the final one.
+// The kinds. Returned is a Python function's final result, which it may have reported already. A Row is from
+// train.report: it is an intermediate result if it has the metric, and the last is also the final one.
 const (
 	Intermediate Kind = "intermediate"
 	Final        Kind = "final"
+	Returned     Kind = "returned"
 	Row          Kind = "row"
 )
 
@@ -111,6 +113,9 @@ type Report struct {
 	Kind  Kind            `json:"kind"`
 	Value json.RawMessage `json:"value"`
 }
+
+// ReasonInvalid is that of params that make no model.
+const ReasonInvalid spec.Reason = "invalid"
 
 // A Failure is a trial's own. Any other error is the whole search's.
 type Failure struct {
@@ -147,7 +152,7 @@ type Listener interface {
 type Runner interface {
 	// Run returns once the trial has ended. Ending ctx stops it.
 	Run(ctx context.Context, task Task, listener Listener) error
-	// Close follows the last Run, or cuts short those whose contexts have ended.
+	// Close follows the last Run.
 	Close()
 }
 
@@ -157,7 +162,8 @@ type Site struct {
 	Scheduler    string
 	Config       spec.RunConfig
 	Nodes, Slots int
-	// Resources are each trial's.
+	// Timeout and Resources are each trial's.
+	Timeout      time.Duration
 	Resources    map[string]float64
 	Image, Setup string
 	Env          map[string]string

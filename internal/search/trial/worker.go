@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"time"
 
 	"github.com/corral-ml/corral/actor"
 	"github.com/corral-ml/corral/spec"
@@ -16,7 +17,10 @@ import (
 // A worker, in either language, has the one method step. It takes an order and answers with a reply, both in JSON.
 const workerType = "corral.Trial"
 
-// An order begins a trial, or else answers its last reports.
+// pulse is how long a Go worker holds an order before it replies with nothing, so that the next can stop its trial.
+const pulse = 200 * time.Millisecond
+
+// An order begins a trial, or else answers the last reply. A worker's first has it load its function.
 type order struct {
 	Task *Task `json:"task,omitempty"`
 	Stop bool  `json:"stop,omitempty"`
@@ -62,6 +66,9 @@ type worker struct {
 	function Function
 	replies  chan reply
 	stops    chan bool
+	// stop ends the trial's context, and asking says that the trial waits on stops.
+	stop   func()
+	asking bool
 }
 
 func newWorker(data []byte) (*worker, error) {
@@ -80,14 +87,29 @@ func newWorker(data []byte) (*worker, error) {
 
 func (w *worker) Step(ctx context.Context, request string) (string, error) {
 	var o order
-	if err := json.Unmarshal([]byte(request), &o); err != nil {
+	switch err := json.Unmarshal([]byte(request), &o); {
+	case err != nil:
 		return "", err
-	} else if o.Task != nil {
+	case o.Task != nil:
+		ctx, w.stop = context.WithCancel(ctx)
 		go w.run(ctx, *o.Task)
-	} else {
+	case w.stop == nil:
+		return "{}", nil
+	case w.asking:
 		w.stops <- o.Stop
 	}
-	answer, err := json.Marshal(<-w.replies)
+	var r reply
+	if o.Stop {
+		w.stop()
+	}
+	select {
+	case r = <-w.replies:
+	case <-time.After(pulse):
+	}
+	if w.asking = r.Reports != nil; r.Ended {
+		w.stop()
+	}
+	answer, err := json.Marshal(r)
 	return string(answer), err
 }
 

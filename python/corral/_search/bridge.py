@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import itertools
 import json
+import math
 import os
 import queue
 import subprocess
@@ -43,17 +44,26 @@ class Bridge:
 
     def __init__(self) -> None:
         self.handlers: dict[str, Callable[[Message], None]] = {"show": self._show}
-        argv, pipe = ["corral", "_search", corral.__version__], subprocess.PIPE
+        import tempfile
+
+        scratch = tempfile.mkdtemp(prefix="corral-")
+        self.input = os.path.join(scratch, "input")
+        """A path for a pickled function. Go removes it, even if this process is killed."""
+        argv, pipe = ["corral", "_search", corral.__version__, scratch], subprocess.PIPE
         self._process = subprocess.Popen(argv, -1, program(), pipe, pipe, start_new_session=True)
         self._numbers, self._writing = itertools.count(1), threading.Lock()
         self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
         self._decoder, self._gone = codecs.getincrementaldecoder("utf-8")("replace"), False
+        _open.add(self)
         threading.Thread(target=self._read, name="corral-search", daemon=True).start()
 
     def send(self, op: str, inbox: queue.SimpleQueue[Message], **arguments: Any) -> None:
         """Make a request, whose answer goes to inbox."""
+        if arguments.get("Timeout") == math.inf:
+            del arguments["Timeout"]
         number = next(self._numbers)
-        line = json.dumps({"id": number, "op": op, "value": arguments}, default=_encodable)
+        request = {"id": number, "op": op, "value": arguments}
+        line = json.dumps(request, default=_encodable, allow_nan=False)
         self._waiting[number] = inbox
         self._write(line)
         if self._gone:
@@ -98,6 +108,9 @@ class Bridge:
     def close(self) -> None:
         """Wait for it to end, along with its trials."""
         assert self._process.stdin
+        if self not in _open:
+            return
+        _open.discard(self)
         with suppress(OSError):
             self._process.stdin.close()
         self._process.wait()
@@ -107,6 +120,22 @@ class Bridge:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+_open: set[Bridge] = set()
+
+
+def _let_go_in_child() -> None:
+    """A forked child that kept a bridge's stdin would keep it from ending."""
+    while _open:
+        bridge = _open.pop()
+        assert bridge._process.stdin
+        bridge._gone, nowhere = True, os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, bridge._process.stdin.fileno(), inheritable=False)
+        os.close(nowhere)
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 def _encodable(value: Any) -> Any:

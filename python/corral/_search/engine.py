@@ -29,7 +29,8 @@ class Engine:
         self._unnumbered: list[tuple[Any, Model]] = []
         self._listeners: list[Any] = []
         self._lock, self._teller = threading.RLock(), Helper("corral-listeners")
-        bridge.handlers.update(dict.fromkeys(("started", "intermediate", "ended"), self._hear))
+        events = "submitted", "started", "intermediate", "ended"
+        bridge.handlers.update(dict.fromkeys(events, self._hear))
 
     def submit_models(self, *models: Model | Mapping[str, Any]) -> list[Model]:
         """Queue models, or dicts of params. One that the budget has no room for is stopped."""
@@ -71,8 +72,9 @@ class Engine:
             return [self._models[number] for number in sorted(self._models)]
 
     def wait_models(self, *models: Model, timeout: float | None = None) -> None:
-        """Wait until they have ended, or with none until all have, or raise TimeoutError."""
-        self._wait("wait", timeout, IDs=self._ids(models))
+        """Wait until they have ended, or raise TimeoutError."""
+        if models:
+            self._wait("wait", timeout, IDs=self._ids(models))
 
     def wait_for_room(self, timeout: float | None = None) -> None:
         """Wait until a model would start at once, or the budget is exhausted."""
@@ -168,18 +170,14 @@ def init_execution_engine(config: Any = "py", objective: Any = None, **options: 
     Config is "py" or "benchmark", or a dict of that as "name" and any of the other arguments. They
     are those of run, but for the space and the strategy's.
     """
-    import tempfile
-
     options = {**({"name": config} if isinstance(config, str) else config), **options}
     options["engine"] = options.pop("name", None)
     for key in "objective", "benchmark":
         objective = options.pop(key, objective)
     bridge, originals = Bridge(), Originals()
     engine = Engine(bridge, originals)
-    # A Trainer's input is read for each trial, so the file lasts as long as the engine.
-    file = vars(engine)["_input"] = tempfile.NamedTemporaryFile(prefix="corral-")  # noqa: SIM115
     try:
-        bridge.request("engine", **describe(objective, options, originals, bridge, file))
+        bridge.request("engine", **describe(objective, options, originals, bridge, False))
     except BaseException:
         bridge.close()
         raise

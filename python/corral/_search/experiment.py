@@ -97,6 +97,7 @@ def run(
     early_stopping: str | None = None,
     name: str | None = None,
     resume: bool = False,
+    retry_failed: bool = False,
     detach: bool = False,
     **options: Any,
 ) -> Experiment:
@@ -115,7 +116,8 @@ def run(
         repeat: let the strategy propose what has been tried.
         first: params to try before the strategy's.
         early_stopping: "median" or "asha", perhaps with settings, as in "asha:grace=2".
-        resume: go on with the search of that name, if there is one.
+        resume: go on with the search of that name, if there is one. With retry_failed, run its
+            failed trials again.
         detach: return at once, and leave the search to a process of its own.
         options: engine ("benchmark" calls a function here, on a simulated clock), trial_timeout,
             max_retries, resources (each trial's), ranks (a command's), storage and quiet; and as
@@ -125,10 +127,9 @@ def run(
         ValueError, TypeError: if it could never run. Nothing has been started.
         SearchFailedError: with the cause.
     """
-    import tempfile
-
     originals = Originals()
     request: dict[str, Any] = {"Resume": bool(resume), "Detach": bool(detach)}
+    request["RetryFailed"] = bool(retry_failed)
     if isinstance(space, (str, os.PathLike)):
         request["SpaceFile"] = space
     elif space is not None:
@@ -142,8 +143,8 @@ def run(
             raise TypeError(f"a strategy or a constraint is text or a function, not {given!r}")
     options.update(mode=mode, metric=metric, max_trials=max_trials, max_duration=max_duration)
     options.update(concurrency=concurrency, early_stopping=early_stopping)
-    with tempfile.NamedTemporaryFile(prefix="corral-") as file, Bridge() as bridge:
-        request.update(describe(objective, options, originals, bridge, file))
+    with Bridge() as bridge:
+        request.update(describe(objective, options, originals, bridge, detach))
         request["Options"].update(
             name=name,
             seed=seed,

@@ -41,9 +41,9 @@ _OTHERS = (
 
 
 def describe(
-    objective: Any, given: Mapping[str, Any], originals: Originals, bridge: Bridge, file: IO[bytes]
+    objective: Any, given: Mapping[str, Any], originals: Originals, bridge: Bridge, detach: bool
 ) -> dict[str, Any]:
-    """Return a request's arguments, for those of an engine. A function is pickled into the file."""
+    """Return a request's arguments, for those of an engine."""
     from corral._train.trainer import duration_text
 
     _check(given)
@@ -66,11 +66,16 @@ def describe(
         request["Lookup"] = True
         bridge.handlers["lookup"] = functools.partial(_look_up, bridge, objective, originals)
         return request
-    work = config["objective"] = _work(objective, given, originals, file)
+    with open(bridge.input, "wb") as file:
+        work = config["objective"] = _work(objective, given, originals, file)
     pool = getattr(sys.modules.get("corral._actor.pool"), "_pool", None)
     own_place = "table" in work or "ranks" in work or "training" in work.get("python", ())
     if pool and not own_place and not config.keys() & {"scheduler", "cfg", "nodes", "image"}:
         config["scheduler"] = pool.handle
+        if detach and pool._request:  # a pool of this driver's own would end with it
+            asked = pool._request["options"]
+            config.update({key: asked[key] for key in ("cfg", "image", "setup") if asked[key]})
+            config["scheduler"] = asked["pool"]
     return request
 
 
@@ -144,7 +149,6 @@ def _function(
         ) from error
     if contents.holds:
         raise TypeError(f"{name} holds an actor or an object of a pool; use corral.get_actor in it")
-    file.flush()
     driver = {"python": given.get("python"), "no_preload": given.get("preload") is False}
     return {
         "name": name,

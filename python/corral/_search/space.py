@@ -88,7 +88,7 @@ def _plain(value: Any) -> Any:
 
 
 class Originals:
-    """The options that JSON cannot hold, such as classes and tuples, by what stands for them."""
+    """A space's options, by what stands for them, since JSON cannot hold classes or tuples."""
 
     def __init__(self) -> None:
         self._by_place: dict[tuple[str, ...], dict[str, tuple[Any, Any]]] = {}
@@ -117,27 +117,27 @@ class Originals:
         if _is_branch(option):
             return self.encode(option, (*place, str(option["_name"])))
         plain = json.loads(json.dumps(_plain(option)))
-        if type(option).__module__ == "numpy" and not option.shape:
-            return plain
-        if repr(plain) == repr(option):
-            return plain
         known = self._by_place.setdefault(place, {})
-        if json.dumps(plain) in known and known[json.dumps(plain)][1] is not option:
-            plain = f"{plain}#{len(known) + 1}"
+        if type(option).__module__ == "numpy" and not getattr(option, "shape", True):
+            option = plain
+        if json.dumps(plain) in known and repr(known[json.dumps(plain)][1]) != repr(option):
+            label = f"{plain}#{len(known) + 1}"
+            known[json.dumps(label)] = label, option
+            return label
         known[json.dumps(plain)] = plain, option
         return plain
 
     def restore(self, params: dict[str, Any], place: tuple[str, ...] = ()) -> dict[str, Any]:
         """Return params with the options as they were given."""
-        if not self._by_place:
-            return params
         restored = {}
         for name, value in params.items():
             if _is_branch(value):
                 restored[name] = self.restore(value, (*place, name, str(value["_name"])))
             else:
                 known = self._by_place.get((*place, name), {})
-                restored[name] = known.get(json.dumps(value), (None, value))[1]
+                plain, option = known.get(json.dumps(value), (value, value))
+                # A trial may change a list that it is given, so it gets its own.
+                restored[name] = value if repr(plain) == repr(option) else option
         return restored
 
     def stand_in(self, params: Any, place: tuple[str, ...] = ()) -> Any:
@@ -150,5 +150,19 @@ class Originals:
                 plain[name] = self.stand_in(value, (*place, name, str(value["_name"])))
             else:
                 known = self._by_place.get((*place, name), {}).values()
-                plain[name] = next((p for p, option in known if option is value), _plain(value))
+                found = [own for own, option in known if option is value]
+                plain[name] = found[0] if found else _exact(name, value)
         return plain
+
+
+def _exact(name: str, value: Any) -> Any:
+    """Return a value as JSON holds it, unless that would lose more than a tuple's type."""
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, (list, tuple)):
+        return [_exact(name, item) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _exact(name, item) for key, item in value.items()}
+    if _plain(value) is not value:
+        raise TypeError(f"parameter {name!r} is {value!r}, which is not JSON nor a space's option")
+    return value

@@ -39,7 +39,6 @@ class Call:
             "NNI_TRIAL_SEQ_ID": str(task["id"]),
             "NNI_OUTPUT_DIR": task["output"],
         }
-        self.final: str | None = None
         self.stopped = self.ended = False
         self._reports: list[str] = []
         self._listener, self._lock, self._pid = listener, threading.RLock(), os.getpid()
@@ -50,9 +49,7 @@ class Call:
         with self._lock:
             if not (self.stopped or self.ended):
                 self._reports.append(f'{{"kind":"{kind}","value":{value}}}')
-                if kind == "final":
-                    self.final = value
-                else:
+                if kind not in ("final", "returned"):
                     self.stopped = self._listener(self)
         if self.stopped:
             raise Stopped

@@ -26,9 +26,8 @@ def perform(objective: Objective, originals: Originals, call: trial.Call) -> str
     try:
         call.params = originals.restore(call.params)
         result = objective(call.params)
-        # One that reports its score and also returns it has one result.
-        if result is not None and (value := encode_value(result)) != call.final:
-            call.report("final", value)
+        if result is not None:
+            call.report("returned", encode_value(result))
     except trial.Stopped:
         pass
     except trial.InvalidModelError as error:
@@ -37,15 +36,18 @@ def perform(objective: Objective, originals: Originals, call: trial.Call) -> str
         if leaving.code:
             failure = {"reason": "error", "message": f"called exit({leaving.code!r})"}
     except BaseException as error:
-        if error.__traceback__ and error.__traceback__.tb_next:
-            error.__traceback__ = error.__traceback__.tb_next
-        fault, _ = faults.describe("", error, plain=True)
-        message = fault["message"].strip()
-        failure = {"reason": "error", "message": message, "output": fault["traceback"][-4000:]}
-        if isinstance(error, MemoryError) or "out of memory" in message:
-            failure["reason"] = "oom"
-        spoiled = failure["reason"] == "oom" or "CUDA" in message
+        failure = _failure(error)
+        spoiled = failure["reason"] == "oom" or "CUDA" in failure["message"]
     return call.reply(ended=True, failure=failure, spoiled=spoiled)
+
+
+def _failure(error: BaseException) -> dict[str, str]:
+    if error.__traceback__ and error.__traceback__.tb_next:
+        error.__traceback__ = error.__traceback__.tb_next
+    fault, _ = faults.describe("", error, plain=True)
+    message = fault["message"].strip()
+    reason = "oom" if isinstance(error, MemoryError) or "out of memory" in message else "error"
+    return {"reason": reason, "message": message, "output": fault["traceback"][-4000:]}
 
 
 class Worker:
@@ -55,12 +57,7 @@ class Worker:
     loading = False
 
     def __init__(self, pickled: bytes) -> None:
-        Worker.loading = True
-        try:
-            self._objective, self._originals = pickle.loads(pickled)
-        finally:
-            Worker.loading = False
-        adopt_script(self._objective)
+        self._pickled = pickled
         self._orders: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
 
@@ -77,6 +74,9 @@ class Worker:
 
         threading.Thread(target=serve_then_end, name="corral-callers", daemon=True).start()
         home = os.getcwd()
+        if not self._orders.get():
+            return
+        self._replies.put(json.dumps({"failure": self._load()}))
         while order := self._orders.get():
             task = json.loads(order)["task"]
             output = task["output"] = os.path.join(home, task["output"])
@@ -89,6 +89,16 @@ class Worker:
             with suppress(OSError):
                 os.rmdir(output)  # only if it is empty
             self._replies.put(reply)
+
+    def _load(self) -> dict[str, str] | None:
+        Worker.loading = True
+        try:
+            self._objective, self._originals = pickle.loads(self._pickled)
+        except BaseException as error:
+            return _failure(error)
+        Worker.loading, self._pickled = False, b""
+        adopt_script(self._objective)
+        return None
 
     def _hear(self, call: trial.Call) -> bool:
         self._replies.put(call.reply())

@@ -1,0 +1,80 @@
+package search_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/corral-ml/corral"
+	"github.com/corral-ml/corral/search"
+)
+
+// A script says what a trial does.
+type script struct {
+	Score float64   `json:"score,omitempty"`
+	Curve []float64 `json:"curve,omitempty"`
+	// Then is "fail", "panic", "nan", "hang" or "exit". Flag names a file without which it fails, having made it.
+	Then string `json:"then,omitempty"`
+	Flag string `json:"flag,omitempty"`
+}
+
+// actOut runs on either engine. A day is beyond any time limit here, and so stands for a hang on a simulated clock.
+var actOut = search.Register("act", func(ctx context.Context, t *search.Trial, s script) (map[string]any, error) {
+	result := map[string]any{"default": s.Score, "pid": os.Getpid()}
+	for _, value := range s.Curve {
+		if err := t.Report(value); err != nil {
+			return nil, err
+		}
+	}
+	if _, absent := os.Stat(s.Flag); s.Flag != "" && absent != nil {
+		return nil, errors.Join(errors.New("not yet"), os.WriteFile(s.Flag, nil, 0o600))
+	}
+	switch inWorker := os.Getenv("CORRAL_POOL") != ""; {
+	case s.Then == "fail":
+		return nil, errors.New("bad batch")
+	case s.Then == "panic":
+		panic("out of range")
+	case s.Then == "nan":
+		result["default"] = math.NaN()
+	case s.Then == "exit":
+		os.Exit(3)
+	case s.Then == "hang" && inWorker:
+		<-ctx.Done()
+	case s.Then == "hang":
+		result["duration"] = (24 * time.Hour).Seconds()
+	}
+	return result, nil
+})
+
+func TestMain(m *testing.M) {
+	corral.Init()
+	home, err := os.MkdirTemp("", "corral-test-")
+	if err == nil {
+		err = errors.Join(os.Setenv("CORRAL_HOME", home), os.Setenv("CORRALCONFIG", ""), os.Setenv("GORACE", "atexit_sleep_ms=0"), os.Chdir(home))
+	}
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(home)
+	m.Run()
+}
+
+// must returns a value, or fails the test.
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func quiet(config search.Config) search.Config {
+	config.Output = io.Discard
+	return config
+}
