@@ -29,12 +29,14 @@ lint: $(PYTHON_ENV) $(LINTER)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-# The last part needs what test-clusters does.
+# DATA may name a folder of public tables; see bench/regret.py. The last part needs what test-clusters does.
 bench: build $(PYTHON_ENV)
 	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
 	$(VENV)/bin/python bench/launch.py bin/corral
 	$(VENV)/bin/python bench/actors.py bin/corral
 	$(VENV)/bin/python bench/training.py bin/corral
+	$(VENV)/bin/python bench/tuning.py bin/corral $(if $(DATA),--data $(DATA))
+	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA))
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral
 
 wheel: $(PYTHON_ENV)

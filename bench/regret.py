@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("corral", type=os.path.abspath)
     parser.add_argument("--data", type=lambda path: Path(path).resolve())
     parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument("--gp-seeds", type=int, default=10, help="a GP run takes about a minute")
+    parser.add_argument("--gp-seeds", type=int, default=30, help="a GP run takes 20 s")
     parser.add_argument("--keep", type=Path)
     args = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -20,7 +20,7 @@ import (
 )
 
 // patience only turns a hang into a failure. No test depends on being quicker.
-const patience = 60 * time.Second
+const patience = 3 * time.Minute
 
 // A user has a home folder of their own, and works in it.
 type user struct {

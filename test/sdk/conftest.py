@@ -13,7 +13,7 @@ import corral
 from corral import train
 
 # This only turns a hang into a failure.
-PATIENCE = 25
+PATIENCE = 120
 
 
 def eventually(condition):

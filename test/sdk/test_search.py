@@ -57,7 +57,8 @@ def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
         if kind == "invalid":
             raise search.InvalidModelError("too wide")
         if kind == "hog":
-            time.sleep(len(b"x" * (400 << 20)))
+            params["held"] = b"x" * (400 << 20)
+            time.sleep(600)
         results = {
             "both": 1,
             "differs": 2,
@@ -232,7 +233,7 @@ def test_a_detached_search_takes_changes_as_it_runs():
 
 
 def test_trials_use_the_pool_that_the_driver_has(pool):
-    exp = each(lambda params: float(os.environ["CORRAL_POOL"] == pool.handle), [1])
+    exp = each(lambda params: float(os.environ["CORRAL_POOL"] == params["x"]), [pool.handle])
     assert exp.best.score == 1
     eventually(lambda: pool.status()["actors"] == [])
 
@@ -313,6 +314,7 @@ def test_a_wait_has_a_deadline():
         assert model.cause.reason == "cancelled"
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_strategy_in_python_is_stopped_on_request_though_it_has_forked():
     def endless(engine):
         if (child := os.fork()) == 0:

@@ -21,8 +21,6 @@ from corral._train.function import name_of, unwrap
 class Table:
     """A benchmark's file, and what its columns are. A path alone will do for a known layout."""
 
-    __module__ = "corral.search"
-
     path: str | os.PathLike[str]
     params: Sequence[str] | None = None
     curve: str | None = None
