@@ -65,14 +65,19 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 
 	err = d.run(ctx)
 	l.update(func() { l.store = nil })
-	// The journal is let go of before the trials are, so that a search can be resumed as soon as it has been interrupted.
 	err = errors.Join(err, keeper.close())
-	if d.isNew && p.counts[Queued] == len(p.models) && err != nil && !l.opened {
+	if d.stillborn() {
 		return nil, errors.Join(refused(err), os.RemoveAll(string(d.folder)))
 	}
-	_ = d.lock.Close() // it holds no data
-	_ = l.Close()      // it never fails
+	// The lock goes before the trials do, so that the search can be resumed at once. Whoever does that ends them first.
+	_ = d.lock.Close()
+	_ = l.Close() // it never fails
 	return look(l, func() *Experiment { return newExperiment(d.record, p) }), err
+}
+
+// stillborn reports whether a new search has failed before any trial could run, and so is not worth keeping.
+func (d *driver) stillborn() bool {
+	return look(d.ledger, func() bool { return d.isNew && !d.ledger.opened && d.ledger.state == ExperimentFailed })
 }
 
 // cancelAll ends what the last run may have left on a cluster.

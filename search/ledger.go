@@ -252,7 +252,10 @@ func (l *ledger) await(ctx context.Context, done func() bool) error {
 // nudge moves a simulated clock until a slot is freed, for the sake of a caller who polls.
 func (l *ledger) nudge() {
 	busy := func() int { return look(l, func() int { return len(l.attempts) + len(l.queue) }) }
-	for before := busy(); before > 0 && busy() == before && l.backEnd.advance(); {
+	for before := busy(); before > 0 && busy() == before; {
+		if !l.backEnd.advance() {
+			return
+		}
 	}
 }
 

@@ -97,10 +97,10 @@ func (p *past) change(m *Model, e event) {
 	p.count(m, -1)
 	m.State, m.Scores, m.Metrics, m.Cause = e.State, e.Scores, e.Metrics, e.Cause
 	p.count(m, 1)
-	switch {
-	case e.State == Running:
+	switch e.State {
+	case Running:
 		m.Started, m.Ended, m.Curve, m.Job, m.Attempts = e.At, 0, nil, "", m.Attempts+1
-	case e.State == Queued:
+	case Queued:
 		m.Started, m.Ended, m.Curve = 0, 0, nil
 	default:
 		if m.Ended, m.ending, p.endings = e.At, len(p.endings), append(p.endings, m.ID); m.Attempts == 0 {

@@ -119,7 +119,9 @@ func (p *progress) finish() {
 	<-p.stopped
 	p.look()
 	p.ledger.status.Show("")
-	p.ledger.status.Say(look(p.ledger, func() string { return p.ledger.summary(p.record.Options, p.setup.goal) }))
+	if !p.stillborn() {
+		p.ledger.status.Say(look(p.ledger, func() string { return p.ledger.summary(p.record.Options, p.setup.goal) }))
+	}
 }
 
 // String returns the params for people, as in "lr=0.00123 layers=3".

@@ -91,3 +91,9 @@ func TestKubernetesPoolNamesAnImageWithoutPython(t *testing.T) {
 	u.write(".gitignore", "built/")
 	u.matches(&u.command(u.buildProjectile(), "-pool", "kubernetes", "-nodes", "2").start().exits(0).stdout, "41 degrees")
 }
+
+func TestSlurmTunesDigitsThroughAKill(t *testing.T) {
+	u := newUser(t)
+	u.onSlurm("slurm")
+	u.tuneDigitsThroughAKill("slurm")
+}

@@ -78,41 +78,38 @@ time.sleep(600 * (x > 0.5))`)
 			u.Errorf("got %+v", trials)
 		}
 	}
-	conformance["digits are tuned through a kill"] = func(u *user, b backEnd) {
-		if b.name != "local" && b.name != "slurm" {
-			u.tuneTrivially(b)
-			return
-		}
-		u.copyExample("tuning")
-		args := []string{"tuning/tune.py", "--scheduler", b.name, "--trials", "16"}
-		driver := u.python(args...).start()
-		u.await("half of the trials", func() bool { return u.search("digits").count("trained", "stopped") >= 8 })
-		driver.kill()
-		u.start("search", "wait", "digits").code()
-		before := u.search("digits")
-		u.matches(&u.python(args...).start().exits(0).stdout, `^validation accuracy: 9\d\.\d%`)
-		after := u.search("digits")
-		if before.State != "interrupted" || after.count("trained", "stopped") != 16 || after.count("stopped") == 0 {
-			u.Errorf("from %+v to %+v", before, after)
-		}
-		for id, trial := range before.Trials {
-			if trial.State != "queued" && after.Trials[id] != trial {
-				u.Errorf("trial %d was %+v, and is %+v", id, trial, after.Trials[id])
-			}
-		}
+	conformance["a search of a function spans nodes"] = func(u *user, b backEnd) {
+		u.write("helper.py", "def square(x): return x * x")
+		u.write("tune.py", `import sys, helper
+from corral import search
+print(search.run(lambda p: helper.square(p["x"]), {"x": search.randint(2, 6)}, mode="max", concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
+		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, "^25$")
 		u.awaitJobs()
 	}
 }
 
-// tuneTrivially spares CI two more imports of PyTorch.
-func (u *user) tuneTrivially(b backEnd) {
-	u.write("helper.py", "def square(x): return x * x")
-	u.write("tune.py", `import sys, helper
-from corral import search
-print(search.run(lambda p: helper.square(p["x"]), {"x": search.randint(2, 6)}, mode="max", concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
-	u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, "^25$")
+func (u *user) tuneDigitsThroughAKill(scheduler string) {
+	u.copyExample("tuning")
+	args := []string{"tuning/tune.py", "--scheduler", scheduler, "--trials", "16"}
+	driver := u.python(args...).start()
+	u.await("half of the trials", func() bool { return u.search("digits").count("trained", "stopped") >= 8 })
+	driver.kill()
+	u.start("search", "wait", "digits").code()
+	before := u.search("digits")
+	u.matches(&u.python(args...).start().exits(0).stdout, `^validation accuracy: 9\d\.\d%`)
+	after := u.search("digits")
+	if before.State != "interrupted" || after.count("trained", "stopped") != 16 || after.count("stopped") == 0 {
+		u.Errorf("from %+v to %+v", before, after)
+	}
+	for id, trial := range before.Trials {
+		if trial.State != "queued" && after.Trials[id] != trial {
+			u.Errorf("trial %d was %+v, and is %+v", id, trial, after.Trials[id])
+		}
+	}
 	u.awaitJobs()
 }
+
+func TestDigitsAreTunedThroughAKill(t *testing.T) { newUser(t).tuneDigitsThroughAKill("local") }
 
 // awaitJobs waits for a search's pools, which end a moment after it does.
 func (u *user) awaitJobs() {

@@ -70,7 +70,8 @@ func serve(args []string) error {
 		line, err := in.ReadBytes('\n')
 		if err != nil {
 			break
-		} else if len(line) == 1 || json.Unmarshal(line, &m) != nil {
+		}
+		if len(line) == 1 || json.Unmarshal(line, &m) != nil {
 			continue // each starts with a line end, in case Ctrl-C has cut the last one short
 		} else if m.Op == "" {
 			b.deliver(m)

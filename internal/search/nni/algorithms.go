@@ -1,6 +1,7 @@
 package nni
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -63,14 +64,12 @@ func (f *File) algorithm(n yamldoc.Node, known map[string]counterpart) (name, re
 	}
 	err = f.read(n, n.Name()+".", fields{
 		"name": named, "builtinTunerName": named, "builtinAssessorName": named, "builtinAdvisorName": named, "className": custom,
-		"classArgs": func(n yamldoc.Node) error { arguments = &n; return nil },
+		"classArgs": yamldoc.Into(&arguments, func(n yamldoc.Node) (*yamldoc.Node, error) { return &n, nil }),
 	})
 	names := slices.Collect(maps.Keys(known))
 	place := slices.IndexFunc(names, func(name string) bool { return fold(name) == strings.TrimSuffix(fold(given), "tuner") })
-	if err != nil {
-		return "", "", err
-	} else if given == "" {
-		return "", "", errors.New("it has no name")
+	if err != nil || given == "" {
+		return "", "", cmp.Or(err, errors.New("it has no name"))
 	} else if place < 0 {
 		return "", "", fmt.Errorf("unknown name %q; %s", given, suggest.Hint(given, names))
 	}

@@ -154,7 +154,7 @@ func (d *distribution) indexOf(x float64) float64 {
 
 // holds returns the value of d's that x stands for, if there is one.
 func (d *distribution) holds(x float64) (float64, bool) {
-	nearest := x
+	var nearest float64
 	switch count := d.count(); {
 	case count < exactWhole:
 		nearest = d.value(min(max(math.Round(d.indexOf(x)), 0), count-1))
