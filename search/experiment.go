@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/search/pareto"
 	"github.com/corral-ml/corral/internal/search/space"
@@ -156,7 +157,7 @@ func Delete(ctx context.Context, name string) error {
 		return refused(fmt.Errorf("give the whole name of a search to delete; did you mean %q?", f.name()))
 	}
 	lock, err := f.lock(ctx)
-	if errors.Is(err, errRunning) {
+	if errors.Is(err, claim.ErrHeld) {
 		return fmt.Errorf("the search %s is running; end it first with corral search stop %[1]s", f.name())
 	} else if err != nil {
 		return err

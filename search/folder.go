@@ -12,14 +12,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 	"unicode"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/suggest"
 )
 
@@ -145,33 +144,14 @@ func (f folder) read() (*past, *journal.Reader, error) {
 	})
 }
 
-var errRunning = errors.New("it is running")
-
-// lock makes the caller the search's one driver until the file is closed, or fails with errRunning.
+// lock makes the caller the search's one driver until the file is closed, or fails with claim.ErrHeld.
 func (f folder) lock(ctx context.Context) (*os.File, error) {
-	file, err := os.OpenFile(f.file("alive"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	// Any other error is a file system that has no locks.
-	for pacer := new(poll.Pacer); errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK); {
-		if pacer.Wait(ctx, false) != nil {
-			_ = file.Close() // nothing was written
-			return nil, errRunning
-		}
-	}
-	return file, nil
+	return claim.Lock(ctx, f.file("alive"), lockWait)
 }
 
 func (f folder) running() bool {
-	file, err := os.Open(f.file("alive"))
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+	locked, _ := claim.Locked(f.file("alive")) // what cannot be read shows when the rest is
+	return locked
 }
 
 // A keeper appends to a journal. Each line outlasts the process once keep returns, and the machine soon after.

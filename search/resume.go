@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/spec"
@@ -54,7 +55,7 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 		}
 	}
 	lock, err := f.lock(ctx)
-	if errors.Is(err, errRunning) {
+	if errors.Is(err, claim.ErrHeld) {
 		return nil, refused(fmt.Errorf("the search %s is running; wait for it, or end it with corral search stop %[1]s", f.name()))
 	}
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/search/strategy"
 )
@@ -141,7 +142,7 @@ func (d *driver) claim(ctx context.Context) (err error) {
 	name := d.folder.name()
 	if err := os.MkdirAll(string(d.folder), 0o700); err != nil {
 		return err
-	} else if d.lock, err = d.folder.lock(ctx); errors.Is(err, errRunning) {
+	} else if d.lock, err = d.folder.lock(ctx); errors.Is(err, claim.ErrHeld) {
 		return refused(fmt.Errorf("the search %s is running; choose another name, or end it with corral search stop %[1]s", name))
 	} else if err != nil {
 		return err

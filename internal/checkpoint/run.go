@@ -10,9 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/storage"
 	"github.com/corral-ml/corral/scheduler"
@@ -65,21 +65,13 @@ func lockRun(ctx context.Context, store storage.Store) (*os.File, error) {
 	if err := os.MkdirAll(store.Locate(""), 0o777); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(store.Locate(".lock"), os.O_RDWR|os.O_CREATE, 0o666)
-	if err != nil {
-		return nil, err
+	file, err := claim.Lock(ctx, store.Locate(".lock"), lockWait)
+	if errors.Is(err, claim.ErrHeld) {
+		marker, _ := storage.Read(ctx, store, markerName)
+		other, _, _ := strings.Cut(string(marker), "\n")
+		err = fmt.Errorf("the run %s is in use by the job %s; cancel that, or choose another name", store.Locate(""), other)
 	}
-	waiting, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	// Any other error is a file system that has no locks.
-	for pacer := new(poll.Pacer); errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK); {
-		if pacer.Wait(waiting, false) != nil {
-			marker, _ := storage.Read(ctx, store, markerName)
-			other, _, _ := strings.Cut(string(marker), "\n")
-			return nil, errors.Join(fmt.Errorf("the run %s is in use by the job %s; cancel that, or choose another name", store.Locate(""), other), file.Close())
-		}
-	}
-	return file, nil
+	return file, err
 }
 
 // CheckShared fails unless this machine sees the token that Claim left.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/internal/workspace"
@@ -173,22 +173,8 @@ func (d Dir) Record() (record Record, err error) {
 	return record, nil
 }
 
-// Alive reports whether the keeper or any agent still runs. The kernel drops
-// their lock however they end, so no process id is ever trusted.
-func (d Dir) Alive() (bool, error) {
-	file, err := os.Open(d.file("alive"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	defer file.Close()
-	err = syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return true, nil
-	}
-	return false, os.NewSyscallError("flock", err)
-}
+// Alive reports whether the keeper or any agent still runs. It goes by their lock, so no process id is ever trusted.
+func (d Dir) Alive() (bool, error) { return claim.Locked(d.file("alive")) }
 
 // RequestCancel asks the keeper to cancel the job, from any host that shares the folder.
 func (d Dir) RequestCancel(force bool) error {
