@@ -39,6 +39,10 @@ type attempt struct {
 	// abandoned says that its model has been ruled on, so that what it still does counts for nothing. Overdue is the one exception.
 	abandoned, overdue bool
 
+	// due is when its time limit passes. The time for which listeners have held it does not count.
+	due  time.Duration
+	held bool
+
 	losses []float64
 	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.
 	final, row json.RawMessage
@@ -82,31 +86,46 @@ func (a *attempt) Started(job string) {
 			l.record(event{ID: &a.id, Placed: true, Job: job})
 		}
 		if l.TrialTimeout > 0 {
-			a.cancelLimit = l.backEnd.after(time.Duration(l.TrialTimeout), func() { l.update(a.expire) })
+			a.due = l.now() + time.Duration(l.TrialTimeout)
+			a.watchLimit()
 		}
 	})
 }
 
-func (a *attempt) expire() {
-	if !a.abandoned {
+func (a *attempt) watchLimit() {
+	l := a.ledger
+	switch left := a.due - l.now(); {
+	case a.abandoned:
+	case left > 0 || a.held:
+		if a.held {
+			left = max(left, noticeableWait)
+		}
+		a.cancelLimit = l.backEnd.after(left, func() { l.update(a.watchLimit) })
+	default:
 		a.abandon()
 		a.overdue = true
 	}
 }
 
-func (a *attempt) Report(r trial.Report) bool {
-	l, noted := a.ledger, 0
+func (a *attempt) Report(r trial.Report) (goOn bool) {
+	l := a.ledger
+	var noted int
+	var since time.Duration
 	l.update(func() {
-		if !a.abandoned {
+		if noted = l.noted; !a.abandoned {
 			if err := a.hear(r); err != nil {
 				a.rule(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
 			}
 		}
-		noted = l.noted
+		goOn, a.held, noted, since = !a.abandoned, !a.abandoned && l.noted > noted, l.noted, l.now()
 	})
+	if !look(l, func() bool { return a.held }) {
+		return goOn
+	}
 	// A listener may cancel it. A halt, which ends the wait too, has abandoned it.
 	_ = l.await(context.Background(), func() bool { return l.noted-len(l.notices) >= noted })
-	return look(l, func() bool { return !a.abandoned })
+	l.update(func() { goOn, a.held, a.due = !a.abandoned, false, a.due+l.now()-since })
+	return goOn
 }
 
 // conclude takes the final result. A function may return the very scores that it has reported.

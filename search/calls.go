@@ -85,6 +85,7 @@ func (l *ledger) Close() error {
 		l.update(func() {
 			l.halt(ErrClosed)
 			l.cancelBudget()
+			l.listeners = nil
 			opened = l.opened
 		})
 		if opened {

@@ -67,7 +67,10 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	l.update(func() { l.store = nil })
 	err = errors.Join(err, keeper.close())
 	if d.stillborn() {
-		return nil, errors.Join(refused(err), os.RemoveAll(string(d.folder)))
+		if len(p.jobs) == 0 { // it has not got as far as a scheduler
+			err = refused(err)
+		}
+		return nil, errors.Join(err, os.RemoveAll(string(d.folder)))
 	}
 	// The lock goes before the trials do, so that the search can be resumed at once. Whoever does that ends them first.
 	_ = d.lock.Close()
@@ -140,6 +143,7 @@ func (d *driver) run(ctx context.Context) error {
 // steer runs the strategy until the search is done, and says why it is.
 func (d *driver) steer(ctx context.Context) (string, error) {
 	l := d.ledger
+	defer context.AfterFunc(ctx, func() { l.update(func() { l.halt(context.Cause(ctx)) }) })()
 	pilot := &pilot{driver: d, firstOwn: len(l.models), inherited: slices.Clone(l.queue)}
 	// Nothing is started, or waited for in a cluster's queue, for a search that has nothing to do.
 	if !look(l, func() bool { d.sealed = l.idle() && l.exhausted() || l.timeIsUp(); return d.sealed }) {

@@ -113,6 +113,12 @@ var conformance = map[string]func(*testing.T, opener){
 			t.Error(heard)
 		}
 	},
+	"a slow listener takes none of a trial's time": func(t *testing.T, open opener) {
+		const limit = 3 * time.Second
+		e := open(search.Config{TrialTimeout: spec.Duration(limit)})
+		e.Listen(search.Listener{Intermediate: func(search.Model, float64) { time.Sleep(limit + time.Second/10) }})
+		expect(t, tryAll(t, e, script{Score: 1, Curve: []float64{2}}), "trained[1]")
+	},
 	"it moves for those who only listen, or only poll": func(t *testing.T, open opener) {
 		e, ended := open(search.Config{Concurrency: 2}), make(chan bool, 9)
 		e.Listen(search.Listener{Ended: func(search.Model) { ended <- true }})

@@ -230,7 +230,7 @@ func (l *ledger) await(ctx context.Context, done func() bool) error {
 		if l.changed == nil {
 			l.changed = make(chan struct{})
 		}
-		met, halted, changed, busy := done(), l.halted, l.changed, !l.idle()
+		met, halted, changed, busy := done(), l.halted, l.changed, !l.idle() && len(l.notices) == 0
 		l.mu.Unlock()
 		switch {
 		case met:

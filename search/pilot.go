@@ -131,9 +131,8 @@ func (p *pilot) leaveTo(ctx context.Context) error {
 			}
 		})
 	}})()
-	defer context.AfterFunc(ctx, func() { l.update(func() { l.halt(context.Cause(ctx)) }) })()
-	if err := p.record.Custom(ctx, l); err != nil {
-		if halted := look(l, func() error { return l.halted }); halted != nil && !errors.Is(halted, ErrClosed) {
+	if err := p.record.Custom(ctx, lent{l}); err != nil {
+		if halted := look(l, func() error { return l.halted }); halted != nil {
 			return halted
 		}
 		return err
@@ -143,3 +142,8 @@ func (p *pilot) leaveTo(ctx context.Context) error {
 		return p.sealed
 	})
 }
+
+// A lent engine is the experiment's to close.
+type lent struct{ Engine }
+
+func (lent) Close() error { return nil }

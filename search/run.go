@@ -47,7 +47,7 @@ type Options struct {
 }
 
 // Run runs an experiment until its budget or its space is used up. Ending ctx interrupts it.
-// Unless it was refused, with an *InputError, there is a result beside any error.
+// There is a result beside any error, unless no trial could start; an *InputError says that it was refused.
 func Run(ctx context.Context, options Options) (*Experiment, error) {
 	r := record{Version: formatVersion, Created: time.Now(), Options: options, Path: os.Getenv("PATH")}
 	r.Bound = options.Permits != nil || options.Custom != nil || options.Objective.runner != nil || options.Objective.function != nil && options.Objective.work.Function == ""

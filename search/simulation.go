@@ -81,10 +81,15 @@ func (s *simulation) start(a *attempt) {
 		s.idle.Reset(idleTime)
 	}
 	r := &replay{simulation: s, attempt: a}
-	a.interrupt = func() { s.after(0, func() { r.end(nil) }) }
+	ctx, cancel := context.WithCancel(s.ctx)
+	a.interrupt = func() {
+		cancel()
+		s.after(0, func() { r.end(nil) })
+	}
 	s.after(0, func() {
 		a.Started("")
-		r.story, r.began = s.storyOf(a.task), s.now()
+		r.story, r.began = s.storyOf(ctx, a.task), s.now()
+		cancel()
 		r.next()
 	})
 }
@@ -122,7 +127,7 @@ func (r *replay) end(failure error) {
 	}
 }
 
-func (s *simulation) storyOf(task trial.Task) (told story) {
+func (s *simulation) storyOf(ctx context.Context, task trial.Task) (told story) {
 	curve, seconds := "", -1.0
 	if s.table != nil {
 		row, _ := s.table.Find(string(task.Params))
@@ -136,7 +141,7 @@ func (s *simulation) storyOf(task trial.Task) (told story) {
 		result, _ := json.Marshal(scores) // they are finite
 		told.finals, curve, seconds = []trial.Report{{Kind: trial.Final, Value: result}}, row.Curve, row.Seconds
 	} else {
-		told.failure = s.Objective.function.Call(s.ctx, task, func(r trial.Report) bool {
+		told.failure = s.Objective.function.Call(ctx, task, func(r trial.Report) bool {
 			if r.Kind != trial.Final && r.Kind != trial.Returned {
 				told.steps = append(told.steps, r)
 				return true

@@ -144,3 +144,15 @@ func TestTheNNIExample(t *testing.T) {
 	u.copyExample("nni")
 	u.matches(&u.corral(0, "search", "run", "nni/config.yml", "--max-trials", "1").stdout, `^0 +trained +0\.\d+ .* cost=`)
 }
+
+func TestTrialsThatEndWithTheirPoolHaveNotFailed(t *testing.T) {
+	u := newUser(t, "space.json", oneRange, "hold", "")
+	trial := `trap 'echo 0 > $CORRAL_RESULTS; exit 0' TERM; ` + heldTrial + "; true"
+	driver := u.start("search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "4", "--", "sh", "-c", trial)
+	u.awaitFiles("held")
+	u.corral(0, "cancel", "last")
+	u.matches(&driver.exits(1).stderr, "its pool has gone")
+	if trials := u.search("last").Trials; trials[3].State != "queued" {
+		t.Errorf("got %+v", trials)
+	}
+}

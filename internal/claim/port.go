@@ -1,4 +1,4 @@
-// Package claim keeps jobs on one machine from taking the same port or device.
+// Package claim keeps jobs on one machine from taking the same port, device or folder.
 package claim
 
 import (

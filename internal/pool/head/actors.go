@@ -75,8 +75,10 @@ func (h *Head) create(r request) {
 
 // consider returns the actor that r asks for, or why there can be none.
 func (h *Head) consider(r request) (*actor, *protocol.Fault) {
-	if r.Actor == nil || h.ending {
-		return nil, protocol.Faultf(protocol.Unavailable, "the pool is ending, or the request names no actor")
+	if r.Actor == nil {
+		return nil, protocol.Faultf(protocol.Invalid, "the request names no actor")
+	} else if h.ending {
+		return nil, protocol.Faultf(protocol.Unavailable, "the pool is ending")
 	}
 	a := &actor{Actor: *r.Actor, driver: r.client.driver, environment: r.client.environment}
 	if parent := r.client.actor; parent != nil && parent.Face.Go && a.Face.Go && a.Source == "" {
@@ -264,7 +266,7 @@ func (h *Head) died(life *client, report protocol.Message) {
 	// A constructor that raises, or a program that cannot start, would do so again.
 	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts || a.stillborn == mostStillborn || h.ending {
 		if a.ending == nil && len(a.waiters) == 0 && !h.ending {
-			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message, Fault: cause})
+			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message, ID: a.id, Fault: cause})
 		}
 		h.seal(a, protocol.Message{Fault: cause, Payload: report.Payload})
 	}

@@ -82,7 +82,7 @@ const (
 	Died     Op = "died"     // Client, Fault, and the constructor's exception as the payload
 	Free     Op = "free"     // object ID
 	Output   Op = "output"   // Client wrote the payload. Flag: to stderr
-	Notice   Op = "notice"   // Text, and the Fault if it tells of a death
+	Notice   Op = "notice"   // Text, and the ID and Fault if it tells of a death
 )
 
 // A Message is a control frame. Its Op says which fields count.

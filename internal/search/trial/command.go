@@ -2,6 +2,7 @@ package trial
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,7 +49,7 @@ func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bo
 	_ = os.Rename(filepath.Join(task.Output, "trial.log"), filepath.Join(task.Output, "previous.log")) // if it has been tried before
 	log, err := os.OpenFile(filepath.Join(task.Output, "trial.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {
-		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", err))
+		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", cmp.Or(os.MkdirAll(task.Output, 0o777), err)))
 	}
 	defer log.Close()
 	program, err := process.Find(argv[0], env["PWD"], env["PATH"])
@@ -117,7 +118,11 @@ func exitFailure(status syscall.WaitStatus, log string) error {
 	} else if exit.Code == 0 {
 		return nil
 	}
-	return failureOf(new(cause.Account{Exit: &exit, Stderr: logs.Tail{Path: log, Lines: logs.LastLines(log)}}.Evidence().Failure))
+	failure := failureOf(new(cause.Account{Exit: &exit, Stderr: logs.Tail{Path: log, Lines: logs.LastLines(log)}}.Evidence().Failure))
+	if exit.Code == 128+int(syscall.SIGTERM) { // a scheduler may signal it before the pool has heard
+		failure.Reason = spec.ReasonPreempted
+	}
+	return failure
 }
 
 func failureOf(f *spec.Failure) *Failure {

@@ -42,6 +42,8 @@ type crew struct {
 	mu    sync.Mutex
 	hired int
 	idle  chan hire
+	// dead has the ids of those that have died, perhaps while they were idle.
+	dead sync.Map
 }
 
 type hire struct {
@@ -68,9 +70,12 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 	}
 	driver.Env = site.Env
 	c.session, err = gateway.Open(ctx, options, driver, func(m protocol.Message) {
-		if m.Op != protocol.Notice {
+		switch {
+		case m.Op != protocol.Notice:
 			_, _ = site.Output.Write(m.Inline) // the pool's log has it too
-		} else if m.Fault == nil && !c.closing.Load() { // a death is told as its trial's failure
+		case m.Fault != nil: // a death is told as its trial's failure
+			c.dead.Store(m.ID, true)
+		case !c.closing.Load():
 			site.Say(m.Text)
 		}
 	})
@@ -151,10 +156,20 @@ func poolFor(ctx context.Context, site Site) (gateway.Options, error) {
 func (c *crew) Close() {
 	c.closing.Store(true)
 	c.session.Close(false)
+	for ; c.hired > 0; c.hired-- { // those that were starting have failed by now
+		if h := <-c.idle; h.err == nil {
+			c.session.Client.Unpin(h.id)
+		}
+	}
 }
 
 func (c *crew) Run(ctx context.Context, task Task, listener Listener) error {
 	worker, err := c.take(ctx)
+	for _, dead := c.dead.Load(worker); dead && err == nil; _, dead = c.dead.Load(worker) {
+		c.kill(worker)
+		c.strikeOff()
+		worker, err = c.take(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -237,6 +252,7 @@ func (c *crew) load(worker uint64) error {
 func (c *crew) kill(worker uint64) {
 	_, _ = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker}) // it fails only with the pool
 	c.session.Client.Unpin(worker)
+	c.dead.Delete(worker)
 }
 
 // converse runs a trial, and reports whether its worker is fit for another.
@@ -312,7 +328,13 @@ func blame(err error) error {
 		return err
 	case fault.Kind == protocol.Dead && !slices.Contains([]string{string(spec.ReasonStart), protocol.Killed}, fault.Reason):
 		_, where, _ := strings.Cut(fault.Message, ") ")
-		return &Failure{Reason: spec.Reason(fault.Reason), Message: cmp.Or(where, fault.Message), Output: fault.Traceback}
+		reason := spec.Reason(fault.Reason)
+		if reason == spec.ReasonSignal && strings.Contains(where, "SIGTERM") { // as for a command
+			reason = spec.ReasonPreempted
+		}
+		return &Failure{Reason: reason, Message: cmp.Or(where, fault.Message), Output: fault.Traceback}
+	case fault.Kind == protocol.Unavailable:
+		return fmt.Errorf("its pool has gone, and it can be resumed: %w", err)
 	case fault.Traceback != "":
 		return fmt.Errorf("%w\n%s", err, fault.Traceback)
 	}

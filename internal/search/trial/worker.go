@@ -91,8 +91,9 @@ func (w *worker) Step(ctx context.Context, request string) (string, error) {
 	case err != nil:
 		return "", err
 	case o.Task != nil:
-		ctx, w.stop = context.WithCancel(ctx)
-		go w.run(ctx, *o.Task)
+		var own context.Context
+		own, w.stop = context.WithCancel(ctx)
+		go w.run(own, *o.Task)
 	case w.stop == nil:
 		return "{}", nil
 	case w.asking:
@@ -109,13 +110,16 @@ func (w *worker) Step(ctx context.Context, request string) (string, error) {
 	if w.asking = r.Reports != nil; r.Ended {
 		w.stop()
 	}
+	if ctx.Err() != nil && r.Ended { // whatever it has made of that is no result
+		r.Failure = &Failure{Reason: spec.ReasonPreempted, Message: "was stopped, since its node or the whole pool was told to end"}
+	}
 	answer, err := json.Marshal(r)
 	return string(answer), err
 }
 
 func (w *worker) run(ctx context.Context, task Task) {
 	task.Output, _ = filepath.Abs(task.Output) // a working directory that has gone shows later
-	_ = os.MkdirAll(task.Output, 0o777)        // as does this, to a trial that needs it
+	_ = os.MkdirAll(task.Output, 0o777)        // as does this, to a trial that needs the folder
 	err := w.function.Call(ctx, task, func(r Report) bool {
 		w.replies <- reply{Reports: []Report{r}}
 		return !<-w.stops

@@ -41,8 +41,8 @@ class Engine:
         with self._lock:
             self._unnumbered += zip(params, given)
         try:
-            for number, own in zip(self._bridge.request("submit", Params=params) or (), params):
-                self._model(number, own)
+            for number, plain in zip(self._bridge.request("submit", Params=params) or (), params):
+                self._model(number, plain)
         finally:
             with self._lock:
                 if any(model.id is None for model in given):
@@ -52,7 +52,7 @@ class Engine:
     def _model(self, number: int, params: Any) -> Model:
         with self._lock:
             if number not in self._models:
-                places = (i for i, (own, _) in enumerate(self._unnumbered) if own == params)
+                places = (i for i, (plain, _) in enumerate(self._unnumbered) if plain == params)
                 if (place := next(places, None)) is None:
                     model = Model(self._originals.restore(params))
                 else:
@@ -137,6 +137,7 @@ class Engine:
     def _tell(self, question: Message, model: Model) -> None:
         from corral._actor.helper import log_error
 
+        own.engine = self
         calls: dict[str, Any] = {}
         if question["op"] == "intermediate":
             calls["on_intermediate_metric"] = model.curve[-1]
@@ -186,6 +187,8 @@ def init_execution_engine(config: Any = "py", objective: Any = None, **options: 
 
 
 _current: Engine | None = None
+# A search's own threads use its engine, so that several can run at once.
+own = threading.local()
 
 
 def set_execution_engine(engine: Engine | None) -> Engine | None:
@@ -197,9 +200,10 @@ def set_execution_engine(engine: Engine | None) -> Engine | None:
 
 def get_execution_engine() -> Engine:
     """Return the engine that has been set."""
-    if _current is None:
+    engine: Engine | None = getattr(own, "engine", None) or _current
+    if engine is None:
         raise RuntimeError("no engine is set; give set_execution_engine a new one")
-    return _current
+    return engine
 
 
 def submit_models(*models: Model | Mapping[str, Any]) -> list[Model]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from corral._search.bridge import Bridge, Message, checked, columns
-from corral._search.engine import Engine, set_execution_engine
+from corral._search.engine import Engine, own
 from corral._search.model import Model, model_of
 from corral._search.objective import describe
 from corral._search.space import Originals
@@ -231,8 +231,7 @@ class _Session:
         while "op" in (message := self.inbox.get()):
             self._steer(message)
         # What a strategy raises because the search has ended under it is no news.
-        own = f"raised {type(self.raised).__name__}"
-        if self.raised and own in message.get("error", ""):
+        if self.raised and f"raised {type(self.raised).__name__}" in message.get("error", ""):
             raise self.raised
         return _conclude(message, self.originals)
 
@@ -248,7 +247,7 @@ class _Session:
     def _steer(self, question: Message) -> None:
         assert self.engine
         self.engine._load()
-        previous = set_execution_engine(self.engine)
+        previous, own.engine = getattr(own, "engine", None), self.engine
         try:
             self.strategy(self.engine)
         except Exception as error:
@@ -256,7 +255,7 @@ class _Session:
         else:
             self.bridge.answer(question)
         finally:
-            set_execution_engine(previous)
+            own.engine = previous
 
     def _fail(self, question: Message, who: str, error: BaseException) -> None:
         self.raised = error

@@ -60,7 +60,11 @@ def update(model: Model, view: dict[str, Any]) -> Model:
         view["score"],
         decode(view.get("metrics", {})),
     )
-    model.curve = [math.nan if value is None else value for value in view["curve"]]
+    if model.score is not None:  # JSON has dropped the point from a whole one
+        model.score = (
+            [*map(float, model.score)] if type(model.score) is list else float(model.score)
+        )
+    model.curve = [math.nan if value is None else float(value) for value in view["curve"]]
     model.cause = view["cause"] and Cause(**view["cause"])
     model.duration, model.attempts, model.job = view["duration"], view["attempts"], view.get("job")
     model.state = view["state"]  # last, for a thread that watches it
