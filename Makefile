@@ -36,6 +36,8 @@ bench: build $(PYTHON_ENV)
 	$(VENV)/bin/python bench/actors.py bin/corral
 	$(VENV)/bin/python bench/training.py bin/corral
 	$(VENV)/bin/python bench/tuning.py bin/corral $(if $(DATA),--data $(DATA))
+	$(VENV)/bin/python bench/fusion.py bin/corral
+	go test -run '^$$' -bench Candidate ./search/graph
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA))
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral
 

@@ -26,7 +26,11 @@ const (
 )
 
 // A tally counts why a model has been tried again.
-type tally struct{ retries, mishaps int }
+type tally struct {
+	retries, mishaps int
+	// solo says that it has failed along with a batch.
+	solo bool
+}
 
 // An attempt is one run of a model. It is the trial.Listener of that run. The ledger's lock guards it.
 type attempt struct {
@@ -42,6 +46,10 @@ type attempt struct {
 	// due is when its time limit passes. The time for which listeners have held it does not count.
 	due  time.Duration
 	held bool
+
+	// company counts the others in its batch, while a failure may be their doing. Note says what it shares with them.
+	company int
+	note    string
 
 	losses []float64
 	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.
@@ -82,11 +90,11 @@ func (a *attempt) Started(job string) {
 	l.update(func() {
 		if a.abandoned {
 			return
-		} else if job != "" || l.now()-l.models[a.id].Started > noticeableWait {
-			l.record(event{ID: &a.id, Placed: true, Job: job})
+		} else if job+a.note != "" || l.now()-l.models[a.id].Started > noticeableWait {
+			l.record(event{ID: &a.id, Placed: true, Job: job, Note: a.note})
 		}
 		if l.TrialTimeout > 0 {
-			a.due = l.now() + time.Duration(l.TrialTimeout)
+			a.due = l.now() + time.Duration(l.TrialTimeout)*time.Duration(1+a.company)
 			a.watchLimit()
 		}
 	})
@@ -222,6 +230,8 @@ func (a *attempt) fail(why Cause) {
 	switch {
 	case (why.Reason == spec.ReasonNodeLost || why.Reason == spec.ReasonPreempted) && next.mishaps < mostMishaps:
 		next.mishaps++
+	case a.company > 0:
+		next.solo = true
 	case next.retries < a.ledger.Retries:
 		next.retries++
 	default:

@@ -15,6 +15,7 @@ import (
 	"github.com/corral-ml/corral/internal/search/stopper"
 	"github.com/corral-ml/corral/internal/search/table"
 	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/search/graph"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -23,8 +24,8 @@ const mostSlots = 100_000
 
 // A Config says how an engine tries models. It needs an Objective and a Mode.
 type Config struct {
-	// Engine is "py", which runs each trial in a process, or "benchmark", which looks it up on a
-	// simulated clock. The default is the benchmark for a Table, and else py.
+	// Engine is "py", which runs each trial in a process, or "benchmark", which looks it up on a simulated clock. For a Network it
+	// is "base", which writes each model's source, or "cgo", which also trains several in one worker. The default follows from the objective.
 	Engine    string    `json:"engine,omitempty"`
 	Objective Objective `json:"objective"`
 	// Mode is "min" or "max". For several metrics it has one for each, as in "max,min".
@@ -42,6 +43,13 @@ type Config struct {
 	Retries      int           `json:"retries,omitempty"`
 	// EarlyStopping is "median" or "asha", perhaps with settings, as in "asha:grace=2,factor=4".
 	EarlyStopping string `json:"early_stopping,omitempty"`
+
+	// Mutators edit each of a Network's candidates, in turn.
+	Mutators []graph.Mutator `json:"-"`
+	// Under cgo, Concurrency counts workers. Each trains up to MaxConcurrency models, by default 8, and
+	// waits up to BatchWaitingTime, by default a second, for that many.
+	MaxConcurrency   int            `json:"max_concurrency,omitempty"`
+	BatchWaitingTime *spec.Duration `json:"batch_waiting_time,omitempty"`
 
 	// Resources are each trial's, or each rank's: "CPU", "GPU", "memory" in bytes, and custom ones. Fractions are fine.
 	Resources map[string]float64 `json:"resources,omitempty"`
@@ -61,7 +69,7 @@ type Config struct {
 }
 
 // engines make a ledger's back end.
-var engines = map[string]func(*setup) (backEnd, error){"py": newLive, "benchmark": newSimulation}
+var engines = map[string]func(*setup) (backEnd, error){"py": newLive, "base": newGraphs, "cgo": newFusion, "benchmark": newSimulation}
 
 // A setup is a config that has been checked, with its defaults spelt out.
 type setup struct {
@@ -70,6 +78,8 @@ type setup struct {
 	table   *table.Table
 	stopper stopper.Stopper
 	backEnd backEnd
+	// slots is how many models run at once.
+	slots int
 	// path is the trials' PATH.
 	path string
 }
@@ -77,8 +87,14 @@ type setup struct {
 func (c Config) resolve(path string) (s *setup, err error) {
 	s = &setup{Config: c, path: path}
 	work := &s.Objective.work
-	if s.Engine == "" {
-		s.Engine = map[bool]string{true: "benchmark", false: "py"}[work.Table != nil]
+	switch {
+	case s.Engine != "":
+	case work.Table != nil:
+		s.Engine = "benchmark"
+	case work.Python != nil && work.Python.Network != nil:
+		s.Engine = "base"
+	default:
+		s.Engine = "py"
 	}
 	switch s.Concurrency = cmp.Or(c.Concurrency, 1); {
 	case engines[s.Engine] == nil:
@@ -92,6 +108,9 @@ func (c Config) resolve(path string) (s *setup, err error) {
 	case strings.Contains(c.Storage, "://"):
 		return nil, fmt.Errorf("a search's storage is a folder, not %s; a Trainer or a trial can write there itself", c.Storage)
 	}
+	if s.slots, err = s.Concurrency, s.checkFusion(); err != nil {
+		return nil, err
+	}
 	if s.goal, err = newGoal(c.Mode, c.Metrics); err != nil {
 		return nil, err
 	}
@@ -100,7 +119,7 @@ func (c Config) resolve(path string) (s *setup, err error) {
 			return nil, err
 		}
 	}
-	if s.Dir, err = filepath.Abs(c.Dir); err == nil && s.Engine == "py" {
+	if s.Dir, err = filepath.Abs(c.Dir); err == nil && s.Engine != "benchmark" {
 		_, err = os.ReadDir(s.Dir)
 	}
 	if err != nil {

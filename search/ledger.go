@@ -98,7 +98,7 @@ func (l *ledger) update(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change()
-	for l.opened && l.halted == nil && len(l.queue) > 0 && len(l.attempts) < l.Concurrency && !l.timeIsUp() {
+	for l.opened && l.halted == nil && len(l.queue) > 0 && len(l.attempts) < l.slots && !l.timeIsUp() {
 		id := l.queue[0]
 		l.queue = l.queue[1:]
 		l.begin(id, "", tally{})
@@ -149,7 +149,7 @@ func (l *ledger) exhausted() bool {
 }
 
 func (l *ledger) room() int {
-	room := max(l.Concurrency-len(l.attempts)-len(l.queue), 0)
+	room := max(l.slots-len(l.attempts)-len(l.queue), 0)
 	if l.exhausted() {
 		return 0
 	} else if l.MaxTrials > 0 {

@@ -63,11 +63,16 @@ func (b *live) open(ctx context.Context, l *ledger) (err error) {
 func (*live) check(Params) error { return nil }
 
 func (b *live) start(a *attempt) {
+	b.launch(a, func(ctx context.Context) error { return b.runner.Run(ctx, a.task, a) })
+}
+
+// launch has run do an attempt's work.
+func (b *live) launch(a *attempt, run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	a.interrupt = cancel
 	b.running.Add(1)
 	go func() {
-		err := b.runner.Run(ctx, a.task, a)
+		err := run(ctx)
 		cancel()
 		b.running.Done() // first, since a listener may close the engine
 		a.end(err)

@@ -6,6 +6,8 @@ import (
 	"io"
 	"math"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -52,6 +54,9 @@ var actOut = search.Register("act", func(ctx context.Context, t *search.Trial, s
 
 func TestMain(m *testing.M) {
 	corral.Init()
+	if venv, err := filepath.Abs("../.venv/bin"); err == nil && exec.Command("python", "-c", "import importlib.util as u; assert u.find_spec('torch')").Run() != nil {
+		_ = os.Setenv("PATH", venv+":"+os.Getenv("PATH"))
+	}
 	home, err := os.MkdirTemp("", "corral-test-")
 	if err == nil {
 		err = errors.Join(os.Setenv("CORRAL_HOME", home), os.Setenv("CORRALCONFIG", ""), os.Setenv("GORACE", "atexit_sleep_ms=0"), os.Chdir(home))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/search/trial"
+	"github.com/corral-ml/corral/search/graph"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -90,13 +91,20 @@ type Model struct {
 	// Job is its handle, if it is a job of its own.
 	Job string
 
+	// Under a graph engine, Network is its graph's hash and Mutations its history. Twin is the model whose result it has, being
+	// the same network with the same hyperparameters; it then uses none of the budget. Note says what cgo has fused it with, or why not.
+	Network   string
+	Mutations []graph.Mutation
+	Twin      *int
+	Note      string
+
 	// ending is its place among the endings, while it has ended.
 	ending int
 }
 
 // costs reports whether the model counts against the budget.
 func (m *Model) costs() bool {
-	return m.State != Invalid && (m.Cause == nil || m.Cause.Reason != ReasonBudget)
+	return m.State != Invalid && m.Twin == nil && (m.Cause == nil || m.Cause.Reason != ReasonBudget)
 }
 
 // A finite is null in JSON unless it is.
@@ -132,6 +140,11 @@ type modelView struct {
 	Duration float64         `json:"duration"`
 	Attempts int             `json:"attempts"`
 	Job      string          `json:"job,omitempty"`
+
+	Network   string           `json:"network,omitempty"`
+	Mutations []graph.Mutation `json:"mutations,omitempty"`
+	Twin      *int             `json:"twin,omitempty"`
+	Note      string           `json:"note,omitempty"`
 }
 
 func (m Model) view() *modelView {
@@ -139,5 +152,8 @@ func (m Model) view() *modelView {
 	if len(m.Scores) == 1 {
 		score = m.Scores[0]
 	}
-	return &modelView{m.ID, m.State, m.Params, score, m.Metrics, m.curve(), m.Cause, m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job}
+	return &modelView{
+		m.ID, m.State, m.Params, score, m.Metrics, m.curve(), m.Cause, m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job,
+		m.Network, m.Mutations, m.Twin, m.Note,
+	}
 }

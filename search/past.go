@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/corral-ml/corral/search/graph"
 )
 
 // formatVersion is that of a search's record and journal. It rises when an older reader would misread them.
@@ -30,6 +32,11 @@ type event struct {
 	// Placed says that the attempt has waited until now for a worker. Job, with no ID, is one that the search is about to submit.
 	Placed bool   `json:"placed,omitempty"`
 	Job    string `json:"job,omitempty"`
+	Note   string `json:"note,omitempty"`
+	// Network and Mutations describe a model's graph. Twin comes with the ending of one that has another's result.
+	Network   string           `json:"network,omitempty"`
+	Mutations []graph.Mutation `json:"mutations,omitempty"`
+	Twin      *int             `json:"twin,omitempty"`
 
 	// Search is its own new state, and Message says why.
 	Search  ExperimentState `json:"search,omitempty"`
@@ -79,7 +86,9 @@ func (p *past) apply(e event) error {
 	case e.State != "":
 		p.change(m, e)
 	case e.Placed:
-		m.Started, m.Job = e.At, e.Job
+		m.Started, m.Job, m.Note = e.At, e.Job, e.Note
+	case e.Network != "" || e.Mutations != nil:
+		m.Network, m.Mutations = e.Network, e.Mutations
 	case e.Value != nil:
 		value, err := strconv.ParseFloat(string(e.Value), 64)
 		if err != nil {
@@ -95,7 +104,7 @@ func (p *past) change(m *Model, e event) {
 		p.revivals++
 	}
 	p.count(m, -1)
-	m.State, m.Scores, m.Metrics, m.Cause = e.State, e.Scores, e.Metrics, e.Cause
+	m.State, m.Scores, m.Metrics, m.Cause, m.Twin = e.State, e.Scores, e.Metrics, e.Cause, e.Twin
 	p.count(m, 1)
 	switch e.State {
 	case Running:

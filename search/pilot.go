@@ -16,6 +16,8 @@ const (
 	// A search ends if its first firstFailures trials all fail, or mostInvalid in a row are invalid.
 	firstFailures = 5
 	mostInvalid   = 10_000
+	// A space counts as used up once mostTwins in a row have been networks that were tried before.
+	mostTwins = 1000
 )
 
 // A pilot is a strategy at work.
@@ -28,7 +30,7 @@ type pilot struct {
 	searcher *strategy.Searcher
 	// The searcher has been told of that many models, endings and revivals.
 	begun, endings, revivals int
-	invalid                  int
+	invalid, twins           int
 	// usedUp says why the searcher has no more to propose.
 	usedUp error
 }
@@ -47,6 +49,9 @@ func (p *pilot) propose(ctx context.Context) error {
 		}
 		l.update(p.catchUp)
 		params, err := p.searcher.Propose()
+		if p.twins >= mostTwins {
+			err = fmt.Errorf("%w, as far as %d trials in a row can tell: each was a network that had been tried", strategy.ErrUsedUp, mostTwins)
+		}
 		if usedUp = errors.Is(err, strategy.ErrUsedUp); usedUp {
 			p.usedUp = err
 		} else if err != nil {
@@ -78,10 +83,14 @@ func (p *pilot) catchUp() {
 		beginUpTo(m.ID + 1)
 		losses := l.goal.losses(m.Scores)
 		// One that was stopped is known by where it had got to.
-		if last := len(m.Curve) - 1; m.State == Stopped && last >= 0 && !math.IsNaN(m.Curve[last]) && len(l.goal.signs) == 1 {
-			losses = l.goal.losses(m.Curve[last:])
+		curve := l.models[*cmp.Or(m.Twin, &m.ID)].Curve
+		if last := len(curve) - 1; m.State == Stopped && last >= 0 && !math.IsNaN(curve[last]) && len(l.goal.signs) == 1 {
+			losses = l.goal.losses(curve[last:])
 		}
 		p.searcher.End(string(m.Params), losses)
+		if p.twins++; m.Twin == nil {
+			p.twins = 0
+		}
 		if p.invalid++; m.State != Invalid || m.ID < p.firstOwn {
 			p.invalid = 0
 		}

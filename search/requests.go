@@ -101,7 +101,7 @@ func (d *driver) amend(r request) (taken bool) {
 			l.submit(params)
 		}
 		for _, m := range l.models {
-			if m.State == Failed && r.RetryFailed && !l.timeIsUp() || m.State == Stopped && !m.costs() && !l.exhausted() {
+			if m.State == Failed && r.RetryFailed && !l.timeIsUp() || m.State == Stopped && m.Twin == nil && !m.costs() && !l.exhausted() {
 				l.record(event{ID: &m.ID, State: Queued})
 				l.queue = append(l.queue, m.ID)
 			}

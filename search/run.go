@@ -42,7 +42,7 @@ type Options struct {
 	// Resume goes on with the search of that name, if there is one, under these options. Its space, mode and metrics must be the same.
 	// It tries those of First that are new, and with RetryFailed the failed trials again.
 	Resume, RetryFailed bool `json:"-"`
-	// Detach returns at once, and leaves the search to a process of its own. That has no Permits, Custom or unregistered function.
+	// Detach returns at once, and leaves the search to a process of its own. That has no Permits, Mutators, Custom or unregistered function.
 	Detach bool `json:"-"`
 }
 
@@ -50,7 +50,7 @@ type Options struct {
 // There is a result beside any error, unless no trial could start; an *InputError says that it was refused.
 func Run(ctx context.Context, options Options) (*Experiment, error) {
 	r := record{Version: formatVersion, Created: time.Now(), Options: options, Path: os.Getenv("PATH")}
-	r.Bound = options.Permits != nil || options.Custom != nil || options.Objective.runner != nil || options.Objective.function != nil && options.Objective.work.Function == ""
+	r.Bound = options.Permits != nil || options.Mutators != nil || options.Custom != nil || options.Objective.runner != nil || options.Objective.function != nil && options.Objective.work.Function == ""
 	var err error
 	if options.Space != nil {
 		if r.Space, err = json.Marshal(options.Space); err != nil {
@@ -89,6 +89,11 @@ func newDriver(r record) (d *driver, err error) {
 	d.record.Config = d.setup.Config
 	if table := d.setup.table; r.Space == nil && table != nil {
 		d.record.Space, _ = json.Marshal(json.RawMessage(table.Space())) // as it will be read back
+	}
+	if r.Mutators != nil && r.Custom == nil && d.record.Space != nil {
+		if d.record.Space, err = r.Objective.work.Python.Network.Explore(d.record.Space, r.Mutators); err != nil {
+			return nil, err
+		}
 	}
 	switch {
 	case r.Custom != nil && (r.Strategy != "" || r.Repeat || r.Permits != nil || r.Constraints != nil):

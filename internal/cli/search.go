@@ -92,11 +92,14 @@ func (c *cli) printTrials(e *search.Experiment, trials []search.Model) error {
 	}
 	rows := [][]string{{"TRIAL", "STATE", strings.ToUpper(cmp.Or(strings.Join(e.Metrics, ", "), "score")), "TIME", "PARAMS", ""}}
 	for _, m := range trials {
-		took, cause := "-", ""
+		took := "-"
 		if m.State.Ended() {
 			took = units.FormatDuration(m.Ended - m.Started)
 		}
-		if m.Cause != nil {
+		cause := m.Note
+		if m.Twin != nil {
+			cause = fmt.Sprintf("the same network as trial %d", *m.Twin)
+		} else if m.Cause != nil {
 			cause = fmt.Sprintf("%.100s", m.Cause.Message)
 		}
 		rows = append(rows, []string{strconv.Itoa(m.ID), string(m.State), scoreOf(m), took, m.Params.String(), cause})
@@ -163,11 +166,14 @@ func (c *cli) showTrial(e *search.Experiment, m search.Model) error {
 	}
 	rows := [][]string{{"trial:", fmt.Sprintf("%d of %s, %s", m.ID, e.Name, m.State)}, {"params:", string(m.Params)}, {"score:", scoreOf(m)}}
 	for _, row := range [][]string{
-		{"result:", string(m.Metrics)}, {"curve:", strings.Trim(fmt.Sprintf("%.6g", m.Curve), "[]")}, {"job:", m.Job}, {"files:", e.Folder(m.ID)},
+		{"result:", string(m.Metrics)}, {"curve:", strings.Trim(fmt.Sprintf("%.6g", m.Curve), "[]")}, {"job:", m.Job}, {"network:", m.Network}, {"ran:", m.Note}, {"files:", e.Folder(m.ID)},
 	} {
 		if row[1] != "" {
 			rows = append(rows, row)
 		}
+	}
+	for _, mutation := range m.Mutations {
+		rows = append(rows, []string{"mutation:", mutation.Mutator + " " + cmp.Or(strings.Join(mutation.Edits, "; "), "changed nothing")})
 	}
 	err := c.printTable(rows)
 	if m.Cause != nil {
@@ -218,7 +224,7 @@ func (c *cli) searchListCommand() *cobra.Command {
 
 func (c *cli) searchExportCommand() *cobra.Command {
 	var path, format string
-	var asCSV bool
+	var asCSV, model bool
 	command := c.onSearch("export", "Write every trial as CSV or JSON, which --benchmark also reads", func(_ context.Context, name string) error {
 		asCSV, c.json = asCSV || format == "csv", c.json || format == "json"
 		if asCSV && c.json || !slices.Contains([]string{"", "csv", "json"}, format) {
@@ -229,9 +235,16 @@ func (c *cli) searchExportCommand() *cobra.Command {
 			return err
 		}
 		var data bytes.Buffer
-		if c.json || !asCSV && filepath.Ext(path) == ".json" {
+		switch ranked := e.Ranked(); {
+		case model && (asCSV || c.json || len(ranked) == 0):
+			return usagef("--model takes no format, and needs a trial that has been trained")
+		case model:
+			var source string
+			source, err = e.Objective.Source(ranked[0].Params)
+			data.WriteString(source)
+		case c.json || !asCSV && filepath.Ext(path) == ".json":
 			err = json.NewEncoder(&data).Encode(e)
-		} else {
+		default:
 			err = e.WriteCSV(&data)
 		}
 		if err == nil && path != "" {
@@ -243,6 +256,7 @@ func (c *cli) searchExportCommand() *cobra.Command {
 	})
 	command.Flags().StringVarP(&path, "output", "o", "", "the file to write (default stdout)")
 	command.Flags().StringVar(&format, "format", "", "csv or json (default csv, unless the file's name ends in .json)")
+	command.Flags().BoolVar(&model, "model", false, "write the best model's source, for a search by base or cgo")
 	command.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	return c.withJSON(command)
 }

@@ -42,6 +42,10 @@ type bridge struct {
 	columns   atomic.Int64
 	listening atomic.Bool
 
+	// drafts holds the graphs that Python's mutators are at work on, by number.
+	drafts  sync.Map
+	drafted atomic.Int64
+
 	mu        sync.Mutex
 	asked     int64
 	questions map[int64]chan message

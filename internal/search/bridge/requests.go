@@ -31,6 +31,10 @@ type arguments struct {
 	Resume, RetryFailed, Detach, Quiet bool
 	Columns                            int64
 
+	// Mutators name the driver's, and Edit is what one asks for.
+	Mutators []string
+	Edit     edit
+
 	IDs       []int
 	Timeout   *float64
 	Listening bool
@@ -68,6 +72,17 @@ func (b *bridge) perform(ctx context.Context, m message) (any, error) {
 		return search.Wait(ctx, a.Name)
 	case "stop":
 		return search.Stop(ctx, a.Name, a.IDs...)
+	case "edit":
+		return b.edit(a.Edit)
+	case "source":
+		if a.Name != "" {
+			experiment, err := search.Open(a.Name)
+			if err != nil {
+				return nil, err
+			}
+			a.Options = experiment.Options
+		}
+		return a.Options.Objective.Source(a.Params[0], b.mutators(ctx, a.Mutators)...)
 	case "csv":
 		var table bytes.Buffer
 		experiment, err := search.Open(a.Name)
@@ -96,7 +111,7 @@ func (b *bridge) output(a arguments) io.Writer {
 func (b *bridge) options(ctx context.Context, a arguments) (o search.Options, err error) {
 	o = a.Options
 	o.First, o.Resume, o.RetryFailed, o.Detach, o.Output = a.params(), a.Resume, a.RetryFailed, a.Detach, b.output(a)
-	if a.SpaceFile != "" {
+	if o.Mutators = b.mutators(ctx, a.Mutators); a.SpaceFile != "" {
 		if a.Space, err = search.ReadSpace(a.SpaceFile); err != nil {
 			return o, err
 		}

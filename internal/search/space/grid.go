@@ -2,7 +2,7 @@ package space
 
 import "math"
 
-// A Grid numbers a space's points.
+// A Grid numbers a space's points. One that leaves out a parameter with cases has several numbers.
 type Grid struct {
 	// Size may be infinite, or too large for At.
 	Size float64
@@ -56,7 +56,7 @@ func (g *Grid) At(index uint64) Point {
 	}
 	p := g.space.blank()
 	g.fill(p, g.space.top, index)
-	return p
+	return g.space.prune(p)
 }
 
 func (g *Grid) fill(p Point, members []member, index uint64) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,8 +52,11 @@ func (s *Space) Render(p Point) string { return string(s.render(make([]byte, 0, 
 
 func (s *Space) render(text []byte, members []member, p Point) []byte {
 	text = append(text, '{')
-	for i, m := range members {
-		if i > 0 {
+	start := len(text)
+	for _, m := range members {
+		if m.fixed == "" && math.IsNaN(p[m.dim]) {
+			continue
+		} else if len(text) > start {
 			text = append(text, ',')
 		}
 		if text = append(append(append(text, m.quoted...), ':'), m.fixed...); m.fixed != "" {
@@ -70,9 +74,11 @@ func (s *Space) render(text []byte, members []member, p Point) []byte {
 }
 
 // Locate returns the point of any params that are valid JSON, or says which parameter is not in the space.
+// It drops one that the others leave out of use.
 func (s *Space) Locate(params string) (Point, error) {
 	p := s.blank()
-	return p, s.locate(gjson.Parse(params), s.top, p)
+	err := s.locate(gjson.Parse(params), s.top, p)
+	return s.prune(p), err
 }
 
 func (s *Space) locate(object gjson.Result, members []member, p Point) error {
@@ -93,7 +99,7 @@ func (s *Space) locate(object gjson.Result, members []member, p Point) error {
 		given[next], next = true, next+1
 	}
 	for i, m := range members {
-		if !given[i] && m.fixed == "" {
+		if !given[i] && m.fixed == "" && (s.Dims[m.dim].cases == nil || s.Dims[m.dim].inUse(s.prune(p))) {
 			return fmt.Errorf("parameter %q is missing", s.Dims[m.dim].Name)
 		}
 	}
@@ -131,7 +137,7 @@ func (s *Space) locateMember(value gjson.Result, m member, p Point) (err error) 
 	return err
 }
 
-// Names returns the keys that all params have.
+// Names returns the keys that params may have.
 func (s *Space) Names() []string { return namesOf(s.top) }
 
 func namesOf(members []member) (names []string) {

@@ -74,7 +74,7 @@ func Parse(data []byte) (*Space, error) {
 			return nil, err
 		}
 	}
-	return s, nil
+	return s, s.parseWhen(root.Get(whenKey))
 }
 
 func (s *Space) parseMembers(object gjson.Result, prefix string, parent, option, depth int) (members []member, err error) {
@@ -84,7 +84,7 @@ func (s *Space) parseMembers(object gjson.Result, prefix string, parent, option,
 		switch {
 		case seen[key.Str]:
 			return nil, fmt.Errorf("parameter %q is given twice; keep one", name)
-		case parent < 0 && key.Str == constraintsKey:
+		case parent < 0 && (key.Str == constraintsKey || key.Str == whenKey):
 			continue
 		case parent >= 0 && !isParameter(value) && hidesParameter(value, depth):
 			return nil, fmt.Errorf("%q holds a parameter, which would reach the trial unsampled; put that beside it, or in a choice", name)

@@ -21,6 +21,8 @@ type Dim struct {
 
 	// It is in use only where the Dim at parent has that option. At the top, parent is -1.
 	parent, option int
+	// One at the top that has cases is in use only where all the clauses of one hold.
+	cases [][]clause
 	// draws has an index for each option as it was written, so that one given twice is twice as likely.
 	draws []int
 	index map[string]int
@@ -104,7 +106,7 @@ func (s *Space) blank() Point {
 func (s *Space) Settle(p Point, random *rand.Rand) {
 	for i := range s.Dims {
 		switch d := &s.Dims[i]; {
-		case d.parent >= 0 && p[d.parent] != float64(d.option):
+		case !d.inUse(p):
 			p[i] = math.NaN()
 		case math.IsNaN(p[i]):
 			p[i] = d.Sample(random)

@@ -187,3 +187,23 @@ func TestBadSpacesAreRefusedByName(t *testing.T) {
 		}
 	}
 }
+
+func TestAParameterIsLeftOutUnlessOneOfItsCasesHolds(t *testing.T) {
+	const choices = `{"a": {"_type": "choice", "_value": ["x", "y"]}, "b": {"_type": "choice", "_value": [1, 2]}, "c": {"_type": "randint", "_value": [5, 7]}, "_when": `
+	s := parse(t, choices+`{"b": [{"a": ["x"]}], "c": [{"b": [2]}, {"a": ["y"]}]}}`)
+	const want = `{"a":"x","b":1} {"a":"x","b":2,"c":5} {"a":"x","b":2,"c":6} {"a":"y","c":5} {"a":"y","c":6}`
+	onGrid, sampled, random := map[string]bool{}, map[string]bool{}, rand.New(rand.NewPCG(1, 2))
+	for grid, i := s.Grid(0), uint64(0); i < 99; i++ {
+		onGrid[s.Render(grid.At(i%uint64(grid.Size)))], sampled[s.Render(s.Sample(random))] = true, true
+	}
+	if got := strings.Join(slices.Sorted(maps.Keys(onGrid)), " "); got != want || !maps.Equal(onGrid, sampled) {
+		t.Errorf("got %s, and %v", got, sampled)
+	}
+	if point, err := s.Locate(`{"a": "y", "b": 2, "c": 5}`); err != nil || s.Render(point) != `{"a":"y","c":5}` {
+		t.Errorf("got %v, %v", point, err)
+	} else if _, err := s.Locate(`{"a": "y"}`); err == nil {
+		t.Error("c is missing")
+	} else if _, err := Parse([]byte(choices + `{"a": [{"b": [1]}]}}`)); err == nil {
+		t.Error("b comes after a")
+	}
+}

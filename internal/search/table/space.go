@@ -67,17 +67,23 @@ func (t *Table) Restrict(s *space.Space) error {
 	}
 	var points []space.Point
 	var misfit error
-	members := make([]string, len(t.params))
 	for _, row := range t.rows {
+		var all, given []string
 		for i, value := range row.values {
-			members[i] = quoted[i] + value
+			if all = append(all, quoted[i]+value); value != "null" {
+				given = append(given, all[i])
+			}
 		}
-		point, err := s.Locate("{" + strings.Join(members, ",") + "}")
+		point, err := s.Locate("{" + strings.Join(all, ",") + "}")
+		if err != nil && len(given) < len(all) { // its nulls may be parameters that are not in use
+			point, err = s.Locate("{" + strings.Join(given, ",") + "}")
+		}
 		if misfit = cmp.Or(misfit, err); err != nil {
 			continue
 		}
-		// The space may write a number a hair otherwise than the table does.
-		if key, _ := t.keyFor(s.Render(point)); t.index[key] == nil || t.index[key] == row {
+		// The space may write a number a hair otherwise than the table does, or leave out what is not in use.
+		values, _ := t.valuesOf(s.Render(point))
+		if key := keyOf(values); t.index[key] == nil || t.index[key] == row {
 			t.index[key], points = row, append(points, point)
 		}
 	}

@@ -206,26 +206,26 @@ func keyOf(values []string) string {
 
 // Find returns the row for params, or says why there is none.
 func (t *Table) Find(params string) (*Row, error) {
-	key, err := t.keyFor(params)
-	if err == nil && t.index[key] == nil {
-		err = errors.New("the table has no such row")
+	values, err := t.valuesOf(params)
+	if row := t.index[keyOf(values)]; row != nil || err != nil {
+		return row, err
+	} else if place := slices.Index(values, ""); place >= 0 {
+		return nil, fmt.Errorf("parameter %q is missing", t.params[place])
 	}
-	return t.index[key], err
+	return nil, errors.New("the table has no such row")
 }
 
-func (t *Table) keyFor(params string) (string, error) {
+// valuesOf returns params in the order of the columns, with nothing for one that is left out.
+func (t *Table) valuesOf(params string) ([]string, error) {
 	values := make([]string, len(t.params))
 	for name, value := range gjson.Parse(params).ForEach {
 		place := slices.Index(t.params, name.Str)
 		if place < 0 {
-			return "", fmt.Errorf("the table has no parameter %q; %s", name.Str, suggest.Hint(name.Str, t.params))
+			return nil, fmt.Errorf("the table has no parameter %q; %s", name.Str, suggest.Hint(name.Str, t.params))
 		}
 		values[place] = value.Raw
 	}
-	if place := slices.Index(values, ""); place >= 0 {
-		return "", fmt.Errorf("parameter %q is missing", t.params[place])
-	}
-	return keyOf(values), nil
+	return values, nil
 }
 
 // HasCurves reports whether any row has one.

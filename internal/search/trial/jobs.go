@@ -157,12 +157,12 @@ func (r *Rows) Add(rank, attempt int, metrics []byte) {
 		r.attempt, r.redoing, r.finals = attempt, true, nil
 	}
 	if value := gjson.GetBytes(metrics, `corral\.`+string(Final)); value.Exists() {
-		r.finals = append(r.finals, Report{Final, []byte(value.Raw)})
+		r.finals = append(r.finals, Report{Kind: Final, Value: []byte(value.Raw)})
 		return
 	}
-	report := Report{Row, metrics}
+	report := Report{Kind: Row, Value: metrics}
 	if value := gjson.GetBytes(metrics, `corral\.`+string(Intermediate)); value.Exists() {
-		report = Report{Intermediate, []byte(value.Raw)}
+		report = Report{Kind: Intermediate, Value: []byte(value.Raw)}
 	}
 	position := reports.PositionOf(report.Value)
 	order, comparable := position.Compare(r.reached)

@@ -45,6 +45,7 @@ type Python struct {
 	Driver   gateway.Driver    `json:"driver"`
 	Imports  []string          `json:"imports,omitempty"`
 	Training *gateway.Training `json:"training,omitempty"`
+	Network  *Network          `json:"network,omitempty"`
 }
 
 // A Task is one trial.
@@ -54,6 +55,11 @@ type Task struct {
 	Params json.RawMessage `json:"params"`
 	// Output is a folder for its files, perhaps relative to its working directory.
 	Output string `json:"output"`
+	// Source is its model's, under a graph engine. With Members, who train together, it is what they share of their graphs, if anything.
+	Source  string `json:"source,omitempty"`
+	Members []Task `json:"members,omitempty"`
+	// Whole is a member's source with what is shared, for its limits to judge.
+	Whole string `json:"whole,omitempty"`
 }
 
 // Env returns the variables that describe the task to its processes.
@@ -106,12 +112,16 @@ const (
 	Final        Kind = "final"
 	Returned     Kind = "returned"
 	Row          Kind = "row"
+	// Left is a member's last, with its Failure or null.
+	Left Kind = "left"
 )
 
 // A Report is a number, or a list or an object of them.
 type Report struct {
 	Kind  Kind            `json:"kind"`
 	Value json.RawMessage `json:"value"`
+	// Member is a place among the task's.
+	Member int `json:"member,omitempty"`
 }
 
 // ReasonInvalid is that of params that make no model.

@@ -38,6 +38,11 @@ class Model:
         self.duration = 0.0
         self.attempts = 0
         self.job: str | None = None
+        self.network = self.note = ""
+        """Under a graph engine, its graph's hash, and what cgo has fused it with, or why not."""
+        self.mutations: list[dict[str, Any]] = []
+        self.twin: int | None = None
+        """The id of the model whose result it has, being the same network."""
 
     @property
     def ended(self) -> bool:
@@ -67,6 +72,8 @@ def update(model: Model, view: dict[str, Any]) -> Model:
     model.curve = [math.nan if value is None else float(value) for value in view["curve"]]
     model.cause = view["cause"] and Cause(**view["cause"])
     model.duration, model.attempts, model.job = view["duration"], view["attempts"], view.get("job")
+    model.network, model.note = view.get("network", ""), view.get("note", "")
+    model.mutations, model.twin = view.get("mutations", []), view.get("twin")
     model.state = view["state"]  # last, for a thread that watches it
     return model
 

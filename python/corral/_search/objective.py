@@ -29,11 +29,11 @@ class Table:
 
 
 _AS_THEY_ARE = (
-    *("engine", "concurrency", "max_trials", "early_stopping"),
+    *("engine", "concurrency", "max_trials", "early_stopping", "max_concurrency"),
     *("scheduler", "cfg", "nodes", "image", "setup", "storage"),
 )
 _OTHERS = (
-    *("mode", "metric", "max_duration", "trial_timeout", "max_retries"),
+    *("mode", "metric", "max_duration", "trial_timeout", "max_retries", "batch_waiting_time"),
     *("resources", "env", "python", "preload", "ranks", "quiet"),
 )
 
@@ -52,7 +52,7 @@ def describe(
     config["retries"] = given.get("max_retries")
     config["env"] = {name: str(value) for name, value in (given.get("env") or {}).items()}
     config["resources"] = resources = dict(given.get("resources") or {})
-    for name in "max_duration", "trial_timeout":
+    for name in "max_duration", "trial_timeout", "batch_waiting_time":
         if given.get(name) is not None:
             config[name] = duration_text(given[name])
     request = {"Options": config, "Quiet": bool(given.get("quiet")), "Columns": columns()}
@@ -66,6 +66,8 @@ def describe(
         return request
     with open(bridge.input, "wb") as file:
         work = config["objective"] = _work(objective, given, originals, file)
+    if hasattr(objective, "_corral_describe"):  # a model space that has been captured
+        objective._corral_describe(request, bridge)
     pool = getattr(sys.modules.get("corral._actor.pool"), "_pool", None)
     own_place = "table" in work or "ranks" in work or "training" in work.get("python", ())
     if pool and not own_place and not config.keys() & {"scheduler", "cfg", "nodes", "image"}:
@@ -129,10 +131,10 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: 
     if not callable(objective):
         kind = type(objective).__name__
         raise TypeError(f"an objective is a function, a Trainer, a command or a table, not {kind}")
-    return {"python": _function(objective, given, originals, file)}
+    return {"python": pickled_function(objective, given, originals, file)}
 
 
-def _function(
+def pickled_function(
     function: Any, given: Mapping[str, Any], originals: Originals, file: IO[bytes]
 ) -> Any:
     from corral._actor import classes, pickler, values

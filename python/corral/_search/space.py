@@ -100,6 +100,9 @@ class Originals:
         encoded = {}
         for name, value in space.items():
             here = (*place, str(name))
+            if name == "_when" and not place:
+                encoded[name] = {label: self._cases(cases) for label, cases in value.items()}
+                continue
             if not place and name != "_constraints" and not isinstance(value, (Mapping, list)):
                 if isinstance(value, (tuple, range, set)):
                     raise TypeError(f"parameter {name!r} is {value!r}; write search.choice(...)")
@@ -112,6 +115,12 @@ class Originals:
             else:
                 encoded[name] = _plain(value)
         return encoded
+
+    def _cases(self, cases: list[dict[str, list[Any]]]) -> Any:
+        return [
+            {name: [self._option((name,), o) for o in options] for name, options in case.items()}
+            for case in cases
+        ]
 
     def _option(self, place: tuple[str, ...], option: Any) -> Any:
         if _is_branch(option):
@@ -135,7 +144,7 @@ class Originals:
                 restored[name] = self.restore(value, (*place, name, str(value["_name"])))
             else:
                 known = self._by_place.get((*place, name), {})
-                plain, option = known.get(json.dumps(value), (value, value))
+                plain, option = known.get(json.dumps(value, default=repr), (value, value))
                 # A trial may change a list that it is given, so it gets its own.
                 restored[name] = value if repr(plain) == repr(option) else option
         return restored

@@ -32,6 +32,7 @@ class Call:
     """One call of an objective. Its listener hears of what may stop it, and says whether it has."""
 
     def __init__(self, task: dict[str, Any], listener: Callable[[Call], bool]) -> None:
+        self.task = task
         self.params: dict[str, Any] = task["params"]
         self.names = {
             "NNI_EXP_ID": task["search"],
@@ -54,6 +55,11 @@ class Call:
         if self.stopped:
             raise Stopped
 
+    def tell(self, member: int, kind: str, value: str) -> bool:
+        """Report for one of several that train together, and return whether it should stop."""
+        self._reports.append(f'{{"member":{member},"kind":"{kind}","value":{value}}}')
+        return self._listener(self)
+
     def reply(self, **more: Any) -> str:
         """Return the reports that have not been passed on, as the JSON that Go reads."""
         with self._lock:
@@ -66,22 +72,22 @@ current: Call | None = None
 looking_up = threading.local()
 
 
-def _call() -> Call | None:
+def this_call() -> Call | None:
     return getattr(looking_up, "call", current)
 
 
 def in_function() -> bool:
     """Return whether an objective is running in this process."""
-    return _call() is not None
+    return this_call() is not None
 
 
 def _name(variable: str) -> str | None:
-    return call.names[variable] if (call := _call()) else os.environ.get(variable)
+    return call.names[variable] if (call := this_call()) else os.environ.get(variable)
 
 
 def get_next_parameter() -> dict[str, Any]:
     """Return the trial's params. Outside a search there are none, so a script's defaults hold."""
-    if call := _call():
+    if call := this_call():
         return call.params
     if "CORRAL_PARAMS" not in os.environ:
         warnings.warn("this is no trial of a search, so it has no parameters", stacklevel=2)
@@ -168,7 +174,7 @@ def report_row(metrics: Mapping[str, Any], has_checkpoint: bool) -> None:
 
 
 def _report(kind: str, value: str) -> None:
-    if call := _call():
+    if call := this_call():
         call.report(kind, value)
     elif "CORRAL_PARAMS" not in os.environ:
         print(f"corral: {kind} result, outside a search: {value}", file=sys.stderr)

@@ -30,18 +30,19 @@ def perform(objective: Objective, originals: Originals, call: trial.Call) -> str
             call.report("returned", encode_value(result))
     except trial.Stopped:
         pass
-    except trial.InvalidModelError as error:
-        failure = {"reason": "invalid", "message": f"is invalid: {error}"}
     except SystemExit as leaving:
         if leaving.code:
             failure = {"reason": "error", "message": f"called exit({leaving.code!r})"}
     except BaseException as error:
-        failure = _failure(error)
+        failure = failure_of(error)
         spoiled = failure["reason"] == "oom" or "CUDA" in failure["message"]
     return call.reply(ended=True, failure=failure, spoiled=spoiled)
 
 
-def _failure(error: BaseException) -> dict[str, str]:
+def failure_of(error: BaseException) -> dict[str, str]:
+    """Return an exception as a trial's failure."""
+    if isinstance(error, trial.InvalidModelError):
+        return {"reason": "invalid", "message": f"is invalid: {error}"}
     if error.__traceback__ and error.__traceback__.tb_next:
         error.__traceback__ = error.__traceback__.tb_next
     fault, _ = faults.describe("", error, plain=True)
@@ -95,7 +96,7 @@ class Worker:
         try:
             self._objective, self._originals = pickle.loads(self._pickled)
         except BaseException as error:
-            return _failure(error)
+            return failure_of(error)
         Worker.loading, self._pickled = False, b""
         adopt_script(self._objective)
         return None

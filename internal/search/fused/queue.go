@@ -1,0 +1,60 @@
+package fused
+
+import (
+	"slices"
+	"time"
+)
+
+// A Queue holds members until a batch of them is due. It is not safe for concurrent use.
+type Queue[Member any] struct {
+	// Most is the size of a batch, and Wait how long one that is smaller waits for more.
+	Most int
+	Wait time.Duration
+
+	waiting []entry[Member]
+}
+
+type entry[Member any] struct {
+	member   Member
+	pipeline string
+	since    time.Time
+}
+
+// Add queues a member. Those with the same pipeline may train together, and one with none runs alone.
+func (q *Queue[Member]) Add(member Member, pipeline string, now time.Time) {
+	q.waiting = append(q.waiting, entry[Member]{member, pipeline, now})
+}
+
+// Drop removes the members for which gone says so.
+func (q *Queue[Member]) Drop(gone func(Member) bool) {
+	q.waiting = slices.DeleteFunc(q.waiting, func(e entry[Member]) bool { return gone(e.member) })
+}
+
+// Take returns the next batch for one of that many free workers, or else how long it is until one is due, which is zero if none waits.
+// With closed, no more members can come for now, so nothing waits for them.
+func (q *Queue[Member]) Take(free int, closed bool, now time.Time) (batch []Member, due time.Duration) {
+	for _, first := range q.waiting {
+		alike := func(e entry[Member]) bool { return e.pipeline == first.pipeline }
+		count := len(q.waiting) - len(slices.DeleteFunc(slices.Clone(q.waiting), alike))
+		if left := q.Wait - now.Sub(first.since); first.pipeline != "" && !closed && left > 0 && count < q.Most*free {
+			if due == 0 {
+				due = left
+			}
+			continue
+		}
+		// The free workers share what waits, so that none stands idle beside a large batch.
+		size := min(q.Most, (len(q.waiting)+free-1)/free)
+		if first.pipeline == "" {
+			size = 1
+		}
+		q.waiting = slices.DeleteFunc(q.waiting, func(e entry[Member]) bool {
+			taken := alike(e) && len(batch) < size
+			if taken {
+				batch = append(batch, e.member)
+			}
+			return taken
+		})
+		return batch, 0
+	}
+	return nil, due
+}

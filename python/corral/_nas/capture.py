@@ -1,0 +1,400 @@
+"""Traces a model space into one graph, in which each node says when a candidate has it."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import operator
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from corral._nas import literals
+from corral._nas.cell import Ends
+from corral._nas.chance import Chance
+from corral._nas.literals import CaptureError, Value
+from corral._nas.modules import Frozen, InputChoice, LayerChoice, Mutable, Placeholder, Repeat
+from corral._nas.naming import function_name, identifier, named, value_of
+from corral._nas.survey import Survey, attributes, walk
+from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, leaves_in, resolve
+
+_MOST_VARIANTS = 256
+
+
+class _Proxy(fx.Proxy):
+    """Fx would write x += y as x = x + y, and so hide the change from others that hold x."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.tracer.create_proxy("call_function", operator.setitem, (self, key, value), {})
+
+
+def _define_in_place(name: str) -> None:
+    def change(self: _Proxy, other: Any) -> fx.Proxy:
+        return self.tracer.create_proxy("call_function", getattr(operator, name), (self, other), {})
+
+    setattr(_Proxy, f"__{name}__", change)
+
+
+for _name in "iadd", "isub", "imul", "itruediv":
+    _define_in_place(_name)
+
+
+def _marker() -> None:
+    """The target of the nodes that are Corral's own."""
+
+
+class Capture(fx.Tracer):
+    """Its json is the graph. Its sources say where in the space each attribute's weights are."""
+
+    proxy_buffer_attributes = True
+
+    def __init__(self, model: nn.Module, again: nn.Module, survey: Survey) -> None:
+        """Again is the space made with another seed, which shows the weights that are given."""
+        super().__init__()
+        self.survey, self.again = survey, dict(walk(again))
+        self.paths = {id(module): path for path, module in reversed(list(walk(model)))}
+        self.sources: dict[str, tuple[str, str | None]] = {}
+        self.tests: list[Value] = []
+        self.when: list[int] = []
+        self.label, self.frozen = "", False
+        self.facts: dict[fx.Node, dict[str, Any]] = {}
+        self.attributes: dict[tuple[str, str | None], str] = {}
+        self.owners: dict[int, tuple[str, str | None]] = {}
+        self.kept: list[Any] = []  # so that no id is used again
+        try:
+            with Chance(0):
+                self.chance = torch.get_rng_state()
+                graph = self.trace(_entry(model))
+        except Exception as error:
+            raise CaptureError(_explain(error)) from error
+        self.json = {"v": 1, "nodes": named(graph, self.facts), "tests": self.tests}
+
+    # What fx calls.
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
+    def create_node(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
+        if not torch.equal(self.chance, torch.get_rng_state()):
+            raise CaptureError(
+                "a random tensor has no input to follow, and would be drawn only once"
+            )
+        node = super().create_node(kind, target, *args, **kwargs)
+        self.facts[node] = fact = {"when": list(self.when), "label": self.label}
+        if kind == "call_function" and target is not _marker:
+            fact.update(kind="function", target=function_name(target))
+        elif kind == "call_method":
+            fact.update(kind="method", target=target)
+        elif kind != "call_function":
+            fact.update(kind={"placeholder": "input"}.get(kind, kind))
+        if kind == "placeholder" and str(target).startswith("*"):
+            raise CaptureError("forward takes *args or **kwargs")
+        if kind != "placeholder" and not torch.is_grad_enabled():
+            raise CaptureError("it runs under no_grad; wrap the module in nas.Frozen, or detach")
+        value_of((node.args, node.kwargs))  # it fails here, where the line is known
+        return node
+
+    def create_arg(self, a: Any) -> Any:
+        if isinstance(a, torch.Tensor):
+            return self._tensor(a).node
+        if isinstance(a, Symbol):
+            return self._gather([self._chosen(a)]).node
+        if isinstance(a, nn.Module) or hasattr(type(a), "_fields"):
+            raise CaptureError(f"a {type(a).__name__} is used as a value")
+        if type(a).__module__ == "numpy" and a.shape == ():
+            return a.item()
+        return super().create_arg(a)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        return self._tensor(attr_val) if isinstance(attr_val, torch.Tensor) else attr_val
+
+    def call_module(
+        self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        path = self.paths.get(id(m))
+        if path is None:
+            with self._untraced():
+                stateless = literals.is_layer(m) and not m.state_dict() and "Drop" not in repr(m)
+            if not stateless:
+                raise CaptureError(f"a {type(m).__name__} is not one of the model's own modules")
+            path = self.paths[id(m)] = type(m).__name__.lower() + str(len(self.kept))
+            self.kept.append(m)
+        for kind, method in _SPECIAL:
+            if isinstance(m, kind):
+                return method(self, m, path, args, kwargs)
+        if literals.is_layer(m):
+            return self._layer(m, path, args, kwargs)
+        return self._open(m, path, args, kwargs)
+
+    # The kinds of module.
+
+    def _open(self, module: nn.Module, path: str, args: Any, kwargs: Any) -> Any:
+        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
+            raise CaptureError(f"{path or 'the model'} has hooks")
+        if type(module).train is not nn.Module.train and not self.frozen:
+            raise CaptureError(f"{type(module).__name__} has its own train; use nas.Frozen")
+        for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+            self._own(tensor, (path, name))
+        before = dict(attributes(module))
+        own = {name: self._stand_in(value) for name, value in before.items() if has_choices(value)}
+        own["training"] = not self.frozen and self._gather([{"python": "self.training"}])
+        mode = module.training
+        vars(module).update(own)
+        try:
+            result = module.forward(*args, **kwargs)
+            for name, value in attributes(module):
+                if name not in own and value is not before.get(name):
+                    raise CaptureError(f"{type(module).__name__}.forward sets self.{name}")
+            return result
+        finally:
+            vars(module).update(before, training=mode)
+
+    def _stand_in(self, value: Any) -> Any:
+        if isinstance(value, Symbol):
+            return self._gather([self._chosen(value)])
+        if type(value) is dict:
+            return {key: self._stand_in(item) for key, item in value.items()}
+        return type(value)(map(self._stand_in, value)) if type(value) in (list, tuple) else value
+
+    def _layer(self, layer: nn.Module, path: str, args: Any, kwargs: Any) -> fx.Proxy:
+        with self._untraced():
+            grads = {parameter.requires_grad for parameter in layer.parameters()}
+            if len(grads) > 1 and not self.frozen:
+                raise CaptureError(f"only some of the weights of {path} take gradients")
+            for parameter in layer.parameters():
+                self._own(parameter, (path, None))
+            untrained = bool(grads) and (self.frozen or grads == {False})
+            fact: dict[str, Any] = {
+                "settings": literals.settings(layer),
+                "weights": self._given(layer, path),
+            }
+        attribute = self._attribute(path, None)
+        fact.update(kind="module", target=f"torch.nn.{type(layer).__name__}", attribute=attribute)
+        fact.update(untrained=untrained, frozen=self.frozen, label=self.label or path)
+        return self._mark(fact, args, kwargs)
+
+    def _placeholder(self, module: Placeholder, path: str, args: Any, kwargs: Any) -> fx.Proxy:
+        proxy = self._layer(nn.Identity(), path, args, kwargs)
+        self.facts[proxy.node]["label"] = module.label
+        return proxy
+
+    def _frozen(self, module: Frozen, path: str, args: Any, kwargs: Any) -> Any:
+        with self._setting(frozen=True):
+            return module.module(*args, **kwargs)
+
+    def _layer_choice(self, choice: LayerChoice, path: str, args: Any, kwargs: Any) -> fx.Proxy:
+        results = {}
+        for key, (_, child, test) in zip(choice.keys, choice.branches()):
+            with self._setting(when=[*self.when, self._test(test)], label=choice.choice.label):
+                results[key] = self._written(child(*args, **kwargs))
+        return self._gather([self._table(choice.choice, results.__getitem__)])
+
+    def _repeat(self, repeat: Repeat, path: str, args: Any, kwargs: Any) -> Any:
+        results = [args[0]]
+        for _, block, test in repeat.branches():
+            with self._setting(when=self.when if test is None else [*self.when, self._test(test)]):
+                results.append(block(results[-1]))
+        if not isinstance(repeat.depth, Symbol):
+            return results[-1]
+        return self._gather(
+            [self._table(repeat.depth, lambda depth: self._written(results[depth]))]
+        )
+
+    def _input_choice(self, choice: InputChoice, path: str, args: Any, kwargs: Any) -> Any:
+        inputs = {index: self._written(args[0][index]) for index in range(choice.n_candidates)}
+        picks = [self._table(pick, lambda i: inputs.get(i, _NONE)) for pick in choice.choice]
+        if choice.reduction == "none" and isinstance(choice.choice[0], ValueChoice):
+            return [self._gather([pick]) for pick in picks]
+        return self._gather(picks, choice.reduction)
+
+    def _ends(self, ends: Ends, path: str, args: Any, kwargs: Any) -> fx.Proxy:
+        parts = []
+        for node in ends.nodes:
+            part = self._written(args[0][node])
+            for pick in ends.picks:
+                assert isinstance(pick, ValueChoice)
+                rows = [{"options": [node], "value": _NONE}]
+                part = {"lookup": {"labels": [pick.label], "rows": rows, "else": part}}
+            parts.append(part)
+        return self._gather(parts, "concat", ends.dim)
+
+    def _mutable(self, mutable: Mutable, path: str, args: Any, kwargs: Any) -> fx.Proxy:
+        ranged = [leaf for leaf in leaves_in(mutable.arguments) if leaf.candidates is None]
+        if getattr(nn, mutable.kind.__name__, None) is mutable.kind:
+            # One node does for every variant, with look-ups among its arguments.
+            some = {leaf.key: (leaf.candidates or [0])[0] for leaf in leaves_in(mutable.arguments)}
+            some.update({leaf.key: leaf.parameter["_value"][-1] for leaf in ranged})
+            with self._untraced():
+                layer = mutable.decide(some, lambda module: module)
+            proxy = self._layer(layer, path, args, kwargs)
+            self.facts[proxy.node]["settings"] = self._settings(mutable)
+            self.kept.append(layer)
+            return proxy
+        samples = combinations(mutable.arguments)
+        if len(samples) > _MOST_VARIANTS:
+            raise CaptureError(f"{path} has {len(samples)} variants; put Mutable layers inside it")
+        labels, rows = list(samples[0]), []
+        for sample in samples:
+            options = [self._index(label, sample[label]) for label in labels]
+            row = {"options": options, "value": {"python": "True"}}
+            self.tests.append({"lookup": {"labels": labels, "rows": [row], "else": _NONE}})
+            with self._untraced():
+                made = mutable.decide(sample, lambda module: module)
+            self.kept.append(made)
+            self.paths.update({id(part): name for name, part in made.named_modules(prefix=path)})
+            with self._setting(when=[*self.when, len(self.tests) - 1]):
+                rows.append({"options": options, "value": self._written(made(*args, **kwargs))})
+        return self._gather([{"lookup": {"labels": labels, "rows": rows}}])
+
+    def _settings(self, mutable: Mutable) -> list[dict[str, Any]]:
+        settings: list[dict[str, Any]] = []
+        for name, parameter in inspect.signature(mutable.kind).parameters.items():
+            given = mutable.arguments.get(name, ())
+            if parameter.kind == parameter.VAR_POSITIONAL:
+                settings += [{"value": self._chosen(value)} for value in given]
+            elif parameter.kind == parameter.VAR_KEYWORD:
+                settings += [{"name": k, "value": self._chosen(v)} for k, v in dict(given).items()]
+            elif name in mutable.arguments and (has_choices(given) or given != parameter.default):
+                own = "" if parameter.default is parameter.empty else name
+                settings.append({"name": own, "value": self._chosen(given)})
+        return settings
+
+    # Nodes and values.
+
+    def _mark(self, fact: dict[str, Any], args: Any = (), kwargs: Any = None) -> fx.Proxy:
+        proxy = self.create_proxy("call_function", _marker, tuple(args), dict(kwargs or {}))
+        self.facts[proxy.node].update(fact)
+        return proxy
+
+    def _gather(self, parts: list[Value], reduction: str = "sum", dim: int = 1) -> fx.Proxy:
+        keywords = {"dim": literals.constant(dim)} if reduction == "concat" else {}
+        return self._mark(
+            {"kind": "gather", "target": reduction, "args": parts, "keywords": keywords}
+        )
+
+    def _tensor(self, tensor: torch.Tensor) -> fx.Proxy:
+        self.kept.append(tensor)
+        path, name = self.owners.get(id(tensor), (None, None))
+        if path is not None and name is None:
+            raise CaptureError(f"the weights of {path} are used outside it")
+        is_parameter = isinstance(tensor, nn.Parameter)
+        if path is None and is_parameter:
+            raise CaptureError("a parameter is used by a module that does not hold it itself")
+        attribute = self._attribute(path, name) if path is not None else f"constant{len(self.kept)}"
+        fact = {"kind": "tensor", "target": "parameter" if is_parameter else "buffer"}
+        untrained = is_parameter and (self.frozen or not tensor.requires_grad)
+        made = [literals.tensor(tensor)]
+        return self._mark({**fact, "attribute": attribute, "args": made, "untrained": untrained})
+
+    def _own(self, tensor: torch.Tensor | None, owner: tuple[str, str | None]) -> None:
+        if tensor is not None and self.owners.setdefault(id(tensor), owner) != owner:
+            raise CaptureError(f"{owner[0]} shares weights with {self.owners[id(tensor)][0]}")
+
+    def _attribute(self, path: str, name: str | None) -> str:
+        if (path, name) not in self.attributes:
+            wanted = identifier(f"{path}.{name}" if name else path, "layer")
+            while wanted in self.sources or hasattr(nn.Module, wanted) or wanted == "training":
+                wanted += "_"
+            self.attributes[path, name], self.sources[wanted] = wanted, (path, name)
+        return self.attributes[path, name]
+
+    def _given(self, layer: nn.Module, path: str) -> str:
+        """Return a mark for weights that are no mere draw, as in a pretrained layer."""
+        own = [parameter for parameter in layer.parameters() if parameter.ndim > 1]
+        again = self.again.get(path, nn.Identity())
+        other = [parameter for parameter in again.parameters() if parameter.ndim > 1]
+        if own and (self.frozen or not own[0].requires_grad):
+            return path
+        if not own or not other or not torch.equal(own[0], other[0]):
+            return ""
+        return hashlib.sha256(repr(own[0].flatten()[:4096].tolist()).encode()).hexdigest()[:12]
+
+    def _written(self, value: Any) -> Value:
+        return value_of(self.create_arg(value))
+
+    def _index(self, label: str, option: Any) -> int:
+        return (self.survey.choices[label].candidates or []).index(option)
+
+    def _table(self, symbol: Any, write: Callable[[Any], Value]) -> Value:
+        samples = combinations(symbol)
+        rows = [
+            {
+                "options": [self._index(*pick) for pick in s.items()],
+                "value": write(resolve(symbol, s)),
+            }
+            for s in samples
+        ]
+        return {"lookup": {"labels": list(samples[0]), "rows": rows}}
+
+    def _chosen(self, value: Any) -> Value:
+        if isinstance(value, ValueChoice) and value.candidates is None:
+            return {"lookup": {"labels": [value.label]}}
+        return (
+            self._table(value, literals.constant)
+            if has_choices(value)
+            else literals.constant(value)
+        )
+
+    def _test(self, test: Any) -> int:
+        self.tests.append(self._table(test, lambda holds: literals.constant(bool(holds))))
+        return len(self.tests) - 1
+
+    @contextmanager
+    def _setting(self, **values: Any) -> Iterator[None]:
+        before = {name: vars(self)[name] for name in values}
+        vars(self).update(values)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    @contextmanager
+    def _untraced(self) -> Iterator[None]:
+        """Let modules be made and looked at as usual."""
+        vars(self)["getattr"] = lambda _, value, __: value
+        try:
+            with Chance(0):
+                yield
+        finally:
+            del vars(self)["getattr"]
+
+
+_NONE = {"python": "None"}
+_SPECIAL: list[tuple[type, Callable[..., Any]]] = [
+    (LayerChoice, Capture._layer_choice),
+    (InputChoice, Capture._input_choice),
+    (Repeat, Capture._repeat),
+    (Ends, Capture._ends),
+    (Mutable, Capture._mutable),
+    (Frozen, Capture._frozen),
+    (Placeholder, Capture._placeholder),
+]
+
+
+def _entry(model: nn.Module) -> Callable[..., Any]:
+    """Return a function with the model's arguments, so that the model is traced as any module."""
+    parameters = list(inspect.signature(model.forward).parameters.values())
+    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+        return lambda x: model(x)
+    # One that has a default is left at it.
+    names = ", ".join(p.name for p in parameters if p.default is p.empty)
+    keywords = ", ".join(f"{p.name}={p.name}" for p in parameters if p.default is p.empty)
+    positional = isinstance(model, nn.Sequential) or literals.is_layer(model)
+    entry: Callable[..., Any] = eval(
+        f"lambda {names}: _model({names if positional else keywords})", {"_model": model}
+    )
+    return entry
+
+
+def _explain(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = torch.__path__[0], __file__.rpartition("/_nas/")[0] + "/", "<string>"
+    own = [
+        f for f in frames if not f.filename.startswith(libraries) and "contextlib" not in f.filename
+    ]
+    where = f"{own[-1].filename}:{own[-1].lineno}: {own[-1].line or own[-1].name}: " if own else ""
+    return f"{where}this cannot be captured as a graph: {error}; engine='py' runs any module"

@@ -1,0 +1,136 @@
+"""Evaluators that declare their data apart from their step."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from corral._nas.values import Sample, ValueChoice, resolve
+
+
+class Data:
+    """A pipeline of batches, with random numbers of its own.
+
+    Args:
+        train, valid: each a Dataset, or a function that returns one or any iterable of batches. A
+            worker calls each function once, and goes through what it returns at each epoch.
+        epochs, batch_size: these may be choices. The batch size is for a Dataset.
+    """
+
+    def __init__(
+        self, train: Any, valid: Any, *, epochs: Any = 1, batch_size: Any = 64, seed: int = 0
+    ) -> None:
+        self.train, self.valid, self.seed = train, valid, seed
+        self.epochs, self.batch_size = as_choice(epochs), as_choice(batch_size)
+        self._loaded: dict[str, Any] = {}
+
+    def batches(self, part: str) -> Iterable[Any]:
+        """Return an epoch of "train" or "valid"."""
+        from corral._nas.chance import Chance
+
+        if part not in self._loaded:
+            source = getattr(self, part)
+            with Chance(self.seed):  # so that the first candidate's batches are like the others'
+                loaded = source() if callable(source) else source
+            if not isinstance(loaded, Dataset) and iter(loaded) is loaded:
+                raise TypeError(f"the {part} data can be gone through only once; give a loader")
+            self._loaded[part] = loaded
+        loaded = self._loaded[part]
+        if not isinstance(loaded, Dataset):
+            batches: Iterable[Any] = loaded
+            return batches
+        shuffle = part == "train" and not isinstance(loaded, IterableDataset)
+        return DataLoader(loaded, self.batch_size, shuffle)
+
+
+def as_choice(value: Any) -> Any:
+    """Take a parameter such as search.loguniform(1e-4, 1) for a choice."""
+    return ValueChoice(value) if isinstance(value, Mapping) and "_type" in value else value
+
+
+class Evaluator:
+    """Trains a candidate on its data, and measures it after each epoch. The last is the score.
+
+    A subclass defines loss and measure, and perhaps optimizer or step. The keywords become
+    attributes, and any attribute may be a choice. Each candidate gets a copy with the values.
+    """
+
+    lr: Any = 1e-3
+    weight_decay: Any = 0.0
+
+    def __init__(self, data: Data, **settings: Any) -> None:
+        self.data = data
+        vars(self).update({name: as_choice(value) for name, value in settings.items()})
+
+    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        """Return a candidate's. The default is AdamW with lr and weight_decay."""
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay)
+
+    def step(self, model: nn.Module, optimizer: torch.optim.Optimizer, batch: Any) -> None:
+        """Train on one batch."""
+        optimizer.zero_grad()
+        torch.autograd.backward(self.loss(model, batch))
+        optimizer.step()
+
+    def loss(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        """Return what a step descends."""
+        raise TypeError(f"{type(self).__name__} must define loss, or step")
+
+    def measure(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        """Return a value for each example in a batch. The score is their mean."""
+        raise TypeError(f"{type(self).__name__} must define measure")
+
+
+class Classification(Evaluator):
+    """Cross-entropy on batches of inputs and labels. The score is the accuracy."""
+
+    def loss(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        return nn.functional.cross_entropy(model(batch[0]), batch[1])
+
+    def measure(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        right: torch.Tensor = model(batch[0]).argmax(dim=1) == batch[1]
+        return right
+
+
+class Regression(Evaluator):
+    """The mean squared error on batches of inputs and targets, which is also the score."""
+
+    def loss(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        return self.measure(model, batch).mean()
+
+    def measure(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        errors: torch.Tensor = (model(batch[0]).reshape(batch[1].shape) - batch[1]) ** 2
+        return errors
+
+
+class FunctionalEvaluator:
+    """A function that takes make_model, and keywords that may be choices."""
+
+    def __init__(self, function: Callable[..., Any], **keywords: Any) -> None:
+        self.function = function
+        self.keywords = {name: as_choice(value) for name, value in keywords.items()}
+
+
+def settings_of(evaluator: Evaluator | FunctionalEvaluator) -> dict[str, Any]:
+    """Return what may hold its choices, by the names that they get."""
+    if isinstance(evaluator, FunctionalEvaluator):
+        return evaluator.keywords
+    data = evaluator.data
+    return {"epochs": data.epochs, "batch_size": data.batch_size, **vars(evaluator)}
+
+
+def decided(evaluator: Evaluator, sample: Sample) -> Evaluator:
+    """Return a candidate's copy. It shares what the data has loaded."""
+    own, data = copy.copy(evaluator), copy.copy(evaluator.data)
+    vars(own).update(resolve(dict(vars(evaluator)), sample))
+    data.epochs, data.batch_size = resolve((data.epochs, data.batch_size), sample)
+    if not isinstance(data.epochs, int) or data.epochs < 1:
+        raise ValueError(f"the epochs are a whole number, 1 or more, not {data.epochs!r}")
+    own.data = data
+    return own

@@ -1,0 +1,38 @@
+"""Rules that reject a candidate before it is trained."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from corral._nas import candidate
+from corral._search.trial import InvalidModelError
+from corral._train.function import name_of
+
+Limit = Callable[[nn.Module], object]
+
+
+def max_parameters(most: float) -> Limit:
+    """A limit on how many numbers a candidate's parameters hold."""
+
+    def within_its_parameters(model: nn.Module) -> bool:
+        return candidate.count_parameters(model) <= most
+
+    return within_its_parameters
+
+
+def max_flops(most: float, example: Any) -> Limit:
+    """A limit on a candidate's multiply-adds, for an input or a tuple of them."""
+
+    def within_its_flops(model: nn.Module) -> bool:
+        return candidate.count_flops(model, example) <= most
+
+    return within_its_flops
+
+
+def check(model: nn.Module, limits: list[Limit]) -> None:
+    for limit in limits:
+        if not limit(model):
+            raise InvalidModelError(f"it fails the limit {name_of(limit)}")

@@ -1,0 +1,82 @@
+"""Words a traced graph as Go reads it."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import keyword
+import math
+import operator
+import re
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from corral._nas import literals
+from corral._nas.literals import CaptureError, Value
+
+_RESERVED = {"self", "torch", "nn", "F", "math", "operator", "super", "slice", "float", "getattr"}
+
+
+@functools.cache
+def function_name(function: Any) -> str:
+    """Return the public name of one of PyTorch's functions, or an operator's."""
+    name = getattr(function, "__name__", "")
+    homes = nn.functional, torch, torch.linalg, torch.fft, torch.special, operator, math, builtins
+    for home in homes[1:2] + homes:
+        for spelling in name, name.partition("_")[2]:  # as in linalg_norm
+            if getattr(home, spelling, None) is function:
+                return f"{home.__name__}.{spelling}"
+    module = getattr(function, "__module__", None) or ""
+    if module.partition(".")[0] not in ("torch", "torchvision"):
+        raise CaptureError(f"{name or function} is not PyTorch's")
+    return f"{module}.{name}"
+
+
+def identifier(text: str, stem: str) -> str:
+    name = re.sub(r"[\W_]+", "_", text, flags=re.ASCII).strip("_")
+    if not name[:1].isalpha():
+        name = f"{stem}_{name}".rstrip("_")
+    return name + "_" if keyword.iskeyword(name) or name in _RESERVED else name
+
+
+def value_of(value: Any) -> Value:
+    if isinstance(value, fx.Node):
+        return {"node": value}
+    if (parts := literals.grouped(value)) is not None:
+        return {"group": parts[0], "items": [value_of(item) for item in parts[1]]}
+    return literals.constant(value)
+
+
+def named(graph: fx.Graph, facts: dict[fx.Node, dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the nodes as JSON has them, with names that say what they are."""
+    names: dict[fx.Node, str] = {}
+    counts: dict[str, int] = {}
+    taken: set[str] = set()
+
+    def spelt(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: spelt(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [spelt(item) for item in value]
+        return names[value] if isinstance(value, fx.Node) else value
+
+    nodes = []
+    for node in graph.nodes:
+        fact = facts[node]
+        stem = (
+            fact.get("attribute") or fact.get("target", "").rpartition(".")[2] or str(node.target)
+        )
+        name = stem = identifier(stem, "node")
+        while name in taken:
+            counts[stem] = counts.get(stem, 1) + 1
+            name = f"{stem.rstrip('_')}{counts[stem]}"
+        names[node] = name
+        taken.add(name)
+        own = {
+            "args": value_of(node.args)["items"],
+            "keywords": {k: value_of(v) for k, v in node.kwargs.items()},
+        }
+        nodes.append(spelt({"name": name, **own, **fact}))
+    return nodes

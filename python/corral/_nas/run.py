@@ -1,0 +1,194 @@
+"""Searches a model space, and exports what it has found."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from corral import search
+from corral._nas import candidate, evaluators, literals
+from corral._nas import mutators as mutation
+from corral._nas.candidate import Space
+from corral._nas.capture import Capture
+from corral._nas.chance import Chance
+from corral._nas.evaluators import Evaluator, FunctionalEvaluator
+from corral._nas.limits import Limit
+from corral._nas.mutators import Mutator
+from corral._nas.objective import Objective
+from corral._nas.survey import Survey
+from corral._nas.values import leaves_in
+from corral._search.bridge import Bridge
+from corral._search.objective import pickled_function
+from corral._search.space import Originals
+from corral._train.function import name_of
+
+
+class _Plan:
+    """A space's decisions and, if it is captured, its graph."""
+
+    def __init__(self, space: Space, evaluator: Any, captured: bool) -> None:
+        settings = evaluators.settings_of(evaluator) if evaluator else {}
+        with Chance(0), literals.recording():
+            model = candidate.construct(space)
+        self.survey = Survey(model, settings)
+        self.parameters, self.sources = self.survey.space(), {}
+        if not captured:
+            return
+        with Chance(1):
+            capture = Capture(model, candidate.construct(space), self.survey)
+        encoded, self.sources = Originals().encode(self.parameters), capture.sources
+        declared = isinstance(evaluator, Evaluator)
+        self.network = {
+            "graph": capture.json,
+            "options": {
+                k: encoded[k]["_value"] for k, c in self.survey.choices.items() if c.candidates
+            },
+            "hyperparameters": [leaf.label for leaf in leaves_in(settings)],
+            "declared": declared,
+            "pipeline": [leaf.label for leaf in leaves_in(declared and evaluator.data.batch_size)],
+        }
+
+
+class _Captured(Objective):
+    """Its network and its mutators stay in the driver."""
+
+    network: dict[str, Any]
+    mutators: list[Mutator]
+
+    def __reduce__(self) -> Any:
+        return Objective, (self.space, self.evaluator, self.limits, self.seed, self.sources)
+
+    def _corral_describe(self, request: dict[str, Any], bridge: Bridge) -> None:
+        request["Options"]["objective"]["python"]["network"] = self.network
+        request["Mutators"] = mutation.serve(bridge, self.mutators)
+
+
+def run(
+    space: Space,
+    evaluator: Any,
+    *,
+    engine: str | None = None,
+    limits: Iterable[Limit] | Limit = (),
+    hyperparameters: Mapping[str, Any] | None = None,
+    mutators: Iterable[Mutator] = (),
+    model_seed: int = 0,
+    **options: Any,
+) -> search.Experiment:
+    """Search a model space. Each trial's params are its choices, from which build makes it again.
+
+    Args:
+        space: a module's class, or any function that makes a module with choices in it.
+        evaluator: an Evaluator; a function of make_model that returns or reports a score; or, for
+            the benchmark engine, a search.Table or its path.
+        engine: "py", which runs any module; "base", which captures it as a graph; "cgo", which also
+            trains several candidates together; or "benchmark".
+        limits: functions of a candidate, such as max_parameters(1e6). One that fails any is not
+            trained, and uses none of the budget.
+        hyperparameters: keywords for a function, which may be choices or search's parameters.
+        mutators: functions that edit each candidate's Draft, under base or cgo.
+        model_seed: for every candidate's weights and random numbers.
+        options: as for search.run, and cgo's max_concurrency and batch_waiting_time.
+    """
+    limits, mutators = [limits] if callable(limits) else list(limits), list(mutators)
+    is_table = isinstance(evaluator, (str, os.PathLike, search.Table))
+    captured = engine in ("base", "cgo")
+    if hyperparameters and (is_table or isinstance(evaluator, Evaluator)):
+        raise TypeError("hyperparameters are a function's keywords; an Evaluator takes its own")
+    if mutators and not captured:
+        raise ValueError("mutators edit graphs, so they need engine='base' or 'cgo'")
+    if not is_table and not isinstance(evaluator, Evaluator):
+        evaluator = _functional(evaluator, hyperparameters or {})
+    plan = _Plan(space, None if is_table else evaluator, captured and not is_table)
+    if not plan.parameters and not mutators:
+        raise ValueError(f"{name_of(space)} has no choices; keep each in an attribute or a child")
+    if is_table:
+        return search.run(
+            evaluator, plan.parameters, engine=engine, **_within(space, limits, options)
+        )
+    objective = (_Captured if captured else Objective)(
+        space, evaluator, limits, model_seed, plan.sources
+    )
+    if isinstance(objective, _Captured):
+        objective.network, objective.mutators = plan.network, mutators
+    return search.run(objective, plan.parameters, engine=engine, **options)
+
+
+def _functional(function: Any, keywords: Mapping[str, Any]) -> FunctionalEvaluator:
+    if isinstance(function, FunctionalEvaluator):
+        return FunctionalEvaluator(function.function, **{**function.keywords, **keywords})
+    if isinstance(function, functools.partial) and not function.args:
+        return FunctionalEvaluator(function.func, **{**function.keywords, **keywords})
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"an evaluator is a function or an instance of Evaluator, not {function!r}")
+    return FunctionalEvaluator(function, **keywords)
+
+
+def _within(space: Space, limits: list[Limit], options: dict[str, Any]) -> dict[str, Any]:
+    """Make constraints of the limits, since a table has no worker to check them."""
+    verdicts: dict[str, bool] = {}
+
+    def permits(params: dict[str, Any]) -> bool:
+        if repr(params) not in verdicts:
+            built = candidate.build(space, params, 0)
+            verdicts[repr(params)] = all(limit(built) for limit in limits)
+        return verdicts[repr(params)]
+
+    given = options.get("constraints", ())
+    given = [given] if isinstance(given, str) or callable(given) else given
+    return {**options, "constraints": [*given, permits]} if limits else options
+
+
+def export(
+    space: Space,
+    choices: Mapping[str, Any] | search.Model,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    mutators: Iterable[Mutator] = (),
+) -> str:
+    """Return a candidate's source, a module that needs only PyTorch, and write it to any path.
+
+    The choices are a trial or its params. If the search had mutators, give them, and the trial.
+    """
+    plan = _Plan(space, None, True)
+    params = choices.params if isinstance(choices, search.Model) else choices
+    originals = Originals()
+    originals.encode(plan.parameters)
+    own = plan.survey.sample({k: v for k, v in params.items() if k in plan.survey.choices})
+    plain = originals.stand_in(own)
+    for done in getattr(choices, "mutations", ()):
+        plain.update({decision["label"]: decision["choice"] for decision in done["decisions"]})
+    if getattr(choices, "mutations", None) and not mutators:
+        raise ValueError("the trial was made by mutators; give export the same")
+    objective = {"python": {"network": plan.network}}
+    with Bridge() as bridge:
+        names = mutation.serve(bridge, list(mutators))
+        source: str = bridge.request(
+            "source", Options={"objective": objective}, Params=[plain], Mutators=names
+        )
+    if path is not None:
+        Path(path).write_text(source, encoding="utf-8")
+    return source
+
+
+def describe_for_go() -> None:
+    """Print the objective and the space for a model and an evaluator that Go has named."""
+
+    def load(name: str) -> Any:
+        module, _, attribute = name.partition(":")
+        return getattr(importlib.import_module(module), attribute)
+
+    space, evaluator = load(sys.argv[1]), load(sys.argv[2])
+    if not isinstance(evaluator, Evaluator):
+        evaluator = _functional(evaluator, {})
+    plan, originals = _Plan(space, evaluator, True), Originals()
+    parameters = originals.encode(plan.parameters)
+    with open(sys.argv[3], "wb") as file:
+        objective = Objective(space, evaluator, [], 0, plan.sources)
+        python = pickled_function(objective, {}, originals, file)
+    print(json.dumps([{"python": {**python, "network": plan.network}}, parameters]))

@@ -1,0 +1,128 @@
+"""Finds a module's choices, names them, and words them as a search's space."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from corral._nas.modules import Mutable, Undecided
+from corral._nas.values import Symbol, ValueChoice, combinations, leaves_in, resolve
+from corral._search.space import Originals
+
+# A case gives some labels the values that they may have.
+Case = dict[str, list[Any]]
+_MOST_CASES = 256
+_MODULES_OWN = frozenset(vars(nn.Module()))
+
+
+def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
+    """Yield those that may hold choices."""
+    if isinstance(module, Mutable):
+        return iter(module.arguments.items())
+    return ((name, value) for name, value in vars(module).items() if name not in _MODULES_OWN)
+
+
+def branches(module: nn.Module) -> Iterator[tuple[str, nn.Module, Symbol | None]]:
+    if isinstance(module, Undecided):
+        yield from module.branches()
+    else:
+        yield from (
+            (name, child, None) for name, child in module._modules.items() if child is not None
+        )
+
+
+def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Yield a space's modules with their paths."""
+    yield path, module
+    for name, child, _ in branches(module):
+        yield from walk(child, _join(path, name))
+
+
+class Survey:
+    """The decisions of a space. Taking it gives every choice its label."""
+
+    def __init__(self, model: nn.Module | None = None, settings: Mapping[str, Any] = {}) -> None:
+        self.choices: dict[str, ValueChoice] = {}
+        self._cases: dict[str, list[Case]] = {}
+        self._labels: dict[int, str] = {}
+        if model is not None:
+            self._visit(model, "", [{}])
+        for name, value in settings.items():
+            self._note(value, name, [{}])
+
+    def _visit(self, module: nn.Module, path: str, cases: list[Case]) -> None:
+        for name, value in attributes(module):
+            own = isinstance(module, Undecided) and name == "choice"
+            self._note(value, path if own and path else _join(path, name), cases)
+        for name, child, test in branches(module):
+            within = cases if test is None else _narrowed(cases, test)
+            if within:
+                self._visit(child, _join(path, name), within)
+
+    def _note(self, value: Any, place: str, cases: list[Case]) -> None:
+        leaves = list(leaves_in(value))
+        for index, leaf in enumerate(leaves):
+            if leaf.label is None:
+                name = place if len(leaves) == 1 else f"{place}/{index}"
+                leaf.label = self._labels.setdefault(leaf.token, name)
+            first = self.choices.setdefault(leaf.label, leaf)
+            if repr(first.parameter) != repr(leaf.parameter):
+                raise ValueError(
+                    f"the label {leaf.label!r} is one decision, and has the candidates "
+                    f"{first.parameter['_value']} and, at {place}, {leaf.parameter['_value']}"
+                )
+            known = self._cases.setdefault(leaf.label, [])
+            known += (case for case in cases if case not in known)
+
+    def sample(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return params with each option as the space has it, also if they have been stored."""
+        originals = Originals()
+        originals.encode({label: choice.parameter for label, choice in self.choices.items()})
+        sample = originals.restore(dict(params))
+        for label, choice in self.choices.items():
+            if choice.candidates and label in sample and sample[label] not in choice.candidates:
+                raise ValueError(f"{label!r} is one of {choice.candidates}, not {sample[label]!r}")
+        return sample
+
+    def space(self) -> dict[str, Any]:
+        """Return the parameters, each after those that say whether it is in use."""
+        space: dict[str, Any] = {}
+        when, begun = {}, set()
+
+        def place(label: str) -> None:
+            begun.add(label)
+            cases = self._cases[label] if {} not in self._cases[label] else [{}]
+            for other in (other for case in cases for other in case if other not in begun):
+                place(other)
+            # Of two that depend on each other, the first is kept in use more often than it need be.
+            cases = [{k: v for k, v in case.items() if k in space} for case in cases]
+            if {} not in cases:
+                when[label] = cases
+            space[label] = self.choices[label].parameter
+
+        for label in self.choices:
+            if label not in begun:
+                place(label)
+        return {**space, "_when": when} if when else space
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _narrowed(cases: list[Case], test: Symbol) -> list[Case]:
+    """Return the parts of the cases in which the test holds."""
+    ways = (sample for sample in combinations(test) if resolve(test, sample))
+    holds: list[Case] = [{label: [pick] for label, pick in way.items()} for way in ways]
+    if holds and len(holds[0]) == 1:
+        (label,) = holds[0]
+        holds = [{label: [case[label][0] for case in holds]}]
+    both = [
+        {**case, **{k: [x for x in v if x in case.get(k, v)] for k, v in other.items()}}
+        for case in cases
+        for other in holds
+    ]
+    both = [case for case in both if all(case.values())]
+    return both if len(both) <= _MOST_CASES else cases

@@ -1,0 +1,108 @@
+"""Trains candidates under an Evaluator. One that trains alone takes the very same steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from corral._nas.chance import Chance
+from corral._nas.evaluators import Data, Evaluator
+
+
+class Learner:
+    """A candidate, its optimiser and its random state."""
+
+    def __init__(
+        self, model: nn.Module, evaluator: Evaluator, seed: int, device: torch.device
+    ) -> None:
+        self.device = device
+        self.evaluator, self.chance = evaluator, Chance(seed, self.device)
+        with self.chance:
+            self.model = model.to(self.device)
+            self.optimizer = evaluator.optimizer(self.model)
+        self.total, self.count, self.score = 0.0, 0, math.nan
+
+    def begin(self, part: str) -> None:
+        self.model.train(part == "train")
+        self.total, self.count = 0.0, 0
+
+    def take(self, part: str, batch: Any) -> None:
+        batch = _moved(batch, self.device)
+        with self.chance:
+            if part == "train":
+                self.evaluator.step(self.model, self.optimizer, batch)
+                return
+            with torch.no_grad():
+                values = torch.as_tensor(self.evaluator.measure(self.model, batch))
+        self.total, self.count = (
+            self.total + values.double().sum().item(),
+            self.count + values.numel(),
+        )
+
+    def conclude(self) -> None:
+        if not self.count:
+            raise ValueError("the valid data has no example")
+        self.score = self.total / self.count
+
+
+def device_for(place: int) -> torch.device:
+    """Deal the worker's GPUs out in turn."""
+    count = torch.cuda.device_count()
+    return torch.device(f"cuda:{place % count}" if count else "cpu")
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    """Return a copy, since a step may change its batch, and the next candidate may get the same."""
+    if isinstance(value, torch.Tensor):
+        return value.to(device, copy=True)
+    if type(value) is dict:
+        return {key: _moved(item, device) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_moved(item, device) for item in value)
+    return value
+
+
+def _batches(data: Data, part: str, chance: Chance) -> Iterator[Any]:
+    with chance:
+        batches = iter(data.batches(part))
+    while True:
+        with chance:
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
+
+
+def epochs(
+    learners: list[Learner], fail: Callable[[Learner, Exception], None] | None = None
+) -> Iterator[int]:
+    """Train on the same batches, and yield the count of epochs once each has its score.
+
+    The caller may remove learners meanwhile. One that raises is removed, if fail is given.
+    """
+
+    def each(step: Callable[..., None], *args: Any) -> None:
+        for learner in list(learners):
+            try:
+                step(learner, *args)
+            except Exception as error:
+                if fail is None:
+                    raise
+                learners.remove(learner)
+                fail(learner, error)
+
+    epoch, chance = 0, Chance(learners[0].evaluator.data.seed if learners else None)
+    while any(learner.evaluator.data.epochs > epoch for learner in learners):
+        data = learners[0].evaluator.data
+        for part in "train", "valid":
+            each(Learner.begin, part)
+            for batch in _batches(data, part, chance):
+                each(Learner.take, part, batch)
+                if not learners:
+                    return
+        each(Learner.conclude)
+        yield (epoch := epoch + 1)

@@ -1,0 +1,181 @@
+"""Values that are yet to be chosen, and arithmetic on them."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import math
+import operator
+import uuid
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+Sample = Mapping[Any, Any]
+_MOST_COMBINATIONS = 100_000
+
+
+class Symbol:
+    """Stands for a value until a candidate is built. Operators on it give further symbols."""
+
+    @abstractmethod
+    def evaluate(self, sample: Sample) -> Any: ...
+
+    @abstractmethod
+    def leaves(self) -> Iterator[ValueChoice]: ...
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no value until a candidate is built; give it to a Mutable layer such as "
+            "nas.MutableLinear, and use LayerChoice or Repeat in the place of if or range"
+        )
+
+    __index__ = __int__ = __float__ = __iter__ = __bool__
+    __hash__ = object.__hash__
+
+    def __getitem__(self, key: Any) -> Symbol:
+        return Expression(operator.getitem, self, key)
+
+    def __neg__(self) -> Symbol:
+        return Expression(operator.neg, self)
+
+    def __abs__(self) -> Symbol:
+        return Expression(abs, self)
+
+    def __round__(self, digits: int | None = None) -> Symbol:
+        return Expression(round, self, digits)
+
+    # The loop below defines these, and the rest of the binary operators.
+    __add__: Callable[[Any], Symbol]
+    __mul__: Callable[[Any], Symbol]
+    __floordiv__: Callable[[Any], Symbol]
+
+
+def _define(name: str, reflected: bool) -> None:
+    function = getattr(operator, f"__{name}__")
+    setattr(Symbol, f"__{name}__", lambda self, other: Expression(function, self, other))
+    if reflected:
+        setattr(Symbol, f"__r{name}__", lambda self, other: Expression(function, other, self))
+
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or":
+    _define(_name, True)
+for _name in "lt", "le", "gt", "ge", "eq", "ne":
+    _define(_name, False)
+
+
+class Expression(Symbol):
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+    def evaluate(self, sample: Sample) -> Any:
+        return self.function(*resolve(self.arguments, sample))
+
+    def leaves(self) -> Iterator[ValueChoice]:
+        return leaves_in(self.arguments)
+
+    def __repr__(self) -> str:
+        return f"{self.function.__name__}({', '.join(map(repr, self.arguments))})"
+
+
+def _condition(test: Any, yes: Any, no: Any) -> Any:
+    return yes if test else no
+
+
+class ValueChoice(Symbol):
+    """One of the candidates, or a draw from a parameter such as search.loguniform(1e-4, 1).
+
+    Choices with one label are one decision. One with none is named after where it is first used.
+    """
+
+    def __init__(self, candidates: Iterable[Any], *, label: str | None = None) -> None:
+        if not isinstance(candidates, Mapping):
+            candidates = {"_type": "choice", "_value": list(candidates)}
+        if "_type" not in candidates or not candidates.get("_value"):
+            raise ValueError(f"a choice needs a list of candidates, not {candidates!r}")
+        self.parameter, self.label = dict(candidates), label
+        # Copies of a choice have its token, and so are one decision too.
+        self.token = uuid.uuid4().int
+
+    @property
+    def key(self) -> str | int:
+        return self.label or self.token
+
+    @property
+    def candidates(self) -> list[Any] | None:
+        """They are None for a range."""
+        return self.parameter["_value"] if self.parameter["_type"] == "choice" else None
+
+    def evaluate(self, sample: Sample) -> Any:
+        if self.key not in sample:
+            raise ValueError(f"the choices have no value for {self.label!r}")
+        return sample[self.key]
+
+    def leaves(self) -> Iterator[ValueChoice]:
+        yield self
+
+    def __repr__(self) -> str:
+        return f"ValueChoice({self.parameter['_value']!r}, label={self.label!r})"
+
+    @staticmethod
+    def to_int(value: Any) -> Symbol:
+        return Expression(int, value)
+
+    @staticmethod
+    def to_float(value: Any) -> Symbol:
+        return Expression(float, value)
+
+    @staticmethod
+    def min(*values: Any) -> Symbol:
+        return Expression(builtins.min, *values)
+
+    @staticmethod
+    def max(*values: Any) -> Symbol:
+        return Expression(builtins.max, *values)
+
+    @staticmethod
+    def condition(test: Any, yes: Any, no: Any) -> Symbol:
+        return Expression(_condition, test, yes, no)
+
+
+def choice(label: str, candidates: Iterable[Any]) -> ValueChoice:
+    """A ValueChoice, as NNI 3 spells it."""
+    if not isinstance(label, str):
+        raise TypeError("choice takes a label first, as in choice('width', [16, 32])")
+    return ValueChoice(candidates, label=label)
+
+
+def leaves_in(value: Any) -> Iterator[ValueChoice]:
+    """Yield the choices in a value, and in its lists, tuples and dicts."""
+    if isinstance(value, Symbol):
+        yield from value.leaves()
+    elif type(value) in (list, tuple, dict):
+        for item in value.values() if type(value) is dict else value:
+            yield from leaves_in(item)
+
+
+def has_choices(value: Any) -> bool:
+    return any(True for _ in leaves_in(value))
+
+
+def resolve(value: Any, sample: Sample) -> Any:
+    """Return a value with its symbols evaluated."""
+    if isinstance(value, Symbol):
+        return value.evaluate(sample)
+    if not has_choices(value):
+        return value
+    if type(value) is dict:
+        return {key: resolve(item, sample) for key, item in value.items()}
+    return type(value)(resolve(item, sample) for item in value)
+
+
+def combinations(value: Any) -> list[dict[Any, Any]]:
+    """Return a sample for each way to decide the choices in a value."""
+    axes = {leaf.key: leaf.candidates or [] for leaf in leaves_in(value)}
+    if not 0 < math.prod(map(len, axes.values())) <= _MOST_COMBINATIONS:
+        raise ValueError(f"{value!r} must come from choices among at most 100,000 values")
+    return [dict(zip(axes, picks)) for picks in itertools.product(*axes.values())]
+
+
+def possible_values(value: Any) -> list[Any]:
+    return [resolve(value, sample) for sample in combinations(value)]
