@@ -103,7 +103,7 @@ def suits(task: Task, sampler: str) -> bool:
 
 def cell(values: list[float]) -> str:
     error = statistics.stdev(values) / len(values) ** 0.5
-    return f"{statistics.mean(values):.3g} ± {error:.1g}"
+    return f"{statistics.mean(values):.3g} ± {float(f'{error:.1g}'):g}"
 
 
 def compare(name: str, task: Task, peers: Peers, seeds: int, gp_seeds: int) -> None:

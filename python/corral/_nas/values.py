@@ -15,6 +15,14 @@ Sample = Mapping[Any, Any]
 _MOST_COMBINATIONS = 100_000
 
 
+def _forward(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: Expression(function, self, other)
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: Expression(function, other, self)
+
+
 class Symbol:
     """Stands for a value until a candidate is built. Operators on it give further symbols."""
 
@@ -45,23 +53,18 @@ class Symbol:
     def __round__(self, digits: int | None = None) -> Symbol:
         return Expression(round, self, digits)
 
-    # The loop below defines these, and the rest of the binary operators.
-    __add__: Callable[[Any], Symbol]
-    __mul__: Callable[[Any], Symbol]
-    __floordiv__: Callable[[Any], Symbol]
-
-
-def _define(name: str, reflected: bool) -> None:
-    function = getattr(operator, f"__{name}__")
-    setattr(Symbol, f"__{name}__", lambda self, other: Expression(function, self, other))
-    if reflected:
-        setattr(Symbol, f"__r{name}__", lambda self, other: Expression(function, other, self))
-
-
-for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or":
-    _define(_name, True)
-for _name in "lt", "le", "gt", "ge", "eq", "ne":
-    _define(_name, False)
+    __add__, __radd__ = _forward(operator.add), _reflected(operator.add)
+    __sub__, __rsub__ = _forward(operator.sub), _reflected(operator.sub)
+    __mul__, __rmul__ = _forward(operator.mul), _reflected(operator.mul)
+    __truediv__, __rtruediv__ = _forward(operator.truediv), _reflected(operator.truediv)
+    __floordiv__, __rfloordiv__ = _forward(operator.floordiv), _reflected(operator.floordiv)
+    __mod__, __rmod__ = _forward(operator.mod), _reflected(operator.mod)
+    __pow__, __rpow__ = _forward(operator.pow), _reflected(operator.pow)
+    __and__, __rand__ = _forward(operator.and_), _reflected(operator.and_)
+    __or__, __ror__ = _forward(operator.or_), _reflected(operator.or_)
+    __lt__, __le__ = _forward(operator.lt), _forward(operator.le)
+    __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
+    __eq__, __ne__ = _forward(operator.eq), _forward(operator.ne)
 
 
 class Expression(Symbol):
