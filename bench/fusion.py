@@ -75,8 +75,8 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as os.environ["CORRAL_HOME"]:
         for work, target, *case in (
-            ("a costly input pipeline", "2x", True, False, 512),
-            ("a shared frozen stem", "3x", False, True, 512),
+            ("a costly input pipeline", "2x", True, False, 2048),
+            ("a shared frozen stem", "3x", False, True, 2048),
             ("nothing to share", "0.9x", False, False, 4096),
         ):
             times: dict[str, list[float]] = {"cgo": [], "py": []}

@@ -50,6 +50,8 @@ type attempt struct {
 	// company counts the others in its batch, while a failure may be their doing. Note says what it shares with them.
 	company int
 	note    string
+	// described says that its network has been recorded.
+	described bool
 
 	losses []float64
 	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.

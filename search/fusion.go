@@ -22,6 +22,8 @@ import (
 const (
 	defaultBatch = 8
 	defaultWait  = time.Second
+	// leaveWithin is how long a member that is no longer wanted may keep its batch's worker from saying that it has left.
+	leaveWithin = 10 * time.Second
 )
 
 // fusion is the cgo engine's back end: graphs, with several models to a worker.
@@ -44,6 +46,8 @@ type member struct {
 	graph *graph.Graph
 	// ended takes its one outcome.
 	ended chan error
+	// left says that the worker has done with it.
+	left atomic.Bool
 }
 
 func (m *member) leave(err error) {
@@ -127,14 +131,8 @@ func (b *fusion) dispatch() {
 
 func (b *fusion) train(members batch) {
 	slices.SortFunc(members, func(x, y *member) int { return x.id - y.id })
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go func() {
-		for _, m := range members {
-			<-m.ctx.Done()
-		}
-		cancel()
-	}()
+	ctx, cancel := members.watch()
+	defer cancel(nil)
 	task, candidates := members[0].task, make([]*graph.Graph, len(members))
 	for i, m := range members {
 		candidates[i] = m.graph
@@ -151,13 +149,43 @@ func (b *fusion) train(members batch) {
 			task.Source = shared.Source()
 		}
 		for i, m := range members {
-			task.Members = append(task.Members, trial.Task{ID: m.id, Params: m.task.Params, Source: rests[i].Source(), Whole: m.graph.Source()})
+			own := m.task
+			if own.Source = m.graph.Source(); shared != nil {
+				own.Rest = rests[i].Source()
+			}
+			task.Members = append(task.Members, own)
 		}
 	}
 	err := b.runner.Run(ctx, task, listener)
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	} else if err == nil && len(members) > 1 {
+		err = &trial.Failure{Reason: spec.ReasonError, Message: "was in a batch that ended before it did"}
+	}
 	for _, m := range members {
 		m.leave(err)
 	}
+}
+
+// watch returns a context that ends when no member is wanted, or one that is not holds up the others.
+func (members batch) watch() (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	var unwanted atomic.Int64
+	for _, m := range members {
+		context.AfterFunc(m.ctx, func() {
+			if unwanted.Add(1) == int64(len(members)) {
+				cancel(nil)
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(leaveWithin):
+				if !m.left.Load() {
+					cancel(&trial.Failure{Reason: spec.ReasonHang, Message: fmt.Sprintf("was held up by trial %d, which did not stop", m.id)})
+				}
+			}
+		})
+	}
+	return ctx, cancel
 }
 
 func (b *fusion) explain(m *member, members batch, shared *graph.Graph) string {
@@ -192,9 +220,12 @@ func (members batch) Started(job string) {
 
 func (members batch) Report(r trial.Report) bool {
 	m := members[r.Member]
-	if r.Kind != trial.Left {
+	if r.Kind == trial.Pulse {
+		return m.ctx.Err() == nil
+	} else if r.Kind != trial.Left {
 		return m.Report(r)
 	}
+	m.left.Store(true)
 	var failure *trial.Failure
 	if err := json.Unmarshal(r.Value, &failure); err != nil || failure == nil {
 		m.leave(err)

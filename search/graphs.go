@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/search/graph"
@@ -65,14 +66,10 @@ func (b *graphs) start(a *attempt) {
 func (b *graphs) prepare(ctx context.Context, a *attempt, waiting func()) (*graph.Graph, error) {
 	l := b.ledger
 	g, history, err := b.network.Candidate(string(a.task.Params), l.Mutators)
+	a.task.Mutated = slices.ContainsFunc(history, func(m graph.Mutation) bool { return len(m.Edits) > 0 })
 	described := event{ID: &a.id, Mutations: history}
 	if err == nil {
 		described.Network = g.Hash()
-	}
-	if l.update(func() { l.record(described) }); errors.Is(err, graph.ErrInvalid) {
-		return nil, &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
-	} else if err != nil {
-		return nil, trial.AsFailure(err)
 	}
 	var twin *Model
 	settled := func() bool {
@@ -88,12 +85,30 @@ func (b *graphs) prepare(ctx context.Context, a *attempt, waiting func()) (*grap
 		}
 		return true
 	}
+	// Models are taken in their order, so that which of two twins trains is no matter of chance.
+	isEarlier := func(other *attempt) bool { return other.id < a.id && !other.described }
+	if err := l.await(ctx, func() bool { return !slices.ContainsFunc(l.attempts, isEarlier) }); err != nil {
+		return nil, err
+	}
+	l.update(func() {
+		l.record(described)
+		if a.described = true; err == nil {
+			settled()
+		}
+	})
+	if errors.Is(err, graph.ErrInvalid) {
+		return nil, &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
+	} else if err != nil {
+		return nil, trial.AsFailure(err)
+	}
 	if !look(l, settled) {
 		waiting()
 		err = l.await(ctx, settled)
 	}
-	if err != nil || twin == nil {
-		return map[bool]*graph.Graph{true: g}[err == nil], err
+	if err != nil {
+		return nil, err
+	} else if twin == nil {
+		return g, nil
 	}
 	l.update(func() {
 		if !a.abandoned {

@@ -175,13 +175,16 @@ func (n *Node) describe() string {
 	return made
 }
 
+// tensors returns the results that n works on. A method's other arguments are taken for sizes and the like.
 func (n *Node) tensors() (inputs []Value) {
-	for _, v := range n.Args {
-		if len((&Node{Args: []Value{v}}).Inputs()) > 0 {
-			inputs = append(inputs, v)
-		}
+	values := slices.Clone(n.Args)
+	for _, name := range n.keywordNames() {
+		values = append(values, n.Keywords[name])
 	}
-	return inputs
+	if n.Kind == Method {
+		return values[:1]
+	}
+	return slices.DeleteFunc(values, func(v Value) bool { return len((&Node{Args: []Value{v}}).Inputs()) == 0 })
 }
 
 // Replace puts a fresh node in another's place, with its label and the nodes that it took. It returns the one that is placed.
@@ -202,6 +205,9 @@ func (d *Draft) InsertAfter(node, fresh *Node) *Node {
 		return fresh
 	}
 	users := d.Nodes()
+	if node.InPlace() && !slices.ContainsFunc(users, func(n *Node) bool { return slices.Contains(n.Inputs(), node.Name) }) {
+		d.fail("nothing uses the result of %s, which works in place; insert after its input, or assign its result", node.Name)
+	}
 	own := d.place(node, fresh, []Value{{Node: node.Name}})
 	redirect(users, node, Value{Node: own.Name})
 	d.note("inserted %s after %s", own.describe(), node.Name)

@@ -50,6 +50,8 @@ type Node struct {
 	// Attribute holds its module or tensor. Nodes with the same one share their weights.
 	Attribute string    `json:"attribute,omitempty"`
 	Settings  []Setting `json:"settings,omitempty"`
+	// Member makes a module's node one of its tensors, such as "weight", and no call.
+	Member string `json:"member,omitempty"`
 	// Untrained says that its weights take no gradient, and Frozen that it also stays in evaluation mode.
 	Untrained bool `json:"untrained,omitempty"`
 	Frozen    bool `json:"frozen,omitempty"`

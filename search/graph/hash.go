@@ -63,7 +63,7 @@ func (h *hasher) node(n *Node) {
 	if _, known := h.attributes[n.Attribute]; !known {
 		h.attributes[n.Attribute] = len(h.attributes)
 	}
-	h.write("<", string(n.Kind), n.Target, n.Weights, strconv.FormatBool(n.Untrained), strconv.FormatBool(n.Frozen), strconv.Itoa(h.attributes[n.Attribute]))
+	h.write("<", string(n.Kind), n.Target, n.Member, n.Weights, strconv.FormatBool(n.Untrained), strconv.FormatBool(n.Frozen), strconv.Itoa(h.attributes[n.Attribute]))
 	for _, s := range n.Settings {
 		h.write("setting", s.Name)
 		h.value(s.Value)

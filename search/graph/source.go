@@ -12,7 +12,7 @@ var (
 		"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@", "and_": "&", "or_": "|", "xor": "^",
 		"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 	}
-	inPlaceOperators = map[string]string{"iadd": "+=", "isub": "-=", "imul": "*=", "itruediv": "/="}
+	inPlaceOperators = map[string]string{"iadd": "+=", "isub": "-=", "imul": "*=", "itruediv": "/=", "ifloordiv": "//=", "imod": "%=", "ipow": "**=", "iand": "&=", "ior": "|=", "ixor": "^="}
 )
 
 // Source returns a Python module that needs only PyTorch, with the candidate as its class Model.
@@ -100,6 +100,8 @@ func (w *writer) statements(n *Node) []string {
 	switch {
 	case n.Kind == Tensor:
 		expression = "self." + n.Attribute
+	case n.Member != "":
+		expression = "self." + n.Attribute + "." + n.Member
 	case n.Kind == Module:
 		expression = call("self."+n.Attribute, n, n.Args)
 	case n.Kind == Method:

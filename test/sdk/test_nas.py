@@ -1,18 +1,24 @@
+import collections
 import copy
+import math
 import os
+import random
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import command
+from conftest import command, eventually
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 from corral import nas, search
 from corral._nas.candidate import Builder
 from corral._nas.generated import instantiate
+from corral._nas.objective import Objective
 from corral._nas.run import _Plan
 
 IMAGES = torch.randn(6, 2, 4, 4, generator=torch.Generator().manual_seed(0))
@@ -76,15 +82,38 @@ def behaviour(model, training):
     return result["y"].tolist(), result["n"], x.grad.tolist(), gradients
 
 
-def test_generated_source_matches_in_outputs_and_gradients_in_both_modes():
-    sources = _Plan(Everything, None, True).sources
-    for params in candidates(Everything, 12):
-        builder = Builder(Everything, params, 0)
-        source = nas.export(Everything, params)
+@pytest.mark.parametrize("name", ["Everything", "attending"])
+def test_generated_source_matches_in_outputs_and_gradients_in_both_modes(name):
+    space = globals()[name]
+    sources = _Plan(space, None, True).sources
+    for params in candidates(space, 12):
+        builder = Builder(space, params, 0)
+        source = nas.export(space, params)
         generated = instantiate(source, builder, sources)
         trained = behaviour(builder.model, True)
         assert behaviour(generated, True) == trained, source
         assert behaviour(generated, False) == behaviour(builder.model, False) != trained, source
+
+
+class Attending(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(4, 2, width, activation=F.gelu, batch_first=True)
+        self.encoder, self.place = nn.TransformerEncoder(layer, 2), nn.Embedding(8, 4)
+        self.memory = nas.MutableGRU(4, nas.ValueChoice([2, 3]))
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, x):
+        self.seen += 1
+        x = x.flatten(1, 2) + self.place.weight / math.sqrt(x.size(-1))
+        total = torch.zeros(6, 8, 4)
+        total.add_(F.dropout(x, 0.5, self.place.training))
+        y, _ = self.memory(self.encoder(total * self.seen))
+        return {"y": y, "n": 0}
+
+
+def attending():
+    return nas.mutable(Attending)(nas.choice("width", [4, 8]))
 
 
 def test_a_choice_in_a_branch_that_is_not_taken_makes_no_candidate():
@@ -128,7 +157,34 @@ def counting(self, x):
     return x
 
 
-@pytest.mark.parametrize("forward", [branching, noisy, counting])
+def dicey(self, x):
+    return x * random.random()
+
+
+def test_what_a_trace_has_missed_shows_at_the_first_input():
+    kind = type("Odd", (nn.Module,), {"forward": lambda _, x: x + isinstance(x, torch.Tensor)})
+
+    def space():
+        return nas.LayerChoice([kind()], label="only")
+
+    objective = Objective(space, None, [], 0, {})
+    model = objective._make({"only": 0}, {"source": nas.export(space, {"only": 0})})
+    with pytest.raises(nas.CaptureError, match="differs from its module in training"):
+        model(IMAGES)
+
+
+def test_given_weights_tell_networks_apart():
+    def filled(value):
+        norm = nn.LayerNorm(2)
+        nn.init.constant_(norm.weight, value)
+        return norm
+
+    nodes = _Plan(lambda: nas.LayerChoice(map(filled, (1, 2, 1))), None, True).network["graph"]
+    marks = [node["weights"] for node in nodes["nodes"] if node["kind"] == "module"]
+    assert marks[0] == marks[2] != marks[1]
+
+
+@pytest.mark.parametrize("forward", [branching, noisy, dicey, counting])
 def test_what_cannot_be_captured_is_refused_with_its_line(forward):
     kind = type("Odd", (nn.Module,), {"forward": forward})
     where = "Odd.forward sets self.calls" if forward is counting else r"test_nas.py:\d+: return x"
@@ -209,6 +265,77 @@ def test_a_candidate_does_the_same_under_every_engine_and_fused_ones_fail_alone(
     again, trials, _ = outcomes("cgo", crashing, max_concurrency=2, batch_waiting_time=600)
     assert again[0] == solo[0] and [(t.state, t.attempts) for t in trials] == [("trained", 2)] * 2
     assert trials[1].note == "alone, since its batch failed as a whole"
+
+
+Batch = collections.namedtuple("Batch", "x y")
+
+
+def stateful_loader():
+    pairs = [Batch(*pair) for pair in zip(IMAGES, torch.arange(6) % 3, strict=True)]
+    return DataLoader(pairs, 2, True, generator=torch.Generator().manual_seed(0))
+
+
+class Meddling(Moody):
+    def optimizer(self, model):
+        if self.habit == "thaws":
+            model.requires_grad_(True)
+        if self.habit == "redraws":
+            for parameter in model.parameters():
+                parameter.data.normal_()
+        return super().optimizer(model)
+
+    def loss(self, model, batch):
+        self.steps.append(search.get_sequence_id())
+        (search.get_output_dir() / "steps").write_text(str(self.steps))
+        if self.habit == "scribbles":
+            batch.x.mul_(2)
+        if self.habit == "reports":
+            search.report_intermediate_result(len(self.steps))
+        if self.habit == "exits":
+            sys.exit(0)
+        if self.habit == "hangs":
+            open("hung", "w").close()
+            threading.Event().wait()
+        return super().loss(model, batch) + sum(p.square().sum() for p in model.parameters())
+
+
+class Backwards(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.stem = nn.Linear(4, 3), nas.Frozen(nn.Linear(32, 4))
+
+    def forward(self, x):
+        return self.head(self.stem(x.flatten(1)))
+
+
+def meddle(engine, habits, **options):
+    data = nas.Data(stateful_loader, stateful_loader, epochs=2)
+    evaluator = Meddling(data, habit=nas.choice("habit", habits), steps=[], lr=0.1)
+    options["first"] = [{"habit": habit} for habit in habits]
+    if engine == "cgo":
+        options.update(max_concurrency=len(habits), batch_waiting_time=600)
+    options.setdefault("strategy", lambda _: None)
+    return nas.run(Backwards, evaluator, engine=engine, mode="min", **options).trials
+
+
+def test_whatever_an_evaluator_does_it_does_to_its_own_member():
+    habits = ["scribbles", "none", "thaws", "redraws", "reports", "exits"]
+    solo, fused = meddle("py", habits), meddle("cgo", habits, name="meddlers")
+    assert [t.state for t in solo] == ["trained"] * 5 + ["failed"]
+    assert len({t.curve[-1] for t in solo[:4]}) == 4
+    assert [(t.state, t.curve, t.attempts) for t in fused] == [(t.state, t.curve, 1) for t in solo]
+    assert "1 frozen layer" in fused[0].note
+    written = {path.read_text() for path in Path().rglob("meddlers-*/*/steps")}
+    assert written == {str([index] * 6) for index in range(5)} | {"[5]"}
+
+
+def test_stopping_a_member_that_hangs_frees_the_others():
+    def stop_it(engine):
+        eventually(lambda: os.path.exists("hung"))
+        engine.cancel_models(engine.list_models()[1])
+
+    trials = meddle("cgo", ["none", "hangs"], strategy=stop_it)
+    assert [(t.state, t.attempts) for t in trials] == [("trained", 2), ("stopped", 1)]
 
 
 def test_equal_networks_train_once_and_the_best_stands_alone():

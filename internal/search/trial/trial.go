@@ -58,8 +58,10 @@ type Task struct {
 	// Source is its model's, under a graph engine. With Members, who train together, it is what they share of their graphs, if anything.
 	Source  string `json:"source,omitempty"`
 	Members []Task `json:"members,omitempty"`
-	// Whole is a member's source with what is shared, for its limits to judge.
-	Whole string `json:"whole,omitempty"`
+	// Mutated says that its model is no longer one of its space's.
+	Mutated bool `json:"mutated,omitempty"`
+	// Rest is a member's source without what is shared.
+	Rest string `json:"rest,omitempty"`
 }
 
 // Env returns the variables that describe the task to its processes.
@@ -112,7 +114,8 @@ const (
 	Final        Kind = "final"
 	Returned     Kind = "returned"
 	Row          Kind = "row"
-	// Left is a member's last, with its Failure or null.
+	// Pulse only asks whether a member should go on. Left is its last, with its Failure or null.
+	Pulse Kind = "pulse"
 	Left Kind = "left"
 )
 

@@ -43,7 +43,8 @@ class Builder:
         self.seed = seed
         with Chance(seed):
             undecided = construct(space)
-        self.sample = Survey(undecided).sample(choices)
+        self.survey = Survey(undecided)
+        self.sample = self.survey.sample(choices)
         self.modules = dict(walk(undecided))
         self.paths = {id(module): path for path, module in reversed(self.modules.items())}
         # It keeps each module too, so that no other gets its id.
@@ -60,10 +61,12 @@ class Builder:
             # Its weights do not depend on the choices before it.
             path = self.paths.get(id(module), "")
             with Chance(None if self.seed is None else zlib.crc32(f"{self.seed} {path}".encode())):
-                made = module.decide(self.sample, self.settle)
-            for name, part in made.named_modules(prefix=path):
+                made = module.decide(self.sample, lambda layer: layer)
+            self.survey.adopt(made, path)
+            for name, part in walk(made, path):
                 self.modules[name] = part
-            return made
+                self.paths.setdefault(id(part), name)
+            return self.settle(made)
         if isinstance(module, Undecided):
             return module.decide(self.sample, self.settle)
         for name, value in list(attributes(module)):

@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import operator
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,12 +15,12 @@ from torch import fx, nn
 
 from corral._nas import literals
 from corral._nas.cell import Ends
-from corral._nas.chance import Chance
+from corral._nas.chance import Chance, fingerprint
 from corral._nas.literals import CaptureError, Value
 from corral._nas.modules import Frozen, InputChoice, LayerChoice, Mutable, Placeholder, Repeat
 from corral._nas.naming import function_name, identifier, named, value_of
 from corral._nas.survey import Survey, attributes, walk
-from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, leaves_in, resolve
+from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, resolve
 
 _MOST_VARIANTS = 256
 
@@ -31,6 +31,11 @@ class _Proxy(fx.Proxy):
     def __setitem__(self, key: Any, value: Any) -> None:
         self.tracer.create_proxy("call_function", operator.setitem, (self, key, value), {})
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("node", "tracer"):
+            raise CaptureError(f"a tensor's {name} is set")
+        super().__setattr__(name, value)
+
 
 def _define_in_place(name: str) -> None:
     def change(self: _Proxy, other: Any) -> fx.Proxy:
@@ -39,7 +44,8 @@ def _define_in_place(name: str) -> None:
     setattr(_Proxy, f"__{name}__", change)
 
 
-for _name in "iadd", "isub", "imul", "itruediv":
+_IN_PLACE = "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor"
+for _name in _IN_PLACE:
     _define_in_place(_name)
 
 
@@ -63,11 +69,13 @@ class Capture(fx.Tracer):
         self.label, self.frozen = "", False
         self.facts: dict[fx.Node, dict[str, Any]] = {}
         self.attributes: dict[tuple[str, str | None], str] = {}
-        self.owners: dict[int, tuple[str, str | None]] = {}
+        self.owners: dict[int, tuple[nn.Module, str]] = {}
+        self.constants: dict[int, fx.Proxy] = {}
         self.kept: list[Any] = []  # so that no id is used again
         try:
+            self._enlist(walk(model))
             with Chance(0):
-                self.chance = torch.get_rng_state()
+                self.chance = fingerprint()
                 graph = self.trace(_entry(model))
         except Exception as error:
             raise CaptureError(_explain(error)) from error
@@ -79,10 +87,8 @@ class Capture(fx.Tracer):
         return _Proxy(node, self)
 
     def create_node(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
-        if not torch.equal(self.chance, torch.get_rng_state()):
-            raise CaptureError(
-                "a random tensor has no input to follow, and would be drawn only once"
-            )
+        if self.chance != fingerprint():
+            raise CaptureError("a random number follows no input, and would be drawn only once")
         node = super().create_node(kind, target, *args, **kwargs)
         self.facts[node] = fact = {"when": list(self.when), "label": self.label}
         if kind == "call_function" and target is not _marker:
@@ -94,7 +100,9 @@ class Capture(fx.Tracer):
         if kind == "placeholder" and str(target).startswith("*"):
             raise CaptureError("forward takes *args or **kwargs")
         if kind != "placeholder" and not torch.is_grad_enabled():
-            raise CaptureError("it runs under no_grad; wrap the module in nas.Frozen, or detach")
+            raise CaptureError("it runs under no_grad, or in an autograd.Function; try nas.Frozen")
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
+            raise CaptureError("it runs under autocast; put that in the evaluator's step")
         value_of((node.args, node.kwargs))  # it fails here, where the line is known
         return node
 
@@ -137,21 +145,46 @@ class Capture(fx.Tracer):
             raise CaptureError(f"{path or 'the model'} has hooks")
         if type(module).train is not nn.Module.train and not self.frozen:
             raise CaptureError(f"{type(module).__name__} has its own train; use nas.Frozen")
-        for name, tensor in (*module._parameters.items(), *module._buffers.items()):
-            self._own(tensor, (path, name))
-        before = dict(attributes(module))
+        before, buffers = dict(attributes(module)), dict(module._buffers)
+        sizes = {name: len(v) for name, v in before.items() if isinstance(v, (list, dict, set))}
         own = {name: self._stand_in(value) for name, value in before.items() if has_choices(value)}
-        own["training"] = not self.frozen and self._gather([{"python": "self.training"}])
-        mode = module.training
+        live = not self.frozen and self._gather([{"python": "self.training"}])
+        modes = {part: part.training for part in module.modules()}
+        for part in modes:
+            vars(part)["training"] = live
         vars(module).update(own)
         try:
             result = module.forward(*args, **kwargs)
-            for name, value in attributes(module):
-                if name not in own and value is not before.get(name):
-                    raise CaptureError(f"{type(module).__name__}.forward sets self.{name}")
+            changed = [n for n, v in attributes(module) if n not in own and v is not before.get(n)]
+            changed += [name for name, size in sizes.items() if len(before[name]) != size]
+            changed += [n for n, v in module._buffers.items() if not _is_same(v, buffers.get(n))]
+            if changed:
+                raise CaptureError(f"{type(module).__name__}.forward sets self.{changed[0]}")
+            if any(part.training is not live for part in modes):
+                raise CaptureError(f"{type(module).__name__}.forward changes a module's mode")
             return result
         finally:
-            vars(module).update(before, training=mode)
+            vars(module).update(before)
+            module._buffers.update(buffers)
+            for part, mode in modes.items():
+                vars(part)["training"] = mode
+
+    def _enlist(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
+        """Note whose each tensor is."""
+        within: set[int] = set()
+        for _, module in modules:
+            if id(module) in within:
+                continue
+            is_layer = literals.is_layer(module)
+            within.update(map(id, module.modules() if is_layer else [module]))
+            for name, tensor in (
+                *module.named_parameters(recurse=is_layer),
+                *module.named_buffers(recurse=is_layer),
+            ):
+                owner, _ = self.owners.setdefault(id(tensor), (module, name))
+                if owner is not module and is_layer | literals.is_layer(owner):
+                    paths = self.paths[id(module)], self.paths[id(owner)]
+                    raise CaptureError("{} shares weights with {}".format(*paths))
 
     def _stand_in(self, value: Any) -> Any:
         if isinstance(value, Symbol):
@@ -160,18 +193,16 @@ class Capture(fx.Tracer):
             return {key: self._stand_in(item) for key, item in value.items()}
         return type(value)(map(self._stand_in, value)) if type(value) in (list, tuple) else value
 
-    def _layer(self, layer: nn.Module, path: str, args: Any, kwargs: Any) -> fx.Proxy:
+    def _layer(
+        self, layer: nn.Module, path: str, args: Any, kwargs: Any, settings: Any = None
+    ) -> fx.Proxy:
         with self._untraced():
             grads = {parameter.requires_grad for parameter in layer.parameters()}
             if len(grads) > 1 and not self.frozen:
                 raise CaptureError(f"only some of the weights of {path} take gradients")
-            for parameter in layer.parameters():
-                self._own(parameter, (path, None))
             untrained = bool(grads) and (self.frozen or grads == {False})
-            fact: dict[str, Any] = {
-                "settings": literals.settings(layer),
-                "weights": self._given(layer, path),
-            }
+            fact: dict[str, Any] = {"weights": self._given(layer, path, untrained, settings)}
+            fact["settings"] = literals.settings(layer) if settings is None else settings
         attribute = self._attribute(path, None)
         fact.update(kind="module", target=f"torch.nn.{type(layer).__name__}", attribute=attribute)
         fact.update(untrained=untrained, frozen=self.frozen, label=self.label or path)
@@ -223,17 +254,11 @@ class Capture(fx.Tracer):
         return self._gather(parts, "concat", ends.dim)
 
     def _mutable(self, mutable: Mutable, path: str, args: Any, kwargs: Any) -> fx.Proxy:
-        ranged = [leaf for leaf in leaves_in(mutable.arguments) if leaf.candidates is None]
         if getattr(nn, mutable.kind.__name__, None) is mutable.kind:
             # One node does for every variant, with look-ups among its arguments.
-            some = {leaf.key: (leaf.candidates or [0])[0] for leaf in leaves_in(mutable.arguments)}
-            some.update({leaf.key: leaf.parameter["_value"][-1] for leaf in ranged})
             with self._untraced():
-                layer = mutable.decide(some, lambda module: module)
-            proxy = self._layer(layer, path, args, kwargs)
-            self.facts[proxy.node]["settings"] = self._settings(mutable)
-            self.kept.append(layer)
-            return proxy
+                layer = mutable.example()
+            return self._layer(layer, path, args, kwargs, self._settings(mutable))
         samples = combinations(mutable.arguments)
         if len(samples) > _MOST_VARIANTS:
             raise CaptureError(f"{path} has {len(samples)} variants; put Mutable layers inside it")
@@ -243,9 +268,12 @@ class Capture(fx.Tracer):
             row = {"options": options, "value": {"python": "True"}}
             self.tests.append({"lookup": {"labels": labels, "rows": [row], "else": _NONE}})
             with self._untraced():
-                made = mutable.decide(sample, lambda module: module)
-            self.kept.append(made)
-            self.paths.update({id(part): name for name, part in made.named_modules(prefix=path)})
+                made, again = (mutable.decide(sample, lambda module: module) for _ in range(2))
+                self.survey.adopt(made, path)
+                self.kept.append(made)
+                self.paths.update({id(part): name for name, part in reversed([*walk(made, path)])})
+                self.again.update(walk(again, path))
+                self._enlist(walk(made, path))
             with self._setting(when=[*self.when, len(self.tests) - 1]):
                 rows.append({"options": options, "value": self._written(made(*args, **kwargs))})
         return self._gather([{"lookup": {"labels": labels, "rows": rows}}])
@@ -277,22 +305,31 @@ class Capture(fx.Tracer):
         )
 
     def _tensor(self, tensor: torch.Tensor) -> fx.Proxy:
-        self.kept.append(tensor)
-        path, name = self.owners.get(id(tensor), (None, None))
-        if path is not None and name is None:
-            raise CaptureError(f"the weights of {path} are used outside it")
+        if id(tensor) not in self.owners:
+            return self._constant(tensor)
+        owner, name = self.owners[id(tensor)]
+        path = self.paths[id(owner)]
+        if literals.is_layer(owner):
+            proxy = self._layer(owner, path, (), {})
+            self.facts[proxy.node]["member"] = name
+            return proxy
         is_parameter = isinstance(tensor, nn.Parameter)
-        if path is None and is_parameter:
-            raise CaptureError("a parameter is used by a module that does not hold it itself")
-        attribute = self._attribute(path, name) if path is not None else f"constant{len(self.kept)}"
         fact = {"kind": "tensor", "target": "parameter" if is_parameter else "buffer"}
+        fact["attribute"] = self._attribute(path, name)
         untrained = is_parameter and (self.frozen or not tensor.requires_grad)
-        made = [literals.tensor(tensor)]
-        return self._mark({**fact, "attribute": attribute, "args": made, "untrained": untrained})
+        return self._mark({**fact, "args": [literals.tensor(tensor)], "untrained": untrained})
 
-    def _own(self, tensor: torch.Tensor | None, owner: tuple[str, str | None]) -> None:
-        if tensor is not None and self.owners.setdefault(id(tensor), owner) != owner:
-            raise CaptureError(f"{owner[0]} shares weights with {self.owners[id(tensor)][0]}")
+    def _constant(self, tensor: torch.Tensor) -> fx.Proxy:
+        """Return a copy of a tensor that forward has made, which it may go on to change."""
+        if tensor.requires_grad:
+            raise CaptureError("a tensor needs gradients, and follows from no attribute or input")
+        known = self.constants.get(id(tensor))
+        if known is None or not set(self.facts[known.node]["when"]) <= set(self.when):
+            self.kept.append(tensor)
+            fact = {"kind": "tensor", "target": "buffer", "args": [literals.tensor(tensor)]}
+            known = self._mark({**fact, "attribute": f"constant{len(self.kept)}"}).clone()
+        self.constants[id(tensor)] = known
+        return known
 
     def _attribute(self, path: str, name: str | None) -> str:
         if (path, name) not in self.attributes:
@@ -302,16 +339,18 @@ class Capture(fx.Tracer):
             self.attributes[path, name], self.sources[wanted] = wanted, (path, name)
         return self.attributes[path, name]
 
-    def _given(self, layer: nn.Module, path: str) -> str:
-        """Return a mark for weights that are no mere draw, as in a pretrained layer."""
-        own = [parameter for parameter in layer.parameters() if parameter.ndim > 1]
-        again = self.again.get(path, nn.Identity())
-        other = [parameter for parameter in again.parameters() if parameter.ndim > 1]
-        if own and (self.frozen or not own[0].requires_grad):
-            return path
-        if not own or not other or not torch.equal(own[0], other[0]):
-            return ""
-        return hashlib.sha256(repr(own[0].flatten()[:4096].tolist()).encode()).hexdigest()[:12]
+    def _given(self, layer: nn.Module, path: str, untrained: bool, settings: Any) -> str:
+        """Return a mark for the weights that are no mere draw, as in a pretrained layer."""
+        fixed = path if untrained else ""
+        if settings is not None:  # it is a Mutable's example
+            return fixed
+        again = self.again.get(path, layer).state_dict()
+        given = [
+            (name, value.flatten()[:: 1 + value.numel() // 4096].tolist())
+            for name, value in layer.state_dict().items()
+            if name in again and torch.equal(value, again[name])
+        ]
+        return fixed + hashlib.sha256(repr(given).encode()).hexdigest()[:12] * bool(given)
 
     def _written(self, value: Any) -> Value:
         return value_of(self.create_arg(value))
@@ -373,6 +412,12 @@ _SPECIAL: list[tuple[type, Callable[..., Any]]] = [
     (Frozen, Capture._frozen),
     (Placeholder, Capture._placeholder),
 ]
+
+
+def _is_same(buffer: Any, before: Any) -> bool:
+    """Return whether a buffer is as it was, or has been changed in place."""
+    target = buffer.node.target if isinstance(buffer, fx.Proxy) else None
+    return buffer is before or getattr(target, "__name__", "") in _IN_PLACE
 
 
 def _entry(model: nn.Module) -> Callable[..., Any]:

@@ -54,3 +54,11 @@ class Chance:
     def __exit__(self, *_: object) -> None:
         if self._seed is not None:
             self._own = self._swap(self._outer)
+
+
+def fingerprint() -> tuple[Any, ...]:
+    """Return what changes when any random number is drawn on the CPU."""
+    numpy = sys.modules.get("numpy")
+    words = numpy and numpy.random.get_state()
+    state = bytes(torch.get_rng_state()[:64].tolist())
+    return state, random.getstate(), words and (words[1].tobytes(), *words[2:])

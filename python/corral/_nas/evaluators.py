@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -28,6 +28,15 @@ class Data:
         self.train, self.valid, self.seed = train, valid, seed
         self.epochs, self.batch_size = as_choice(epochs), as_choice(batch_size)
         self._loaded: dict[str, Any] = {}
+        self._generators: list[tuple[torch.Generator, torch.Tensor]] = []
+
+    def rewind(self) -> None:
+        """Put the loaders back as they were made, so that earlier candidates leave no mark."""
+        for generator, state in self._generators:
+            generator.set_state(state)
+        for loaded in self._loaded.values():
+            if isinstance(loaded, DataLoader):
+                loaded._iterator = None  # persistent workers have random states of their own
 
     def batches(self, part: str) -> Iterable[Any]:
         """Return an epoch of "train" or "valid"."""
@@ -40,12 +49,21 @@ class Data:
             if not isinstance(loaded, Dataset) and iter(loaded) is loaded:
                 raise TypeError(f"the {part} data can be gone through only once; give a loader")
             self._loaded[part] = loaded
+            self._generators += [(one, one.get_state()) for one in _generators_of(loaded)]
         loaded = self._loaded[part]
         if not isinstance(loaded, Dataset):
             batches: Iterable[Any] = loaded
             return batches
         shuffle = part == "train" and not isinstance(loaded, IterableDataset)
         return DataLoader(loaded, self.batch_size, shuffle)
+
+
+def _generators_of(holder: Any) -> Iterator[torch.Generator]:
+    if isinstance(generator := getattr(holder, "generator", None), torch.Generator):
+        yield generator
+    for name in "sampler", "batch_sampler":
+        if (inner := getattr(holder, name, None)) is not None:
+            yield from _generators_of(inner)
 
 
 def as_choice(value: Any) -> Any:
@@ -126,9 +144,11 @@ def settings_of(evaluator: Evaluator | FunctionalEvaluator) -> dict[str, Any]:
 
 
 def decided(evaluator: Evaluator, sample: Sample) -> Evaluator:
-    """Return a candidate's copy. It shares what the data has loaded."""
+    """Return a candidate's copy. It shares only the data, and what that has loaded."""
     own, data = copy.copy(evaluator), copy.copy(evaluator.data)
-    vars(own).update(resolve(dict(vars(evaluator)), sample))
+    settings = resolve(dict(vars(evaluator)), sample)
+    shared = {id(part): part for part in (evaluator.data, data.train, data.valid)}
+    vars(own).update(copy.deepcopy(settings, shared))
     data.epochs, data.batch_size = resolve((data.epochs, data.batch_size), sample)
     if not isinstance(data.epochs, int) or data.epochs < 1:
         raise ValueError(f"the epochs are a whole number, 1 or more, not {data.epochs!r}")

@@ -20,6 +20,7 @@ def max_parameters(most: float) -> Limit:
     def within_its_parameters(model: nn.Module) -> bool:
         return candidate.count_parameters(model) <= most
 
+    within_its_parameters.__name__ = f"max_parameters({most})"
     return within_its_parameters
 
 
@@ -29,6 +30,7 @@ def max_flops(most: float, example: Any) -> Limit:
     def within_its_flops(model: nn.Module) -> bool:
         return candidate.count_flops(model, example) <= most
 
+    within_its_flops.__name__ = f"max_flops({most})"
     return within_its_flops
 
 

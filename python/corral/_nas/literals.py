@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 Value = dict[str, Any]
-_MOST_ELEMENTS = 100_000
+_MOST_ELEMENTS = 4_000_000
 _MADE_WITH = "_corral_made_with"
 
 
@@ -37,7 +37,20 @@ def constant(value: Any) -> Value:
         return {"python": str(value)}
     if type(value).__module__ == "numpy" and value.shape == ():
         return constant(value.item())
+    if isinstance(value, nn.Module) and is_layer(value):  # as in a TransformerEncoder
+        words = (f"{s.get('name', '')}={_source(s['value'])}".lstrip("=") for s in settings(value))
+        return {"python": f"nn.{type(value).__name__}({', '.join(words)})"}
+    if getattr(nn.functional, name := getattr(value, "__name__", ""), None) is value:
+        return {"python": f"nn.functional.{name}"}
     raise CaptureError(f"a {type(value).__name__} cannot be written as source")
+
+
+def _source(value: Value) -> str:
+    if "python" in value:
+        return str(value["python"])
+    if value["group"] not in ("list", "tuple"):
+        raise CaptureError(f"a {value['group']} cannot be the argument of an inner layer")
+    return "(" + "".join(f"{_source(item)}, " for item in value["items"]) + ")"
 
 
 def grouped(value: Any) -> tuple[str, list[Any]] | None:
@@ -66,7 +79,8 @@ def tensor(value: torch.Tensor) -> Value:
 def is_layer(module: nn.Module) -> bool:
     """Return whether a module is one of PyTorch's own, and so is one node."""
     kind = type(module)
-    return getattr(nn, kind.__name__, None) is kind and not isinstance(module, nn.Sequential)
+    is_container = kind.__module__ == nn.Sequential.__module__ or kind is nn.Module
+    return getattr(nn, kind.__name__, None) is kind and not is_container
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
+import operator
+import random
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -11,7 +13,15 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from corral._nas.values import Sample, Symbol, ValueChoice, has_choices, possible_values, resolve
+from corral._nas.values import (
+    Sample,
+    Symbol,
+    ValueChoice,
+    has_choices,
+    leaves_in,
+    possible_values,
+    resolve,
+)
 
 Settle = Callable[[nn.Module], nn.Module]
 
@@ -21,6 +31,11 @@ class ModelSpace(nn.Module):
 
     def __init_subclass__(cls, label_prefix: str | None = None) -> None:
         """NNI's prefix is accepted. A label that is not given is the choice's path."""
+
+    def add_mutable(self, value: Symbol) -> Symbol:
+        """Keep a choice that is no attribute, as in NNI 3, and return it."""
+        vars(self).setdefault("mutables", []).append(value)
+        return value
 
 
 class Undecided(nn.Module):
@@ -69,7 +84,7 @@ class Repeat(Undecided):
         super().__init__()
         if isinstance(depth, tuple):
             depth = ValueChoice(range(depth[0], depth[1] + 1), label=label)
-        elif label is not None:
+        elif label is not None and isinstance(depth, Symbol):
             raise ValueError("a Repeat's label is for a depth of (least, most); label the choice")
         self.depth, depths = depth, possible_values(depth)
         if not all(isinstance(one, int) and one >= 0 for one in depths):
@@ -162,12 +177,40 @@ class Mutable(Undecided):
     def __init__(self, kind: type[nn.Module], arguments: inspect.BoundArguments) -> None:
         super().__init__()
         self.kind, self.arguments = kind, dict(arguments.arguments)
+        # What is done to it, such as a change of type, is done to the layer once there is one.
+        self.treatments: list[Callable[[nn.Module], object]] = []
+
+    def requires_grad_(self, requires_grad: bool = True) -> Mutable:
+        self.treatments.append(lambda layer: layer.requires_grad_(requires_grad))
+        return self
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Mutable:
+        self.treatments.append(operator.methodcaller("_apply", fn))
+        return self
+
+    def example(self) -> nn.Module:
+        """Return one of its variants, though not every combination of arguments need make one."""
+        leaves, chance = list(leaves_in(self.arguments)), random.Random(0)
+        tries = 0
+        while True:
+            sample = {
+                leaf.key: chance.choice(leaf.candidates or leaf.parameter["_value"][:2])
+                for leaf in leaves
+            }
+            try:
+                return self.decide(sample, lambda module: module)
+            except (ValueError, AssertionError):
+                if (tries := tries + 1) == 20:
+                    raise
 
     def decide(self, sample: Sample, settle: Settle) -> nn.Module:
         bound = inspect.BoundArguments(
             inspect.signature(self.kind), resolve(self.arguments, sample)
         )
-        return settle(self.kind(*bound.args, **bound.kwargs))
+        layer = self.kind(*bound.args, **bound.kwargs)
+        for treat in self.treatments:
+            treat(layer)
+        return settle(layer)
 
     def extra_repr(self) -> str:
         return f"{self.kind.__name__}, {self.arguments}"

@@ -97,7 +97,8 @@ def _fresh(step: Any, arguments: Sequence[Any]) -> dict[str, Any]:
             f"a {type(step).__name__} is no layer of torch.nn; insert its layers in turn"
         )
     target = f"torch.nn.{type(step).__name__}"
-    return {"kind": "module", "target": target, "args": args, "settings": literals.settings(step)}
+    node = {"kind": "module", "target": target, "args": args, "settings": literals.settings(step)}
+    return {**node, "untrained": {p.requires_grad for p in step.parameters()} == {False}}
 
 
 Mutator = Callable[[Draft], object]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import keyword
-import math
 import operator
 import re
 from typing import Any
@@ -23,7 +22,9 @@ _RESERVED = {"self", "torch", "nn", "F", "math", "operator", "super", "slice", "
 def function_name(function: Any) -> str:
     """Return the public name of one of PyTorch's functions, or an operator's."""
     name = getattr(function, "__name__", "")
-    homes = nn.functional, torch, torch.linalg, torch.fft, torch.special, operator, math, builtins
+    if getattr(function, "__module__", "") == "math":  # fx has put its own in the module for now
+        return f"math.{name}"
+    homes = nn.functional, torch, torch.linalg, torch.fft, torch.special, operator, builtins
     for home in homes[1:2] + homes:
         for spelling in name, name.partition("_")[2]:  # as in linalg_norm
             if getattr(home, spelling, None) is function:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
-from corral._nas import evaluators, generated, limits, training
+from corral._nas import evaluators, generated, limits, proof, training
 from corral._nas.candidate import Builder, Space
 from corral._nas.chance import Chance
 from corral._nas.evaluators import Evaluator, FunctionalEvaluator
 from corral._nas.survey import Survey
 from corral._nas.values import resolve
 from corral._search import trial
-from corral._search.worker import failure_of
+from corral._search.member import Member
 from corral._train.function import name_of
-from corral._train.metrics import encode_value
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Objective:
         assert call
         if "members" in call.task:
             return self._train_together(call)
-        make_model = functools.partial(self._make, params, call.task.get("source"))
+        make_model = functools.partial(self._make, params, call.task)
         if self.limits:
             limits.check(make_model(), self.limits)
         if isinstance(self.evaluator, FunctionalEvaluator):
@@ -54,50 +54,49 @@ class Objective:
     def _sample(self, params: dict[str, Any]) -> dict[str, Any]:
         return Survey(None, evaluators.settings_of(self.evaluator)).sample(params)
 
-    def _make(self, params: dict[str, Any], source: str | None) -> nn.Module:
+    def _make(self, params: dict[str, Any], task: dict[str, Any]) -> nn.Module:
         builder = Builder(self.space, params, self.seed)
-        return generated.instantiate(source, builder, self.sources) if source else builder.model
+        if "source" not in task:
+            return builder.model
+        make = functools.partial(generated.instantiate, task["source"], builder, self.sources)
+        model = make()
+        if not task.get("mutated"):
+            proof.demand(model, task["source"], lambda: (builder.model, make()))
+        return model
 
     def _train_together(self, call: trial.Call) -> None:
-        places: dict[training.Learner, int] = {}
+        members: dict[training.Learner, Member] = {}
         shared: dict[torch.device, generated.Shared] = {}
+        for place in range(len(call.task["members"])):
+            with Member(call, place) as member:
+                members[self._learner(member, call.task.get("source"), shared)] = member
+        learners = list(members)
 
-        def leave(place: int, error: Exception | None) -> None:
-            call.tell(place, "left", json.dumps(error and failure_of(error)))
+        @contextmanager
+        def guard(learner: training.Learner) -> Iterator[Member]:
+            with members[learner] as member:
+                yield member
+            if member.ended:
+                learners.remove(learner)
+                del members[learner]
 
-        for place, task in enumerate(call.task["members"]):
-            try:
-                places[self._learner(task, training.device_for(place), call, shared)] = place
-            except Exception as error:
-                leave(place, error)
-        learners = list(places)
-
-        def fail(learner: training.Learner, error: Exception) -> None:
-            leave(places.pop(learner), error)
-
-        for epoch in training.epochs(learners, fail):
+        for epoch in training.epochs(learners, guard):
             for learner in list(learners):
-                place, score = places[learner], encode_value(learner.score)
-                stopped = call.tell(place, "intermediate", score)
-                if not stopped and epoch == learner.evaluator.data.epochs:
-                    call.tell(place, "final", score)
-                if stopped or epoch == learner.evaluator.data.epochs:
-                    learners.remove(learner)
-                    leave(places.pop(learner), None)
+                with guard(learner) as member:
+                    trial.report_intermediate_result(learner.score)
+                    if epoch == learner.evaluator.data.epochs:
+                        trial.report_final_result(learner.score)
+                        member.leave(None)
 
     def _learner(
-        self, task: Any, device: torch.device, call: trial.Call, shared: dict[torch.device, Any]
+        self, member: Member, start: str | None, shared: dict[torch.device, generated.Shared]
     ) -> training.Learner:
         assert isinstance(self.evaluator, Evaluator)
-        builder = Builder(self.space, task["params"], self.seed)
-        model = generated.instantiate(task["source"], builder, self.sources)
+        task, device = member.task, training.device_for(member.place)
         if self.limits:
-            limits.check(generated.instantiate(task["whole"], builder, self.sources), self.limits)
-        if start := call.task.get("source"):
-            if device not in shared:
-                shared[device] = generated.Shared(
-                    generated.instantiate(start, builder, self.sources)
-                )
-            model = generated.Joined(shared[device], model, device)
-        evaluator = evaluators.decided(self.evaluator, self._sample(task["params"]))
+            limits.check(self._make(member.params, task), self.limits)
+        model = self._make(member.params, task)
+        if start:
+            shared.setdefault(device, generated.Shared(start)).join(model, task["rest"])
+        evaluator = evaluators.decided(self.evaluator, self._sample(member.params))
         return training.Learner(model, evaluator, self.seed, device)

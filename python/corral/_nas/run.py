@@ -40,7 +40,7 @@ class _Plan:
         self.parameters, self.sources = self.survey.space(), {}
         if not captured:
             return
-        with Chance(1):
+        with Chance(1), literals.recording():
             capture = Capture(model, candidate.construct(space), self.survey)
         encoded, self.sources = Originals().encode(self.parameters), capture.sources
         declared = isinstance(evaluator, Evaluator)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from corral._nas.chance import Chance
 from corral._nas.modules import Mutable, Undecided
 from corral._nas.values import Symbol, ValueChoice, combinations, leaves_in, resolve
 from corral._search.space import Originals
@@ -52,10 +53,17 @@ class Survey:
         for name, value in settings.items():
             self._note(value, name, [{}])
 
+    def adopt(self, module: nn.Module, path: str) -> None:
+        """Label the choices within a module that a Mutable has made."""
+        self._visit(module, path, [{}])
+
     def _visit(self, module: nn.Module, path: str, cases: list[Case]) -> None:
         for name, value in attributes(module):
             own = isinstance(module, Undecided) and name == "choice"
             self._note(value, path if own and path else _join(path, name), cases)
+        if isinstance(module, Mutable) and not module.kind.__module__.startswith("torch."):
+            with Chance(0):  # a class of the user's may have choices within
+                self._visit(module.example(), path, cases)
         for name, child, test in branches(module):
             within = cases if test is None else _narrowed(cases, test)
             if within:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -59,11 +62,16 @@ def _moved(value: Any, device: torch.device) -> Any:
     """Return a copy, since a step may change its batch, and the next candidate may get the same."""
     if isinstance(value, torch.Tensor):
         return value.to(device, copy=True)
-    if type(value) is dict:
-        return {key: _moved(item, device) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_moved(item, device) for item in value)
-    return value
+    if isinstance(value, (list, tuple)):
+        items = [_moved(item, device) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if not (isinstance(value, MutableMapping) or dataclasses.is_dataclass(value)):
+        own = copy.deepcopy(value)
+        return own.to(device) if hasattr(own, "to") else own
+    own = copy.copy(value)
+    parts = own if isinstance(own, MutableMapping) else vars(own)
+    parts.update({key: _moved(item, device) for key, item in parts.items()})
+    return own
 
 
 def _batches(data: Data, part: str, chance: Chance) -> Iterator[Any]:
@@ -78,24 +86,22 @@ def _batches(data: Data, part: str, chance: Chance) -> Iterator[Any]:
 
 
 def epochs(
-    learners: list[Learner], fail: Callable[[Learner, Exception], None] | None = None
+    learners: list[Learner], guard: Callable[[Learner], AbstractContextManager[Any]] = nullcontext
 ) -> Iterator[int]:
     """Train on the same batches, and yield the count of epochs once each has its score.
 
-    The caller may remove learners meanwhile. One that raises is removed, if fail is given.
+    A learner's work is done inside its guard. That, or the caller, may remove it from the list.
     """
 
     def each(step: Callable[..., None], *args: Any) -> None:
         for learner in list(learners):
-            try:
+            with guard(learner):
                 step(learner, *args)
-            except Exception as error:
-                if fail is None:
-                    raise
-                learners.remove(learner)
-                fail(learner, error)
 
-    epoch, chance = 0, Chance(learners[0].evaluator.data.seed if learners else None)
+    if not learners:
+        return
+    learners[0].evaluator.data.rewind()
+    epoch, chance = 0, Chance(learners[0].evaluator.data.seed)
     while any(learner.evaluator.data.epochs > epoch for learner in learners):
         data = learners[0].evaluator.data
         for part in "train", "valid":

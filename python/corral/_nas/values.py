@@ -8,6 +8,7 @@ import math
 import operator
 import uuid
 from abc import abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -152,8 +153,8 @@ def leaves_in(value: Any) -> Iterator[ValueChoice]:
     """Yield the choices in a value, and in its lists, tuples and dicts."""
     if isinstance(value, Symbol):
         yield from value.leaves()
-    elif type(value) in (list, tuple, dict):
-        for item in value.values() if type(value) is dict else value:
+    elif type(value) in (list, tuple, dict, OrderedDict):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from leaves_in(item)
 
 
@@ -167,8 +168,8 @@ def resolve(value: Any, sample: Sample) -> Any:
         return value.evaluate(sample)
     if not has_choices(value):
         return value
-    if type(value) is dict:
-        return {key: resolve(item, sample) for key, item in value.items()}
+    if isinstance(value, dict):
+        return type(value)((key, resolve(item, sample)) for key, item in value.items())
     return type(value)(resolve(item, sample) for item in value)
 
 

@@ -57,8 +57,9 @@ class Call:
 
     def tell(self, member: int, kind: str, value: str) -> bool:
         """Report for one of several that train together, and return whether it should stop."""
-        self._reports.append(f'{{"member":{member},"kind":"{kind}","value":{value}}}')
-        return self._listener(self)
+        with self._lock:
+            self._reports.append(f'{{"member":{member},"kind":"{kind}","value":{value}}}')
+            return self._listener(self)
 
     def reply(self, **more: Any) -> str:
         """Return the reports that have not been passed on, as the JSON that Go reads."""

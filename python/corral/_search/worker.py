@@ -28,19 +28,18 @@ def perform(objective: Objective, originals: Originals, call: trial.Call) -> str
         result = objective(call.params)
         if result is not None:
             call.report("returned", encode_value(result))
-    except trial.Stopped:
-        pass
-    except SystemExit as leaving:
-        if leaving.code:
-            failure = {"reason": "error", "message": f"called exit({leaving.code!r})"}
     except BaseException as error:
-        failure = failure_of(error)
-        spoiled = failure["reason"] == "oom" or "CUDA" in failure["message"]
+        if failure := failure_of(error):
+            spoiled = failure["reason"] == "oom" or "CUDA" in failure["message"]
     return call.reply(ended=True, failure=failure, spoiled=spoiled)
 
 
-def failure_of(error: BaseException) -> dict[str, str]:
-    """Return an exception as a trial's failure."""
+def failure_of(error: BaseException) -> dict[str, str] | None:
+    """Return an exception as a trial's failure, unless it is a way to end well."""
+    if isinstance(error, trial.Stopped) or (isinstance(error, SystemExit) and not error.code):
+        return None
+    if isinstance(error, SystemExit):
+        return {"reason": "error", "message": f"called exit({error.code!r})"}
     if isinstance(error, trial.InvalidModelError):
         return {"reason": "invalid", "message": f"is invalid: {error}"}
     if error.__traceback__ and error.__traceback__.tb_next:
@@ -80,15 +79,18 @@ class Worker:
         self._replies.put(json.dumps({"failure": self._load()}))
         while order := self._orders.get():
             task = json.loads(order)["task"]
-            output = task["output"] = os.path.join(home, task["output"])
-            with suppress(OSError):  # a trial that needs the folder says so
-                os.chdir(home)
-                os.makedirs(output)
+            trials = task.get("members", [task])
+            for one in trials:
+                one["output"] = os.path.join(home, one["output"])
+                with suppress(OSError):  # a trial that needs the folder says so
+                    os.chdir(home)
+                    os.makedirs(one["output"])
             call = trial.current = trial.Call(task, self._hear)
             os.environ.update(call.names)
             reply = perform(self._objective, self._originals, call)
-            with suppress(OSError):
-                os.rmdir(output)  # only if it is empty
+            for one in trials:
+                with suppress(OSError):
+                    os.rmdir(one["output"])  # only if it is empty
             self._replies.put(reply)
 
     def _load(self) -> dict[str, str] | None:
@@ -96,7 +98,7 @@ class Worker:
         try:
             self._objective, self._originals = pickle.loads(self._pickled)
         except BaseException as error:
-            return failure_of(error)
+            return failure_of(error) or {"reason": "error", "message": "exited on import"}
         Worker.loading, self._pickled = False, b""
         adopt_script(self._objective)
         return None

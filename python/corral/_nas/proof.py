@@ -1,0 +1,65 @@
+"""Holds generated source to its module, on the first input that it gets.
+
+A trace cannot see everything: `is None` or isinstance on a value in the graph takes one branch
+without a word.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from corral._nas.chance import Chance
+from corral._nas.literals import CaptureError
+
+# The statements of forward that have stood the test in this process, so that few candidates pay.
+_proven: set[str] = set()
+
+
+def demand(model: nn.Module, source: str, make: Callable[[], tuple[nn.Module, nn.Module]]) -> None:
+    """Have the model's first call compare the original and the generated module that make gives."""
+    statements = set(source.rpartition("def forward")[2].splitlines())
+
+    def compare(_: nn.Module, args: Any, kwargs: Any) -> None:
+        hook.remove()
+        if not statements <= _proven:
+            _compare(*make(), args, kwargs)
+            _proven.update(statements)
+
+    if not statements <= _proven:
+        hook = model.register_forward_pre_hook(compare, with_kwargs=True)
+
+
+def _compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
+    device = next((tensor.device for tensor in _tensors((args, kwargs))), torch.device("cpu"))
+
+    def outcome(module: nn.Module, training: bool) -> list[torch.Tensor]:
+        own = {id(tensor): tensor.detach().clone() for tensor in _tensors((args, kwargs))}
+        positional, keywords = copy.deepcopy((args, kwargs), own)
+        with Chance(0, device), torch.no_grad():
+            return _tensors(module.to(device).train(training)(*positional, **keywords))
+
+    for training in True, False:
+        try:
+            want = outcome(original, training)
+        except Exception:
+            return  # it does not take this input in this mode, or the real call shows why not
+        try:
+            torch.testing.assert_close(outcome(generated, training), want, equal_nan=True)
+        except Exception as error:
+            mode = "training" if training else "evaluation"
+            raise CaptureError(
+                f"the graph differs from its module in {mode}, as when forward tests a value with "
+                f"`is` or isinstance; engine='py' runs any module ({str(error).splitlines()[0]})"
+            ) from None
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, (list, tuple, dict)):
+        items = value.values() if isinstance(value, dict) else value
+        return [tensor for item in items for tensor in _tensors(item)]
+    return [value] if isinstance(value, torch.Tensor) else []

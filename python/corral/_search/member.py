@@ -1,0 +1,43 @@
+"""One of several trials that take turns in a worker."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from corral._search import trial
+from corral._search.worker import failure_of
+
+# The seconds between a member's questions of whether it is still wanted.
+_PULSE = 0.5
+
+
+class Member(trial.Call):
+    """Inside `with`, it is the current trial. What is raised there ends it, and no other."""
+
+    def __init__(self, batch: trial.Call, place: int) -> None:
+        super().__init__(batch.task["members"][place], lambda _: False)
+        self.batch, self.place, self._asked = batch, place, time.monotonic()
+
+    def report(self, kind: str, value: str) -> None:
+        if not self.ended and self.batch.tell(self.place, kind, value):
+            raise trial.Stopped
+
+    def leave(self, error: BaseException | None) -> None:
+        self.ended = True
+        self.batch.tell(self.place, "left", json.dumps(error and failure_of(error)))
+
+    def __enter__(self) -> Member:
+        trial.current = self
+        os.environ.update(self.names)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if error:
+            self.leave(error)
+        elif not self.ended and time.monotonic() > self._asked + _PULSE:
+            self._asked = time.monotonic()
+            if self.batch.tell(self.place, "pulse", "null"):
+                self.leave(None)
+        return True
