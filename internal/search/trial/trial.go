@@ -116,7 +116,7 @@ const (
 	Row          Kind = "row"
 	// Pulse only asks whether a member should go on. Left is its last, with its Failure or null.
 	Pulse Kind = "pulse"
-	Left Kind = "left"
+	Left  Kind = "left"
 )
 
 // A Report is a number, or a list or an object of them.
