@@ -54,7 +54,7 @@ var conformance = map[string]func(*testing.T, opener){
 	"a failure has its cause, and others go on": func(t *testing.T, open opener) {
 		models := tryAll(t, open(search.Config{}), script{Then: "fail"}, script{Then: "panic"}, script{Then: "nan"}, script{Score: 1})
 		expect(t, models, "failed/error failed/error failed/result trained[1]")
-		if text := fmt.Sprint(models[0].Cause, models[1].Cause, models[2].Cause); !strings.Contains(text, "bad batch") || !strings.Contains(text, "main_test.go") || !strings.Contains(text, "NaN") {
+		if text := fmt.Sprint(models[0].Cause, models[1].Cause, models[2].Cause); !strings.Contains(text, "bad batch") || !strings.Contains(text, "main_test.") || !strings.Contains(text, "NaN") {
 			t.Error(text)
 		}
 	},
@@ -159,6 +159,9 @@ func openOn(t *testing.T, engine string) opener {
 		if config.Engine, config.Objective = engine, actOut; config.Mode == "" {
 			config.Mode = "min"
 		}
+		if engine == "base" || engine == "cgo" {
+			config.Objective = must(actOutNetwork())(t)
+		}
 		e := must(search.NewEngine(t.Context(), quiet(config)))(t)
 		t.Cleanup(func() { _ = e.Close() })
 		return e
@@ -166,7 +169,7 @@ func openOn(t *testing.T, engine string) opener {
 }
 
 func TestConformance(t *testing.T) {
-	for _, engine := range []string{"py", "benchmark"} {
+	for _, engine := range []string{"py", "benchmark", "base", "cgo"} {
 		for name, check := range conformance {
 			t.Run(engine+"/"+name, func(t *testing.T) {
 				t.Parallel()

@@ -1,6 +1,7 @@
 package search_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,7 +26,7 @@ type script struct {
 	Flag string `json:"flag,omitempty"`
 }
 
-// actOut runs on either engine. A day is beyond any time limit here, and so stands for a hang on a simulated clock.
+// actOut runs on py and on benchmark. A day is beyond any time limit here, and so stands for a hang on a simulated clock.
 var actOut = search.Register("act", func(ctx context.Context, t *search.Trial, s script) (map[string]any, error) {
 	result := map[string]any{"default": s.Score, "pid": os.Getpid()}
 	for _, value := range s.Curve {
@@ -50,6 +52,36 @@ var actOut = search.Register("act", func(ctx context.Context, t *search.Trial, s
 		result["duration"] = (24 * time.Hour).Seconds()
 	}
 	return result, nil
+})
+
+// actOutNetwork is actOut for the graph engines. A script's fields are its hyperparameters, so only equal scripts are twins.
+var actOutNetwork = sync.OnceValues(func() (o search.Objective, err error) {
+	if err := os.WriteFile("main_test.py", []byte(`
+import os, threading, torch
+from corral import search
+
+def act(make_model):
+    script = search.get_current_parameter()
+    for value in script.get("curve", ()):
+        search.report_intermediate_result(value)
+    if "flag" in script and not os.path.exists(script["flag"]):
+        os.mkdir(script["flag"])
+        raise ValueError("not yet")
+    if script.get("then") in ("fail", "panic"):
+        raise ValueError("bad batch")
+    if script.get("then") == "hang":
+        threading.Event().wait()
+    return make_model()(float("nan") if "then" in script else script.get("score", 0))
+`), 0o600); err != nil {
+		return o, err
+	}
+	if o, _, err = search.Network(context.Background(), "torch.nn:Identity", "main_test:act"); err != nil {
+		return o, err
+	}
+	text, err := o.MarshalJSON()
+	text = bytes.Replace(text, []byte(`"hyperparameters":[]`), []byte(`"hyperparameters":["score","curve","then","flag"]`), 1)
+	err = errors.Join(err, o.UnmarshalJSON(text))
+	return o, err
 })
 
 func TestMain(m *testing.M) {

@@ -97,12 +97,3 @@ func TestSlurmTunesDigitsThroughAKill(t *testing.T) {
 	u.onSlurm("slurm")
 	u.tuneDigitsThroughAKill("slurm")
 }
-
-func TestSlurmTrainsFusedModels(t *testing.T) {
-	u := newUser(t)
-	u.onSlurm("slurm")
-	u.copyExample("architectures")
-	u.matches(&u.python("architectures/find.py", "--scheduler", "slurm", "--trials", "4", "--epochs", "2").start().exits(0).stdout, `0\.[89]\d+ {`)
-	u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with")
-	u.awaitJobs()
-}

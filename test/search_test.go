@@ -86,6 +86,12 @@ print(search.run(lambda p: helper.square(p["x"]), {"x": search.randint(2, 6)}, m
 		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, "^25$")
 		u.awaitJobs()
 	}
+	conformance["candidates train fused"] = func(u *user, b backEnd) {
+		u.copyExample("architectures")
+		u.matches(&u.python("architectures/find.py", "--scheduler", b.name, "--trials", "4", "--epochs", "2").start().exits(0).stdout, `0\.[89]\d+ {`)
+		u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with")
+		u.awaitJobs()
+	}
 }
 
 func (u *user) tuneDigitsThroughAKill(scheduler string) {

@@ -329,6 +329,18 @@ def test_whatever_an_evaluator_does_it_does_to_its_own_member():
     assert written == {str([index] * 6) for index in range(5)} | {"[5]"}
 
 
+def test_an_engine_of_ones_own_fuses_what_it_is_given():
+    dataset = TensorDataset(IMAGES, torch.arange(6) % 3)
+    evaluator = Moody(nas.Data(dataset, dataset))
+    options = {"mode": "min", "max_concurrency": 2, "batch_waiting_time": 600}
+    with nas.init_execution_engine("cgo", small, evaluator, **options) as engine:
+        models = engine.submit_models({"width": 2, "op": "drop"}, {"width": 4, "op": "norm"})
+        engine.wait_models(*models)
+    assert [(m.state, m.note[:12]) for m in models] == [
+        ("trained", f"fused with {i}") for i in (1, 0)
+    ]
+
+
 def test_stopping_a_member_that_hangs_frees_the_others():
     def stop_it(engine):
         eventually(lambda: os.path.exists("hung"))
@@ -353,6 +365,7 @@ def test_equal_networks_train_once_and_the_best_stands_alone():
     exp = nas.run(space, evaluator, engine="base", mode="max", hyperparameters=bonus, concurrency=2)
     assert sorted(trial.score for trial in exp.trials) == [0, 1, 1, 2, 10, 11, 11, 12]
     assert os.path.getsize("runs") == 6 == sum(trial.twin is None for trial in exp.trials)
+    assert all(trial.twin < trial.id for trial in exp.trials if trial.twin is not None)
     command("search", "export", exp.name, "--model", "-o", "model.py")
     with open("model.py") as file:
         assert file.read() == nas.export(space, exp.best)

@@ -33,6 +33,7 @@ class _Plan:
     """A space's decisions and, if it is captured, its graph."""
 
     def __init__(self, space: Space, evaluator: Any, captured: bool) -> None:
+        self.space, self.evaluator, self.captured = space, evaluator, captured
         settings = evaluators.settings_of(evaluator) if evaluator else {}
         with Chance(0), literals.recording():
             model = candidate.construct(space)
@@ -53,6 +54,14 @@ class _Plan:
             "declared": declared,
             "pipeline": [leaf.label for leaf in leaves_in(declared and evaluator.data.batch_size)],
         }
+
+    def objective(self, limits: list[Limit], seed: int, mutators: list[Mutator]) -> Objective:
+        arguments = self.space, self.evaluator, limits, seed, self.sources
+        if not self.captured:
+            return Objective(*arguments)
+        objective = _Captured(*arguments)
+        objective.network, objective.mutators = self.network, mutators
+        return objective
 
 
 class _Captured(Objective):
@@ -95,31 +104,53 @@ def run(
         model_seed: for every candidate's weights and random numbers.
         options: as for search.run, and cgo's max_concurrency and batch_waiting_time.
     """
-    limits, mutators = [limits] if callable(limits) else list(limits), list(mutators)
-    is_table = isinstance(evaluator, (str, os.PathLike, search.Table))
     captured = engine in ("base", "cgo")
-    if hyperparameters and (is_table or isinstance(evaluator, Evaluator)):
-        raise TypeError("hyperparameters are a function's keywords; an Evaluator takes its own")
-    if mutators and not captured:
+    if (mutators := list(mutators)) and not captured:
         raise ValueError("mutators edit graphs, so they need engine='base' or 'cgo'")
-    if not is_table and not isinstance(evaluator, Evaluator):
-        evaluator = _functional(evaluator, hyperparameters or {})
-    plan = _Plan(space, None if is_table else evaluator, captured and not is_table)
+    if not isinstance(evaluator, (str, os.PathLike, search.Table)):
+        evaluator = _evaluator(evaluator, hyperparameters)
+        plan = _Plan(space, evaluator, captured)
+        work: Any = plan.objective(_listed(limits), model_seed, mutators)
+    elif hyperparameters:
+        raise TypeError("hyperparameters are a function's keywords, and a table takes none")
+    else:
+        plan, work = _Plan(space, None, False), evaluator
+        options = _within(space, _listed(limits), options)
     if not plan.parameters and not mutators:
         raise ValueError(f"{name_of(space)} has no choices; keep each in an attribute or a child")
-    if is_table:
-        return search.run(
-            evaluator, plan.parameters, engine=engine, **_within(space, limits, options)
-        )
-    objective = (_Captured if captured else Objective)(
-        space, evaluator, limits, model_seed, plan.sources
+    return search.run(work, plan.parameters, engine=engine, **options)
+
+
+def init_execution_engine(
+    name: str,
+    space: Space,
+    evaluator: Any,
+    *,
+    limits: Iterable[Limit] | Limit = (),
+    hyperparameters: Mapping[str, Any] | None = None,
+    model_seed: int = 0,
+    **options: Any,
+) -> search.Engine:
+    """Return a "py", "base" or "cgo" engine, whose models are a space's choices.
+
+    The arguments are those of run and of search.init_execution_engine.
+    """
+    plan = _Plan(space, _evaluator(evaluator, hyperparameters), name in ("base", "cgo"))
+    return search.init_execution_engine(
+        name, plan.objective(_listed(limits), model_seed, []), **options
     )
-    if isinstance(objective, _Captured):
-        objective.network, objective.mutators = plan.network, mutators
-    return search.run(objective, plan.parameters, engine=engine, **options)
 
 
-def _functional(function: Any, keywords: Mapping[str, Any]) -> FunctionalEvaluator:
+def _listed(limits: Iterable[Limit] | Limit) -> list[Limit]:
+    return [limits] if callable(limits) else list(limits)
+
+
+def _evaluator(function: Any, keywords: Mapping[str, Any] | None) -> Any:
+    keywords = keywords or {}
+    if isinstance(function, Evaluator):
+        if keywords:
+            raise TypeError("hyperparameters are a function's keywords; an Evaluator takes its own")
+        return function
     if isinstance(function, FunctionalEvaluator):
         return FunctionalEvaluator(function.function, **{**function.keywords, **keywords})
     if isinstance(function, functools.partial) and not function.args:
@@ -183,12 +214,9 @@ def describe_for_go() -> None:
         module, _, attribute = name.partition(":")
         return getattr(importlib.import_module(module), attribute)
 
-    space, evaluator = load(sys.argv[1]), load(sys.argv[2])
-    if not isinstance(evaluator, Evaluator):
-        evaluator = _functional(evaluator, {})
-    plan, originals = _Plan(space, evaluator, True), Originals()
+    plan = _Plan(load(sys.argv[1]), _evaluator(load(sys.argv[2]), None), True)
+    originals = Originals()
     parameters = originals.encode(plan.parameters)
     with open(sys.argv[3], "wb") as file:
-        objective = Objective(space, evaluator, [], 0, plan.sources)
-        python = pickled_function(objective, {}, originals, file)
+        python = pickled_function(plan.objective([], 0, []), {}, originals, file)
     print(json.dumps([{"python": {**python, "network": plan.network}}, parameters]))
