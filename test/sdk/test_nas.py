@@ -1,5 +1,6 @@
 import collections
 import copy
+import dataclasses
 import math
 import os
 import random
@@ -20,6 +21,7 @@ from corral._nas.candidate import Builder
 from corral._nas.generated import instantiate
 from corral._nas.objective import Objective
 from corral._nas.run import _Plan
+from corral._nas.training import _moved
 
 IMAGES = torch.randn(6, 2, 4, 4, generator=torch.Generator().manual_seed(0))
 
@@ -268,6 +270,18 @@ def test_a_candidate_does_the_same_under_every_engine_and_fused_ones_fail_alone(
 
 
 Batch = collections.namedtuple("Batch", "x y")
+
+
+def test_a_batch_of_any_shape_is_copied():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Pair:
+        x: object
+
+    packed = nn.utils.rnn.pack_sequence([torch.zeros(1)])
+    batch = collections.UserDict(a=Pair([torch.zeros(1)]), b=torch.zeros(1).numpy(), c=packed)
+    own = _moved(batch, torch.device("cpu"))
+    own["a"].x[0][0] = own["b"][0] = own["c"].data[0] = 1
+    assert batch["a"].x[0][0] == batch["b"][0] == packed.data[0] == 0
 
 
 def stateful_loader():

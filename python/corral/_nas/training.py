@@ -62,15 +62,19 @@ def _moved(value: Any, device: torch.device) -> Any:
     """Return a copy, since a step may change its batch, and the next candidate may get the same."""
     if isinstance(value, torch.Tensor):
         return value.to(device, copy=True)
+    if hasattr(value, "to"):  # it knows which of its parts may move
+        return copy.deepcopy(value).to(device)
     if isinstance(value, (list, tuple)):
         items = [_moved(item, device) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if not (isinstance(value, MutableMapping) or dataclasses.is_dataclass(value)):
-        own = copy.deepcopy(value)
-        return own.to(device) if hasattr(own, "to") else own
     own = copy.copy(value)
-    parts = own if isinstance(own, MutableMapping) else vars(own)
-    parts.update({key: _moved(item, device) for key, item in parts.items()})
+    if isinstance(own, MutableMapping):
+        own.update({key: _moved(item, device) for key, item in own.items()})
+    elif dataclasses.is_dataclass(own):
+        for field in dataclasses.fields(own):
+            object.__setattr__(own, field.name, _moved(getattr(own, field.name), device))
+    else:
+        return copy.deepcopy(value)
     return own
 
 
