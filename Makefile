@@ -6,7 +6,7 @@ export PATH := $(abspath bin):$(abspath $(VENV))/bin:$(PATH)
 PYTHON_ENV := $(VENV)/.ready
 LINTER := .tools/golangci-lint
 
-.PHONY: build demo test test-clusters lint bench wheel clean
+.PHONY: build demo viewers screenshot test test-clusters lint bench wheel clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/corral ./cmd/corral
@@ -15,7 +15,13 @@ demo: build $(PYTHON_ENV)
 	rm -rf out/digits
 	bin/corral run -j 2x2 --max_retries 1 examples/digits/train.py --kill-at 15
 
-test: $(PYTHON_ENV)
+viewers: $(PYTHON_ENV)
+	scripts/viewers.sh $(VENV)
+
+screenshot: build viewers
+	$(VENV)/bin/python scripts/screenshots.py
+
+test: viewers
 	go test -race -count=1 -timeout 20m ./...
 
 # Needs root and micromamba, on Debian. It installs an S3 server, and Slurm, Docker and Kubernetes, which run in namespaces of their own.
@@ -30,13 +36,14 @@ lint: $(PYTHON_ENV) $(LINTER)
 	$(VENV)/bin/mypy
 
 # DATA may name a folder of public tables; see bench/regret.py. The last part needs what test-clusters does.
-bench: build $(PYTHON_ENV)
+bench: build viewers
 	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
 	$(VENV)/bin/python bench/launch.py bin/corral
 	$(VENV)/bin/python bench/actors.py bin/corral
 	$(VENV)/bin/python bench/training.py bin/corral
 	$(VENV)/bin/python bench/tuning.py bin/corral $(if $(DATA),--data $(DATA))
 	$(VENV)/bin/python bench/fusion.py bin/corral
+	$(VENV)/bin/python bench/dashboard.py bin/corral
 	go test -run '^$$' -bench Candidate ./search/graph
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA))
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral

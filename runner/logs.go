@@ -28,6 +28,9 @@ type LogOptions struct {
 	// Reports, if set, gets the processes' reports, in a form that is Corral's own. See Metrics.
 	Reports func(scheduler.Output) error
 
+	// Raw, if set, gets the selected output as it is stored, in the place of Stdout and Stderr.
+	Raw func(scheduler.Output) error
+
 	Role                      string
 	Replicas, Ranks, Attempts []int
 	// Match keeps only the lines that it matches.
@@ -74,6 +77,8 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 		switch {
 		case output.Source.Stream == logs.Reports:
 			err = options.Reports(output)
+		case output.Notice == "" && options.Raw != nil:
+			err = options.Raw(output)
 		case output.Notice == "" && options.JSON:
 			err = options.writeJSON(output)
 		case output.Notice == "":
@@ -109,7 +114,7 @@ func (o LogOptions) wants(app spec.App, s scheduler.Source) bool {
 	muted := o.HonourMute && slices.ContainsFunc(app.Roles, func(role spec.Role) bool {
 		return role.Name == s.Role && slices.Contains(role.Mute, s.Stream)
 	})
-	return !muted && o.writer(s.Stream) != nil && (o.Role == "" || o.Role == s.Role) &&
+	return !muted && (o.Raw != nil || o.writer(s.Stream) != nil) && (o.Role == "" || o.Role == s.Role) &&
 		selects(o.Replicas, s.Replica) && selects(o.Ranks, s.Rank) && selects(o.Attempts, s.Attempt)
 }
 

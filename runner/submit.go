@@ -29,6 +29,11 @@ type Options struct {
 	Input string
 }
 
+// OptionsOf returns those with which a job runs again.
+func OptionsOf(job scheduler.Job) Options {
+	return Options{Scheduler: job.Handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path, Input: job.Input}
+}
+
 // Run starts app as a job that outlives the caller.
 func (r *Runner) Run(ctx context.Context, app spec.App, options Options) (spec.Handle, error) {
 	plan, err := r.Plan(ctx, app, options)

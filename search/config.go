@@ -87,6 +87,11 @@ type setup struct {
 func (c Config) resolve(path string) (s *setup, err error) {
 	s = &setup{Config: c, path: path}
 	work := &s.Objective.work
+	if work.Python != nil { // the caller may give the same objective to another search
+		if work.Python = new(*work.Python); work.Python.Network != nil {
+			work.Python.Network = new(*work.Python.Network)
+		}
+	}
 	switch {
 	case s.Engine != "":
 	case work.Table != nil:

@@ -3,7 +3,6 @@ package search
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/claim"
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/search/pareto"
 	"github.com/corral-ml/corral/internal/search/space"
@@ -45,10 +45,19 @@ type Experiment struct {
 
 	goal goal
 	past *past
+	// reader has read past from the journal. It is nil for what Run returns.
+	reader *journal.Reader
 }
 
 func newExperiment(r record, p *past) *Experiment {
-	e := &Experiment{State: p.state, Message: p.message, Created: r.Created, Elapsed: p.clock, Options: r.Options, Trials: p.snapshot(), past: p}
+	e := &Experiment{Trials: p.snapshot(), past: p}
+	e.settle(r)
+	return e
+}
+
+// settle fills in all but the trials, and requeues those that no driver is running.
+func (e *Experiment) settle(r record) {
+	e.State, e.Message, e.Created, e.Elapsed, e.Options = e.past.state, e.past.message, r.Created, e.past.clock, r.Options
 	if e.Space = nil; r.Space != nil {
 		e.Space = r.Space
 	}
@@ -58,7 +67,6 @@ func newExperiment(r record, p *past) *Experiment {
 		}
 	}
 	e.goal, _ = newGoal(r.Mode, r.Metrics) // it was checked when it was stored
-	return e
 }
 
 // Open reads a stored search, which may be running. The name may be the start of one, or "last".
@@ -71,24 +79,70 @@ func Open(name string) (*Experiment, error) {
 }
 
 func (f folder) open() (*Experiment, error) {
+	e := new(Experiment)
+	if err := f.refresh(e); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// Refresh brings e up to date, in place. It reads only what is new.
+func (e *Experiment) Refresh() error {
+	f, err := folderOf(e.Name)
+	if err != nil {
+		return err
+	}
+	return f.refresh(e)
+}
+
+func (f folder) refresh(e *Experiment) error {
 	running := f.running() // first, so that one that ends meanwhile is not taken for killed
 	r, err := f.record()
 	if err != nil {
-		return nil, err
+		return err
 	} else if _, err := newGoal(r.Mode, r.Metrics); err != nil {
-		return nil, fmt.Errorf("%s: %w", f.file("search.json"), err)
+		return fmt.Errorf("%s: %w", f.file("search.json"), err)
 	}
-	p, _, err := f.read()
-	if err != nil {
-		return nil, err
+	if e.reader == nil || !r.Created.Equal(e.Created) {
+		e.past, e.reader, e.Trials = new(past), &journal.Reader{Path: f.file("journal.jsonl")}, nil
+	}
+	p := e.past
+	if err := p.readOn(e.reader); err != nil {
+		return err
 	}
 	if running {
 		p.state, p.message = ExperimentRunning, ""
 	} else if p.state == ExperimentRunning || p.state == "" {
 		p.state, p.message = ExperimentInterrupted, "its driver was killed"
 	}
-	return newExperiment(r, p), nil
+	e.Trials = slices.Grow(e.Trials[:0], len(p.models))
+	for _, m := range p.models {
+		e.Trials = append(e.Trials, *m)
+		e.Trials[m.ID].ending = 0
+	}
+	e.settle(r)
+	return nil
 }
+
+// Modified returns when a stored search last changed, which is far quicker than opening it. The name must be whole.
+func Modified(name string) (time.Time, error) {
+	f, err := folderOf(name)
+	if err != nil {
+		return time.Time{}, err
+	}
+	info, err := os.Stat(f.file("journal.jsonl"))
+	if err != nil {
+		if info, err = os.Stat(f.file("search.json")); err != nil {
+			return time.Time{}, err
+		}
+	}
+	return info.ModTime(), nil
+}
+
+// Used returns how many ended trials count against MaxTrials.
+func (e *Experiment) Used() int { return e.past.used() }
+
+func (p *past) used() int { return p.spent - p.counts[Queued] - p.counts[Running] }
 
 // normalise is the driver's, for a search that has none here.
 func (f folder) normalise(values []any) ([]Params, error) {
@@ -115,8 +169,8 @@ func List() (names []string, err error) {
 // Wait is Open, once the search is not running.
 func Wait(ctx context.Context, name string) (*Experiment, error) {
 	f, err := find(name)
-	for pacer := new(poll.Pacer); err == nil && f.running(); {
-		err = pacer.Wait(ctx, false)
+	if err == nil {
+		err = f.await(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -131,21 +185,37 @@ func Stop(ctx context.Context, name string, trials ...int) (*Experiment, error) 
 		return nil, err
 	}
 	e, err := f.open()
+	if err == nil {
+		err = e.Stop(ctx, trials...)
+	}
 	if err != nil {
 		return nil, err
-	} else if err := e.past.known(trials); err != nil {
-		return nil, err
+	}
+	return e, nil
+}
+
+// Stop is the function of that name for a search that is open, which it refreshes.
+func (e *Experiment) Stop(ctx context.Context, trials ...int) error {
+	f, err := folderOf(e.Name)
+	if err = cmp.Or(err, e.past.known(trials)); err != nil {
+		return err
 	}
 	taken, err := f.send(ctx, request{Stop: len(trials) == 0, Cancel: trials})
 	switch {
 	case err != nil:
-		return nil, err
 	case len(trials) == 0:
-		return Wait(ctx, f.name())
+		err = f.await(ctx)
 	case !taken:
-		return nil, fmt.Errorf("the search %s is not running, and so neither are its trials", f.name())
+		err = fmt.Errorf("the search %s is not running, and so neither are its trials", f.name())
 	}
-	return f.open()
+	return cmp.Or(err, f.refresh(e))
+}
+
+func (f folder) await(ctx context.Context) (err error) {
+	for pacer := new(poll.Pacer); err == nil && f.running(); {
+		err = pacer.Wait(ctx, false)
+	}
+	return err
 }
 
 // Delete removes a search that is not running. The name must be whole. What its trials wrote stays.
@@ -232,36 +302,4 @@ func (p *past) summary(o Options, g goal) string {
 		text += fmt.Sprintf("; the best is trial %d, with %.6g at %s", best.ID, best.Scores[0], best.Params)
 	}
 	return text
-}
-
-// MarshalJSON gives what corral search show --json prints.
-func (e *Experiment) MarshalJSON() ([]byte, error) {
-	view := struct {
-		Name        string          `json:"name"`
-		State       ExperimentState `json:"state"`
-		Message     string          `json:"message"`
-		Created     time.Time       `json:"created"`
-		Elapsed     float64         `json:"elapsed"`
-		Engine      string          `json:"engine"`
-		Strategy    string          `json:"strategy"`
-		Seed        *int64          `json:"seed"`
-		Mode        string          `json:"mode"`
-		Metrics     []string        `json:"metrics"`
-		MaxTrials   int             `json:"max_trials,omitempty"`
-		MaxDuration float64         `json:"max_duration,omitempty"`
-		Space       json.Marshaler  `json:"space"`
-		Best        *Model          `json:"best"`
-		Front       []Model         `json:"front,omitempty"`
-		Trials      []*modelView    `json:"trials"`
-	}{
-		e.Name, e.State, e.Message, e.Created, e.Elapsed.Seconds(), e.Engine, e.Strategy, e.Seed, e.Mode, append([]string{}, e.Metrics...),
-		e.MaxTrials, time.Duration(e.MaxDuration).Seconds(), e.Space, e.Best(), nil, make([]*modelView, len(e.Trials)),
-	}
-	for i, m := range e.Trials {
-		view.Trials[i] = m.view()
-	}
-	if len(e.goal.signs) > 1 {
-		view.Front = e.Front()
-	}
-	return json.Marshal(view)
 }

@@ -1,12 +1,16 @@
 package search
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -16,47 +20,48 @@ import (
 	"github.com/corral-ml/corral/internal/spreadsheet"
 )
 
-// A sheet gathers named cells, and their names in the order in which they first came.
-type sheet struct {
-	names []string
-	seen  map[string]bool
-	rows  []map[string]string
+// columns gathers the names of cells, in the order in which they first come.
+type columns struct {
+	names  []string
+	places map[string]int
 }
 
-func (s *sheet) add(fields []reports.Field) {
-	row := map[string]string{}
+func (c *columns) note(fields []reports.Field) {
 	for _, field := range fields {
-		if row[field.Name] = table.Cell(string(field.Value)); !s.seen[field.Name] {
-			s.seen[field.Name], s.names = true, append(s.names, field.Name)
+		if _, known := c.places[field.Name]; !known {
+			c.places[field.Name], c.names = len(c.names), append(c.names, field.Name)
 		}
 	}
-	s.rows = append(s.rows, row)
 }
 
-func (s *sheet) cells(row int) (cells []string) {
-	for _, name := range s.names {
-		cells = append(cells, s.rows[row][name])
+func (c *columns) cells(fields []reports.Field) []string {
+	cells := make([]string, len(c.names))
+	for _, field := range fields {
+		cells[c.places[field.Name]] = table.Cell(string(field.Value))
 	}
 	return cells
 }
 
+func (p Params) fields() (fields []reports.Field) {
+	for name, value := range gjson.Parse(string(p)).ForEach {
+		fields = append(fields, reports.Field{Name: name.Str, Value: []byte(value.Raw)})
+	}
+	return fields
+}
+
 // WriteCSV writes a row for each trial, as a Table reads them. Its score is the first metric's. No cell is one that a spreadsheet would run.
 func (e *Experiment) WriteCSV(w io.Writer) error {
-	params, metrics := sheet{seen: map[string]bool{}}, sheet{seen: map[string]bool{}}
+	params, metrics := columns{places: map[string]int{}}, columns{places: map[string]int{}}
 	for _, m := range e.Trials {
-		var fields []reports.Field
-		for name, value := range gjson.Parse(string(m.Params)).ForEach {
-			fields = append(fields, reports.Field{Name: name.Str, Value: []byte(value.Raw)})
-		}
-		params.add(fields)
-		metrics.add(e.metricsOf(m))
+		params.note(m.Params.fields())
+		metrics.note(e.metricsOf(m))
 	}
 	out, header := csv.NewWriter(w), table.Header(params.names, metrics.names)
 	for i, name := range header {
 		header[i] = spreadsheet.Inert(name)
 	}
 	_ = out.Write(header) // Error has the first failure
-	for i, m := range e.Trials {
+	for _, m := range e.Trials {
 		var score, curve, cause string
 		if m.Scores != nil {
 			score = number(m.Scores[0])
@@ -68,7 +73,8 @@ func (e *Experiment) WriteCSV(w io.Writer) error {
 		if m.Cause != nil {
 			cause = table.Cell(space.Quote(m.Cause.Message))
 		}
-		_ = out.Write(slices.Concat([]string{strconv.Itoa(m.ID), string(m.State)}, params.cells(i), []string{score}, metrics.cells(i), []string{number(m.view().Duration), curve, cause}))
+		_ = out.Write(slices.Concat([]string{strconv.Itoa(m.ID), string(m.State)}, params.cells(m.Params.fields()), []string{score},
+			metrics.cells(e.metricsOf(m)), []string{number(m.view().Duration), curve, cause}))
 	}
 	out.Flush()
 	return out.Error()
@@ -87,4 +93,54 @@ func (e *Experiment) metricsOf(m Model) (fields []reports.Field) {
 	return slices.DeleteFunc(append(fields, reports.Fields(m.Metrics)...), func(f reports.Field) bool {
 		return f.Name == "curve" && e.Engine == "benchmark" || f.Name == "score" && len(m.Scores) > 0 && len(e.Metrics) > 0 && e.Metrics[0] == "score"
 	})
+}
+
+// MarshalJSON gives what corral search show --json prints.
+func (e *Experiment) MarshalJSON() ([]byte, error) {
+	var data bytes.Buffer
+	err := e.WriteJSON(&data)
+	return data.Bytes(), err
+}
+
+// WriteJSON writes the same, a trial at a time.
+func (e *Experiment) WriteJSON(w io.Writer) error {
+	view := struct {
+		Name        string          `json:"name"`
+		State       ExperimentState `json:"state"`
+		Message     string          `json:"message"`
+		Created     time.Time       `json:"created"`
+		Elapsed     float64         `json:"elapsed"`
+		Engine      string          `json:"engine"`
+		Strategy    string          `json:"strategy"`
+		Seed        *int64          `json:"seed"`
+		Mode        string          `json:"mode"`
+		Metrics     []string        `json:"metrics"`
+		MaxTrials   int             `json:"max_trials,omitempty"`
+		MaxDuration float64         `json:"max_duration,omitempty"`
+		Space       json.Marshaler  `json:"space"`
+		Best        *Model          `json:"best"`
+		Front       []Model         `json:"front,omitempty"`
+	}{
+		e.Name, e.State, e.Message, e.Created, e.Elapsed.Seconds(), e.Engine, e.Strategy, e.Seed, e.Mode, append([]string{}, e.Metrics...),
+		e.MaxTrials, time.Duration(e.MaxDuration).Seconds(), e.Space, e.Best(), nil,
+	}
+	if len(e.goal.signs) > 1 {
+		view.Front = e.Front()
+	}
+	head, err := json.Marshal(view)
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(w) // Flush has the first failure
+	fmt.Fprintf(out, `%s,"trials":[`, head[:len(head)-1])
+	for i, m := range e.Trials {
+		if i > 0 {
+			fmt.Fprint(out, ",")
+		}
+		if err := json.NewEncoder(out).Encode(m.view()); err != nil {
+			return err
+		}
+	}
+	fmt.Fprint(out, "]}")
+	return out.Flush()
 }

@@ -134,9 +134,12 @@ func (f folder) write(r record) error { return atomicfile.WriteJSON(f.file("sear
 // read returns what the journal says so far, and its reader.
 func (f folder) read() (*past, *journal.Reader, error) {
 	p, reader := new(past), &journal.Reader{Path: f.file("journal.jsonl")}
-	return p, reader, reader.Each(formatVersion, "remove that line and all after it, and resume", func(text []byte) (int, error) {
-		var e event
-		err := json.Unmarshal(text, &e)
+	return p, reader, p.readOn(reader)
+}
+
+func (p *past) readOn(reader *journal.Reader) error {
+	return reader.Each(formatVersion, "remove that line and all after it, and resume", func(text []byte) (int, error) {
+		e, err := parseEvent(text)
 		if err == nil {
 			err = p.apply(e)
 		}

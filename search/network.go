@@ -50,18 +50,28 @@ func Network(ctx context.Context, model, evaluator string) (o Objective, space j
 
 // Source returns the Python module of a Network's candidate, such as the best trial's. It needs only PyTorch.
 func (o Objective) Source(params Params, mutators ...graph.Mutator) (string, error) {
+	if python := o.work.Python; python != nil && python.Network != nil && python.Network.Decisions != nil && mutators == nil {
+		return "", errors.New("the search had mutators, so its models are made by the program that has them")
+	}
+	g, err := o.Graph(params, mutators...)
+	if err != nil {
+		return "", err
+	}
+	return g.Source(), nil
+}
+
+// Graph returns a Network's candidate, after the mutators that it is given.
+func (o Objective) Graph(params Params, mutators ...graph.Mutator) (*graph.Graph, error) {
 	if o.work.Python == nil || o.work.Python.Network == nil {
-		return "", errors.New("only a model space that has been captured has source; search it with the base or the cgo engine")
+		return nil, errors.New("only a model space that has been captured has source; search it with the base or the cgo engine")
 	}
 	network := *o.work.Python.Network
-	if network.Decisions != nil && mutators == nil {
-		return "", errors.New("the search had mutators, so its models are made by the program that has them")
-	} else if err := network.Parse(); err != nil {
-		return "", err
+	if err := network.Parse(); err != nil {
+		return nil, err
 	}
 	g, _, err := network.Candidate(string(params), mutators)
 	if err != nil {
-		return "", refused(err)
+		return nil, refused(err)
 	}
-	return g.Source(), nil
+	return g, nil
 }

@@ -1,7 +1,6 @@
 package search
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -9,39 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/corral-ml/corral/search/graph"
 )
-
-// formatVersion is that of a search's record and journal. It rises when an older reader would misread them.
-const formatVersion = 1
-
-// An event is one line of a search's journal.
-type event struct {
-	Version int           `json:"v"`
-	At      time.Duration `json:"at"`
-
-	// An event with an ID gives a model a new State, or its Job, or another Value for its curve. A model's first has its Params.
-	ID      *int            `json:"id,omitempty"`
-	State   State           `json:"state,omitempty"`
-	Params  Params          `json:"params,omitempty"`
-	Scores  []float64       `json:"scores,omitempty"`
-	Metrics json.RawMessage `json:"metrics,omitempty"`
-	Cause   *Cause          `json:"cause,omitempty"`
-	Value   json.RawMessage `json:"value,omitempty"`
-	// Placed says that the attempt has waited until now for a worker. Job, with no ID, is one that the search is about to submit.
-	Placed bool   `json:"placed,omitempty"`
-	Job    string `json:"job,omitempty"`
-	Note   string `json:"note,omitempty"`
-	// Network and Mutations describe a model's graph. Twin comes with the ending of one that has another's result.
-	Network   string           `json:"network,omitempty"`
-	Mutations []graph.Mutation `json:"mutations,omitempty"`
-	Twin      *int             `json:"twin,omitempty"`
-
-	// Search is its own new state, and Message says why.
-	Search  ExperimentState `json:"search,omitempty"`
-	Message string          `json:"message,omitempty"`
-}
 
 // A past is what a search's events add up to, whether they are happening or being read back.
 type past struct {

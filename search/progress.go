@@ -8,9 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
-	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/internal/units"
 )
@@ -96,7 +93,7 @@ func (p *progress) look() (share float64, counts, best string) {
 		}
 	}
 	p.seen = len(l.endings)
-	done := l.spent - l.counts[Queued] - l.counts[Running]
+	done := l.used()
 	if share, counts = -1, fmt.Sprint(done); l.MaxTrials > 0 {
 		share, counts = float64(done)/float64(l.MaxTrials), fmt.Sprintf("%d/%d", done, l.MaxTrials)
 	}
@@ -127,8 +124,8 @@ func (p *progress) finish() {
 // String returns the params for people, as in "lr=0.00123 layers=3".
 func (p Params) String() string {
 	var words []string
-	for name, value := range gjson.Parse(string(p)).ForEach {
-		words = append(words, name.Str+"="+reports.Field{Value: []byte(value.Raw)}.Brief())
+	for _, field := range p.fields() {
+		words = append(words, field.Name+"="+field.Brief())
 	}
 	return strings.Join(words, " ")
 }

@@ -91,7 +91,7 @@ func newDriver(r record) (d *driver, err error) {
 		d.record.Space, _ = json.Marshal(json.RawMessage(table.Space())) // as it will be read back
 	}
 	if r.Mutators != nil && r.Custom == nil && d.record.Space != nil {
-		if d.record.Space, err = r.Objective.work.Python.Network.Explore(d.record.Space, r.Mutators); err != nil {
+		if d.record.Space, err = d.record.Objective.work.Python.Network.Explore(d.record.Space, r.Mutators); err != nil {
 			return nil, err
 		}
 	}

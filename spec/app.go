@@ -99,6 +99,9 @@ func (r Role) GracePeriod() time.Duration {
 // ProcessesPerReplica returns how many processes Corral starts in each replica.
 func (r Role) ProcessesPerReplica() int { return max(r.Procs, 1) }
 
+// RestartsAlone reports whether each replica is a plain process that has attempts and checkpoints of its own.
+func (r Role) RestartsAlone() bool { return r.RetryPolicy == RetryReplica && r.Procs == 0 }
+
 // Processes returns how many processes Corral starts for the whole app.
 func (a App) Processes() int {
 	total := 0

@@ -83,7 +83,7 @@ time.sleep(600 * (x > 0.5))`)
 		u.write("tune.py", `import sys, helper
 from corral import search
 print(search.run(lambda p: helper.square(p["x"]), {"x": search.randint(2, 6)}, mode="max", concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
-		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, "^25$")
+		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, `^25\.0$`)
 		u.awaitJobs()
 	}
 	conformance["candidates train fused"] = func(u *user, b backEnd) {

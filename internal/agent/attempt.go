@@ -100,7 +100,9 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 	}
 	a.current.Store(r)
 	defer a.current.Store(nil)
+	stopMeasuring := r.measure()
 	r.supervise(ctx)
+	stopMeasuring()
 	a.sweep(r.owns, r.warned, r.deadline)
 	// The next attempt must not hear of the sweep's own SIGTERM.
 	r.stopped = cmp.Or(r.stopped, time.Now())

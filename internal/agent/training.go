@@ -15,11 +15,7 @@ import (
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/storage"
-	"github.com/corral-ml/corral/spec"
 )
-
-// alone reports whether the replica restarts by itself, and so is a team of its own.
-func (a *agent) alone() bool { return a.role.RetryPolicy == spec.RetryReplica && a.role.Procs == 0 }
 
 // run returns where the replica's checkpoints go. A job's teams each have a folder.
 func (a *agent) run() string {
@@ -27,7 +23,7 @@ func (a *agent) run() string {
 	if len(a.App.Roles) > 1 {
 		run += "/" + a.role.Name
 	}
-	if a.alone() && a.role.NumReplicas > 1 {
+	if a.role.RestartsAlone() && a.role.NumReplicas > 1 {
 		run += fmt.Sprint("/", a.Replica)
 	}
 	return run
@@ -57,7 +53,7 @@ func (a *agent) shelfOf(team hub.Team) (*checkpoint.Shelf, error) {
 
 func (a *agent) openDesk(start coordinator.Start) (*desk.Desk, error) {
 	each, nodeRank, replicas := a.role.ProcessesPerReplica(), a.nodeRank(start), len(start.Members)
-	if a.alone() {
+	if a.role.RestartsAlone() {
 		nodeRank, replicas = 0, 1
 	}
 	return desk.Open(desk.Config{

@@ -108,7 +108,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	root.AddCommand(
 		c.runCommand(), c.rerunCommand(),
 		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(), c.metricsCommand(), c.stacksCommand(),
-		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(), c.searchCommand(),
+		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(), c.searchCommand(), c.uiCommand(), c.topCommand(),
 		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
 	return root

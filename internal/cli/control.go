@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -31,7 +32,7 @@ func (c *cli) cancelCommand() *cobra.Command {
 	command := c.jobCommand("cancel", "Stop a job, and wait until its processes are gone", func(ctx context.Context, handle spec.Handle) error {
 		status, err := c.stop(ctx, handle, force)
 		if err == nil {
-			c.say("%s", headline(status))
+			c.say("%s", explain.Headline(status))
 		}
 		return err
 	})

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/explain"
+	"github.com/corral-ml/corral/internal/roster"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/spec"
@@ -63,7 +64,7 @@ func (c *cli) printStatus(status spec.AppStatus) error {
 	}
 	rows = append(rows,
 		[]string{"submitted", status.Submitted.Local().Format(time.DateTime)},
-		[]string{"elapsed", units.FormatDuration(elapsed(status))},
+		[]string{"elapsed", units.FormatDuration(explain.Elapsed(status))},
 		[]string{"restarts", strconv.Itoa(status.NumRestarts)},
 		[]string{"logs", status.LogDir},
 	)
@@ -88,7 +89,7 @@ func (c *cli) whyCommand() *cobra.Command {
 		if c.json {
 			return c.printJSON(status)
 		}
-		_, err = fmt.Fprint(c.stdout, explain(status))
+		_, err = fmt.Fprint(c.stdout, explain.Why(status))
 		return err
 	}))
 }
@@ -133,17 +134,12 @@ func (c *cli) listCommand() *cobra.Command {
 
 // statuses returns every job's status. One that cannot be read hides no other.
 func (c *cli) statuses(ctx context.Context, schedulerName string) ([]spec.AppStatus, error) {
-	handles, err := c.runner.List(ctx, schedulerName)
-	statuses := []spec.AppStatus{}
-	for _, handle := range handles {
-		status, err := c.runner.Status(ctx, handle)
-		if errors.As(err, new(*spec.UnknownJobError)) {
-			continue // deleted meanwhile
-		} else if err != nil {
-			c.say("warning: %v", err)
-			status = spec.AppStatus{Handle: handle, State: spec.Unknown, Message: err.Error(), Roles: []spec.RoleStatus{}}
+	jobs, err := roster.New(c.runner).Jobs(ctx, schedulerName)
+	statuses := make([]spec.AppStatus, len(jobs))
+	for i, job := range jobs {
+		if statuses[i] = job.AppStatus; job.Unreadable {
+			c.say("warning: %s", job.Message)
 		}
-		statuses = append(statuses, status)
 	}
 	return statuses, err
 }
@@ -160,7 +156,7 @@ func (c *cli) printList(statuses []spec.AppStatus) error {
 	for _, s := range statuses {
 		row := []string{s.Handle.String(), s.Name, string(s.State), "", "", ""}
 		if !s.Submitted.IsZero() {
-			row[3], row[4], row[5] = strconv.Itoa(s.NumRestarts), s.Submitted.Local().Format(time.DateTime), units.FormatDuration(elapsed(s))
+			row[3], row[4], row[5] = strconv.Itoa(s.NumRestarts), s.Submitted.Local().Format(time.DateTime), units.FormatDuration(explain.Elapsed(s))
 		}
 		rows = append(rows, row)
 	}

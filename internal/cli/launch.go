@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -151,33 +151,9 @@ func (c *cli) conclude(status spec.AppStatus, err error) error {
 		return err
 	}
 	if status.Failure != nil {
-		fmt.Fprint(c.stderr, "corral: ", explain(status))
+		fmt.Fprint(c.stderr, "corral: ", explain.Why(status))
 	} else {
-		c.say("%s", headline(status))
+		c.say("%s", explain.Headline(status))
 	}
 	return exitCode(*status.ExitCode)
-}
-
-// headline says in a line where a job has got to.
-func headline(status spec.AppStatus) string {
-	text := fmt.Sprintf("%s %s", status.Handle, map[spec.State]string{
-		spec.Succeeded: "succeeded", spec.Failed: "failed", spec.Cancelled: "was cancelled", spec.Running: "is running",
-		spec.Pending: "is pending", spec.Submitted: "is submitted", spec.Unknown: "is in an unknown state",
-	}[status.State])
-	if status.State.Terminal() {
-		text += " after " + units.FormatDuration(elapsed(status))
-	}
-	if status.NumRestarts > 0 {
-		text += ", with " + units.Count(status.NumRestarts, "restart")
-	}
-	if status.NumRequeues > 0 {
-		text += ", requeued " + units.Count(status.NumRequeues, "time")
-	}
-	if status.NumResizes > 0 {
-		text += ", resized " + units.Count(status.NumResizes, "time")
-	}
-	if status.Message != "" {
-		text += ": " + status.Message
-	}
-	return text
 }

@@ -5,16 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/internal/gateway"
-	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/roster"
 	"github.com/corral-ml/corral/internal/terminal"
-	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -25,7 +26,7 @@ func (c *cli) poolCommand() *cobra.Command {
 		c.onPool("stop", "Stop a pool and its actors", func(ctx context.Context, job scheduler.Job) error {
 			status, err := c.runner.Cancel(ctx, job.Handle)
 			if err == nil {
-				c.say("%s", headline(status))
+				c.say("%s", explain.Headline(status))
 			}
 			return err
 		}))
@@ -108,16 +109,8 @@ func (c *cli) onPool(name, short string, act func(context.Context, scheduler.Job
 }
 
 func (c *cli) onlyPool(ctx context.Context) (scheduler.Job, error) {
-	handles, err := c.runner.List(ctx, "")
-	var pools []scheduler.Job
-	for _, handle := range handles {
-		// A job that cannot be read is no pool to act on.
-		if job, err := c.runner.Describe(ctx, handle); err == nil && protocol.IsPool(job.App) {
-			if status, err := c.runner.Status(ctx, handle); err == nil && !status.State.Terminal() {
-				pools = append(pools, job)
-			}
-		}
-	}
+	pools, err := roster.New(c.runner).Jobs(ctx, "")
+	pools = slices.DeleteFunc(pools, func(job *roster.Job) bool { return !job.Pool || job.State.Terminal() })
 	switch {
 	case err != nil:
 		return scheduler.Job{}, err
@@ -126,12 +119,12 @@ func (c *cli) onlyPool(ctx context.Context) (scheduler.Job, error) {
 	case len(pools) > 1:
 		return scheduler.Job{}, usagef("%d pools are running, such as %s and %s; name one", len(pools), pools[0].Handle.ID, pools[1].Handle.ID)
 	}
-	return pools[0], nil
+	return c.runner.Describe(ctx, pools[0].Handle)
 }
 
 func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 	status, err := c.runner.Status(ctx, job.Handle)
-	pool := &protocol.Status{Nodes: []protocol.NodeStatus{}, Actors: []protocol.ActorStatus{}, Waiting: []string{}}
+	pool := protocol.Idle()
 	if err == nil && status.State == spec.Running {
 		pool, err = gateway.Inspect(ctx, c.runner, job, func(string) {})
 	}
@@ -145,33 +138,18 @@ func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 			*protocol.Status
 		}{job.Handle, status.State, pool})
 	}
-	if fmt.Fprintln(c.stdout, terminal.Printable(headline(status))); status.State != spec.Running {
+	if fmt.Fprintln(c.stdout, terminal.Printable(explain.Headline(status))); status.State != spec.Running {
 		return nil
 	}
 	return c.printPool(pool)
 }
 
 func (c *cli) printPool(pool *protocol.Status) error {
-	fmt.Fprintf(c.stdout, "%s, %s, %s of %s\n\n", units.Count(pool.Drivers, "driver"), units.Count(len(pool.Actors), "actor"),
-		units.Count(pool.Objects, "object"), units.FormatBytes(pool.ObjectBytes))
-	rows := [][]string{{"NODE", "HOST", "HAS", "FREE"}}
-	for _, node := range pool.Nodes {
-		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, head.Describe(node.Total), head.Describe(node.Free)})
-	}
-	err := c.printTable(rows)
-	rows = [][]string{{"ACTOR", "CLASS", "NAME", "STATE", "NODE", "RESERVES", "RESTARTS", ""}}
-	for _, actor := range pool.Actors {
-		node := "-"
-		if actor.Replica != nil {
-			node = strconv.Itoa(*actor.Replica)
-		}
-		rows = append(rows, []string{
-			strconv.Itoa(actor.Number), actor.Class, cmp.Or(actor.Name, "-"), actor.State, node, head.Describe(actor.Resources), strconv.Itoa(actor.Restarts), actor.Message,
-		})
-	}
+	fmt.Fprintf(c.stdout, "%s\n\n", explain.Pool(pool))
+	err := c.printTable(explain.Nodes(pool))
 	if len(pool.Actors) > 0 {
 		fmt.Fprintln(c.stdout)
-		err = cmp.Or(err, c.printTable(rows))
+		err = cmp.Or(err, c.printTable(explain.Actors(pool)))
 	}
 	for _, why := range pool.Waiting {
 		fmt.Fprintln(c.stdout, terminal.Printable(why))

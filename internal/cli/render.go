@@ -36,46 +36,6 @@ func (c *cli) printTable(rows [][]string) error {
 	return nil
 }
 
-func elapsed(status spec.AppStatus) time.Duration {
-	return max(0, cmp.Or(status.Ended, time.Now()).Sub(status.Submitted))
-}
-
-// explain reports why a job failed, or else last restarted, in about a dozen lines.
-func explain(status spec.AppStatus) string {
-	var report strings.Builder
-	line := func(label, text string) {
-		if text != "" {
-			fmt.Fprintf(&report, "  %-7s %s\n", label, terminal.Printable(strings.ReplaceAll(text, "\t", "  ")))
-		}
-	}
-	report.WriteString(terminal.Printable(headline(status)) + "\n")
-	failure := cmp.Or(status.Failure, status.LastRestart)
-	if failure == nil {
-		return report.String()
-	}
-	if status.Failure == nil {
-		fmt.Fprintf(&report, "Its last restart was after attempt %d:\n", failure.Attempt)
-	}
-	cause := failure.Error()
-	if failure.Reason == spec.ReasonError && failure.Signal == "" && failure.ExitCode != 1 && !strings.Contains(cause, "exited with") {
-		cause += fmt.Sprintf(" (exit code %d)", failure.ExitCode)
-	}
-	line("cause:", cause)
-	line("at:", failure.Location)
-	label := "output:"
-	for _, text := range failure.Output {
-		line(label, "| "+text)
-		label = ""
-	}
-	line("hint:", failure.Hint)
-	line("others:", failure.Others)
-	if failure.Stacks != nil {
-		line("stacks:", "corral stacks --saved "+status.Handle.ID)
-	}
-	line("logs:", cmp.Or(failure.Log, status.LogDir))
-	return report.String()
-}
-
 // printJob describes a job for people.
 func (c *cli) printJob(job scheduler.Job, notes ...string) error {
 	var rows [][]string

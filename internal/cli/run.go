@@ -136,7 +136,7 @@ func (c *cli) rerunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return c.launch(ctx, job.App, runner.Options{Scheduler: handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path, Input: job.Input}, how, nil)
+		return c.launch(ctx, job.App, runner.OptionsOf(job), how, nil)
 	})
 	c.addLaunchFlags(command.Flags(), &how)
 	return command

@@ -13,7 +13,6 @@ import (
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/poll"
-	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/tether"
@@ -147,19 +146,4 @@ func (w *way) close() {
 	if w.folder != "" {
 		_ = os.RemoveAll(w.folder) // only a socket is there
 	}
-}
-
-// Inspect returns what a pool is doing, once it runs.
-func Inspect(ctx context.Context, r *runner.Runner, job scheduler.Job, notify func(string)) (*protocol.Status, error) {
-	w := &way{runner: r, job: job}
-	defer w.close()
-	if err := w.open(ctx, 0, notify); err != nil {
-		return nil, err
-	}
-	c, answer, err := client.Connect(ctx, w.socket, protocol.Message{Op: protocol.Inspect}, client.Hooks{Explain: w.explain})
-	if err != nil {
-		return nil, err
-	}
-	c.Close()
-	return answer.Status, nil
 }

@@ -67,7 +67,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Confi
 
 func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {
 	role = spec.Role{
-		Name: "pool", Entrypoint: protocol.Entrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
+		Name: protocol.RoleName, Entrypoint: protocol.Entrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
 		NoRequeue: true, // it would come back with none of its actors
 	}
 	if o.CPU < 0 || o.GPU != nil && *o.GPU < 0 || o.Lease < 0 {

@@ -59,7 +59,9 @@ func (r *Recorder) note(e entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e.Time = time.Now().UnixNano()
-	r.writes++
+	if e.Rank != UsageRank { // which says nothing of progress
+		r.writes++
+	}
 	_, err := r.index.WriteAt(e.encode(), r.indexSize)
 	if err == nil {
 		r.indexSize += entrySize
@@ -189,7 +191,7 @@ func (s *stream) close() {
 	}
 }
 
-// Written returns how many writes there have been, to any stream.
+// Written returns how many writes the processes have made, to any stream.
 func (r *Recorder) Written() int64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -20,6 +20,8 @@ const (
 	PreloadRank = -2
 	// CheckpointsRank is the coordinator's, for its reports on checkpoints.
 	CheckpointsRank = -3
+	// UsageRank is the agent's, for its reports on what the ranks use.
+	UsageRank = -4
 )
 
 // A Source is one stream of one process.
@@ -31,15 +33,13 @@ type Source struct {
 	Stream  spec.Stream `json:"stream"`
 }
 
-// Process returns "rank-3", "setup", "preload" or "checkpoints".
+// helpers names the ranks that are negative, from -1.
+var helpers = []string{"setup", "preload", "checkpoints", "usage"}
+
+// Process returns "rank-3", or a name such as "setup".
 func (s Source) Process() string {
-	switch s.Rank {
-	case SetupRank:
-		return "setup"
-	case PreloadRank:
-		return "preload"
-	case CheckpointsRank:
-		return "checkpoints"
+	if s.Rank < 0 && -s.Rank <= len(helpers) {
+		return helpers[-s.Rank-1]
 	}
 	return fmt.Sprintf("rank-%d", s.Rank)
 }

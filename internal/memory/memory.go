@@ -22,6 +22,15 @@ func MeasureOne(pids []int, template, limitMB int) *Excess {
 	return measure(pids, limitMB, func() int { return proportionalKB(template) })
 }
 
+// Used returns the bytes that MeasureOne would count. With no template, they are the processes' share of all that they use.
+func Used(pids []int, template int) int64 {
+	total := -proportionalKB(template)
+	for _, pid := range pids {
+		total += proportionalKB(pid)
+	}
+	return int64(max(total, 0)) << 10
+}
+
 func measure(pids []int, limitMB int, templateKB func() int) *Excess {
 	bound := 0
 	for _, pid := range pids {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,7 +60,8 @@ func Getenv(pid int, name string) string {
 
 func parseStat(pid int, stat []byte) (Info, bool) {
 	// Positions after the command's name, which may hold spaces and brackets.
-	const state, parent, session, threads, ignored = 0, 1, 3, 17, 30
+	const state, parent, session, times, threads, ignored = 0, 1, 3, 11, 17, 30
+	const tick = 10 * time.Millisecond // on every architecture that we build for
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) <= ignored {
 		return Info{}, false
@@ -70,6 +72,7 @@ func parseStat(pid int, stat []byte) (Info, bool) {
 	}
 	return Info{
 		PID: pid, Parent: number(parent), Session: number(session),
+		CPU:         time.Duration(number(times)+number(times+1)+number(times+2)+number(times+3)) * tick,
 		IgnoresTerm: number(ignored)&(1<<(syscall.SIGTERM-1)) != 0,
 		Suspended:   fields[state] == "T" || fields[state] == "t", InIO: fields[state] == "D",
 		// A process whose first thread has exited shows as a zombie while others run.

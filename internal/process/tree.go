@@ -15,7 +15,9 @@ type Info struct {
 	IgnoresTerm bool
 	// Suspended says that a signal or a debugger has stopped it, and InIO that no signal can wake it.
 	Suspended, InIO bool
-	dead            bool
+	// CPU is the time that it has used, with the children that it has waited for.
+	CPU  time.Duration
+	dead bool
 }
 
 // A Selector picks descendants.

@@ -14,6 +14,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/internal/usage"
 )
 
 // version rises when an older reader would misread a line.
@@ -30,6 +34,9 @@ type Record struct {
 	Resumed *string `json:"resumed,omitempty"`
 	// Outcome is how a training function ended.
 	Outcome *Outcome `json:"outcome,omitempty"`
+
+	// Usage is the agent's sample, taken at Time.
+	Usage []usage.Process `json:"usage,omitempty"`
 
 	// The rest come from the coordinator. Run is where the checkpoints are, and starts a new list of them.
 	Run       string      `json:"run,omitempty"`
@@ -142,25 +149,23 @@ func (f Field) Text() string {
 
 // Fields returns a row's metrics in order. Those in a nested mapping are named as in "val/loss".
 func Fields(metrics []byte) (fields []Field) {
-	decoder := json.NewDecoder(bytes.NewReader(metrics))
-	if first, _ := decoder.Token(); first != json.Delim('{') {
-		return nil
-	}
-	for decoder.More() {
-		name, _ := decoder.Token()
-		field := Field{Name: fmt.Sprint(name)}
-		if decoder.Decode(&field.Value) != nil {
-			break
-		}
-		if field.Value[0] != '{' {
-			fields = append(fields, field)
-			continue
-		}
-		for _, inner := range Fields(field.Value) {
-			fields = append(fields, Field{field.Name + "/" + inner.Name, inner.Value})
-		}
-	}
+	Walk(gjson.ParseBytes(metrics), func(name string, value gjson.Result) { fields = append(fields, Field{name, []byte(value.Raw)}) })
 	return fields
+}
+
+// Walk is Fields, without the copies.
+func Walk(object gjson.Result, visit func(name string, value gjson.Result)) {
+	if !object.IsObject() {
+		return
+	}
+	object.ForEach(func(key, value gjson.Result) bool {
+		if value.IsObject() {
+			Walk(value, func(name string, inner gjson.Result) { visit(key.Str+"/"+name, inner) })
+		} else {
+			visit(key.Str, value)
+		}
+		return true
+	})
 }
 
 // Number returns the metric with that name, if it is a number.

@@ -19,7 +19,7 @@ type lineage struct {
 func (h *History) Rows(app spec.App) []Row {
 	alone := map[string]bool{}
 	for _, role := range app.Roles {
-		alone[role.Name] = role.RetryPolicy == spec.RetryReplica && role.Procs == 0
+		alone[role.Name] = role.RestartsAlone()
 	}
 	lineageOf := func(role string, rank int) lineage {
 		if !alone[role] {

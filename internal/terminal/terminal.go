@@ -5,14 +5,18 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 )
+
+// styling matches the codes for colours, and those with which progress bars redraw.
+var styling = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*[mABK]") })
 
 // Printable makes users' text safe for one line of a terminal. Colour codes go,
 // and other control characters are spelled out.
 func Printable(text string) string {
 	if strings.Contains(text, "\x1b[") {
-		text = regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(text, "")
+		text = styling().ReplaceAllString(text, "")
 	}
 	var safe strings.Builder
 	for _, r := range text {

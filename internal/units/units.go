@@ -51,6 +51,18 @@ func FormatBytes(bytes int64) string {
 	return FormatMB(int(bytes / MB))
 }
 
+// FormatShare writes bytes in use, as in "30 MiB of 300 MiB". A zero is not known, or is no limit.
+func FormatShare(used, limit int64) string {
+	text := "-"
+	if used > 0 {
+		text = FormatBytes(used)
+	}
+	if limit > 0 {
+		text += " of " + FormatBytes(limit)
+	}
+	return text
+}
+
 // ParseDuration reads "90" (seconds), "1h30m", "2d" or "4:00:00".
 func ParseDuration(text string) (time.Duration, error) {
 	spelled := strings.ReplaceAll(text, " ", "")

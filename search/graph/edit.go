@@ -165,7 +165,8 @@ func (d *Draft) note(format string, args ...any) {
 	d.record.Edits = append(d.record.Edits, fmt.Sprintf(format, args...))
 }
 
-func (n *Node) describe() string {
+// String says what the node calls, as in "nn.MaxPool2d(3)".
+func (n *Node) String() string {
 	if n.Kind != Module {
 		return n.Target
 	}
@@ -195,7 +196,7 @@ func (d *Draft) Replace(old, fresh *Node) *Node {
 	own := d.place(old, fresh, old.tensors())
 	own.Label = old.Label
 	d.drop(old, Value{Node: own.Name})
-	d.note("replaced %s with %s", old.Name, own.describe())
+	d.note("replaced %s with %s", old.Name, own)
 	return own
 }
 
@@ -210,7 +211,7 @@ func (d *Draft) InsertAfter(node, fresh *Node) *Node {
 	}
 	own := d.place(node, fresh, []Value{{Node: node.Name}})
 	redirect(users, node, Value{Node: own.Name})
-	d.note("inserted %s after %s", own.describe(), node.Name)
+	d.note("inserted %s after %s", own, node.Name)
 	return own
 }
 

@@ -1,5 +1,6 @@
 """The SDK's tests. TestSDK, in Go, runs each file and checks that no process is left."""
 
+import json
 import os
 import subprocess
 import sys
@@ -51,6 +52,25 @@ def run(source, *args, code=0, name="driver.py"):
     stdout, stderr = driver.communicate(timeout=PATIENCE)
     assert driver.returncode == code, stdout + stderr
     return stdout, stderr
+
+
+def detach(source, *flags, arguments=()):
+    """Start a script as a job, and return its id."""
+    with open("job.tmp", "w") as file:
+        file.write(textwrap.dedent(source))
+    name = f"{time.monotonic_ns()}/job.py"  # an earlier job may have yet to read its own
+    os.renames("job.tmp", name)
+    return command("run", "-d", *flags, name, *arguments).rpartition("/")[2]
+
+
+@pytest.fixture
+def own_home(folder, monkeypatch):
+    """Starts with no job and no search, and cancels those that are left."""
+    monkeypatch.setenv("CORRAL_HOME", str(folder / "home"))
+    yield
+    corral.disconnect()
+    for job in json.loads(command("list", "--json")):
+        command("cancel", "--force", job["handle"])
 
 
 @pytest.fixture(autouse=True)

@@ -297,23 +297,3 @@ func (h *Head) restart(a *actor) {
 		}
 	})
 }
-
-func (h *Head) describe(a *actor) protocol.ActorStatus {
-	s := protocol.ActorStatus{Number: a.number, Class: a.Face.Class, Name: a.Name, Resources: a.need.amounts(), Restarts: a.restarts}
-	if a.lastDeath != nil {
-		s.Message = a.lastDeath.Message
-	}
-	switch {
-	case a.life == nil:
-		s.State, s.Message = "waiting", h.whyWaiting(a.entity)
-		return s
-	case a.ending != nil:
-		s.State = "stopping"
-	case a.alive:
-		s.State = "alive"
-	default:
-		s.State = "starting"
-	}
-	s.Replica = &a.node.Replica
-	return s
-}

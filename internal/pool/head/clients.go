@@ -16,8 +16,12 @@ type client struct {
 	environment uint64
 	actor       *actor
 	promised    map[uint64]bool
+	// memory is a life's, in bytes, as last measured.
+	memory int64
 
 	// The rest is a driver's.
+	number     int
+	hostname   string
 	owner      bool
 	listener   *request
 	furnishing request
@@ -54,8 +58,8 @@ func (h *Head) drive(r request) {
 		return
 	}
 	c := h.newClient(nil, 0)
-	c.driver, c.owner = c, r.Flag
 	h.comings++
+	c.driver, c.owner, c.number, c.hostname = c, r.Flag, h.comings, r.node.Hostname
 	h.admit(r, conn{c, true})
 }
 

@@ -41,6 +41,8 @@ type Head struct {
 	// comings counts the drivers that have come, and ending is set when the pool's last one has gone.
 	comings int
 	ending  bool
+	// census is the one that is under way, if any.
+	census *census
 }
 
 // A Node is the head's end of a node's connection.
@@ -169,7 +171,7 @@ func (h *Head) Handle(n *Node, m protocol.Message) {
 	case m.Op == protocol.Gone:
 		h.hangUp(n, m.Conn)
 	case m.Op == protocol.Inspect:
-		r.answer(protocol.Message{Status: h.status()})
+		h.inspect(r)
 	case m.Op == protocol.Drive:
 		h.drive(r)
 	case m.Op == protocol.Hello:
@@ -190,6 +192,8 @@ func (h *Head) handleNode(r request) {
 	case r.Op == protocol.Leave:
 		h.nodes = slices.DeleteFunc(h.nodes, func(n *Node) bool { return n == r.node })
 		h.ending = h.ending || r.node.id == 1
+	case r.Op == protocol.Measure:
+		h.measured(r)
 	case c == nil:
 	case r.Op == protocol.Prepared:
 		h.prepared(c, r.node, r.Fault)
@@ -220,25 +224,4 @@ func (h *Head) handleClient(r request) {
 		return
 	}
 	handle(h, r)
-}
-
-func (h *Head) status() *protocol.Status {
-	s := &protocol.Status{Drivers: len(h.drivers())}
-	for _, n := range h.nodes {
-		s.Nodes = append(s.Nodes, protocol.NodeStatus{Replica: n.Replica, Hostname: n.Hostname, Total: n.total.amounts(), Free: n.free.amounts()})
-	}
-	for _, a := range slices.SortedFunc(maps.Values(h.actors), func(a, b *actor) int { return cmp.Compare(a.number, b.number) }) {
-		s.Actors = append(s.Actors, h.describe(a))
-	}
-	for _, e := range h.waiting {
-		if e.reservation != nil {
-			s.Waiting = append(s.Waiting, h.whyWaiting(e))
-		}
-	}
-	for _, e := range h.entities {
-		if e.value != nil && e.actor == nil && !e.furnishing {
-			s.Objects, s.ObjectBytes = s.Objects+1, s.ObjectBytes+e.value.Bytes+e.value.Size()
-		}
-	}
-	return s
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/gpu"
@@ -30,6 +31,8 @@ type crew struct {
 	environments map[uint64]*environment
 	templates    int
 	watching     bool
+	// measureAt is the earliest time for measure to do so again.
+	measureAt time.Time
 }
 
 func newCrew(n *Node, site Site) *crew {
@@ -65,6 +68,8 @@ func (c *crew) obey(m protocol.Message) {
 			ending.Op, ending.Client = protocol.Died, l.id
 			c.node.toHead.Put(ending)
 		})
+	case m.Op == protocol.Measure:
+		go func() { c.node.toHead.Put(protocol.Message{Op: protocol.Measure, Memory: c.measure()}) }()
 	case m.Op == protocol.Stop && c.lives[m.Client] != nil:
 		c.lives[m.Client].stop(protocol.Death(protocol.Killed, "was stopped"), m.Flag)
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -71,7 +72,8 @@ type Dialer func(context.Context) (net.Conn, error)
 // NewGateway joins a pool from outside, for clients that connect to socket, if there is one. It
 // dials again for as long as the lease when its connection breaks.
 func NewGateway(ctx context.Context, socket string, lease time.Duration, dial Dialer) (*Node, error) {
-	n := newNode(protocol.Host{Gateway: true, Socket: socket})
+	hostname, _ := os.Hostname()
+	n := newNode(protocol.Host{Gateway: true, Hostname: hostname, Socket: socket})
 	var err error
 	if socket != "" {
 		err = n.listen()

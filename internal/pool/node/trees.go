@@ -84,20 +84,40 @@ func (c *crew) watchMemory(l *life) {
 	})
 }
 
+func (c *crew) trees() map[*life][]int {
+	ownerOf, trees := c.owners(), map[*life][]int{}
+	for _, info := range c.Reaper.Descendants(process.All) {
+		if l := ownerOf(info); l != nil {
+			trees[l] = append(trees[l], info.PID)
+		}
+	}
+	return trees
+}
+
+// measure returns each life's memory, as its limit counts it. It returns none if the last figures cost too much to take again yet.
+func (c *crew) measure() map[uint64]int64 {
+	used, began, due := map[uint64]int64{}, time.Now(), false
+	if c.locked(func() { due = began.After(c.measureAt) }); !due {
+		return nil
+	}
+	for l, pids := range c.trees() {
+		used[l.id] = memory.Used(pids, l.process.Load().forker.PID())
+	}
+	c.locked(func() { c.measureAt = began.Add(sampleShare * time.Since(began)) })
+	return used
+}
+
 func (c *crew) sample() {
 	nodeLimit, stated := c.Role.Resource.StatedMemMB()
 	if !stated && !slices.ContainsFunc(c.all(), func(l *life) bool { return l.actor.MaxMemoryMB > 0 }) {
 		return
 	}
-	ownerOf, trees := c.owners(), map[*life][]int{}
-	everyone := map[int]*life{}
-	for _, info := range c.Reaper.Descendants(process.All) {
-		if l := ownerOf(info); l != nil {
-			everyone[info.PID], trees[l] = l, append(trees[l], info.PID)
-		}
-	}
 	var all []int
-	for l, pids := range trees {
+	everyone := map[int]*life{}
+	for l, pids := range c.trees() {
+		for _, pid := range pids {
+			everyone[pid] = l
+		}
 		if l.asked.Err() != nil {
 			continue // it is on its way out
 		}

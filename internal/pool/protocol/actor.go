@@ -142,13 +142,28 @@ func Death[Reason ~string](reason Reason, format string, args ...any) *Fault {
 
 // Status is what a pool is doing.
 type Status struct {
-	Nodes   []NodeStatus  `json:"nodes"`
-	Drivers int           `json:"drivers"`
-	Actors  []ActorStatus `json:"actors"`
+	Nodes   []NodeStatus `json:"nodes"`
+	Drivers int          `json:"drivers"`
+	// Connected describes each of the Drivers.
+	Connected []DriverStatus `json:"connected"`
+	Actors    []ActorStatus  `json:"actors"`
 	// Waiting says why each reservation that has no place yet must wait.
 	Waiting     []string `json:"waiting"`
 	Objects     int      `json:"objects"`
 	ObjectBytes int64    `json:"object_bytes"`
+}
+
+// Idle returns the status of a pool that is not running.
+func Idle() *Status {
+	return &Status{Nodes: []NodeStatus{}, Connected: []DriverStatus{}, Actors: []ActorStatus{}, Waiting: []string{}}
+}
+
+// DriverStatus describes a driver.
+type DriverStatus struct {
+	// Number counts the pool's drivers, from 1.
+	Number   int    `json:"number"`
+	Hostname string `json:"hostname"`
+	Actors   int    `json:"actors"`
 }
 
 // NodeStatus is what a node has, and what of it is not reserved.
@@ -169,6 +184,10 @@ type ActorStatus struct {
 	Replica   *int    `json:"replica"`
 	Resources Amounts `json:"resources"`
 	Restarts  int     `json:"restarts"`
+	Driver    int     `json:"driver"`
+	// Memory is what it used when it was last measured, and MaxMemory its limit. Both are in bytes, and zero if there is none.
+	Memory    int64 `json:"memory"`
+	MaxMemory int64 `json:"max_memory"`
 	// Message says why it waits, or why it last restarted.
 	Message string `json:"message,omitempty"`
 }

@@ -54,7 +54,7 @@ const (
 	// Reserve asks for Bundles by the strategy in Text, as ID, and Await waits for them, or for object ID to be put.
 	Reserve Op = "reserve"
 	Await   Op = "await"
-	// Inspect is answered with Status.
+	// Inspect is answered with Status. Flag: once the nodes have measured their actors' memory.
 	Inspect Op = "inspect"
 	// Leave ends a driver. Flag: it died, and another may take its place. From a node, it takes no more actors.
 	Leave Op = "leave"
@@ -82,6 +82,7 @@ const (
 	Died     Op = "died"     // Client, Fault, and the constructor's exception as the payload
 	Free     Op = "free"     // object ID
 	Output   Op = "output"   // Client wrote the payload. Flag: to stderr
+	Measure  Op = "measure"  // and back, with the Memory of each life
 	Notice   Op = "notice"   // Text, and the ID and Fault if it tells of a death
 )
 
@@ -111,6 +112,8 @@ type Message struct {
 	Host   *Host   `cbor:"host,omitempty"`
 	Fault  *Fault  `cbor:"fault,omitempty"`
 	Status *Status `cbor:"status,omitempty"`
+	// Memory is in bytes, by client.
+	Memory map[uint64]int64 `cbor:"memory,omitempty"`
 }
 
 // CallMeta is the meta of a call's frames.

@@ -13,6 +13,9 @@ import (
 // Entrypoint marks a role whose agents are a pool's nodes, and run no command of their own.
 const Entrypoint = "corral:pool"
 
+// RoleName is the name of that role.
+const RoleName = "pool"
+
 // IsPool reports whether app is a pool.
 func IsPool(app spec.App) bool { return len(app.Roles) == 1 && app.Roles[0].Entrypoint == Entrypoint }
 

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/dashboard"
+	"github.com/corral-ml/corral/internal/top"
+	"github.com/corral-ml/corral/internal/watch"
+)
+
+const (
+	usualPort = 7347
+	// watchingHeap has the collector work harder before it takes more of a login node. It is no hard limit.
+	watchingHeap = 130 << 20
+)
+
+// watching calls act with a watcher, and a context that a signal ends.
+func (c *cli) watching(ctx context.Context, act func(context.Context, *watch.Watcher) error) error {
+	watcher, err := watch.New(c.runner)
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	debug.SetMemoryLimit(watchingHeap)
+	endings := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		endings = append(endings, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(ctx, endings...)
+	defer stop()
+	return act(ctx, watcher)
+}
+
+func (c *cli) uiCommand() *cobra.Command {
+	var port uint16
+	var tokenFile string
+	command := &cobra.Command{
+		Use: "ui", Short: "Serve a dashboard of jobs, pools and searches to a browser", Args: takes(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			token, err := tokenIn(tokenFile)
+			if err != nil {
+				return usageError{err}
+			}
+			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+			if err != nil && !command.Flags().Changed("port") {
+				listener, err = net.Listen("tcp", "127.0.0.1:0")
+			}
+			if err != nil {
+				return fmt.Errorf("%w; choose another --port, or 0 for any that is free", err)
+			}
+			return c.watching(command.Context(), func(ctx context.Context, watcher *watch.Watcher) error {
+				server := &http.Server{Handler: dashboard.New(watcher, token), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+				defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+				hostname, _ := os.Hostname()
+				fmt.Fprintf(c.stdout, "http://%s/?token=%s\n", listener.Addr(), url.QueryEscape(token))
+				c.say("open that address; from another machine, first run: ssh -L %d:127.0.0.1:%[1]d %s", listener.Addr().(*net.TCPAddr).Port, hostname)
+				go func() { _, _ = watcher.Jobs(ctx, watch.JobFilter{Page: watch.Page{Limit: 1}}) }() // while the browser opens
+				if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+					return err
+				}
+				return nil
+			})
+		},
+	}
+	command.Flags().Uint16Var(&port, "port", usualPort, "the port on 127.0.0.1, or 0 for any")
+	command.Flags().StringVar(&tokenFile, "token_file", "", "keep the token in this private file, for Prometheus; by default each start has a new one")
+	return command
+}
+
+// tokenIn returns the token in a file, which it makes if need be. With no path, it returns a new one.
+func tokenIn(path string) (string, error) {
+	const shortest = 16
+	token := rand.Text()
+	info, err := os.Stat(path)
+	switch {
+	case path == "":
+		return token, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return token, atomicfile.Write(path, []byte(token+"\n"))
+	case err != nil:
+		return "", err
+	case info.Mode()&0o007 != 0:
+		return "", fmt.Errorf("anyone on this machine can use the token in %s; chmod o= it", path)
+	}
+	data, err := os.ReadFile(path)
+	if token = strings.TrimSpace(string(data)); err == nil && (len(token) < shortest || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })) {
+		err = fmt.Errorf("%s must hold one word of at least %d ASCII characters; remove it, and a token is made", path, shortest)
+	}
+	return token, err
+}
+
+func (c *cli) topCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "top", Short: "Watch jobs, pools and searches in this terminal", Args: takes(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			screen, isFile := c.stdout.(*os.File)
+			if !isFile || !term.IsTerminal(int(screen.Fd())) || !term.IsTerminal(int(c.stdin.Fd())) || os.Getenv("TERM") == "dumb" {
+				return usagef("top needs a full-screen terminal, as with ssh -t; in a script, use corral list --json")
+			}
+			return c.watching(command.Context(), func(ctx context.Context, watcher *watch.Watcher) error { return top.Run(ctx, watcher, c.stdin, screen) })
+		},
+	}
+}

@@ -1,0 +1,72 @@
+import { amended, href, param } from "./address.js";
+import { useEffect, useRef, useState } from "./view.js";
+
+// Storage belongs to one port, unlike a cookie. The token leaves the address, and so bookmarks.
+if (param("token")) {
+  localStorage.setItem("token", param("token"));
+  history.replaceState(null, "", amended({ token: "" }));
+}
+export const token = () => localStorage.getItem("token") ?? "";
+
+export const api = (segments, query) => href(["api", ...segments], query);
+
+/** Returns the answer. A failure has the server's words and its status, which is 0 if there was no answer. */
+export async function ask(path, { method = "GET", signal } = {}) {
+  let response;
+  try {
+    response = await fetch(path, { method, signal, headers: { Authorization: `Bearer ${token()}` } });
+  } catch {
+    throw Object.assign(new Error("corral ui does not answer. Is it still running, and is the tunnel up?"), { status: 0 });
+  }
+  const body = await response.json();
+  if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
+  return body;
+}
+
+const PERIOD_MS = 1000;
+
+/**
+ * Calls step, and again for as long as it returns true or fails. Calls never overlap, a slow one
+ * is followed by a longer pause, and a hidden tab makes none. Returns what stops it.
+ */
+export function repeat(step, failed) {
+  const stopper = new AbortController();
+  const { signal } = stopper;
+  (async () => {
+    for (let again = true; again && !signal.aborted; ) {
+      const began = performance.now();
+      try {
+        again = await step(signal);
+      } catch (error) {
+        if (!signal.aborted) failed(error);
+      }
+      await new Promise((done) => setTimeout(done, Math.max(PERIOD_MS, 3 * Math.min(performance.now() - began, 3000))));
+      if (document.hidden) await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true, signal }));
+    }
+  })();
+  return () => stopper.abort();
+}
+
+/**
+ * Returns {data, error} for a path, kept fresh while live, and asked for again when version changes.
+ * The last data stays until more comes, so a change of filter does not blank the page.
+ */
+export function useData(path, live = true, version = "") {
+  const [state, setState] = useState({});
+  const last = useRef("");
+  useEffect(() => {
+    if (!path) return;
+    const step = async (signal) => {
+      const data = await ask(path, { signal });
+      const text = JSON.stringify(data);
+      if (!signal.aborted && text !== last.current) setState({ data });
+      last.current = text;
+      return live;
+    };
+    return repeat(step, (error) => {
+      last.current = "";
+      setState(({ data }) => ({ data: error.status === 0 || error.status >= 500 ? data : undefined, error }));
+    });
+  }, [path, live, version]);
+  return state;
+}

@@ -1,0 +1,153 @@
+import { duration, number } from "./format.js";
+import uPlot from "./lib/uplot.min.js";
+import { useWidth } from "./parts.js";
+import { html, useEffect, useLayoutEffect, useRef, useState } from "./view.js";
+
+export const PALETTE = ["blue", "orange", "green", "violet", "red", "teal", "gold", "pink"];
+
+/** Returns a colour of the style sheet's, for a canvas. */
+export function colour(name) {
+  const probe = document.body.appendChild(document.createElement("i"));
+  probe.style.color = `var(--${name})`;
+  const { color } = getComputedStyle(probe);
+  probe.remove();
+  return color;
+}
+
+/** Returns a number that changes when the colours do. */
+export function useTheme() {
+  const [theme, setTheme] = useState(0);
+  useEffect(() => {
+    const changed = () => setTheme((count) => count + 1);
+    const system = matchMedia("(prefers-color-scheme: dark)");
+    system.addEventListener("change", changed);
+    addEventListener("theme", changed);
+    return () => {
+      system.removeEventListener("change", changed);
+      removeEventListener("theme", changed);
+    };
+  }, []);
+  return theme;
+}
+
+const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].flatMap((power) => [1, 2, 5].map((each) => each * 10 ** power));
+const TIME_STEPS = [0.01, 0.05, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 432000, 864000, 8640000];
+
+const brief = (value) => (Math.abs(value) >= 1e4 && Math.abs(value) < 1e9 ? (Math.abs(value) >= 1e6 ? `${number(value / 1e6)}M` : `${number(value / 1e3)}k`) : number(value));
+const elapsed = (seconds) => (seconds < 60 ? `${number(seconds, 3)} s` : duration(seconds).replace(/ 0 \w+$/, ""));
+
+function options({ lines, x, y, log, height, fromZero }, width, latest, setTip) {
+  const axis = { stroke: colour("faint"), font: "11px system-ui, sans-serif", labelFont: "11px system-ui, sans-serif", labelSize: 16, ticks: { show: false }, grid: { stroke: colour("grid"), width: 1 } };
+  const steps = { whole: { incrs: WHOLE_STEPS }, time: { incrs: TIME_STEPS } }[x.kind];
+  const xText = x.kind === "time" ? elapsed : brief;
+  const padded = (u, least, most) => (least == null ? [0, 1] : least === most ? [least - 1, most + 1] : x.kind ? [least, most] : uPlot.rangeNum(least, most, 0.05, false));
+  return {
+    width, height, legend: { show: false }, padding: [12, 16, 0, 0],
+    scales: {
+      x: { time: false, range: padded },
+      y: log ? { distr: 3 } : { range: (u, least, most) => (least == null ? [0, 1] : uPlot.rangeNum(fromZero ? 0 : least, most, 0.08, fromZero || least === 0)) },
+    },
+    axes: [
+      { ...axis, ...steps, label: x.label, size: 26, space: 70, grid: { show: false }, values: (u, ticks) => ticks.map(xText) },
+      { ...axis, label: y, size: 54, values: (u, ticks) => ticks.map((tick) => (tick == null ? "" : brief(tick))) },
+    ],
+    cursor: { y: false, points: { show: false } },
+    series: [{}, ...lines.map((line) => ({
+      stroke: colour(line.colour), width: line.width ?? 1.5,
+      paths: line.dots && !line.stepped ? () => null : line.stepped ? uPlot.paths.stepped({ align: line.stepped }) : undefined,
+      points: { show: Boolean(line.dots) || line.xs.length === 1, size: line.dots ?? 6, fill: colour(line.colour), width: 0, space: 0 },
+    }))],
+    hooks: {
+      draw: [(u) => drawMarks(u, latest.current.marks ?? [])],
+      setCursor: [(u) => setTip(nearest(u, latest.current.lines))],
+    },
+  };
+}
+
+function drawMarks(u, marks) {
+  const { ctx, bbox } = u;
+  ctx.save();
+  ctx.strokeStyle = ctx.fillStyle = colour("red");
+  ctx.lineWidth = uPlot.pxRatio;
+  ctx.setLineDash([4 * uPlot.pxRatio, 4 * uPlot.pxRatio]);
+  ctx.font = `${10 * uPlot.pxRatio}px system-ui, sans-serif`;
+  ctx.textAlign = "center";
+  ctx.textBaseline = "bottom";
+  let labelled = -Infinity;
+  for (const at of marks.map((mark) => Math.round(u.valToPos(mark, "x", true))).sort((a, b) => a - b)) {
+    if (at < bbox.left || at > bbox.left + bbox.width) continue;
+    ctx.beginPath();
+    ctx.moveTo(at, bbox.top);
+    ctx.lineTo(at, bbox.top + bbox.height);
+    ctx.stroke();
+    if (at - labelled > 44 * uPlot.pxRatio) ctx.fillText("restart", (labelled = at), bbox.top);
+  }
+  ctx.restore();
+}
+
+/** Returns the point closest to the pointer. */
+function nearest(u, lines) {
+  const { left, top } = u.cursor;
+  let found = null;
+  if (left >= 0) {
+    for (const line of lines.filter((line) => !line.silent)) {
+      line.xs.forEach((x, i) => {
+        const [across, down] = [u.valToPos(x, "x"), u.valToPos(line.ys[i], "y")];
+        const distance = Math.hypot((across - left) * (line.dots ? 1 : 3), down - top);
+        if (line.ys[i] != null && across >= 0 && across <= u.over.clientWidth && distance < (found?.distance ?? Infinity)) {
+          found = { distance, line, i, left: across + u.over.offsetLeft, top: down + u.over.offsetTop };
+        }
+      });
+    }
+  }
+  return found;
+}
+
+/** Lines share one sorted axis, on which a line has only its last value for each x. */
+function aligned(lines, log) {
+  const xs = [...new Set(lines.flatMap((line) => line.xs))].sort((a, b) => a - b);
+  const places = new Map(xs.map((x, place) => [x, place]));
+  return [xs, ...lines.map((line) => {
+    const ys = new Array(xs.length).fill(undefined);
+    line.xs.forEach((x, i) => (ys[places.get(x)] = log && line.ys[i] <= 0 ? null : line.ys[i]));
+    return ys;
+  })];
+}
+
+/**
+ * Draws lines of {label, colour, xs, ys}, with perhaps ids for onPick, dots of a size, or stepped.
+ * x is {label, kind}, where the kind is "whole" or "time". Marks are restarts. A drag zooms.
+ */
+export function Chart(props) {
+  const { title, lines, x, y, log, onPick, height = 200 } = props;
+  const [box, width] = useWidth();
+  const [tip, setTip] = useState(null);
+  const [plot, latest, theme] = [useRef(), useRef(), useTheme()];
+  latest.current = props;
+  const shape = JSON.stringify([width, theme, x, y, log, lines.map((line) => [line.colour, line.width, line.xs.length === 1])]);
+  useLayoutEffect(() => {
+    if (!width) return;
+    plot.current = new uPlot(options({ ...props, height }, width, latest, setTip), aligned(lines, log), box.current);
+    return () => plot.current.destroy();
+  }, [shape]);
+  useLayoutEffect(() => {
+    const u = plot.current;
+    if (!u) return;
+    const [{ min, max }, [xs]] = [u.scales.x, u.data];
+    const zoomed = min != null && (min > xs[0] || max < xs.at(-1));
+    u.setData(aligned(lines, log), !zoomed);
+    if (zoomed) u.redraw();
+  }, [lines]);
+  const id = tip?.line.ids?.[tip.i] ?? tip?.line.id;
+  const pick = onPick && id != null && tip.distance < 30 ? () => onPick(id) : undefined;
+  return html`
+    <div class="chart ${pick ? "pickable" : ""}" role="img" aria-label=${title} style=${{ height: `${height}px` }} onClick=${pick}>
+      <div ref=${box} />
+      ${tip && html`
+        <span class="spot" style=${{ left: `${tip.left}px`, top: `${tip.top}px`, color: `var(--${tip.line.colour})` }} />
+        <div class="tip ${tip.left > width / 2 ? "leftward" : ""}" style=${{ left: `${tip.left}px`, top: `${tip.top}px` }}>
+          <b>${number(tip.line.ys[tip.i], 6)}</b> at ${x.kind === "time" ? duration(tip.line.xs[tip.i]) : `${x.label} ${number(tip.line.xs[tip.i], 6)}`}
+          <div>${tip.line.ids ? `trial ${id}` : tip.line.label}</div>
+        </div>`}
+    </div>`;
+}

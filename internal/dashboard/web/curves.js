@@ -1,0 +1,101 @@
+// Charts of what jobs have reported, for one job and for several.
+import { amend, href, param } from "./address.js";
+import { api, ask, repeat, useData } from "./api.js";
+import { Chart, PALETTE } from "./chart.js";
+import { count, processName } from "./format.js";
+import { Choices, Empty, Filter, Problem, Section, Select, State, useTitle, Waiting } from "./parts.js";
+import { html, useEffect, useState } from "./view.js";
+
+const axisOf = (counters) =>
+  param("x") !== "time" && counters.every((counter) => counter && counter === counters[0]) ? { label: counters[0], kind: "whole" } : { label: "time", kind: "time" };
+
+/** Returns a line for each attempt. Those that a restart has cut short are paler. */
+function linesOf(series, x, began, colour, name) {
+  return series.traces.map((trace, i) => ({
+    label: [name, series.traces.length > 1 && `attempt ${trace.attempt}`].filter(Boolean).join(", "),
+    colour: i < series.traces.length - 1 && !name ? "pale" : colour,
+    xs: x.kind === "time" ? trace.times.map((time) => time - began) : trace.steps,
+    ys: trace.values,
+  }));
+}
+
+const Scales = () => html`
+  <${Choices} name="x" label="Across" options=${[["", "Steps"], ["time", "Time"]]} />
+  <${Choices} name="y" label="Scale" options=${[["", "Linear"], ["log", "Log"]]} />`;
+
+export function SeriesCharts({ series, job, usage }) {
+  const began = Date.parse(job.submitted) / 1000;
+  return html`<div class="charts">${series.map((each) => {
+    const x = axisOf([each.counter]);
+    const lines = linesOf(each, x, began, "blue");
+    const marks = lines.filter((_, i) => each.traces[i].attempt > 0).map((line) => line.xs[0]);
+    return html`
+      <figure key=${each.name}>
+        <figcaption><span>${each.name}</span><b class=${Number.isFinite(Number(each.last)) ? "" : "bad"}>${each.last}</b></figcaption>
+        <${Chart} title=${`${each.name}: ${count(each.count, "value")}, ${count(marks.length, "restart")}`}
+          lines=${lines} x=${x} marks=${marks} log=${!usage && param("y") === "log"} fromZero=${usage} height=${usage ? 150 : 200} />
+      </figure>`;
+  })}</div>`;
+}
+
+export function Metrics({ job, live }) {
+  const keyOf = ({ role, rank }) => `${role}/${rank}`;
+  const reporters = new Map(job.reporters.map((each) => [keyOf(each), each]));
+  const chosen = reporters.get(param("reporter")) ?? job.reporters[0];
+  const query = { role: chosen?.role, rank: chosen?.rank, match: param("metric") };
+  const { data, error } = useData(chosen && api(["jobs", job.scheduler, job.id, "curves"], query), live);
+  const aside = chosen && html`
+    ${(data?.total > 6 || param("metric")) && html`<${Filter} name="metric" label="Filter metrics" />`}
+    ${reporters.size > 1 && html`<${Select} label="Metrics of" value=${keyOf(chosen)} onPick=${(reporter) => amend({ reporter })}
+      options=${[...reporters].map(([key, each]) => [key, processName(each, job)])} />`}
+    <${Scales} />`;
+  return html`
+    <${Section} title="Metrics" aside=${aside}>
+      ${chosen && !data ? html`<${Waiting} error=${error} />` : data?.series.length ? html`
+        <${SeriesCharts} series=${data.series} job=${job} />
+        ${data.total > data.series.length && html`<p class="note">These are the first ${data.series.length} of ${data.total}. The filter finds the others.</p>`}
+      ` : param("metric") ? html`<p class="note">No metric has that in its name.</p>` : html`
+        <${Empty} title="No numbers have been reported" command='corral.train.report({"step": step, "loss": loss.item()})'>Each one that a script reports gets a chart.<//>`}
+    <//>`;
+}
+
+export function Compare() {
+  useTitle("Compare");
+  const wanted = [...new Set(new URLSearchParams(location.search).getAll("job"))];
+  const [{ jobs, error }, setState] = useState({});
+  useEffect(() => repeat(async (signal) => {
+    const jobs = await Promise.all(wanted.map(async (key, i) => {
+      const path = ["jobs", ...key.split("/")];
+      const own = { key, colour: PALETTE[i % PALETTE.length], path };
+      try {
+        const [job, curves] = await Promise.all([ask(api(path), { signal }), ask(api([...path, "curves"], { match: param("metric") }), { signal })]);
+        return { ...own, ...job, ...curves };
+      } catch (error) {
+        if (error.status !== 404) throw error;
+        return { ...own, id: key, state: "deleted", series: [], total: 0 };
+      }
+    }));
+    if (!signal.aborted) setState({ jobs });
+    return jobs.some((job) => ["RUNNING", "PENDING", "UNKNOWN"].includes(job.state));
+  }, (error) => setState(({ jobs }) => ({ jobs, error }))), [String(wanted), param("metric")]);
+  if (!jobs) return html`<${Waiting} error=${error} />`;
+  const names = [...new Set(jobs.flatMap((job) => job.series.map((series) => series.name)))];
+  return html`
+    <header class="title"><h1>Compare ${count(jobs.length, "job")}</h1><div class="controls"><${Filter} name="metric" label="Filter metrics" /><${Scales} /></div></header>
+    <${Problem} error=${error} />
+    <ul class="legend">${jobs.map((job) => html`
+      <li><span class="swatch" style=${{ background: `var(--${job.colour})` }} /><a href=${href(job.path)}>${job.id}</a><${State} state=${job.state} />
+        <code>${Object.values(job.commands ?? {})[0]}</code></li>`)}</ul>
+    ${!names.length && html`<${Empty} title="Nothing to compare">Tick jobs that have reported metrics in <a href="/">the list</a>.<//>`}
+    <div class="charts">${names.map((name) => {
+      const have = jobs.map((job) => [job, job.series.find((series) => series.name === name)]).filter(([, series]) => series);
+      const x = axisOf(have.map(([, series]) => series.counter));
+      const lines = have.flatMap(([job, series]) => linesOf(series, x, Date.parse(job.submitted) / 1000, job.colour, job.id));
+      return html`
+        <figure key=${name}>
+          <figcaption><span>${name}</span><span>${have.map(([job, series]) => html`<b style=${{ color: `var(--${job.colour})` }}>${series.last}</b>`)}</span></figcaption>
+          <${Chart} title=${`${name} of ${count(have.length, "job")}`} lines=${lines} x=${x} log=${param("y") === "log"} height=${280} />
+        </figure>`;
+    })}</div>
+    ${jobs.some((job) => job.total > job.series.length) && html`<p class="note">Some metrics are left out. The filter finds them.</p>`}`;
+}

@@ -1,0 +1,57 @@
+import { amend, go, href, param } from "./address.js";
+import { api, useData } from "./api.js";
+import { duration, when } from "./format.js";
+import { Choices, Empty, Filter, offset, Pager, Pairs, Problem, Select, State, Table, useTitle, Waiting } from "./parts.js";
+import { html, useState } from "./view.js";
+
+const STATES = ["running", "pending", "failed", "succeeded", "cancelled", "unknown"];
+const SCHEDULERS = ["local", "docker", "slurm", "kubernetes"];
+
+export const pathOf = (job) => [job.pool ? "pools" : "jobs", job.scheduler, job.id];
+
+export function Jobs({ pools = false }) {
+  const title = pools ? "Pools" : "Jobs";
+  useTitle(title);
+  const filters = { q: param("q"), state: param("state"), scheduler: param("scheduler") };
+  const { data, error } = useData(api(["jobs"], { ...filters, pools, offset: offset() }));
+  const [ticked, setTicked] = useState([]);
+  const countOf = (state) => data?.counts[state.toUpperCase()] ?? 0;
+  const states = STATES.filter((state) => countOf(state) || state === filters.state).map((state) => [state, state, countOf(state)]);
+  const filtered = Object.values(filters).some(Boolean) || offset();
+  const row = (job) => {
+    const key = `${job.scheduler}/${job.id}`;
+    const tick = (event) => setTicked(event.target.checked ? [...ticked, key] : ticked.filter((other) => other !== key));
+    return html`
+      <tr key=${key}>
+        ${!pools && html`<td class="tick">${!job.pool && html`<input type="checkbox" aria-label=${`Compare ${job.id}`} checked=${ticked.includes(key)} onChange=${tick} />`}</td>`}
+        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a></td>
+        <td><${State} state=${job.state} /></td>
+        <td class="wide rest ${job.state === "FAILED" ? "bad" : ""}" title=${job.note}>${job.note || html`<${Pairs} pairs=${job.latest ?? []} />`}</td>
+        <td class="wide">${job.scheduler}</td>
+        <td class="wide number">${job.restarts || ""}</td>
+        <td class="wide number">${when(job.submitted)}</td>
+        <td class="number">${job.submitted && duration(job.elapsed)}</td>
+      </tr>`;
+  };
+  if (!data && error?.status === 401) return html`<${Problem} error=${error} />`;
+  return html`
+    <header class="title">
+      <h1>${title}</h1>
+      <div class="controls">
+        <${Filter} name="q" label="Filter by name or cause" />
+        <${Select} label="Scheduler" value=${filters.scheduler} onPick=${(scheduler) => amend({ scheduler, offset: "" })}
+          options=${[["", "All schedulers"], ...SCHEDULERS.map((name) => [name, name])]} />
+        ${!pools && html`<button class="primary" disabled=${ticked.length < 2} title="Tick two or more jobs" onClick=${() => go(href(["compare"], { job: ticked }))}>
+          Compare${ticked.length > 0 && ` ${ticked.length}`}</button>`}
+      </div>
+    </header>
+    ${!data ? html`<${Waiting} error=${error} />` : html`
+      <${Problem} error=${error} />
+      ${states.length > 0 && html`<${Choices} name="state" label="State" also=${{ offset: "" }} options=${[["", "all", STATES.reduce((sum, state) => sum + countOf(state), 0)], ...states]} />`}
+      ${data.jobs.length ? html`
+        <${Table} label=${title} headings=${[...(pools ? ["Pool"] : [html`<td />`, "Job"]), "State", "~Cause or last report", "~On", "~>Restarts", "~>Submitted", ">Elapsed"]}>${data.jobs.map(row)}<//>
+        <${Pager} total=${data.total} />
+      ` : filtered ? html`<${Empty} title="Nothing matches"><a href=${location.pathname}>Clear the filters</a><//>`
+        : pools ? html`<${Empty} title="No pools yet" command="corral pool start --cpu 4">A pool runs actors. <code>corral.connect()</code> makes one, and so does this:<//>`
+        : html`<${Empty} title="No jobs yet" command="corral run -j 1x2 train.py">Start one, on any scheduler, and it appears here.<//>`}`}`;
+}

@@ -1,0 +1,91 @@
+package reports
+
+import (
+	"math"
+	"slices"
+	"strings"
+)
+
+// mostPoints bounds what a trace keeps, and is more than a chart has pixels.
+const mostPoints = 2048
+
+// A Point is a value. Step is its row's finest counter, and Time is in Unix seconds.
+type Point struct{ Step, Time, Value float64 }
+
+// A Trace is one metric in one attempt. It keeps the least and the greatest of ever longer runs of points, so no spike is lost.
+type Trace struct {
+	Attempt, Count int
+	// Counter names the steps. It is empty unless every row had it, and it never went back.
+	Counter     string
+	First, Last Point
+
+	points []Point
+	// The run in hand is to have stride points.
+	stride, inHand int
+	least, most    Point
+}
+
+// Add appends a point.
+func (t *Trace) Add(p Point, counter string) {
+	if t.Count++; t.Count == 1 {
+		t.First, t.Counter = p, strings.Clone(counter)
+	} else if counter != t.Counter || p.Step < t.Last.Step {
+		t.Counter = ""
+	}
+	if t.Last = p; t.inHand == 0 || p.Value < t.least.Value || math.IsNaN(t.least.Value) {
+		t.least = p
+	}
+	if t.inHand == 0 || p.Value > t.most.Value || math.IsNaN(p.Value) {
+		t.most = p
+	}
+	if t.inHand++; t.inHand >= t.stride {
+		t.points, t.inHand = appendBoth(t.points, t.least, t.most), 0
+	}
+	if len(t.points) >= mostPoints {
+		t.points, t.stride = halve(t.points), max(4, 2*t.stride)
+	}
+}
+
+func (p Point) same(other Point) bool {
+	return p.Time == other.Time && p.Step == other.Step && math.Float64bits(p.Value) == math.Float64bits(other.Value)
+}
+
+// appendBoth keeps them in order, and a point that is there already once.
+func appendBoth(points []Point, a, b Point) []Point {
+	if b.Time < a.Time || b.Time == a.Time && b.Step < a.Step {
+		a, b = b, a
+	}
+	for _, p := range [...]Point{a, b} {
+		if len(points) == 0 || !p.same(points[len(points)-1]) {
+			points = append(points, p)
+		}
+	}
+	return points
+}
+
+func halve(points []Point) []Point {
+	kept := points[:0]
+	for run := range slices.Chunk(points, 4) {
+		extremes := Trace{stride: len(run) + 1}
+		for _, p := range run {
+			extremes.Add(p, "")
+		}
+		kept = appendBoth(kept, extremes.least, extremes.most)
+	}
+	return kept
+}
+
+// Points returns about that many at most, from the first to the last.
+func (t *Trace) Points(most int) []Point {
+	points := slices.Clone(t.points)
+	if t.inHand > 0 {
+		points = appendBoth(points, t.least, t.most)
+	}
+	for len(points) > max(most, 4) {
+		points = halve(points)
+	}
+	if !points[0].same(t.First) {
+		points = slices.Insert(points, 0, t.First)
+	}
+	return appendBoth(points, t.Last, t.Last)
+}

@@ -1,0 +1,135 @@
+// Package roster lists all jobs with their statuses, quickly: one that has ended is read only once.
+package roster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+// askers is how many jobs are asked about at once.
+const askers = 8
+
+// A Job is never changed once it has been returned.
+type Job struct {
+	spec.AppStatus
+	Pool bool `json:"pool,omitempty"`
+	// Unreadable says that the Message is an error.
+	Unreadable bool `json:"-"`
+}
+
+// A Roster is safe for concurrent use.
+type Roster struct {
+	runner *runner.Runner
+
+	mu    sync.Mutex
+	known map[spec.Handle]*Job
+	// round is closed when the questions under way have been answered.
+	round chan struct{}
+}
+
+// New returns the roster of a runner's jobs.
+func New(r *runner.Runner) *Roster { return &Roster{runner: r} }
+
+// Jobs returns one scheduler's, or with "" all, oldest first. If ctx ends first, they are as
+// last known, or UNKNOWN, and the asking goes on for the next call.
+func (r *Roster) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
+	handles, err := r.runner.List(ctx, scheduler)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-r.ask(context.WithoutCancel(ctx), handles, scheduler == ""):
+	case <-ctx.Done():
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	jobs := make([]*Job, 0, len(handles))
+	for _, handle := range handles {
+		if job, asked := r.known[handle]; !asked {
+			jobs = append(jobs, unknown(handle, "it is still being read"))
+		} else if job != nil {
+			jobs = append(jobs, job)
+		}
+	}
+	return jobs, nil
+}
+
+func unknown(handle spec.Handle, why string) *Job {
+	return &Job{AppStatus: spec.AppStatus{Handle: handle, State: spec.Unknown, Message: why, Roles: []spec.RoleStatus{}}}
+}
+
+// ask starts a round, unless one is under way.
+func (r *Roster) ask(ctx context.Context, handles []spec.Handle, whole bool) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.round != nil {
+		return r.round
+	} else if r.known == nil {
+		r.known = recall()
+	}
+	open := slices.DeleteFunc(slices.Clone(handles), func(handle spec.Handle) bool { return r.known[handle].ended() })
+	stale := whole && r.forgetAllBut(handles)
+	round := make(chan struct{})
+	r.round = round
+	go func() {
+		defer close(round)
+		var group errgroup.Group
+		group.SetLimit(askers)
+		for _, handle := range slices.Backward(open) {
+			group.Go(func() error {
+				job := r.read(ctx, handle)
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				r.known[handle], stale = job, stale || job.ended()
+				return nil
+			})
+		}
+		_ = group.Wait() // none fails
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.round = nil; stale {
+			remember(r.known)
+		}
+	}()
+	return round
+}
+
+func (j *Job) ended() bool { return j != nil && j.State.Terminal() }
+
+// forgetAllBut reports whether it forgot any.
+func (r *Roster) forgetAllBut(handles []spec.Handle) bool {
+	before := r.known
+	r.known = make(map[spec.Handle]*Job, len(handles))
+	for _, handle := range handles {
+		if job, asked := before[handle]; asked {
+			r.known[handle] = job
+		}
+	}
+	return len(r.known) < len(before)
+}
+
+// read returns nil for a job that has been deleted meanwhile.
+func (r *Roster) read(ctx context.Context, handle spec.Handle) *Job {
+	status, err := r.runner.Status(ctx, handle)
+	if errors.As(err, new(*spec.UnknownJobError)) {
+		return nil
+	} else if err != nil {
+		job := unknown(handle, err.Error())
+		job.Unreadable = true
+		return job
+	}
+	job := &Job{AppStatus: status}
+	if len(status.Roles) == 1 && status.Roles[0].Role == protocol.RoleName {
+		described, _ := r.runner.Describe(ctx, handle) // what cannot be read is no pool
+		job.Pool = protocol.IsPool(described.App)
+	}
+	return job
+}

@@ -1,0 +1,119 @@
+package top
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/watch"
+	"github.com/corral-ml/corral/search"
+)
+
+func progress(r watch.SearchRow) string {
+	text := terminal.Bar(r.Progress()) + strconv.Itoa(r.Used)
+	if r.MaxTrials > 0 {
+		text += "/" + strconv.Itoa(r.MaxTrials)
+	}
+	return text
+}
+
+func scores(t *watch.Trial) string {
+	if t == nil || len(t.Scores) == 0 {
+		return "-"
+	}
+	return strings.Trim(fmt.Sprintf("%.6g", t.Scores), "[]")
+}
+
+func params(t watch.Trial) string {
+	var words []string
+	for _, p := range t.Params {
+		words = append(words, p.Name+"="+p.Value)
+	}
+	return strings.Join(words, " ")
+}
+
+func (d drawer) searches(at place) (screen, error) {
+	all, err := d.watcher.Searches(d.ctx)
+	all = slices.DeleteFunc(all, func(r watch.SearchRow) bool {
+		return !strings.Contains(strings.ToLower(r.Name), strings.ToLower(at.filter))
+	})
+	if len(all) == 0 {
+		return screen{head: []string{"No searches to show. corral search run starts one, and so does search.run in Python."}}, err
+	}
+	cells := [][]string{{"SEARCH", "STATE", "TRIALS", "BEST", "ELAPSED", ""}}
+	for _, r := range all {
+		cells = append(cells, []string{r.Name, string(r.State), progress(r), scores(r.Best), seconds(r.Elapsed), r.Message})
+	}
+	text := table(cells)
+	s := screen{head: text[:1], keys: "enter open  "}
+	for i, r := range all {
+		s.rows = append(s.rows, row{text: text[i+1], key: r.Name, opens: &place{tab: at.tab, search: r.Name}})
+	}
+	return s, err
+}
+
+var orders = []struct {
+	name  string
+	query watch.TrialQuery
+}{
+	{"best first", watch.TrialQuery{Sort: "score"}},
+	{"newest first", watch.TrialQuery{Sort: "id", Reverse: true}},
+	{"running", watch.TrialQuery{Sort: "id", State: search.Running}},
+	{"failed", watch.TrialQuery{Sort: "id", State: search.Failed}},
+}
+
+func (d drawer) stopTrial(name string, id int) map[string]*action {
+	return map[string]*action{"x": {fmt.Sprintf("stop trial %d?", id), func(ctx context.Context) (string, error) {
+		_, err := d.watcher.Stop(ctx, name, id)
+		return fmt.Sprintf("trial %d has ended", id), err
+	}}}
+}
+
+func (d drawer) search(at place) (screen, error) {
+	order := orders[at.order%len(orders)]
+	order.query.Limit = mostRows
+	found, err := d.watcher.Search(at.search)
+	if err != nil {
+		return screen{}, err
+	}
+	list, err := d.watcher.Trials(at.search, order.query)
+	s := screen{keys: "enter open  o order  x stop a trial  ", head: []string{
+		bold(strings.TrimSuffix(fmt.Sprintf("%s: %s after %s; %s", found.Name, found.State, seconds(found.Elapsed), found.Message), "; ")),
+		fmt.Sprintf("%s trials: %d running, %d trained, %d stopped, %d failed", progress(found.SearchRow),
+			found.Counts[search.Running], found.Counts[search.Trained], found.Counts[search.Stopped], found.Counts[search.Failed]),
+	}}
+	if best := found.Best; best != nil {
+		s.head = append(s.head, terminal.Printable(fmt.Sprintf("best %s: %s, from trial %d at %s", found.Metrics[0], scores(best), best.ID, params(*best))))
+	}
+	cells := [][]string{{"TRIAL", "STATE", "SCORE", "TOOK", "PARAMS (" + order.name + ")"}}
+	for _, t := range list.Trials {
+		cells = append(cells, []string{strconv.Itoa(t.ID), string(t.State), scores(&t), seconds(t.Duration), params(t) + "  " + t.Note})
+	}
+	text := table(cells)
+	s.head = append(s.head, shownOf(len(list.Trials), list.Total), text[0])
+	for i, t := range list.Trials {
+		s.rows = append(s.rows, row{text[i+1], strconv.Itoa(t.ID), &place{tab: at.tab, search: at.search, trial: t.ID + 1}, d.stopTrial(at.search, t.ID)})
+	}
+	return s, err
+}
+
+func (d drawer) trial(at place) (screen, error) {
+	t, err := d.watcher.Trial(at.search, at.trial-1)
+	if err != nil {
+		return screen{}, err
+	}
+	s := screen{head: []string{bold(fmt.Sprintf("trial %d of %s %s", t.ID, at.search, cmp.Or(t.Note, "is "+string(t.State))))}, keys: "x stop  ", actions: d.stopTrial(at.search, t.ID)}
+	cells := [][]string{{"", ""}, {"score", scores(&t.Trial)}, {"curve", sparkline(t.Curve.Values, 60)}, {"result", sentence(t.Metrics)}, {"files", t.Folder}}
+	for _, p := range t.Params {
+		cells = append(cells, []string{"  " + p.Name, p.Value})
+	}
+	s.say(table(slices.DeleteFunc(cells, func(line []string) bool { return line[0] != "" && line[1] == "" }))...)
+	for _, line := range lines(t.Output) {
+		s.say(terminal.Printable(line))
+	}
+	return s, nil
+}

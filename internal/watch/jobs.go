@@ -1,0 +1,104 @@
+package watch
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/explain"
+	"github.com/corral-ml/corral/internal/roster"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A JobFilter's empty fields select all.
+type JobFilter struct {
+	// Text must have each of its words in a job's id, name or cause, in any case.
+	Text, Scheduler string
+	State           spec.State
+	Pools           bool
+	Page
+}
+
+// A JobList is a page of jobs: those that have not ended first, and then the newest.
+type JobList struct {
+	// Total counts those that match, and Counts those that would in each state.
+	Total  int                `json:"total"`
+	Counts map[spec.State]int `json:"counts"`
+	Jobs   []JobRow           `json:"jobs"`
+}
+
+// A JobRow is a job in a list.
+type JobRow struct {
+	Scheduler string     `json:"scheduler"`
+	ID        string     `json:"id"`
+	Name      string     `json:"name"`
+	State     spec.State `json:"state"`
+	Pool      bool       `json:"pool"`
+	Restarts  int        `json:"restarts"`
+	Submitted time.Time  `json:"submitted,omitzero"`
+	// Elapsed is in seconds.
+	Elapsed float64 `json:"elapsed"`
+	// Note is its cause, or why it waits. Latest is a running job's last report.
+	Note   string   `json:"note"`
+	Latest []Metric `json:"latest,omitempty"`
+}
+
+// Handle returns the job's.
+func (r JobRow) Handle() spec.Handle { return spec.Handle{Scheduler: r.Scheduler, ID: r.ID} }
+
+func rowOf(job *roster.Job) JobRow {
+	row := JobRow{
+		Scheduler: job.Handle.Scheduler, ID: job.Handle.ID, Name: job.Name, State: job.State, Pool: job.Pool,
+		Restarts: job.NumRestarts + job.NumRequeues + job.NumResizes, Submitted: job.Submitted, Note: noteOf(job),
+	}
+	if !job.Submitted.IsZero() {
+		row.Elapsed = explain.Elapsed(job.AppStatus).Seconds()
+	}
+	return row
+}
+
+func noteOf(job *roster.Job) string {
+	if job.Failure != nil {
+		return job.Failure.Error()
+	}
+	return job.Message
+}
+
+// Jobs lists jobs, across schedulers.
+func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	all, err := w.roster.Jobs(ctx, "")
+	list, words := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}}, strings.Fields(strings.ToLower(filter.Text))
+	var open, others []*roster.Job
+	for _, job := range slices.Backward(all) {
+		if filter.Pools && !job.Pool || filter.Scheduler != "" && filter.Scheduler != job.Handle.Scheduler || !mentions(job, words) {
+			continue
+		}
+		switch list.Counts[job.State]++; {
+		case filter.State != "" && filter.State != job.State:
+		case job.State.Terminal() || job.Submitted.IsZero():
+			others = append(others, job)
+		default:
+			open = append(open, job)
+		}
+	}
+	list.Total = len(open) + len(others)
+	for _, job := range pageOf(append(open, others...), filter.Page) {
+		row := rowOf(job)
+		if job.State == spec.Running && len(job.Roles) > 0 {
+			row.Latest = latest(job.LogDir, job.Roles[0].Role)
+		}
+		list.Jobs = append(list.Jobs, row)
+	}
+	return list, err
+}
+
+func mentions(job *roster.Job, words []string) bool {
+	if len(words) == 0 {
+		return true
+	}
+	text := strings.ToLower(job.Handle.ID + " " + job.Name + " " + noteOf(job))
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+}

@@ -1,0 +1,45 @@
+package watch
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/spec"
+)
+
+// reachLimit is how long a pool has to answer.
+const reachLimit = 20 * time.Second
+
+type pool struct{ *gateway.Inspector }
+
+func (p *pool) close() { p.Close() }
+
+// Pool returns what a pool is doing, which is nothing unless it runs.
+func (w *Watcher) Pool(ctx context.Context, handle spec.Handle) (*protocol.Status, error) {
+	job, err := w.runner.Describe(ctx, handle)
+	if err != nil {
+		return nil, classify(err)
+	} else if !protocol.IsPool(job.App) {
+		return nil, notFound(fmt.Errorf("%s is not a pool", handle))
+	}
+	found := protocol.Idle()
+	if status, err := w.runner.Status(ctx, handle); err != nil || status.State != spec.Running {
+		return found, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reachLimit)
+	defer cancel()
+	err = w.pools.use(handle.String(), func() (*pool, error) {
+		inspector, err := gateway.NewInspector(ctx, w.runner, job, func(string) {})
+		return &pool{inspector}, err
+	}, func(p *pool) (err error) {
+		found, err = p.Status(ctx)
+		return err
+	})
+	if err != nil {
+		w.pools.drop(handle.String())
+	}
+	return found, err
+}

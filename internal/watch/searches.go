@@ -1,0 +1,195 @@
+package watch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/corral-ml/corral/search"
+)
+
+// A SearchRow is a search in a list. Its State is empty if it has not been read, and its Message then says why.
+type SearchRow struct {
+	Name    string                 `json:"name"`
+	State   search.ExperimentState `json:"state"`
+	Message string                 `json:"message"`
+	Created time.Time              `json:"created,omitzero"`
+	// Used counts against MaxTrials, and Elapsed against MaxDuration, in seconds. A zero is no limit.
+	Used        int                  `json:"used"`
+	MaxTrials   int                  `json:"max_trials"`
+	Elapsed     float64              `json:"elapsed"`
+	MaxDuration float64              `json:"max_duration"`
+	Counts      map[search.State]int `json:"counts"`
+	// Metrics and Modes have an entry for each objective. Best is the best trial in the first.
+	Metrics []string `json:"metrics"`
+	Modes   []string `json:"modes"`
+	Best    *Trial   `json:"best"`
+
+	modified time.Time
+}
+
+// Progress returns the share of the budget that is used, or -1 if there is none.
+func (r SearchRow) Progress() float64 {
+	share := -1.0
+	if r.MaxTrials > 0 {
+		share = float64(r.Used) / float64(r.MaxTrials)
+	}
+	if r.MaxDuration > 0 {
+		share = max(share, r.Elapsed/r.MaxDuration)
+	}
+	return min(share, 1)
+}
+
+type experiment struct{ *search.Experiment }
+
+func (*experiment) close() {}
+
+// sign makes an objective's scores into losses.
+func (e *experiment) sign(objective int) float64 {
+	if strings.HasPrefix(strings.Split(e.Mode, ",")[objective], "max") {
+		return -1
+	}
+	return 1
+}
+
+func (e *experiment) row() SearchRow {
+	row := SearchRow{
+		Name: e.Name, State: e.State, Message: e.Message, Created: e.Created, Used: e.Used(), MaxTrials: e.MaxTrials,
+		Elapsed: e.Elapsed.Seconds(), MaxDuration: time.Duration(e.MaxDuration).Seconds(), Counts: map[search.State]int{}, Metrics: slices.Clone(e.Metrics),
+	}
+	for i, mode := range strings.Split(e.Mode, ",") {
+		if row.Modes = append(row.Modes, mode[:len("min")]); i >= len(e.Metrics) {
+			row.Metrics = append(row.Metrics, fmt.Sprint("score", i+1))
+		}
+	}
+	if len(e.Metrics) == 0 && len(row.Modes) == 1 {
+		row.Metrics[0] = "score"
+	}
+	var best *search.Model
+	sign := e.sign(0)
+	for i := range e.Trials {
+		m := &e.Trials[i]
+		if row.Counts[m.State]++; m.State == search.Trained && (best == nil || sign*m.Scores[0] < sign*best.Scores[0]) {
+			best = m
+		}
+	}
+	if best != nil {
+		row.Best = new(trialOf(best))
+	}
+	return row
+}
+
+// withSearch has act look at the search with that whole name, as it is now.
+func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
+	if _, err := search.Modified(name); errors.Is(err, fs.ErrNotExist) || errors.As(err, new(*search.InputError)) {
+		return notFound(fmt.Errorf("there is no search called %q", name))
+	}
+	opened := false
+	return w.experiments.use(name, func() (*experiment, error) {
+		e, err := search.Open(name)
+		opened = true
+		return &experiment{e}, err
+	}, func(e *experiment) error {
+		if !opened {
+			if err := e.Refresh(); err != nil {
+				return err
+			}
+		}
+		return act(e)
+	})
+}
+
+// summaries keeps the searches' rows, so that a listing opens only those that have changed.
+type summaries struct {
+	mu   sync.Mutex
+	rows map[string]SearchRow
+	// round is closed when the reading under way is done.
+	round chan struct{}
+}
+
+// Searches lists them, the newest first.
+func (w *Watcher) Searches(ctx context.Context) ([]SearchRow, error) {
+	names, err := search.List()
+	slices.Reverse(names)
+	s := &w.summaries
+	s.mu.Lock()
+	if s.round == nil {
+		known := s.rows
+		s.rows, s.round = map[string]SearchRow{}, make(chan struct{})
+		maps.Insert(s.rows, maps.All(known))
+		maps.DeleteFunc(s.rows, func(name string, _ SearchRow) bool { return !slices.Contains(names, name) })
+		go w.summarise(names, known)
+	}
+	round := s.round
+	s.mu.Unlock()
+	select {
+	case <-round:
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rows := []SearchRow{}
+	for _, name := range names {
+		row, read := s.rows[name]
+		if !read {
+			row = SearchRow{Name: name, Message: "it is still being read"}
+		}
+		rows = append(rows, row)
+	}
+	return rows, err
+}
+
+func (w *Watcher) summarise(names []string, known map[string]SearchRow) {
+	s := &w.summaries
+	for _, name := range names {
+		modified, _ := search.Modified(name) // opening it says what is wrong
+		row, read := known[name]
+		if read && row.modified.Equal(modified) && row.State != search.ExperimentRunning && row.State != "" {
+			continue
+		}
+		if err := w.withSearch(name, func(e *experiment) error { row = e.row(); return nil }); err != nil {
+			row = SearchRow{Name: name, Message: err.Error()}
+		}
+		row.modified = modified
+		s.mu.Lock()
+		s.rows[name] = row
+		s.mu.Unlock()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.round)
+	s.round = nil
+}
+
+// Stop cancels some of a running search's trials or, given none, interrupts it.
+func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row SearchRow, err error) {
+	err = w.withSearch(name, func(e *experiment) error {
+		if err := e.Stop(ctx, trials...); err != nil {
+			return Refuse(err)
+		}
+		row = e.row()
+		return nil
+	})
+	return row, err
+}
+
+// Export returns a function that writes a search as it is now, in "csv" or "json". A slow reader then holds up nobody.
+func (w *Watcher) Export(name, format string) (write func(io.Writer) error, err error) {
+	err = w.withSearch(name, func(e *experiment) error {
+		own := *e.Experiment
+		own.Trials = slices.Clone(own.Trials)
+		if write = map[string]func(io.Writer) error{"csv": own.WriteCSV, "json": own.WriteJSON}[format]; write == nil {
+			return Refuse(fmt.Errorf("the format is csv or json, not %q", format))
+		}
+		return nil
+	})
+	return write, err
+}

@@ -1,0 +1,83 @@
+package search
+
+import (
+	"encoding/json"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/corral-ml/corral/search/graph"
+)
+
+// formatVersion is that of a search's record and journal. It rises when an older reader would misread them.
+const formatVersion = 1
+
+// An event is one line of a search's journal.
+type event struct {
+	Version int           `json:"v"`
+	At      time.Duration `json:"at"`
+
+	// An event with an ID gives a model a new State, or its Job, or another Value for its curve. A model's first has its Params.
+	ID      *int            `json:"id,omitempty"`
+	State   State           `json:"state,omitempty"`
+	Params  Params          `json:"params,omitempty"`
+	Scores  []float64       `json:"scores,omitempty"`
+	Metrics json.RawMessage `json:"metrics,omitempty"`
+	Cause   *Cause          `json:"cause,omitempty"`
+	Value   json.RawMessage `json:"value,omitempty"`
+	// Placed says that the attempt has waited until now for a worker. Job, with no ID, is one that the search is about to submit.
+	Placed bool   `json:"placed,omitempty"`
+	Job    string `json:"job,omitempty"`
+	Note   string `json:"note,omitempty"`
+	// Network and Mutations describe a model's graph. Twin comes with the ending of one that has another's result.
+	Network   string           `json:"network,omitempty"`
+	Mutations []graph.Mutation `json:"mutations,omitempty"`
+	Twin      *int             `json:"twin,omitempty"`
+
+	// Search is its own new state, and Message says why.
+	Search  ExperimentState `json:"search,omitempty"`
+	Message string          `json:"message,omitempty"`
+}
+
+// parseEvent reads a line. It takes the usual ones apart itself, in a third of the time.
+func parseEvent(text []byte) (e event, err error) {
+	line := string(text)
+	usual := gjson.Valid(line)
+	gjson.Parse(line).ForEach(func(key, value gjson.Result) bool {
+		whole := value.Type == gjson.Number && !strings.ContainsAny(value.Raw, ".eE")
+		switch name := key.Str; {
+		case name == "v" && whole:
+			e.Version = int(value.Int())
+		case name == "at" && whole:
+			e.At = time.Duration(value.Int())
+		case name == "id" && whole:
+			e.ID = new(int(value.Int()))
+		case name == "state" && value.Type == gjson.String:
+			e.State = State(strings.Clone(value.Str))
+		case name == "params" && value.IsObject():
+			e.Params = Params(strings.Clone(value.Raw))
+		case name == "metrics":
+			e.Metrics = []byte(value.Raw)
+		case name == "value":
+			e.Value = []byte(value.Raw)
+		case name == "placed" && value.IsBool():
+			e.Placed = value.Bool()
+		case name == "scores" && value.IsArray():
+			value.ForEach(func(_, score gjson.Result) bool {
+				e.Scores, usual = append(e.Scores, score.Num), usual && score.Type == gjson.Number && !math.IsInf(score.Num, 0)
+				return usual
+			})
+		default:
+			usual = false
+		}
+		return usual
+	})
+	if usual {
+		return e, nil
+	}
+	var rare event
+	err = json.Unmarshal(text, &rare)
+	return rare, err
+}

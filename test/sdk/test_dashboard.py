@@ -1,0 +1,399 @@
+"""The dashboard, in a real browser and through its API."""
+
+import csv
+import http.client
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import urllib.parse
+from pathlib import Path
+
+import pytest
+from conftest import PATIENCE, Eager, command, detach, eventually, reached, release, wait_at
+from playwright.sync_api import expect, sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+import corral
+from corral import search
+
+expect.set_options(timeout=1000 * PATIENCE)
+
+HOSTILE = '<img src=x onerror="document.title=1">"\\'
+
+TRAINING = """
+import os, tempfile, time, torch, torch.distributed as dist
+from corral import train
+
+def wait_at(gate):
+    while not os.path.exists(gate):
+        time.sleep(0.01)
+
+dist.init_process_group("gloo")
+context, weight = train.get_context(), torch.ones(1, requires_grad=True)
+for step in range(6 if train.get_checkpoint() else 1, 21):
+    if step == 11 and context.attempt == 0:
+        wait_at("crash" if context.rank else "never")
+        raise ValueError("bad batch")
+    (weight**2).sum().backward()
+    dist.all_reduce(weight.grad)
+    weight.data -= 0.05 * weight.grad
+    weight.grad = None
+    with tempfile.TemporaryDirectory() as saved:
+        open(f"{saved}/weight", "w").close()
+        train.report({"step": step, "loss": 1 / step}, checkpoint=saved if step == 5 else None)
+    print(f"rank {context.rank} did step {step}")
+wait_at("never")
+"""
+
+
+class Server:
+    def __init__(self, *flags):
+        self.process = subprocess.Popen(["corral", "ui", *flags], stdout=subprocess.PIPE, text=True)
+        self.address = self.process.stdout.readline().strip()
+        self.origin, _, self.token = self.address.partition("/?token=")
+        self.port = urllib.parse.urlsplit(self.origin).port
+
+    def request(self, path, method="GET", **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        headers = {"Authorization": f"Bearer {self.token}", **headers}
+        connection.request(method, path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+    def get(self, path):
+        status, body = self.request("/api" + path)
+        assert status == 200, body
+        return json.loads(body)
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait() == 0
+
+
+@pytest.fixture
+def ui(own_home):
+    server = Server("--port", "0")
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser, ui):
+    """A page that must raise no error, and ask no other server for anything."""
+    page, faults = browser.new_page(), []
+    page.set_default_timeout(1000 * PATIENCE)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda m: "Failed to load" in m.text or faults.append(m.text))
+    page.on("request", lambda r: r.url.startswith(ui.origin) or faults.append(r.url))
+    page.goto(ui.address)
+    yield page
+    assert page.locator("main img").count() == 0
+    page.close()
+    assert not faults
+
+
+def named(page, role, name):
+    return page.get_by_role(role, name=name, exact=isinstance(name, str))
+
+
+def confirm(page, label):
+    named(page, "button", label).first.click()
+    named(page.get_by_role("dialog"), "button", label).click()
+
+
+def column(page, table, number):
+    return named(page, "table", table).locator(f"tbody td:nth-child({number})")
+
+
+def test_a_training_is_followed_through_a_restart(page, ui):
+    expect(page.get_by_text("No jobs yet")).to_be_visible()
+    assert ui.token not in page.url
+    job = detach(TRAINING, "-j", "1x2", "--max_retries", "1")
+    named(page, "link", job).click()
+    expect(named(page, "img", "loss: 10 values, 0 restarts")).to_be_visible()
+    expect(named(page, "log", "stdout")).to_contain_text("rank 0 did step 10")
+    expect(column(page, "Ranks", 4)).to_have_text([re.compile(r"\d+ MiB")] * 2)
+    expect(column(page, "Checkpoints", 2)).to_have_text(re.compile("step 5"))
+    named(page, "button", "Take stacks").click()
+    expect(named(page, "region", "Stacks")).to_contain_text("in wait_at")
+
+    release("crash")
+    expect(named(page, "img", "loss: 25 values, 1 restart")).to_be_visible()
+    expect(named(page, "log", "stdout")).to_contain_text("rank 0 did step 20")
+    named(page, "button", re.compile("Attempt 0 of .*: failed")).click()
+    page.reload()  # as from a bookmark
+    cause = named(page, "region", "Why attempt 0 ended")
+    expect(cause.get_by_role("heading")).to_have_text(re.compile("rank 1 .* ValueError: bad batch"))
+    named(cause, "button", "Show its log").click()
+    expect(named(page, "log", "stderr")).to_contain_text("ValueError: bad batch")
+
+    named(page, "searchbox", "Search the logs").fill("did step 7")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("4 matching lines")
+    page.get_by_role("button", name="rank 0 #1").click()
+    expect(page.locator(".found")).to_have_text("rank 0 did step 7")
+
+    confirm(page, "Cancel job")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"{job} cancelled")
+    confirm(page, "Rerun")
+    expect(page.get_by_role("heading", level=1)).to_have_text(re.compile(f"^(?!{job}).* running"))
+
+
+def test_jobs_are_filtered_compared_and_opened_by_keyboard(page, ui):
+    script = f"""
+        import sys
+        from corral import train
+        for step in range(3):
+            train.report({{"step": step, {HOSTILE!r}: step * len(sys.argv), "nan": float("nan")}})
+        print("\\x1b[31mred\\x1b[0m \\x1b]0;title\\x07", {HOSTILE!r})
+        if "fail" in sys.argv:
+            raise OSError({HOSTILE!r})
+    """
+    good = detach(script, "--name", "good", arguments=[HOSTILE])
+    bad = detach(script, "--name", "bad", arguments=["fail", "twice"])
+    expect(column(page, "Jobs", 3)).to_have_text(["failed", "succeeded"])
+    for job in (good, bad):
+        named(page, "checkbox", f"Compare {job}").check()
+    named(page, "button", "Compare 2").click()
+    expect(named(page, "img", f"{HOSTILE} of 2 jobs")).to_be_visible()
+    expect(page.locator("figcaption b")).to_have_text(["4", "6", "NaN", "NaN"])
+
+    page.keyboard.press("1")
+    expect(column(page, "Jobs", 2)).to_have_count(2)
+    page.keyboard.press("/")
+    page.keyboard.type("oserror")
+    expect(column(page, "Jobs", 2)).to_have_text([bad])
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    expect(page.locator("main > :nth-child(2)")).to_contain_text(f"raised OSError: {HOSTILE}")
+    expect(named(page, "log", "stdout")).to_have_text(f"red \\x1b]0;title\\a {HOSTILE}")
+    page.set_viewport_size({"width": 360, "height": 700})
+    eventually(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360)
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).not_to_have_css("background-color", light)
+    page.go_back()
+    expect(named(page, "searchbox", "Filter by name or cause")).to_have_value("oserror")
+
+
+def test_a_long_log_is_read_in_both_directions(page, ui):
+    job = detach("for n in range(20000): print('line', n)")
+    command("wait", job)
+    page.goto(f"{ui.origin}/jobs/local/{job}?find=line+9999")
+    lines = named(page, "log", "stdout").locator("div")
+    expect(lines.last).to_have_text("line 19999")
+    first = int(lines.first.inner_text().split()[1])
+    named(page, "button", "Earlier lines").click()
+    expect(lines.first).not_to_have_text(f"line {first}")
+    page.locator(".matches button").click()
+    expect(page.locator(".found")).to_be_in_viewport()
+    last = lines.last.inner_text()
+    named(page, "button", "Later lines").click()
+    expect(lines.last).not_to_have_text(last)
+    numbers = [int(text.split()[1]) for text in lines.all_inner_texts()]
+    assert numbers == list(range(numbers[0], numbers[-1] + 1))
+    named(page, "button", "Go to the end").click()
+    expect(lines.last).to_have_text("line 19999")
+
+
+def test_a_finished_search_is_explored(page, ui):
+    def objective(params):
+        if params["x"] == 3:
+            raise ValueError(HOSTILE)
+        for epoch in range(3):
+            search.report_intermediate_result({"error": params["x"] + 1 / (epoch + 1)})
+        return {"error": params["x"], "cost": abs(params["x"] - 2) + len(params["kind"])}
+
+    space = {"x": search.randint(0, 6), "kind": search.choice("=a", HOSTILE)}
+    goal = {"metric": ["error", "cost"], "mode": ["min", "min"]}
+    search.run(objective, space, **goal, strategy="grid", max_trials=12, name="a?b #1%")
+    page.keyboard.press("3")
+    named(page, "link", "a?b #1%").click()
+    expect(page.get_by_text("12 of 12 trials")).to_be_visible()
+    expect(named(page, "region", "Best trial")).to_contain_text("x 0")
+    for plot in ("Learning curves", "Pareto front of 3 trials", "Scores, and the best so far"):
+        expect(named(page, "img", plot).locator("canvas")).to_be_visible()
+
+    axis = named(page, "img", "Parallel coordinates of 10 trials").locator(".brush").first
+    axis.scroll_into_view_if_needed()
+    box = axis.bounding_box()
+    page.mouse.move(box["x"] + 14, box["y"] + 1)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 14, box["y"] + 70)
+    page.mouse.up()
+    expect(named(page, "img", "Parallel coordinates of 4 trials")).to_be_visible()
+
+    expect(column(page, "Trials", 3)).to_have_text(list("0011224455\N{EN DASH}\N{EN DASH}"))
+    for order in ("001122334455", "554433221100"):
+        named(page, "button", re.compile("^x")).click()
+        expect(column(page, "Trials", 5)).to_have_text(list(order))
+    with page.expect_download() as download:
+        named(page, "link", "Export CSV").click()
+    text = Path(download.value.path()).read_text()
+    assert text.strip() == command("search", "export", "last", "--format", "csv")
+    assert len(list(csv.DictReader(text.splitlines()))) == 12
+    named(page, "link", "failed 2").click()
+    expect(column(page, "Trials", 2)).to_have_text(["failed"] * 2)
+    column(page, "Trials", 1).first.get_by_role("link").click()
+    expect(named(page, "region", "Cause")).to_contain_text(f"ValueError: {HOSTILE}")
+
+
+def test_a_trial_is_drawn_and_stopped(page, ui):
+    from torch import nn
+
+    from corral import nas
+
+    def space():
+        return nn.Sequential(nas.LayerChoice([nn.Linear(4, 7), nn.Tanh()], label="op"), nn.ReLU())
+
+    goal = {"mode": "max", "strategy": "grid", "detach": True}
+    nas.run(space, lambda _: wait_at("never"), engine="base", name="nets", **goal)
+    reached("never")
+    page.goto(f"{ui.origin}/searches/nets/0")
+    network = named(page, "img", "A network of 4 nodes")
+    expect(network.locator(".choice text")).to_have_text(re.compile(r"Linear\(4, 7"))
+    expect(network.locator("path")).to_have_count(3)
+    confirm(page, "Stop")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("stopped")
+    named(page, "link", "nets").click()
+    expect(column(page, "Trials", 2)).to_have_text(["stopped", "running"])
+    confirm(page, "Stop search")
+    expect(page.get_by_role("heading", level=1)).to_have_text("nets interrupted")
+
+
+def test_a_pool_shows_its_actors_and_what_waits(page, ui):
+    corral.connect(cpu=1)
+    holder = Eager.options(n_cpu=1, max_memory=300, max_restarts=1, name=HOSTILE)()
+    with pytest.raises(corral.ActorDiedError):
+        holder.do(lambda _: os._exit(3)).get()
+    holder.do(lambda self: setattr(self, "kept", b"x" * (100 << 20)) or print("held")).get()
+    waiter = Eager.options(n_cpu=1)()
+    page.keyboard.press("2")
+    column(page, "Pools", 1).get_by_role("link").click()
+    expect(named(page, "region", "Waiting")).to_contain_text("waits for 1 CPU")
+    expect(named(page, "table", "Nodes")).to_contain_text("1 used, 0 free")
+    expect(column(page, "Actors", 3)).to_have_text(["alive", "waiting"])
+    expect(column(page, "Actors", 4).first).to_have_text(re.compile(r"1\d\d MiB of 300 MiB"))
+    expect(column(page, "Actors", 8).first).to_have_text("1")
+    expect(named(page, "table", "Drivers").locator("td")).to_have_text(
+        ["1", socket.gethostname(), "2"]
+    )
+    page.get_by_role("button", name="Log of actor").click()
+    expect(named(page, "log", "stdout")).to_have_text("held")
+    assert gauges(ui)["corral_pool_actors", "waiting"] == 1
+    del waiter
+
+
+def gauges(ui):
+    families = text_string_to_metric_families(ui.request("/metrics")[1])
+    labels = "scheduler", "state", "metric", "rank", "gpu"
+    return {
+        (sample.name, *(sample.labels[name] for name in labels if name in sample.labels)): sample[2]
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_prometheus_gets_metrics_and_usage(ui, monkeypatch):
+    Path("nvidia-smi").write_text(f"""#!/bin/sh
+        for i in 0 1; do
+            case "$1" in *util*) echo "$i, GPU-{ui.port}$i, 4$i, 1024, [N/A]";;
+            *) echo "$i, GPU-{ui.port}$i";; esac
+        done""")
+    os.chmod("nvidia-smi", 0o755)
+    monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
+    script = f"from corral import train\ntrain.report({{{HOSTILE!r}: 0.5}})\nwhile True: pass"
+    detach(script, "-j", "1x2", "--gpu", "2")
+    eventually(lambda: {("corral_job_metric", HOSTILE), ("corral_rank_cpu_cores", "1")} <= {*gauges(ui)})
+    found = gauges(ui)
+    assert found["corral_jobs", "local", "running"] == 1
+    assert found["corral_job_metric", HOSTILE] == 0.5
+    assert found["corral_rank_cpu_cores", "1"] > 0
+    assert found["corral_rank_gpu_busy_ratio", "1", "1"] == 0.41
+    assert found["corral_rank_gpu_memory_bytes", "0", "0"] == 1 << 30
+    assert ("corral_rank_gpu_busy_ratio", "0", "1") not in found
+
+
+def test_strangers_get_nothing(ui, browser):
+    job = detach("print('private')")
+    command("wait", job)
+    path = f"/api/jobs/local/{job}"
+    for method, private in (("GET", path), ("GET", "/metrics"), ("POST", f"{path}/rerun")):
+        for status, headers in (
+            (401, {"Authorization": ""}),
+            (401, {"Authorization": f"Bearer {ui.token[:-1]}"}),
+            (403, {"Host": f"rebound.example:{ui.port}"}),
+            (403, {"Origin": "http://127.0.0.1:1"}),
+            (403, {"Origin": "null"}),
+        ):
+            assert ui.request(private, method, **headers)[0] == status
+    assert ui.request(f"{path}/rerun")[0] == 404
+    assert ui.get("/jobs")["total"] == 1
+    tunnel = {"Host": "localhost:9", "Origin": "http://localhost:9"}
+    assert ui.request(path, **tunnel)[0] == 200
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.2", ui.port))
+    page = browser.new_page()
+    assert page.goto(ui.origin).status == 401
+    expect(page.get_by_text("This browser needs the token")).to_be_visible()
+    page.close()
+
+
+def test_no_path_leaves_the_state_folder(ui):
+    job = detach("print('mine')")
+    command("wait", job)
+    status = json.loads(command("status", "--json", job))
+    role, folder = status["roles"][0]["role"], Path(status["log_dir"]).parent
+    shutil.copytree(folder, "outside")
+    Path("secret").write_text("secret\n")
+    stderr = folder / f"logs/{role}/0/attempt-0/rank-0.stderr"
+    stderr.unlink()
+    stderr.symlink_to(Path("secret").resolve())
+    log, up = f"/jobs/local/{job}/log?role=", "..%2F" * 3
+    assert ui.get(log + role)["lines"] == [{"offset": 0, "text": "mine"}]
+    assert ui.get(f"/jobs/local/{job}/find?q=secret")["matches"] == []
+    for path in (
+        f"{log}{role}&stream=stderr",
+        f"{log}{up}..%2F..%2Foutside%2Flogs%2F{role}",
+        f"/jobs/local/{up}outside",
+        f"/jobs/..%2F../{job}",
+        f"/searches/{up}outside/export",
+    ):
+        assert ui.request("/api" + path)[0] == 404, path
+    assert ui.request("/static/..%2Fserver.go")[0] != 200
+
+
+def test_bad_requests_are_named(ui):
+    for query, complaint in {
+        "stat=failed": 'unknown parameter "stat"; did you mean',
+        "state=faild": 'state cannot be "faild"',
+        "offset=-1": "offset must be a whole number from 0",
+        "limit=5000": "at most 1000",
+    }.items():
+        status, body = ui.request(f"/api/jobs?{query}")
+        assert status == 400
+        assert complaint in json.loads(body)["error"]
+    assert "choose another --port" in command("ui", "--port", str(ui.port), code=1)
+
+
+def test_a_token_lasts_only_in_a_private_file(own_home):
+    tokens = []
+    for flags in ([], [], ["--token_file", "token"], ["--token-file", "token"]):
+        server = Server("--port", "0", *flags)
+        tokens.append(server.token)
+        server.stop()
+    assert len(set(tokens)) == 3
+    assert tokens[2] == tokens[3] == Path("token").read_text().strip()
+    os.chmod("token", 0o644)
+    assert "anyone on this machine" in command("ui", "--token_file", "token", code=2)
