@@ -136,6 +136,7 @@ def main() -> None:
         try:
             page = visit(browser, url, f"{training}?cause=train/0", 1280, "light")
             page.get_by_text("step 600: loss").wait_for(timeout=120_000)
+            page.set_viewport_size({"width": 1280, "height": 925})
             page.screenshot(path=ROOT / "docs/dashboard.png")
             if folder:
                 pages = {"job": training, **other_pages(training)}
@@ -146,7 +147,9 @@ def main() -> None:
                 for name, path in pages.items():
                     for width, scheme in ((1280, "light"), (1280, "dark"), (390, "light")):
                         page = visit(browser, url, path, width, scheme)
-                        page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
+                        page.screenshot(
+                            path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True
+                        )
                         page.close()
                 del actors
         finally:

@@ -3,11 +3,14 @@ package search
 import (
 	"encoding/json"
 	"math"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/search/graph"
 )
 
@@ -41,12 +44,18 @@ type event struct {
 	Message string          `json:"message,omitempty"`
 }
 
-// parseEvent reads a line. It takes the usual ones apart itself, in a third of the time.
-func parseEvent(text []byte) (e event, err error) {
-	line := string(text)
-	usual := gjson.Valid(line)
-	gjson.Parse(line).ForEach(func(key, value gjson.Result) bool {
-		whole := value.Type == gjson.Number && !strings.ContainsAny(value.Raw, ".eE")
+var eventLines = journal.Format[event]{Newest: formatVersion, Remedy: "remove that line and all after it, and resume", Parse: parseEvent}
+
+// parseEvent takes the usual lines apart itself, which is quicker than by reflection.
+func parseEvent(text string) (e event, version int, err error) {
+	line := gjson.Parse(text)
+	usual := line.IsObject() && gjson.Valid(text) && utf8.ValidString(text)
+	line.ForEach(func(key, value gjson.Result) bool {
+		var whole bool
+		if value.Type == gjson.Number && key.Str != "value" {
+			_, err := strconv.Atoi(value.Raw)
+			whole = err == nil
+		}
 		switch name := key.Str; {
 		case name == "v" && whole:
 			e.Version = int(value.Int())
@@ -54,7 +63,7 @@ func parseEvent(text []byte) (e event, err error) {
 			e.At = time.Duration(value.Int())
 		case name == "id" && whole:
 			e.ID = new(int(value.Int()))
-		case name == "state" && value.Type == gjson.String:
+		case name == "state" && value.Type == gjson.String && len(value.Raw) == len(value.Str)+2:
 			e.State = State(strings.Clone(value.Str))
 		case name == "params" && value.IsObject():
 			e.Params = Params(strings.Clone(value.Raw))
@@ -64,7 +73,8 @@ func parseEvent(text []byte) (e event, err error) {
 			e.Value = []byte(value.Raw)
 		case name == "placed" && value.IsBool():
 			e.Placed = value.Bool()
-		case name == "scores" && value.IsArray():
+		case name == "scores" && value.IsArray() && e.Scores == nil:
+			e.Scores = []float64{}
 			value.ForEach(func(_, score gjson.Result) bool {
 				e.Scores, usual = append(e.Scores, score.Num), usual && score.Type == gjson.Number && !math.IsInf(score.Num, 0)
 				return usual
@@ -75,9 +85,9 @@ func parseEvent(text []byte) (e event, err error) {
 		return usual
 	})
 	if usual {
-		return e, nil
+		return e, e.Version, nil
 	}
 	var rare event
-	err = json.Unmarshal(text, &rare)
-	return rare, err
+	err = json.Unmarshal([]byte(text), &rare)
+	return rare, rare.Version, err
 }

@@ -138,13 +138,7 @@ func (f folder) read() (*past, *journal.Reader, error) {
 }
 
 func (p *past) readOn(reader *journal.Reader) error {
-	return reader.Each(formatVersion, "remove that line and all after it, and resume", func(text []byte) (int, error) {
-		e, err := parseEvent(text)
-		if err == nil {
-			err = p.apply(e)
-		}
-		return e.Version, err
-	})
+	return eventLines.Read(reader, func(e *event) error { return p.apply(*e) })
 }
 
 // lock makes the caller the search's one driver until the file is closed, or fails with claim.ErrHeld.

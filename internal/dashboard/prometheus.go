@@ -48,12 +48,15 @@ func (e exposition) add(name string, value float64, labels ...string) {
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 func (s server) metrics(w http.ResponseWriter, r *http.Request) {
-	e := exposition{}
-	jobs, jobsErr := s.watcher.Jobs(r.Context(), watch.JobFilter{})
-	searches, err := s.watcher.Searches(r.Context())
-	if err = errors.Join(jobsErr, err); err != nil {
-		reply(w, nil, err)
-		return
+	e, jobs, searches := exposition{}, watch.JobList{Reading: true}, watch.SearchList{}
+	for (jobs.Reading || searches.Reading) && r.Context().Err() == nil { // a part would be taken for the whole
+		var errs [2]error
+		jobs, errs[0] = s.watcher.Jobs(r.Context(), watch.JobFilter{})
+		searches, errs[1] = s.watcher.Searches(r.Context())
+		if err := errors.Join(errs[:]...); err != nil {
+			reply(w, nil, err)
+			return
+		}
 	}
 	counts := map[[2]string]int{}
 	for _, job := range jobs.Jobs {
@@ -66,7 +69,7 @@ func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 			e.add("jobs", float64(counts[[2]string{scheduler, string(state)}]), "scheduler", scheduler, "state", strings.ToLower(string(state)))
 		}
 	}
-	for _, row := range searches {
+	for _, row := range searches.Searches {
 		e.add("search_running", one(row.State == search.ExperimentRunning), "search", row.Name)
 		for state, count := range row.Counts {
 			e.add("search_trials", float64(count), "search", row.Name, "state", string(state))

@@ -2,12 +2,14 @@
 package dashboard
 
 import (
+	"bytes"
 	"crypto/subtle"
 	"embed"
 	"io/fs"
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/corral-ml/corral/internal/watch"
 )
@@ -90,6 +92,18 @@ func (s server) page(w http.ResponseWriter, r *http.Request) {
 	case section != "" && section != "jobs" && section != "compare" && section != "pools" && section != "searches":
 		w.WriteHeader(http.StatusNotFound)
 	}
-	shell, _ := web.ReadFile("web/index.html")
-	_, _ = w.Write(shell) // the browser may have left
+	_, _ = w.Write(shell()) // the browser may have left
 }
+
+// shell names every script, so that a browser asks for them all at once and not as it meets their imports.
+var shell = sync.OnceValue(func() (page []byte) {
+	var links string
+	_ = fs.WalkDir(web, "web", func(path string, _ fs.DirEntry, _ error) error { // embedded files cannot fail
+		if strings.HasSuffix(path, ".js") {
+			links += `<link rel="modulepreload" href="/static` + strings.TrimPrefix(path, "web") + "\">\n"
+		}
+		return nil
+	})
+	page, _ = web.ReadFile("web/index.html")
+	return bytes.Replace(page, []byte("</head>"), []byte(links+"</head>"), 1)
+})

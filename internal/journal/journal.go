@@ -2,13 +2,9 @@
 package journal
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"time"
 
@@ -117,49 +113,23 @@ type Reader struct {
 	lines  int
 }
 
+var eventLines = Format[Event]{version, "remove that line, or the job with corral delete", func(text string) (Event, int, error) {
+	var next line
+	err := json.Unmarshal([]byte(text), &next)
+	return next.Event, next.Version, err
+}}
+
 // Next returns the events added since the last call. It leaves a torn last line
 // unread.
 func (r *Reader) Next() (events []Event, err error) {
-	err = r.Each(version, "remove that line, or the job with corral delete", func(text []byte) (int, error) {
-		var next line
-		err := json.Unmarshal(text, &next)
-		events = append(events, next.Event)
-		return next.Version, err
+	err = eventLines.Read(r, func(event *Event) error {
+		events = append(events, *event)
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	return events, nil
-}
-
-// Each is Next for any kind of line. Decode returns a line's version, of which newest is the last that it knows.
-func (r *Reader) Each(newest int, remedy string, decode func(text []byte) (version int, err error)) error {
-	file, err := os.Open(r.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	if _, err := file.Seek(r.offset, io.SeekStart); err != nil {
-		return err
-	}
-	for buffered := bufio.NewReaderSize(file, 32<<10); ; {
-		text, err := buffered.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		switch version, err := decode(text); {
-		case version > newest:
-			return fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", r.Path, version)
-		case err != nil || version < 1:
-			return fmt.Errorf("%s:%d is damaged; %s", r.Path, r.lines+1, remedy)
-		}
-		r.offset += int64(len(text))
-		r.lines++
-	}
 }
 
 // Continue opens the journal to write after the lines that have been read. The caller must be its only writer.

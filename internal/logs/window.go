@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -89,7 +90,7 @@ func shown(line []byte) string {
 }
 
 // findBytes is how much one call of Find reads.
-const findBytes = 1 << 20
+const findBytes = 256 << 10
 
 // A Finder looks for text, which must be shorter than a window. Text in lower case also matches ASCII's capitals.
 type Finder struct {
@@ -150,12 +151,12 @@ func (s *Finder) Find(f File, offset int64, most int) (found []Line, next int64,
 
 // lower copies data with ASCII's capitals in lower case, so that every byte keeps its place.
 func lower(into, data []byte) []byte {
-	into = into[:len(data)]
-	for i, b := range data {
-		if b-'A' <= 'Z'-'A' {
-			b += 'a' - 'A'
-		}
-		into[i] = b
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	for i := 0; i < len(data); i += 8 { // both buffers are of whole words
+		word := binary.LittleEndian.Uint64(data[i : i+8])
+		low := word &^ tops
+		capitals := (low + (0x80-'A')*ones) &^ (low + (0x80-'Z'-1)*ones) &^ word & tops
+		binary.LittleEndian.PutUint64(into[i:i+8], word|capitals>>2)
 	}
-	return into
+	return into[:len(data)]
 }

@@ -2,6 +2,9 @@ package reports
 
 import (
 	"encoding/json"
+	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +21,6 @@ type Curves struct {
 	Names   []string
 	Traces  map[string][]*Trace
 	readers map[string]*journal.Reader
-	row     []number
 }
 
 type number struct {
@@ -26,14 +28,65 @@ type number struct {
 	value float64
 }
 
-// Read takes what is new in a file of records. Earlier attempts must come first.
-func (c *Curves) Read(file logs.File) error {
-	return c.reader(file).Each(version, "", func(line []byte) (int, error) { return c.take(string(line), file.Attempt), nil })
+// numbers are what one line has for charts.
+type numbers struct {
+	time, step float64
+	counter    string
+	// Most rows fit in few, and so need no memory of their own.
+	count int
+	few   [3]number
+	more  []number
+}
+
+func (n *numbers) add(name string, value float64) {
+	if n.count++; n.count <= len(n.few) {
+		n.few[n.count-1] = number{name, value}
+	} else {
+		n.more = append(n.more, number{name, value})
+	}
+}
+
+// Read takes what is new in a file of a rank's records. Earlier attempts must come first.
+func (c *Curves) Read(file logs.File) error { return c.read(file, parseRow) }
+
+func (c *Curves) read(file logs.File, parse func(string) (numbers, int, error)) error {
+	return journal.Format[numbers]{Newest: version, Parse: parse}.Read(c.reader(file), func(row *numbers) error {
+		c.add(row, file.Attempt)
+		return nil
+	})
+}
+
+func (c *Curves) add(row *numbers, attempt int) {
+	for _, part := range [...][]number{row.few[:min(row.count, len(row.few))], row.more} {
+		for _, n := range part {
+			c.trace(n.name, attempt).Add(Point{row.step, row.time, n.value}, row.counter)
+		}
+	}
+}
+
+// Skim is Read for a few lines from each of many places in a file, which takes no longer for a larger one.
+func (c *Curves) Skim(file logs.File) error {
+	const places, bytesEach, linesEach = 500, 8 << 10, 2
+	opened, err := os.Open(file.Path)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	size, err := opened.Seek(0, io.SeekEnd)
+	for offset, data := int64(0), make([]byte, bytesEach); offset < size; offset += max(size/places, bytesEach) {
+		n, _ := opened.ReadAt(data, offset) // a short piece will do
+		lines := strings.SplitN(string(data[:n]), "\n", linesEach+2)
+		for _, line := range lines[:len(lines)-1] { // a part of one is no row
+			row, _, _ := parseRow(line)
+			c.add(&row, file.Attempt)
+		}
+	}
+	return err
 }
 
 func (c *Curves) reader(file logs.File) *journal.Reader {
 	if c.readers == nil {
-		c.Traces, c.readers = map[string][]*Trace{}, map[string]*journal.Reader{}
+		c.readers = map[string]*journal.Reader{}
 	}
 	if c.readers[file.Path] == nil {
 		c.readers[file.Path] = &journal.Reader{Path: file.Path}
@@ -41,43 +94,35 @@ func (c *Curves) reader(file logs.File) *journal.Reader {
 	return c.readers[file.Path]
 }
 
-// take returns the line's version. It passes over one that a crash has torn.
-func (c *Curves) take(line string, attempt int) (written int) {
-	var at time.Time
-	step, finest := 0.0, -1
-	c.row, written = c.row[:0], version
-	gjson.Parse(line).ForEach(func(key, value gjson.Result) bool {
-		switch key.Str {
-		case "v":
-			written = max(int(value.Num), version)
-		case "time":
-			at, _ = time.Parse(time.RFC3339Nano, value.Str)
-		case "metrics":
-			Walk(value, func(name string, value gjson.Result) {
-				n, is := value.Num, value.Type == gjson.Number
-				if !is {
-					n, is = special[value.Raw]
-				}
-				if place := slices.Index(counters, name); is && place < 0 {
-					c.row = append(c.row, number{name, n})
-				} else if value.Type == gjson.Number && (finest <= 0 || 0 < place && place < finest) {
-					step, finest = n, place
-				}
-			})
+// rowStart and timeKey are as Record.Line writes a row. A text in it cannot hold a bare quote, so the last timeKey is the record's.
+var rowStart, timeKey = fmt.Sprintf(`{"v":%d,"metrics":`, version), `,"time":"`
+
+// parseRow passes over a line that is no row, or that a crash has torn.
+func parseRow(line string) (row numbers, written int, err error) {
+	metrics, isRow := strings.CutPrefix(line, rowStart)
+	end := strings.LastIndex(metrics, timeKey)
+	if !isRow || end < 0 {
+		return row, max(int(gjson.Get(line, "v").Int()), version), nil
+	}
+	stamp, _, _ := strings.Cut(metrics[end+len(timeKey):], `"`)
+	at, torn := time.Parse(time.RFC3339Nano, stamp)
+	if torn != nil {
+		return row, version, nil
+	}
+	finest := -1
+	row.time = seconds(at)
+	Walk(gjson.Parse(metrics[:end]), func(name string, value gjson.Result) {
+		n, is := value.Num, value.Type == gjson.Number
+		if !is {
+			n, is = special[value.Raw]
 		}
-		return true
+		if place := slices.Index(counters, name); is && place < 0 {
+			row.add(name, n)
+		} else if value.Type == gjson.Number && (finest <= 0 || 0 < place && place < finest) {
+			row.step, row.counter, finest = n, counters[place], place
+		}
 	})
-	if at.IsZero() || written > version {
-		return written
-	}
-	counter := ""
-	if finest >= 0 {
-		counter = counters[finest]
-	}
-	for _, n := range c.row {
-		c.trace(n.name, attempt).Add(Point{step, seconds(at), n.value}, counter)
-	}
-	return written
+	return row, version, nil
 }
 
 // trace returns a metric's for an attempt, which the caller must add to if it is new.
@@ -88,6 +133,9 @@ func (c *Curves) trace(name string, attempt int) *Trace {
 			return t
 		}
 	}
+	if c.Traces == nil {
+		c.Traces = map[string][]*Trace{}
+	}
 	if name = strings.Clone(name); traces == nil {
 		c.Names = append(c.Names, name)
 	}
@@ -97,24 +145,22 @@ func (c *Curves) trace(name string, attempt int) *Trace {
 
 // ReadUsage is Read for a file of an agent's samples, and one of its ranks.
 func (c *Curves) ReadUsage(file logs.File, rank int) error {
-	return c.reader(file).Each(version, "", func(line []byte) (int, error) {
+	return c.read(file, func(line string) (row numbers, written int, err error) {
 		var record Record
-		_ = json.Unmarshal(line, &record) // a torn line has no sample
-		note := func(name string, value float64) {
-			c.trace(name, file.Attempt).Add(Point{Time: seconds(record.Time), Value: value}, "")
-		}
+		_ = json.Unmarshal([]byte(line), &record) // a torn line has no sample
+		row.time = seconds(record.Time)
 		for _, p := range record.Usage {
-			if p.Rank != rank || record.Version > version {
+			if p.Rank != rank {
 				continue
 			}
-			note("CPU (cores)", p.CPU)
-			note("memory (MiB)", float64(p.Memory>>20))
+			row.add("CPU (cores)", p.CPU)
+			row.add("memory (MiB)", float64(p.Memory>>20))
 			for _, load := range p.GPUs {
-				note("GPU "+load.Name+" busy (%)", float64(load.Percent))
-				note("GPU "+load.Name+" memory (MiB)", float64(load.Memory>>20))
+				row.add("GPU "+load.Name+" busy (%)", float64(load.Percent))
+				row.add("GPU "+load.Name+" memory (MiB)", float64(load.Memory>>20))
 			}
 		}
-		return max(record.Version, version), nil
+		return row, max(record.Version, version), nil
 	})
 }
 

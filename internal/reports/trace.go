@@ -3,7 +3,6 @@ package reports
 import (
 	"math"
 	"slices"
-	"strings"
 )
 
 // mostPoints bounds what a trace keeps, and is more than a chart has pixels.
@@ -28,7 +27,7 @@ type Trace struct {
 // Add appends a point.
 func (t *Trace) Add(p Point, counter string) {
 	if t.Count++; t.Count == 1 {
-		t.First, t.Counter = p, strings.Clone(counter)
+		t.First, t.Counter = p, counter
 	} else if counter != t.Counter || p.Step < t.Last.Step {
 		t.Counter = ""
 	}

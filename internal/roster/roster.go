@@ -21,8 +21,8 @@ const askers = 8
 type Job struct {
 	spec.AppStatus
 	Pool bool `json:"pool,omitempty"`
-	// Unreadable says that the Message is an error.
-	Unreadable bool `json:"-"`
+	// Unreadable says that the Message is an error, and Unread that there has been no answer yet.
+	Unreadable, Unread bool `json:"-"`
 }
 
 // A Roster is safe for concurrent use.
@@ -54,7 +54,8 @@ func (r *Roster) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
 	jobs := make([]*Job, 0, len(handles))
 	for _, handle := range handles {
 		if job, asked := r.known[handle]; !asked {
-			jobs = append(jobs, unknown(handle, "it is still being read"))
+			job = unknown(handle, "it is still being read")
+			job.Unread, jobs = true, append(jobs, job)
 		} else if job != nil {
 			jobs = append(jobs, job)
 		}

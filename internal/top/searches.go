@@ -37,8 +37,8 @@ func params(t watch.Trial) string {
 }
 
 func (d drawer) searches(at place) (screen, error) {
-	all, err := d.watcher.Searches(d.ctx)
-	all = slices.DeleteFunc(all, func(r watch.SearchRow) bool {
+	list, err := d.watcher.Searches(d.ctx)
+	all := slices.DeleteFunc(list.Searches, func(r watch.SearchRow) bool {
 		return !strings.Contains(strings.ToLower(r.Name), strings.ToLower(at.filter))
 	})
 	if len(all) == 0 {

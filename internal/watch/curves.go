@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -17,6 +18,8 @@ const (
 	mostSeries = 24
 	// seriesPoints are shared among a series' attempts.
 	seriesPoints = 2048
+	// longRead is how many bytes of reports are too many to wait for.
+	longRead = 16 << 20
 )
 
 // A CurveQuery picks a rank's curves. With no Role, it is the first rank that has reported.
@@ -35,6 +38,8 @@ type Curves struct {
 	Rank   int      `json:"rank"`
 	Total  int      `json:"total"`
 	Series []Series `json:"series"`
+	// Skimmed says that they are from a sample of the rows, while the rest are being read.
+	Skimmed bool `json:"skimmed"`
 }
 
 // A Series is one metric.
@@ -75,7 +80,32 @@ func (numbers Numbers) MarshalJSON() ([]byte, error) {
 	return append(text, ']'), nil
 }
 
-type curves struct{ reports.Curves }
+type curves struct {
+	// whole belongs to its first reading until read is closed, and skimmed stands in for it.
+	whole, skimmed reports.Curves
+	read           chan struct{}
+}
+
+func newCurves(files []logs.File, read func(*reports.Curves) error) (*curves, error) {
+	c, size := &curves{read: make(chan struct{})}, int64(0)
+	for _, file := range files {
+		size += sizeOf(file)
+	}
+	if size < longRead {
+		close(c.read)
+		return c, nil
+	}
+	for _, file := range files {
+		if err := c.skimmed.Skim(file); err != nil {
+			return nil, err
+		}
+	}
+	go func() {
+		defer close(c.read)
+		_ = read(&c.whole) // the next reading meets any error again
+	}()
+	return c, nil
+}
 
 func (*curves) close() {}
 
@@ -105,17 +135,24 @@ func (w *Watcher) Curves(ctx context.Context, handle spec.Handle, q CurveQuery) 
 		}
 	}
 	found := Curves{Role: q.Role, Rank: q.Rank, Series: []Series{}}
-	key := fmt.Sprint(o.root, " ", q.Role, " ", q.Rank, q.Usage)
-	err = w.curves.use(key, func() (*curves, error) { return new(curves), nil }, func(c *curves) (err error) {
+	read := func(c *reports.Curves) (err error) {
 		for _, file := range files {
 			if q.Usage {
-				err = c.ReadUsage(file, q.Rank)
+				err = cmp.Or(err, c.ReadUsage(file, q.Rank))
 			} else {
-				err = c.Read(file)
+				err = cmp.Or(err, c.Read(file))
 			}
-			if err != nil {
-				return err
-			}
+		}
+		return err
+	}
+	key := fmt.Sprint(o.root, " ", q.Role, " ", q.Rank, q.Usage)
+	err = w.curves.use(key, func() (*curves, error) { return newCurves(files, read) }, func(kept *curves) (err error) {
+		c := &kept.whole
+		select {
+		case <-kept.read:
+			err = read(c)
+		default:
+			c, found.Skimmed = &kept.skimmed, true
 		}
 		for _, name := range c.Names {
 			if !strings.Contains(strings.ToLower(name), strings.ToLower(q.Match)) {
@@ -124,7 +161,7 @@ func (w *Watcher) Curves(ctx context.Context, handle spec.Handle, q CurveQuery) 
 				found.Series = append(found.Series, seriesOf(name, c.Traces[name]))
 			}
 		}
-		return nil
+		return err
 	})
 	return found, err
 }

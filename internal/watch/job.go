@@ -125,7 +125,7 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	job := &Job{
 		JobRow: rowOf(&roster.Job{AppStatus: o.status, Pool: protocol.IsPool(o.App)}), Status: o.status, Dir: o.Dir, Commands: map[string]string{},
 		Timeline: timelineOf(o.App, o.status, events), Ranks: ranksOf(o, files), Warning: o.warning,
-		Outputs:   outputsOf(files, func(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || !isEmpty(f)) }),
+		Outputs:   outputsOf(files, func(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || sizeOf(f) > 0) }),
 		Reporters: outputsOf(files, func(f logs.File) bool { return f.Stream == logs.Reports && f.Rank >= 0 }),
 	}
 	for _, role := range o.App.Roles {
@@ -136,9 +136,12 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	return job, err
 }
 
-func isEmpty(file logs.File) bool {
+func sizeOf(file logs.File) int64 {
 	info, err := os.Stat(file.Path)
-	return err != nil || info.Size() == 0
+	if err != nil {
+		return 0
+	}
+	return info.Size()
 }
 
 func outputsOf(files []logs.File, wanted func(logs.File) bool) []Output {

@@ -26,6 +26,8 @@ type JobList struct {
 	Total  int                `json:"total"`
 	Counts map[spec.State]int `json:"counts"`
 	Jobs   []JobRow           `json:"jobs"`
+	// Reading says that some are UNKNOWN only because they have yet to be read.
+	Reading bool `json:"reading"`
 }
 
 // A JobRow is a job in a list.
@@ -67,13 +69,13 @@ func noteOf(job *roster.Job) string {
 
 // Jobs lists jobs, across schedulers.
 func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, patience/2)
 	defer cancel()
 	all, err := w.roster.Jobs(ctx, "")
 	list, words := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}}, strings.Fields(strings.ToLower(filter.Text))
 	var open, others []*roster.Job
 	for _, job := range slices.Backward(all) {
-		if filter.Pools && !job.Pool || filter.Scheduler != "" && filter.Scheduler != job.Handle.Scheduler || !mentions(job, words) {
+		if list.Reading = list.Reading || job.Unread; filter.Pools && !job.Pool || filter.Scheduler != "" && filter.Scheduler != job.Handle.Scheduler || !mentions(job, words) {
 			continue
 		}
 		switch list.Counts[job.State]++; {

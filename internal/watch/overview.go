@@ -8,7 +8,7 @@ import (
 
 // A plot gets the best few trials, and others that are evenly spread.
 const (
-	plottedBest, plottedOthers = 200, 800
+	plottedBest, plottedOthers = 100, 400
 	curvesBest, curvesOthers   = 10, 30
 	mostOnFront, mostRecords   = 500, 1000
 	curvePoints                = 400

@@ -114,8 +114,14 @@ type summaries struct {
 	round chan struct{}
 }
 
-// Searches lists them, the newest first.
-func (w *Watcher) Searches(ctx context.Context) ([]SearchRow, error) {
+// A SearchList has the newest first. Reading says that some have yet to be read.
+type SearchList struct {
+	Searches []SearchRow `json:"searches"`
+	Reading  bool        `json:"reading"`
+}
+
+// Searches lists them all.
+func (w *Watcher) Searches(ctx context.Context) (SearchList, error) {
 	names, err := search.List()
 	slices.Reverse(names)
 	s := &w.summaries
@@ -136,15 +142,15 @@ func (w *Watcher) Searches(ctx context.Context) ([]SearchRow, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rows := []SearchRow{}
+	list := SearchList{Searches: []SearchRow{}}
 	for _, name := range names {
 		row, read := s.rows[name]
 		if !read {
-			row = SearchRow{Name: name, Message: "it is still being read"}
+			row, list.Reading = SearchRow{Name: name, Message: "it is still being read"}, true
 		}
-		rows = append(rows, row)
+		list.Searches = append(list.Searches, row)
 	}
-	return rows, err
+	return list, err
 }
 
 func (w *Watcher) summarise(names []string, known map[string]SearchRow) {

@@ -33,9 +33,14 @@ type Param struct {
 	Number *float64 `json:"number,omitempty"`
 }
 
+// eachParam gives a nested choice's own name to the option that was taken.
+func eachParam(m *search.Model, visit func(name string, value gjson.Result)) {
+	reports.Walk(gjson.Parse(string(m.Params)), func(name string, value gjson.Result) { visit(strings.TrimSuffix(name, "/_name"), value) })
+}
+
 func trialOf(m *search.Model) Trial {
 	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: max(m.Ended-m.Started, 0).Seconds()}
-	reports.Walk(gjson.Parse(string(m.Params)), func(name string, value gjson.Result) {
+	eachParam(m, func(name string, value gjson.Result) {
 		p := Param{Name: name, Value: reports.Field{Value: []byte(value.Raw)}.Brief()}
 		if value.Type == gjson.Number && !math.IsInf(value.Num, 0) {
 			p.Number = &value.Num
@@ -109,7 +114,7 @@ func (e *experiment) keyFor(column string) func(*search.Model) sortKey {
 
 func paramKey(m *search.Model, wanted string) sortKey {
 	key := missing
-	reports.Walk(gjson.Parse(string(m.Params)), func(name string, value gjson.Result) {
+	eachParam(m, func(name string, value gjson.Result) {
 		if name == wanted && value.Type == gjson.Number {
 			key = sortKey{number: value.Num}
 		} else if name == wanted {

@@ -11,7 +11,7 @@ import (
 	"github.com/corral-ml/corral/runner"
 )
 
-// patience is how long a listing waits for slow schedulers and long journals, before it shows what it has.
+// patience is how long an answer waits for slow schedulers and long journals, before it shows what it has.
 const patience = 600 * time.Millisecond
 
 // The kinds of error that are the asker's.

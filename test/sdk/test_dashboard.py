@@ -282,7 +282,7 @@ def test_a_pool_shows_its_actors_and_what_waits(page, ui):
     page.keyboard.press("2")
     column(page, "Pools", 1).get_by_role("link").click()
     expect(named(page, "region", "Waiting")).to_contain_text("waits for 1 CPU")
-    expect(named(page, "table", "Nodes")).to_contain_text("1 used, 0 free")
+    expect(named(page, "table", "Nodes")).to_contain_text("1 reserved, 0 free")
     expect(column(page, "Actors", 3)).to_have_text(["alive", "waiting"])
     expect(column(page, "Actors", 4).first).to_have_text(re.compile(r"1\d\d MiB of 300 MiB"))
     expect(column(page, "Actors", 8).first).to_have_text("1")
@@ -315,7 +315,9 @@ def test_prometheus_gets_metrics_and_usage(ui, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
     script = f"from corral import train\ntrain.report({{{HOSTILE!r}: 0.5}})\nwhile True: pass"
     detach(script, "-j", "1x2", "--gpu", "2")
-    eventually(lambda: {("corral_job_metric", HOSTILE), ("corral_rank_cpu_cores", "1")} <= {*gauges(ui)})
+    eventually(
+        lambda: {("corral_job_metric", HOSTILE), ("corral_rank_cpu_cores", "1")} <= {*gauges(ui)}
+    )
     found = gauges(ui)
     assert found["corral_jobs", "local", "running"] == 1
     assert found["corral_job_metric", HOSTILE] == 0.5

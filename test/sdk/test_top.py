@@ -53,12 +53,12 @@ def test_jobs(top):
     failed = detach(r"raise ValueError('bad \x1b]2;owned\x07 \x1b[2J batch')", "--name", "broken")
     top.shows(f"{failed} +failed")
     script = """
-        import os, signal
+        import os, time
         from corral import train
         for step in range(8):
             train.report({"step": step, "loss": 7 - step})
         print("hello from", os.environ["RANK"], "\\x1b]2;owned\\x07")
-        signal.pause()
+        time.sleep(3600)
     """
     job = detach(script, "-j", "1x2", "--name", "steady")
     top.shows(f"{job} +running .* loss=0", f"{failed} +failed .*ValueError")

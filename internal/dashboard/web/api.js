@@ -23,10 +23,13 @@ export async function ask(path, { method = "GET", signal } = {}) {
   return body;
 }
 
-const PERIOD_MS = 1000;
+const [PERIOD_MS, SOON_MS] = [1000, 150];
+
+/** Reports whether the server is still reading what it has answered about. */
+export const unfinished = (data) => Boolean(data.skimmed || data.reading);
 
 /**
- * Calls step, and again for as long as it returns true or fails. Calls never overlap, a slow one
+ * Calls step, and again for as long as it returns true or "soon", or fails. Calls never overlap, a slow one
  * is followed by a longer pause, and a hidden tab makes none. Returns what stops it.
  */
 export function repeat(step, failed) {
@@ -38,9 +41,10 @@ export function repeat(step, failed) {
       try {
         again = await step(signal);
       } catch (error) {
+        again = true;
         if (!signal.aborted) failed(error);
       }
-      await new Promise((done) => setTimeout(done, Math.max(PERIOD_MS, 3 * Math.min(performance.now() - began, 3000))));
+      await new Promise((done) => setTimeout(done, again === "soon" ? SOON_MS : Math.max(PERIOD_MS, Math.min(performance.now() - began, 5000))));
       if (document.hidden) await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true, signal }));
     }
   })();
@@ -48,10 +52,10 @@ export function repeat(step, failed) {
 }
 
 /**
- * Returns {data, error} for a path, kept fresh while live, and asked for again when version changes.
+ * Returns {data, error} for a path, kept fresh while live.
  * The last data stays until more comes, so a change of filter does not blank the page.
  */
-export function useData(path, live = true, version = "") {
+export function useData(path, live = true) {
   const [state, setState] = useState({});
   const last = useRef("");
   useEffect(() => {
@@ -61,12 +65,12 @@ export function useData(path, live = true, version = "") {
       const text = JSON.stringify(data);
       if (!signal.aborted && text !== last.current) setState({ data });
       last.current = text;
-      return live;
+      return unfinished(data) ? "soon" : live;
     };
     return repeat(step, (error) => {
       last.current = "";
       setState(({ data }) => ({ data: error.status === 0 || error.status >= 500 ? data : undefined, error }));
     });
-  }, [path, live, version]);
+  }, [path, live]);
   return state;
 }

@@ -1,6 +1,6 @@
 // Charts of what jobs have reported, for one job and for several.
 import { amend, href, param } from "./address.js";
-import { api, ask, repeat, useData } from "./api.js";
+import { api, ask, repeat, unfinished, useData } from "./api.js";
 import { Chart, PALETTE } from "./chart.js";
 import { count, processName } from "./format.js";
 import { Choices, Empty, Filter, Problem, Section, Select, State, useTitle, Waiting } from "./parts.js";
@@ -52,6 +52,7 @@ export function Metrics({ job, live }) {
   return html`
     <${Section} title="Metrics" aside=${aside}>
       ${chosen && !data ? html`<${Waiting} error=${error} />` : data?.series.length ? html`
+        ${data.skimmed && html`<p class="note skimmed">These are from a sample of the reports, while the rest are read.</p>`}
         <${SeriesCharts} series=${data.series} job=${job} />
         ${data.total > data.series.length && html`<p class="note">These are the first ${data.series.length} of ${data.total}. The filter finds the others.</p>`}
       ` : param("metric") ? html`<p class="note">No metric has that in its name.</p>` : html`
@@ -76,7 +77,7 @@ export function Compare() {
       }
     }));
     if (!signal.aborted) setState({ jobs });
-    return jobs.some((job) => ["RUNNING", "PENDING", "UNKNOWN"].includes(job.state));
+    return jobs.some(unfinished) ? "soon" : jobs.some((job) => ["RUNNING", "PENDING", "UNKNOWN"].includes(job.state));
   }, (error) => setState(({ jobs }) => ({ jobs, error }))), [String(wanted), param("metric")]);
   if (!jobs) return html`<${Waiting} error=${error} />`;
   const names = [...new Set(jobs.flatMap((job) => job.series.map((series) => series.name)))];

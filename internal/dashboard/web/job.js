@@ -53,7 +53,11 @@ function Timeline({ job }) {
     <${Section} title="Attempts" aside=${attempts.some((attempt) => attempt.failure) && html`<span class="note">Choose an attempt to see why it ended</span>`}>
       ${attempts.length ? html`
         <div class="lanes">${[...new Set(attempts.map((attempt) => attempt.lane))].map((lane) => html`
-          <span>${lane}</span><div>${attempts.filter((attempt) => attempt.lane === lane).map(bar)}</div>`)}
+          <span>${lane}</span>
+          <div>
+            <span class="note" style=${{ width: `${(100 * (start(attempts[0]) - began)) / span}%` }}>${attempts[0].number === 0 && "starting"}</span>
+            ${attempts.filter((attempt) => attempt.lane === lane).map(bar)}
+          </div>`)}
         </div>` : html`<p class="note">None has started.</p>`}
       ${open && html`<${Cause} failure=${open.failure} title=${`Why attempt ${open.number} ended`} job=${job} />`}
       ${notices.length > 0 && html`
@@ -89,13 +93,13 @@ function Ranks({ job, live }) {
     }
   }
   const most = (measure, least) => job.ranks.reduce((most, { usage }) => Math.max(most, usage ? measure(usage) : 0), least);
-  const [cores, memory, gpus] = [most((usage) => usage.cpu, 1), most((usage) => usage.memory, 1), most((usage) => usage.gpus?.length ?? 0, 0)];
+  const [cores, gpus] = [most((usage) => usage.cpu, 1), most((usage) => usage.gpus?.length ?? 0, 0)];
   const row = (rank) => html`
     <tr key=${keyOf(rank)} class=${rank === chosen && job.ranks.length > 1 ? "chosen" : ""}>
       <td><a class="row" href=${amended({ usage: keyOf(rank) })}>${processName(rank, job)}</a></td>
       <td class="wide">${rank.hostname}</td>
       <td>${rank.usage ? html`<${Meter} share=${rank.usage.cpu / cores}>${Math.round(100 * rank.usage.cpu)}%<//>` : "–"}</td>
-      <td>${rank.usage ? html`<${Meter} share=${rank.usage.memory / memory}>${bytes(rank.usage.memory)}<//>` : "–"}</td>
+      <td>${rank.usage ? bytes(rank.usage.memory) : "–"}</td>
       ${gpus > 0 && html`<td>${rank.usage?.gpus?.map((gpu) => html`<${Meter} share=${gpu.percent / 100}>#${gpu.name} ${gpu.percent}%, ${bytes(gpu.memory)} of ${bytes(gpu.total)}<//>`)}</td>`}
       <td class="number"><button class="quiet" aria-label=${`Log of ${processName(rank, job)}`} onClick=${() => showLog(rank)}>Log</button></td>
     </tr>`;

@@ -24,7 +24,7 @@ export function Jobs({ pools = false }) {
     return html`
       <tr key=${key}>
         ${!pools && html`<td class="tick">${!job.pool && html`<input type="checkbox" aria-label=${`Compare ${job.id}`} checked=${ticked.includes(key)} onChange=${tick} />`}</td>`}
-        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a></td>
+        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a>${job.pool && !pools && html` <span class="note">pool</span>`}</td>
         <td><${State} state=${job.state} /></td>
         <td class="wide rest ${job.state === "FAILED" ? "bad" : ""}" title=${job.note}>${job.note || html`<${Pairs} pairs=${job.latest ?? []} />`}</td>
         <td class="wide">${job.scheduler}</td>

@@ -33,7 +33,7 @@ export function Parallel({ search, open }) {
   const [ranges, setRanges] = useState({});
   const { trials, axes } = useMemo(() => {
     const sign = search.modes[0] === "max" ? 1 : -1;
-    const trials = search.sample.toSorted((a, b) => sign * (a.scores[0] - b.scores[0])); // the best are drawn last
+    const trials = search.sample.toSorted((a, b) => sign * (a.scores[0] - b.scores[0]) || b.id - a.id); // the best are drawn last
     const names = [...new Set(trials.flatMap((trial) => trial.params.map((p) => p.name)))];
     return { trials, axes: [
       ...names.map((name) => axisOf(name, trials.map((trial) => trial.params.find((p) => p.name === name)))),

@@ -11,7 +11,7 @@ function Nodes({ pool }) {
   const resources = [...new Set(pool.nodes.flatMap((node) => Object.keys(node.total)))];
   const used = (node, name) => {
     const [total, free] = [node.total[name], node.free[name] ?? 0];
-    return total ? html`<${Meter} share=${1 - free / total}>${amount(name, total - free)} used, ${amount(name, free)} free<//>` : "–";
+    return total ? html`<${Meter} share=${1 - free / total}>${amount(name, total - free)} reserved, ${amount(name, free)} free<//>` : "–";
   };
   return html`
     <${Section} title="Nodes" aside=${html`<span class="note">${count(pool.objects, "shared object")}, ${bytes(pool.object_bytes)}</span>`}>

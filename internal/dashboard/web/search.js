@@ -61,9 +61,10 @@ function layers(points, across) {
   return parts;
 }
 
-function Trials({ search, live, version }) {
-  const [sort, reverse] = [param("sort") || "score:0", param("reverse") === "true"];
-  const { data, error } = useData(api(["searches", search.name, "trials"], { state: param("state"), sort, reverse, offset: offset(), limit: TRIALS_SHOWN }), live, !live && version);
+const order = () => ({ sort: param("sort") || "score:0", reverse: param("reverse") === "true" });
+
+function Trials({ search, live, data, error }) {
+  const { sort, reverse } = order();
   const names = [...new Set([...search.sample, ...(data?.trials ?? [])].flatMap((trial) => trial.params.map((p) => p.name)))];
   const heading = (column, text, kind = "") => {
     const falling = reverse !== (search.modes[/^score:(\d+)/.exec(column)?.[1]] === "max");
@@ -96,6 +97,8 @@ function Trials({ search, live, version }) {
 export function Search({ name }) {
   useTitle(name);
   const { data: search, error } = useData(api(["searches", name]));
+  const query = { state: param("state"), ...order(), offset: offset(), limit: TRIALS_SHOWN };
+  const table = useData(api(["searches", name, "trials"], query), search?.state === "running");
   if (!search) return html`<${Waiting} error=${error} />`;
   const { best, metrics, modes } = search;
   const live = search.state === "running";
@@ -125,5 +128,5 @@ export function Search({ name }) {
     ${(best || search.curves.length > 0) && html`
       <${Section} title="Results" aside=${html`<${Choices} name="y" label="Scale" options=${[["", "Linear"], ["log", "Log"]]} />`}><${Plots} search=${search} open=${open} /><//>`}
     ${search.sample.length > 1 && html`<${Parallel} search=${search} open=${open} />`}
-    <${Trials} search=${search} live=${live} version=${search.elapsed} />`;
+    <${Trials} search=${search} live=${live} ...${table} />`;
 }

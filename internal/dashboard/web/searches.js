@@ -15,7 +15,7 @@ export function Searches() {
   useTitle("Searches");
   const { data, error } = useData(api(["searches"]));
   if (!data) return html`<${Waiting} error=${error} />`;
-  const shown = data.filter((search) => search.name.toLowerCase().includes(param("q").toLowerCase()));
+  const shown = data.searches.filter((search) => search.name.toLowerCase().includes(param("q").toLowerCase()));
   const row = (search) => html`
     <tr key=${search.name}>
       <td class="name"><a class="row" href=${href(["searches", search.name])}>${search.name}</a></td>
@@ -31,7 +31,7 @@ export function Searches() {
     ${shown.length ? html`
       <${Table} label="Searches" headings=${["Search", "State", "~Progress", ">Best", "~Why it ended", "~>Started"]}>${shown.slice(offset(), offset() + PAGE_SIZE).map(row)}<//>
       <${Pager} total=${shown.length} />
-    ` : data.length ? html`<${Empty} title="Nothing matches"><a href="/searches">Clear the filter</a><//>` : html`
+    ` : data.searches.length ? html`<${Empty} title="Nothing matches"><a href="/searches">Clear the filter</a><//>` : html`
       <${Empty} title="No searches yet" command="corral search run --space space.json --mode min --max-trials 50 -- python trial.py">
         Start one with <code>search.run</code> in Python, or with this:
       <//>`}`;
