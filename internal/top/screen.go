@@ -115,7 +115,8 @@ func (m *model) View() tea.View {
 		}
 		lines = append(lines, text)
 	}
-	lines = append(append(lines, make([]string, m.height)...)[:max(m.height-1, 0)], m.footer())
+	lines = append(lines, make([]string, m.height)...)[:max(m.height-1, 0)]
+	lines = append(lines, m.footer())
 	for i := range lines {
 		lines[i] = ansi.Truncate(lines[i], m.width, "…")
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A JobFilter's empty fields select all.
+// A JobFilter selects all by each field that is empty.
 type JobFilter struct {
 	// Text must have each of its words in a job's id, name or cause, in any case.
 	Text, Scheduler string
