@@ -1,12 +1,17 @@
 package agent
 
 import (
+	"cmp"
+
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/spec"
 )
 
 // Mode is the first argument of an agent process.
 const Mode = "_agent"
+
+// RunIDKey, in a role's metadata, gives its TORCHELASTIC_RUN_ID in the place of the job's id.
+const RunIDKey = "rdzv_id"
 
 // An agent reads Instructions from this descriptor, and takes their end as its
 // parent's death. Those after it are locks, held until the agent exits.
@@ -60,4 +65,9 @@ func (c Config) id() coordinator.ReplicaID {
 // Macros returns the macros' values for a replica that runs in workDir.
 func Macros(jobID, workDir string, replica int) spec.Macros {
 	return spec.Macros{ImgRoot: workDir, AppID: jobID, ReplicaID: replica, Rank0Env: rank0Variable}
+}
+
+func (c Config) runID() string {
+	given, _ := c.App.Roles[c.Role].Metadata[RunIDKey].(string)
+	return cmp.Or(given, c.JobID)
 }

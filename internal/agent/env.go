@@ -102,7 +102,7 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 	return env.With(process.Env{
 		"LOCAL_WORLD_SIZE":             strconv.Itoa(a.role.Procs),
 		"ROLE_NAME":                    a.role.Name,
-		"TORCHELASTIC_RUN_ID":          a.JobID,
+		"TORCHELASTIC_RUN_ID":          a.runID(),
 		"TORCHELASTIC_MAX_RESTARTS":    strconv.Itoa(a.role.MaxRetries),
 		"TORCHELASTIC_USE_AGENT_STORE": "False", // rank 0 hosts the store
 	})

@@ -106,11 +106,14 @@ func (c *cli) rootCommand() *cobra.Command {
 		return usageError{err}
 	})
 	root.AddCommand(
-		c.runCommand(), c.rerunCommand(),
+		c.runCommand(), c.rerunCommand(), c.torchrunCommand(), c.gcCommand(), c.versionCommand(),
 		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(), c.metricsCommand(), c.stacksCommand(),
 		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(), c.searchCommand(), c.uiCommand(), c.topCommand(),
 		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
+	if log, _, err := root.Find([]string{"log"}); err == nil {
+		log.ValidArgsFunction = completeJob
+	}
 	return root
 }
 
@@ -149,7 +152,7 @@ func takes(least, most int) cobra.PositionalArgs {
 // jobCommand returns a command that acts on one job.
 func (c *cli) jobCommand(name, short string, act func(context.Context, spec.Handle) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " HANDLE", Short: short, Args: takes(1, 1),
+		Use: name + " HANDLE", Short: short, Args: takes(1, 1), ValidArgsFunction: completeJob,
 		RunE: func(command *cobra.Command, args []string) error {
 			handle, err := c.runner.Resolve(command.Context(), args[0])
 			if err != nil {

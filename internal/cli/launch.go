@@ -56,7 +56,7 @@ func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launch) er
 		c.say("%s", note)
 	}
 	if !how.detach && !plan.Queued {
-		return c.attend(ctx, plan)
+		return c.attend(ctx, plan, c.follow)
 	}
 	// An interrupted submit still undoes what it has done.
 	submitting, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
@@ -97,7 +97,7 @@ func (c *cli) showPlan(plan *scheduler.Plan) error {
 
 // attend runs a job attached: it shows the output, turns signals into a cancel,
 // and ends as the job does.
-func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
+func (c *cli) attend(ctx context.Context, plan *scheduler.Plan, follow func(context.Context, spec.Handle) error) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
@@ -118,7 +118,7 @@ func (c *cli) attend(ctx context.Context, plan *scheduler.Plan) error {
 		}
 	}()
 	followed := make(chan error, 1)
-	go func() { followed <- c.follow(ctx, handle) }()
+	go func() { followed <- follow(ctx, handle) }()
 	// Nothing here writes to the terminal, which may be what is stuck.
 	for interrupted := false; ; interrupted = true {
 		select {

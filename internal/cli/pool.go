@@ -92,7 +92,7 @@ func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launch) e
 // onPool returns a command that acts on the pool that it is given, or else the only one that has not ended.
 func (c *cli) onPool(name, short string, act func(context.Context, scheduler.Job) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " [HANDLE]", Short: short, Args: takes(0, 1),
+		Use: name + " [HANDLE]", Short: short, Args: takes(0, 1), ValidArgsFunction: completeJob,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			var job scheduler.Job
 			if len(args) == 0 {

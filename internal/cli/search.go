@@ -40,7 +40,7 @@ func (c *cli) searchCommand() *cobra.Command {
 // onSearch returns a command that acts on one search.
 func (c *cli) onSearch(name, short string, act func(ctx context.Context, name string) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " NAME", Short: short,
+		Use: name + " NAME", Short: short, ValidArgsFunction: completeSearch,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return usagef("name one search, by its name, the start of that, or last; corral search list shows them")

@@ -41,6 +41,7 @@ func (s Store) Dir(id string) Dir { return Dir(filepath.Join(s.jobs(), id)) }
 // handed the job over, and removes the folder if that fails.
 func (s Store) Create(job scheduler.Job, request Request) (record Record, alive *os.File, err error) {
 	record = Record{Job: job, Request: request, Supplies: Supplies{CacheDir: filepath.Join(s.Home, "cache")}}
+	defer beginSubmit(s.Home)()
 	if request.LogDir != "" {
 		if err := os.MkdirAll(request.LogDir, 0o777); err != nil {
 			return record, nil, fmt.Errorf("make log_dir: %w", err)

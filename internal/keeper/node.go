@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -77,3 +80,18 @@ func (n Node) Serve(args []string) error {
 	}
 	return (&team{Keeper: k, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
 }
+
+// RunReplica is for a keeper under Serve that has one replica of a job that spans machines, and returns when nothing of
+// it is left. Host is where the others reach it. With aborts, a cancel is the caller's to pass on, and does not end the job.
+func (k *Keeper) RunReplica(replica int, host string, aborts <-chan *spec.Failure) error {
+	own := *k
+	if aborts != nil {
+		own.Cancelled = context.Background()
+	}
+	err := (&team{Keeper: &own, host: host, bind: ":0", locks: []*os.File{k.alive}, aborts: aborts}).run([]jobdir.Task{{Replica: replica}})
+	k.loss = own.loss
+	return err
+}
+
+// Notice tells the user, from a keeper under Serve.
+func (k *Keeper) Notice(text string) { k.note(journal.Event{Kind: journal.Noticed, Text: text}) }

@@ -3,11 +3,14 @@ package wire
 import (
 	"context"
 	"crypto/ed25519"
+	"crypto/pbkdf2"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"math/big"
 	"net"
 	"os"
 	"time"
@@ -18,19 +21,38 @@ const certifiedName = "corral"
 // NewKey returns a job's key: a self-signed certificate and its private key,
 // in PEM. Holding it is what makes a peer part of the job.
 func NewKey() ([]byte, error) {
-	public, private, err := ed25519.GenerateKey(nil)
+	_, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
 	}
+	return certify(private)
+}
+
+// KeyFrom returns the same key for all who know a secret. It is slow enough to hinder guessing.
+func KeyFrom(secret string) (Key, error) {
+	const rounds = 100_000
+	seed, err := pbkdf2.Key(sha256.New, secret, []byte(certifiedName), rounds, ed25519.SeedSize)
+	if err != nil {
+		return Key{}, err
+	}
+	data, err := certify(ed25519.NewKeyFromSeed(seed))
+	if err != nil {
+		return Key{}, err
+	}
+	return parseKey(data)
+}
+
+func certify(private ed25519.PrivateKey) ([]byte, error) {
 	// The key ends with its job, so validity need not depend on hosts' clocks.
 	template := &x509.Certificate{
-		DNSNames:    []string{certifiedName},
-		NotBefore:   time.Unix(0, 0),
-		NotAfter:    time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC),
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		SerialNumber: big.NewInt(1),
+		DNSNames:     []string{certifiedName},
+		NotBefore:    time.Unix(0, 0),
+		NotAfter:     time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC),
+		KeyUsage:     x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:  []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
 	if err != nil {
 		return nil, err
 	}
@@ -53,9 +75,17 @@ func LoadKey(path string) (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
+	key, err := parseKey(data)
+	if err != nil {
+		return key, fmt.Errorf("read %s: %w", path, err)
+	}
+	return key, nil
+}
+
+func parseKey(data []byte) (Key, error) {
 	pair, err := tls.X509KeyPair(data, data)
 	if err != nil {
-		return Key{}, fmt.Errorf("read %s: %w", path, err)
+		return Key{}, err
 	}
 	trusted := x509.NewCertPool()
 	trusted.AddCert(pair.Leaf)

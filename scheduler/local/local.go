@@ -11,6 +11,7 @@ import (
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/rendezvous"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/scheduler"
 )
@@ -31,5 +32,9 @@ func (l local) Submit(_ context.Context, plan *scheduler.Plan, attach *scheduler
 	if !planned {
 		return errors.New("the plan is not the local scheduler's")
 	}
-	return keeper.Launch{Mode: keeper.LocalMode, Path: pathOf(plan.Job), Attach: attach}.Start(l.Store, plan.Job, request)
+	mode := keeper.LocalMode
+	if _, spans := rendezvous.Of(plan.Job.App); spans {
+		mode = rendezvous.Mode
+	}
+	return keeper.Launch{Mode: mode, Path: pathOf(plan.Job), Attach: attach}.Start(l.Store, plan.Job, request)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/corral-ml/corral/internal/memory"
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/rendezvous"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -49,7 +50,12 @@ func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, erro
 			plan.Warnings = append(plan.Warnings, warning)
 		}
 	}
-	plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Size(job.App))
+	here := job.App
+	if _, spans := rendezvous.Of(here); spans {
+		here.Roles = slices.Clone(here.Roles)
+		here.Roles[0].NumReplicas = 1
+	}
+	plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Size(here))
 	if request.AssignGPUs && plan.Obstacle == nil {
 		request.GPUs, plan.Obstacle = preflight.GPUs(ctx, keeper.GPUsFor(job.App))
 	}
