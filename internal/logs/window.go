@@ -2,10 +2,12 @@ package logs
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -29,51 +31,96 @@ type Window struct {
 	Lines []Line `json:"lines"`
 }
 
+// longestBar bounds the search for the other end of a progress bar's line.
+const longestBar = 16 << 20
+
+// A reader keeps the first error, after which it reads nothing.
+type reader struct {
+	file *os.File
+	size int64
+	err  error
+}
+
+func (f File) open() *reader {
+	r := new(reader)
+	if r.file, r.err = os.Open(f.Path); r.err == nil {
+		r.size, r.err = r.file.Seek(0, io.SeekEnd)
+	}
+	return r
+}
+
+func (r *reader) between(start, end int64) []byte {
+	if end = min(end, r.size); r.err != nil {
+		return nil
+	}
+	data := make([]byte, end-start)
+	n, err := r.file.ReadAt(data, start)
+	r.err = err
+	return data[:n]
+}
+
+func isBar(line []byte) bool { return bytes.ContainsRune(bytes.TrimRight(line, "\r\n"), '\r') }
+
 // After returns the lines from an offset on.
 func (f File) After(offset int64) (Window, error) {
-	data, size, err := f.read(func(size int64) (int64, int64) { return min(offset, size), WindowBytes })
-	w := windowOf(data, min(offset, size), size)
-	if whole := bytes.LastIndexByte(data, '\n') + 1; whole > 0 || len(data) < WindowBytes {
-		if w.End = w.Start + int64(whole); w.End < size && w.Start+int64(len(data)) < size && whole < len(data) {
-			w.Lines = w.Lines[:len(w.Lines)-1]
+	r := f.open()
+	defer r.file.Close()
+	offset = min(offset, r.size)
+	data := r.between(offset, offset+WindowBytes)
+	w, whole := windowOf(data, offset, r.size), bytes.LastIndexByte(data, '\n')+1
+	switch {
+	case w.End == r.size:
+		w.End = offset + int64(whole)
+	case whole > 0:
+		w = windowOf(data[:whole], offset, r.size)
+	case isBar(data):
+		for cut := 0; cut == 0 && w.End < min(r.size, offset+longestBar) && r.err == nil; {
+			data = r.between(w.End, w.End+WindowBytes)
+			cut = bytes.IndexByte(data, '\n') + 1
+			w.End += int64(cmp.Or(cut, len(data)))
 		}
+		w.Lines[0].Text = shown(r.between(w.End-WindowBytes, w.End))
 	}
-	return w, err
+	return w, r.err
 }
 
-// Before returns the lines up to an offset, which may be past the end.
+// Before returns the lines up to an offset, which may be past the end. A progress bar counts for little, however often it was drawn.
 func (f File) Before(offset int64) (Window, error) {
-	var start int64
-	data, size, err := f.read(func(size int64) (int64, int64) {
-		start = max(min(offset, size)-WindowBytes, 0)
-		return start, min(offset, size) - start
-	})
-	if cut := bytes.IndexByte(data, '\n') + 1; start > 0 && cut < len(data) {
-		data, start = data[cut:], start+int64(cut)
+	const mostBars = 20
+	r := f.open()
+	defer r.file.Close()
+	end := min(offset, r.size)
+	w := Window{Start: end, End: end, Size: r.size, Lines: []Line{}}
+	for bars, room := 0, int64(WindowBytes); w.Start > 0 && bars < mostBars && r.err == nil; bars++ {
+		start := max(w.Start-room, 0)
+		data := r.between(start, w.Start)
+		cut := cmp.Or(bytes.IndexByte(data, '\n')+1, len(data))
+		head := data[:cut]
+		if start == 0 || cut == len(data) && bars == 0 && !isBar(head) {
+			head, cut = nil, 0
+		}
+		w.Start, room = start+int64(cut), room-int64(len(data)-cut)
+		if w.Lines = append(windowOf(data[cut:], w.Start, 0).Lines, w.Lines...); !isBar(head) {
+			break
+		}
+		w.Start = r.lineStart(start)
+		w.Lines = slices.Insert(w.Lines, 0, Line{w.Start, shown(head)})
 	}
-	w := windowOf(data, start, size)
-	if w.End == size {
-		w.End = start + int64(bytes.LastIndexByte(data, '\n')+1)
+	if len(w.Lines) > 0 && end == r.size && string(r.between(end-1, end)) != "\n" {
+		w.End = w.Lines[len(w.Lines)-1].Offset
 	}
-	return w, err
+	return w, r.err
 }
 
-func (f File) read(part func(size int64) (offset, length int64)) (data []byte, size int64, err error) {
-	file, err := os.Open(f.Path)
-	if err != nil {
-		return nil, 0, err
+func (r *reader) lineStart(within int64) int64 {
+	for limit := max(within-longestBar, 0); within > limit; {
+		start := max(within-WindowBytes, 0)
+		if cut := bytes.LastIndexByte(r.between(start, within), '\n'); cut >= 0 {
+			return start + int64(cut) + 1
+		}
+		within = start
 	}
-	defer file.Close()
-	if size, err = file.Seek(0, io.SeekEnd); err != nil {
-		return nil, 0, err
-	}
-	offset, length := part(size)
-	data = make([]byte, min(length, size-offset))
-	n, err := file.ReadAt(data, offset)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return data[:n], size, err
+	return within
 }
 
 func windowOf(data []byte, start, size int64) Window {

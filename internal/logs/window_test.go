@@ -82,3 +82,16 @@ func TestALineIsAsATerminalLeavesIt(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestALongProgressBarIsOneLine(t *testing.T) {
+	bar := strings.Repeat("\r 50% |####    |", WindowBytes)
+	file := File{Path: filepath.Join(t.TempDir(), "log")}
+	if err := os.WriteFile(file.Path, []byte("warning\n"+bar+"\rdone\nnext\n"+bar+"\rnow"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	tail, _ := file.Before(math.MaxInt64)
+	first, _ := file.After(int64(len("warning\n")))
+	if got := fmt.Sprint(texts(tail.Lines), texts(first.Lines)); got != "[warning done next now] [done]" || tail.End != tail.Lines[3].Offset || first.End != tail.Lines[2].Offset {
+		t.Errorf("got %s, from %+v and %+v", got, tail, first)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -59,7 +60,7 @@ func (c *Curves) read(file logs.File, parse func(string) (numbers, int, error)) 
 func (c *Curves) add(row *numbers, attempt int) {
 	for _, part := range [...][]number{row.few[:min(row.count, len(row.few))], row.more} {
 		for _, n := range part {
-			c.trace(n.name, attempt).Add(Point{row.step, row.time, n.value}, row.counter)
+			c.trace(n.name, attempt).Add(Point{Step: row.step, Time: row.time, Value: n.value}, row.counter)
 		}
 	}
 }
@@ -154,7 +155,7 @@ func (c *Curves) ReadUsage(file logs.File, rank int) error {
 				continue
 			}
 			row.add("CPU (cores)", p.CPU)
-			row.add("memory (MiB)", float64(p.Memory>>20))
+			row.add("memory (MiB)", math.Round(float64(p.Memory)/(1<<20)*10)/10)
 			for _, load := range p.GPUs {
 				row.add("GPU "+load.Name+" busy (%)", float64(load.Percent))
 				row.add("GPU "+load.Name+" memory (MiB)", float64(load.Memory>>20))

@@ -17,7 +17,7 @@ func TestThinningKeepsSpikesAndEnds(t *testing.T) {
 	var trace Trace
 	for i := range count {
 		value := map[int]float64{777: 50, 123_456: -50, 200_001: math.NaN()}[i] + math.Sin(float64(i))
-		trace.Add(Point{float64(i), float64(i / 10), value}, "step")
+		trace.Add(Point{Step: float64(i), Value: value}, "step")
 	}
 	points := trace.Points(500)
 	var steps []float64
@@ -57,7 +57,7 @@ func TestCurvesGoOnFromATornLine(t *testing.T) {
 	if len(curves.Names) != 2 || loss.Count != 2 || loss.Counter != "step" || loss.Last.Step != 2 || !math.IsNaN(loss.Last.Value) {
 		t.Errorf("%v, with %+v", curves.Names, loss)
 	}
-	if accuracy.Counter != "" || accuracy.Last != (Point{0, 3, 0.7}) {
+	if accuracy.Counter != "" || accuracy.Last != (Point{0, 3, 0.7, 2}) {
 		t.Errorf("a step that starts again is no axis: %+v", accuracy)
 	}
 	if err := read(append(text, "{\"v\":2}\n"...)); err == nil || !strings.Contains(err.Error(), "newer Corral") {

@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -8,8 +9,11 @@ import (
 // mostPoints bounds what a trace keeps, and is more than a chart has pixels.
 const mostPoints = 2048
 
-// A Point is a value. Step is its row's finest counter, and Time is in Unix seconds.
-type Point struct{ Step, Time, Value float64 }
+// A Point is a value. Step is its row's finest counter, Time is in Unix seconds, and Place counts its trace's values from 1.
+type Point struct {
+	Step, Time, Value float64
+	Place             int
+}
 
 // A Trace is one metric in one attempt. It keeps the least and the greatest of ever longer runs of points, so no spike is lost.
 type Trace struct {
@@ -26,7 +30,8 @@ type Trace struct {
 
 // Add appends a point.
 func (t *Trace) Add(p Point, counter string) {
-	if t.Count++; t.Count == 1 {
+	t.Count++
+	if p.Place = cmp.Or(p.Place, t.Count); t.Count == 1 {
 		t.First, t.Counter = p, counter
 	} else if counter != t.Counter || p.Step < t.Last.Step {
 		t.Counter = ""
@@ -45,17 +50,13 @@ func (t *Trace) Add(p Point, counter string) {
 	}
 }
 
-func (p Point) same(other Point) bool {
-	return p.Time == other.Time && p.Step == other.Step && math.Float64bits(p.Value) == math.Float64bits(other.Value)
-}
-
 // appendBoth keeps them in order, and a point that is there already once.
 func appendBoth(points []Point, a, b Point) []Point {
-	if b.Time < a.Time || b.Time == a.Time && b.Step < a.Step {
+	if b.Place < a.Place {
 		a, b = b, a
 	}
 	for _, p := range [...]Point{a, b} {
-		if len(points) == 0 || !p.same(points[len(points)-1]) {
+		if len(points) == 0 || p.Place != points[len(points)-1].Place {
 			points = append(points, p)
 		}
 	}
@@ -83,7 +84,7 @@ func (t *Trace) Points(most int) []Point {
 	for len(points) > max(most, 4) {
 		points = halve(points)
 	}
-	if !points[0].same(t.First) {
+	if points[0].Place != t.First.Place {
 		points = slices.Insert(points, 0, t.First)
 	}
 	return appendBoth(points, t.Last, t.Last)

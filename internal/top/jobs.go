@@ -22,6 +22,9 @@ import (
 // mostRows is more than anyone scrolls through. A filter or an order reaches the rest.
 const mostRows = 500
 
+// roomy is the width of a terminal that has room for every column.
+const roomy = 100
+
 // A drawer makes screens, away from the loop that takes keys.
 type drawer struct {
 	ctx           context.Context
@@ -100,6 +103,11 @@ func (d drawer) jobs(at place) (screen, error) {
 	for _, job := range list.Jobs {
 		cells = append(cells, []string{job.ID, string(job.State), job.Scheduler, strconv.Itoa(job.Restarts), seconds(job.Elapsed), cmp.Or(job.Note, sentence(job.Latest))})
 	}
+	if d.width < roomy { // the cause matters more than the scheduler and the restarts
+		for i := range cells {
+			cells[i] = slices.Delete(cells[i], 2, 4)
+		}
+	}
 	text := table(cells)
 	s := screen{head: []string{strings.Join(counts, ", ") + shownOf(len(list.Jobs), list.Total), text[0]}, keys: "enter open  c cancel  r rerun  "}
 	for i, job := range list.Jobs {
@@ -137,7 +145,7 @@ func (d drawer) job(at place) (screen, error) {
 	if n := len(job.Checkpoints); n > 0 {
 		s.say("", faint("CHECKPOINT  ")+terminal.Printable(job.Checkpoints[n-1].Name+" in "+job.Storage))
 	}
-	return s, cmp.Or(err, d.addLog(&s, at, job.Outputs))
+	return s, cmp.Or(err, d.addLog(&s, at, job))
 }
 
 func addRanks(s *screen, ranks []watch.Rank) {
@@ -174,12 +182,13 @@ func (d drawer) addCurves(s *screen, at place) error {
 }
 
 // addLog gives the room that is left to the ends of one process's streams.
-func (d drawer) addLog(s *screen, at place, outputs []watch.Output) error {
+func (d drawer) addLog(s *screen, at place, job *watch.Job) error {
 	const fewestLines = 4
+	outputs := job.Outputs
 	if len(outputs) == 0 {
 		return nil
 	}
-	output := outputs[(at.output%len(outputs)+len(outputs))%len(outputs)]
+	output := outputs[(job.FirstOutput+at.output%len(outputs)+len(outputs))%len(outputs)]
 	source := logs.Source{Role: output.Role, Replica: output.Replica, Rank: output.Rank, Attempt: slices.Max(output.Attempts)}
 	tails := map[spec.Stream][]logs.Line{}
 	for _, source.Stream = range []spec.Stream{spec.Stdout, spec.Stderr} {
@@ -191,6 +200,9 @@ func (d drawer) addLog(s *screen, at place, outputs []watch.Output) error {
 		}
 	}
 	title := fmt.Sprintf("%s %s, attempt %d", source.Role, source.Process(), source.Attempt)
+	if job.Pool && source.Rank >= 0 {
+		title = fmt.Sprint("actor ", source.Rank)
+	}
 	if len(tails) == 0 {
 		s.say("", faint(title+" has written nothing"))
 		return nil

@@ -22,7 +22,9 @@ func progress(r watch.SearchRow) string {
 }
 
 func scores(t *watch.Trial) string {
-	if t == nil || len(t.Scores) == 0 {
+	if t != nil && t.Latest != "" {
+		return t.Latest + "…"
+	} else if t == nil || len(t.Scores) == 0 {
 		return "-"
 	}
 	return strings.Trim(fmt.Sprintf("%.6g", t.Scores), "[]")
@@ -60,7 +62,7 @@ var orders = []struct {
 	name  string
 	query watch.TrialQuery
 }{
-	{"best first", watch.TrialQuery{Sort: "score"}},
+	{"best first", watch.TrialQuery{}},
 	{"newest first", watch.TrialQuery{Sort: "id", Reverse: true}},
 	{"running", watch.TrialQuery{Sort: "id", State: search.Running}},
 	{"failed", watch.TrialQuery{Sort: "id", State: search.Failed}},

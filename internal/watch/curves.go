@@ -45,7 +45,7 @@ type Curves struct {
 // A Series is one metric.
 type Series struct {
 	Name string `json:"name"`
-	// Counter names its steps, if every row had the same one and it never went back within an attempt.
+	// Counter names its steps, if every row had the same one and it never went back within an attempt. Otherwise they count its values, and it is "report".
 	Counter string `json:"counter"`
 	// Count is how many values were reported, and Last is the latest, which may be NaN.
 	Count  int     `json:"count"`
@@ -173,12 +173,17 @@ func seriesOf(name string, traces []*reports.Trace) Series {
 			s.Counter = ""
 		}
 	}
+	counted, earlier := s.Counter == "", 0
+	s.Counter = cmp.Or(s.Counter, "report")
 	for _, t := range traces {
 		own := Trace{Attempt: t.Attempt}
 		for _, p := range t.Points(seriesPoints * t.Count / s.Count) {
+			if counted {
+				p.Step = float64(earlier + p.Place)
+			}
 			own.Steps, own.Times, own.Values = append(own.Steps, p.Step), append(own.Times, p.Time), append(own.Values, p.Value)
 		}
-		s.Traces = append(s.Traces, own)
+		s.Traces, earlier = append(s.Traces, own), earlier+t.Count
 	}
 	return s
 }

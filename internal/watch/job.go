@@ -33,6 +33,8 @@ type Job struct {
 	// Outputs are the processes that have logs, and Reporters those that have metrics.
 	Outputs   []Output `json:"outputs"`
 	Reporters []Output `json:"reporters"`
+	// FirstOutput is the place of the one to show first: the rank that failed, or else the first that has written.
+	FirstOutput int `json:"first_output"`
 	// Storage is where the Checkpoints are. They are those that are kept, oldest first.
 	Storage     string       `json:"storage"`
 	Checkpoints []Checkpoint `json:"checkpoints"`
@@ -131,7 +133,8 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	for _, role := range o.App.Roles {
 		job.Commands[role.Name] = shellquote.Join(append([]string{role.Entrypoint}, role.Args...)...)
 	}
-	job.Latest = latest(o.root, o.App.Roles[0].Name)
+	job.Latest = latest(o.root)
+	job.FirstOutput = firstOutput(job.Outputs, files, o.status.Failure)
 	job.Storage, job.Checkpoints, err = checkpointsOf(files)
 	return job, err
 }
@@ -189,19 +192,34 @@ func ranksOf(o opened, files []logs.File) []Rank {
 		}
 	}
 	for i, rank := range ranks {
+		if f := o.status.Failure; f != nil && f.Rank != nil && rank.State == spec.Failed && (f.Role != rank.Role || *f.Rank != rank.Rank) {
+			ranks[i].State = spec.Cancelled
+		}
 		ranks[i].Usage = samples[key{rank.Role, rank.Rank}]
 	}
 	return ranks
 }
 
-// latest returns the last row of the lowest rank that reports in a role's first replica.
-func latest(root, role string) []Metric {
+func firstOutput(outputs []Output, files []logs.File, failure *spec.Failure) int {
+	var wanted logs.Source
+	if failure != nil && failure.Rank != nil {
+		wanted = logs.Source{Role: failure.Role, Replica: failure.Replica, Rank: *failure.Rank}
+	} else if place := slices.IndexFunc(files, func(f logs.File) bool { return f.Stream != logs.Reports && f.Rank != logs.PreloadRank && sizeOf(f) > 0 }); place >= 0 {
+		wanted = files[place].Source
+	}
+	return max(0, slices.IndexFunc(outputs, func(o Output) bool {
+		return o.Role == wanted.Role && o.Replica == wanted.Replica && o.Rank == wanted.Rank
+	}))
+}
+
+// latest returns the last row of the first rank that reports, among the roles' first replicas.
+func latest(root string) []Metric {
 	if !filepath.IsAbs(root) {
 		return nil
 	}
 	var newest *logs.File
-	for _, file := range logs.Files(root, func(name string, replica int) bool { return name == role && replica == 0 }) {
-		if file.Stream == logs.Reports && file.Rank >= 0 && (newest == nil || newest.Rank == file.Rank) {
+	for _, file := range logs.Files(root, func(_ string, replica int) bool { return replica == 0 }) {
+		if file.Stream == logs.Reports && file.Rank >= 0 && (newest == nil || newest.Rank == file.Rank && newest.Role == file.Role) {
 			newest = &file
 		}
 	}
@@ -249,10 +267,12 @@ func (w *Watcher) Rerun(ctx context.Context, handle spec.Handle) (JobRow, error)
 	job, err := w.runner.Describe(ctx, handle)
 	if err != nil {
 		return JobRow{}, classify(err)
+	} else if protocol.IsPool(job.App) {
+		return JobRow{}, Refuse(errors.New("a pool is not run again; corral pool start makes a new one"))
 	}
 	if handle, err = w.runner.Run(context.WithoutCancel(ctx), job.App, runner.OptionsOf(job)); err != nil {
 		return JobRow{}, Refuse(err)
 	}
 	status, err := w.runner.Status(ctx, handle)
-	return rowOf(&roster.Job{AppStatus: status, Pool: protocol.IsPool(job.App)}), err
+	return rowOf(&roster.Job{AppStatus: status}), err
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
+// reportsRead is how many of a list's first jobs get their last report.
+const reportsRead = 50
+
 // A JobFilter selects all by each field that is empty.
 type JobFilter struct {
 	// Text must have each of its words in a job's id, name or cause, in any case.
@@ -41,7 +44,7 @@ type JobRow struct {
 	Submitted time.Time  `json:"submitted,omitzero"`
 	// Elapsed is in seconds.
 	Elapsed float64 `json:"elapsed"`
-	// Note is its cause, or why it waits. Latest is a running job's last report.
+	// Note is its cause, or why it waits. Latest is its last report.
 	Note   string   `json:"note"`
 	Latest []Metric `json:"latest,omitempty"`
 }
@@ -89,8 +92,8 @@ func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
 	list.Total = len(open) + len(others)
 	for _, job := range pageOf(append(open, others...), filter.Page) {
 		row := rowOf(job)
-		if job.State == spec.Running && len(job.Roles) > 0 {
-			row.Latest = latest(job.LogDir, job.Roles[0].Role)
+		if len(list.Jobs) < reportsRead && row.Note == "" {
+			row.Latest = latest(job.LogDir)
 		}
 		list.Jobs = append(list.Jobs, row)
 	}

@@ -24,7 +24,7 @@ func (e *experiment) layers(m *search.Model) (layers []Layer) {
 	if err != nil {
 		return nil
 	}
-	params := trialOf(m).Params
+	params := e.trial(m).Params
 	for _, n := range g.Nodes {
 		layer := Layer{Name: n.Name, Kind: n.Kind, Text: n.String(), Frozen: n.Frozen, Inputs: append([]string{}, slices.Compact(n.Inputs())...)}
 		if slices.ContainsFunc(params, func(p Param) bool { return p.Name == n.Label }) {

@@ -81,7 +81,7 @@ func (e *experiment) row() SearchRow {
 		}
 	}
 	if best != nil {
-		row.Best = new(trialOf(best))
+		row.Best = new(e.trial(best))
 	}
 	return row
 }

@@ -21,7 +21,9 @@ type Trial struct {
 	State  search.State `json:"state"`
 	Params []Param      `json:"params"`
 	Scores []float64    `json:"scores"`
-	// Duration is in seconds, once it has ended. Note completes a sentence about one that was not trained.
+	// Latest is the last intermediate result of one that has no score.
+	Latest string `json:"latest,omitempty"`
+	// Duration is in seconds. Note completes a sentence about one that was not trained.
 	Duration float64 `json:"duration"`
 	Note     string  `json:"note,omitempty"`
 }
@@ -38,8 +40,18 @@ func eachParam(m *search.Model, visit func(name string, value gjson.Result)) {
 	reports.Walk(gjson.Parse(string(m.Params)), func(name string, value gjson.Result) { visit(strings.TrimSuffix(name, "/_name"), value) })
 }
 
-func trialOf(m *search.Model) Trial {
-	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: max(m.Ended-m.Started, 0).Seconds()}
+func (e *experiment) duration(m *search.Model) float64 {
+	if m.State == search.Running {
+		return max(e.Elapsed-m.Started, 0).Seconds()
+	}
+	return max(m.Ended-m.Started, 0).Seconds()
+}
+
+func (e *experiment) trial(m *search.Model) Trial {
+	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: e.duration(m)}
+	if len(m.Scores) == 0 && len(m.Curve) > 0 {
+		t.Latest = strconv.FormatFloat(m.Curve[len(m.Curve)-1], 'g', 4, 64)
+	}
 	eachParam(m, func(name string, value gjson.Result) {
 		p := Param{Name: name, Value: reports.Field{Value: []byte(value.Raw)}.Brief()}
 		if value.Type == gjson.Number && !math.IsInf(value.Num, 0) {
@@ -56,7 +68,7 @@ func trialOf(m *search.Model) Trial {
 func (e *experiment) trials(ids []int) []Trial {
 	trials := make([]Trial, len(ids))
 	for i, id := range ids {
-		trials[i] = trialOf(&e.Trials[id])
+		trials[i] = e.trial(&e.Trials[id])
 	}
 	return trials
 }
@@ -88,12 +100,20 @@ var missing = sortKey{class: 2}
 // keyFor returns nil for a column that there is not.
 func (e *experiment) keyFor(column string) func(*search.Model) sortKey {
 	switch kind, name, _ := strings.Cut(column, ":"); kind {
+	case "":
+		byScore := e.keyFor("score")
+		return func(m *search.Model) sortKey {
+			if m.State == search.Running {
+				return sortKey{class: -1}
+			}
+			return byScore(m)
+		}
 	case "id":
 		return func(m *search.Model) sortKey { return sortKey{number: float64(m.ID)} }
 	case "state":
 		return func(m *search.Model) sortKey { return sortKey{text: string(m.State)} }
 	case "duration":
-		return func(m *search.Model) sortKey { return sortKey{number: max(m.Ended-m.Started, 0).Seconds()} }
+		return func(m *search.Model) sortKey { return sortKey{number: e.duration(m)} }
 	case "param":
 		return func(m *search.Model) sortKey { return paramKey(m, name) }
 	case "score":
@@ -145,10 +165,10 @@ func (e *experiment) sorted(ids []int, q TrialQuery) []int {
 	return ids
 }
 
-// Trials returns a page of a search's table, by default from the best.
+// Trials returns a page of a search's table, by default those that are running and then from the best.
 func (w *Watcher) Trials(name string, q TrialQuery) (list TrialList, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
-		if q.Sort = cmp.Or(q.Sort, "score"); e.keyFor(q.Sort) == nil {
+		if e.keyFor(q.Sort) == nil {
 			return Refuse(fmt.Errorf("cannot sort by %q; use id, state, duration, score, score:N or param:NAME", q.Sort))
 		}
 		var ids []int
@@ -187,7 +207,7 @@ func (w *Watcher) Trial(name string, id int) (t TrialDetail, err error) {
 			return notFound(fmt.Errorf("the search %s has no trial %d", name, id))
 		}
 		m := &e.Trials[id]
-		t = TrialDetail{Trial: trialOf(m), Metrics: metricsOf(m.Metrics), Curve: curveOf(m), Job: m.Job, Folder: e.Folder(id), Ran: m.Note, Twin: m.Twin, Mutations: m.Mutations}
+		t = TrialDetail{Trial: e.trial(m), Metrics: metricsOf(m.Metrics), Curve: curveOf(m), Job: m.Job, Folder: e.Folder(id), Ran: m.Note, Twin: m.Twin, Mutations: m.Mutations}
 		if m.Cause != nil {
 			t.Output = m.Cause.Output
 		}

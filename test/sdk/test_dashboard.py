@@ -171,10 +171,8 @@ def test_jobs_are_filtered_compared_and_opened_by_keyboard(page, ui):
     expect(column(page, "Jobs", 2)).to_have_count(2)
     page.keyboard.press("/")
     page.keyboard.type("oserror")
-    expect(column(page, "Jobs", 2)).to_have_text([bad])
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
-    page.keyboard.press("j")
+    expect(column(page, "Jobs", 2).get_by_role("link")).to_have_text([bad])
+    page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("main > :nth-child(2)")).to_contain_text(f"raised OSError: {HOSTILE}")
     expect(named(page, "log", "stdout")).to_have_text(f"red \\x1b]0;title\\a {HOSTILE}")
@@ -185,6 +183,23 @@ def test_jobs_are_filtered_compared_and_opened_by_keyboard(page, ui):
     expect(page.locator("body")).not_to_have_css("background-color", light)
     page.go_back()
     expect(named(page, "searchbox", "Filter by name or cause")).to_have_value("oserror")
+
+
+def test_a_chart_takes_any_numbers(page, ui):
+    job = detach("""
+        from corral import train
+        for n in range(40):
+            row = {"tiny": 1e-8**n, "huge": 1e7**n, "reward": -n, "zero": 0}
+            train.report({"epoch": n // 8, "step": n % 8, **row})
+    """)
+    command("wait", job)
+    page.goto(f"{ui.origin}/jobs/local/{job}?y=log")
+    metrics = named(page, "region", "Metrics")
+    expect(metrics.locator("canvas")).to_have_count(4)
+    expect(metrics.locator(".chart small")).to_have_text([re.compile("^linear")] * 2)
+    named(page, "link", "Linear").click()
+    metrics.locator(".u-over").nth(2).hover()
+    expect(page.locator(".tip")).to_have_text(re.compile(r"-(19|20) at report 2[01]"))
 
 
 def test_a_long_log_is_read_in_both_directions(page, ui):
@@ -267,7 +282,7 @@ def test_a_trial_is_drawn_and_stopped(page, ui):
     confirm(page, "Stop")
     expect(page.get_by_role("heading", level=1)).to_contain_text("stopped")
     named(page, "link", "nets").click()
-    expect(column(page, "Trials", 2)).to_have_text(["stopped", "running"])
+    expect(column(page, "Trials", 2)).to_have_text([re.compile("^running"), "stopped"])
     confirm(page, "Stop search")
     expect(page.get_by_role("heading", level=1)).to_have_text("nets interrupted")
 

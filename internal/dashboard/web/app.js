@@ -10,7 +10,7 @@ import { html, render, useErrorBoundary, useLayoutEffect, useState } from "./vie
 
 const SECTIONS = [["jobs", "Jobs"], ["pools", "Pools"], ["searches", "Searches"]];
 const THEMES = ["auto", "light", "dark"];
-const KEYS = [["1 2 3", "Jobs, pools, searches"], ["/", "Filter or search"], ["j k", "Next and previous row"], ["Enter", "Open it"], ["?", "This help"]];
+const KEYS = [["1 2 3", "Jobs, pools, searches"], ["/", "Filter or search; Esc or ↓ leaves it"], ["j k", "Next and previous row"], ["Enter", "Open it"], ["?", "This help"]];
 
 function Page({ segments }) {
   const [error] = useErrorBoundary(console.error);
@@ -40,13 +40,16 @@ function Theme() {
 const showKeys = () => document.querySelector("#keys").showModal();
 
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input[type=search], select, dialog")) return;
-  const rows = [...document.querySelectorAll("a.row")];
-  const step = (by) => () => rows[Math.max(rows.indexOf(document.activeElement) + by, 0)]?.focus();
-  const act = {
+  const { target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey || target.closest("select, dialog")) return;
+  const rows = [...document.querySelectorAll(target.form ? ".matches button" : "a.row")];
+  const step = (by) => () => rows[Math.max(rows.indexOf(target) + by, 0)]?.focus();
+  const inBox = { Escape: () => target.blur(), ArrowDown: step(1), Enter: !target.form && step(1) };
+  const elsewhere = {
     1: () => go("/"), 2: () => go("/pools"), 3: () => go("/searches"), j: step(1), k: step(-1), "?": showKeys,
     "/": () => [...document.querySelectorAll("input[type=search]")].at(-1)?.focus(),
-  }[event.key];
+  };
+  const act = (target.type === "search" ? inBox : elsewhere)[event.key];
   if (!act) return;
   event.preventDefault();
   act();

@@ -1,12 +1,12 @@
 // Draws a network from the top down. Each layer is a row below its last input, and an edge that skips rows keeps a lane through them.
 import { count } from "./format.js";
-import { html, useMemo } from "./view.js";
+import { html, useLayoutEffect, useMemo, useRef } from "./view.js";
 
-const [ROW, BOX, GAP, LETTER, MARGIN, LONGEST] = [50, 30, 18, 7.3, 14, 44];
+const [ROW, BOX, GAP, LETTER, MARGIN, LONGEST] = [46, 28, 14, 7.3, 14, 38];
 
 function textOf({ kind, name, text }) {
   if (kind === "input" || kind === "output") return kind === "input" ? `input ${name}` : kind;
-  const brief = text.replace(/^(torch\.nn\.functional|torch|nn|operator)\./, "").replace(/\b(in|out)_(channels|features)=|\bkernel_size=|\bnum_features=/g, "");
+  const brief = text.replace(/^(torch\.nn\.functional|torch|nn|operator)\./, "").replace(/\b(in|out)_(channels|features)=|\bkernel_size=|\bnum_features=/g, "").replace(/, (bias|inplace|count_include_pad|affine|track_running_stats)=\w+/g, "");
   return brief.length > LONGEST ? `${brief.slice(0, LONGEST - 1)}…` : brief;
 }
 
@@ -35,7 +35,7 @@ function layOut(layers) {
       spot.x = Math.max(spot.wanted, edge + GAP + spot.width / 2);
       edge = spot.x + spot.width / 2;
     }
-    const drift = row.reduce((sum, spot) => sum + (spot.x - spot.wanted) * spot.width, 0) / row.reduce((sum, spot) => sum + spot.width, 0);
+    const drift = (row[0].x - row[0].width / 2 + edge) / 2;
     for (const spot of row) spot.x -= drift;
   }
   const bound = (side) => side * rows.flat().reduce((most, spot) => Math.max(most, side * spot.x + spot.width / 2), -Infinity) + side * MARGIN;
@@ -51,9 +51,13 @@ const pathOf = (way) => way.slice(1).map((to, i) => {
 
 export function Architecture({ layers }) {
   const { spots, edges, left, width, height } = useMemo(() => layOut(layers), [layers]);
+  const box = useRef();
+  useLayoutEffect(() => {
+    box.current.scrollLeft = (box.current.scrollWidth - box.current.clientWidth) / 2;
+  }, []);
   return html`
-    <div class="drawing" tabindex="0">
-      <svg class="network" width=${width} height=${height} viewBox="${left} 0 ${width} ${height}" role="img" aria-label=${`A network of ${count(layers.length, "node")}`}>
+    <div class="drawing tall" tabindex="0" role="group" aria-label="Drawing" ref=${box}>
+      <svg class="network" style=${{ width: `clamp(${0.7 * width}px, 100%, ${width}px)` }} viewBox="${left} 0 ${width} ${height}" role="img" aria-label=${`A network of ${count(layers.length, "node")}`}>
         ${edges.map((way) => html`<path d=${pathOf(way)} />`)}
         ${spots.map((spot) => html`
           <g class="${spot.layer.kind} ${spot.layer.choice ? "choice" : ""} ${spot.layer.frozen ? "frozen" : ""}" transform="translate(${spot.x} ${top(spot)})">

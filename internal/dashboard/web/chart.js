@@ -33,10 +33,26 @@ export function useTheme() {
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12].flatMap((power) => [1, 2, 5].map((each) => each * 10 ** power));
 const TIME_STEPS = [0.01, 0.05, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 432000, 864000, 8640000];
 
-const brief = (value) => (Math.abs(value) >= 1e4 && Math.abs(value) < 1e9 ? (Math.abs(value) >= 1e6 ? `${number(value / 1e6)}M` : `${number(value / 1e3)}k`) : number(value));
+function brief(value) {
+  const size = Math.abs(value);
+  return size < 1e4 || size >= 1e9 ? number(value, 12) : size < 1e6 ? `${number(value / 1e3, 9)}k` : `${number(value / 1e6, 9)}M`;
+}
+
+/**
+ * Returns how values go to and from the plot's own linear axis, which cannot reach very large or small ones.
+ * A chart is logarithmic only if that hides no negative value, and some value is positive.
+ */
+function scaleOf({ lines, log }) {
+  const [least, most] = lines.flatMap((line) => line.ys).reduce(([a, b], y) => (y == null ? [a, b] : [Math.min(a, y), Math.max(b, y)]), [Infinity, -Infinity]);
+  if (log && least >= 0 && most > 0) return { log, to: (y) => (y ? Math.log10(y) : null), from: (at) => Number((10 ** at).toPrecision(most / least < 1.5 ? 5 : 2)), note: least === 0 && "zeros are left out" };
+  const power = Math.round(Math.log10(Math.max(-least, most, 0) || 1));
+  const unit = Math.abs(power) > 6 ? Number(`1e${Math.max(power, -300)}`) : 1;
+  return { unit, to: (y) => (y == null ? null : y / unit), from: (at) => at * unit, note: log && "linear, since not all values are positive" };
+}
+
 const elapsed = (seconds) => (seconds < 60 ? `${number(seconds, 3)} s` : duration(seconds).replace(/ 0 \w+$/, ""));
 
-function options({ lines, x, y, log, height, fromZero }, width, latest, setTip) {
+function options({ lines, x, y, height, fromZero }, width, latest, setTip) {
   const axis = { stroke: colour("faint"), font: "11px system-ui, sans-serif", labelFont: "11px system-ui, sans-serif", labelSize: 16, ticks: { show: false }, grid: { stroke: colour("grid"), width: 1 } };
   const steps = { whole: { incrs: WHOLE_STEPS }, time: { incrs: TIME_STEPS } }[x.kind];
   const xText = x.kind === "time" ? elapsed : brief;
@@ -45,11 +61,14 @@ function options({ lines, x, y, log, height, fromZero }, width, latest, setTip) 
     width, height, legend: { show: false }, padding: [12, 16, 0, 0],
     scales: {
       x: { time: false, range: padded },
-      y: log ? { distr: 3 } : { range: (u, least, most) => (least == null ? [0, 1] : uPlot.rangeNum(fromZero ? 0 : least, most, 0.08, fromZero || least === 0)) },
+      y: { range: (u, least, most) => (!least && !most ? [0, 1] : uPlot.rangeNum(fromZero ? 0 : least, most, 0.08, fromZero || (least === 0 && !latest.current.scale.log))) },
     },
     axes: [
       { ...axis, ...steps, label: x.label, size: 26, space: 70, grid: { show: false }, values: (u, ticks) => ticks.map(xText) },
-      { ...axis, label: y, size: 54, values: (u, ticks) => ticks.map((tick) => (tick == null ? "" : brief(tick))) },
+      {
+        ...axis, label: y, space: 28, values: (u, ticks) => ticks.map((tick) => brief(latest.current.scale.from(tick))),
+        size: (u, labels) => 20 + 7 * Math.max(3, ...(labels ?? []).map((label) => label.length)),
+      },
     ],
     cursor: { y: false, points: { show: false } },
     series: [{}, ...lines.map((line) => ({
@@ -59,7 +78,7 @@ function options({ lines, x, y, log, height, fromZero }, width, latest, setTip) 
     }))],
     hooks: {
       draw: [(u) => drawMarks(u, latest.current.marks ?? [])],
-      setCursor: [(u) => setTip(nearest(u, latest.current.lines))],
+      setCursor: [(u) => setTip(nearest(u, latest.current))],
     },
   };
 }
@@ -86,15 +105,15 @@ function drawMarks(u, marks) {
 }
 
 /** Returns the point closest to the pointer. */
-function nearest(u, lines) {
+function nearest(u, { lines, scale }) {
   const { left, top } = u.cursor;
   let found = null;
   if (left >= 0) {
     for (const line of lines.filter((line) => !line.silent)) {
       line.xs.forEach((x, i) => {
-        const [across, down] = [u.valToPos(x, "x"), u.valToPos(line.ys[i], "y")];
+        const [across, down] = [u.valToPos(x, "x"), u.valToPos(scale.to(line.ys[i]), "y")];
         const distance = Math.hypot((across - left) * (line.dots ? 1 : 3), down - top);
-        if (line.ys[i] != null && across >= 0 && across <= u.over.clientWidth && distance < (found?.distance ?? Infinity)) {
+        if (scale.to(line.ys[i]) != null && across >= 0 && across <= u.over.clientWidth && distance < (found?.distance ?? Infinity)) {
           found = { distance, line, i, left: across + u.over.offsetLeft, top: down + u.over.offsetTop };
         }
       });
@@ -104,12 +123,12 @@ function nearest(u, lines) {
 }
 
 /** Lines share one sorted axis, on which a line has only its last value for each x. */
-function aligned(lines, log) {
+function aligned(lines, scale) {
   const xs = [...new Set(lines.flatMap((line) => line.xs))].sort((a, b) => a - b);
   const places = new Map(xs.map((x, place) => [x, place]));
   return [xs, ...lines.map((line) => {
     const ys = new Array(xs.length).fill(undefined);
-    line.xs.forEach((x, i) => (ys[places.get(x)] = log && line.ys[i] <= 0 ? null : line.ys[i]));
+    line.xs.forEach((x, i) => (ys[places.get(x)] = scale.to(line.ys[i])));
     return ys;
   })];
 }
@@ -119,15 +138,16 @@ function aligned(lines, log) {
  * x is {label, kind}, where the kind is "whole" or "time". Marks are restarts. A drag zooms.
  */
 export function Chart(props) {
-  const { title, lines, x, y, log, onPick, height = 200 } = props;
+  const { title, lines, x, y, onPick, height = 200 } = props;
   const [box, width] = useWidth();
   const [tip, setTip] = useState(null);
   const [plot, latest, theme] = [useRef(), useRef(), useTheme()];
-  latest.current = props;
-  const shape = JSON.stringify([width, theme, x, y, log, lines.map((line) => [line.colour, line.width, line.xs.length === 1])]);
+  const scale = scaleOf(props);
+  latest.current = { ...props, scale };
+  const shape = JSON.stringify([width, theme, x, y, scale.log, scale.unit, lines.map((line) => [line.colour, line.width, line.xs.length === 1])]);
   useLayoutEffect(() => {
     if (!width) return;
-    plot.current = new uPlot(options({ ...props, height }, width, latest, setTip), aligned(lines, log), box.current);
+    plot.current = new uPlot(options({ ...props, height }, width, latest, setTip), aligned(lines, scale), box.current);
     return () => plot.current.destroy();
   }, [shape]);
   useLayoutEffect(() => {
@@ -135,7 +155,7 @@ export function Chart(props) {
     if (!u) return;
     const [{ min, max }, [xs]] = [u.scales.x, u.data];
     const zoomed = min != null && (min > xs[0] || max < xs.at(-1));
-    u.setData(aligned(lines, log), !zoomed);
+    u.setData(aligned(lines, scale), !zoomed);
     if (zoomed) u.redraw();
   }, [lines]);
   const id = tip?.line.ids?.[tip.i] ?? tip?.line.id;
@@ -143,6 +163,7 @@ export function Chart(props) {
   return html`
     <div class="chart ${pick ? "pickable" : ""}" role="img" aria-label=${title} style=${{ height: `${height}px` }} onClick=${pick}>
       <div ref=${box} />
+      ${scale.note && html`<small>${scale.note}</small>`}
       ${tip && html`
         <span class="spot" style=${{ left: `${tip.left}px`, top: `${tip.top}px`, color: `var(--${tip.line.colour})` }} />
         <div class="tip ${tip.left > width / 2 ? "leftward" : ""}" style=${{ left: `${tip.left}px`, top: `${tip.top}px` }}>

@@ -26,7 +26,7 @@ const Scales = () => html`
 export function SeriesCharts({ series, job, usage }) {
   const began = Date.parse(job.submitted) / 1000;
   return html`<div class="charts">${series.map((each) => {
-    const x = axisOf([each.counter]);
+    const x = axisOf([!usage && each.counter]);
     const lines = linesOf(each, x, began, "blue");
     const marks = lines.filter((_, i) => each.traces[i].attempt > 0).map((line) => line.xs[0]);
     return html`
@@ -51,7 +51,7 @@ export function Metrics({ job, live }) {
     <${Scales} />`;
   return html`
     <${Section} title="Metrics" aside=${aside}>
-      ${chosen && !data ? html`<${Waiting} error=${error} />` : data?.series.length ? html`
+      ${chosen && !data ? html`<${Waiting} error=${error?.status ? error : null} />` : data?.series.length ? html`
         ${data.skimmed && html`<p class="note skimmed">These are from a sample of the reports, while the rest are read.</p>`}
         <${SeriesCharts} series=${data.series} job=${job} />
         ${data.total > data.series.length && html`<p class="note">These are the first ${data.series.length} of ${data.total}. The filter finds the others.</p>`}
@@ -72,8 +72,8 @@ export function Compare() {
         const [job, curves] = await Promise.all([ask(api(path), { signal }), ask(api([...path, "curves"], { match: param("metric") }), { signal })]);
         return { ...own, ...job, ...curves };
       } catch (error) {
-        if (error.status !== 404) throw error;
-        return { ...own, id: key, state: "deleted", series: [], total: 0 };
+        if (![404, 500].includes(error.status)) throw error;
+        return { ...own, id: key, state: "unreadable", commands: [error.message], series: [], total: 0 };
       }
     }));
     if (!signal.aborted) setState({ jobs });

@@ -55,7 +55,7 @@ function Timeline({ job }) {
         <div class="lanes">${[...new Set(attempts.map((attempt) => attempt.lane))].map((lane) => html`
           <span>${lane}</span>
           <div>
-            <span class="note" style=${{ width: `${(100 * (start(attempts[0]) - began)) / span}%` }}>${attempts[0].number === 0 && "starting"}</span>
+            <span class="note" style=${{ width: `${(100 * (start(attempts[0]) - began)) / span}%` }}>${attempts[0].number === 0 && html`<small>starting</small>`}</span>
             ${attempts.filter((attempt) => attempt.lane === lane).map(bar)}
           </div>`)}
         </div>` : html`<p class="note">None has started.</p>`}

@@ -2,7 +2,7 @@ import { amend, go, href, param } from "./address.js";
 import { api, useData } from "./api.js";
 import { duration, when } from "./format.js";
 import { Choices, Empty, Filter, offset, Pager, Pairs, Problem, Select, State, Table, useTitle, Waiting } from "./parts.js";
-import { html, useState } from "./view.js";
+import { html } from "./view.js";
 
 const STATES = ["running", "pending", "failed", "succeeded", "cancelled", "unknown"];
 const SCHEDULERS = ["local", "docker", "slurm", "kubernetes"];
@@ -14,7 +14,7 @@ export function Jobs({ pools = false }) {
   useTitle(title);
   const filters = { q: param("q"), state: param("state"), scheduler: param("scheduler") };
   const { data, error } = useData(api(["jobs"], { ...filters, pools, offset: offset() }));
-  const [ticked, setTicked] = useState([]);
+  const [ticked, setTicked] = [param("ticked").split(",").filter(Boolean), (all) => amend({ ticked: all.join(",") })];
   const countOf = (state) => data?.counts[state.toUpperCase()] ?? 0;
   const states = STATES.filter((state) => countOf(state) || state === filters.state).map((state) => [state, state, countOf(state)]);
   const filtered = Object.values(filters).some(Boolean) || offset();
@@ -24,7 +24,7 @@ export function Jobs({ pools = false }) {
     return html`
       <tr key=${key}>
         ${!pools && html`<td class="tick">${!job.pool && html`<input type="checkbox" aria-label=${`Compare ${job.id}`} checked=${ticked.includes(key)} onChange=${tick} />`}</td>`}
-        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a>${job.pool && !pools && html` <span class="note">pool</span>`}</td>
+        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a>${job.pool && !pools && html` <span class="note">pool</span>`}<div class="narrow note">${job.note}</div></td>
         <td><${State} state=${job.state} /></td>
         <td class="wide rest ${job.state === "FAILED" ? "bad" : ""}" title=${job.note}>${job.note || html`<${Pairs} pairs=${job.latest ?? []} />`}</td>
         <td class="wide">${job.scheduler}</td>

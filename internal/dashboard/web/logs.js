@@ -28,7 +28,7 @@ function Stream({ path, source, at, live, onSize }) {
   const read = (query, signal) => ask(api([...path, "log"], { ...source, ...query }), { signal });
   const joined = (before, after) => ({ ...after, start: before.start, lines: [...before.lines.filter((line) => line.offset < after.start), ...after.lines] });
   const newest = (view) => (view.lines.length > MOST_LINES ? { ...view, start: view.lines.at(-MOST_LINES).offset, lines: view.lines.slice(-MOST_LINES) } : view);
-  const failed = (error) => (error.status === 404 ? onSize(0) : setError(error));
+  const failed = (error) => (error.status === 404 ? onSize(0) : error.status && setError(error)); // the page says if the server is gone
 
   useEffect(() => {
     if (!following && shown.current) return;
@@ -124,9 +124,8 @@ function Matches({ job, path, query }) {
 
 export function Logs({ job, live }) {
   const path = ["jobs", job.scheduler, job.id];
-  const { failure } = job.status;
   const named = (key) => job.outputs.find((output) => keyOf(output) === key);
-  const process = named(param("log")) ?? (param("log") ? null : named(failure && keyOf(failure)) ?? job.outputs[0]);
+  const process = named(param("log")) ?? (param("log") ? null : job.outputs[job.first_output]);
   if (!job.outputs.length) return html`<${Section} title="Logs"><p class="note">Nothing has been written${live && " yet"}.</p><//>`;
   const attempt = process?.attempts.find((each) => String(each) === param("attempt")) ?? process?.attempts.at(-1);
   const query = { q: param("find"), ...(param("in") === "one" && { role: process?.role, rank: process?.rank }) };

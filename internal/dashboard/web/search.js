@@ -1,6 +1,6 @@
 import { amend, go, href, param } from "./address.js";
 import { api, token, useData } from "./api.js";
-import { Chart, PALETTE } from "./chart.js";
+import { Chart } from "./chart.js";
 import { count, duration, number, when, whole } from "./format.js";
 import { Parallel } from "./parallel.js";
 import { Action, Choices, Empty, Facts, offset, Pager, Pairs, Problem, Section, Select, State, Table, useTitle, Waiting } from "./parts.js";
@@ -20,7 +20,7 @@ function Plots({ search, open }) {
   const last = records.at(-1)?.id < total - 1 ? [{ id: total - 1, score: records.at(-1).score }] : [];
   const [a, b] = [["a", 0], ["b", 1]].map(([name, usual]) => (metrics[param(name)] ? Number(param(name)) : usual));
   const objective = (name, value) => html`<${Select} label=${`Objective ${name}`} value=${value} options=${metrics.map((metric, i) => [i, metric])} onPick=${(i) => amend({ [name]: i })} />`;
-  const toneOf = (curve, i) => (curve.id === best?.id ? "orange" : curve.state === "running" ? PALETTE[2 + (i % 2) * 3] : curve.state === "trained" ? "pale" : "ghost");
+  const toneOf = (curve) => (curve.id === best?.id ? "orange" : curve.state === "running" ? "green" : curve.state === "trained" ? "pale" : "ghost");
   const trained = search.counts.trained ?? 0;
   return html`
     <div class="charts">
@@ -34,10 +34,11 @@ function Plots({ search, open }) {
         </figure>`}
       ${curves.length > 0 && html`
         <figure>
-          <figcaption><span>Learning curves</span><span class="note">${count(curves.length, "trial")}; the best in orange, stopped ones in grey</span></figcaption>
+          <figcaption><span>Learning curves</span><span class="note">${count(curves.length, "trial")}${[["orange", "best"], ["green", "running"], ["ghost", "stopped"]].map(([tone, name]) =>
+            curves.some((curve) => toneOf(curve) === tone) && html` <span class="swatch" style=${{ background: `var(--${tone})` }} /> ${name}`)}</span></figcaption>
           <${Chart} title="Learning curves" x=${{ label: "report", kind: "whole" }} y=${metrics[0]} height=${240} log=${param("y") === "log"} onPick=${open}
-            lines=${curves.toSorted((p, q) => (p.id === best?.id) - (q.id === best?.id)).map((curve, i) => ({
-              id: curve.id, label: `trial ${curve.id}, ${curve.state}`, colour: toneOf(curve, i), width: curve.id === best?.id ? 2.5 : 1.25, xs: curve.steps, ys: curve.values,
+            lines=${curves.toSorted((p, q) => (p.id === best?.id) - (q.id === best?.id)).map((curve) => ({
+              id: curve.id, label: `trial ${curve.id}, ${curve.state}`, colour: toneOf(curve), width: curve.id === best?.id ? 2.5 : 1.25, xs: curve.steps, ys: curve.values,
             }))} />
         </figure>`}
       ${front.length > 0 && html`
@@ -61,10 +62,8 @@ function layers(points, across) {
   return parts;
 }
 
-const order = () => ({ sort: param("sort") || "score:0", reverse: param("reverse") === "true" });
-
 function Trials({ search, live, data, error }) {
-  const { sort, reverse } = order();
+  const [sort, reverse] = [param("sort") || "score:0", param("reverse") === "true"];
   const names = [...new Set([...search.sample, ...(data?.trials ?? [])].flatMap((trial) => trial.params.map((p) => p.name)))];
   const heading = (column, text, kind = "") => {
     const falling = reverse !== (search.modes[/^score:(\d+)/.exec(column)?.[1]] === "max");
@@ -76,11 +75,11 @@ function Trials({ search, live, data, error }) {
   const row = (trial) => html`
     <tr key=${trial.id}>
       <td><a class="row" href=${href(["searches", search.name, trial.id])}>${trial.id}</a></td>
-      <td><${State} state=${trial.state} /></td>
-      ${search.metrics.map((_, i) => html`<td class="number score">${number(trial.scores[i], 6)}</td>`)}
+      <td><${State} state=${trial.state} /> ${live && html`<${StopTrial} name=${search.name} trial=${trial} />`}</td>
+      ${search.metrics.map((_, i) => html`<td class="number score">${trial.latest && i === 0 ? html`<span class="note" title="Its latest report">${trial.latest}…</span>` : number(trial.scores[i], 6)}</td>`)}
       ${names.map((name) => html`<td class="number name">${trial.params.find((p) => p.name === name)?.value}</td>`)}
       <td class="number">${trial.duration > 0 && duration(trial.duration)}</td>
-      <td class="rest ${trial.state === "failed" ? "bad" : ""}" title=${trial.note}>${trial.note}${live && html`<${StopTrial} name=${search.name} trial=${trial} />`}</td>
+      <td class="rest ${trial.state === "failed" ? "bad" : ""}" title=${trial.note}>${trial.note}</td>
     </tr>`;
   const states = STATES.filter((state) => search.counts[state] || state === param("state")).map((state) => [state, state, search.counts[state] ?? 0]);
   return html`
@@ -97,7 +96,7 @@ function Trials({ search, live, data, error }) {
 export function Search({ name }) {
   useTitle(name);
   const { data: search, error } = useData(api(["searches", name]));
-  const query = { state: param("state"), ...order(), offset: offset(), limit: TRIALS_SHOWN };
+  const query = { state: param("state"), sort: param("sort"), reverse: param("reverse"), offset: offset(), limit: TRIALS_SHOWN };
   const table = useData(api(["searches", name, "trials"], query), search?.state === "running");
   if (!search) return html`<${Waiting} error=${error} />`;
   const { best, metrics, modes } = search;
@@ -124,7 +123,7 @@ export function Search({ name }) {
         <div><small>Best ${metrics[0]}</small><strong>${number(best.scores[0], 6)}</strong></div>
         <div><a href=${href(["searches", name, best.id])}>Trial ${best.id}</a><${Pairs} pairs=${best.params} /></div>
       </div>
-    ` : html`<${Empty} title=${`No trial has a score${live ? " yet" : ""}`}>${live ? "Plots appear as trials finish." : "The table says how each one ended."}<//>`}
+    ` : html`<${Empty} title=${`No trial has a score${live ? " yet" : ""}`}>${live ? "The best appears here once one has finished." : "The table says how each one ended."}<//>`}
     ${(best || search.curves.length > 0) && html`
       <${Section} title="Results" aside=${html`<${Choices} name="y" label="Scale" options=${[["", "Linear"], ["log", "Log"]]} />`}><${Plots} search=${search} open=${open} /><//>`}
     ${search.sample.length > 1 && html`<${Parallel} search=${search} open=${open} />`}
