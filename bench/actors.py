@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import offline
-from launch import spread
+from figures import arguments, spread
 from processes import mebibytes, tree
 
 HERE = Path(__file__).resolve().parent
@@ -94,9 +94,7 @@ def report(figures: dict[str, Samples], runs: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure actors beside Ray.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=5)
+    parser = arguments("Measure actors beside Ray.", runs=5)
     parser.add_argument("--go-calls", help=argparse.SUPPRESS)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

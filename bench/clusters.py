@@ -3,7 +3,6 @@
 Usage: test/backends/with-clusters.sh python bench/clusters.py CORRAL_BINARY [--runs N]
 """
 
-import argparse
 import json
 import os
 import random
@@ -19,7 +18,8 @@ from pathlib import Path
 
 from actors import ROWS, WORK, Samples
 from actors import sample as sample_actors
-from launch import STEPS, spread
+from figures import arguments, spread
+from launch import STEPS
 
 MARK = Path("mark")
 IMAGE = "localhost/base:dev"
@@ -144,10 +144,7 @@ def report(clusters: Clusters, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure Corral on the test clusters.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=5)
-    args = parser.parse_args()
+    args = arguments("Measure Corral on the test clusters.", runs=5).parse_args()
     root = os.environ["CORRAL_TEST_CLUSTERS"]
     tools = [
         f"{root}/slurm/bin",

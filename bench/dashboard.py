@@ -3,7 +3,6 @@
 Usage: python bench/dashboard.py CORRAL_BINARY [--runs N]
 """
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from launch import spread
+from figures import arguments, spread
 from playwright.sync_api import Browser, sync_playwright
 from processes import mebibytes
 
@@ -87,10 +86,7 @@ def seconds(browser: Browser, address: str, wanted: list[str]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure the dashboard.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
+    args = arguments("Measure the dashboard.", runs=3).parse_args()
     os.environ["PATH"] = os.path.dirname(args.corral) + os.pathsep + os.environ["PATH"]
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         os.chdir(folder)

@@ -3,7 +3,6 @@
 Usage: python bench/fusion.py CORRAL_BINARY [--runs N]
 """
 
-import argparse
 import os
 import statistics
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from launch import spread
+from figures import arguments, spread
 from torch import nn
 from torch.utils.data import Dataset
 
@@ -64,10 +63,7 @@ def seconds(engine: str, costly: bool, stem: bool, count: int) -> tuple[float, l
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure fused training beside solo trials.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
+    args = arguments("Measure fused training beside solo trials.", runs=3).parse_args()
     os.environ["PATH"] = os.path.dirname(args.corral) + os.pathsep + os.environ["PATH"]
     print(f"{os.cpu_count()} cores, PyTorch {torch.__version__}. ", end="")
     print(f"Seconds. Median (least-greatest) of {args.runs} runs.\n")

@@ -3,7 +3,6 @@
 Usage: python bench/launch.py CORRAL_BINARY [--runs N]
 """
 
-import argparse
 import os
 import platform
 import signal
@@ -16,6 +15,7 @@ from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 
+from figures import arguments, spread
 from processes import Training, mebibytes, runs, tree
 
 RANKS = 4
@@ -106,15 +106,6 @@ class Bench:
         return rate, sum(peaks.values())
 
 
-def spread(samples: list[float]) -> str:
-    """Return the median, with the least and the greatest."""
-    if not samples:
-        return "-"
-    middle = statistics.median(samples)
-    digits = 0 if middle >= 20 else 2 if middle >= 1 else 3
-    return f"{middle:.{digits}f} ({min(samples):.{digits}f}-{max(samples):.{digits}f})"
-
-
 def measure(bench: Bench, count: int) -> None:
     Path("empty.py").touch()
     for launcher in LAUNCHERS:
@@ -139,10 +130,7 @@ def measure(bench: Bench, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure Corral beside torchrun and TorchX.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=5)
-    args = parser.parse_args()
+    args = arguments("Measure Corral beside torchrun and TorchX.", runs=5).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]

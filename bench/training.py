@@ -17,7 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import offline
-from launch import spread
+from figures import arguments, spread
 from processes import Training
 from training_work import MANY, RANKS, STEP_SECONDS
 
@@ -139,9 +139,7 @@ def goodput(bench: Bench) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure Trainer beside its peers.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=3)
+    parser = arguments("Measure Trainer beside its peers.", runs=3)
     parser.add_argument("--skip-goodput", action="store_true")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import offline
-from launch import spread
+from figures import arguments, spread
 from tuning_work import MANY
 
 
@@ -68,9 +68,7 @@ def alone(patches: Path, runs: int, data: Path | None) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure searches beside their peers.")
-    parser.add_argument("corral", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=3)
+    parser = arguments("Measure searches beside their peers.", runs=3)
     parser.add_argument("--data", type=lambda path: Path(path).resolve())
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -27,7 +27,8 @@ type Job struct {
 
 // A Roster is safe for concurrent use.
 type Roster struct {
-	runner *runner.Runner
+	runner    *runner.Runner
+	recalling sync.Once
 
 	mu    sync.Mutex
 	known map[spec.Handle]*Job
@@ -41,8 +42,13 @@ func New(r *runner.Runner) *Roster { return &Roster{runner: r} }
 // Jobs returns one scheduler's, or with "" all, oldest first. If ctx ends first, they are as
 // last known, or UNKNOWN, and the asking goes on for the next call.
 func (r *Roster) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
+	recalled := make(chan struct{})
+	go func() {
+		defer close(recalled)
+		r.recalling.Do(func() { r.known = recall() })
+	}()
 	handles, err := r.runner.List(ctx, scheduler)
-	if err != nil {
+	if <-recalled; err != nil {
 		return nil, err
 	}
 	select {
@@ -73,8 +79,6 @@ func (r *Roster) ask(ctx context.Context, handles []spec.Handle, whole bool) <-c
 	defer r.mu.Unlock()
 	if r.round != nil {
 		return r.round
-	} else if r.known == nil {
-		r.known = recall()
 	}
 	open := slices.DeleteFunc(slices.Clone(handles), func(handle spec.Handle) bool { return r.known[handle].ended() })
 	stale := whole && r.forgetAllBut(handles)

@@ -30,7 +30,7 @@ export function Jobs({ pools = false }) {
         <td class="wide">${job.scheduler}</td>
         <td class="wide number">${job.restarts || ""}</td>
         <td class="wide number">${when(job.submitted)}</td>
-        <td class="number">${job.submitted && duration(job.elapsed)}</td>
+        <td class="wide number">${job.submitted && duration(job.elapsed)}</td>
       </tr>`;
   };
   if (!data && error?.status === 401) return html`<${Problem} error=${error} />`;
@@ -49,7 +49,7 @@ export function Jobs({ pools = false }) {
       <${Problem} error=${error} />
       ${states.length > 0 && html`<${Choices} name="state" label="State" also=${{ offset: "" }} options=${[["", "all", STATES.reduce((sum, state) => sum + countOf(state), 0)], ...states]} />`}
       ${data.jobs.length ? html`
-        <${Table} label=${title} headings=${[...(pools ? ["Pool"] : [html`<td />`, "Job"]), "State", "~Cause or last report", "~On", "~>Restarts", "~>Submitted", ">Elapsed"]}>${data.jobs.map(row)}<//>
+        <${Table} label=${title} headings=${[...(pools ? ["Pool"] : [html`<td />`, "Job"]), "State", "~Cause or last report", "~On", "~>Restarts", "~>Submitted", "~>Elapsed"]}>${data.jobs.map(row)}<//>
         <${Pager} total=${data.total} />
       ` : filtered ? html`<${Empty} title="Nothing matches"><a href=${location.pathname}>Clear the filters</a><//>`
         : pools ? html`<${Empty} title="No pools yet" command="corral pool start --cpu 4">A pool runs actors. <code>corral.connect()</code> makes one, and so does this:<//>`
