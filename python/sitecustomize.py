@@ -20,10 +20,10 @@ finally:
     sys.path.insert(_place, _here)
     sys.modules.setdefault(__name__, _self)
 
-if sys.hexversion >= 0x03090000 and "CORRAL_CODE" in os.environ:
+if sys.hexversion >= 0x030A0000 and "CORRAL_CODE" in os.environ:
     __import__("corral._snapshot", fromlist=["boot"]).boot()
 
-if sys.hexversion >= 0x03090000 and sys.platform == "linux" and "CORRAL_STACKS" in os.environ:
+if sys.hexversion >= 0x030A0000 and sys.platform == "linux" and "CORRAL_STACKS" in os.environ:
     import faulthandler
 
     try:
@@ -35,7 +35,7 @@ if sys.hexversion >= 0x03090000 and sys.platform == "linux" and "CORRAL_STACKS" 
         faulthandler.register(61, _stacks, all_threads=False)
         faulthandler.register(62, _stacks, all_threads=True)
 
-if sys.hexversion >= 0x03090000 and os.environ.get("CORRAL_AGENT_PID") == str(os.getppid()):
+if sys.hexversion >= 0x030A0000 and os.environ.get("CORRAL_AGENT_PID") == str(os.getppid()):
     _mode = os.environ.pop("CORRAL_BOOT", "rank")
     # This folder is Corral's own, so its bytecode is kept whatever the user's setting.
     _setting, sys.dont_write_bytecode = sys.dont_write_bytecode, False

@@ -77,8 +77,8 @@ func (c *cli) checkJob(ctx context.Context, name string) (string, error) {
 
 const describePython = `
 import sys
-if sys.version_info < (3, 9):
-    print("%d.%d; warm starts and the SDK need 3.9 or later" % sys.version_info[:2])
+if sys.version_info < (3, 10):
+    print("%d.%d; warm starts and the SDK need 3.10 or later" % sys.version_info[:2])
 else:
     from importlib import metadata
     try:

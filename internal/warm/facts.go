@@ -84,7 +84,7 @@ func parseSource(output string) (source, error) {
 			s.writes = append(s.writes, Write{Name: f[1], How: f[2], Value: f[3], Where: f[4], Eager: f[5] == "True"})
 		}
 	}
-	return s, errors.New("this interpreter does not run Corral's start-up hook, which needs Python 3.9 or later")
+	return s, errors.New("this interpreter does not run Corral's start-up hook, which needs Python 3.10 or later")
 }
 
 // preloaded is the template's account of itself, from corral._template.

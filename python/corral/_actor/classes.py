@@ -83,7 +83,7 @@ class RemoteClass:
         return self
 
     def __or__(self, other: Any) -> Any:
-        return Union[self._original, getattr(other, "_original", other)]
+        return Union[self._original, getattr(other, "_original", other)]  # noqa: UP007
 
     __ror__ = __or__
 

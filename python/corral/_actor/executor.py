@@ -112,7 +112,7 @@ class Executor(concurrent.futures.Executor):
             raise ValueError(f"chunksize must be 1 or more, not {chunksize}")
         if chunksize == 1:
             return super().map(fn, *iterables, timeout=timeout, **more)
-        calls = list(zip(*iterables))
+        calls = list(zip(*iterables, strict=False))
         chunks = (calls[at : at + chunksize] for at in range(0, len(calls), chunksize))
         results = super().map(functools.partial(_run_chunk, fn), chunks, timeout=timeout, **more)
         return (value for chunk in results for value in chunk)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import struct
 from collections import deque
-from typing import Any, Union
+from typing import Any
 
 from corral._actor import cbor, segments
 from corral._actor.segments import Segment
@@ -25,7 +25,7 @@ _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
 
 # A large body is a Segment on its way out, and a view on its way in.
-Body = Union[bytes, memoryview, Segment]
+Body = bytes | memoryview | Segment
 # Kind, codec, id, name, meta and body.
 Frame = tuple[int, int, int, bytes, bytes, Any]
 

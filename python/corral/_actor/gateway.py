@@ -24,7 +24,9 @@ _NO_SIGNAL = getattr(_socket, "MSG_NOSIGNAL", 0)
 def program() -> str:
     """Return this job's own corral, the one that was installed with the package, or any other."""
     package = os.path.dirname(corral.__file__)
-    beside = os.path.dirname(sys.executable), *os.get_exec_path(), f"{package}/../../bin"
+    # The last two are for pip's --target and --user, whose scripts are often not on PATH.
+    nearby = f"{package}/../../bin", f"{package}/../bin", f"{package}/../../../../bin"
+    beside = os.path.dirname(sys.executable), *os.get_exec_path(), *nearby
     candidates = [os.path.join(folder, "corral") for folder in beside]
     if "CORRAL_JOB_ID" in os.environ and "CORRAL_AGENT_PID" in os.environ:
         candidates.insert(0, f"/proc/{os.environ['CORRAL_AGENT_PID']}/exe")

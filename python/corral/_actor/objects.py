@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar, Union
+from typing import Any, TypeVar
 
 from corral._actor import cbor, faults, frames, session, values
 from corral._actor.futures import Future
@@ -128,7 +128,7 @@ def _fulfil(hold: Hold, future: Future, plain: bool, stored: threading.Event) ->
     hold.session.request({"op": "put", "id": hold.id, "fault": fault}, frames.PICKLE, pickled)
 
 
-Awaited = TypeVar("Awaited", bound=Union[Future, ObjectRef])
+Awaited = TypeVar("Awaited", bound=Future | ObjectRef)
 
 
 def _futures_of(items: Iterable[Future | ObjectRef], caller: str) -> list[Future]:
@@ -201,6 +201,6 @@ def wait(
     _wait(futures, lambda: sum([future._done for future in futures]) >= num_returns, timeout)
     done: list[Awaited] = []
     rest: list[Awaited] = []
-    for item, future in zip(listed, futures):
+    for item, future in zip(listed, futures, strict=True):
         (done if future._done and len(done) < num_returns else rest).append(item)
     return done, rest

@@ -73,7 +73,8 @@ def _copy(target: memoryview, source: Any) -> None:
         target[:] = source
         return
     first, *rest = zip(
-        *(numpy.array_split(numpy.frombuffer(m, "u1"), count) for m in (target, source))
+        *(numpy.array_split(numpy.frombuffer(m, "u1"), count) for m in (target, source)),
+        strict=True,
     )
     threads = [threading.Thread(target=numpy.copyto, args=share, daemon=True) for share in rest]
     for thread in threads:

@@ -167,7 +167,8 @@ def _within(value: Any) -> Iterator[tuple[str, object]]:
         used = {
             name: value.__globals__[name] for name in code.co_names if name in value.__globals__
         }
-        used.update(zip(code.co_freevars, (cell.cell_contents for cell in value.__closure__ or ())))
+        cells = (cell.cell_contents for cell in value.__closure__ or ())
+        used.update(zip(code.co_freevars, cells, strict=True))
         yield from ((f" -> {name}", item) for name, item in used.items())
     else:
         state = getattr(value, "__dict__", {}).items()

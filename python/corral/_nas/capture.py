@@ -219,7 +219,7 @@ class Capture(fx.Tracer):
 
     def _layer_choice(self, choice: LayerChoice, path: str, args: Any, kwargs: Any) -> fx.Proxy:
         results = {}
-        for key, (_, child, test) in zip(choice.keys, choice.branches()):
+        for key, (_, child, test) in zip(choice.keys, choice.branches(), strict=True):
             with self._setting(when=[*self.when, self._test(test)], label=choice.choice.label):
                 results[key] = self._written(child(*args, **kwargs))
         return self._gather([self._table(choice.choice, results.__getitem__)])

@@ -67,7 +67,8 @@ class LayerChoice(Undecided):
 
     def branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
         choice: Any = self.choice
-        return ((str(k), child, choice == k) for k, child in zip(self.keys, self.candidates))
+        pairs = zip(self.keys, self.candidates, strict=True)
+        return ((str(key), child, choice == key) for key, child in pairs)
 
     def decide(self, sample: Sample, settle: Settle) -> nn.Module:
         return settle(self.candidates[self.keys.index(self.choice.evaluate(sample))])

@@ -178,7 +178,7 @@ def combinations(value: Any) -> list[dict[Any, Any]]:
     axes = {leaf.key: leaf.candidates or [] for leaf in leaves_in(value)}
     if not 0 < math.prod(map(len, axes.values())) <= _MOST_COMBINATIONS:
         raise ValueError(f"{value!r} must come from choices among at most 100,000 values")
-    return [dict(zip(axes, picks)) for picks in itertools.product(*axes.values())]
+    return [dict(zip(axes, picks, strict=True)) for picks in itertools.product(*axes.values())]
 
 
 def possible_values(value: Any) -> list[Any]:

@@ -39,9 +39,10 @@ class Engine:
             raise ValueError("a model is submitted once; make a new one from its params")
         params = [self._originals.stand_in(model.params) for model in given]
         with self._lock:
-            self._unnumbered += zip(params, given)
+            self._unnumbered += zip(params, given, strict=True)
         try:
-            for number, plain in zip(self._bridge.request("submit", Params=params) or (), params):
+            numbers = self._bridge.request("submit", Params=params) or ()
+            for number, plain in zip(numbers, params, strict=False):
                 self._model(number, plain)
         finally:
             with self._lock:
