@@ -97,6 +97,8 @@ type Request struct {
 	AssignGPUs bool         `json:"assign_gpus"`
 	// Tasks lists the replicas in the order of a scheduler's own tasks or containers.
 	Tasks []Task `json:"tasks,omitempty"`
+	// Arch is that of the Linux agent that travels with the tasks.
+	Arch string `json:"arch,omitempty"`
 	// StorageRoot is where a relative storage starts, if not at the working directory.
 	StorageRoot string `json:"storage_root,omitempty"`
 	// Workspace, if set, is the code that travels with the job.

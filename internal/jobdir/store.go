@@ -56,7 +56,7 @@ func (s Store) Create(job scheduler.Job, request Request) (record Record, alive 
 		record.SDKDir, err = pyjob.InstallSDK(filepath.Join(s.Home, "sdk"))
 	}
 	if err == nil && len(request.Tasks) > 0 {
-		record.Program, err = reexec.Ship(filepath.Join(s.Home, "programs"))
+		record.Program, err = reexec.Ship(filepath.Join(s.Home, "programs"), request.Arch)
 	}
 	if record.Submitted = time.Now(); err == nil {
 		alive, err = s.Dir(job.Handle.ID).create(&record)

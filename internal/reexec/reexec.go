@@ -17,8 +17,9 @@ const Entrypoint = "corral:self"
 const selfOnLinux = "/proc/self/exe"
 
 var (
-	modes      = map[string]func(args []string) error{}
-	dispatched atomic.Bool
+	modes = map[string]func(args []string) error{}
+	// dispatchers is the stack that called Dispatch, once one has.
+	dispatchers atomic.Pointer[[]uintptr]
 )
 
 // Register names what a copy can do. Call it from init.
@@ -27,7 +28,8 @@ func Register(mode string, main func(args []string) error) { modes[mode] = main 
 // Dispatch runs the mode that the first argument names, and exits. In a process
 // that is no such copy, it returns.
 func Dispatch() {
-	dispatched.Store(true)
+	stack := make([]uintptr, 16)
+	dispatchers.Store(new(stack[:runtime.Callers(1, stack)]))
 	if len(os.Args) < 2 || modes[os.Args[1]] == nil {
 		return
 	}
@@ -50,7 +52,7 @@ func Command(mode string, args ...string) (path string, argv []string, err error
 // Self returns a path that runs this program.
 func Self() (string, error) {
 	switch {
-	case !dispatched.Load():
+	case dispatchers.Load() == nil:
 		return "", errors.New("this program cannot run jobs yet; call corral.Init() at the top of main")
 	case runtime.GOOS == "linux":
 		return selfOnLinux, nil

@@ -2,38 +2,21 @@ package reexec
 
 import (
 	"crypto/sha256"
-	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 )
 
-// CheckPortable fails unless this program can run on any Linux machine of its architecture.
-func CheckPortable() error {
+// Ship keeps under root a copy of the agent for arch, or of this very program if arch is empty, and
+// returns its path, so that a queued job is unaffected by an upgrade. Each build is copied once.
+func Ship(root, arch string) (string, error) {
 	path, err := Self()
-	if err != nil {
-		return err
+	if arch != "" {
+		path, err = Agent(arch)
 	}
-	const remedy = "build it with CGO_ENABLED=0 GOOS=linux go build, and submit from Linux"
-	program, err := elf.Open(path)
-	if err != nil {
-		return errors.New("this program travels with the job, and is not built for Linux; " + remedy)
-	}
-	defer program.Close()
-	if slices.ContainsFunc(program.Progs, func(segment *elf.Prog) bool { return segment.Type == elf.PT_INTERP }) {
-		return errors.New("this program travels with the job, and is dynamically linked; " + remedy)
-	}
-	return nil
-}
-
-// Ship keeps a copy of this program under root and returns its path, so that a
-// queued job is unaffected by an upgrade. Each build is copied once.
-func Ship(root string) (string, error) {
-	path, err := Self()
 	if err != nil {
 		return "", err
 	}
@@ -42,7 +25,7 @@ func Ship(root string) (string, error) {
 		return "", err
 	}
 	original, _ := os.Executable()
-	build := sha256.Sum256(fmt.Append(nil, original, info.Size(), info.ModTime().UnixNano()))
+	build := sha256.Sum256(fmt.Append(nil, original, path, info.Size(), info.ModTime().UnixNano()))
 	copied := filepath.Join(root, fmt.Sprintf("%x", build[:8]), "corral")
 	if _, err := os.Stat(copied); err != nil {
 		data, err := os.ReadFile(path)

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -88,7 +89,7 @@ func (docker) Check(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer engine.Close()
-	return fmt.Sprintf("API %s at %s", version, engine.DaemonHost()), reexec.CheckPortable()
+	return fmt.Sprintf("API %s at %s", version, engine.DaemonHost()), reexec.CheckAgent(runtime.GOARCH)
 }
 
 func (d docker) Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) error {

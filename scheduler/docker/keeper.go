@@ -32,8 +32,8 @@ const (
 func init() {
 	reexec.Register(keeperMode, func(args []string) error { return keeper.Serve(args, keep) })
 	reexec.Register(nodeMode, func(args []string) error {
-		node := keeper.Node{Tethered: true}
-		if _, err := fmt.Sscan(strings.Join(args[min(1, len(args)):], " "), &node.Task, &node.Life); err != nil {
+		var node keeper.Node
+		if _, err := fmt.Sscan(strings.Join(args[min(1, len(args)):], " "), &node.Task, &node.Life, &node.Tethered); err != nil {
 			return errors.New("only Corral itself starts this")
 		}
 		return node.Serve(args)

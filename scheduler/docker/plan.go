@@ -34,6 +34,9 @@ import (
 // jobLabel marks all that belongs to a job, with its id.
 const jobLabel = "corral.job"
 
+// sharesLocks says that a container can see its keeper's lock. Elsewhere the engine has a kernel of its own.
+const sharesLocks = runtime.GOOS == "linux"
+
 // deviceFiles holds the files of the devices that named resources count.
 var deviceFiles = map[string]string{"vpc.amazonaws.com/efa": "/dev/infiniband/uverbs", "aws.amazon.com/neurondevice": "/dev/neuron"}
 
@@ -61,9 +64,9 @@ type replica struct {
 }
 
 func (docker) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
-	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App), AssignGPUs: true}}
+	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App), AssignGPUs: true, Arch: runtime.GOARCH}}
 	r.Host, _ = os.Hostname()
-	plan := &scheduler.Plan{Job: job, Obstacle: reexec.CheckPortable()}
+	plan := &scheduler.Plan{Job: job, Obstacle: reexec.CheckAgent(r.Arch)}
 	for _, role := range job.App.Roles {
 		if role.Image = preflight.Image(job.Config, role); role.Image == "" {
 			return nil, preflight.NoImage(role)
@@ -152,7 +155,7 @@ func networkOf(id string) string { return "corral-" + id }
 // equip adds to a container what only its keeper knows.
 func (r replica) equip(k *keeper.Keeper, task, life int, claims []gpu.Claim) {
 	record, config := k.Record, k.Record.Config
-	r.Config.Entrypoint = []string{record.Program, nodeMode, string(k.Dir), strconv.Itoa(task), strconv.Itoa(life)}
+	r.Config.Entrypoint = []string{record.Program, nodeMode, string(k.Dir), strconv.Itoa(task), strconv.Itoa(life), strconv.FormatBool(sharesLocks)}
 	for _, folder := range []string{string(k.Dir), record.CacheDir, record.SDKDir, record.Program} {
 		r.HostConfig.Mounts = append(r.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: folder, Target: folder, ReadOnly: folder == record.Program})
 	}

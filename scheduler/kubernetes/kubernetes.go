@@ -88,7 +88,7 @@ func (k *kubernetes) Check(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("namespace %s at %s", a.namespace, a.config.Host), reexec.CheckPortable()
+	return fmt.Sprintf("namespace %s at %s", a.namespace, a.config.Host), reexec.CheckAgent(archOf(nil, candidates(ctx, a, nil)))
 }
 
 func (k *kubernetes) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.Attachment) error {

@@ -135,12 +135,11 @@ func programOf(config spec.RunConfig) string {
 
 // place says where the pod may run.
 func place(pod *core.PodSpec, config spec.RunConfig, role spec.Role) {
-	selector, _ := config["node_selector"].(map[string]string)
 	pod.NodeSelector = map[string]string{}
 	if kind, named := role.Resource.Capabilities[core.LabelInstanceTypeStable].(string); named {
 		pod.NodeSelector[core.LabelInstanceTypeStable] = kind
 	}
-	maps.Copy(pod.NodeSelector, selector)
+	maps.Copy(pod.NodeSelector, selectorOf(config))
 	taints, _ := config["tolerations"].([]string)
 	for _, taint := range taints {
 		key, effect, _ := strings.Cut(taint, ":")

@@ -5,13 +5,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/url"
 	"os"
 	"path"
 	"slices"
 
 	core "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/jobdir"
@@ -69,10 +67,27 @@ func logDirOf(job scheduler.Job) string { return path.Join(volumePath, job.Handl
 func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
 	r := request{Request: jobdir.Request{Tasks: keeper.AllTasks(job.App)}}
 	plan := &scheduler.Plan{Queued: true}
-	for i, role := range job.App.Roles {
-		if role.Image = preflight.Image(job.Config, role); role.Image == "" {
+	for _, role := range job.App.Roles {
+		if preflight.Image(job.Config, role) == "" {
 			return nil, preflight.NoImage(role)
 		}
+	}
+	job.Config = maps.Clone(job.Config)
+	var nodes []core.Node
+	a, unreachable := k.apiOf(job.Config)
+	if unreachable == nil {
+		// The job stays where it is when the user's current context changes.
+		job.Config["context"], job.Config["namespace"] = a.context, a.namespace
+		nodes = candidates(ctx, a, job.Config)
+	}
+	if job.Config.Text("agent_image")+job.Config.Text("agent_path") == "" {
+		r.Arch = archOf(job.Config, nodes)
+		selector := map[string]string{core.LabelArchStable: r.Arch}
+		maps.Copy(selector, selectorOf(job.Config))
+		job.Config["node_selector"] = selector
+	}
+	for i, role := range job.App.Roles {
+		role.Image = preflight.Image(job.Config, role)
 		manifest, err := jobManifest(job, i, nil, nil)
 		if err != nil {
 			return nil, err
@@ -91,17 +106,12 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 			return nil, err
 		}
 	}
-	if job.Config.Text("agent_image")+job.Config.Text("agent_path") == "" {
-		plan.Obstacle = cmp.Or(plan.Obstacle, reexec.CheckPortable())
+	if r.Arch != "" {
+		plan.Obstacle = cmp.Or(plan.Obstacle, reexec.CheckAgent(r.Arch))
 	}
-	a, err := k.apiOf(job.Config)
-	if plan.Obstacle = cmp.Or(plan.Obstacle, err); err == nil {
-		// The job stays where it is when the user's current context changes.
-		job.Config = maps.Clone(job.Config)
-		job.Config["context"], job.Config["namespace"] = a.context, a.namespace
-		if idleGPUs(ctx, a, job.App) {
-			plan.Warnings = append(plan.Warnings, preflight.IdleGPUs("this cluster"))
-		}
+	plan.Obstacle = cmp.Or(plan.Obstacle, unreachable)
+	if !preflight.StatesGPUs(job.App) && slices.ContainsFunc(nodes, hasGPUs) {
+		plan.Warnings = append(plan.Warnings, preflight.IdleGPUs("this cluster"))
 	}
 	plan.Job, plan.Request = job, r
 	return plan, nil
@@ -133,37 +143,4 @@ func (k *kubernetes) planCode(ctx context.Context, job scheduler.Job, plan *sche
 			units.FormatBytes(input.Size()), units.FormatMB(limit))
 	}
 	return code, nil
-}
-
-// idleGPUs reports whether the job states no GPUs on a cluster that has some. A
-// user who may not list nodes gets no warning.
-func idleGPUs(ctx context.Context, a *api, app spec.App) bool {
-	var nodes core.NodeList
-	if preflight.StatesGPUs(app) ||
-		a.get(ctx, "nodes?limit=50", &nodes) != nil {
-		return false
-	}
-	return slices.ContainsFunc(nodes.Items, func(node core.Node) bool { return !node.Status.Allocatable.Name(gpuResource, "").IsZero() })
-}
-
-// NodeSizes implements scheduler.Sizer. A node's own pods need a part of it.
-func (k *kubernetes) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
-	var nodes core.NodeList
-	selector, _ := config["node_selector"].(map[string]string)
-	a, err := k.apiOf(config)
-	if err != nil || a.get(ctx, "nodes?limit=200&labelSelector="+url.QueryEscape(labels.Set(selector).String()), &nodes) != nil {
-		return nil
-	}
-	for _, node := range nodes.Items {
-		has := node.Status.Allocatable
-		size := spec.Resource{
-			CPU: max(1, int(has.Cpu().MilliValue()*9/10000)), MemMB: int(has.Memory().Value() / units.MB * 9 / 10),
-			GPU: int(has.Name(gpuResource, "").Value()), Devices: map[string]int{},
-		}
-		for name, amount := range has {
-			size.Devices[string(name)] = int(amount.Value())
-		}
-		sizes = append(sizes, size)
-	}
-	return sizes
 }

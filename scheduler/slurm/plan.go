@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -44,6 +45,7 @@ func (slurm) Options() (options spec.RunOptions) {
 		{Name: "setup", Type: spec.StringOption, Help: "shell lines for the top of the batch script, such as 'module load cuda'"},
 		{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
 		{Name: "container", Type: spec.StringOption, Default: "apptainer", Help: "what runs an image: apptainer or pyxis"},
+		{Name: "arch", Type: spec.StringOption, Help: "the nodes' processor, amd64 or arm64 (default this machine's)"},
 		{Name: "max_workspace", Type: spec.StringOption, Default: "500MiB", Help: "the largest snapshot of the code to accept"},
 	}...)
 }
@@ -92,7 +94,8 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 	if err := s.addFlags(&r, job); err != nil {
 		return nil, err
 	}
-	plan := &scheduler.Plan{Job: job, Queued: true, Obstacle: reexec.CheckPortable()}
+	r.Arch = cmp.Or(job.Config.Text("arch"), runtime.GOARCH)
+	plan := &scheduler.Plan{Job: job, Queued: true, Obstacle: reexec.CheckAgent(r.Arch)}
 	for _, g := range r.groups {
 		plan.Notes = append(plan.Notes, "asking Slurm for "+g.String())
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,7 +115,7 @@ func (slurm) Check(ctx context.Context) (string, error) {
 	for i, name := range partitions {
 		partitions[i] = fmt.Sprintf("%s (%s)", name, units.Count(nodes[name], "node"))
 	}
-	return "partitions " + strings.Join(partitions, ", "), reexec.CheckPortable()
+	return "partitions " + strings.Join(partitions, ", "), reexec.CheckAgent(runtime.GOARCH)
 }
 
 func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.Attachment) error {

@@ -1,0 +1,66 @@
+package kubernetes
+
+import (
+	"context"
+	"net/url"
+	"runtime"
+	"slices"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/spec"
+)
+
+func selectorOf(config spec.RunConfig) map[string]string {
+	selector, _ := config["node_selector"].(map[string]string)
+	return selector
+}
+
+// candidates returns nodes that a job may run on, or none to a user who may not list them.
+func candidates(ctx context.Context, a *api, config spec.RunConfig) []core.Node {
+	var nodes core.NodeList
+	if a.get(ctx, "nodes?limit=200&labelSelector="+url.QueryEscape(labels.Set(selectorOf(config)).String()), &nodes) != nil {
+		return nil
+	}
+	return nodes.Items
+}
+
+func hasGPUs(node core.Node) bool { return !node.Status.Allocatable.Name(gpuResource, "").IsZero() }
+
+// archOf chooses the architecture of a job's agent, and so of its nodes. Where the nodes
+// do not settle it, a Linux machine is likely one of the cluster's kind, and a Mac says nothing.
+func archOf(config spec.RunConfig, nodes []core.Node) string {
+	if stated := selectorOf(config)[core.LabelArchStable]; stated != "" {
+		return stated
+	}
+	likely := "amd64"
+	if runtime.GOOS == "linux" {
+		likely = runtime.GOARCH
+	}
+	if len(nodes) == 0 || slices.ContainsFunc(nodes, func(node core.Node) bool { return node.Status.NodeInfo.Architecture == likely }) {
+		return likely
+	}
+	return nodes[0].Status.NodeInfo.Architecture
+}
+
+// NodeSizes implements scheduler.Sizer. A node's own pods need a part of it.
+func (k *kubernetes) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
+	a, err := k.apiOf(config)
+	if err != nil {
+		return nil
+	}
+	for _, node := range candidates(ctx, a, config) {
+		has := node.Status.Allocatable
+		size := spec.Resource{
+			CPU: max(1, int(has.Cpu().MilliValue()*9/10000)), MemMB: int(has.Memory().Value() / units.MB * 9 / 10),
+			GPU: int(has.Name(gpuResource, "").Value()), Devices: map[string]int{},
+		}
+		for name, amount := range has {
+			size.Devices[string(name)] = int(amount.Value())
+		}
+		sizes = append(sizes, size)
+	}
+	return sizes
+}
