@@ -75,7 +75,7 @@ def test_a_sharded_checkpoint_that_lacks_a_part_is_never_resumed():
 
     result = fit(work, num_workers=2, workers_per_node=1, max_failures=1)
     assert result.returns == [{"shard0": 2, "shard1": 2}] * 2
-    assert len(list(result.checkpoint.parent.glob("checkpoint-*/"))) == 2
+    assert sum(path.is_dir() for path in result.checkpoint.parent.glob("checkpoint-*")) == 2
 
 
 def test_a_rank_that_is_far_ahead_or_late_to_ask_changes_nothing():

@@ -6,7 +6,7 @@ import io
 import pickle
 import sys
 import weakref
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -48,6 +48,10 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if kind is FunctionType:
             self.contents.packages.add(str(value.__module__))
             return super().reducer_override(value)
+        if kind is CodeType:
+            # From 3.1.3, cloudpickle drops the file's name, and so tracebacks their source lines.
+            make, args = self.dispatch_table[CodeType](value)
+            return make, tuple(value.co_filename if _is_no_file(arg) else arg for arg in args)
         if kind is ModuleType:
             self.contents.packages.add(value.__name__)
         elif issubclass(kind, Held):
@@ -77,6 +81,10 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             _own.add(cls)
         make, args, state, _, _, fill = reduced
         return make, args, (fill, state), None, None, _fill
+
+
+def _is_no_file(arg: object) -> bool:
+    return isinstance(arg, str) and arg == "<dynamic-code>"
 
 
 def _original_class(module: str, name: str) -> Any:
