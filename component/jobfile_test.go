@@ -74,7 +74,7 @@ func TestJobFileErrorsHaveTheirLine(t *testing.T) {
 		"roles:\n  a: {replicas: 1}":             `:2: role "a": it has no command`,
 		"roles:\n  a:\n    command: []":          ":3: command: it is empty",
 		"roles:\n  a:\n    command: [x, {a: b}]": ":3: item 2 of command must be a single value",
-		"roles: &r\n  <<: *r":                    ":2: these merge keys never end",
+		"roles: &r\n  <<: *r":                    ":1: it is nested beyond the limit of 200 levels, or its aliases never end",
 		role + "  a: {command: y}":               `:4: "a" is given twice; the first is on line 2`,
 		role + "    replicas: 0":                 ":4: replicas must be at least 1",
 		role + "    replicas: 1.5":               ":4: replicas must be a whole number",

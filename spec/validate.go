@@ -15,8 +15,10 @@ import (
 
 // Limits far above real use, so that a slip of the finger is refused at once.
 const (
-	maxReplicas = 16384
-	maxProcs    = 1024
+	maxReplicas  = 16384
+	maxProcs     = 1024
+	maxRoles     = 1024
+	maxProcesses = 1 << 18
 	// A role's name becomes a folder's.
 	maxRoleName = 200
 )
@@ -29,6 +31,9 @@ func (a App) Validate() error {
 	if len(a.Roles) == 0 {
 		return errors.New("the app has no roles; add at least one")
 	}
+	if len(a.Roles) > maxRoles {
+		return fmt.Errorf("the app has %d roles, over the limit of %d; make the like ones replicas of one role", len(a.Roles), maxRoles)
+	}
 	names := map[string]string{}
 	for _, role := range a.Roles {
 		if err := role.Validate(); err != nil {
@@ -39,6 +44,9 @@ func (a App) Validate() error {
 			return fmt.Errorf("roles %q and %q would share the variable CORRAL_HOSTS_%s; rename one", other, role.Name, variable)
 		}
 		names[variable] = role.Name
+	}
+	if a.Processes() > maxProcesses {
+		return fmt.Errorf("the app has %d processes, over the limit of %d; lower -j or the replicas", a.Processes(), maxProcesses)
 	}
 	if !slices.ContainsFunc(a.Roles, func(r Role) bool { return !r.Service }) {
 		return errors.New("every role is a service, so the job would end at once; let one not be")

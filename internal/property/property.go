@@ -3,6 +3,8 @@ package property
 
 import (
 	"flag"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -31,4 +33,21 @@ func Soup(pieces ...string) *rapid.Generator[string] {
 		}
 		return text
 	})
+}
+
+// File returns the path of a new file of that name, in a folder that goes with the test.
+func File(t testing.TB, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Seeds gives a fuzz target that takes one text the cases that it starts from, and that run as a test.
+func Seeds(f *testing.F, texts ...string) {
+	for _, text := range texts {
+		f.Add(text)
+	}
 }

@@ -25,20 +25,48 @@ func ReadUpTo(path string, limit int) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, int64(limit)<<20+1))
+	tooLarge := fmt.Errorf("%s is over the limit of %d MiB; is it the right file?", path, limit)
+	if info, err := file.Stat(); err == nil && info.Size() > int64(limit)<<20 {
+		return "", tooLarge
+	}
+	data, err := io.ReadAll(io.LimitReader(file, int64(limit)<<20+1)) // a pipe has no size
 	if err != nil {
 		return "", err
 	}
 	if len(data) > limit<<20 {
-		return "", fmt.Errorf("%s is over the limit of %d MiB; is it the right file?", path, limit)
+		return "", tooLarge
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decode(data))
-	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
-			return "", fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", path, i+1)
+	number := 0
+	for line := range strings.Lines(text) {
+		if number++; !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return "", fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", path, number)
 		}
 	}
 	return text, nil
+}
+
+// Deepest is how many levels of lists and objects JSON and YAML may have.
+const Deepest = 200
+
+// CheckDepth refuses JSON that is nested beyond Deepest. Walking that could take minutes.
+func CheckDepth(text string) error {
+	for i, depth, quoted := 0, 0, false; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == ']' || c == '}':
+			depth--
+		case c == '[' || c == '{':
+			if depth++; depth > Deepest {
+				return fmt.Errorf("it is nested beyond the limit of %d levels", Deepest)
+			}
+		}
+	}
+	return nil
 }
 
 // CheckJSON says where text, which starts at that line of a file, is not JSON.

@@ -65,6 +65,9 @@ func FormatShare(used, limit int64) string {
 
 // ParseDuration reads "90" (seconds), "1h30m", "2d" or "4:00:00".
 func ParseDuration(text string) (time.Duration, error) {
+	if strings.Contains(text, " ") && regexp.MustCompile(`[\d.] +[\d.]`).MatchString(text) {
+		return 0, notDuration(text) // "1 30" is not 130 seconds
+	}
 	spelled := strings.ReplaceAll(text, " ", "")
 	var days time.Duration
 	if count, rest, found := strings.Cut(spelled, "d"); found {

@@ -2,6 +2,7 @@ package yamldoc
 
 import (
 	"encoding/json"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,16 +10,11 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// mostValues stops aliases that refer to themselves or multiply.
-const mostValues, deepest = 1_000_000, 200
-
 // JSON returns the node's value, with its keys in order. What is not quoted and looks like a number is one, so 1e-3 is.
-func (n Node) JSON() ([]byte, error) { return n.appendJSON(nil, new(int), 0) }
+func (n Node) JSON() ([]byte, error) { return n.appendJSON(nil) }
 
-func (n Node) appendJSON(text []byte, values *int, depth int) (_ []byte, err error) {
-	if *values++; *values > mostValues || depth > deepest {
-		return nil, n.Errorf("%s is too large or too deep, or its aliases never end", n.name)
-	} else if n.IsScalar() {
+func (n Node) appendJSON(text []byte) (_ []byte, err error) {
+	if n.IsScalar() {
 		return append(text, n.scalarJSON()...), nil
 	}
 	parts, brackets := n.Items(), "{}"
@@ -35,7 +31,7 @@ func (n Node) appendJSON(text []byte, values *int, depth int) (_ []byte, err err
 		if !n.IsList() {
 			text = append(append(text, quote(part.name)...), ':')
 		}
-		if text, err = part.appendJSON(text, values, depth+1); err != nil {
+		if text, err = part.appendJSON(text); err != nil {
 			return nil, err
 		}
 	}
@@ -49,16 +45,22 @@ func (n Node) scalarJSON() string {
 	case n.node.Style&^yaml.FlowStyle != 0 && tag == "!!str":
 	case tag == "!!null":
 		return "null"
-	case tag == "!!bool":
-		return strings.ToLower(value)
+	case strings.EqualFold(value, "true") && tag == "!!bool":
+		return "true"
+	case strings.EqualFold(value, "false") && tag == "!!bool":
+		return "false"
 	case slices.Contains([]string{"yes", "on", "no", "off"}, strings.ToLower(value)): // as Python's YAML has them
 		return strconv.FormatBool(slices.Contains([]string{"yes", "on"}, strings.ToLower(value)))
-	case tag == "!!int" && json.Valid([]byte(strings.ReplaceAll(value, "_", ""))):
+	case tag == "!!int" && strings.Trim(value, "-_0123456789") == "" && json.Valid([]byte(strings.ReplaceAll(value, "_", ""))):
 		return strings.ReplaceAll(value, "_", "")
 	case err == nil && json.Valid([]byte(value)):
 		return value
-	case err == nil && strings.ContainsAny(value, ".+"): // such as .5
-		return strconv.FormatFloat(number, 'g', -1, 64)
+	case err == nil && strings.ContainsAny(value, ".+") && !math.IsInf(number, 0): // such as .5
+		text := strconv.FormatFloat(number, 'g', -1, 64)
+		if strings.Contains(value, ".") && !strings.ContainsAny(text, ".e") {
+			text += ".0" // a trial gets 1. as a float
+		}
+		return text
 	}
 	return quote(value)
 }

@@ -17,9 +17,6 @@ import (
 	"github.com/corral-ml/corral/internal/suggest"
 )
 
-// mostMerges stops merge keys that refer to themselves or multiply.
-const mostMerges = 1000
-
 // A Node is a value in a document.
 type Node struct {
 	file string
@@ -54,7 +51,7 @@ func Parse(file, text string) (Node, error) {
 		case errors.Is(err, io.EOF):
 			return Node{file: file, name: "the file"}.child("the file", root.Line, root), nil
 		case errors.As(err, &syntax):
-			return Node{}, &Error{file, max(syntax.Mark.Line, 1), fmt.Errorf("this is not valid YAML: %s%s", syntax.Message, invisibleCause(text))}
+			return Node{}, &Error{file, max(syntax.Mark.Line, 1), fmt.Errorf("this is not valid YAML: %s%s", syntax.Message, likelyCause(text))}
 		case err != nil:
 			return Node{}, fmt.Errorf("%s: %w", file, err)
 		case len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null":
@@ -62,17 +59,24 @@ func Parse(file, text string) (Node, error) {
 			return Node{}, &Error{file, document.Line, errors.New("a second document starts here; keep one to a file")}
 		default:
 			root = document.Content[0]
+			if err := new(extent).add(root, 0); err != nil {
+				return Node{}, &Error{file, root.Line, err}
+			}
 		}
 	}
 }
 
-// invisibleCause names a likely cause of a syntax error that does not show in an editor.
-func invisibleCause(text string) string {
+// likelyCause names what brings a syntax error about and does not show in an editor, or comes with pasted text.
+func likelyCause(text string) string {
 	for i, line := range strings.Split(text, "\n") {
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			return fmt.Sprintf("; line %d is indented with a tab, so use spaces", i+1)
 		} else if strings.ContainsRune(line, '\u00a0') {
 			return fmt.Sprintf("; line %d has a no-break space, so use a plain one", i+1)
+		} else if strings.HasPrefix(line, "```") {
+			return fmt.Sprintf("; line %d is Markdown's, so remove it", i+1)
+		} else if strings.HasPrefix(strings.TrimSpace(line), "//") {
+			return fmt.Sprintf("; line %d has a comment, so start that with #", i+1)
 		}
 	}
 	return ""
@@ -173,15 +177,13 @@ func (n Node) Texts() ([]string, error) {
 }
 
 // Entries returns a mapping's values in order, with merge keys resolved.
-func (n Node) Entries() ([]Node, error) { return n.entries(new(int)) }
-
-func (n Node) entries(merges *int) (entries []Node, err error) {
+func (n Node) Entries() (entries []Node, err error) {
 	if n.node.ShortTag() == "!!null" {
 		return nil, nil
 	} else if n.node.Kind != yaml.MappingNode {
 		return nil, n.Errorf("%s must hold \"key: value\" entries", n.name)
 	}
-	index := func(name string) int { return slices.IndexFunc(entries, func(e Node) bool { return e.name == name }) }
+	lines := map[string]int{}
 	var merged []Node
 	for pair := range slices.Chunk(n.node.Content, 2) {
 		name, err := n.child("a key of "+n.name, pair[0].Line, pair[0]).Text()
@@ -189,11 +191,11 @@ func (n Node) entries(merges *int) (entries []Node, err error) {
 			return nil, err
 		}
 		entry := n.child(name, pair[0].Line, pair[1])
-		if i := index(name); i >= 0 {
-			return nil, entry.Errorf("%q is given twice; the first is on line %d", name, entries[i].line)
+		if first, given := lines[name]; given {
+			return nil, entry.Errorf("%q is given twice; the first is on line %d", name, first)
 		}
 		if pair[0].ShortTag() != "!!merge" {
-			entries = append(entries, entry)
+			entries, lines[name] = append(entries, entry), entry.line
 			continue
 		}
 		sources := []*yaml.Node{entry.node}
@@ -201,10 +203,7 @@ func (n Node) entries(merges *int) (entries []Node, err error) {
 			sources = entry.node.Content
 		}
 		for _, source := range sources {
-			if *merges++; *merges > mostMerges {
-				return nil, entry.Errorf("these merge keys never end")
-			}
-			more, err := n.child(name, entry.line, source).entries(merges)
+			more, err := n.child(name, entry.line, source).Entries()
 			if err != nil {
 				return nil, err
 			}
@@ -212,8 +211,9 @@ func (n Node) entries(merges *int) (entries []Node, err error) {
 		}
 	}
 	for _, entry := range merged {
-		if entry.merged = true; index(entry.name) < 0 {
-			entries = append(entries, entry)
+		if _, given := lines[entry.name]; !given {
+			entry.merged = true
+			entries, lines[entry.name] = append(entries, entry), entry.line
 		}
 	}
 	return entries, nil

@@ -80,14 +80,17 @@ func fold(name string) string { return strings.ToLower(strings.ReplaceAll(name, 
 // read passes each entry to its field, in camel case or snake case, and notes the others.
 func (f *File) read(n yamldoc.Node, prefix string, known fields) error {
 	entries, err := n.Entries()
-	names := slices.Collect(maps.Keys(known))
+	names, given := slices.Collect(maps.Keys(known)), map[int]string{}
 	for _, entry := range entries {
 		matches := func(name string) bool { return fold(name) == fold(entry.Name()) }
 		place := slices.IndexFunc(names, matches)
 		nearest, plausible := suggest.Nearest(entry.Name(), names)
 		switch {
 		case place >= 0 && entry.IsNull():
+		case given[place] != "":
+			return entry.Errorf("%s%s is given twice, also as %s; keep one", prefix, entry.Name(), given[place])
 		case place >= 0:
+			given[place] = entry.Name()
 			if err := known[names[place]](entry); err != nil {
 				return entry.Wrap(err)
 			}

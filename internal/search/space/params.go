@@ -37,7 +37,8 @@ func Canonical(value gjson.Result) string {
 	case gjson.JSON:
 		var parts []string
 		for key, inner := range value.ForEach {
-			parts = append(parts, strconv.Quote(key.Str)+strconv.Quote(Canonical(inner)))
+			own := Canonical(inner) // which goes with its length, since quoting would double at each level
+			parts = append(parts, strconv.Quote(key.Str)+strconv.Itoa(len(own))+":"+own)
 		}
 		if value.IsObject() {
 			slices.Sort(parts)

@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// mostDims and deepest are far above any real space.
-	mostDims = 10_000
-	deepest  = 32
+	// These are far above any real space.
+	mostDims        = 10_000
+	deepest         = 32
+	mostConstraints = 1000
 
 	constraintsKey = "_constraints"
 	example        = `{"_type": "uniform", "_value": [0, 1]}`
@@ -54,7 +55,9 @@ func Read(path string) ([]byte, error) {
 // Parse reads a space in NNI's form. Its key "_constraints" may list expressions.
 func Parse(data []byte) (*Space, error) {
 	var compact bytes.Buffer
-	if err := json.Compact(&compact, data); err != nil {
+	if err := textfile.CheckDepth(string(data)); err != nil {
+		return nil, fmt.Errorf("the space: %w", err)
+	} else if err := json.Compact(&compact, data); err != nil {
 		return nil, fmt.Errorf("the space is not JSON: %w", err)
 	}
 	root, s := gjson.Parse(compact.String()), new(Space)
@@ -67,7 +70,11 @@ func Parse(data []byte) (*Space, error) {
 	} else if len(s.Dims) == 0 {
 		return nil, fmt.Errorf(`the space has no parameters; add one, as in {"x": %s}`, example)
 	}
-	for _, constraint := range root.Get(constraintsKey).Array() {
+	constraints := root.Get(constraintsKey).Array()
+	if len(constraints) > mostConstraints {
+		return nil, fmt.Errorf("the space has %d constraints, over the limit of %d", len(constraints), mostConstraints)
+	}
+	for _, constraint := range constraints {
 		if constraint.Type != gjson.String {
 			return nil, fmt.Errorf(`%s lists expressions, as in ["width %% heads == 0"]`, constraintsKey)
 		} else if err := s.Constrain(constraint.Str); err != nil {

@@ -47,7 +47,9 @@ func (s *sheet) readDelimited(text string, expected []string) error {
 					padded[header[i]] = padded[header[i]] || isPadded(r.cell(header[i]))
 				}
 			}
-			s.records = append(s.records, r)
+			if err := s.take(r); err != nil {
+				return err
+			}
 		}
 	}
 	if delimiter != ',' {
@@ -82,7 +84,7 @@ func findHeader(text string, expected []string) (delimiter rune, titles int) {
 			merit := 0
 			for _, cell := range cells {
 				cell = strings.TrimSpace(cell)
-				if slices.Contains(expected, cell) || expected == nil && slices.Contains(ownColumns, cell) {
+				if slices.ContainsFunc(expected, func(name string) bool { return strings.EqualFold(name, cell) }) || expected == nil && slices.Contains(ownColumns, cell) {
 					merit += mostColumns
 				} else if cell != "" && strings.HasPrefix(cellOf(cell, true), `"`) {
 					merit++
@@ -141,9 +143,9 @@ func isPadded(cell string) bool {
 
 // cellOf returns the JSON that a cell stands for.
 func cellOf(cell string, decimalComma bool) string {
-	number := cell
+	number := strings.ReplaceAll(cell, "\u2212", "-") // the minus sign of typeset tables
 	if decimalComma {
-		number = strings.Replace(cell, ",", ".", 1)
+		number = strings.Replace(number, ",", ".", 1)
 	}
 	value, err := strconv.ParseFloat(number, 64)
 	switch lower := strings.ToLower(cell); {

@@ -92,8 +92,5 @@ func (s *sheet) add(line int, key string, row gjson.Result) error {
 			}
 		}
 	}
-	if s.records = append(s.records, r); len(s.columns) > mostColumns {
-		return fmt.Errorf("%s:%d: the table has over %d columns", s.path, line, mostColumns)
-	}
-	return nil
+	return s.take(r)
 }

@@ -20,6 +20,7 @@ import (
 const (
 	largestMiB  = 1024
 	mostColumns = 20_000
+	mostCells   = 100_000_000
 )
 
 // A sheet is a file's cells, whatever its format.
@@ -35,6 +36,7 @@ type sheet struct {
 	isJSON, exported bool
 	// doubts say why some columns cannot be read, which matters only if they are used.
 	doubts map[int]error
+	notes  []string
 }
 
 // A record has JSON for each cell, or "" for an empty one. It may lack its last cells.
@@ -62,11 +64,11 @@ func read(path string, expected []string) (*sheet, error) {
 		return s, s.readTranslation(strings.TrimSuffix(path, extension))
 	}
 	text, err := textfile.ReadUpTo(path, largestMiB)
-	switch start := strings.TrimSpace(text); {
+	switch start, extension := strings.TrimSpace(text), strings.ToLower(filepath.Ext(path)); {
 	case err != nil:
 	case start == "":
 		err = fmt.Errorf("%s is empty", path)
-	case start[0] == '{' || start[0] == '[':
+	case start[0] == '{' || start[0] == '[' && extension != ".csv" && extension != ".tsv" || extension == ".json" || extension == ".jsonl":
 		s.isJSON, err = true, s.readJSON(text)
 	default:
 		err = s.readDelimited(text, expected)
@@ -74,8 +76,18 @@ func read(path string, expected []string) (*sheet, error) {
 	if err == nil && len(s.records) == 0 {
 		err = fmt.Errorf("%s has no rows", path)
 	}
-	s.recognise()
+	if s.recognise(); !s.isJSON {
+		s.dropSummaries()
+	}
 	return s, err
+}
+
+// take adds a row.
+func (s *sheet) take(r record) error {
+	if s.records = append(s.records, r); len(s.columns) > mostColumns || len(s.records)*len(s.columns) > mostCells {
+		return fmt.Errorf("%s:%d: the table has over %d columns, or over %d cells", s.path, r.line, mostColumns, mostCells)
+	}
+	return nil
 }
 
 // column returns the place of a column, which it adds if need be.
@@ -88,8 +100,12 @@ func (s *sheet) column(name string) int {
 	return place
 }
 
+// find takes a name in another case too, if only one column has it.
 func (s *sheet) find(name string) (int, error) {
+	alike := func(column string) bool { return strings.EqualFold(column, name) }
 	if place, known := s.places[name]; known {
+		return place, nil
+	} else if place := slices.IndexFunc(s.columns, alike); place >= 0 && !slices.ContainsFunc(s.columns[place+1:], alike) {
 		return place, nil
 	}
 	return -1, fmt.Errorf("%s has no column %q; %s", s.path, name, suggest.Hint(name, s.columns))
@@ -181,7 +197,7 @@ func (s *sheet) curve(r record, place int) (string, error) {
 	}
 	if cell == "" || cell == "null" {
 		return "", nil
-	} else if cell[0] != '[' || !gjson.Valid(cell) || strings.Trim(strings.ReplaceAll(cell[1:len(cell)-1], "null", ""), "0123456789.eE+-, \t\n") != "" {
+	} else if cell[0] != '[' || strings.Count(cell, "[") > 1 || !gjson.Valid(cell) || strings.Trim(strings.ReplaceAll(cell[1:], "null", ""), "0123456789.eE+-, \t\n]") != "" {
 		return "", fmt.Errorf("%q is %.40s, and a curve is a list of numbers, as in [0.5, 0.7]", s.columns[place], r.cell(place))
 	}
 	return cell, nil

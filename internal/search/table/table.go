@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/textfile"
 	"github.com/corral-ml/corral/internal/units"
 )
 
@@ -74,7 +75,12 @@ func Load(source Source, metrics []string) (*Table, error) {
 			return nil, err
 		}
 	}
-	t := &Table{Metrics: metrics, Notes: layout.notes, params: layout.names, index: map[string]*Row{}}
+	for i, place := range layout.params {
+		if !s.exported {
+			s.noteStrayText(layout.names[i], place)
+		}
+	}
+	t := &Table{Metrics: metrics, Notes: s.notes, params: layout.names, index: map[string]*Row{}}
 	return t, t.fill(s, layout)
 }
 
@@ -83,7 +89,6 @@ type layout struct {
 	names           []string
 	params, metrics []int
 	curve, duration int
-	notes           []string
 }
 
 func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
@@ -111,23 +116,23 @@ func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
 			return s.find(given)
 		}
 		for _, name := range usual {
-			place, known := s.places[name]
-			if !known || slices.Contains(l.params, place) {
+			place, absent := s.find(name)
+			if absent != nil || slices.Contains(l.params, place) {
 				continue
 			} else if slices.ContainsFunc(s.records, func(r record) bool { return r.cell(place) != "" && check(r, place) == nil }) {
 				return place, nil
 			} else if misfit := slices.IndexFunc(s.records, func(r record) bool { return r.cell(place) != "" }); misfit >= 0 {
-				l.notes = append(l.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, s.records[misfit].line, check(s.records[misfit], place)))
+				s.notes = append(s.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, s.records[misfit].line, check(s.records[misfit], place)))
 			}
 		}
 		return -1, nil
 	}
 	isCurve := func(r record, place int) error { _, err := s.curve(r, place); return err }
-	isNumber := func(r record, place int) error { _, _, err := s.number(r, place); return err }
+	isDuration := func(r record, place int) error { _, _, err := s.number(r, place); return err }
 	if l.curve, err = optional(source.Curve, isCurve, strings.TrimSuffix(metrics[0], "_optimal")+"_curve", "curve"); err != nil {
 		return l, err
 	}
-	l.duration, err = optional(source.Duration, isNumber, "duration")
+	l.duration, err = optional(source.Duration, isDuration, "duration")
 	return l, err
 }
 
@@ -183,6 +188,9 @@ func (s *sheet) rowOf(r record, l layout) (*Row, error) {
 		row.Scores = append(row.Scores, score)
 	}
 	for _, place := range l.params {
+		if err := textfile.CheckDepth(r.cell(place)); err != nil {
+			return nil, fmt.Errorf("%q: %w", s.columns[place], err)
+		}
 		row.values = append(row.values, r.cell(place))
 	}
 	if seconds, present, err := s.number(r, l.duration); err != nil || seconds < 0 {
