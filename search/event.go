@@ -14,7 +14,7 @@ import (
 	"github.com/corral-ml/corral/search/graph"
 )
 
-// formatVersion is that of a search's record and journal. It rises when an older reader would misread them.
+// formatVersion is that of a search's record, journal and requests. It rises when an older reader would misread them.
 const formatVersion = 1
 
 // An event is one line of a search's journal.

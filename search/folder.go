@@ -19,6 +19,7 @@ import (
 	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/internal/suggest"
 )
 
@@ -119,10 +120,10 @@ func (f folder) record() (r record, err error) {
 	if err != nil {
 		return r, err
 	}
-	switch err = json.Unmarshal(data, &r); {
-	case r.Version > formatVersion:
-		return r, fmt.Errorf("the search %s was written by a newer Corral (format %d); upgrade to read it", f.name(), r.Version)
-	case err != nil || r.Version < 1:
+	switch err = stored.Decode("the search "+f.name(), data, formatVersion, &r); {
+	case stored.IsNewer(err):
+		return r, err
+	case err != nil:
 		return r, fmt.Errorf("%s is damaged; corral search delete removes the search", f.file("search.json"))
 	}
 	r.Name = f.name() // it may have been copied

@@ -14,6 +14,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -22,6 +23,7 @@ const requestPeriod = 100 * time.Millisecond
 
 // A request is a change to a search. It reaches a running one as a file.
 type request struct {
+	Version     int           `json:"v"`
 	MaxTrials   int           `json:"max_trials,omitempty"`
 	MaxDuration spec.Duration `json:"max_duration,omitempty"`
 	RetryFailed bool          `json:"retry_failed,omitempty"`
@@ -36,23 +38,38 @@ func (r request) isEmpty() bool {
 	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop
 }
 
+// refusalSuffix marks a driver's answer to a request that it cannot read.
+const refusalSuffix = ".refused"
+
 var errStopRequested = errors.New("it was stopped on request")
 
 // send reports whether a driver has taken the request. It returns false if the driver has ended first.
 func (f folder) send(ctx context.Context, r request) (taken bool, err error) {
+	r.Version = formatVersion
+	data, err := json.Marshal(r)
+	if err != nil {
+		return false, err
+	}
+	return f.deliver(ctx, data)
+}
+
+func (f folder) deliver(ctx context.Context, request []byte) (taken bool, err error) {
 	path := filepath.Join(f.file("requests"), fmt.Sprintf("%d-%d.json", time.Now().UnixNano(), os.Getpid()))
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.WriteJSON(path, r)); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.Write(path, request)); err != nil {
 		return false, err
 	}
 	for pacer := new(poll.Pacer); err == nil && f.running(); err = pacer.Wait(ctx, false) {
 		if _, absent := os.Stat(path); absent != nil {
+			if why, err := os.ReadFile(path + refusalSuffix); err == nil {
+				return false, errors.Join(fmt.Errorf("the search's driver refused the request: %s", why), os.Remove(path+refusalSuffix))
+			}
 			return true, nil
 		}
 	}
 	return errors.Is(os.Remove(path), fs.ErrNotExist), err
 }
 
-// serveRequests goes on until ctx ends. It removes each request that it has carried out.
+// serveRequests goes on until ctx ends. It removes each request that it has carried out or refused.
 func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc) {
 	for ticks := time.Tick(requestPeriod); ; {
 		select {
@@ -65,10 +82,15 @@ func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc
 		for _, entry := range entries {
 			var r request
 			path := filepath.Join(d.folder.file("requests"), entry.Name())
-			if data, _ := os.ReadFile(path); !strings.HasSuffix(path, ".json") || json.Unmarshal(data, &r) != nil {
+			data, err := os.ReadFile(path)
+			if !strings.HasSuffix(path, ".json") || err != nil {
 				continue
 			}
-			if r.Stop {
+			if err := stored.Decode(path, data, formatVersion, &r); err != nil {
+				if atomicfile.Publish(path+refusalSuffix, []byte(err.Error())) != nil {
+					continue // or its sender would take it for done
+				}
+			} else if r.Stop {
 				stop(errStopRequested)
 			} else if !d.amend(r) {
 				return

@@ -6,13 +6,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/corral-ml/corral/internal/storage"
+	"github.com/corral-ml/corral/internal/stored"
 )
 
 const (
@@ -56,11 +56,10 @@ func ReadManifest(ctx context.Context, store storage.Store, name string) (m Mani
 	} else if err != nil {
 		return m, err
 	}
-	err = json.Unmarshal(data, &m)
-	switch {
-	case m.Version > manifestVersion:
-		return m, fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", store.Locate(name), m.Version)
-	case err != nil || m.Version < 1 || m.Name != name || slices.ContainsFunc(m.Files, func(f File) bool { return !filepath.IsLocal(f.Name) }):
+	switch err = stored.Decode(store.Locate(name), data, manifestVersion, &m); {
+	case stored.IsNewer(err):
+		return m, err
+	case err != nil || m.Name != name || slices.ContainsFunc(m.Files, func(f File) bool { return !filepath.IsLocal(f.Name) }):
 		return m, damage("its manifest cannot be read")
 	}
 	return m, nil

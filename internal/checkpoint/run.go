@@ -41,6 +41,9 @@ func Location(job scheduler.Job, policy spec.Checkpoints, root string) string {
 	return filepath.Join(root, place, name)
 }
 
+// MarksRun reports whether a file of that name shows its folder to be a run of checkpoints.
+func MarksRun(name string) bool { return name == markerName }
+
 // Claim makes a run this job's until lock is closed, and leaves a token in it for the job's nodes to find.
 // The lock is nil in S3, which has none.
 func Claim(ctx context.Context, store storage.Store, job string) (token string, lock *os.File, err error) {

@@ -55,34 +55,36 @@ func (s *Shelf) Load(ctx context.Context) error {
 	has := func(name string) bool { _, found := slices.BinarySearch(names, name); return found }
 	s.kept = nil
 	s.Record(reports.Record{Run: s.Store.Locate("")})
+	// Nothing is changed until every manifest has been read, since a newer Corral's run is not ours to judge.
+	var repairs []func() error
 	for _, entry := range names {
 		name, committed := strings.CutSuffix(entry, manifestSuffix)
 		s.next = max(s.next, numberOf(name))
 		switch ours := numberOf(name) > 0; {
 		case ours && has(name+damagedSuffix):
 		case ours && committed:
-			err = s.load(ctx, name)
+			if m, err := ReadManifest(ctx, s.Store, name); err == nil {
+				s.add(m)
+			} else if isDamage(err) {
+				repairs = append(repairs, func() error { return s.reject(ctx, name, err) })
+			} else {
+				return err
+			}
 		case ours && !has(name+manifestSuffix):
-			s.Notify(fmt.Sprintf("removing %s, an incomplete checkpoint: it has no manifest", s.Store.Locate(name)))
-			err = s.Store.Remove(ctx, entry)
+			repairs = append(repairs, func() error {
+				s.Notify(fmt.Sprintf("removing %s, an incomplete checkpoint: it has no manifest", s.Store.Locate(name)))
+				return s.Store.Remove(ctx, entry)
+			})
 		case strings.HasPrefix(entry, storage.PartialPrefix):
-			err = s.Store.Remove(ctx, entry)
+			repairs = append(repairs, func() error { return s.Store.Remove(ctx, entry) })
 		}
-		if err != nil {
+	}
+	for _, repair := range repairs {
+		if err := repair(); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (s *Shelf) load(ctx context.Context, name string) error {
-	m, err := ReadManifest(ctx, s.Store, name)
-	if isDamage(err) {
-		return s.reject(ctx, name, err)
-	} else if err == nil {
-		s.add(m)
-	}
-	return err
 }
 
 func (s *Shelf) add(m Manifest) {

@@ -2,7 +2,6 @@
 package jobdir
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,11 +14,13 @@ import (
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/scheduler"
 )
 
+// recordVersion is also that of the folder as a whole, and of the frames in a pod's log.
 const recordVersion = 1
 
 // A Dir is the path of a job's folder.
@@ -162,17 +163,18 @@ func (d Dir) Record() (record Record, err error) {
 	if err != nil {
 		return record, err
 	}
-	err = json.Unmarshal(data, &record)
-	if record.Version > recordVersion {
-		return record, fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", d.RecordFile(), record.Version)
-	}
-	if err == nil {
+	return ParseRecord(d.RecordFile(), data)
+}
+
+// ParseRecord reads a record, which its errors call what.
+func ParseRecord(what string, data []byte) (record Record, err error) {
+	if err = stored.Decode(what, data, recordVersion, &record); err == nil {
 		err = record.App.Validate()
 	}
-	if err != nil {
-		return record, fmt.Errorf("%s is damaged (%w); corral delete removes the job", d.RecordFile(), err)
+	if err != nil && !stored.IsNewer(err) {
+		err = fmt.Errorf("%s is damaged (%w); corral delete removes the job", what, err)
 	}
-	return record, nil
+	return record, err
 }
 
 // Alive reports whether the keeper or any agent still runs. It goes by their lock, so no process id is ever trusted.

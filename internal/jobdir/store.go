@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/scheduler"
@@ -40,7 +41,7 @@ func (s Store) Dir(id string) Dir { return Dir(filepath.Join(s.jobs(), id)) }
 // Create records a job. The caller holds the lock that it returns until it has
 // handed the job over, and removes the folder if that fails.
 func (s Store) Create(job scheduler.Job, request Request) (record Record, alive *os.File, err error) {
-	record = Record{Job: job, Request: request, Supplies: Supplies{CacheDir: filepath.Join(s.Home, "cache")}}
+	record = Record{Version: recordVersion, Job: job, Request: request, Supplies: Supplies{CacheDir: filepath.Join(s.Home, "cache")}}
 	defer beginSubmit(s.Home)()
 	if request.LogDir != "" {
 		if err := os.MkdirAll(request.LogDir, 0o777); err != nil {
@@ -123,7 +124,10 @@ func (s Store) Delete(ctx context.Context, id string, force bool) error {
 	if err != nil {
 		return err
 	}
-	record, _ := dir.Record() // a damaged job can be deleted too
+	record, err := dir.Record()
+	if stored.IsNewer(err) && !force { // a damaged job can be deleted, but this one may be running
+		return err
+	}
 	record.Handle.ID = id
 	if state := s.Probe(ctx, dir, record).State; state == spec.Running || state == spec.Pending {
 		return fmt.Errorf("%s has not ended; cancel it first", id)

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+
+	"github.com/corral-ml/corral/internal/stored"
 )
 
 const (
@@ -91,7 +93,7 @@ func (f Format[T]) take(r *Reader, lines []parsed[T], apply func(*T) error) erro
 	for i := range lines {
 		switch line := &lines[i]; {
 		case line.version > f.Newest:
-			return fmt.Errorf("%s was written by a newer Corral (format %d); upgrade to read it", r.Path, line.version)
+			return stored.Check(r.Path, line.version, f.Newest)
 		case line.err != nil || line.version < 1 || apply(&line.value) != nil:
 			return fmt.Errorf("%s:%d is damaged; %s", r.Path, r.lines+1, f.Remedy)
 		}

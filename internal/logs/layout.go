@@ -67,14 +67,19 @@ type entry struct {
 	Attempt, Rank int32
 	Stream        uint8
 	Closed        bool
+	Version       uint8
 }
 
 func numberOf(stream spec.Stream) uint8 { return uint8(slices.Index(streams, stream)) }
 
-const entrySize = 32
+const (
+	entrySize    = 32
+	indexVersion = 1
+)
 
 func (e entry) encode() []byte {
 	data := make([]byte, entrySize)
+	e.Version = indexVersion
 	_, _ = binary.Encode(data, binary.LittleEndian, e) // it fits
 	return data
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -95,6 +96,9 @@ func (p *Player) Play(until time.Time) error {
 		c := p.due[0]
 		p.due = slices.Delete(p.due, 0, 1)
 		e := c.pop()
+		if err := stored.Check(c.path, int(e.Version), indexVersion); err != nil {
+			return err
+		}
 		source := Source{Role: c.role, Replica: c.replica, Rank: int(e.Rank), Attempt: int(e.Attempt)}
 		if int(e.Stream) < len(streams) { // a later release may have more
 			source.Stream = streams[e.Stream]

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/scheduler"
 )
 
@@ -61,7 +61,7 @@ func (h *History) Add(output scheduler.Output) error {
 		}
 		var record Record
 		if err := json.Unmarshal(line, &record); record.Version > version {
-			return fmt.Errorf("the job's reports were written by a newer Corral (format %d); upgrade to read them", record.Version)
+			return stored.Check("a report of the job's", record.Version, version)
 		} else if err == nil {
 			h.apply(Process{source.Role, source.Attempt, source.Rank}, record)
 		}

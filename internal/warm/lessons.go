@@ -2,13 +2,13 @@ package warm
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/stored"
 )
 
 // lessons is a file of what earlier starts of the same code on the same
@@ -26,11 +26,20 @@ func lessonsFor(dir, interpreter string, preloads, files []string) lessons {
 	return lessons(filepath.Join(dir, fmt.Sprintf("warm-%x.json", digest.Sum(nil)[:12])))
 }
 
-func (l lessons) load() (known []Write) {
-	if data, err := os.ReadFile(string(l)); err == nil {
-		_ = json.Unmarshal(data, &known)
+const lessonsVersion = 1
+
+type lessonsFile struct {
+	Version int     `json:"v"`
+	Writes  []Write `json:"writes"`
+}
+
+// load passes over a file that is missing, damaged or newer.
+func (l lessons) load() []Write {
+	var file lessonsFile
+	if data, _ := os.ReadFile(string(l)); stored.Decode(string(l), data, lessonsVersion, &file) != nil {
+		return nil
 	}
-	return known
+	return file.Writes
 }
 
 // add records that write changed a variable that the preloads read.
@@ -42,5 +51,5 @@ func (l lessons) add(write Write) error {
 	if err := os.MkdirAll(filepath.Dir(string(l)), 0o700); err != nil {
 		return err
 	}
-	return atomicfile.WriteJSON(string(l), known)
+	return atomicfile.WriteJSON(string(l), lessonsFile{lessonsVersion, known})
 }

@@ -10,11 +10,25 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 )
+
+// An archive opens with a comment, as one of git's does: versionComment and its version. Any tar passes over that.
+const (
+	versionComment = "corral "
+	archiveVersion = 1
+)
+
+func newArchive(w io.Writer) (*tar.Writer, error) {
+	archive := tar.NewWriter(w)
+	return archive, archive.WriteHeader(&tar.Header{
+		Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": versionComment + strconv.Itoa(archiveVersion)},
+	})
+}
 
 // Store puts the snapshot in dir as a tar file named after its content, and
 // returns that file's path. If no file's status has changed since the last one
@@ -45,6 +59,7 @@ func (l *Listing) Store(dir string) (archive string, err error) {
 func (l *Listing) fingerprint() (digest string, trusted bool) {
 	sum, now := sha256.New(), time.Now()
 	trusted = true
+	fmt.Fprintln(sum, archiveVersion)
 	for _, e := range l.entries {
 		fmt.Fprintf(sum, "%s\x00%d\x00", e.path, e.Mode())
 		if e.IsDir() {
@@ -84,7 +99,11 @@ func (l *Listing) write(dir string) (path string, err error) {
 // Archive writes the snapshot as a tar file.
 func (l *Listing) Archive(w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 1<<20)
-	archive, buffer := tar.NewWriter(buffered), make([]byte, 128<<10)
+	archive, err := newArchive(buffered)
+	if err != nil {
+		return err
+	}
+	buffer := make([]byte, 128<<10)
 	for _, e := range l.entries {
 		if err := l.add(archive, e, buffer); err != nil {
 			return err
@@ -99,7 +118,11 @@ func Pack(w io.Writer, path string) error {
 	if err != nil {
 		return err
 	}
-	l, archive, buffer := &Listing{Root: filepath.Dir(path)}, tar.NewWriter(w), make([]byte, 128<<10)
+	archive, err := newArchive(w)
+	if err != nil {
+		return err
+	}
+	l, buffer := &Listing{Root: filepath.Dir(path)}, make([]byte, 128<<10)
 	err = filepath.Walk(path, func(name string, info fs.FileInfo, err error) error {
 		if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 			return err

@@ -9,8 +9,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/corral-ml/corral/internal/stored"
 )
 
 // unpackedAt is the time of every unpacked file, by which Written tells them from a job's.
@@ -69,6 +72,9 @@ func (l *Listing) Extract(archive io.Reader, dir string) error {
 func (l *Listing) create(root *os.Root, header *tar.Header, content io.Reader) error {
 	mode := fs.FileMode(header.Mode).Perm()
 	switch header.Typeflag {
+	case tar.TypeXGlobalHeader:
+		version, _ := strconv.Atoi(strings.TrimPrefix(header.PAXRecords["comment"], versionComment)) // another comment is no version
+		return stored.Check("the archive", version, archiveVersion)
 	case tar.TypeDir:
 		// Its owner must be able to fill it, and later to remove it.
 		return errors.Join(root.Mkdir(header.Name, 0o700), root.Chmod(header.Name, mode|0o700))
@@ -78,6 +84,9 @@ func (l *Listing) create(root *os.Root, header *tar.Header, content io.Reader) e
 			target = l.Root + "/" + within // it leads out of the workspace
 		}
 		return root.Symlink(target, header.Name)
+	case tar.TypeReg:
+	default:
+		return fmt.Errorf("%q in the archive is no file, folder or link", header.Name)
 	}
 	file, err := root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

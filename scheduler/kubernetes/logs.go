@@ -173,7 +173,7 @@ func (f *feed) read(ctx context.Context, a *api, pod string) (lines []timed, err
 
 func (f *feed) parse(text string) (number int, line timed, isFrame bool) {
 	words := strings.SplitN(strings.TrimSuffix(text, "\n"), " ", 8) // a time, then frameFormat
-	if len(words) < 8 {
+	if len(words) < 8 || words[2] != "attempt" || words[4] != "rank" {
 		return 0, line, false
 	}
 	var errs [5]error

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/corral-ml/corral/internal/jobdir"
@@ -39,7 +40,7 @@ func (p *pod) setUp(args []string) error {
 	}
 	state, _, err := p.readState()
 	if err == nil {
-		err = json.Unmarshal([]byte(state.Data[recordKey]), &p.record)
+		p.record, err = recordIn(state)
 	}
 	if err != nil {
 		return fmt.Errorf("read the job's state: %w", err)
@@ -73,6 +74,11 @@ func (p *pod) setUp(args []string) error {
 		return err
 	}
 	return p.dir.Write(p.record)
+}
+
+// recordIn refuses the job of a newer Corral than the pod's, which an agent image may well have.
+func recordIn(state core.ConfigMap) (jobdir.Record, error) {
+	return jobdir.ParseRecord("the ConfigMap "+state.Name, []byte(state.Data[recordKey]))
 }
 
 func unpack(code *workspace.Listing, dir string) error {

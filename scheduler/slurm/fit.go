@@ -44,7 +44,7 @@ func nodeKinds(ctx context.Context) (kinds []nodeKind, err error) {
 
 // countGPUs reads a node's generic resources, as in "gpu:a100:8(S:0-1),mps:100".
 func countGPUs(resources string) (total int) {
-	for _, match := range regexp.MustCompile(`(?:^|,)gpu:(?:[^,(]*:)?(\d+)(?:\(|,|$)`).FindAllStringSubmatch(strings.ReplaceAll(resources, ",", ",,"), -1) {
+	for _, match := range regexp.MustCompile(`(?:^|,)gpu:(?:[^,(]*:)?(\d{1,9})(?:\(|,|$)`).FindAllStringSubmatch(strings.ReplaceAll(resources, ",", ",,"), -1) {
 		count, _ := strconv.Atoi(match[1])
 		total += count
 	}

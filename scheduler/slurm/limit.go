@@ -30,7 +30,9 @@ func parseLimit(text string) (limit time.Duration) {
 	parts := strings.Split(strings.Replace(text, "-", ":", 1), ":")
 	units := []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second}
 	switch {
+	case strings.HasPrefix(text, parts[0]+"-"):
 	case strings.Contains(text, "-"):
+		return 0
 	case len(parts) == 3:
 		units = units[1:]
 	default:

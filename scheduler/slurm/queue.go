@@ -3,7 +3,6 @@ package slurm
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -28,13 +28,21 @@ const (
 
 // A receipt is what Slurm has said of a job, kept because it forgets.
 type receipt struct {
-	ID string    `json:"id"`
-	At time.Time `json:"at"`
+	Version int       `json:"v"`
+	ID      string    `json:"id"`
+	At      time.Time `json:"at"`
 	// Final is its last state, once it has ended.
 	Final string `json:"final,omitempty"`
 }
 
 func receiptFile(dir jobdir.Dir) string { return filepath.Join(string(dir), "slurm.json") }
+
+const receiptVersion = 1
+
+func (r receipt) write(dir jobdir.Dir) error {
+	r.Version = receiptVersion
+	return atomicfile.WriteJSON(receiptFile(dir), r)
+}
 
 // An entry is a job, or one group of it, in squeue.
 type entry struct{ id, state, reason string }
@@ -74,16 +82,28 @@ func (q *queue) lookUp(ctx context.Context, name string, since time.Time, activi
 	}
 	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--states=all", "--user="+strconv.Itoa(os.Getuid()), "--format=%i|%T|%j|%r")
 	before := q.byName[name]
-	q.asked, q.answered, q.byName, q.err = now, time.Now(), map[string][]entry{}, err
-	for _, row := range rows {
-		if len(row) >= 4 {
-			q.byName[row[2]] = append(q.byName[row[2]], entry{row[0], row[1], row[3]})
-		}
-	}
+	q.asked, q.answered, q.byName, q.err = now, time.Now(), entriesByName(rows), err
 	if !slices.Equal(before, q.byName[name]) {
 		q.changed = now
 	}
 	return q.byName[name], err
+}
+
+func rowsOf(output string) (rows [][]string) {
+	for line := range strings.Lines(output) {
+		rows = append(rows, strings.Split(strings.TrimSpace(line), "|"))
+	}
+	return rows
+}
+
+func entriesByName(rows [][]string) map[string][]entry {
+	byName := map[string][]entry{}
+	for _, row := range rows {
+		if len(row) >= 4 {
+			byName[row[2]] = append(byName[row[2]], entry{row[0], row[1], strings.Join(row[3:], "|")})
+		}
+	}
+	return byName
 }
 
 func (q *queue) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record) jobdir.Presence {
@@ -91,8 +111,9 @@ func (q *queue) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record)
 		return jobdir.Presence{State: spec.Pending, Message: "it is being submitted"}
 	}
 	known := receipt{At: time.Now()} // if its submitter died before writing one
-	if data, err := os.ReadFile(receiptFile(dir)); err == nil {
-		_ = json.Unmarshal(data, &known)
+	data, _ := os.ReadFile(receiptFile(dir))
+	if err := stored.Decode(receiptFile(dir), data, receiptVersion, &known); stored.IsNewer(err) {
+		return jobdir.Presence{State: spec.Unknown, Message: err.Error()}
 	}
 	if known.Final != "" {
 		return ended(known)
@@ -112,7 +133,7 @@ func (q *queue) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record)
 	if known.Final == "" {
 		known.Final = fromAccounting(ctx, known.ID, record.Handle.ID)
 	}
-	_ = atomicfile.WriteJSON(receiptFile(dir), known) // or the next look asks again
+	_ = known.write(dir) // or the next look asks again
 	return ended(known)
 }
 

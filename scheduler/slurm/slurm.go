@@ -93,10 +93,7 @@ func run(ctx context.Context, env []string, dir, name string, args ...string) (s
 func ask(ctx context.Context, name string, args ...string) (rows [][]string, err error) {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, strings.ToUpper(name)+"_") })
 	output, err := run(ctx, env, "/", name, args...)
-	for line := range strings.Lines(output) {
-		rows = append(rows, strings.Split(strings.TrimSpace(line), "|"))
-	}
-	return rows, err
+	return rowsOf(output), err
 }
 
 func (slurm) Check(ctx context.Context) (string, error) {
@@ -144,7 +141,7 @@ func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.At
 		return errors.Join(fmt.Errorf("submit to Slurm: %w", err), os.RemoveAll(string(dir)))
 	}
 	id, _, _ := strings.Cut(strings.TrimSpace(output), ";")
-	return atomicfile.WriteJSON(receiptFile(dir), receipt{ID: id, At: time.Now()})
+	return receipt{ID: id, At: time.Now()}.write(dir)
 }
 
 // submitEnv returns the caller's environment, less what describes a Slurm job

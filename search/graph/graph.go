@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/corral-ml/corral/internal/stored"
 )
 
 // version is the JSON form's. It rises when an older reader would misread a graph.
@@ -70,16 +72,13 @@ type Setting struct {
 
 // Parse reads and checks a graph's JSON form.
 func Parse(data []byte) (*Graph, error) {
-	var file struct {
-		Version int `json:"v"`
-		Graph
-	}
-	if err := json.Unmarshal(data, &file); file.Version > version {
-		return nil, fmt.Errorf("the graph was written by a newer Corral (format %d); upgrade to read it", file.Version)
+	g := new(Graph)
+	if err := stored.Decode("the graph", data, version, g); stored.IsNewer(err) {
+		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("the graph is damaged: %w", err)
 	}
-	return &file.Graph, file.Validate()
+	return g, g.Validate()
 }
 
 // JSON returns what Parse reads.

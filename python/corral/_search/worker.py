@@ -14,6 +14,7 @@ from typing import Any
 from corral._actor import faults
 from corral._search import trial
 from corral._search.space import Originals
+from corral._train import parcel
 from corral._train.function import adopt_script
 from corral._train.metrics import encode_value
 
@@ -96,7 +97,8 @@ class Worker:
     def _load(self) -> dict[str, str] | None:
         Worker.loading = True
         try:
-            self._objective, self._originals = pickle.loads(self._pickled)
+            data = memoryview(self._pickled)
+            self._objective, self._originals = pickle.loads(data[parcel.read_header(data)[1] :])
         except BaseException as error:
             return failure_of(error) or {"reason": "error", "message": "exited on import"}
         Worker.loading, self._pickled = False, b""

@@ -13,6 +13,7 @@ import pickle
 import sys
 from typing import IO, Any
 
+_FORMAT = 1
 _HEADER_SIZE = 8
 _ALIGNMENT = 64
 
@@ -23,6 +24,28 @@ def _version() -> str:
 
 def _aligned(offset: int) -> int:
     return offset + -offset % _ALIGNMENT
+
+
+def write_header(file: IO[bytes], **fields: object) -> None:
+    """Start a stored input, of a training or of a search."""
+    text = json.dumps({"v": _FORMAT, **fields}).encode()
+    file.write(len(text).to_bytes(_HEADER_SIZE, "little") + text)
+
+
+def read_header(data: memoryview) -> tuple[dict[str, Any], int]:
+    """Return a stored input's header, and where the rest starts."""
+    offset = _HEADER_SIZE + int.from_bytes(data[:_HEADER_SIZE], "little")
+    try:
+        header = json.loads(bytes(data[_HEADER_SIZE:offset]))
+        newer = header["v"] > _FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise RuntimeError("the stored function is damaged; run its script again") from None
+    if newer:
+        raise RuntimeError(
+            f"the stored function was written by a newer Corral (format {header['v']}); "
+            "upgrade to read it"
+        )
+    return header, offset
 
 
 def write(file: IO[bytes], value: object, path: list[str]) -> set[str]:
@@ -38,9 +61,8 @@ def write(file: IO[bytes], value: object, path: list[str]) -> set[str]:
     parts = [memoryview(pickler.dumps(value, contents, buffers)), *buffers]
     if contents.holds:
         raise TypeError("an actor or an object of a pool cannot go to a Trainer's workers")
-    header = {"python": _version(), "pickler": cloudpickle.__version__, "path": path}
-    text = json.dumps({**header, "sizes": [len(part) for part in parts]}).encode()
-    file.write(len(text).to_bytes(_HEADER_SIZE, "little") + text)
+    sizes = [len(part) for part in parts]
+    write_header(file, python=_version(), pickler=cloudpickle.__version__, path=path, sizes=sizes)
     for part in parts:
         file.write(bytes(_aligned(file.tell()) - file.tell()))
         file.write(part)
@@ -57,8 +79,7 @@ def read(path: str) -> Any:
     """Return what write stored, having set this process up to load it."""
     with open(path, "rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-    offset = _HEADER_SIZE + int.from_bytes(memory[:_HEADER_SIZE], "little")
-    header = json.loads(bytes(memory[_HEADER_SIZE:offset]))
+    header, offset = read_header(memory)
     if header["python"] != _version():
         raise RuntimeError(
             f"the driver has Python {header['python']} and this worker {_version()}, "
