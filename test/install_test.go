@@ -187,6 +187,8 @@ import importlib, pathlib, corral
 root = pathlib.Path(corral.__file__).parent.parent
 for file in root.glob("corral/**/*.py"):
     compile(file.read_text(), file, "exec")
+    if file.parent.name == "corral" and file.name.startswith("_"):
+        continue  # these are for a job's processes
     try:
         importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__"))
     except ModuleNotFoundError as error:

@@ -44,7 +44,7 @@ func Agent(arch string) (string, error) {
 		flaw = checkTwin(path)
 	}
 	if flaw != nil {
-		return "", fmt.Errorf("%s travels with the job, and %w; %s", path, flaw, remedy(path, arch))
+		return "", fmt.Errorf("%s travels with the job, and %w; install this program again if its source has changed, and %s", path, flaw, remedy(path, arch))
 	}
 	return path, nil
 }
