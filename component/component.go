@@ -22,6 +22,11 @@ type Component struct {
 	Name string
 	// Summary says in a line what it runs.
 	Summary string
+	// Description follows the summary in its help.
+	Description string
+	// ArgsName is the key under which a Default gives the arguments that follow the flags.
+	// TorchX's "args" and "script_args" do too.
+	ArgsName string
 	// bind returns flags for a fresh options value, and the function that uses it.
 	bind func() binding
 }
@@ -53,13 +58,23 @@ func New[Options any](name, summary string, build func(*Builder, Options) (spec.
 
 // define is New without the check, which the built-ins leave to their tests.
 func define[Options any](name, summary string, build func(*Builder, Options) (spec.App, error)) *Component {
-	return &Component{Name: name, Summary: summary, bind: func() binding {
-		options, set := new(Options), flags.NewSet()
+	return FromFlags(name, summary, func(set *pflag.FlagSet) (*[]string, func(*Builder) (spec.App, error)) {
+		options := new(Options)
 		rest, err := flags.Bind(set, options)
 		if err != nil {
 			panic(fmt.Sprintf("component %s: %v", name, err))
 		}
-		return binding{set, rest, func(b *Builder) (spec.App, error) { return build(b, *options) }}
+		return rest, func(b *Builder) (spec.App, error) { return build(b, *options) }
+	})
+}
+
+// FromFlags makes a component whose flags are known only at run time. For each use, declare adds them
+// to a fresh set. It returns where the arguments after them go, or nil, and the function that then builds the app.
+func FromFlags(name, summary string, declare func(*pflag.FlagSet) (rest *[]string, build func(*Builder) (spec.App, error))) *Component {
+	return &Component{Name: name, Summary: summary, bind: func() binding {
+		set := flags.NewSet()
+		rest, build := declare(set)
+		return binding{set, rest, build}
 	}}
 }
 
@@ -111,7 +126,7 @@ func (c *Component) Build(args []string, defaults ...Default) (app spec.App, war
 		return app, nil, err
 	}
 	bound.set.VisitAll(func(flag *pflag.Flag) { b.typed[flag.Name] = flag.Changed })
-	if err := c.fill(bound.set, defaults, b.origins); err != nil {
+	if err := c.fill(bound, defaults, b.origins); err != nil {
 		return app, nil, err
 	}
 	bound.set.VisitAll(func(flag *pflag.Flag) {
@@ -150,11 +165,16 @@ func (c *Component) parse(bound binding, args []string) error {
 	return nil
 }
 
-func (c *Component) fill(set *pflag.FlagSet, defaults []Default, origins map[string]string) error {
+func (c *Component) fill(bound binding, defaults []Default, origins map[string]string) error {
 	for _, d := range defaults {
-		flag := set.Lookup(d.Flag)
-		if flag == nil {
-			return fmt.Errorf("%s: %s has an %w", d.Origin, c.Name, flags.Unknown(set, flags.Spell(d.Flag)))
+		flag := bound.set.Lookup(d.Flag)
+		if flag == nil && bound.rest != nil && slices.Contains([]string{c.ArgsName, "args", "script_args"}, d.Flag) {
+			if len(*bound.rest) == 0 {
+				*bound.rest = strings.Fields(d.Value)
+			}
+			continue
+		} else if flag == nil {
+			return fmt.Errorf("%s: %s has an %w", d.Origin, c.Name, flags.Unknown(bound.set, flags.Spell(d.Flag)))
 		}
 		if !flag.Changed {
 			origins[flag.Name] = d.Origin
@@ -168,7 +188,7 @@ func (c *Component) fill(set *pflag.FlagSet, defaults []Default, origins map[str
 
 // Check reports whether Build could use a default.
 func (c *Component) Check(d Default) error {
-	return c.fill(c.bind().set, []Default{d}, map[string]string{})
+	return c.fill(c.bind(), []Default{d}, map[string]string{})
 }
 
 // Flags returns the component's flags, for a command line that mixes them with others.
@@ -180,5 +200,6 @@ func (c *Component) Help() string {
 	if bound.rest != nil {
 		trailing = " [--] [ARGS...]"
 	}
-	return fmt.Sprintf("%s\n\nUsage:\n  corral run [RUN FLAGS] %s [FLAGS]%s\n\nFlags:\n%s", c.Summary, c.Name, trailing, flags.Usage(bound.set))
+	about := strings.TrimSpace(c.Summary + "\n\n" + c.Description)
+	return fmt.Sprintf("%s\n\nUsage:\n  corral run [RUN FLAGS] %s [FLAGS]%s\n\nFlags:\n%s", about, c.Name, trailing, flags.Usage(bound.set))
 }

@@ -26,9 +26,6 @@ import (
 
 const defaultScheduler = "local"
 
-// aliases holds TorchX's names for our schedulers.
-var aliases = map[string]string{"local_cwd": "local", "local_docker": "docker"}
-
 // A Runner is safe for concurrent use. It holds no state of its own: every
 // Runner with the same home sees the same jobs.
 type Runner struct {
@@ -57,7 +54,7 @@ func (r *Runner) Scheduler(name string) (string, spec.RunOptions, error) {
 	if r.schedulers[usual] == nil {
 		return "", nil, &spec.UnknownSchedulerError{Name: name, Known: r.Schedulers()}
 	}
-	return usual, r.schedulers[usual].Options(), nil
+	return usual, slices.Concat(r.schedulers[usual].Options(), torchxOptions(usual)), nil
 }
 
 func (r *Runner) backEnd(handle spec.Handle) (scheduler.Scheduler, error) {

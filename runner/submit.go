@@ -59,6 +59,7 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	if job.Config, err = declared.Resolve(options.Config); err != nil {
 		return nil, err
 	}
+	inert := dropTorchXOptions(name, job.Config)
 	if job.Dir, err = filepath.Abs(options.Dir); err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
@@ -66,6 +67,7 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	if err != nil {
 		return nil, err
 	}
+	plan.Warnings = append(plan.Warnings, inert...)
 	for _, role := range job.App.Roles {
 		plan.Warnings = append(plan.Warnings, surprises(role, job.App.Elastic())...)
 		for _, secret := range role.Secrets {
@@ -85,6 +87,7 @@ func (r *Runner) Submit(ctx context.Context, plan *scheduler.Plan, attach *sched
 		err = fmt.Errorf("a %s job cannot be attached", plan.Job.Handle.Scheduler)
 	}
 	if err = cmp.Or(err, plan.Obstacle); err == nil {
+		plan.Job.App = withJobVariable(plan.Job.App, plan.Job.Handle.Scheduler)
 		err = backEnd.Submit(ctx, plan, attach)
 	}
 	if err != nil {
@@ -119,8 +122,6 @@ func surprises(role spec.Role, elastic bool) (warnings []string) {
 	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas && !elastic,
 		"it runs all %d replicas, since only a job of one role, with ranks, can be elastic", role.NumReplicas)
 	warn(role.Service && role.HangTimeout > 0, "hang_timeout does not apply to a service, which may well be idle")
-	_, wantsPort := role.Ports[spec.StorePort]
-	warn(wantsPort && role.Procs == 0, "a plain process has no MASTER_PORT; add -j to use that port")
 	for _, word := range strings.FieldsFunc(role.Setup, func(r rune) bool { return strings.ContainsRune(" \t\n;&|", r) }) {
 		warn(word == "ulimit" || word == "umask", "only the variables that set-up exports reach the job, so run %s before corral", word)
 	}

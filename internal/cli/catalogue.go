@@ -4,33 +4,58 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/component"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/spec"
 )
 
 func (c *cli) builtinsCommand() *cobra.Command {
-	return c.withJSON(&cobra.Command{
+	var shown string
+	command := &cobra.Command{
 		Use: "builtins", Short: "List the components", Args: takes(0, 0),
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(command *cobra.Command, _ []string) error {
+			known := c.newFinder(command.Context(), nil)
+			if shown != "" {
+				return c.printComponent(known, shown)
+			}
 			var rows [][]string
 			var objects []map[string]string
-			for _, each := range component.All() {
-				rows = append(rows, []string{each.Name, each.Summary})
-				objects = append(objects, map[string]string{"name": each.Name, "summary": each.Summary})
+			summaries := known.summaries()
+			for _, name := range slices.Sorted(maps.Keys(summaries)) {
+				rows = append(rows, []string{name, summaries[name]})
+				objects = append(objects, map[string]string{"name": name, "summary": summaries[name]})
 			}
 			if c.json {
 				return c.printJSON(objects)
 			}
 			return c.printTable(rows)
 		},
-	})
+	}
+	command.Flags().StringVar(&shown, "print", "", "print this component's source or, if it is not in Python, its flags")
+	return c.withJSON(command)
+}
+
+func (c *cli) printComponent(known *finder, name string) error {
+	found, function, err := known.find(name)
+	if err != nil {
+		return usageError{err}
+	}
+	defer function.Close()
+	text := found.Help()
+	if function == nil {
+		c.say("%s is part of this program and has no Python source, so here are its flags", name)
+	} else if text, err = function.Text(); err != nil {
+		return err
+	}
+	_, err = fmt.Fprint(c.stdout, text)
+	return err
 }
 
 func (c *cli) resourcesCommand() *cobra.Command {
@@ -40,10 +65,12 @@ func (c *cli) resourcesCommand() *cobra.Command {
 	}
 	return c.withJSON(&cobra.Command{
 		Use: "resources [NAME]", Short: "List the named resources that -h takes", Args: takes(0, 1),
-		RunE: func(_ *cobra.Command, names []string) error {
-			if _, err := c.loadConfig(); err != nil {
+		RunE: func(command *cobra.Command, names []string) error {
+			settings, err := c.loadConfig()
+			if err != nil {
 				return err
 			}
+			c.newFinder(command.Context(), settings.Resources).installed()
 			if len(names) == 0 {
 				names = spec.ResourceNames()
 			}

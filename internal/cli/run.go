@@ -26,6 +26,7 @@ Usage:
   corral run [FLAGS] PROGRAM [ARGS...]
   corral run [FLAGS] JOB.yaml
   corral run [FLAGS] COMPONENT [ITS FLAGS]    corral builtins lists them
+  corral run [FLAGS] FILE.py:FUNCTION [ITS FLAGS]
 
 Flags:
 %s
@@ -36,8 +37,11 @@ Flags for a script, which are those of dist.ddp:
 type runFlags struct {
 	scheduler string
 	config    map[string]string
+	// requested holds the run options that came on stdin.
+	requested spec.RunConfig
 	help      bool
 	launch
+	torchxFlags
 }
 
 func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
@@ -46,6 +50,7 @@ func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 	set.Var(flags.Value(&f.config), "cfg", "the scheduler's run options; corral runopts lists them")
 	set.Var(flags.Value(&f.config), "scheduler_args", "the same as -cfg")
 	c.addLaunchFlags(set, &f.launch)
+	f.torchxFlags.add(set)
 	set.BoolVar(&f.help, "help", false, "show this help")
 	return set
 }
@@ -80,9 +85,14 @@ func (c *cli) run(ctx context.Context, args []string) error {
 		return err
 	}
 	var f runFlags
-	target, err := parseTarget(c.runFlagSet(&f), args, settings.Component)
+	known := c.newFinder(ctx, settings.Resources)
+	target, err := parseTarget(c.runFlagSet(&f), args, settings.Component, known)
+	if err == nil && f.stdin && !f.help {
+		target, err = c.readRequest(&f, known)
+	}
+	defer target.function.Close()
 	switch {
-	case f.help && (err != nil || target.short):
+	case f.help && (target.component == nil || target.short):
 		c.runHelp()
 		return nil
 	case err != nil:
@@ -91,7 +101,7 @@ func (c *cli) run(ctx context.Context, args []string) error {
 		fmt.Fprint(c.stdout, target.component.Help())
 		return nil
 	}
-	app, warnings, err := target.build(settings.Defaults[target.component.Name])
+	app, warnings, err := target.build(slices.Concat(target.defaults, settings.Defaults[target.component.Name]), known)
 	if unknown, ok := errors.AsType[*flags.UnknownError](err); ok && c.isRunFlag(unknown.Name) {
 		err = fmt.Errorf("%s is a flag of corral run; put it before %s", unknown.Typed, target.component.Name)
 	}
@@ -102,7 +112,16 @@ func (c *cli) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return usageError{err}
 	}
-	return c.launch(ctx, app, options, f.launch, warnings)
+	f.workspace = cmp.Or(f.workspace, settings.Workspace)
+	more, err := f.torchxFlags.apply(target, &app, &options)
+	if err != nil {
+		return usageError{err}
+	}
+	err = c.launch(ctx, app, options, f.launch, append(warnings, more...))
+	if !f.dryRun && !errors.As(err, new(usageError)) {
+		known.index.Keep()
+	}
+	return err
 }
 
 func (c *cli) isRunFlag(name string) bool {
@@ -125,7 +144,9 @@ func (c *cli) runOptions(f runFlags, settings *config.Config, file *component.Jo
 		}
 		maps.Copy(merged, fromFile)
 	}
-	merged, err = config.Overlay(declared, merged, f.config)
+	if merged, err = config.Overlay(declared, merged, f.requested); err == nil {
+		merged, err = config.Overlay(declared, merged, f.config)
+	}
 	return runner.Options{Scheduler: name, Config: merged}, err
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/corral-ml/corral/component"
 	"github.com/corral-ml/corral/internal/flags"
+	"github.com/corral-ml/corral/internal/plugins"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -22,6 +23,12 @@ type target struct {
 	component *component.Component
 	args      []string
 	file      *component.JobFile
+	// function is set if the component is written in Python.
+	function *plugins.Function
+	// defaults are values for the component's flags that beat the config files'.
+	defaults []component.Default
+	// ready marks an app that came whole on stdin, as from Python's runner.
+	ready bool
 	// short marks the short form, and plain its use without -j.
 	short, plain bool
 }
@@ -32,16 +39,22 @@ func shortForm() *component.Component {
 	return ddp
 }
 
-// parseTarget sets run's own flags from args, and works out what the rest names.
-func parseTarget(own *pflag.FlagSet, args []string, configured string) (t target, err error) {
-	fallback, last := shortForm(), []string{"m", "script"}
+// parseTarget sets run's own flags from args, and works out what the rest names. The caller closes the target's function.
+func parseTarget(own *pflag.FlagSet, args []string, configured string, known *finder) (t target, err error) {
+	last := []string{"m", "script"}
+	fallback := target{component: shortForm()}
 	if configured != "" {
-		if fallback, err = component.Find(configured); err != nil {
+		if fallback.component, fallback.function, err = known.find(configured); err != nil {
 			return t, fmt.Errorf("[cli:run] in the config: %w", err)
 		}
+		defer func() {
+			if t.function != fallback.function {
+				fallback.function.Close()
+			}
+		}()
 	}
 	all := flags.NewSet()
-	for _, set := range []*pflag.FlagSet{own, fallback.Flags(), shortForm().Flags()} {
+	for _, set := range []*pflag.FlagSet{own, fallback.component.Flags(), shortForm().Flags()} {
 		set.VisitAll(func(flag *pflag.Flag) {
 			if all.Lookup(flag.Name) == nil && (flag.Shorthand == "" || all.ShorthandLookup(flag.Shorthand) == nil) {
 				all.AddFlag(flag)
@@ -64,9 +77,13 @@ func parseTarget(own *pflag.FlagSet, args []string, configured string) (t target
 	switch {
 	case err != nil:
 		return t, err
-	case configured != "" && (given["script"] || given["m"] || len(rest) == 0):
-		t.component, t.args = fallback, append(t.args, rest...)
+	case own.Changed("stdin") && len(t.args)+len(rest) > 0:
+		return t, errors.New("--stdin names the component and its arguments, so give none here")
+	case own.Changed("stdin"):
 		return t, nil
+	case configured != "" && (given["script"] || given["m"] || len(rest) == 0):
+		fallback.args = append(t.args, rest...)
+		return fallback, nil
 	case given["script"] || given["m"]:
 		return t.script(given["j"], rest), nil
 	case len(rest) == 0:
@@ -74,9 +91,11 @@ func parseTarget(own *pflag.FlagSet, args []string, configured string) (t target
 	}
 	name, rest := rest[0], rest[1:]
 	var unknown error
-	if t.component, unknown = component.Find(name); unknown == nil {
-		t.args = append(t.args, rest...)
-		return t, nil
+	if _, statErr := os.Stat(name); filepath.Ext(name) != ".py" || statErr != nil { // a plain script has no need of the plug-ins
+		if t.component, t.function, unknown = known.find(name); unknown == nil || plugins.IsSource(name) && statErr != nil {
+			t.args = append(t.args, rest...)
+			return t, unknown
+		}
 	}
 	if extension := strings.ToLower(filepath.Ext(name)); extension == ".yaml" || extension == ".yml" {
 		if t.file, err = component.ReadJobFile(name); errors.Is(err, fs.ErrNotExist) {
@@ -98,9 +117,6 @@ func programFlags(name string, noPython bool, notComponent error) ([]string, err
 	script := []string{"--script=" + name}
 	if filepath.Ext(name) == ".py" || noPython {
 		return script, nil
-	}
-	if strings.Contains(name, ".py:") {
-		return nil, fmt.Errorf("%s: components written in Python are not supported; use a job file, or a Go component", name)
 	}
 	_, statErr := os.Stat(name)
 	if _, err := exec.LookPath(name); err == nil || statErr == nil || name == "python" || strings.ContainsRune(name, '/') {
@@ -130,13 +146,23 @@ func (t target) asksForHelp() bool {
 	return slices.ContainsFunc(settings, func(s flags.Setting) bool { return s.Flag.Name == "help" })
 }
 
-func (t target) build(defaults []component.Default) (spec.App, []string, error) {
+func (t target) build(defaults []component.Default, known *finder) (spec.App, []string, error) {
+	defer t.function.Close()
 	if t.short { // the command line has named the program
-		defaults = slices.DeleteFunc(slices.Clone(defaults), func(d component.Default) bool { return d.Flag == "script" || d.Flag == "m" })
+		defaults = slices.DeleteFunc(slices.Clone(defaults), func(d component.Default) bool {
+			return slices.Contains([]string{"script", "m", "script_args", "args"}, d.Flag)
+		})
+	}
+	if slices.ContainsFunc(t.args, func(arg string) bool { return strings.HasPrefix(arg, "-h=") }) ||
+		slices.ContainsFunc(defaults, func(d component.Default) bool { return d.Flag == "h" }) {
+		known.installed()
 	}
 	app, warnings, err := t.component.Build(t.args, defaults...)
 	if err == nil && t.plain {
 		app.Roles[0].Procs = 0
+		if _, wanted := app.Roles[0].Ports[spec.StorePort]; wanted {
+			warnings = append(warnings, "a plain process has no MASTER_PORT; add -j to use that port")
+		}
 	}
 	return app, warnings, err
 }

@@ -3,15 +3,19 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/corral-ml/corral/component"
+	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/internal/pairs"
+	"github.com/corral-ml/corral/internal/plugins"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/textfile"
 	"github.com/corral-ml/corral/internal/units"
@@ -23,6 +27,8 @@ import (
 type Config struct {
 	// Scheduler and Component are the defaults of run, and ListScheduler that of list.
 	Scheduler, Component, ListScheduler string
+	// Workspace is the default of run's flag, or nil.
+	Workspace *string
 	// Options holds run options, by scheduler.
 	Options map[string]spec.RunConfig
 	// Defaults holds values for flags, by component, strongest first.
@@ -30,6 +36,8 @@ type Config struct {
 	Resources map[string]spec.Resource
 	// Warnings name doubtful values, and what a TorchX file has that Corral does not use.
 	Warnings []string
+
+	installed func() plugins.Index
 }
 
 // unknownError marks what Corral does not know, and TorchX may.
@@ -38,6 +46,7 @@ type unknownError struct{ error }
 // Load reads and checks the files that apply in dir.
 func Load(dir string, schedulers *runner.Runner) (*Config, error) {
 	c := &Config{Options: map[string]spec.RunConfig{}, Defaults: map[string][]component.Default{}, Resources: map[string]spec.Resource{}}
+	c.installed = sync.OnceValue(func() plugins.Index { return plugins.Installed(context.Background()) })
 	files, err := findFiles(dir)
 	if err != nil {
 		return nil, err
@@ -73,7 +82,13 @@ func (c *Config) take(s section, schedulers *runner.Runner) error {
 	case kind == "resource" && name != "":
 		return c.takeResource(s, name)
 	case s.name == "cli:run":
-		return s.read(map[string]func(string) error{"scheduler": into(&c.Scheduler), "component": into(&c.Component)})
+		return s.read(map[string]func(string) error{
+			"scheduler": into(&c.Scheduler), "component": into(&c.Component),
+			"workspace": func(text string) error {
+				c.Workspace = &text
+				return nil
+			},
+		})
 	case s.name == "cli:list":
 		return s.read(map[string]func(string) error{"scheduler": into(&c.ListScheduler)})
 	case err == nil && s.name != "":
@@ -102,23 +117,37 @@ func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptio
 	return unknown
 }
 
-func (c *Config) takeDefaults(s section, name string) error {
+func (c *Config) takeDefaults(s section, name string) (unknown error) {
+	// A component in Python is checked when it is run. The index is read only if a built-in one will not do.
+	inPython := func() bool {
+		if plugins.IsSource(name) {
+			return true
+		}
+		_, found := c.installed().Find(name)
+		return found
+	}
 	target, err := component.Find(name)
-	if err != nil {
+	if err != nil && !inPython() {
 		return unknownError{fmt.Errorf("%s: %w", s.origin, err)}
 	}
 	for _, e := range s.entries {
 		c.Defaults[name] = slices.DeleteFunc(c.Defaults[name], func(weaker component.Default) bool { return sameKey(weaker.Flag, e.key) })
-		if e.value == "None" && target.Flags().Lookup(e.key) != nil {
-			continue
-		}
 		d := component.Default{Flag: e.key, Value: e.value, Origin: e.origin}
-		if err := target.Check(d); err != nil {
-			return err
+		var err error
+		if target != nil {
+			err = target.Check(d)
 		}
-		c.Defaults[name] = append(c.Defaults[name], d)
+		switch {
+		case errors.As(err, new(*flags.UnknownError)) && !inPython():
+			unknown = cmp.Or[error](unknown, unknownError{err})
+		case e.value == "None":
+		case err != nil && !inPython():
+			return err
+		default:
+			c.Defaults[name] = append(c.Defaults[name], d)
+		}
 	}
-	return nil
+	return unknown
 }
 
 func (c *Config) takeResource(s section, name string) error {

@@ -19,10 +19,16 @@ type entry struct {
 	origin string
 }
 
+// mostLines is far above real use. The checks for repeats take time in its square.
+const mostLines = 5000
+
 // parseINI reads the dialect of Python's configparser, which TorchX uses: "=" or
 // ":" after a key, comments on lines of their own, indented continuation lines,
 // and "%%" for "%".
 func parseINI(file, text string) ([]section, error) {
+	if strings.Count(text, "\n") > mostLines {
+		return nil, fmt.Errorf("%s:%d: this is over the limit of %[2]d lines; is it the right file?", file, mostLines)
+	}
 	var sections []section
 	keyIndent := -1 // of the entry that a deeper line would continue
 	for number, raw := range strings.Split(text, "\n") {

@@ -45,17 +45,26 @@ func Bind(set *pflag.FlagSet, options any) (rest *[]string, err error) {
 		case name == "help" || set.Lookup(name) != nil:
 			return nil, fmt.Errorf("field %s: the flag %s is taken", declared.Name, Spell(name))
 		}
-		flag := set.VarPF(f, name, declared.Tag.Get("short"), declared.Tag.Get("help"))
-		flag.DefValue = declared.Tag.Get("default")
-		if f.Type() == "BOOL" {
-			flag.NoOptDefVal = "true"
-		}
-		if declared.Tag.Get("required") == "true" {
-			flag.Annotations = map[string][]string{"required": nil}
-		}
+		tag := declared.Tag.Get
+		Add(set, f.Addr().Interface(), name, tag("short"), tag("help"), tag("required") == "true").DefValue = tag("default")
 	}
 	return rest, nil
 }
+
+// Add adds a flag that sets what target points to, as Bind would.
+func Add(set *pflag.FlagSet, target any, name, short, help string, required bool) *pflag.Flag {
+	flag := set.VarPF(Value(target), name, short, help)
+	if flag.Value.Type() == "BOOL" {
+		flag.NoOptDefVal = "true"
+	}
+	if required {
+		flag.Annotations = map[string][]string{"required": nil}
+	}
+	return flag
+}
+
+// A CommaList is a list whose items may hold semicolons, as those of a TorchX component do.
+type CommaList []string
 
 // Required reports whether a bound flag must be given.
 func Required(flag *pflag.Flag) bool {
@@ -90,9 +99,9 @@ func (f field) Type() string {
 	switch reflect.New(kind).Interface().(type) {
 	case encoding.TextUnmarshaler:
 		return strings.ToUpper(snakeCase(kind.Name()))
-	case *[]string:
+	case *[]string, *CommaList:
 		return listType
-	case *map[string]string:
+	case *map[string]string, *[]pairs.Pair:
 		return mapType
 	}
 	return map[reflect.Kind]string{reflect.String: "TEXT", reflect.Bool: "BOOL", reflect.Int: "INT", reflect.Float64: "NUMBER"}[kind.Kind()]
@@ -112,6 +121,17 @@ func (f field) Set(text string) error {
 	case *[]string:
 		*typed = append(*typed, pairs.List(text)...)
 		return nil
+	case *CommaList:
+		for item := range strings.SplitSeq(text, ",") {
+			if text != "" {
+				*typed = append(*typed, strings.TrimSpace(item))
+			}
+		}
+		return nil
+	case *[]pairs.Pair:
+		list, err := pairs.Parse(text)
+		*typed = append(*typed, list...)
+		return err
 	case *map[string]string:
 		list, err := pairs.Parse(text)
 		if *typed == nil {

@@ -50,7 +50,11 @@ func Unknown(set *pflag.FlagSet, typed string) *UnknownError {
 
 func (e *UnknownError) Error() string {
 	var known []string
-	e.set.VisitAll(func(flag *pflag.Flag) { known = append(known, Spell(flag.Name)) })
+	e.set.VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			known = append(known, Spell(flag.Name))
+		}
+	})
 	return fmt.Sprintf("unknown flag %s; %s", e.Typed, suggest.Hint(e.Typed, known))
 }
 
@@ -130,6 +134,9 @@ func (s Setting) Apply() error {
 func Usage(set *pflag.FlagSet) string {
 	var text strings.Builder
 	set.VisitAll(func(flag *pflag.Flag) {
+		if flag.Hidden {
+			return
+		}
 		name, help := Spell(flag.Name), flag.Usage
 		if flag.Shorthand != "" {
 			name = "-" + flag.Shorthand + ", " + name
@@ -142,7 +149,7 @@ func Usage(set *pflag.FlagSet) string {
 		} else if flag.DefValue != "" && flag.DefValue != "false" {
 			help += " (default " + flag.DefValue + ")"
 		}
-		fmt.Fprintf(&text, "  %-26s %s\n", name, strings.TrimSpace(help))
+		fmt.Fprintln(&text, strings.TrimRight(fmt.Sprintf("  %-26s %s", name, strings.TrimSpace(help)), " "))
 	})
 	return text.String()
 }

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("nas", "search", "train"):
+        if name in ("nas", "runner", "search", "specs", "train"):
             return __import__(f"corral.{name}", fromlist=["__all__"])
         for home, names in _HOMES.items():
             if name in names:

@@ -1,0 +1,1 @@
+"""Apps as Python sees them, and the interpreter's side of components and plug-ins."""

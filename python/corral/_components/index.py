@@ -1,0 +1,136 @@
+"""Finds the named resources and components that installed packages register."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import pkgutil
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import metadata
+from types import ModuleType
+from typing import Any
+
+from corral._components import wire
+from corral._components.function import Function
+from corral._components.model import Resource
+from corral._components.named import named_resources
+
+# Later ones win.
+_OWNERS = ("torchx", "corral")
+
+
+def _entry_points() -> list[metadata.EntryPoint]:
+    """Return those of each package's first copy on the path, which is the one that imports."""
+    seen, found = set(), []
+    for package in metadata.distributions():
+        ours = [e for e in package.entry_points if e.group.partition(".")[0] in _OWNERS]
+        # Reading each package's metadata for its name would take most of the time.
+        path = os.path.basename(getattr(package, "_path", ""))
+        name = re.split(r"-|\.egg-info$", path)[0].lower()
+        if name not in seen or name in ("", "egg"):
+            found += ours
+        seen.add(name)
+    return sorted(found, key=lambda entry: _OWNERS.index(entry.group.partition(".")[0]))
+
+
+def _is_component(function: object, module: ModuleType) -> bool:
+    if not inspect.isfunction(function) or function.__module__ != module.__name__:
+        return False
+    returned = inspect.signature(function).return_annotation
+    return str(getattr(returned, "__name__", returned)).endswith("AppDef")
+
+
+class Indexer:
+    """Loads each entry point. One that fails is a problem, and hides no other."""
+
+    def __init__(self, builtins: dict[str, Any], explain: Callable[[BaseException], str]) -> None:
+        self._factories, self._explain = named_resources._know(builtins), explain
+        self._resources: dict[str, Any] = {}
+        self._components: dict[str, Any] = {}
+        self._folders: list[str] = []
+        self._problems: list[str] = []
+
+    def run(self) -> dict[str, Any]:
+        entries = _entry_points()
+        resources = [e for e in entries if e.group.endswith(".named_resources")]
+        components = [e for e in entries if e.group.endswith(".components")]
+        before = set(sys.modules)
+        for entry in resources:
+            hidden = self._factories.get(entry.name)
+            self._factories[entry.name] = partial(self._resource, entry, hidden)
+        for name, entry in {entry.name: entry for entry in resources}.items():
+            self._attempt(f"{entry.group} {name}", self._factories[name])
+        for entry in components:
+            self._attempt(f"{entry.group} {entry.name}", partial(self._add_entry, entry))
+        packages = {entry.module.partition(".")[0] for entry in resources + components}
+        return {
+            "resources": self._resources,
+            "components": list(self._components.values()),
+            "sources": sorted({*self._folders, *_sources(set(sys.modules) - before, packages)}),
+            "problems": self._problems,
+        }
+
+    def _attempt(self, what: str, load: Callable[[], object]) -> None:
+        try:
+            load()
+        except (Exception, SystemExit) as error:
+            self._problems.append(f"plug-in {what} is left out: {self._explain(error)}")
+
+    def _resource(
+        self, entry: metadata.EntryPoint, hidden: Callable[[], Resource] | None
+    ) -> Resource:
+        # It may build on any other name, and on the one that it overrides.
+        own = self._factories.pop(entry.name)
+        self._factories.update({entry.name: hidden} if hidden else {})
+        try:
+            made = entry.load()
+            encoded = wire.encode_resource(made() if callable(made) else made, "what it gives")
+        finally:
+            self._factories[entry.name] = own
+        self._resources[entry.name] = encoded
+        return wire.decode_resource(encoded)
+
+    def _add_entry(self, entry: metadata.EntryPoint) -> None:
+        loaded = entry.load()
+        if isinstance(loaded, ModuleType):
+            self._add_module(loaded, [] if entry.name.startswith("_") else [entry.name])
+        else:
+            self._add(entry.name, loaded, f"{entry.module}:{entry.attr}")
+
+    def _add(self, name: str, function: Callable[..., Any], source: str) -> None:
+        self._components[name] = Function(function, source).describe(name)
+
+    def _add_module(self, module: ModuleType, prefix: list[str]) -> None:
+        for name, function in list(vars(module).items()):
+            if not name.startswith("_") and _is_component(function, module):
+                source = f"{module.__name__}:{name}"
+                self._attempt(
+                    source, partial(self._add, ".".join([*prefix, name]), function, source)
+                )
+        folders = list(getattr(module, "__path__", []))
+        self._folders += folders
+        for found in pkgutil.iter_modules(folders):
+            if found.name != "__main__":
+                name = f"{module.__name__}.{found.name}"
+                self._attempt(name, partial(self._import, name, [*prefix, found.name]))
+
+    def _import(self, name: str, prefix: list[str]) -> None:
+        self._add_module(importlib.import_module(name), prefix)
+
+
+def _sources(imported: set[str], packages: set[str]) -> Iterator[str]:
+    """Yield the files of the plug-ins' own modules, and of others that no installer looks after."""
+    managed = (sysconfig.get_path("stdlib"), sys.path[0], *site.getsitepackages())
+    managed += (site.getusersitepackages(),)
+    for name in imported:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or not os.path.isabs(file):
+            continue
+        if name.partition(".")[0] in packages or not file.startswith(managed):
+            yield file

@@ -1,0 +1,108 @@
+"""Answers Go's package plugins: a line of JSON on descriptor 4 for each on descriptor 3."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import signal
+import site
+import sys
+import traceback
+from types import ModuleType
+from typing import Any
+
+from corral._components import wire
+from corral._components.function import Function, Refusal
+from corral._components.named import named_resources
+
+_SDK = sys.path[0]
+
+
+def _explain(error: BaseException) -> str:
+    """Say in one line what was raised, and where in the user's code."""
+    if isinstance(error, Refusal):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    machinery = (_SDK, "<", os.path.dirname(importlib.__file__))
+    theirs = [f for f in frames if not f.filename.startswith(machinery)]
+    own = [f for f in theirs if not f.filename.startswith((sys.prefix, sys.base_prefix))] or theirs
+    where = f" (at {own[-1].filename}:{own[-1].lineno})" if own else ""
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg} (at {error.filename}:{error.lineno})"
+    return f"{type(error).__name__}: {' '.join(str(error).split())}{where}"
+
+
+def _import_file(path: str) -> ModuleType:
+    path = os.path.abspath(os.path.expanduser(path))
+    if not os.path.isfile(path):
+        raise Refusal(f"there is no file {path}; check its path")
+    sys.path.insert(1, os.path.dirname(path))
+    # Its own name could hide a module that it imports.
+    spec = importlib.util.spec_from_file_location("__component__", path)
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with open(path, "rb") as file:  # with no bytecode, which is stale after an edit within a second
+        exec(compile(file.read(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+class _Server:
+    source = ""
+    module: ModuleType
+    function: Function
+
+    def path(self) -> list[str]:
+        return [*sys.path[1:], site.getusersitepackages()]  # which is left out until it exists
+
+    def index(self, builtins: dict[str, Any]) -> dict[str, Any]:
+        from corral._components.index import Indexer
+
+        return Indexer(builtins, _explain).run()
+
+    def load(self, source: str, resources: dict[str, Any]) -> dict[str, Any]:
+        self.source = source
+        named_resources._know(resources)
+        where, _, name = source.rpartition(":")
+        sys.path.append(os.getcwd())
+        self.module = (_import_file if where.endswith(".py") else importlib.import_module)(where)
+        found: Any = self.module
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if not callable(found):
+            functions = inspect.getmembers(self.module, inspect.isfunction)
+            own = [n for n, f in functions if f.__module__ == self.module.__name__ and n[0] != "_"]
+            raise Refusal(f"there is no function {name!r}; it has {', '.join(own) or 'none'}")
+        self.function = Function(found, source)
+        return self.function.describe("")
+
+    def text(self) -> str:
+        return inspect.getsource(self.module)
+
+    def call(self, given: dict[str, Any], rest: list[str] | None) -> dict[str, Any]:
+        app = self.function.call(given, rest or [])
+        try:
+            return wire.encode_app(app, "what it returns")
+        except (TypeError, ValueError) as error:
+            raise Refusal(str(error)) from None
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    server = _Server()
+    with open(3, "rb") as requests, open(4, "wb") as answers:
+        os.set_inheritable(3, False)
+        os.set_inheritable(4, False)
+        for line in requests:
+            method, *args = json.loads(line)
+            try:
+                answer = wire.dumps({"value": getattr(server, method)(*args)})
+            except (Exception, SystemExit) as error:
+                answer = wire.dumps({"error": f"{server.source or method}: {_explain(error)}"})
+            sys.stdout.flush()
+            sys.stderr.flush()
+            answers.write(answer)
+            answers.flush()
+    os._exit(0)  # a thread that a module has started would hold up the launch

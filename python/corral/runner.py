@@ -1,0 +1,209 @@
+"""Submits jobs and follows them, with the names of torchx.runner."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from corral._components import command, wire
+from corral._components.command import RunnerError, UnknownAppException
+from corral._components.model import AppDef, AppStatus
+
+__all__ = ["AppDryRunInfo", "Runner", "RunnerError", "UnknownAppException", "get_runner"]
+
+
+@dataclass
+class AppDryRunInfo:
+    """What a run would do. Runner.schedule runs it, with any changes to app."""
+
+    app: AppDef
+    cfg: dict[str, Any]
+    request: Any
+    """What the scheduler would be given. It is for show."""
+    _where: dict[str, Any] = field(repr=False)
+
+
+def _where(
+    scheduler: str | None,
+    cfg: Mapping[str, Any] | None,
+    workspace: str | os.PathLike[str] | None,
+    parent_run_id: str | None,
+) -> dict[str, Any]:
+    return {
+        "scheduler": scheduler,
+        "scheduler_args": dict(cfg or {}),
+        "workspace": workspace and os.fspath(workspace),
+        "parent_run_id": parent_run_id,
+    }
+
+
+def _component(name: str, args: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(args, str):
+        raise TypeError("component_args must be a list of words or a dict, not one string")
+    if isinstance(args, Mapping):
+        return {"component_name": name, "component_args": dict(args)}
+    return {"component_name": name, "component_args_str": [str(arg) for arg in args]}
+
+
+def _submit(what: dict[str, Any], where: dict[str, Any]) -> str:
+    request = wire.dumps({**what, **where})
+    return command.output("run", "--detach", "--stdin", stdin=request).decode().strip()
+
+
+def _plan(what: dict[str, Any], where: dict[str, Any]) -> AppDryRunInfo:
+    request = wire.dumps({**what, **where})
+    plan = json.loads(command.output("run", "--dryrun", "--json", "--stdin", stdin=request))
+    return AppDryRunInfo(wire.decode_app(plan["app"]), plan["cfg"], plan["request"], where)
+
+
+def _read(verb: str, app_handle: str, timeout: float | None = None) -> Any:
+    try:
+        return json.loads(command.output(verb, "--json", "--", app_handle, timeout=timeout))
+    except UnknownAppException:
+        return None
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"{app_handle} has not ended after {timeout} s; it goes on") from None
+
+
+class Runner:
+    """It holds no state: jobs outlive it, and any runner or shell can follow them.
+
+    A scheduler of None, and options that cfg leaves out, come from the config files.
+    Methods raise RunnerError where the command would fail, and pass its warnings on.
+    """
+
+    def __enter__(self) -> Runner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Do nothing, since there is nothing to release."""
+
+    def run(
+        self,
+        app: Any,
+        scheduler: str | None = None,
+        cfg: Mapping[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        parent_run_id: str | None = None,
+    ) -> str:
+        """Start an AppDef, of corral.specs or torchx.specs, and return its handle."""
+        where = _where(scheduler, cfg, workspace, parent_run_id)
+        return _submit({"app": wire.encode_app(app, "app")}, where)
+
+    def run_component(
+        self,
+        component: str,
+        component_args: Sequence[str] | Mapping[str, Any] = (),
+        scheduler: str | None = None,
+        cfg: Mapping[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        parent_run_id: str | None = None,
+    ) -> str:
+        """Start a component with its flags, as words or by name, and return the job's handle."""
+        where = _where(scheduler, cfg, workspace, parent_run_id)
+        return _submit(_component(component, component_args), where)
+
+    def dryrun(
+        self,
+        app: Any,
+        scheduler: str | None = None,
+        cfg: Mapping[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        parent_run_id: str | None = None,
+    ) -> AppDryRunInfo:
+        """Return what run would do."""
+        where = _where(scheduler, cfg, workspace, parent_run_id)
+        return _plan({"app": wire.encode_app(app, "app")}, where)
+
+    def dryrun_component(
+        self,
+        component: str,
+        component_args: Sequence[str] | Mapping[str, Any] = (),
+        scheduler: str | None = None,
+        cfg: Mapping[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        parent_run_id: str | None = None,
+    ) -> AppDryRunInfo:
+        """Return what run_component would do."""
+        where = _where(scheduler, cfg, workspace, parent_run_id)
+        return _plan(_component(component, component_args), where)
+
+    def schedule(self, dryrun_info: AppDryRunInfo) -> str:
+        """Start what a dry run has described, and return the job's handle."""
+        return _submit({"app": wire.encode_app(dryrun_info.app, "app")}, dryrun_info._where)
+
+    def status(self, app_handle: str) -> AppStatus | None:
+        """Return what is known of a job now, or None if there is no such job."""
+        fields = _read("status", app_handle)
+        return wire.decode_status(fields) if fields else None
+
+    def wait(
+        self, app_handle: str, wait_interval: float = 0, *, timeout: float | None = None
+    ) -> AppStatus | None:
+        """Return a job's final status, or None if there is no such job, or raise TimeoutError.
+
+        It returns as soon as the job ends, whatever TorchX's wait_interval is.
+        """
+        try:
+            fields = _read("wait", app_handle, timeout)
+        except RunnerError:
+            if self.status(app_handle) is None:  # deleted meanwhile
+                return None
+            raise
+        return wire.decode_status(fields) if fields else None
+
+    def describe(self, app_handle: str) -> AppDef | None:
+        """Return a job's app as it was submitted, or None if there is no such job."""
+        fields = _read("describe", app_handle)
+        return wire.decode_app(fields["app"]) if fields else None
+
+    def cancel(self, app_handle: str) -> None:
+        """Stop a job, and return once its processes are gone."""
+        command.output("cancel", "--", app_handle)
+
+    stop = cancel
+
+    def delete(self, app_handle: str) -> None:
+        """Cancel a job, and remove its record and logs."""
+        command.output("delete", "--", app_handle)
+
+    def logs(self, app_handle: str, *, follow: bool = False) -> Iterator[str]:
+        """Yield the lines of corral log, with their ends. With follow, go on until the job ends."""
+        return command.lines("log", f"--tail={follow}", "--", app_handle)
+
+    def log_lines(
+        self,
+        app_handle: str,
+        role_name: str,
+        k: int = 0,
+        regex: str | None = None,
+        *,
+        should_tail: bool = False,
+        streams: str | None = None,
+    ) -> Iterator[str]:
+        """Yield the lines of replica k of a role. streams is "stdout", "stderr" or "combined"."""
+        stream = getattr(streams, "value", streams) or "combined"
+        flags = f"--tail={should_tail}", f"--regex={regex or ''}", f"--streams={stream}"
+        return command.lines("log", *flags, "--", f"{app_handle}/{role_name}/{k}")
+
+    def list(self, scheduler: str | None = None) -> builtins.list[AppStatus]:
+        """Return the jobs' statuses, oldest first."""
+        found = json.loads(command.output("list", "--json", f"--scheduler={scheduler or ''}"))
+        return [wire.decode_status(fields) for fields in found]
+
+    def scheduler_backends(self) -> builtins.list[str]:
+        """Return the schedulers' names."""
+        return sorted(json.loads(command.output("runopts", "--json")))
+
+
+def get_runner(name: str | None = None) -> Runner:
+    """Return a runner. TorchX's session name has no effect, since all runners see all jobs."""
+    return Runner()
