@@ -68,10 +68,11 @@ def test_a_dry_run_keeps_every_field_and_can_be_changed_and_scheduled():
         specs.DeviceMount("/d", "/d", "r"),
     ]
     app = shell(
-        "", mounts=mounts, procs=2, min_replicas=1, grace="2s", timeout="1h0m0s", hang_timeout="9m0s",
+        "", mounts=mounts, procs=2, min_replicas=1, grace="2s", timeout="1h0m0s",
         env={"A": "1"}, port_map={"http": 0}, metadata={"a": [1]}, setup="true", preload="none",
         secrets=["PATH"], restart_args=["x"], no_requeue=True, max_retries=1, mute=["stderr"],
-        checkpoints={"keep": 2}, resource=specs.resource(h="cpu.nano"), retry_policy=specs.RetryPolicy.ROLE,
+        checkpoints={"keep": 2}, resource=specs.resource(h="cpu.nano"), hang_timeout="9m0s",
+        retry_policy=specs.RetryPolicy.ROLE,
     )  # fmt: skip
     with pytest.warns(UserWarning, match="mounts are not applied"):
         assert runner.dryrun(app).app == app
@@ -155,6 +156,7 @@ def test_only_the_standard_library_is_imported():
         before = set(sys.modules)
         import corral
         corral.runner.get_runner(), corral.specs.named_resources["cpu.nano"]
-        print({name.partition(".")[0] for name in {*sys.modules} - before} - sys.stdlib_module_names)
+        new = {name.partition(".")[0] for name in {*sys.modules} - before}
+        print(new - sys.stdlib_module_names)
     """)
     assert stdout == "{'corral'}\n"

@@ -26,8 +26,9 @@ from typing import Dict, List, Optional
 import torchx.specs as specs
 from torchx.components.dist import ddp
 
-def train(*script_args: str, lr: float, epochs: int = 1, fast: bool = False, h: Optional[str] = None,
-          tags: Optional[List[str]] = None, sizes: Optional[Dict[str, int]] = None) -> specs.AppDef:
+def train(*script_args: str, lr: float, epochs: int = 1, fast: bool = False,
+          h: Optional[str] = None, tags: Optional[List[str]] = None,
+          sizes: Optional[Dict[str, int]] = None) -> specs.AppDef:
     """Trains."""
     trainer = specs.Role(
         "trainer", "busybox", entrypoint="python", num_replicas=2, max_retries=3,

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from functools import partial
 
 from corral._actor.gateway import program
 
@@ -59,13 +58,15 @@ def output(*args: str, stdin: bytes = b"", timeout: float | None = None) -> byte
 
 def lines(*args: str) -> Iterator[str]:
     """Yield the command's lines as they come. Closing the iterator ends it."""
-    start = partial(subprocess.Popen, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-    with tempfile.TemporaryFile() as said, start([program(), *args], stderr=said) as command:
+    argv, none, pipe = [program(), *args], subprocess.DEVNULL, subprocess.PIPE
+    with tempfile.TemporaryFile() as said:
+        command = subprocess.Popen(argv, stdin=none, stdout=pipe, stderr=said)
         try:
             for line in command.stdout or ():
                 yield line.decode(errors="replace")
             command.wait()
         finally:
             command.kill()
+            command.communicate()
         said.seek(0)
         _conclude(command.returncode != 0, said.read())
