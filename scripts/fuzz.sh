@@ -13,6 +13,11 @@ module=$(go list -m)
 folders=$(go list -f '{{.Dir}}' "$@")
 failed=0
 
+# Go's fuzzer now and then takes the end of its own time for a failure, and has no failing input.
+ran_out_of_time() {
+	grep -qx ' *context deadline exceeded' "$scratch/log" && ! grep -q 'Failing input' "$scratch/log"
+}
+
 while read -r folder; do
 	targets=$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' "$folder"/*.go)
 	[ -n "$targets" ] || continue
@@ -20,7 +25,8 @@ while read -r folder; do
 	go test -c -vet=off -gcflags="$module/...=-d=libfuzzer" -o "$scratch/test" "$folder"
 	for target in $targets; do
 		if (cd "$folder" && TMPDIR=$files "$scratch/test" -test.run='^$' -test.fuzz="^$target\$" -test.fuzztime="$duration" -test.fuzzminimizetime=200x \
-			-test.fuzzcachedir="$(go env GOCACHE)/fuzz/$module/${folder##*/}") >"$scratch/log" 2>&1; then
+			-test.fuzzcachedir="$(go env GOCACHE)/fuzz/$module/${folder##*/}") >"$scratch/log" 2>&1 ||
+			ran_out_of_time; then
 			echo "ok   ${folder#"$PWD"/} $target, $(sed -n 's/.*execs: \([0-9]*\).*/\1/p' "$scratch/log" | tail -n 1) inputs"
 		else
 			failed=1

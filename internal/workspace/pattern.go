@@ -25,7 +25,8 @@ func readPatterns(earlier []pattern, root, dir, name string) ([]pattern, error) 
 	text, err := textfile.Read(path)
 	patterns := slices.Clip(earlier)
 	for number, line := range strings.Split(text, "\n") {
-		if trimmed := strings.TrimRight(line, " "); strings.HasSuffix(trimmed, `\`) && trimmed != line {
+		trimmed := strings.TrimRight(line, " ")
+		if backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); backslashes%2 == 1 && trimmed != line {
 			line = trimmed + " "
 		} else if line = trimmed; line == "" || line[0] == '#' {
 			continue

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -26,7 +27,8 @@ func (g *Graph) Decide(choices Choices) (*Graph, error) {
 			d.nodes = append(d.nodes, own)
 		}
 	}
-	return &Graph{Nodes: d.nodes}, d.err
+	candidate := &Graph{Nodes: d.nodes}
+	return candidate, cmp.Or(d.err, candidate.Validate()) // it may use a node that the choices have dropped
 }
 
 type decider struct {

@@ -40,6 +40,9 @@ type File struct {
 var unused = strings.Fields(`experimentType nniManagerIp sharedStorage tunerGpuIndices debug logLevel logDir logCollection authorName
 	description multiPhase multiThread versionCheck machineList paiConfig amlConfig kubeflowConfig frameworkcontrollerConfig remoteConfig executionEngine`)
 
+// mostFields is far above what any part of a config has, apart from its space.
+const mostFields = 1000
+
 type fields map[string]func(yamldoc.Node) error
 
 // Read reads the file at path. Paths within it start at its folder.
@@ -80,6 +83,9 @@ func fold(name string) string { return strings.ToLower(strings.ReplaceAll(name, 
 // read passes each entry to its field, in camel case or snake case, and notes the others.
 func (f *File) read(n yamldoc.Node, prefix string, known fields) error {
 	entries, err := n.Entries()
+	if len(entries) > mostFields {
+		return n.Errorf("%s has %d fields, over the limit of %d; is it the right file?", n.Name(), len(entries), mostFields)
+	}
 	names, given := slices.Collect(maps.Keys(known)), map[int]string{}
 	for _, entry := range entries {
 		matches := func(name string) bool { return fold(name) == fold(entry.Name()) }

@@ -3,6 +3,7 @@ package nni
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -42,6 +43,16 @@ func TestAConfigReadsAlikeHoweverItIsSaved(t *testing.T) {
 		}
 	}
 	if _, err := read(t, plainConfig+"max_trial_number: 20\n"); err == nil || !strings.Contains(err.Error(), ":8: max_trial_number is given twice, also as maxTrialNumber") {
+		t.Error(err)
+	}
+}
+
+func TestAFileOfDataIsNotTakenForAConfig(t *testing.T) {
+	text := plainConfig
+	for i := range mostFields {
+		text += fmt.Sprintf("row%d: 1\n", i)
+	}
+	if _, err := read(t, text); err == nil || !strings.Contains(err.Error(), "over the limit of 1000") {
 		t.Error(err)
 	}
 }

@@ -32,23 +32,27 @@ func (s *Space) Constrain(expression string) error {
 	}
 	var mentioned mentions
 	options := []expr.Option{expr.AsBool(), expr.Patch(&mentioned)}
-	for _, name := range s.Names() {
-		options = append(options, expr.DisableBuiltin(name)) // a parameter may be called max or type
+	for _, m := range s.top {
+		if strings.Contains(expression, m.name) {
+			options = append(options, expr.DisableBuiltin(m.name)) // a parameter may be called max or type
+		}
 	}
 	program, err := expr.Compile(expression, options...)
 	if err != nil {
 		return failed(err)
 	}
-	known := s.paths(s.top, "")
+	if s.known == nil {
+		s.known = s.paths(s.top, "")
+	}
 	for _, path := range mentioned {
 		// What lies within a choice's plain options is not listed.
-		if !slices.Contains(known, path) && !s.withinValue(path) {
+		if _, listed := slices.BinarySearch(s.known, path); !listed && !s.withinValue(path) {
 			for _, name := range s.Names() {
 				if !regexp.MustCompile(`^\w+$`).MatchString(name) && strings.Contains(expression, name) {
 					return failed(fmt.Errorf("write $env[%q] for that parameter", name))
 				}
 			}
-			return failed(fmt.Errorf("the space has no parameter %q; %s", path, suggest.Hint(path, known)))
+			return failed(fmt.Errorf("the space has no parameter %q; %s", path, suggest.Hint(path, s.known)))
 		}
 	}
 	s.Require(func(params string) (bool, error) {

@@ -49,6 +49,8 @@ type Space struct {
 
 	top    []member
 	listed map[string]bool
+	// known has the paths that a constraint may read, in order.
+	known  []string
 	checks []func(params string) (bool, error)
 }
 
