@@ -69,13 +69,14 @@ func Parse(file, text string) (Node, error) {
 // likelyCause names what brings a syntax error about and does not show in an editor, or comes with pasted text.
 func likelyCause(text string) string {
 	for i, line := range strings.Split(text, "\n") {
-		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 			return fmt.Sprintf("; line %d is indented with a tab, so use spaces", i+1)
-		} else if strings.ContainsRune(line, '\u00a0') {
+		case strings.ContainsRune(line, '\u00a0'):
 			return fmt.Sprintf("; line %d has a no-break space, so use a plain one", i+1)
-		} else if strings.HasPrefix(line, "```") {
+		case strings.HasPrefix(line, "```"):
 			return fmt.Sprintf("; line %d is Markdown's, so remove it", i+1)
-		} else if strings.HasPrefix(strings.TrimSpace(line), "//") {
+		case strings.HasPrefix(strings.TrimSpace(line), "//"):
 			return fmt.Sprintf("; line %d has a comment, so start that with #", i+1)
 		}
 	}

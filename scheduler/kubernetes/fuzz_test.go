@@ -19,7 +19,7 @@ func FuzzAFrameKeepsEveryByte(f *testing.F) {
 		if !isFrame || got != number || !bytes.Equal(line.Data, data) || line.Source != (scheduler.Source{Role: "a", Replica: 2, Attempt: 1, Rank: rank, Stream: spec.Stderr}) {
 			t.Errorf("got frame %d, %+v", got, line)
 		}
-		if _, _, isFrame := pod.parse(other); isFrame && !(strings.Contains(other, " attempt ") && strings.Contains(other, " rank ")) {
+		if _, _, isFrame := pod.parse(other); isFrame && (!strings.Contains(other, " attempt ") || !strings.Contains(other, " rank ")) {
 			t.Errorf("%q passes for a frame", other)
 		}
 	})
