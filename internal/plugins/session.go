@@ -89,7 +89,7 @@ func (s *session) ask(method string, answer any, args ...any) error {
 		err = s.decoder.Decode(&reply)
 	}
 	if err != nil {
-		return fmt.Errorf("%s ended without an answer; it must be Python 3.9 or later, and the code that it imports must not exit", s.command.Path)
+		return fmt.Errorf("%s ended without an answer; it must be Python 3.10 or later, and the code that it imports must not exit", s.command.Path)
 	} else if reply.Error != "" {
 		return errors.New(reply.Error)
 	}
