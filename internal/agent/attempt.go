@@ -66,8 +66,11 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 	}
 	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), activity: a.recorder.Written(), over: make(chan struct{})}
 	defer close(r.over)
-	var err error
-	if r.desk, err = a.openDesk(start); err != nil {
+	err := start.Unpack()
+	if err == nil {
+		r.desk, err = a.openDesk(start)
+	}
+	if err != nil {
 		a.abortStart(err)
 		return
 	}

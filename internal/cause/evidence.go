@@ -2,7 +2,6 @@
 package cause
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,27 +49,37 @@ func (c Case) Add(e Evidence) Case {
 	if i < 0 {
 		return append(c, e)
 	}
-	if c[i].Kind == Hung { // all that is new is what it last wrote
-		c[i].Failure.Output, c[i].Failure.Log = e.Failure.Output, e.Failure.Log
-		return c
-	}
-	c[i] = e
+	c[i].Update(e)
 	return c
+}
+
+// Update takes what the same process has shown since.
+func (e *Evidence) Update(later Evidence) {
+	if e.Kind == Hung { // all that is new is what it last wrote
+		e.Failure.Output, e.Failure.Log = later.Failure.Output, later.Failure.Log
+	} else {
+		*e = later
+	}
 }
 
 // Best returns the likeliest cause, or false if nothing failed.
 func (c Case) Best() (Evidence, bool) {
-	broken := map[string]bool{}
-	for _, e := range c {
-		broken[e.Failure.Role] = broken[e.Failure.Role] || e.Kind == Collective
+	var broken []string // roles
+	for i := range c {
+		if c[i].Kind == Collective && !slices.Contains(broken, c[i].Failure.Role) {
+			broken = append(broken, c[i].Failure.Role)
+		}
 	}
-	candidates := slices.DeleteFunc(slices.Clone(c), func(e Evidence) bool {
-		return e.Kind == Stopped || e.Kind == CleanExit && !broken[e.Failure.Role]
-	})
-	if len(candidates) == 0 {
+	var best *Evidence
+	for i := range c {
+		if e := &c[i]; (best == nil || e.Kind < best.Kind) && (e.Kind.Fails() || e.Kind == CleanExit && slices.Contains(broken, e.Failure.Role)) {
+			best = e
+		}
+	}
+	if best == nil {
 		return Evidence{}, false
 	}
-	return slices.MinFunc(candidates, func(a, b Evidence) int { return cmp.Compare(a.Kind, b.Kind) }), true
+	return *best, true
 }
 
 // Verdict returns the cause, with what became of the other processes. The case

@@ -64,14 +64,33 @@ type history struct{ restarts, brief int }
 type incident struct {
 	scope    scope
 	evidence cause.Case
-	opened   time.Time
-	stopAt   time.Time
+	// places finds a rank's evidence among that of thousands.
+	places map[process]int
+	opened time.Time
+	stopAt time.Time
 	// exhausted says that a narrower scope ran out of retries.
 	exhausted bool
 	// resizing says that an elastic group restarts for more replicas, or for the one in loss.
 	resizing bool
 	loss     *spec.Failure
 	warning  string
+}
+
+type process struct {
+	role string
+	rank int
+}
+
+func (open *incident) add(e cause.Evidence) {
+	if rank := e.Failure.Rank; rank != nil {
+		whose := process{e.Failure.Role, *rank}
+		if i, known := open.places[whose]; known {
+			open.evidence[i].Update(e)
+			return
+		}
+		open.places[whose] = len(open.evidence)
+	}
+	open.evidence = append(open.evidence, e)
 }
 
 // hasOwnCause reports whether something failed that a machine's going would not explain.
@@ -103,14 +122,16 @@ func (m *Machine) hear(r *replica, e cause.Evidence) {
 		}
 		open.exhausted = open.exhausted || exhausted
 	}
-	open.evidence = open.evidence.Add(e)
+	open.add(e)
 }
 
 func (m *Machine) open(s scope) *incident {
-	opened := &incident{scope: s, opened: m.now, stopAt: m.now.Add(causeWait)}
+	opened := &incident{scope: s, places: map[process]int{}, opened: m.now, stopAt: m.now.Add(causeWait)}
 	if s == wholeJob {
 		for _, narrower := range m.incidents {
-			opened.evidence = append(opened.evidence, narrower.evidence...)
+			for _, e := range narrower.evidence {
+				opened.add(e)
+			}
 		}
 		m.incidents = nil
 		clear(m.starts)
@@ -118,7 +139,7 @@ func (m *Machine) open(s scope) *incident {
 	for _, r := range m.within(s) {
 		for _, e := range r.evidence {
 			if e.Kind == cause.CleanExit {
-				opened.evidence = opened.evidence.Add(e)
+				opened.add(e)
 			}
 		}
 	}

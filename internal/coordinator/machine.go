@@ -126,6 +126,21 @@ func (m *Machine) Ended() bool { return m.ended }
 
 // Handle takes a report from a replica that it expected.
 func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
+	m.take(now, from, report)
+	return m.Tick(now)
+}
+
+// routine reports whether a report is one that all replicas send at about the same time. A Tick looks
+// at every replica, so one may follow several of these. It must come before any other report.
+func (m *Machine) routine(report Report) bool {
+	if join := report.Join; join != nil {
+		return m.byID[join.ID] != nil && m.byID[join.ID].phase == absent
+	}
+	return report.Evidence != nil || report.Idle != nil || report.Progress || report.Notice != ""
+}
+
+// take is Handle without the Tick.
+func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 	m.now = now
 	switch r := m.byID[from]; {
 	case m.ended:
@@ -133,7 +148,6 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 		m.join(r, *report.Join)
 	case report.Progress:
 		m.progress(r)
-		return Actions{}
 	case report.Survey != nil:
 		m.collect(r, *report.Survey)
 	case report.Signal != "":
@@ -163,7 +177,6 @@ func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
 	case report.Lost != nil:
 		m.lose(*report.Lost)
 	}
-	return m.Tick(now)
 }
 
 // Tick does whatever has become due. Call it at Deadline.
@@ -182,6 +195,10 @@ func (m *Machine) Tick(now time.Time) Actions {
 		m.startDue()
 		m.windDown()
 	}
+	return m.flush()
+}
+
+func (m *Machine) flush() Actions {
 	actions := m.actions
 	m.actions = Actions{}
 	return actions
@@ -328,11 +345,15 @@ func (m *Machine) startDue() {
 		r.firstRank = len(members[r.ID.Role]) * r.role.ProcessesPerReplica()
 		peers[r.ID.Role], members[r.ID.Role] = append(peers[r.ID.Role], r.Peer), append(members[r.ID.Role], r.ID.Replica)
 	}
+	packed := map[string][]byte{}
 	for _, r := range due {
+		if packed[r.ID.Role] == nil {
+			packed[r.ID.Role] = Roster{peers, members[r.ID.Role]}.pack()
+		}
 		r.phase, r.attempt, r.started, r.evidence, r.finished, r.underWay = busy, r.attempt+1, m.now, nil, false, true
 		m.record(r, spec.Running)
 		m.progress(r)
-		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Peers: peers, Members: members[r.ID.Role]}})
+		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Packed: packed[r.ID.Role]}})
 	}
 }
 

@@ -87,10 +87,9 @@ type Order struct {
 type Start struct {
 	Attempt   int
 	StorePort int
-	// Peers holds every role's replicas, in order.
-	Peers map[string][]Peer
-	// Members lists the replicas of the agent's role that take part, in the order of their ranks.
-	Members []int
+	// Packed is how the Roster travels.
+	Packed []byte
+	Roster `json:"-"`
 }
 
 // A Survey is a look at ranks' stacks.

@@ -8,17 +8,25 @@ import (
 
 	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/queue"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/spec"
 )
 
-// silenceLimit is how long a connection may stay silent before it has joined.
-const silenceLimit = 30 * time.Second
+const (
+	// silenceLimit is how long a connection may stay silent before it has joined.
+	silenceLimit = 30 * time.Second
+	// backlog is the most reports that share a Tick.
+	backlog = 4096
+)
 
-// A link is one agent's connection.
+// A link is one agent's connection, or a client's.
 type link struct {
-	conn   net.Conn
-	orders *wire.Sender[Order]
+	conn net.Conn
+	// orders waits to be sent, so that an agent that does not read holds up no other.
+	orders *queue.Queue[Order]
+	// sent is closed once the last of them has gone.
+	sent   chan struct{}
 	id     ReplicaID
 	joined bool
 }
@@ -31,79 +39,117 @@ type arrival struct {
 
 type server struct {
 	machine *Machine
+	store   journal.Store
 	hub     *hub.Hub
 	links   map[ReplicaID]*link
 	// clients holds those who wait for a survey, by its id.
 	clients map[int]*link
+	// behind says that the machine has taken reports since its last Tick.
+	behind bool
+	due    *time.Timer
 }
 
-// Serve drives machine until its job has ended. Agents and clients connect to listener, as do
-// those who want a pool's head, whose connections go to pool.
+// Serve drives machine until its job has ended and the agents have been told. Agents and clients
+// connect to listener, as do those who want a pool's head, whose connections go to pool.
 func Serve(listener net.Listener, machine *Machine, store journal.Store, training *hub.Hub, pool chan<- net.Conn) {
-	defer listener.Close()
-	arrivals, done := make(chan arrival), make(chan struct{})
-	defer close(done)
+	arrivals, done := make(chan arrival, backlog), make(chan struct{})
 	go accept(listener, arrivals, pool, done)
 
-	s := server{machine: machine, hub: training, links: map[ReplicaID]*link{}, clients: map[int]*link{}}
+	s := &server{machine: machine, store: store, hub: training, links: map[ReplicaID]*link{}, clients: map[int]*link{}, due: time.NewTimer(0)}
 	for !machine.Ended() {
-		var due <-chan time.Time
-		if deadline := machine.Deadline(); !deadline.IsZero() {
-			due = time.After(time.Until(deadline))
-		}
-		var actions Actions
 		select {
-		case <-due:
-			actions = machine.Tick(time.Now())
+		case <-s.due.C:
+			s.behind = true
 		case a := <-arrivals:
-			actions = s.admit(a)
-		}
-		for _, event := range actions.Events {
-			if err := store.Append(event); err != nil {
-				log.Printf("write the journal: %v", err) // a full disk must not end the training
+			s.admit(a)
+			for range len(arrivals) {
+				s.admit(<-arrivals)
 			}
 		}
-		for _, dispatch := range actions.Orders {
-			s.links[dispatch.To].orders.Send(dispatch.Order)
-		}
-		for _, survey := range actions.Surveys {
-			go s.clients[survey.ID].orders.Send(Order{Survey: &survey})
-			delete(s.clients, survey.ID)
-		}
+		s.catchUp()
+	}
+	close(done)
+	_ = listener.Close()
+	for _, l := range s.links {
+		l.orders.Close()
+	}
+	for _, l := range s.links {
+		<-l.sent
 	}
 }
 
+func (s *server) catchUp() {
+	if !s.behind {
+		return
+	}
+	s.behind = false
+	s.carryOut(s.machine.Tick(time.Now()))
+	if deadline := s.machine.Deadline(); deadline.IsZero() {
+		s.due.Stop()
+	} else {
+		s.due.Reset(time.Until(deadline))
+	}
+}
+
+func (s *server) carryOut(actions Actions) {
+	for _, event := range actions.Events {
+		if err := s.store.Append(event); err != nil {
+			log.Printf("write the journal: %v", err) // a full disk must not end the training
+		}
+	}
+	for _, dispatch := range actions.Orders {
+		s.links[dispatch.To].orders.Put(dispatch.Order)
+	}
+	for _, survey := range actions.Surveys {
+		s.clients[survey.ID].orders.Put(Order{Survey: &survey})
+		delete(s.clients, survey.ID)
+	}
+}
+
+func (s *server) tell(from ReplicaID, report Report) {
+	s.machine.take(time.Now(), from, report)
+	s.carryOut(s.machine.flush())
+	s.behind = true
+}
+
 // admit passes an arrival on. It drops a link that is neither a client's nor an expected replica's.
-func (s server) admit(a arrival) (actions Actions) {
-	l, report, now := a.link, a.report, time.Now()
+func (s *server) admit(a arrival) {
+	l, report := a.link, a.report
+	if report == nil || report.Call == nil && !s.machine.routine(*report) {
+		s.catchUp()
+		defer s.catchUp()
+	}
 	switch {
 	case l.joined && s.links[l.id] != l: // its replica has been replaced
+		go l.conn.Close() //nolint:errcheck // it may wait for a write
 	case l.joined && report == nil:
-		return s.machine.Handle(now, l.id, Report{Lost: &spec.Failure{
+		s.tell(l.id, Report{Lost: &spec.Failure{
 			Reason: spec.ReasonNodeLost, Role: l.id.Role, Replica: l.id.Replica, ExitCode: 1, Message: "was lost: its agent died, or its machine no longer answers",
 		}})
 	case l.joined && report.Call != nil:
-		go func() { l.orders.Send(Order{Answer: new(s.hub.Answer(*report.Call))}) }()
-		return actions
+		go func() { l.orders.Put(Order{Answer: new(s.hub.Answer(*report.Call))}) }()
 	case l.joined:
-		return s.machine.Handle(now, l.id, *report)
+		s.tell(l.id, *report)
 	case report == nil:
-	case report.Join != nil && s.machine.Expects(report.Join.ID):
+	case report.Join != nil && !s.machine.Ended() && s.machine.Expects(report.Join.ID):
 		l.id, l.joined = report.Join.ID, true
 		s.links[l.id] = l
 		_ = l.conn.SetDeadline(time.Time{})
 		wire.WatchPeer(l.conn)
-		return s.machine.Handle(now, l.id, *report)
+		s.tell(l.id, *report)
 	case report.Survey != nil:
-		id, actions := s.machine.Survey(now, report.Survey.AllThreads)
-		s.clients[id] = l
-		return actions
+		id, actions := s.machine.Survey(time.Now(), report.Survey.AllThreads)
+		s.clients[id], s.behind = l, true
+		s.carryOut(actions)
 	case report.Ping || report.Signal != "" || report.Abort != nil:
-		l.orders.Send(Order{Pong: true})
-		return s.machine.Handle(now, s.machine.replicas[0].ID, *report)
+		l.orders.Put(Order{Pong: true})
+		l.orders.Close()
+		<-l.sent // the request may end this process
+		_ = l.conn.Close()
+		s.tell(s.machine.replicas[0].ID, *report)
+	default:
+		_ = l.conn.Close()
 	}
-	_ = l.conn.Close()
-	return actions
 }
 
 func accept(listener net.Listener, arrivals chan<- arrival, pool chan<- net.Conn, done <-chan struct{}) {
@@ -119,8 +165,13 @@ func accept(listener net.Listener, arrivals chan<- arrival, pool chan<- net.Conn
 		if handOver(conn, in, pool, done) {
 			return
 		}
+		l := &link{conn: conn, orders: queue.New[Order](), sent: make(chan struct{})}
 		defer conn.Close()
-		l := &link{conn: conn, orders: wire.NewSender[Order](conn)}
+		defer l.orders.Close()
+		go func() {
+			l.orders.Each(wire.NewSender[Order](conn).Send)
+			close(l.sent)
+		}()
 		for report := range wire.Receive[Report](in) {
 			deliver(arrival{l, &report})
 		}

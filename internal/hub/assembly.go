@@ -45,10 +45,12 @@ type assembly struct {
 	// joined holds the number of the last draft that each rank has a part in, and handed what it was last given to load.
 	joined map[int]int
 	handed map[int]string
+	// readers counts the ranks that have been handed each.
+	readers map[string]int
 }
 
 func newAssembly(own *run, team Team) *assembly {
-	return &assembly{run: own, team: team, giver: -1, shardNames: map[int][]string{}, joined: map[int]int{}, handed: map[int]string{}}
+	return &assembly{run: own, team: team, giver: -1, shardNames: map[int][]string{}, joined: map[int]int{}, handed: map[int]string{}, readers: map[string]int{}}
 }
 
 func (a *assembly) findOrigin(ctx context.Context) (err error) {
@@ -79,8 +81,18 @@ func (a *assembly) checkpointFor(ctx context.Context, rank int) (*checkpoint.Man
 		return a.origin, nil
 	}
 	m, err := checkpoint.ReadManifest(ctx, a.shelf.Store, latest.Name)
-	a.handed[rank] = latest.Name
+	a.hand(rank, latest.Name)
 	return &m, err
+}
+
+func (a *assembly) hand(rank int, name string) {
+	if last, was := a.handed[rank]; was {
+		if a.readers[last]--; a.readers[last] == 0 {
+			delete(a.readers, last)
+		}
+	}
+	a.handed[rank] = name
+	a.readers[name]++
 }
 
 func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name string, copies []checkpoint.Copy, err error) {
@@ -95,7 +107,7 @@ func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name strin
 	if err != nil {
 		return "", nil, err
 	}
-	a.handed[rank] = ""
+	a.hand(rank, "")
 	d := a.draftFor(rank, offer)
 	if len(d.parts) > 0 {
 		if err := a.reopen(ctx, d); err != nil {
@@ -141,9 +153,7 @@ func (a *assembly) infer(rank int, d *draft) {
 		return
 	}
 	if a.sharded = a.sharded || a.giver >= 0 && a.giver != rank || len(d.parts) > 1; len(d.parts) > 1 {
-		for other, p := range d.parts {
-			a.shardNames[other] = p.names
-		}
+		a.shardNames[d.first], a.shardNames[rank] = d.parts[d.first].names, d.parts[rank].names
 	}
 	a.giver = rank
 	// Each had its time to give a part before the next collective, so they never will.
@@ -179,6 +189,9 @@ func (a *assembly) stored(ctx context.Context, rank int, stored Stored) error {
 		return errOver
 	}
 	own := a.drafts[i].parts[rank]
+	if !own.stored {
+		a.drafts[i].arrived++
+	}
 	own.files, own.stored = stored.Files, true
 	return a.commitReady(ctx, false)
 }
@@ -261,7 +274,7 @@ func (a *assembly) merge(d *draft) []checkpoint.File {
 func (a *assembly) prune(ctx context.Context) {
 	var inUse []string
 	if !a.ended {
-		if inUse = slices.Collect(maps.Values(a.handed)); a.origin != nil {
+		if inUse = slices.Collect(maps.Keys(a.readers)); a.origin != nil {
 			inUse = append(inUse, a.origin.Name)
 		}
 	}

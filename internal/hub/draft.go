@@ -2,8 +2,6 @@ package hub
 
 import (
 	"encoding/json"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/corral-ml/corral/internal/checkpoint"
@@ -22,6 +20,8 @@ type draft struct {
 	position reports.Position
 
 	parts map[int]*part
+	// arrived counts those that are stored.
+	arrived int
 	// The first rank to offer a file's name stores it.
 	owners map[string]int
 	// counted says that it has been committed at some time.
@@ -48,9 +48,7 @@ func (d *draft) whole() bool    { return d.sharded != nil && !*d.sharded }
 func (d *draft) waiting() bool  { return !d.committed && !d.spoilt }
 func (d *draft) lone() bool     { return d.inferred() && len(d.parts) == 1 }
 
-func (d *draft) stored() bool {
-	return !slices.ContainsFunc(slices.Collect(maps.Values(d.parts)), func(p *part) bool { return !p.stored })
-}
+func (d *draft) stored() bool { return d.arrived == len(d.parts) }
 
 // likeness says how sure it is that two ranks gave their parts at one point of the training: 2, 1, or 0 if they did not.
 func (d *draft) likeness(other *draft) int {

@@ -1,0 +1,34 @@
+package coordinator
+
+import (
+	"bytes"
+	"compress/flate"
+	"encoding/json"
+	"fmt"
+)
+
+// A Roster says who takes part in an attempt.
+type Roster struct {
+	// Peers holds every role's replicas, in order.
+	Peers map[string][]Peer
+	// Members lists the replicas of the agent's role that take part, in the order of their ranks.
+	Members []int
+}
+
+// pack encodes the roster once for all of a role's agents. Each needs all of it, and hosts' names compress well.
+func (r Roster) pack() []byte {
+	var packed bytes.Buffer
+	// None of these can fail in memory.
+	w, _ := flate.NewWriter(&packed, flate.BestSpeed)
+	_ = json.NewEncoder(w).Encode(r)
+	_ = w.Close()
+	return packed.Bytes()
+}
+
+// Unpack fills in the Roster of a start that has arrived.
+func (s *Start) Unpack() error {
+	if err := json.NewDecoder(flate.NewReader(bytes.NewReader(s.Packed))).Decode(&s.Roster); err != nil {
+		return fmt.Errorf("read the list of replicas: %w; every node must run the same version of Corral", err)
+	}
+	return nil
+}
