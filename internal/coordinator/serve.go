@@ -18,6 +18,8 @@ const (
 	silenceLimit = 30 * time.Second
 	// backlog is the most reports that share a Tick.
 	backlog = 4096
+	// rewritePause is how long a disk that is full is left alone.
+	rewritePause = 2 * time.Second
 )
 
 // A link is one agent's connection, or a client's.
@@ -47,6 +49,9 @@ type server struct {
 	// behind says that the machine has taken reports since its last Tick.
 	behind bool
 	due    *time.Timer
+	// unwritten holds the events that the store has refused, until rewrite.
+	unwritten []journal.Event
+	rewrite   <-chan time.Time
 }
 
 // Serve drives machine until its job has ended and the agents have been told. Agents and clients
@@ -60,6 +65,8 @@ func Serve(listener net.Listener, machine *Machine, store journal.Store, trainin
 		select {
 		case <-s.due.C:
 			s.behind = true
+		case <-s.rewrite:
+			s.write()
 		case a := <-arrivals:
 			s.admit(a)
 			for range len(arrivals) {
@@ -92,10 +99,9 @@ func (s *server) catchUp() {
 }
 
 func (s *server) carryOut(actions Actions) {
-	for _, event := range actions.Events {
-		if err := s.store.Append(event); err != nil {
-			log.Printf("write the journal: %v", err) // a full disk must not end the training
-		}
+	if len(actions.Events) > 0 {
+		s.unwritten = append(s.unwritten, actions.Events...)
+		s.write()
 	}
 	for _, dispatch := range actions.Orders {
 		s.links[dispatch.To].orders.Put(dispatch.Order)
@@ -103,6 +109,23 @@ func (s *server) carryOut(actions Actions) {
 	for _, survey := range actions.Surveys {
 		s.clients[survey.ID].orders.Put(Order{Survey: &survey})
 		delete(s.clients, survey.ID)
+	}
+}
+
+// write stores events in order. A full disk must not end the training, so those that do not fit wait for room. An ending cannot.
+func (s *server) write() {
+	for len(s.unwritten) > 0 {
+		err := s.store.Append(s.unwritten[0])
+		if err == nil {
+			s.unwritten = s.unwritten[1:]
+			continue
+		}
+		log.Printf("write the journal: %v", err)
+		if last := len(s.unwritten) - 1; last == 0 || s.unwritten[last].Kind != journal.Ended {
+			s.rewrite = time.After(rewritePause)
+			return
+		}
+		s.unwritten = s.unwritten[len(s.unwritten)-1:]
 	}
 }
 

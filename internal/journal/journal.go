@@ -55,7 +55,8 @@ type Store interface {
 // A File is a Store on disk.
 type File struct {
 	file *os.File
-	size int64
+	// room is how much of the disk it has been given.
+	size, room int64
 }
 
 // Create starts a journal. It fails if one exists, so there is one writer.
@@ -77,11 +78,17 @@ func Encode(events ...Event) ([]byte, error) {
 
 // Append adds an event. The last one is on disk when it returns.
 func (f *File) Append(event Event) error {
-	err := f.AppendLine(line{version, event})
-	if err == nil && event.Kind == Ended {
-		err = f.Sync()
+	if event.Kind != Ended {
+		if err := f.keepRoom(); err != nil {
+			return err
+		}
+		return f.AppendLine(line{version, event})
 	}
-	return err
+	if err := f.AppendLine(line{version, event}); err != nil {
+		return err
+	}
+	f.room = 0
+	return errors.Join(f.file.Truncate(f.size), f.Sync()) // which gives back the rest
 }
 
 // AppendLine adds any value, which must hold its version as "v". A failed write
