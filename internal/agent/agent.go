@@ -221,7 +221,7 @@ func (a *agent) cleanUp() {
 	}
 	select {
 	case <-a.parent.gone:
-		_ = os.Remove(filepath.Dir(a.Socket)) // the last agent out succeeds
+		_ = os.RemoveAll(filepath.Dir(a.Socket)) // all its agents are leaving, and a dead one's sockets may be there
 	default:
 	}
 }

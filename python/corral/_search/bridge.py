@@ -48,7 +48,7 @@ class Bridge:
 
         scratch = tempfile.mkdtemp(prefix="corral-")
         self.input = os.path.join(scratch, "input")
-        """A path for a pickled function. Go removes it, even if this process is killed."""
+        """A path for a pickled function. Both processes remove it, since either may be killed."""
         argv, pipe = ["corral", "_search", corral.__version__, scratch], subprocess.PIPE
         self._process = subprocess.Popen(argv, -1, program(), pipe, pipe, start_new_session=True)
         self._numbers, self._writing = itertools.count(1), threading.Lock()
@@ -96,6 +96,10 @@ class Bridge:
                         self._waiting.pop(message["id"]).put(message)
         finally:
             self._gone = True
+            with suppress(OSError):
+                os.remove(self.input)
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(self.input))
             with suppress(KeyError):
                 while True:
                     self._waiting.popitem()[1].put(_GONE)
