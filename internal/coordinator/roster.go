@@ -5,6 +5,7 @@ import (
 	"compress/flate"
 	"encoding/json"
 	"fmt"
+	"sync"
 )
 
 // A Roster says who takes part in an attempt.
@@ -15,11 +16,19 @@ type Roster struct {
 	Members []int
 }
 
+// packers are kept, since each takes a megabyte to make.
+var packers = sync.Pool{New: func() any {
+	w, _ := flate.NewWriter(nil, flate.BestSpeed) // which is a valid level
+	return w
+}}
+
 // pack encodes the roster once for all of a role's agents. Each needs all of it, and hosts' names compress well.
 func (r Roster) pack() []byte {
 	var packed bytes.Buffer
-	// None of these can fail in memory.
-	w, _ := flate.NewWriter(&packed, flate.BestSpeed)
+	w := packers.Get().(*flate.Writer)
+	defer packers.Put(w)
+	w.Reset(&packed)
+	// Neither can fail in memory.
 	_ = json.NewEncoder(w).Encode(r)
 	_ = w.Close()
 	return packed.Bytes()

@@ -1,0 +1,243 @@
+package test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var (
+	chaosSeed   = flag.Int("chaos.seed", 1, "the first round's seed; each later round has the next")
+	chaosFaults = flag.Int("chaos.faults", 16, "how many faults TestChaos deals, at least")
+	chaosOutage = flag.Duration("chaos.outage", 0, "if set, one outage in twenty lasts up to this long")
+	chaosRounds = flag.Int("chaos.parallel", 2, "how many rounds run at once")
+)
+
+// roundVariable tells a copy of this program that it has namespaces to itself, and is to play one round there.
+const roundVariable = "CHAOS_ROUND"
+
+var workloads = []func(*round){trainThroughChaos, callThroughChaos, trainThroughChaos, searchThroughChaos}
+
+// TestChaos plays rounds, in each of which one workload meets a few faults. A seed fixes
+// the workload and the draws, but not what the processes are doing when a fault arrives.
+func TestChaos(t *testing.T) {
+	if os.Getenv(roundVariable) != "" {
+		r := newRound(t)
+		workloads[*chaosSeed%len(workloads)](r)
+		r.checkNothingIsLeft()
+		return
+	}
+	t.Parallel()
+	var mu sync.Mutex
+	var players sync.WaitGroup
+	seed, dealt, tally := *chaosSeed, 0, map[string]int{}
+	for range min(*chaosRounds, *chaosFaults) {
+		players.Go(func() {
+			mu.Lock()
+			defer mu.Unlock()
+			for dealt < *chaosFaults && (dealt > 0 || !t.Failed()) {
+				own := seed
+				seed++
+				mu.Unlock()
+				output, err := playApart(own)
+				mu.Lock()
+				for _, match := range regexp.MustCompile(`fault: ([a-z ]+)`).FindAllSubmatch(output, -1) {
+					dealt++
+					tally[string(match[1])]++
+				}
+				if err != nil {
+					t.Errorf("-chaos.seed=%d -chaos.faults=1: %v\n%s", own, err, output)
+				}
+			}
+		})
+	}
+	players.Wait()
+	t.Logf("%d faults in %d rounds", dealt, seed-*chaosSeed)
+	for _, name := range slices.Sorted(maps.Keys(tally)) {
+		t.Logf("%5d %s", tally[name], name)
+	}
+}
+
+// playApart plays a round where it can see and harm no process, network or disk but its own.
+func playApart(seed int) ([]byte, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	// The shell stays, as the first process, to reap orphans.
+	round := exec.Command("unshare", "--map-root-user", "--net", "--ipc", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit`, "sh",
+		self, "-test.run=^TestChaos$", "-test.v", "-test.timeout=15m", fmt.Sprint("-chaos.seed=", seed), fmt.Sprint("-chaos.outage=", *chaosOutage))
+	round.Env = append(os.Environ(), roundVariable+"=yes")
+	return round.CombinedOutput()
+}
+
+// A round is a user whose folder is a small disk of its own.
+type round struct {
+	*user
+	draw *rand.Rand
+	// outside is a folder on another disk, for the workload's witness.py.
+	outside string
+	driver  *command
+	exited  chan struct{}
+	dealt   []fault
+	healing sync.WaitGroup
+	// lasting heals the faults that outlast the workload.
+	lasting []func()
+}
+
+func newRound(t *testing.T) *round {
+	if os.Getppid() != 1 {
+		t.Fatalf("unset %s: a round must have its own namespaces", roundVariable)
+	}
+	r := &round{user: &user{T: t, dir: t.TempDir(), program: "corral"}, outside: t.TempDir(), draw: rand.New(rand.NewPCG(uint64(*chaosSeed), 0))}
+	for _, dir := range []string{r.dir, "/dev/shm"} {
+		r.check(unix.Mount("none", dir, "tmpfs", 0, "size=16m"))
+		t.Cleanup(func() { r.check(unix.Unmount(dir, unix.MNT_DETACH)) })
+	}
+	r.check(raiseLoopback())
+	r.check(os.CopyFS(r.dir, os.DirFS("testdata/chaos")))
+	r.check(os.Mkdir(r.sockets(), 0o700))
+	r.env = append(isolated(r.dir), "TMPDIR="+r.sockets(), "CHAOS_OUTSIDE="+r.outside,
+		fmt.Sprintf("GORACE=atexit_sleep_ms=0 log_path=%q", filepath.Join(r.outside, ".race")))
+	t.Cleanup(r.tellAll)
+	return r
+}
+
+func (r *round) sockets() string { return filepath.Join(r.dir, "tmp") }
+
+// An acknowledgement is a line from witness.py.
+type acknowledgement struct {
+	Kind, Text                   string
+	PID, Rank, Attempt, Step, Of int
+}
+
+func (r *round) acknowledged(kind string) (found []acknowledgement) {
+	data, _ := os.ReadFile(filepath.Join(r.outside, "acknowledged")) // there may be none yet
+	for line := range strings.Lines(string(data)) {
+		var a acknowledgement
+		if json.Unmarshal([]byte(line), &a) == nil && a.Kind == kind {
+			found = append(found, a)
+		}
+	}
+	return found
+}
+
+// play starts the driver and deals faults, calling before ahead of each. It returns the driver's
+// exit code once all outages are over and every process has ended.
+func (r *round) play(driver *command, before func()) int {
+	r.Log(driver.Args)
+	driver.WaitDelay = time.Second // a killed driver's helpers still have its output
+	r.driver, r.exited = driver.start(), make(chan struct{})
+	go func() {
+		defer close(r.exited)
+		_ = driver.Wait()
+	}()
+	finish := func() { r.check(os.WriteFile(filepath.Join(r.outside, "finish"), nil, 0o600)) }
+	for left := 1 + r.draw.IntN(6); left > 0 && !r.over(); left-- {
+		// Most faults meet work in progress. The rest meet the start, the recovery from the last one, or the end.
+		pause := r.upTo(400 * time.Millisecond)
+		if r.draw.IntN(5) > 0 && len(r.lasting) == 0 {
+			saved := len(r.acknowledged("saved"))
+			r.await("progress", func() bool { return r.over() || len(r.acknowledged("saved")) > saved })
+			pause /= 5
+		}
+		if before(); left == 1 && r.draw.IntN(3) == 0 {
+			finish()
+		}
+		time.Sleep(pause)
+		r.deal()
+	}
+	time.Sleep(r.upTo(300 * time.Millisecond))
+	finish()
+	r.healing.Wait()
+	r.await("the driver to exit", r.over)
+	r.awaitQuiet()
+	for _, heal := range r.lasting {
+		heal()
+	}
+	for _, wrong := range r.acknowledged("wrong") {
+		r.Error(wrong.Text)
+	}
+	return driver.ProcessState.ExitCode()
+}
+
+func (r *round) upTo(limit time.Duration) time.Duration {
+	return time.Duration(r.draw.Float64() * float64(limit))
+}
+
+func (r *round) over() bool {
+	select {
+	case <-r.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (r *round) awaitQuiet() {
+	r.Helper()
+	r.await("every process to end", func() bool { return len(neighbours()) == 0 })
+}
+
+func (r *round) checkNothingIsLeft() {
+	r.awaitQuiet()
+	for _, race := range leftBehind(r.outside) {
+		r.Error(race)
+	}
+	patterns := []string{"/dev/shm/*", r.sockets() + "/*/*", r.sockets() + "/*"}
+	if r.met(kill, keeper) { // before its first agent or after its last, its folder stays, empty
+		patterns = patterns[:2]
+	}
+	if r.met(kill, driver) && (r.met(kill, gateway) || len(r.acknowledged("started")) == 0) { // nobody was there to remove a search's pickle
+		folders, _ := filepath.Glob(r.sockets() + "/corral-*")
+		for _, folder := range folders {
+			_, _ = os.Remove(folder+"/input"), os.Remove(folder)
+		}
+	}
+	for _, pattern := range patterns {
+		if left, _ := filepath.Glob(pattern); len(left) > 0 {
+			r.Errorf("left %v", left)
+		}
+	}
+	for _, table := range []string{"/proc/net/unix", "/proc/sysvipc/shm"} {
+		if rows, _ := os.ReadFile(table); strings.Count(string(rows), "\n") > 1 {
+			r.Errorf("left in %s:\n%s", table, rows)
+		}
+	}
+}
+
+// tellAll shows what a failed round had come to, since its disk goes with it.
+func (r *round) tellAll() {
+	if !r.Failed() || r.driver == nil {
+		return
+	}
+	for _, p := range neighbours() {
+		r.Logf("still running: %v", p)
+		if strings.Contains(p.command, "corral") {
+			_ = syscall.Kill(p.pid, syscall.SIGQUIT) // for its stacks
+			eventually(func() bool { return !slices.Contains(neighbours(), p) || !strings.Contains(p.command, " _") })
+		}
+	}
+	r.Logf("the driver said:\n%s", &r.driver.stderr)
+	for _, pattern := range []string{"*.jsonl", "corral.log"} {
+		paths, _ := filepath.Glob(filepath.Join(r.dir, ".state/jobs/local/*", pattern))
+		for _, path := range paths {
+			data, _ := os.ReadFile(path)
+			r.Logf("%s:\n%s", strings.TrimPrefix(path, r.dir), data)
+		}
+	}
+}
