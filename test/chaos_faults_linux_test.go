@@ -140,11 +140,11 @@ func (r *round) inflict(deed string, pid int) (heal func(), landed bool) {
 		return func() {}, r.onConnections(pid, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
 	case blackHole:
 		dropAll := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-		return func() {
-			r.onConnections(pid, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
-		}, r.onConnections(pid, func(fd int) error {
+		attach := func(fd int) error {
 			return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll)
-		})
+		}
+		detach := func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) }
+		return func() { r.onConnections(pid, detach) }, r.onConnections(pid, attach)
 	}
 	return r.fillDisk(), true
 }

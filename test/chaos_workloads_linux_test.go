@@ -151,7 +151,7 @@ func searchThroughChaos(r *round) {
 	switch state := r.search("chaos").State; {
 	case state == "running", code == 0 && state != "done":
 		r.Errorf("the driver exited with %d, and the search is %s", code, state)
-	case code != 0 && !r.poolWasHurt() && !(r.met(fill, disk) && strings.Contains(r.driver.stderr.String(), "no space left")):
+	case code != 0 && !r.poolWasHurt() && (!r.met(fill, disk) || !strings.Contains(r.driver.stderr.String(), "no space left")):
 		r.Errorf("no fault explains exit code %d", code)
 	case state != "done":
 		resume().start().exits(0)
