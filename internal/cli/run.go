@@ -50,7 +50,7 @@ func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 	set.Var(flags.Value(&f.config), "cfg", "the scheduler's run options; corral runopts lists them")
 	set.Var(flags.Value(&f.config), "scheduler_args", "the same as -cfg")
 	c.addLaunchFlags(set, &f.launch)
-	f.torchxFlags.add(set)
+	f.addTorchXFlags(set)
 	set.BoolVar(&f.help, "help", false, "show this help")
 	return set
 }
@@ -113,7 +113,7 @@ func (c *cli) run(ctx context.Context, args []string) error {
 		return usageError{err}
 	}
 	f.workspace = cmp.Or(f.workspace, settings.Workspace)
-	more, err := f.torchxFlags.apply(target, &app, &options)
+	more, err := f.applyTorchX(target, &app, &options)
 	if err != nil {
 		return usageError{err}
 	}

@@ -82,7 +82,7 @@ func parseTarget(own *pflag.FlagSet, args []string, configured string, known *fi
 	case own.Changed("stdin"):
 		return t, nil
 	case configured != "" && (given["script"] || given["m"] || len(rest) == 0):
-		fallback.args = append(t.args, rest...)
+		fallback.args = slices.Concat(t.args, rest)
 		return fallback, nil
 	case given["script"] || given["m"]:
 		return t.script(given["j"], rest), nil

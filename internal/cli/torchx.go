@@ -26,7 +26,7 @@ type torchxFlags struct {
 	stdin       bool
 }
 
-func (f *torchxFlags) add(set *pflag.FlagSet) {
+func (f *torchxFlags) addTorchXFlags(set *pflag.FlagSet) {
 	flags.Add(set, &f.workspace, "workspace", "", "the job's folder, on any scheduler but local (default this one)", false)
 	flags.Add(set, &f.workspace, "buck_target", "", "", false).Hidden = true
 	flags.Add(set, &f.parentRunID, "parent_run_id", "", "passed to the job as TORCHX_PARENT_RUN_ID", false)
@@ -37,8 +37,8 @@ func (f *torchxFlags) add(set *pflag.FlagSet) {
 	flags.Add(set, new(string), "log_level", "", "", false).Hidden = true
 }
 
-// apply changes a job as the flags say, and as TorchX would for its kind of target. It returns warnings.
-func (f torchxFlags) apply(t target, app *spec.App, options *runner.Options) ([]string, error) {
+// applyTorchX changes a job as the flags say, and as TorchX would for its kind of target. It returns warnings.
+func (f torchxFlags) applyTorchX(t target, app *spec.App, options *runner.Options) ([]string, error) {
 	var warnings []string
 	for i := range app.Roles {
 		role := &app.Roles[i]

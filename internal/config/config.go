@@ -84,10 +84,7 @@ func (c *Config) take(s section, schedulers *runner.Runner) error {
 	case s.name == "cli:run":
 		return s.read(map[string]func(string) error{
 			"scheduler": into(&c.Scheduler), "component": into(&c.Component),
-			"workspace": func(text string) error {
-				c.Workspace = &text
-				return nil
-			},
+			"workspace": flags.Value(&c.Workspace).Set,
 		})
 	case s.name == "cli:list":
 		return s.read(map[string]func(string) error{"scheduler": into(&c.ListScheduler)})
