@@ -44,7 +44,7 @@ bench: build viewers
 	$(VENV)/bin/python bench/tuning.py bin/corral $(if $(DATA),--data $(DATA))
 	$(VENV)/bin/python bench/fusion.py bin/corral
 	$(VENV)/bin/python bench/dashboard.py bin/corral
-	go test -run '^$$' -bench Candidate ./search/graph
+	go test -run '^$$' -bench . -p 1 ./search/graph ./internal/coordinator ./internal/hub
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA))
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral
 

@@ -104,19 +104,26 @@ func (r *Runner) List(ctx context.Context, schedulerName string) ([]spec.Handle,
 		}
 		names = []string{usual}
 	}
-	submitted := map[spec.Handle]time.Time{}
+	type submission struct {
+		spec.Handle
+		at time.Time
+	}
+	var all []submission
 	for _, name := range names {
 		jobs, err := r.schedulers[name].List(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("list the %s jobs: %w", name, err)
 		}
 		for id, at := range jobs {
-			submitted[spec.Handle{Scheduler: name, ID: id}] = at
+			all = append(all, submission{spec.Handle{Scheduler: name, ID: id}, at})
 		}
 	}
-	return slices.SortedFunc(maps.Keys(submitted), func(a, b spec.Handle) int {
-		return cmp.Or(submitted[a].Compare(submitted[b]), cmp.Compare(a.ID, b.ID))
-	}), nil
+	slices.SortFunc(all, func(a, b submission) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.ID, b.ID)) })
+	handles := make([]spec.Handle, len(all))
+	for i, job := range all {
+		handles[i] = job.Handle
+	}
+	return handles, nil
 }
 
 // Check says what a scheduler offers here, or fails with what to do about it.

@@ -26,7 +26,7 @@ func init() {
 		id := u.status("last").Handle.ID
 		u.matches(&u.corral(0, "gc").stderr, "removed 0 jobs .* 0 unused items")
 		u.matches(&u.corral(0, "gc", "--older-than", "0").stderr, "removed 1 job ")
-		if left := append(u.inState("[jps]*/*/*"), u.inState("workspaces/*.tar")...); len(left) > 0 || b.remains(u, id) != "" {
+		if left := append(u.inState("[jps]*/*/*"), u.inState("workspaces/*")...); len(left) > 0 || b.remains(u, id) != "" {
 			u.Errorf("it has left %v, and %q", left, b.remains(u, id))
 		}
 		if saved, _ := filepath.Glob(u.dir + "/corral-runs/*/checkpoint-*/weights"); len(saved) != 1 && b.name != "kubernetes" { // which wrote in its pod

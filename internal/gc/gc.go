@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/corral-ml/corral/internal/checkpoint"
@@ -134,8 +135,9 @@ func (c *collector) removeUnused(ctx context.Context, gone map[jobdir.Dir]bool) 
 		c.Kept = append(c.Kept, "all snapshots and copies of Corral: a job that cannot be read may need any of them")
 		return nil
 	}
-	for _, path := range c.list("workspaces/*.tar", "programs/*", "sdk/*") {
-		if !used[filepath.Base(path)] {
+	// Beside a snapshot are its compressed copy, and a memo that only saves reading the workspace again.
+	for _, path := range c.list("workspaces/*.tar", "workspaces/*.tar.gz", "workspaces/*.last", "programs/*", "sdk/*") {
+		if !used[strings.TrimSuffix(filepath.Base(path), ".gz")] {
 			c.remove(path, c.before)
 		}
 	}
