@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"syscall"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -29,7 +31,18 @@ func (s suite) Run() int {
 		fmt.Fprintln(os.Stderr, "these tests need a python with PyTorch on PATH; make test sets one up")
 		return 1
 	}
+	withholdDescriptors()
 	return s.M.Run()
+}
+
+// withholdDescriptors keeps from the jobs any that this process has inherited, since tests compare theirs.
+func withholdDescriptors() {
+	entries, _ := os.ReadDir("/dev/fd")
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
 
 func hasTorch() bool {

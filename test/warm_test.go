@@ -15,7 +15,7 @@ var behaviours = map[string]string{
 	"identity": `import sys, __main__
 print(__name__, __file__, __spec__ and __spec__.name, __package__, sys.argv, sys.orig_argv[1:], sys.path, sys.flags, sorted(vars(__main__)))`,
 	"environment": `import os, subprocess
-varies = ("CORRAL_AGENT", "CORRAL_DESK", "CORRAL_STACKS", "CORRAL_JOB_ID", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
+varies = ("CORRAL_AGENT", "CORRAL_DESK", "CORRAL_STACKS", "CORRAL_JOB_ID", "TORCHX_JOB_ID", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
 for lines in [f"{k}={v}" for k, v in os.environ.items()], subprocess.check_output("env", text=True).splitlines():
     print(sorted(line.split("=")[0] if line.startswith(varies) else line for line in lines))`,
 	"process": `import gc, os, resource, sys, threading
