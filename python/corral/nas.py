@@ -26,14 +26,14 @@ from corral._nas.modules import (
 )
 from corral._nas.mutators import Draft, Mutator, Node
 from corral._nas.run import export, init_execution_engine, run
-from corral._nas.values import ValueChoice, choice
+from corral._nas.values import Symbol, ValueChoice, choice
 
 __all__ = [
     "CaptureError", "Cell", "Classification", "Data", "Draft", "Evaluator", "Frozen",
     "FunctionalEvaluator", "InputChoice", "LayerChoice", "ModelSpace", "Mutator", "NasBench201",
-    "NasBenchMacro", "Node", "Placeholder", "Regression", "Repeat", "ValueChoice", "build",
-    "choice", "count_flops", "count_parameters", "export", "init_execution_engine", "max_flops",
-    "max_parameters", "mutable", "run",
+    "NasBenchMacro", "Node", "Placeholder", "Regression", "Repeat", "Symbol", "ValueChoice",
+    "build", "choice", "count_flops", "count_parameters", "export", "init_execution_engine",
+    "max_flops", "max_parameters", "mutable", "run",
 ]  # fmt: skip
 
 

@@ -61,14 +61,14 @@ class Builder:
             # Its weights do not depend on the choices before it.
             path = self.paths.get(id(module), "")
             with Chance(None if self.seed is None else zlib.crc32(f"{self.seed} {path}".encode())):
-                made = module.decide(self.sample, lambda layer: layer)
+                made = module._decide(self.sample, lambda layer: layer)
             self.survey.adopt(made, path)
             for name, part in walk(made, path):
                 self.modules[name] = part
                 self.paths.setdefault(id(part), name)
             return self.settle(made)
         if isinstance(module, Undecided):
-            return module.decide(self.sample, self.settle)
+            return module._decide(self.sample, self.settle)
         for name, value in list(attributes(module)):
             if has_choices(value):
                 setattr(module, name, resolve(value, self.sample))

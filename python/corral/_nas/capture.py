@@ -219,14 +219,14 @@ class Capture(fx.Tracer):
 
     def _layer_choice(self, choice: LayerChoice, path: str, args: Any, kwargs: Any) -> fx.Proxy:
         results = {}
-        for key, (_, child, test) in zip(choice.keys, choice.branches(), strict=True):
+        for key, (_, child, test) in zip(choice.keys, choice._branches(), strict=True):
             with self._setting(when=[*self.when, self._test(test)], label=choice.choice.label):
                 results[key] = self._written(child(*args, **kwargs))
         return self._gather([self._table(choice.choice, results.__getitem__)])
 
     def _repeat(self, repeat: Repeat, path: str, args: Any, kwargs: Any) -> Any:
         results = [args[0]]
-        for _, block, test in repeat.branches():
+        for _, block, test in repeat._branches():
             with self._setting(when=self.when if test is None else [*self.when, self._test(test)]):
                 results.append(block(results[-1]))
         if not isinstance(repeat.depth, Symbol):
@@ -268,7 +268,7 @@ class Capture(fx.Tracer):
             row = {"options": options, "value": {"python": "True"}}
             self.tests.append({"lookup": {"labels": labels, "rows": [row], "else": _NONE}})
             with self._untraced():
-                made, again = (mutable.decide(sample, lambda module: module) for _ in range(2))
+                made, again = (mutable._decide(sample, lambda module: module) for _ in range(2))
                 self.survey.adopt(made, path)
                 self.kept.append(made)
                 self.paths.update({id(part): name for name, part in reversed([*walk(made, path)])})

@@ -88,6 +88,6 @@ class Ends(Undecided):
         super().__init__()
         self.nodes, self.picks, self.dim = nodes, picks, dim
 
-    def decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         taken = resolve(self.picks, sample)
         return Gather([node for node in self.nodes if node not in taken], "concat", self.dim)

@@ -41,12 +41,12 @@ class ModelSpace(nn.Module):
 class Undecided(nn.Module):
     """A module that a candidate has another in the place of. Its attributes hold its choices."""
 
-    def branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
+    def _branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
         """Yield its children by name, each with what must be true for a candidate to have it."""
         return ((name, child, None) for name, child in self.named_children())
 
     @abstractmethod
-    def decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         """Return the candidate's module. Settle does the same for a child."""
 
     def forward(self, *_: Any, **__: Any) -> NoReturn:
@@ -65,12 +65,12 @@ class LayerChoice(Undecided):
         self.keys = list(keyed)
         self.candidates = nn.ModuleList(keyed.values())
 
-    def branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
+    def _branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
         choice: Any = self.choice
         pairs = zip(self.keys, self.candidates, strict=True)
         return ((str(key), child, choice == key) for key, child in pairs)
 
-    def decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         return settle(self.candidates[self.keys.index(self.choice.evaluate(sample))])
 
 
@@ -99,11 +99,11 @@ class Repeat(Undecided):
             raise ValueError(f"the depth may be {most}, and there are only {len(blocks)} blocks")
         self.blocks = nn.ModuleList(blocks[:most])
 
-    def branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
+    def _branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
         chosen, depth = isinstance(self.depth, Symbol), self.depth
         return ((str(i), b, depth > i if chosen else None) for i, b in enumerate(self.blocks))
 
-    def decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         return nn.Sequential(*map(settle, list(self.blocks)[: resolve(self.depth, sample)]))
 
 
@@ -167,7 +167,7 @@ class InputChoice(Undecided):
         else:
             self.choice = [decision(range(n_candidates), index) for index in range(n_chosen)]
 
-    def decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         picks = [pick for pick in resolve(self.choice, sample) if pick is not None]
         return Gather(picks, self.reduction)
 
@@ -199,12 +199,12 @@ class Mutable(Undecided):
                 for leaf in leaves
             }
             try:
-                return self.decide(sample, lambda module: module)
+                return self._decide(sample, lambda module: module)
             except (ValueError, AssertionError):
                 if (tries := tries + 1) == 20:
                     raise
 
-    def decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         bound = inspect.BoundArguments(
             inspect.signature(self.kind), resolve(self.arguments, sample)
         )

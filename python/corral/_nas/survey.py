@@ -27,7 +27,7 @@ def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
 
 def branches(module: nn.Module) -> Iterator[tuple[str, nn.Module, Symbol | None]]:
     if isinstance(module, Undecided):
-        yield from module.branches()
+        yield from module._branches()
     else:
         yield from (
             (name, child, None) for name, child in module._modules.items() if child is not None

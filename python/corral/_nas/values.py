@@ -31,7 +31,7 @@ class Symbol:
     def evaluate(self, sample: Sample) -> Any: ...
 
     @abstractmethod
-    def leaves(self) -> Iterator[ValueChoice]: ...
+    def _leaves(self) -> Iterator[ValueChoice]: ...
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -75,7 +75,7 @@ class Expression(Symbol):
     def evaluate(self, sample: Sample) -> Any:
         return self.function(*resolve(self.arguments, sample))
 
-    def leaves(self) -> Iterator[ValueChoice]:
+    def _leaves(self) -> Iterator[ValueChoice]:
         return leaves_in(self.arguments)
 
     def __repr__(self) -> str:
@@ -115,7 +115,7 @@ class ValueChoice(Symbol):
             raise ValueError(f"the choices have no value for {self.label!r}")
         return sample[self.key]
 
-    def leaves(self) -> Iterator[ValueChoice]:
+    def _leaves(self) -> Iterator[ValueChoice]:
         yield self
 
     def __repr__(self) -> str:
@@ -152,7 +152,7 @@ def choice(label: str, candidates: Iterable[Any]) -> ValueChoice:
 def leaves_in(value: Any) -> Iterator[ValueChoice]:
     """Yield the choices in a value, and in its lists, tuples and dicts."""
     if isinstance(value, Symbol):
-        yield from value.leaves()
+        yield from value._leaves()
     elif type(value) in (list, tuple, dict, OrderedDict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves_in(item)
