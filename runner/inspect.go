@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/reports"
-	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -105,7 +105,7 @@ func (r *Runner) Metrics(ctx context.Context, handle spec.Handle, options Metric
 // It returns false for a scheduler that has one machine, and no sizes if it cannot tell.
 func (r *Runner) NodeSizes(ctx context.Context, options Options) (sizes []spec.Resource, cluster bool) {
 	name, declared, _ := r.Scheduler(options.Scheduler) // Plan reports what is wrong with the options
-	sizer, cluster := r.schedulers[name].(scheduler.Sizer)
+	sizer, cluster := r.schedulers[name].(backend.Sizer)
 	if config, err := declared.Resolve(options.Config); cluster && err == nil {
 		sizes = sizer.NodeSizes(ctx, config)
 	}

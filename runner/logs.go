@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/suggest"
@@ -69,7 +70,7 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 	if processes > 1 {
 		printer.Prefix = logs.Prefixes(job.App)
 	}
-	query := scheduler.LogQuery{
+	query := backend.LogQuery{
 		Wanted:     func(source scheduler.Source) bool { return options.wants(job.App, source) },
 		WholeLines: processes > 1 || options.Match != nil || options.JSON, Follow: options.Follow,
 	}

@@ -14,13 +14,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend"
+	"github.com/corral-ml/corral/internal/backend/docker"
+	"github.com/corral-ml/corral/internal/backend/kubernetes"
+	"github.com/corral-ml/corral/internal/backend/local"
+	"github.com/corral-ml/corral/internal/backend/slurm"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/scheduler"
-	"github.com/corral-ml/corral/scheduler/docker"
-	"github.com/corral-ml/corral/scheduler/kubernetes"
-	"github.com/corral-ml/corral/scheduler/local"
-	"github.com/corral-ml/corral/scheduler/slurm"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -29,7 +30,7 @@ const defaultScheduler = "local"
 // A Runner is safe for concurrent use. It holds no state of its own: every
 // Runner with the same home sees the same jobs.
 type Runner struct {
-	schedulers map[string]scheduler.Scheduler
+	schedulers map[string]backend.Scheduler
 }
 
 // New returns a Runner whose home is $CORRAL_HOME, or the XDG state folder.
@@ -38,7 +39,7 @@ func New() (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{schedulers: map[string]scheduler.Scheduler{
+	return &Runner{schedulers: map[string]backend.Scheduler{
 		"local": local.New(dir), "docker": docker.New(dir), "slurm": slurm.New(dir), "kubernetes": kubernetes.New(dir),
 	}}, nil
 }
@@ -57,7 +58,7 @@ func (r *Runner) Scheduler(name string) (string, spec.RunOptions, error) {
 	return usual, slices.Concat(r.schedulers[usual].Options(), torchxOptions(usual)), nil
 }
 
-func (r *Runner) backEnd(handle spec.Handle) (scheduler.Scheduler, error) {
+func (r *Runner) backEnd(handle spec.Handle) (backend.Scheduler, error) {
 	name, _, err := r.Scheduler(handle.Scheduler)
 	return r.schedulers[name], err
 }

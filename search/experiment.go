@@ -2,8 +2,6 @@ package search
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,11 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/search/pareto"
-	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/units"
 )
 
@@ -69,172 +64,10 @@ func (e *Experiment) settle(r record) {
 	e.goal, _ = newGoal(r.Mode, r.Metrics) // it was checked when it was stored
 }
 
-// Open reads a stored search, which may be running. The name may be the start of one, or "last".
-func Open(name string) (*Experiment, error) {
-	f, err := find(name)
-	if err != nil {
-		return nil, err
-	}
-	return f.open()
-}
-
-func (f folder) open() (*Experiment, error) {
-	e := new(Experiment)
-	if err := f.refresh(e); err != nil {
-		return nil, err
-	}
-	return e, nil
-}
-
-// Refresh brings e up to date, in place. It reads only what is new.
-func (e *Experiment) Refresh() error {
-	f, err := folderOf(e.Name)
-	if err != nil {
-		return err
-	}
-	return f.refresh(e)
-}
-
-func (f folder) refresh(e *Experiment) error {
-	running := f.running() // first, so that one that ends meanwhile is not taken for killed
-	r, err := f.record()
-	if err != nil {
-		return err
-	} else if _, err := newGoal(r.Mode, r.Metrics); err != nil {
-		return fmt.Errorf("%s: %w", f.file("search.json"), err)
-	}
-	if e.reader == nil || !r.Created.Equal(e.Created) {
-		e.past, e.reader, e.Trials = new(past), &journal.Reader{Path: f.file("journal.jsonl")}, nil
-	}
-	p := e.past
-	if err := p.readOn(e.reader); err != nil {
-		return err
-	}
-	if running {
-		p.state, p.message = ExperimentRunning, ""
-	} else if p.state == ExperimentRunning || p.state == "" {
-		p.state, p.message = ExperimentInterrupted, "its driver was killed"
-	}
-	e.Trials = slices.Grow(e.Trials[:0], len(p.models))
-	for _, m := range p.models {
-		e.Trials = append(e.Trials, *m)
-		e.Trials[m.ID].ending = 0
-	}
-	e.settle(r)
-	return nil
-}
-
-// Modified returns when a stored search last changed, which is far quicker than opening it. The name must be whole.
-func Modified(name string) (time.Time, error) {
-	f, err := folderOf(name)
-	if err != nil {
-		return time.Time{}, err
-	}
-	info, err := os.Stat(f.file("journal.jsonl"))
-	if err != nil {
-		if info, err = os.Stat(f.file("search.json")); err != nil {
-			return time.Time{}, err
-		}
-	}
-	return info.ModTime(), nil
-}
-
 // Used returns how many ended trials count against MaxTrials.
 func (e *Experiment) Used() int { return e.past.used() }
 
 func (p *past) used() int { return p.spent - p.counts[Queued] - p.counts[Running] }
-
-// normalise is the driver's, for a search that has none here.
-func (f folder) normalise(values []any) ([]Params, error) {
-	r, err := f.record()
-	d := new(driver)
-	if err == nil && r.Space != nil && len(values) > 0 {
-		d.space, err = space.Parse(r.Space)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return d.normalise(values)
-}
-
-// List returns the stored searches' names, the oldest first.
-func List() (names []string, err error) {
-	all, err := folders()
-	for _, f := range all {
-		names = append(names, f.name())
-	}
-	return names, err
-}
-
-// Wait is Open, once the search is not running.
-func Wait(ctx context.Context, name string) (*Experiment, error) {
-	f, err := find(name)
-	if err == nil {
-		err = f.await(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return f.open()
-}
-
-// Stop interrupts a running search, and returns once it has been. Given trials, it cancels only those.
-func Stop(ctx context.Context, name string, trials ...int) (*Experiment, error) {
-	f, err := find(name)
-	if err != nil {
-		return nil, err
-	}
-	e, err := f.open()
-	if err == nil {
-		err = e.Stop(ctx, trials...)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return e, nil
-}
-
-// Stop is the function of that name for a search that is open, which it refreshes.
-func (e *Experiment) Stop(ctx context.Context, trials ...int) error {
-	f, err := folderOf(e.Name)
-	if err = cmp.Or(err, e.past.known(trials)); err != nil {
-		return err
-	}
-	taken, err := f.send(ctx, request{Stop: len(trials) == 0, Cancel: trials})
-	switch {
-	case err != nil:
-	case len(trials) == 0:
-		err = f.await(ctx)
-	case !taken:
-		err = fmt.Errorf("the search %s is not running, and so neither are its trials", f.name())
-	}
-	return cmp.Or(err, f.refresh(e))
-}
-
-func (f folder) await(ctx context.Context) (err error) {
-	for pacer := new(poll.Pacer); err == nil && f.running(); {
-		err = pacer.Wait(ctx, false)
-	}
-	return err
-}
-
-// Delete removes a search that is not running. The name must be whole. What its trials wrote stays.
-func Delete(ctx context.Context, name string) error {
-	f, err := find(name)
-	if err != nil {
-		return err
-	} else if f.name() != name && name != "last" {
-		return refused(fmt.Errorf("give the whole name of a search to delete; did you mean %q?", f.name()))
-	}
-	lock, err := f.lock(ctx)
-	if errors.Is(err, claim.ErrHeld) {
-		return fmt.Errorf("the search %s is running; end it first with corral search stop %[1]s", f.name())
-	} else if err != nil {
-		return err
-	}
-	defer lock.Close()
-	return os.RemoveAll(string(f))
-}
 
 // Ranked returns the trained trials, from the best in the first metric. Of equals, the earlier comes first.
 func (e *Experiment) Ranked() []Model {

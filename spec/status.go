@@ -10,21 +10,16 @@ type State string
 
 // The states.
 const (
-	Unsubmitted State = "UNSUBMITTED" // not handed to a scheduler
-	Submitted   State = "SUBMITTED"   // accepted by the scheduler
-	Pending     State = "PENDING"     // waiting for resources
-	Running     State = "RUNNING"
-	Succeeded   State = "SUCCEEDED"
-	Failed      State = "FAILED"
-	Cancelled   State = "CANCELLED" // stopped on request
-	Unknown     State = "UNKNOWN"   // the scheduler cannot tell; never an ending
+	Pending   State = "PENDING" // waiting for resources
+	Running   State = "RUNNING"
+	Succeeded State = "SUCCEEDED"
+	Failed    State = "FAILED"
+	Cancelled State = "CANCELLED" // stopped on request
+	Unknown   State = "UNKNOWN"   // the scheduler cannot tell; never an ending
 )
 
 // Terminal reports whether the state is final.
 func (s State) Terminal() bool { return s == Succeeded || s == Failed || s == Cancelled }
-
-// Started reports whether the job has left the queue.
-func (s State) Started() bool { return s == Running || s.Terminal() }
 
 // AppStatus is what is known of a job.
 type AppStatus struct {

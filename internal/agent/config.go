@@ -10,7 +10,7 @@ import (
 // Mode is the first argument of an agent process.
 const Mode = "_agent"
 
-// RunIDKey, in a role's metadata, gives its TORCHELASTIC_RUN_ID in the place of the job's id.
+// RunIDKey is the key in a role's metadata that gives its TORCHELASTIC_RUN_ID, in the place of the job's id.
 const RunIDKey = "rdzv_id"
 
 // An agent reads Instructions from this descriptor, and takes their end as its

@@ -264,7 +264,10 @@ func (c *cli) searchExportCommand() *cobra.Command {
 func (c *cli) searchStopCommand() *cobra.Command {
 	var trials []int
 	command := c.onSearch("stop", "Interrupt a search, which can be resumed, or cancel some of its trials", func(ctx context.Context, name string) error {
-		e, err := search.Stop(ctx, name, trials...)
+		e, err := search.Open(name)
+		if err == nil {
+			err = e.Stop(ctx, trials...)
+		}
 		if err == nil {
 			c.say("%s", e)
 		}

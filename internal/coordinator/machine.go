@@ -124,12 +124,6 @@ func (m *Machine) Expects(id ReplicaID) bool {
 // Ended reports whether the job's ending has been recorded.
 func (m *Machine) Ended() bool { return m.ended }
 
-// Handle takes a report from a replica that it expected.
-func (m *Machine) Handle(now time.Time, from ReplicaID, report Report) Actions {
-	m.take(now, from, report)
-	return m.Tick(now)
-}
-
 // routine reports whether a report is one that all replicas send at about the same time. A Tick looks
 // at every replica, so one may follow several of these. It must come before any other report.
 func (m *Machine) routine(report Report) bool {
@@ -139,7 +133,7 @@ func (m *Machine) routine(report Report) bool {
 	return report.Evidence != nil || report.Idle != nil || report.Progress || report.Notice != ""
 }
 
-// take is Handle without the Tick.
+// take takes a report from a replica that it expected. A Tick must follow.
 func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 	m.now = now
 	switch r := m.byID[from]; {

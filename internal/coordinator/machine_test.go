@@ -45,7 +45,12 @@ func newWorld(t rapid.TB, roles ...spec.Role) *world {
 	return w
 }
 
-func (w *world) report(id ReplicaID, report Report) { w.obey(w.machine.Handle(w.now, id, report)) }
+func (m *Machine) handle(now time.Time, from ReplicaID, report Report) Actions {
+	m.take(now, from, report)
+	return m.Tick(now)
+}
+
+func (w *world) report(id ReplicaID, report Report) { w.obey(w.machine.handle(w.now, id, report)) }
 
 func (w *world) obey(actions Actions) {
 	w.events = append(w.events, actions.Events...)

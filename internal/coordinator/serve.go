@@ -18,8 +18,6 @@ const (
 	silenceLimit = 30 * time.Second
 	// backlog is the most reports that share a Tick.
 	backlog = 4096
-	// rewritePause is how long a disk that is full is left alone.
-	rewritePause = 2 * time.Second
 )
 
 // A link is one agent's connection, or a client's.
@@ -41,7 +39,7 @@ type arrival struct {
 
 type server struct {
 	machine *Machine
-	store   journal.Store
+	store   *journal.Writer
 	hub     *hub.Hub
 	links   map[ReplicaID]*link
 	// clients holds those who wait for a survey, by its id.
@@ -49,14 +47,11 @@ type server struct {
 	// behind says that the machine has taken reports since its last Tick.
 	behind bool
 	due    *time.Timer
-	// unwritten holds the events that the store has refused, until rewrite.
-	unwritten []journal.Event
-	rewrite   <-chan time.Time
 }
 
 // Serve drives machine until its job has ended and the agents have been told. Agents and clients
 // connect to listener, as do those who want a pool's head, whose connections go to pool.
-func Serve(listener net.Listener, machine *Machine, store journal.Store, training *hub.Hub, pool chan<- net.Conn) {
+func Serve(listener net.Listener, machine *Machine, store *journal.Writer, training *hub.Hub, pool chan<- net.Conn) {
 	arrivals, done := make(chan arrival, backlog), make(chan struct{})
 	go accept(listener, arrivals, pool, done)
 
@@ -65,8 +60,6 @@ func Serve(listener net.Listener, machine *Machine, store journal.Store, trainin
 		select {
 		case <-s.due.C:
 			s.behind = true
-		case <-s.rewrite:
-			s.write()
 		case a := <-arrivals:
 			s.admit(a)
 			for range len(arrivals) {
@@ -99,9 +92,10 @@ func (s *server) catchUp() {
 }
 
 func (s *server) carryOut(actions Actions) {
-	if len(actions.Events) > 0 {
-		s.unwritten = append(s.unwritten, actions.Events...)
-		s.write()
+	for _, event := range actions.Events {
+		if err := s.store.Append(event); err != nil {
+			log.Printf("write the journal: %v", err)
+		}
 	}
 	for _, dispatch := range actions.Orders {
 		s.links[dispatch.To].orders.Put(dispatch.Order)
@@ -109,23 +103,6 @@ func (s *server) carryOut(actions Actions) {
 	for _, survey := range actions.Surveys {
 		s.clients[survey.ID].orders.Put(Order{Survey: &survey})
 		delete(s.clients, survey.ID)
-	}
-}
-
-// write stores events in order. A full disk must not end the training, so those that do not fit wait for room. An ending cannot.
-func (s *server) write() {
-	for len(s.unwritten) > 0 {
-		err := s.store.Append(s.unwritten[0])
-		if err == nil {
-			s.unwritten = s.unwritten[1:]
-			continue
-		}
-		log.Printf("write the journal: %v", err)
-		if last := len(s.unwritten) - 1; last == 0 || s.unwritten[last].Kind != journal.Ended {
-			s.rewrite = time.After(rewritePause)
-			return
-		}
-		s.unwritten = s.unwritten[len(s.unwritten)-1:]
 	}
 }
 

@@ -56,7 +56,7 @@ func (n *network) deliver(a *distant) {
 		return
 	}
 	n.route(n.machine.Tick(n.now))
-	n.route(n.machine.Handle(n.now, a.id, report))
+	n.route(n.machine.handle(n.now, a.id, report))
 }
 
 func (n *network) obey(a *distant) {

@@ -17,7 +17,7 @@ import (
 func Headline(status spec.AppStatus) string {
 	text := fmt.Sprintf("%s %s", status.Handle, map[spec.State]string{
 		spec.Succeeded: "succeeded", spec.Failed: "failed", spec.Cancelled: "was cancelled", spec.Running: "is running",
-		spec.Pending: "is pending", spec.Submitted: "is submitted", spec.Unknown: "is in an unknown state",
+		spec.Pending: "is pending", spec.Unknown: "is in an unknown state",
 	}[status.State])
 	if status.State.Terminal() {
 		text += " after " + units.FormatDuration(Elapsed(status))

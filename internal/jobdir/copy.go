@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// Copy implements scheduler.Scheduler.
+// Copy implements backend.Scheduler.
 func (s Store) Copy(_ context.Context, id, path, destination string) error {
 	dir, record, err := s.Open(id)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Dial implements scheduler.Scheduler.
+// Dial implements backend.Scheduler.
 func (s Store) Dial(ctx context.Context, id string) (net.Conn, error) {
 	dir, record, err := s.Open(id)
 	if err != nil {

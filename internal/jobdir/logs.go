@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/poll"
@@ -11,8 +12,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Logs implements scheduler.Scheduler.
-func (s Store) Logs(ctx context.Context, id string, query scheduler.LogQuery, emit func(scheduler.Output) error) error {
+// Logs implements backend.Scheduler.
+func (s Store) Logs(ctx context.Context, id string, query backend.LogQuery, emit func(scheduler.Output) error) error {
 	dir, record, err := s.Open(id)
 	if err != nil {
 		return err
@@ -21,7 +22,7 @@ func (s Store) Logs(ctx context.Context, id string, query scheduler.LogQuery, em
 }
 
 // Play is Logs for a job that is open.
-func (s Store) Play(ctx context.Context, dir Dir, record Record, query scheduler.LogQuery, emit func(scheduler.Output) error) error {
+func (s Store) Play(ctx context.Context, dir Dir, record Record, query backend.LogQuery, emit func(scheduler.Output) error) error {
 	wanted := func(source logs.Source) bool { return query.Wanted == nil || query.Wanted(scheduler.Source(source)) }
 	player := logs.NewPlayer(dir.LogDir(record), record.App, wanted, query.WholeLines, func(chunk logs.Chunk) error {
 		if ctx.Err() != nil {

@@ -75,7 +75,7 @@ func (j journals) next() (all []journal.Event, err error) {
 // Events returns all that the job has recorded.
 func (d Dir) Events() ([]journal.Event, error) { return readJournals(d).next() }
 
-// Status implements scheduler.Scheduler.
+// Status implements backend.Scheduler.
 func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	dir, record, err := s.Open(id)
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A Store is one scheduler's jobs. It does the part of a scheduler.Scheduler that
+// A Store is one scheduler's jobs. It does the part of a backend.Scheduler that
 // only reads and writes their folders.
 type Store struct {
 	// Home is absolute.
@@ -88,7 +88,7 @@ func (s Store) Open(id string) (Dir, Record, error) {
 	return dir, record, err
 }
 
-// List implements scheduler.Scheduler.
+// List implements backend.Scheduler.
 func (s Store) List(context.Context) (map[string]time.Time, error) {
 	entries, err := os.ReadDir(s.jobs())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -103,13 +103,13 @@ func (s Store) List(context.Context) (map[string]time.Time, error) {
 	return submitted, nil
 }
 
-// Describe implements scheduler.Scheduler.
+// Describe implements backend.Scheduler.
 func (s Store) Describe(_ context.Context, id string) (scheduler.Job, error) {
 	_, record, err := s.Open(id)
 	return record.Job, err
 }
 
-// Cancel implements scheduler.Scheduler.
+// Cancel implements backend.Scheduler.
 func (s Store) Cancel(_ context.Context, id string, force bool) error {
 	dir, err := s.find(id)
 	if err != nil {
@@ -118,7 +118,7 @@ func (s Store) Cancel(_ context.Context, id string, force bool) error {
 	return dir.RequestCancel(force)
 }
 
-// Delete implements scheduler.Scheduler.
+// Delete implements backend.Scheduler.
 func (s Store) Delete(ctx context.Context, id string, force bool) error {
 	dir, err := s.find(id)
 	if err != nil {

@@ -47,22 +47,10 @@ type line struct {
 	Event
 }
 
-// A Store keeps a job's events.
-type Store interface {
-	Append(Event) error
-}
-
-// A File is a Store on disk.
+// A File is a journal of any format, open for writing.
 type File struct {
 	file *os.File
-	// room is how much of the disk it has been given.
-	size, room int64
-}
-
-// Create starts a journal. It fails if one exists, so there is one writer.
-func Create(path string) (*File, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	return &File{file: file}, err
+	size int64
 }
 
 // Encode returns events as a journal's lines.
@@ -76,23 +64,7 @@ func Encode(events ...Event) ([]byte, error) {
 	return data.Bytes(), nil
 }
 
-// Append adds an event. The last one is on disk when it returns.
-func (f *File) Append(event Event) error {
-	if event.Kind != Ended {
-		if err := f.keepRoom(); err != nil {
-			return err
-		}
-		return f.AppendLine(line{version, event})
-	}
-	if err := f.AppendLine(line{version, event}); err != nil {
-		return err
-	}
-	f.room = 0
-	return errors.Join(f.file.Truncate(f.size), f.Sync()) // which gives back the rest
-}
-
-// AppendLine adds any value, which must hold its version as "v". A failed write
-// has no line end, so readers pass over it and the next line overwrites it.
+// AppendLine adds any value, which must hold its version as "v".
 func (f *File) AppendLine(value any) error {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
@@ -100,7 +72,12 @@ func (f *File) AppendLine(value any) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	n, err := f.file.WriteAt(data.Bytes(), f.size)
+	return f.write(data.Bytes())
+}
+
+// write adds a line. One that fails has no line end, so readers pass over it and the next overwrites it.
+func (f *File) write(line []byte) error {
+	n, err := f.file.WriteAt(line, f.size)
 	if err == nil {
 		f.size += int64(n)
 	}

@@ -54,8 +54,8 @@ type Keeper struct {
 
 	cancel  context.CancelFunc
 	alive   *os.File
-	journal *journal.File // nil on a node, since there are many
-	gpus    gpus
+	journal *journal.Writer // nil on a node, since there are many
+	gpus    *gpus
 	reaper  *process.Reaper
 	// loss is that of an elastic job's first replica, in this life.
 	loss *spec.Failure
@@ -99,6 +99,7 @@ func Serve(args []string, run func(k *Keeper, life int) error) error {
 	if k.journal, err = journal.Create(k.Dir.KeeperJournal()); err != nil {
 		return err
 	}
+	defer k.journal.Close()
 	defer k.releaseGPUs() // only then is the last process that could use them gone
 	err = k.awaitGPUs(k.Cancelled, Required(k.Record.App), k.noteWaitForGPUs)
 	for life := 0; err == nil; life++ {
@@ -133,7 +134,7 @@ func open(args []string, period time.Duration) (k *Keeper, err error) {
 	if len(args) == 0 {
 		return nil, errors.New("only Corral itself starts keepers")
 	}
-	k = &Keeper{Dir: jobdir.Dir(args[0]), gpus: gpus{claims: map[jobdir.Task][]gpu.Claim{}}, userSignals: make(chan os.Signal, 2)}
+	k = &Keeper{Dir: jobdir.Dir(args[0]), gpus: &gpus{claims: map[jobdir.Task][]gpu.Claim{}}, userSignals: make(chan os.Signal, 2)}
 	signal.Notify(k.userSignals, syscall.SIGUSR1, syscall.SIGUSR2)
 	var force context.CancelFunc
 	k.Cancelled, k.cancel = context.WithCancel(context.Background())

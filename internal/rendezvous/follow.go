@@ -107,8 +107,8 @@ func (n *node) takePart(w welcome, in <-chan message) error {
 }
 
 // copyJournal reports whether it has copied an ending.
-func (n *node) copyJournal(in <-chan message, stop <-chan struct{}, copied *journal.File) bool {
-	for {
+func (n *node) copyJournal(in <-chan message, stop <-chan struct{}, copied *journal.Writer) (ended bool) {
+	for !ended {
 		var err error
 		select {
 		case <-stop:
@@ -120,13 +120,12 @@ func (n *node) copyJournal(in <-chan message, stop <-chan struct{}, copied *jour
 			case m.Port != "":
 				err = atomicfile.Publish(n.Dir.Address(0), []byte(net.JoinHostPort(n.Host, m.Port)))
 			case m.Event != nil:
-				if err = copied.Append(*m.Event); m.Event.Kind == journal.Ended {
-					return true
-				}
+				err, ended = copied.Append(*m.Event), m.Event.Kind == journal.Ended
 			}
 		}
 		if err != nil {
 			log.Printf("keep what the first node says: %v", err) // a full disk must not end the training
 		}
 	}
+	return true
 }

@@ -71,7 +71,11 @@ func (b *bridge) perform(ctx context.Context, m message) (any, error) {
 	case "await":
 		return search.Wait(ctx, a.Name)
 	case "stop":
-		return search.Stop(ctx, a.Name, a.IDs...)
+		experiment, err := search.Open(a.Name)
+		if err != nil {
+			return nil, err
+		}
+		return experiment, experiment.Stop(ctx, a.IDs...)
 	case "edit":
 		return b.edit(a.Edit)
 	case "source":

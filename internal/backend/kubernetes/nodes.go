@@ -45,7 +45,7 @@ func archOf(config spec.RunConfig, nodes []core.Node) string {
 	return nodes[0].Status.NodeInfo.Architecture
 }
 
-// NodeSizes implements scheduler.Sizer. A node's own pods need a part of it.
+// NodeSizes implements backend.Sizer. A node's own pods need a part of it.
 func (k *kubernetes) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
 	a, err := k.apiOf(config)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/reexec"
@@ -41,7 +42,7 @@ type kubernetes struct {
 }
 
 // New returns the Kubernetes scheduler that notes its jobs under home, an absolute path.
-func New(home string) scheduler.Scheduler {
+func New(home string) backend.Scheduler {
 	k := &kubernetes{apis: map[[2]string]*api{}, looks: map[string]look{}}
 	k.Store = jobdir.Store{Home: home, Scheduler: "kubernetes", Remote: true, Probe: k.probe, Tunnel: k.tunnel}
 	return k

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/memory"
@@ -19,7 +20,7 @@ import (
 type local struct{ jobdir.Store }
 
 // New returns the local scheduler that keeps its state under home, an absolute path.
-func New(home string) scheduler.Scheduler {
+func New(home string) backend.Scheduler {
 	return local{jobdir.Store{Home: home, Scheduler: "local", Probe: jobdir.ProbeLock}}
 }
 

@@ -55,7 +55,7 @@ func partitions(config spec.RunConfig) string {
 	return cmp.Or(config.Text("partition"), os.Getenv("SBATCH_PARTITION"))
 }
 
-// NodeSizes implements scheduler.Sizer.
+// NodeSizes implements backend.Sizer.
 func (slurm) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
 	kinds, _ := nodeKinds(ctx) // Plan reports it
 	names := partitions(config)

@@ -20,6 +20,7 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/preflight"
@@ -34,7 +35,7 @@ const answerLimit = 30 * time.Second
 type docker struct{ jobdir.Store }
 
 // New returns the Docker scheduler that keeps its state under home, an absolute path.
-func New(home string) scheduler.Scheduler {
+func New(home string) backend.Scheduler {
 	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock, Tunnel: tunnel}}
 }
 

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/relay"
@@ -36,7 +37,7 @@ type slurm struct {
 }
 
 // New returns the Slurm scheduler that keeps its state under home, an absolute path.
-func New(home string) scheduler.Scheduler {
+func New(home string) backend.Scheduler {
 	q := &queue{}
 	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe, Tunnel: tunnel}, q}
 }
