@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"cmp"
-
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/spec"
 )
@@ -10,8 +8,12 @@ import (
 // Mode is the first argument of an agent process.
 const Mode = "_agent"
 
-// RunIDKey is the key in a role's metadata that gives its TORCHELASTIC_RUN_ID, in the place of the job's id.
-const RunIDKey = "rdzv_id"
+// These keys in a role's metadata give TORCHELASTIC_RUN_ID, ROLE_NAME and MASTER_ADDR, which torchrun lets each node choose.
+const (
+	RunIDKey    = "rdzv_id"
+	RoleNameKey = "role_name"
+	MasterKey   = "master_addr"
+)
 
 // An agent reads Instructions from this descriptor, and takes their end as its
 // parent's death. Those after it are locks, held until the agent exits.
@@ -67,7 +69,10 @@ func Macros(jobID, workDir string, replica int) spec.Macros {
 	return spec.Macros{ImgRoot: workDir, AppID: jobID, ReplicaID: replica, Rank0Env: rank0Variable}
 }
 
-func (c Config) runID() string {
-	given, _ := c.App.Roles[c.Role].Metadata[RunIDKey].(string)
-	return cmp.Or(given, c.JobID)
+// chosen returns the text at a key of the role's metadata, or else the usual one.
+func (c Config) chosen(key, usual string) string {
+	if text, given := c.App.Roles[c.Role].Metadata[key].(string); given {
+		return text
+	}
+	return usual
 }

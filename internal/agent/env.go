@@ -101,8 +101,8 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 	}
 	return env.With(process.Env{
 		"LOCAL_WORLD_SIZE":             strconv.Itoa(a.role.Procs),
-		"ROLE_NAME":                    a.role.Name,
-		"TORCHELASTIC_RUN_ID":          a.runID(),
+		"ROLE_NAME":                    a.chosen(RoleNameKey, a.role.Name),
+		"TORCHELASTIC_RUN_ID":          a.chosen(RunIDKey, a.JobID),
 		"TORCHELASTIC_MAX_RESTARTS":    strconv.Itoa(a.role.MaxRetries),
 		"TORCHELASTIC_USE_AGENT_STORE": "False", // rank 0 hosts the store
 	})
@@ -142,7 +142,7 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 		"RANK":                       strconv.Itoa(rank),
 		"LOCAL_RANK":                 strconv.Itoa(localRank),
 		"ROLE_RANK":                  strconv.Itoa(rank),
-		"MASTER_ADDR":                start.Peers[a.role.Name][0].Address,
+		"MASTER_ADDR":                a.chosen(MasterKey, start.Peers[a.role.Name][0].Address),
 		"MASTER_PORT":                strconv.Itoa(start.StorePort),
 		"TORCHELASTIC_RESTART_COUNT": attempt,
 		"TORCHELASTIC_ERROR_FILE":    fmt.Sprintf("%s.rank-%d.attempt-%d.json", a.Socket, rank, start.Attempt), // private, since it is not masked

@@ -10,6 +10,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/poll"
@@ -68,6 +69,8 @@ func (n *node) takePart(w welcome, in <-chan message) error {
 	}
 	defer copied.Close()
 	n.Record.Handle.ID, n.Record.Submitted, n.Record.Request.StorageRoot = w.JobID, w.Submitted, w.Dir
+	// The first node may know itself as localhost, so the ranks reach it as this node has.
+	n.Record.App.Roles[0].Metadata[agent.MasterKey] = cmp.Or(w.Address, n.Host)
 	lost := &spec.Failure{Reason: spec.ReasonNodeLost, Role: n.role.Name, Hostname: n.Host, ExitCode: 1, Message: "was lost: it was the first node, and no longer answers"}
 	own := &spec.Failure{
 		Reason: spec.ReasonPreempted, Role: n.role.Name, Replica: w.Replica, Hostname: n.hostname, ExitCode: 143, Signal: "SIGTERM", Message: "was told to leave: its corral torchrun was stopped",

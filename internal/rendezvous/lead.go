@@ -43,7 +43,7 @@ func (n *node) lead(gathering context.Context, listener net.Listener) (err error
 	l.locked(l.begin)
 	select {
 	case <-l.gathered:
-		err = n.RunReplica(0, n.advertised(), nil)
+		err = n.RunReplica(0, cmp.Or(n.Address, n.Host), nil)
 	case <-gathering.Done():
 		l.locked(func() {
 			err = fmt.Errorf("only %d of %d nodes came to %s within %s; %w", len(l.guests)+1, n.least(), n.endpoint(), time.Duration(n.Limit), context.Cause(gathering))
@@ -57,16 +57,6 @@ func (n *node) lead(gathering context.Context, listener net.Listener) (err error
 		l.locked(func() { left = len(l.guests) })
 	}
 	return err
-}
-
-// advertised returns the ranks' MASTER_ADDR.
-func (n *node) advertised() string {
-	if !n.Static && n.Host == "localhost" { // the others know it by another name
-		if _, err := net.LookupHost(n.hostname); err == nil {
-			return cmp.Or(n.Address, n.hostname)
-		}
-	}
-	return cmp.Or(n.Address, n.Host)
 }
 
 func (l *leader) locked(act func()) {
@@ -129,6 +119,7 @@ func (l *leader) serve(conn net.Conn) {
 	}
 	g := &guest{greeting: hello}
 	if refusal := l.admit(g); refusal != "" {
+		l.Notice(fmt.Sprintf("%s was told that this node cannot take it: %s", g.Hostname, refusal))
 		out.Send(message{Refusal: refusal})
 		return
 	}
@@ -144,7 +135,7 @@ func (l *leader) serve(conn net.Conn) {
 	case <-l.gathered:
 	}
 	key, _ := os.ReadFile(l.Dir.Key()) // the guest's agent says if it is no key
-	out.Send(message{Welcome: &welcome{g.replica, key, l.Record.Handle.ID, l.Record.Submitted, l.Record.Dir}})
+	out.Send(message{Welcome: &welcome{g.replica, key, l.Record.Handle.ID, l.Record.Submitted, l.Record.Dir, l.Address}})
 	l.relay(in, out)
 }
 

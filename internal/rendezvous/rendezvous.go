@@ -59,7 +59,7 @@ func (s Settings) Apply(app *spec.App) {
 
 // Of returns the settings that were applied to app, if any were.
 func Of(app spec.App) (s Settings, found bool) {
-	found = json.Unmarshal([]byte(app.Metadata[metadataKey]), &s) == nil && s.Port != "" && len(app.Roles) == 1
+	found = json.Unmarshal([]byte(app.Metadata[metadataKey]), &s) == nil && s.Port != "" && len(app.Roles) == 1 && app.Roles[0].Metadata != nil
 	return s, found
 }
 
@@ -85,6 +85,8 @@ type welcome struct {
 	JobID     string
 	Submitted time.Time
 	Dir       string
+	// Address is the first node's, if it was given one.
+	Address string
 }
 
 type node struct {
@@ -100,7 +102,7 @@ func (n *node) terms() string {
 	if n.Static {
 		id = "static"
 	}
-	return fmt.Sprintf("%d:%d nodes of %d %q ranks, id %s, Corral %s", n.least(), n.role.NumReplicas, n.role.Procs, n.role.Name, id, pyjob.Version())
+	return fmt.Sprintf("%d:%d nodes of %d ranks, id %s, Corral %s", n.least(), n.role.NumReplicas, n.role.Procs, id, pyjob.Version())
 }
 
 func (n *node) least() int { return cmp.Or(n.role.MinReplicas, n.role.NumReplicas) }

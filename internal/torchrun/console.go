@@ -48,7 +48,7 @@ func (c Console) has(masks streams, s logs.Source) bool {
 func (v values) console(role spec.Role, template string) (Console, error) {
 	hostname, _ := os.Hostname()
 	c := Console{role: role, only: map[int]bool{}}
-	c.template = strings.NewReplacer("${role_name}", role.Name, "${hostname}", hostname).Replace(cmp.Or(template, "[${role_name}${local_rank}]:"))
+	c.template = strings.NewReplacer("${role_name}", v["role"], "${hostname}", hostname).Replace(cmp.Or(template, "[${role_name}${local_rank}]:"))
 	for _, item := range pairs.List(v["local-ranks-filter"]) {
 		rank, err := whole("--local-ranks-filter", item)
 		if c.only[rank] = true; err != nil {

@@ -39,7 +39,10 @@ func Parse(ctx context.Context, args []string, getenv func(string) string) (*Lau
 	}
 	l := &Launch{Config: spec.RunConfig{}}
 	l.App.Name = strings.TrimSuffix(filepath.Base(command[0]), ".py")
-	l.App.Roles = []spec.Role{{Name: v["role"], NoRequeue: true, Preload: v["preload"], Grace: new(spec.Duration)}}
+	// --role is any text, often the node's own name, so it cannot name the role that all the nodes share.
+	l.App.Roles = []spec.Role{{
+		Name: "default", Metadata: map[string]any{agent.RoleNameKey: v["role"]}, NoRequeue: true, Preload: v["preload"], Grace: new(spec.Duration),
+	}}
 	role := &l.App.Roles[0]
 	if err := cmp.Or(v.command(role, command, getenv), v.shape(ctx, role), v.limits(role)); err != nil {
 		return nil, err
@@ -49,8 +52,8 @@ func Parse(ctx context.Context, args []string, getenv func(string) string) (*Lau
 	if v["log-dir"] != "" {
 		l.Config["log_dir"] = v["log-dir"]
 	}
-	if v["rdzv-id"] != "none" && v["standalone"] == "" {
-		role.Metadata = map[string]any{agent.RunIDKey: v["rdzv-id"]}
+	if id := v["rdzv-id"]; id != "none" && id != "" && v["standalone"] == "" {
+		role.Metadata[agent.RunIDKey] = id
 	}
 	for _, name := range []string{"monitor-interval", "start-method"} {
 		if v[name] != "" {

@@ -144,6 +144,17 @@ def test_every_node_can_show_stacks_and_name_the_cause():
     assert sorted(node.stdout for node in nodes) == [f"rank {rank} of 3\n" for rank in range(3)]
 
 
+def test_each_node_has_its_own_role_and_its_own_name_for_the_first():
+    Path("show.py").write_text(
+        "import os; print(os.environ['ROLE_NAME'], os.getenv('MASTER_ADDR'))"
+    )
+    flags = f"--nnodes 2 --master-port {free_port()} --tee 1"
+    first = Node("first", f"{flags} --master-addr localhost --role= show.py")
+    second = Node("second", f"{flags} --master-addr 127.0.0.2 --role gpu-7: --node-rank 1 show.py")
+    assert first.ends(0).stdout == "[0]: localhost\n"
+    assert second.ends(0).stdout == "[gpu-7:0]:gpu-7: 127.0.0.2\n"
+
+
 def test_nodes_that_do_not_belong_are_told_why():
     flags = f"--nnodes 3 --master-port {free_port()}"
     first = Node("first", f"{flags} work.py")
@@ -156,7 +167,7 @@ def test_nodes_that_do_not_belong_are_told_why():
     assert "the same flags" in Node("d", f"{last} --nproc-per-node 2 work.py").ends(1).stderr
     assert "choose another --master-port" in Node("e", f"{flags} work.py").ends(1).stderr
     first.process.send_signal(signal.SIGINT)
-    first.ends(130)
+    assert "cannot take it: --node-rank 1 is taken" in first.ends(130).stderr
     twins.remove(refused)
     assert "stopped waiting" in twins[0].ends(1).stderr
     for rank, complaint in enumerate(("only 1 of 3 nodes came", "no first node answered")):
