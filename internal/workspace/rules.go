@@ -14,6 +14,8 @@ import (
 // IgnoreFile has gitignore's syntax, and the last word on what a snapshot holds.
 const IgnoreFile = ".corralignore"
 
+const torchxFile = ".torchxignore"
+
 // rules are all that decide about the entries of one folder.
 type rules struct {
 	private fs.FileInfo
@@ -34,14 +36,16 @@ func (r rules) enter(ctx context.Context, root, dir string, children []fs.DirEnt
 	if dir == "." || has(".git") {
 		r.ignoredByGit, r.gitignore = askGit(ctx, root, dir), nil
 	}
-	for _, name := range []string{".gitignore", ".torchxignore", IgnoreFile} {
-		switch {
-		case !has(name) || err != nil:
-		case name != ".gitignore":
-			r.own, err = readPatterns(r.own, root, dir, name)
-		case r.ignoredByGit == nil:
-			r.gitignore, err = readPatterns(r.gitignore, root, dir, name)
-		}
+	if dir != "." {
+		r.own = patternsInside(r.own, dir)
+	} else if has(torchxFile) {
+		r.own, err = readTorchXPatterns(root)
+	}
+	if err == nil && has(IgnoreFile) {
+		r.own, err = readPatterns(r.own, root, dir, IgnoreFile)
+	}
+	if err == nil && has(".gitignore") && r.ignoredByGit == nil {
+		r.gitignore, err = readPatterns(r.gitignore, root, dir, ".gitignore")
 	}
 	return r, err
 }

@@ -60,6 +60,24 @@ func TestWhatTravels(t *testing.T) {
 	}
 }
 
+func TestATorchXIgnoreFileHasTorchXsSyntax(t *testing.T) {
+	for rules, want := range map[string]string{
+		"  data  # the top one only":   "[a.pt src/b.pt src/data/x]",
+		"*.pt\n.\n":                    "[data/x src/data/x]",
+		"src/*x":                       "[a.pt data/x src/b.pt]",
+		"*\n!src":                      "[src/b.pt src/data/x]",
+		"*\n!src\n*.pt":                "[src/data/x]",
+		"**/data/":                     "[a.pt src/b.pt]",
+		"./src\n/data/\n!src/data/x\n": "[a.pt src/data/x]",
+	} {
+		root := t.TempDir()
+		shell(t, root, "mkdir -p data src/data; touch a.pt data/x src/b.pt src/data/x; printf '.torchx*\n"+rules+"' > .torchxignore")
+		if _, files := list(t, root); fmt.Sprint(files) != want {
+			t.Errorf("%q leaves %s, want %s", rules, files, want)
+		}
+	}
+}
+
 func TestOutsideARepositoryTheRulesAreStillGits(t *testing.T) {
 	root, repository := t.TempDir(), t.TempDir()
 	shell(t, repository, "git init -q --bare")
