@@ -3,6 +3,7 @@ package test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +60,21 @@ func TestGCSparesWhatIsInUseOrInDoubt(t *testing.T) {
 	u.corral(0, "cancel", running)
 }
 
+func TestGCDatesAVanishedJobByItsLastOutput(t *testing.T) {
+	u := newUser(t)
+	u.corral(0, "run", "echo", "hello")
+	dir := strings.TrimPrefix(u.inState("jobs/local/*")[0], u.dir)
+	lastYear := regexp.MustCompile(`"(time|submitted)": ?"\d{4}`)
+	for _, file := range []string{"/job.json", "/journal.0.jsonl"} {
+		kept := regexp.MustCompile(`(?m)^.*"kind":"ended".*\n`).ReplaceAllString(u.read(dir+file), "")
+		u.write(dir+file, lastYear.ReplaceAllString(kept, `"$1":"2001`))
+	}
+	u.check(os.RemoveAll(u.dir + dir + "/keeper.jsonl"))
+	u.matches(&u.corral(0, "list").stdout, `FAILED +0 +2001-`)
+	u.matches(&u.corral(0, "gc").stderr, "removed 0 jobs")
+	u.matches(&u.corral(2, "gc", "--older_than", "2").stderr, "needs a unit, as in 2d")
+}
+
 func TestTheShellCompletesJobs(t *testing.T) {
 	u := newUser(t)
 	u.corral(0, "run", "--name", "digits", "true")
@@ -68,5 +84,7 @@ func TestTheShellCompletesJobs(t *testing.T) {
 	u.matches(&u.corral(0, "__complete", "why", "di").stdout, `\Adigits-\w+\n:`)
 	u.matches(&u.corral(0, "__complete", "log", "").stdout, `\Alast\ndigits-\w+\n:`)
 	u.matches(&u.corral(0, "__complete", "tor").stdout, `\Atorchrun\t`)
+	u.matches(&u.corral(0, "__complete", "run", "--max_r").stdout, `\A--max_retries\t`)
+	u.matches(&u.corral(0, "__complete", "run", "-s", "slurm", "dist.d").stdout, `\Adist.ddp\t`)
 	u.matches(&u.corral(0, "version").stdout, `^corral \d+\.\d+\.\d+ \(commit \w+, go1\.`)
 }

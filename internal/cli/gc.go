@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +21,8 @@ func (c *cli) gcCommand() *cobra.Command {
 			age, err := units.ParseDuration(olderThan)
 			if err != nil {
 				return usagef("--older_than: %w", err)
+			} else if age != 0 && strings.Trim(olderThan, "0123456789. ") == "" {
+				return usagef("--older_than needs a unit, as in %sd", olderThan)
 			}
 			report, err := gc.Collect(command.Context(), c.runner, age, dryRun)
 			if err != nil && len(report.Jobs) == 0 {

@@ -3,9 +3,12 @@ package jobdir
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/logs"
@@ -147,6 +150,9 @@ func ending(dir Dir, record Record, events []journal.Event, presence Presence) j
 	if end.Kind, end.Time = journal.Ended, record.Submitted; len(events) > 0 {
 		end.Time = events[len(events)-1].Time
 	}
+	if printed := lastWritten(dir.LogDir(record)); printed.After(end.Time) {
+		end.Time = printed // a journal can be silent for weeks
+	}
 	said := logs.LastLines(dir.OwnLog())
 	if telling := slices.DeleteFunc(slices.Clone(said), func(line string) bool { return strings.HasPrefix(line, "srun: ") }); len(telling) > 0 {
 		said = telling // srun only reports what followed
@@ -156,4 +162,15 @@ func ending(dir Dir, record Record, events []journal.Event, presence Presence) j
 		failure.Output, failure.Log, end.Failure = said[max(0, len(said)-5):], dir.OwnLog(), &failure
 	}
 	return end
+}
+
+// lastWritten returns the latest time at which a file under root was written.
+func lastWritten(root string) (latest time.Time) {
+	_ = filepath.Walk(root, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() && info.ModTime().After(latest) {
+			latest = info.ModTime()
+		}
+		return nil
+	})
+	return latest
 }
