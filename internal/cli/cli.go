@@ -96,6 +96,7 @@ func (c *cli) rootCommand() *cobra.Command {
 			return usagef("unknown command %q; %s", args[0], suggest.Hint(args[0], names))
 		},
 	}
+	flags.Add(root.PersistentFlags(), new(string), "log_level", "", "", false).Hidden = true // TorchX's
 	root.SetOut(c.stdout)
 	root.SetErr(c.stderr)
 	root.SetGlobalNormalizationFunc(flags.Normalize)

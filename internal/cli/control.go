@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -14,7 +15,7 @@ func (c *cli) waitCommand() *cobra.Command {
 	return c.withJSON(c.jobCommand("wait", "Wait for a job, and exit as it did", func(ctx context.Context, handle spec.Handle) error {
 		status, err := c.runner.Wait(ctx, handle)
 		if err == nil && c.json {
-			err = c.printJSON(status)
+			return cmp.Or[error](c.printJSON(status), exitCode(*status.ExitCode))
 		}
 		return c.conclude(status, err)
 	}))

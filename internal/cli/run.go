@@ -57,7 +57,7 @@ func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 
 func (c *cli) runCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "run [FLAGS] TARGET [ARGS...]", Short: "Run a script, a job file or a component", DisableFlagParsing: true,
+		Use: "run [FLAGS] TARGET [ARGS...]", Short: "Run a script, a job file or a component", DisableFlagParsing: true, ValidArgsFunction: c.completeRun,
 		RunE: func(command *cobra.Command, args []string) error { return c.run(command.Context(), args) },
 	}
 	command.SetHelpFunc(func(*cobra.Command, []string) { c.runHelp() })

@@ -8,7 +8,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/corral-ml/corral/component"
+	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/search"
@@ -49,6 +52,26 @@ func completeJob(command *cobra.Command, args []string, typed string) (ids []str
 func completeSearch(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	names, _ := search.List()
 	return offer(names, args, typed)
+}
+
+// completeRun offers flags and built-in components. The shell offers files if there are none.
+func (c *cli) completeRun(_ *cobra.Command, _ []string, typed string) (words []string, _ cobra.ShellCompDirective) {
+	propose := func(word, help string) {
+		if strings.ContainsAny(typed, "-.") && strings.HasPrefix(word, typed) {
+			words = append(words, cobra.CompletionWithDesc(word, help))
+		}
+	}
+	for _, set := range []*pflag.FlagSet{c.runFlagSet(new(runFlags)), shortForm().Flags()} {
+		set.VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden {
+				propose(flags.Spell(flag.Name), flag.Usage)
+			}
+		})
+	}
+	for _, each := range component.All() {
+		propose(each.Name, each.Summary)
+	}
+	return words, cobra.ShellCompDirectiveDefault
 }
 
 // offer returns the newest first.

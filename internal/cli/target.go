@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,9 +45,12 @@ func shortForm() *component.Component {
 func parseTarget(own *pflag.FlagSet, args []string, configured string, known *finder) (t target, err error) {
 	last := []string{"m", "script"}
 	fallback := target{component: shortForm()}
+	var stale error // it matters only if nothing else is named
 	if configured != "" {
-		if fallback.component, fallback.function, err = known.find(configured); err != nil {
-			return t, fmt.Errorf("[cli:run] in the config: %w", err)
+		if found, function, err := known.find(configured); err != nil {
+			stale = fmt.Errorf("[cli:run] in the config: %w", err)
+		} else {
+			fallback.component, fallback.function = found, function
 		}
 		defer func() {
 			if t.function != fallback.function {
@@ -76,14 +81,17 @@ func parseTarget(own *pflag.FlagSet, args []string, configured string, known *fi
 	rest, err := take(args, last...)
 	switch {
 	case err != nil:
-		return t, err
+		return t, cmp.Or(stale, err)
 	case own.Changed("stdin") && len(t.args)+len(rest) > 0:
 		return t, errors.New("--stdin names the component and its arguments, so give none here")
 	case own.Changed("stdin"):
 		return t, nil
-	case configured != "" && (given["script"] || given["m"] || len(rest) == 0):
+	case configured != "" && (given["script"] || given["m"] || len(rest) == 0 || strings.HasPrefix(rest[0], "-") || !allOfShortForm(given)):
+		if len(t.args) > 0 && len(rest) > 0 && !given["script"] && !given["m"] {
+			t.args = append(t.args, "--")
+		}
 		fallback.args = slices.Concat(t.args, rest)
-		return fallback, nil
+		return fallback, stale
 	case given["script"] || given["m"]:
 		return t.script(given["j"], rest), nil
 	case len(rest) == 0:
@@ -110,6 +118,11 @@ func parseTarget(own *pflag.FlagSet, args []string, configured string, known *fi
 	words, err := programFlags(name, given["no_python"], unknown)
 	t.args = append(t.args, words...)
 	return t.script(given["j"], rest), err
+}
+
+func allOfShortForm(given map[string]bool) bool {
+	set := shortForm().Flags()
+	return !slices.ContainsFunc(slices.Collect(maps.Keys(given)), func(name string) bool { return set.Lookup(name) == nil })
 }
 
 // programFlags returns dist.ddp's flags for the script or program called name.

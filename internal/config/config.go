@@ -40,8 +40,16 @@ type Config struct {
 	installed func() plugins.Index
 }
 
-// unknownError marks what Corral does not know, and TorchX may.
-type unknownError struct{ error }
+// An unknownError lists what Corral does not know, and TorchX may.
+type unknownError []error
+
+func (u unknownError) Error() string { return u[0].Error() }
+
+// andUnknown adds to earlier, which is nil or an unknownError.
+func andUnknown(earlier, err error) error {
+	list, _ := errors.AsType[unknownError](earlier)
+	return append(list, err)
+}
 
 // Load reads and checks the files that apply in dir.
 func Load(dir string, schedulers *runner.Runner) (*Config, error) {
@@ -62,10 +70,13 @@ func Load(dir string, schedulers *runner.Runner) (*Config, error) {
 		}
 		for _, s := range sections {
 			c.Warnings = append(c.Warnings, s.doubts()...)
-			if err := c.take(s, schedulers); errors.As(err, new(unknownError)) && filepath.Base(file) == torchxFileName {
-				c.Warnings = append(c.Warnings, fmt.Sprintf("%v (skipped)", err))
-			} else if err != nil {
+			err := c.take(s, schedulers)
+			unknown, skippable := errors.AsType[unknownError](err)
+			if err != nil && (!skippable || filepath.Base(file) != torchxFileName) {
 				return nil, err
+			}
+			for _, each := range unknown {
+				c.Warnings = append(c.Warnings, fmt.Sprintf("%v (skipped)", each))
 			}
 		}
 	}
@@ -106,7 +117,7 @@ func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptio
 		}
 		option, err := declared.Find(e.key)
 		if err != nil {
-			unknown = cmp.Or[error](unknown, unknownError{fmt.Errorf("%s: %w", e.origin, err)})
+			unknown = andUnknown(unknown, fmt.Errorf("%s: %w", e.origin, err))
 		} else if c.Options[scheduler][option.Name], err = option.Convert(value); err != nil {
 			return fmt.Errorf("%s: %w", e.origin, err)
 		}
@@ -136,7 +147,7 @@ func (c *Config) takeDefaults(s section, name string) (unknown error) {
 		}
 		switch {
 		case errors.As(err, new(*flags.UnknownError)) && !inPython():
-			unknown = cmp.Or[error](unknown, unknownError{err})
+			unknown = andUnknown(unknown, err)
 		case e.value == "None":
 		case err != nil && !inPython():
 			return err
@@ -183,7 +194,7 @@ func (s section) read(readers map[string]func(string) error) (unknown error) {
 	}
 	for _, e := range s.entries {
 		if readers[e.key] == nil {
-			unknown = cmp.Or[error](unknown, unknownError{fmt.Errorf("%s: unknown key %q in [%s]; %s", e.origin, e.key, s.name, suggest.Hint(e.key, keys))})
+			unknown = andUnknown(unknown, fmt.Errorf("%s: unknown key %q in [%s]; %s", e.origin, e.key, s.name, suggest.Hint(e.key, keys)))
 		} else if err := readers[e.key](e.value); err != nil {
 			return fmt.Errorf("%s: %s: %w", e.origin, e.key, err)
 		}

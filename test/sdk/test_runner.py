@@ -46,9 +46,12 @@ def test_a_job_is_run_followed_and_deleted():
         runner.cancel(handle)
 
 
-def test_failure_and_cancelling():
+def test_failure_and_cancelling(capsys):
     runner = get_runner()
     status = runner.wait(runner.run(shell("exit 7", max_retries=1)))
+    assert capsys.readouterr().err == ""
+    assert ": FAILED, 1 restarts\nexited with code 7" in status.format()
+    assert '"reason": "error"' in status.structured_error_msg
     assert (status.exit_code, status.num_restarts, status.failure["reason"]) == (7, 1, "error")
     with pytest.raises(specs.AppStatusError, match="is FAILED: exited with code 7"):
         status.raise_for_status()

@@ -21,7 +21,7 @@ def parse(docstring: str) -> tuple[str, str, dict[str, str]]:
     entry: list[str] | None = None
     depth = 0  # of that entry's first line
     lines = docstring.splitlines()
-    for line, following in zip(lines, [*lines[1:], ""]):
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
         text, indent = line.strip(), len(line) - len(line.lstrip())
         underline = "\n" + following if following.startswith("---") else ""
         if not text or (section and set(text) == {"-"}):

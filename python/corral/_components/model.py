@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -182,6 +183,21 @@ class AppStatus:
     exit_code: int | None
     failure: dict[str, Any] | None
     """The cause, as corral status --json gives it."""
+    ui_url: str | None = None
+    """Always None: corral ui shows every job."""
+
+    @property
+    def structured_error_msg(self) -> str:
+        """The failure as JSON, or TorchX's "<NONE>"."""
+        return json.dumps(self.failure) if self.failure else NONE
+
+    def format(self, filter_roles: list[str] | None = None) -> str:
+        """Return the state, and each replica's, as text."""
+        lines = [f"{self.handle}: {self.state}, {self.num_restarts} restarts", self.msg]
+        for role in self.roles:
+            if not filter_roles or role.role in filter_roles:
+                lines += [f"  {r.role}[{r.id}]: {r.state} {r.hostname}" for r in role.replicas]
+        return "\n".join(filter(None, lines))
 
     def is_terminal(self) -> bool:
         """Report whether the job has ended."""
