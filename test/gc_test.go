@@ -66,7 +66,7 @@ func TestGCDatesAVanishedJobByItsLastOutput(t *testing.T) {
 	dir := strings.TrimPrefix(u.inState("jobs/local/*")[0], u.dir)
 	lastYear := regexp.MustCompile(`"(time|submitted)": ?"\d{4}`)
 	for _, file := range []string{"/job.json", "/journal.0.jsonl"} {
-		kept := regexp.MustCompile(`(?m)^.*"kind":"ended".*\n`).ReplaceAllString(u.read(dir+file), "")
+		kept := regexp.MustCompile(`(?m)^.*"kind":"end".*\n`).ReplaceAllString(u.read(dir+file), "")
 		u.write(dir+file, lastYear.ReplaceAllString(kept, `"$1":"2001`))
 	}
 	u.check(os.RemoveAll(u.dir + dir + "/keeper.jsonl"))
