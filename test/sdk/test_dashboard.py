@@ -277,7 +277,9 @@ def test_a_trial_is_drawn_and_stopped(page, ui):
     reached("never")
     page.goto(f"{ui.origin}/searches/nets/0")
     network = named(page, "img", "A network of 4 nodes")
-    expect(network.locator(".choice text")).to_have_text(re.compile(r"Linear\(4, 7"))
+    (chosen,) = ui.get("/searches/nets/trials/0")["params"]  # a grid starts anywhere
+    drawn = (r"Linear\(4, 7", r"Tanh\(\)")[int(chosen["value"])]
+    expect(network.locator(".choice text")).to_have_text(re.compile(drawn))
     expect(network.locator("path")).to_have_count(3)
     confirm(page, "Stop")
     expect(page.get_by_role("heading", level=1)).to_contain_text("stopped")
