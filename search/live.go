@@ -91,7 +91,7 @@ func (*live) advance() bool { return false }
 func (b *live) close() {
 	b.running.Wait()
 	b.runner.Close()
-	// A trial that was killed has not removed its empty folder.
+	// A trial that was killed has not removed its empty folder, and a Python worker keeps a spare one.
 	entries, _ := os.ReadDir(b.outputs)
 	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.IsDir() && os.Remove(filepath.Join(b.outputs, e.Name())) == nil })
 	if len(entries) == 1 && os.Remove(filepath.Join(b.outputs, ".gitignore")) == nil {

@@ -123,6 +123,20 @@ def test_a_stopped_function_unwinds_and_its_worker_goes_on():
     assert notes == f"{pid} 8{pid} 1{pid} 8"
 
 
+def test_each_trial_starts_with_an_empty_folder_that_stays_only_if_it_is_used():
+    def objective(params):
+        folder = os.environ["NNI_OUTPUT_DIR"]
+        found = len(os.listdir(folder))
+        if params["x"] % 3 == 1:
+            open(f"{folder}/note-{params['x']}", "w").close()
+        return found
+
+    exp = each(objective, list(range(6)), storage="out")
+    assert [trial.score for trial in exp.trials] == [0] * 6
+    left = subprocess.check_output("cd out/*; find . -mindepth 1", shell=True, text=True)
+    assert sorted(left.split()) == ["./.gitignore", "./1", "./1/note-1", "./4", "./4/note-4"]
+
+
 def test_rows_must_leave_no_doubt_which_number_is_the_score():
     def objective(params):
         for row in {"loss": 5, "step": 0}, {params["x"]: 4, "step": 1}:

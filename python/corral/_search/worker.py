@@ -51,6 +51,30 @@ def failure_of(error: BaseException) -> dict[str, str] | None:
     return {"reason": reason, "message": message, "output": fault["traceback"][-4000:]}
 
 
+class _Folders:
+    """Makes trials' folders, and takes away those that stay empty.
+
+    Renaming costs a fraction of making or removing, so an empty one is set aside for the next
+    trial. The search removes it at its end.
+    """
+
+    def __init__(self) -> None:
+        self._spare = f".spare-{os.urandom(6).hex()}"
+
+    def make(self, path: str) -> None:
+        try:
+            os.rename(self._spare_beside(path), path)
+        except OSError:
+            os.makedirs(path)
+
+    def take_if_empty(self, path: str) -> None:
+        if not os.listdir(path) and not os.path.islink(path):
+            os.rename(path, self._spare_beside(path))
+
+    def _spare_beside(self, path: str) -> str:
+        return os.path.join(os.path.dirname(path), self._spare)
+
+
 class Worker:
     """The objective has the main thread, as in a script. Step runs on another, and waits for it."""
 
@@ -74,7 +98,7 @@ class Worker:
                 self._orders.put(None)
 
         threading.Thread(target=serve_then_end, name="corral-callers", daemon=True).start()
-        home = os.getcwd()
+        home, folders = os.getcwd(), _Folders()
         if not self._orders.get():
             return
         self._replies.put(json.dumps({"failure": self._load()}))
@@ -85,13 +109,13 @@ class Worker:
                 one["output"] = os.path.join(home, one["output"])
                 with suppress(OSError):  # a trial that needs the folder says so
                     os.chdir(home)
-                    os.makedirs(one["output"])
+                    folders.make(one["output"])
             call = trial.current = trial.Call(task, self._hear)
             os.environ.update(call.names)
             reply = perform(self._objective, self._originals, call)
             for one in trials:
                 with suppress(OSError):
-                    os.rmdir(one["output"])  # only if it is empty
+                    folders.take_if_empty(one["output"])
             self._replies.put(reply)
 
     def _load(self) -> dict[str, str] | None:
