@@ -15,6 +15,14 @@ import atexit, ctypes, os, signal, sys, time
 import torch
 import torch.distributed as dist
 
+class SlowToFree:
+    def __del__(self, clock=time.process_time, sleep=time.sleep):
+        for _ in range(40):
+            until = clock() + 0.02
+            while clock() < until:
+                pass
+            sleep(0.18)
+
 dist.init_process_group("gloo")
 for step in range(10**9):
     if step == 3 and dist.get_rank() == 2:
@@ -40,14 +48,15 @@ func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
 		message string
 		shell   bool
 	}{
-		"exception":                {fault: `raise ValueError("bad batch")`, code: 1, reason: spec.ReasonError, message: "raised ValueError: bad batch"},
-		"exception after clean-up": {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
-		"exit code after clean-up": {fault: leaveFirst + "sys.exit(42)", code: 42, reason: spec.ReasonError, message: "exited with code 42"},
-		"exit code, slowly":        {fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3"},
-		"early success":            {fault: "os._exit(0)", code: 1, reason: spec.ReasonError, message: "exited with code 0 while other ranks still needed it"},
-		"SIGKILL":                  {fault: "os.kill(os.getpid(), 9)", code: 137, reason: spec.ReasonSignal, message: "was killed by SIGKILL"},
-		"crash":                    {fault: "ctypes.string_at(0)", code: 139, reason: spec.ReasonSignal, message: "was killed by SIGSEGV"},
-		"exception behind a shell": {fault: slowly + `raise OSError("disk")`, code: 1, reason: spec.ReasonError, message: "raised OSError: disk", shell: true},
+		"exception":                        {fault: `raise ValueError("bad batch")`, code: 1, reason: spec.ReasonError, message: "raised ValueError: bad batch"},
+		"exception after clean-up":         {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
+		"exit code after clean-up":         {fault: leaveFirst + "sys.exit(42)", code: 42, reason: spec.ReasonError, message: "exited with code 42"},
+		"exit code, slowly":                {fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3"},
+		"exit code, after a long shutdown": {fault: "sys.kept = SlowToFree(); dist.destroy_process_group(); sys.exit(4)", code: 4, reason: spec.ReasonError, message: "exited with code 4"},
+		"early success":                    {fault: "os._exit(0)", code: 1, reason: spec.ReasonError, message: "exited with code 0 while other ranks still needed it"},
+		"SIGKILL":                          {fault: "os.kill(os.getpid(), 9)", code: 137, reason: spec.ReasonSignal, message: "was killed by SIGKILL"},
+		"crash":                            {fault: "ctypes.string_at(0)", code: 139, reason: spec.ReasonSignal, message: "was killed by SIGSEGV"},
+		"exception behind a shell":         {fault: slowly + `raise OSError("disk")`, code: 1, reason: spec.ReasonError, message: "raised OSError: disk", shell: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, "train.py", strings.Replace(collective, "FAULT", c.fault, 1))
@@ -55,7 +64,7 @@ func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
 			if c.shell {
 				program = []string{"sh", "-c", "python train.py || exit"}
 			}
-			run := u.corral(c.code, append([]string{"run", "-j", "1x3"}, program...)...)
+			run := u.corral(c.code, append([]string{"run", "-j", "1x3", "--grace", "1h"}, program...)...)
 			if f := u.failure(c.reason); *f.Rank != 2 || f.Message != c.message {
 				t.Errorf("the cause is %q, want rank 2 and %q", f, c.message)
 			}
@@ -79,6 +88,20 @@ if os.environ["RANK"] == "1":
 `)
 	u.corral(1, "run", "-j", "2", "--grace", "1h", "stuck.py")
 	u.matches(u.failure(spec.ReasonError).Location, `/stuck.py:5 in load$`)
+}
+
+func TestARankThatHangsInShuttingDownIsStopped(t *testing.T) {
+	u := newUser(t, "stuck.py", `
+import sys, time
+class Stuck:
+    def __del__(self, sleep=time.sleep, mark=open("stuck", "wb", 0)):
+        mark.write(b"yes")
+        sleep(600)
+sys.kept = Stuck()
+`)
+	job := u.detach("--grace", "1h", "stuck.py")
+	u.awaitFiles("stuck")
+	u.corral(0, "cancel", job)
 }
 
 func TestAnExceptionThatIsOnlyPrintedIsNoFailure(t *testing.T) {

@@ -19,10 +19,12 @@ const finalising = "finalising"
 
 // A rank that is exiting unprompted may be the cause, and only its own exit code
 // can show that. SIGTERM is held back from it for joinPatience after it raises, when
-// it waits for threads that may never end, and for exitPatience while its handlers run.
+// it waits for threads that may never end, and for exitPatience while its handlers run. On a busy
+// node, finalising takes longer: that is spared until it has used no CPU for idlePatience.
 const (
 	joinPatience = time.Second
 	exitPatience = 5 * time.Second
+	idlePatience = time.Second
 )
 
 // strayGrace is the most grace for a process that nobody is waiting for: one left
@@ -55,14 +57,14 @@ func (r *run) askToStop() {
 func (r *run) warn() (again <-chan time.Time) {
 	r.readInbox()
 	r.readTracebacks()
-	waited, next := time.Since(r.stopped), time.Duration(0)
+	var next time.Duration
 	var helpers map[int]bool
 	if r.warning != "" {
 		helpers = r.helpers(r.reaper.Descendants(r.owns))
 	}
 	warned := r.reaper.Terminate(func(info process.Info) bool {
-		if k := r.rankWith(info.Branch); k != nil && waited < r.patience(k) {
-			next = min(cmp.Or(next, exitPatience), r.patience(k)-waited)
+		if left := r.reprieve(info); left > 0 {
+			next = min(cmp.Or(next, left), left)
 			return false
 		}
 		return r.owns(info) && indexOf(r.warned, info) < 0 && !helpers[info.PID]
@@ -79,6 +81,18 @@ func (r *run) warn() (again <-chan time.Time) {
 		return time.After(next)
 	}
 	return nil
+}
+
+// reprieve returns how much longer SIGTERM is held back from a rank's process.
+func (r *run) reprieve(info process.Info) time.Duration {
+	k := r.rankWith(info.Branch)
+	if k == nil || r.patience(k) == 0 {
+		return 0
+	}
+	if k.stage == finalising && info.PID == k.child.PID && info.CPU > k.exitCPU {
+		k.exitCPU, k.exitBusy = info.CPU, time.Now()
+	}
+	return max(r.patience(k)-time.Since(r.stopped), idlePatience-min(time.Since(k.exitBusy), idlePatience))
 }
 
 func (r *run) patience(k *rank) time.Duration {
