@@ -18,7 +18,12 @@ import (
 // another call, it is replaced by its value. A failure that nobody gets is logged,
 // when its future is collected or its pool is closed.
 type Future[R any] struct {
-	done   chan struct{}
+	done chan struct{}
+	// result is apart, since an encoder that meets a future copies it, perhaps as the call ends.
+	*result[R]
+}
+
+type result[R any] struct {
 	value  R
 	err    error
 	unread *unread
@@ -28,14 +33,14 @@ type Future[R any] struct {
 func (f *Future[R]) Done() <-chan struct{} { return f.done }
 
 // Get waits for the result, any number of times. Ending ctx ends only the wait.
-func (f *Future[R]) Get(ctx context.Context) (result R, err error) {
+func (f *Future[R]) Get(ctx context.Context) (R, error) {
 	select {
 	case <-f.done:
 	default:
 		select {
 		case <-f.done:
 		case <-ctx.Done():
-			return result, context.Cause(ctx)
+			return *new(R), context.Cause(ctx)
 		}
 	}
 	if f.unread != nil {
@@ -83,7 +88,7 @@ func (f *Future[R]) settle(pool *Pool, err error) {
 // too many calls are queued. One process's calls to an actor start in order. For a
 // method with no result, R is any.
 func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *Future[R] {
-	f := &Future[R]{done: make(chan struct{})}
+	f := &Future[R]{done: make(chan struct{}), result: new(result[R])}
 	err := actor.borrow()
 	if err != nil {
 		f.settle(actor.pool, err)

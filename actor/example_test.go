@@ -33,5 +33,8 @@ func Example() {
 	}
 	add := actor.MethodOf((*Counter).Add)
 	fmt.Println(actor.All(ctx, add.Go(ctx, counter, 1), add.Go(ctx, counter, 2)))
-	// Output: [11 13] <nil>
+	fmt.Println(add.Call(ctx, counter, 3))
+	// Output:
+	// [11 13] <nil>
+	// 16 <nil>
 }
