@@ -47,9 +47,9 @@ type rank struct {
 	raise, printed *cause.Raise
 	// stage is how far it has got with exiting unprompted, or empty.
 	stage string
-	// exitCPU is its CPU time when it was last seen to get on with finalising, at exitBusy.
-	exitCPU  time.Duration
-	exitBusy time.Time
+	// exitCPU is its CPU time when it was last seen to get on with finalising, which spares it until busyUntil.
+	exitCPU   time.Duration
+	busyUntil time.Time
 	// stopped says that we have signalled it, and judged that its last evidence has been sent.
 	stopped, judged bool
 	lastAwake       time.Time

@@ -83,16 +83,16 @@ func (r *run) warn() (again <-chan time.Time) {
 	return nil
 }
 
-// reprieve returns how much longer SIGTERM is held back from a rank's process.
+// reprieve returns how much longer SIGTERM is held back from a rank's process, if that is positive.
 func (r *run) reprieve(info process.Info) time.Duration {
 	k := r.rankWith(info.Branch)
 	if k == nil || r.patience(k) == 0 {
 		return 0
 	}
 	if k.stage == finalising && info.PID == k.child.PID && info.CPU > k.exitCPU {
-		k.exitCPU, k.exitBusy = info.CPU, time.Now()
+		k.exitCPU, k.busyUntil = info.CPU, time.Now().Add(idlePatience)
 	}
-	return max(r.patience(k)-time.Since(r.stopped), idlePatience-min(time.Since(k.exitBusy), idlePatience))
+	return max(r.patience(k)-time.Since(r.stopped), time.Until(k.busyUntil))
 }
 
 func (r *run) patience(k *rank) time.Duration {
