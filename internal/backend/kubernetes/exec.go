@@ -150,14 +150,33 @@ func startReader(ctx context.Context, a *api, id string) (string, error) {
 	defer cancel()
 	// It is ready when this program has been unpacked, and answers.
 	for program := c.Command[len(c.Command)-1]; ; time.Sleep(2 * shortestPause) {
-		if err := a.get(ctx, "pods/"+name, &pod); err != nil {
+		if err := awaitReader(ctx, a, name); err != nil {
 			return name, err
 		}
-		if why := podTrouble(ctx, a, pod); why != "" {
-			return name, fmt.Errorf("the pod that would read the volume %s", why)
-		}
-		if pod.Status.Phase == core.PodRunning && a.run(ctx, name, []string{program, packMode, os.DevNull}, nil, io.Discard) == nil {
+		if a.run(ctx, name, []string{program, packMode, os.DevNull}, nil, io.Discard) == nil {
 			return name, nil
+		}
+	}
+}
+
+// readerPatience is how long a reader may be in trouble. Kubernetes tries again to place a pod,
+// pull its image and mount its volumes, and on a busy node a first mount may fail.
+const readerPatience = time.Minute
+
+// awaitReader returns once the pod runs, has failed, or has been in trouble for readerPatience.
+func awaitReader(ctx context.Context, a *api, name string) error {
+	for untroubled := time.Now(); ; time.Sleep(2 * shortestPause) {
+		var pod core.Pod
+		if err := a.get(ctx, "pods/"+name, &pod); err != nil {
+			return err
+		}
+		switch why := podTrouble(ctx, a, pod); {
+		case why == "" && pod.Status.Phase == core.PodRunning:
+			return nil
+		case why == "":
+			untroubled = time.Now()
+		case pod.Status.Phase != core.PodPending || time.Since(untroubled) > readerPatience:
+			return fmt.Errorf("the pod that would read the volume %s", why)
 		}
 	}
 }
