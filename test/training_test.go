@@ -150,9 +150,13 @@ const sizes = `cd ${MEET-.}; echo $PPID > agent$CORRAL_REPLICA_ID; [ $RANK = $((
 
 func (u *user) awaitSizes(pattern string) {
 	u.Helper()
-	u.await("world sizes "+pattern, func() bool {
-		return regexp.MustCompile(pattern + " $").MatchString(strings.ReplaceAll(u.read("sizes"), "\n", " "))
-	})
+	var got string
+	if !eventually(func() bool {
+		got = strings.ReplaceAll(u.read("sizes"), "\n", " ")
+		return regexp.MustCompile(pattern + " $").MatchString(got)
+	}) {
+		u.Fatalf("gave up waiting for world sizes %s, and have %s\n%s", pattern, got, &u.corral(0, "why", "last").stdout)
+	}
 }
 
 // finishElastic ends a job that runs sizes. It has no retries, so it succeeds only if none was needed.

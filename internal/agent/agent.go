@@ -174,13 +174,22 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 			}
 		case <-orphaned:
 			orphaned, leaving = nil, true
-			a.reports.Send(coordinator.Report{Abort: &spec.Failure{
-				Reason: spec.ReasonNodeLost, Hostname: a.hostname, ExitCode: 1, Message: "the job's keeper process died, so its agents ended the job",
-			}})
+			a.reports.Send(a.orphanReport())
 			stop(nil)
 		}
 	}
 	return err
+}
+
+// orphanReport says that the keeper has died. A node's own goes just before its agent when a container is
+// killed, and costs the job only that replica.
+func (a *agent) orphanReport() coordinator.Report {
+	if a.OwnKeeper {
+		return coordinator.Report{Lost: a.failure(spec.ReasonNodeLost, 1, "was lost: its keeper process or its container was killed")}
+	}
+	return coordinator.Report{Abort: &spec.Failure{
+		Reason: spec.ReasonNodeLost, Hostname: a.hostname, ExitCode: 1, Message: "the job's keeper process died, so its agents ended the job",
+	}}
 }
 
 func (a *agent) failure(reason spec.Reason, code int, message string) *spec.Failure {

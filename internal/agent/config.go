@@ -41,6 +41,8 @@ type Config struct {
 	Env map[string]string
 	// Locks counts the descriptors after the instructions'.
 	Locks int
+	// OwnKeeper says that its parent keeps this replica alone, and not the whole job.
+	OwnKeeper bool
 
 	// Host is the address at which other replicas reach this one. The coordinator
 	// listens on Bind, a host and port of which either may be empty.

@@ -78,7 +78,7 @@ func (n Node) Serve(args []string) error {
 			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: "the job's keeper process died, so its replicas ended the job"}
 		}()
 	}
-	return (&team{Keeper: k, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
+	return (&team{Keeper: k, partial: true, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
 }
 
 // RunReplica is for a keeper under Serve that has one replica of a job that spans machines, and returns when nothing of
@@ -88,7 +88,7 @@ func (k *Keeper) RunReplica(replica int, host string, aborts <-chan *spec.Failur
 	if aborts != nil {
 		own.Cancelled = context.Background()
 	}
-	err := (&team{Keeper: &own, host: host, bind: ":0", locks: []*os.File{k.alive}, aborts: aborts}).run([]jobdir.Task{{Replica: replica}})
+	err := (&team{Keeper: &own, partial: true, host: host, bind: ":0", locks: []*os.File{k.alive}, aborts: aborts}).run([]jobdir.Task{{Replica: replica}})
 	k.loss = own.loss
 	return err
 }

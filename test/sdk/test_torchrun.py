@@ -200,3 +200,18 @@ def test_an_elastic_group_takes_nodes_in_and_lets_them_go():
     reached("1-of-2")
     release()
     first.ends(0), third.ends(0)
+
+
+def test_an_elastic_group_goes_on_when_a_node_loses_its_keeper():
+    flags = f"--nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{free_port()} work.py"
+    first = Node("first", flags)
+    eventually(lambda: socket.gethostname() in first.ask("status"))
+    second = Node("second", flags)
+    reached("1-of-2")
+    Path("0-of-1.reached").unlink(missing_ok=True)
+    keeper = subprocess.check_output(["pgrep", "-P", str(second.process.pid), "-f", "_rendezvous"])
+    os.kill(int(keeper), signal.SIGKILL)
+    second.ends(1)
+    eventually(lambda: Path("0-of-1.reached").exists() or first.process.poll() is not None)
+    release()
+    assert "was lost: its keeper process or its container was killed" in first.ends(0).stderr
