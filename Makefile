@@ -30,7 +30,7 @@ test-clusters: build $(PYTHON_ENV)
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run
-	GOOS=darwin go vet ./...
+	GOOS=darwin go vet -gcflags='all=-N -l -dwarf=false' ./...
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
