@@ -49,13 +49,21 @@ def _compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) 
         except Exception:
             return  # it does not take this input in this mode, or the real call shows why not
         try:
-            torch.testing.assert_close(outcome(generated, training), want, equal_nan=True)
+            got = outcome(generated, training)
+            # The first assert_close in a process imports for over a second, out of a trial's time.
+            if len(got) != len(want) or not all(map(_identical, got, want)):
+                torch.testing.assert_close(got, want, equal_nan=True)
         except Exception as error:
             mode = "training" if training else "evaluation"
             raise CaptureError(
                 f"the graph differs from its module in {mode}, as when forward tests a value with "
                 f"`is` or isinstance; engine='py' runs any module ({str(error).splitlines()[0]})"
             ) from None
+
+
+def _identical(a: torch.Tensor, b: torch.Tensor) -> bool:
+    plain = all(t.layout == torch.strided and not (t.is_nested or t.is_meta) for t in (a, b))
+    return plain and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
