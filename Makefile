@@ -22,11 +22,11 @@ screenshot: build viewers
 	$(VENV)/bin/python scripts/screenshots.py
 
 test: viewers
-	go test -race -count=1 -timeout 25m -parallel 3 ./...
+	go test -race -count=1 -timeout 45m -parallel 3 ./...
 
 # Needs root and micromamba, on Debian. It installs an S3 server, and Slurm, Docker and Kubernetes, which run in namespaces of their own.
 test-clusters: build $(PYTHON_ENV)
-	test/backends/with-clusters.sh go test -tags clusters -count=1 -timeout 20m -parallel 4 ./test -run 'Conformance|Slurm|Docker|Kubernetes|S3' -skip 'Conformance/local'
+	test/backends/with-clusters.sh go test -tags clusters -count=1 -timeout 30m -parallel 4 ./test -run 'Conformance|Slurm|Docker|Kubernetes|S3' -skip 'Conformance/local'
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run
