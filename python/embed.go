@@ -5,5 +5,5 @@ import "embed"
 
 // Files is the folder that a job gets on its PYTHONPATH.
 //
-//go:embed sitecustomize.py corral_worker.py corral/*.py corral/_actor/*.py corral/_components/*.py corral/_nas/*.py corral/_search/*.py corral/_train/*.py corral/py.typed
+//go:embed sitecustomize.py corral_worker.py corral/*.py corral/*/*.py corral/py.typed
 var Files embed.FS

@@ -35,6 +35,9 @@ if sys.hexversion >= 0x030A0000 and sys.platform == "linux" and "CORRAL_STACKS" 
         faulthandler.register(61, _stacks, all_threads=False)
         faulthandler.register(62, _stacks, all_threads=True)
 
+if sys.hexversion >= 0x030A0000 and "CORRAL_DESK" in os.environ:
+    __import__("corral._adapters", fromlist=["boot"]).boot()
+
 if sys.hexversion >= 0x030A0000 and os.environ.get("CORRAL_AGENT_PID") == str(os.getppid()):
     _mode = os.environ.pop("CORRAL_BOOT", "rank")
     # This folder is Corral's own, so its bytecode is kept whatever the user's setting.

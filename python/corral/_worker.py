@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import signal
-import socket
 import sys
-import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -16,7 +13,6 @@ from corral import _rank
 
 _PR_SET_PDEATHSIG = 1
 _MOST_REPORTS = 1000
-_STORE_WAIT = 3.0  # seconds, after which PyTorch's own retries take over
 
 # The installed packages that the template has imported.
 preloaded: set[str] = set()
@@ -44,8 +40,6 @@ def become(request: Request) -> None:
         # Older Pythons leave the parent's here.
         threading.main_thread()._native_id = os.getpid()
     _reseed()
-    if "MASTER_PORT" in request.env and request.env["RANK"] != "0":
-        _connect_promptly((request.env["MASTER_ADDR"], int(request.env["MASTER_PORT"])))
     _watch_environment()
 
 
@@ -57,31 +51,6 @@ def _reseed() -> None:
         torch.default_generator.seed()
     if multiprocessing := sys.modules.get("multiprocessing"):
         multiprocessing.current_process().authkey = os.urandom(32)
-
-
-def _connect_promptly(store: tuple[str, int]) -> None:
-    """Have ranks wait for rank 0's store to listen before they dial it.
-
-    PyTorch sleeps for about half a second after a refused connection, which is
-    longer than all the rest of a restart.
-    """
-    rendezvous: Any = sys.modules.get("torch.distributed.rendezvous")
-    create = getattr(rendezvous, "_create_c10d_store", None)
-    if create is None:
-        return
-
-    @functools.wraps(create)
-    def create_once_listening(*args: Any, **kwargs: Any) -> Any:
-        deadline = time.monotonic() + _STORE_WAIT
-        while args[:2] == store and args[2:3] != (0,) and time.monotonic() < deadline:
-            try:
-                socket.create_connection(store, _STORE_WAIT).close()
-                break
-            except OSError:
-                time.sleep(0.002)
-        return create(*args, **kwargs)
-
-    rendezvous._create_c10d_store = create_once_listening
 
 
 def _watch_environment() -> None:

@@ -1,0 +1,52 @@
+"""Adapts libraries to Corral as a rank imports them, so that scripts need no edit.
+
+Every Python process of a rank loads this, warm or cold, so it imports next to nothing. A template
+imports the libraries before any rank exists, so an adapter reads the environment only on use.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# A library's module, and the module here whose adapt() is called with it once it has run.
+_ADAPTERS = {
+    "torch.distributed.rendezvous": "store",
+}
+
+
+def _adapt(name: str, module: "ModuleType") -> None:
+    __import__(f"{__name__}.{_ADAPTERS[name]}", fromlist=["adapt"]).adapt(module)
+
+
+class _Finder:
+    """Finds a library's module as the other finders do, and has its loader run the adapter too."""
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _ADAPTERS:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_adapt(module: "ModuleType") -> None:
+            loader.exec_module = execute
+            execute(module)
+            _adapt(name, module)
+
+        loader.exec_module = execute_and_adapt
+        return spec
+
+
+def boot() -> None:
+    """Adapt the libraries that this process imports from now on."""
+    sys.meta_path.insert(0, _Finder())
