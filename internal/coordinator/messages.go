@@ -32,6 +32,10 @@ type Report struct {
 	Lost *spec.Failure `json:",omitempty"`
 	// Progress says that the replica's processes have written or reported something.
 	Progress bool `json:",omitempty"`
+	// Resumes says that the job has shown that it goes on from where it was stopped.
+	Resumes bool `json:",omitempty"`
+	// Saved says that a process of the replica has saved the job's work.
+	Saved *Save `json:",omitempty"`
 	// Survey answers the order for one.
 	Survey *Survey `json:",omitempty"`
 	// Call is for the hub.
@@ -41,6 +45,12 @@ type Report struct {
 	Ping bool `json:",omitempty"`
 	// Signal names one for every rank.
 	Signal string `json:",omitempty"`
+}
+
+// A Save is one saving of the job's work. Later attempts get the latest Note of each Key that is not empty.
+type Save struct {
+	Key  string `json:",omitempty"`
+	Note string `json:",omitempty"`
 }
 
 // Join introduces a replica.
@@ -87,6 +97,8 @@ type Order struct {
 type Start struct {
 	Attempt   int
 	StorePort int
+	// Notes holds what the replica's role noted with its latest saves, by key.
+	Notes map[string]string `json:",omitempty"`
 	// Packed is how the Roster travels.
 	Packed []byte
 	Roster `json:"-"`
