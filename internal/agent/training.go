@@ -60,6 +60,8 @@ func (a *agent) openDesk(start coordinator.Start) (*desk.Desk, error) {
 		Team:    hub.Team{Role: a.Role, Run: a.run(), Attempt: start.Attempt, Ranks: replicas * each, Replicas: replicas},
 		First:   desk.Context{Rank: nodeRank * each, WorldSize: replicas * each, LocalWorldSize: each, NodeRank: nodeRank, Attempt: start.Attempt, Run: a.run()},
 		LogRank: a.rankOf(start, 0), Socket: a.deskSocket(), Storage: a.storage, Recorder: a.recorder, Secrets: a.secrets, Ask: a.askHub,
+		Resumes: func() { a.reports.Send(coordinator.Report{Resumes: true}) },
+		Saved:   func() { a.reports.Send(coordinator.Report{Saved: &coordinator.Save{}}) },
 	})
 }
 

@@ -34,6 +34,10 @@ type Config struct {
 	Secrets  logs.Secrets
 	// Ask makes a call of the hub.
 	Ask func(context.Context, hub.Call) (hub.Answer, error)
+	// Resumes is called when a rank first asks for its checkpoint, or whether to stop.
+	Resumes func()
+	// Saved is called when a call from this replica has led to a checkpoint being committed.
+	Saved func()
 }
 
 // A Desk lasts for one attempt.
@@ -45,6 +49,7 @@ type Desk struct {
 	waiting, uploading         context.Context
 	stopWaiting, stopUploading context.CancelFunc
 	saved                      atomic.Bool
+	resumes                    sync.Once
 	requests                   atomic.Int64
 	stop                       stopper
 
@@ -91,7 +96,11 @@ func (d *Desk) Saved() bool { return d.saved.Load() }
 
 func (d *Desk) ask(ctx context.Context, k *rank, call hub.Call) (hub.Answer, error) {
 	call.Team, call.Rank = d.Team, k.Rank
-	return d.Ask(ctx, call)
+	answer, err := d.Ask(ctx, call)
+	if answer.Committed {
+		d.Config.Saved()
+	}
+	return answer, err
 }
 
 func (d *Desk) track(conn net.Conn, open bool) bool {
@@ -164,8 +173,10 @@ func (d *Desk) answer(k *rank, request Request) (reply Reply, err error) {
 	case Report:
 		err = d.give(k, request)
 	case Checkpoint:
+		d.resumes.Do(d.Resumes)
 		reply.Path, err = d.fetch(k)
 	case ShouldStop:
+		d.resumes.Do(d.Resumes)
 		reply.Stop = d.stop.ask(k.LocalRank, request)
 	case Meet:
 		var answer hub.Answer

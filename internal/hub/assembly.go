@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral-ml/corral/internal/checkpoint"
@@ -47,6 +48,8 @@ type assembly struct {
 	handed map[int]string
 	// readers counts the ranks that have been handed each.
 	readers map[string]int
+	// untold says that no answer has told of the last commit yet.
+	untold atomic.Bool
 }
 
 func newAssembly(own *run, team Team) *assembly {
@@ -240,6 +243,7 @@ func (a *assembly) commitReady(ctx context.Context, finished bool) error {
 			a.shelf.Notify(fmt.Sprintf("warning: a checkpoint came without a number called %q, so it cannot be the best", a.shelf.Policy.Metric))
 		}
 		d.committed, d.counted = true, true
+		a.untold.Store(true)
 	}
 	a.prune(ctx)
 	return nil

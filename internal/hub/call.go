@@ -66,6 +66,9 @@ type Answer struct {
 	ID    int
 	Error string `json:",omitempty"`
 
+	// Committed says that the attempt has committed a checkpoint that no earlier answer told of.
+	Committed bool `json:",omitempty"`
+
 	Token    string               `json:",omitempty"`
 	Manifest *checkpoint.Manifest `json:",omitempty"`
 	Name     string               `json:",omitempty"`

@@ -36,6 +36,7 @@ func (h *Hub) Answer(call Call) (answer Answer) {
 	a, err := h.attemptOf(call.Team)
 	if err == nil {
 		answer, err = a.answer(call)
+		answer.Committed = a.untold.Swap(false)
 	}
 	if answer.ID = call.ID; err != nil {
 		answer.Error = err.Error()
