@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [clusters]
+  build-tags: [slow, clusters]
 linters:
   enable: [errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usetesting]
   settings:

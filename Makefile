@@ -6,7 +6,7 @@ export PATH := $(abspath bin):$(abspath $(VENV))/bin:$(PATH)
 PYTHON_ENV := $(VENV)/.ready
 LINTER := .tools/golangci-lint
 
-.PHONY: build demo viewers screenshot test test-clusters lint bench wheel clean
+.PHONY: build demo viewers screenshot test test-all lint bench wheel clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/corral ./cmd/corral
@@ -24,18 +24,19 @@ screenshot: build viewers
 test: viewers
 	go test -race -count=1 -timeout 45m -parallel 3 ./...
 
-# Needs root and micromamba, on Debian. It installs an S3 server, and Slurm, Docker and Kubernetes, which run in namespaces of their own.
-test-clusters: build $(PYTHON_ENV)
-	test/backends/with-clusters.sh go test -tags clusters -count=1 -timeout 30m -parallel 4 ./test -run 'Conformance|Slurm|Docker|Kubernetes|S3' -skip 'Conformance/local'
+# The tests that `test` leaves out. It needs root and micromamba, on Debian, and installs an S3 server, and Slurm,
+# Docker and Kubernetes, which run in namespaces of their own.
+test-all: build viewers
+	test/backends/with-clusters.sh scripts/test-tagged.sh slow,clusters -timeout 40m -parallel 4
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run
-	GOOS=darwin go vet -gcflags='all=-N -l -dwarf=false' ./...
+	GOOS=darwin go vet -tags slow,clusters -gcflags='all=-N -l -dwarf=false' ./...
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-# DATA may name a folder of public tables; see bench/regret.py. The last part needs what test-clusters does.
+# DATA may name a folder of public tables; see bench/regret.py. The last part needs what test-all does.
 bench: build viewers
 	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
 	$(VENV)/bin/python bench/launch.py bin/corral

@@ -7,13 +7,23 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"testing"
 )
+
+func TestConformanceOnClusters(t *testing.T) {
+	t.Parallel()
+	for scheduler := range backEnds {
+		if scheduler != "local" {
+			conform(t, scheduler)
+		}
+	}
+}
 
 // onCluster gives the user the static binary, which can travel, and returns the folder of a back end.
 func (u *user) onCluster(name, config string) string {
 	dir := filepath.Join(os.Getenv("CORRAL_TEST_CLUSTERS"), name)
 	if _, err := os.Stat(dir); err != nil {
-		u.Fatalf("%s is not up; run make test-clusters", name)
+		u.Fatalf("%s is not up; run make test-all", name)
 	}
 	var err error
 	u.program, err = filepath.Abs("../bin/corral")

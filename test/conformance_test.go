@@ -179,24 +179,29 @@ pathlib.Path("out/ckpt.pt").write_text(open("data/train.bin").read() + (pathlib.
 }
 
 func TestConformance(t *testing.T) {
-	for scheduler, b := range backEnds {
-		b.name = scheduler
-		for name, check := range conformance {
-			t.Run(scheduler+"/"+name, func(t *testing.T) {
-				u := newUser(t)
-				b.adopt(u)
-				check(u, b)
+	t.Parallel()
+	conform(t, "local")
+}
 
-				var jobs []spec.AppStatus
-				u.check(json.Unmarshal([]byte(u.corral(0, "list", "--json").stdout.String()), &jobs))
-				for _, job := range jobs {
-					if left := b.remains(u, job.Handle.ID); job.Handle.Scheduler != scheduler || !job.State.Terminal() || left != "" {
-						t.Errorf("%s is %s, and has left %q", job.Handle, job.State, left)
-					}
-					u.corral(0, "delete", job.Handle.String())
+func conform(t *testing.T, scheduler string) {
+	b := backEnds[scheduler]
+	b.name = scheduler
+	for name, check := range conformance {
+		t.Run(scheduler+"/"+name, func(t *testing.T) {
+			u := newUser(t)
+			b.adopt(u)
+			check(u, b)
+
+			var jobs []spec.AppStatus
+			u.check(json.Unmarshal([]byte(u.corral(0, "list", "--json").stdout.String()), &jobs))
+			for _, job := range jobs {
+				left := b.remains(u, job.Handle.ID)
+				if job.Handle.Scheduler != scheduler || !job.State.Terminal() || left != "" {
+					t.Errorf("%s is %s, and has left %q", job.Handle, job.State, left)
 				}
-				u.matches(&u.corral(0, "list", "--json").stdout, `\A\[\]`)
-			})
-		}
+				u.corral(0, "delete", job.Handle.String())
+			}
+			u.matches(&u.corral(0, "list", "--json").stdout, `\A\[\]`)
+		})
 	}
 }

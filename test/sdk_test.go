@@ -27,19 +27,23 @@ func (u *user) copyExample(name string) {
 	u.check(os.CopyFS(filepath.Join(u.dir, name), os.DirFS("../examples/"+name)))
 }
 
-func TestSDK(t *testing.T) {
+func TestSDK(t *testing.T) { testSDK(t, "not slow") }
+
+// testSDK runs the SDK's tests that have the marks, with a user for each file.
+func testSDK(t *testing.T, marks string) {
 	t.Parallel()
 	files, _ := filepath.Glob("sdk/test_*.py")
 	if len(files) == 0 {
 		t.Fatal("the SDK's tests are missing")
 	}
+	const noneSelected = 5 // pytest's exit code
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			u := newUser(t)
 			path, err := filepath.Abs(file)
 			u.check(err)
-			pytest := u.python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", "tests", path).start()
-			if err := pytest.Wait(); err != nil {
+			pytest := u.python("-m", "pytest", "--basetemp", "tests", "-m", marks, path).start()
+			if err := pytest.Wait(); err != nil && pytest.ProcessState.ExitCode() != noneSelected {
 				t.Errorf("%v:\n%s%s", err, &pytest.stdout, &pytest.stderr)
 			}
 			u.awaitNoProcesses() // a killed driver's gateway may still be leaving

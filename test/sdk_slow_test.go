@@ -1,0 +1,7 @@
+//go:build slow
+
+package test
+
+import "testing"
+
+func TestSlowSDK(t *testing.T) { testSDK(t, "slow") }
