@@ -4,24 +4,21 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"os"
 	"testing"
 
 	"github.com/corral-ml/corral"
+	"github.com/corral-ml/corral/internal/testhome"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
 
 func TestMain(m *testing.M) {
 	corral.Init()
-	m.Run()
+	testhome.Main(m)
 }
 
 // After Init, a program needs no corral binary to run jobs.
 func ExampleInit() {
-	home, _ := os.MkdirTemp("", "corral-example")
-	defer os.RemoveAll(home)
-	_ = os.Setenv("CORRAL_HOME", home)
 	jobs, _ := runner.New()
 
 	ctx, role := context.Background(), spec.Role{Name: "rank", Entrypoint: "true", NumReplicas: 2, Procs: 2}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/corral-ml/corral"
 	"github.com/corral-ml/corral/actor"
+	"github.com/corral-ml/corral/internal/testhome"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -87,22 +88,12 @@ func TestMain(m *testing.M) {
 		return &Lab{meet: make(chan struct{})}, nil
 	})
 	corral.Init()
-	home, _ := os.MkdirTemp("", "corral-test")
-	sdk, _ := filepath.Abs("../python")
-	venv, _ := filepath.Abs("../.venv/bin")
-	for name, value := range map[string]string{
-		"CORRAL_HOME": home, "CORRALCONFIG": "", "PYTHONPATH": sdk, "PATH": os.Getenv("PATH") + ":" + home, "GORACE": "atexit_sleep_ms=0 halt_on_error=1",
-	} {
-		_ = os.Setenv(name, value)
-	}
-	if exec.Command("python", "-c", "import numpy, cloudpickle").Run() != nil {
-		_ = os.Setenv("PATH", venv+":"+os.Getenv("PATH"))
-	}
-	self, _ := os.Executable()
-	_ = os.Symlink(self, filepath.Join(home, "corral")) // as a Python driver's gateway
-	code := m.Run()
-	_ = os.RemoveAll(home)
-	os.Exit(code)
+	testhome.Main(m, func(dir string) error {
+		sdk, _ := filepath.Abs("../python")
+		self, _ := os.Executable() // as a Python driver's gateway
+		return errors.Join(testhome.FindPyTorch(), os.Setenv("PYTHONPATH", sdk),
+			os.Symlink(self, filepath.Join(dir, "corral")), os.Setenv("PATH", os.Getenv("PATH")+":"+dir))
+	})
 }
 
 type fixture struct {

@@ -7,13 +7,12 @@ import (
 	"io"
 	"math"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/corral-ml/corral"
+	"github.com/corral-ml/corral/internal/testhome"
 	"github.com/corral-ml/corral/search"
 )
 
@@ -86,18 +85,7 @@ def act(make_model):
 
 func TestMain(m *testing.M) {
 	corral.Init()
-	if venv, err := filepath.Abs("../.venv/bin"); err == nil && exec.Command("python", "-c", "import importlib.util as u; assert u.find_spec('torch')").Run() != nil {
-		_ = os.Setenv("PATH", venv+":"+os.Getenv("PATH"))
-	}
-	home, err := os.MkdirTemp("", "corral-test-")
-	if err == nil {
-		err = errors.Join(os.Setenv("CORRAL_HOME", home), os.Setenv("CORRALCONFIG", ""), os.Setenv("GORACE", "atexit_sleep_ms=0"), os.Chdir(home))
-	}
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(home)
-	m.Run()
+	testhome.Main(m, func(dir string) error { return errors.Join(testhome.FindPyTorch(), os.Chdir(dir)) })
 }
 
 // must returns a value, or fails the test.

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral-ml/corral/internal/testhome"
 )
 
 var (
@@ -195,7 +197,7 @@ func (r *round) awaitQuiet() {
 
 func (r *round) checkNothingIsLeft() {
 	r.awaitQuiet()
-	for _, race := range leftBehind(r.outside) {
+	for _, race := range testhome.LeftBehind(r.outside) {
 		r.Error(race)
 	}
 	patterns := []string{"/dev/shm/*", r.sockets() + "/*/*", r.sockets() + "/*"}

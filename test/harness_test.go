@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral-ml/corral/internal/testhome"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -46,7 +47,7 @@ func newLoneUser(t *testing.T, files ...string) *user {
 		u.write(file[0], file[1])
 	}
 	t.Cleanup(func() {
-		for _, complaint := range leftBehind(u.dir) {
+		for _, complaint := range testhome.LeftBehind(u.dir) {
 			t.Error(complaint)
 		}
 	})
@@ -201,13 +202,8 @@ func (p process) kill() { _ = syscall.Kill(p.pid, syscall.SIGKILL) }
 
 // processesOf finds the live processes that have inherited the environment of the user at dir.
 func processesOf(dir string) (found []process) {
-	paths, _ := filepath.Glob("/proc/[0-9]*/environ")
-	for _, path := range paths {
-		if environ, _ := os.ReadFile(path); bytes.Contains(environ, []byte("CORRAL_HOME="+dir+"/.state\x00")) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			command, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "cmdline"))
-			found = append(found, process{pid, strings.ReplaceAll(string(command), "\x00", " ")})
-		}
+	for _, p := range testhome.Processes(dir) {
+		found = append(found, process{p.PID, p.Command})
 	}
 	return found
 }
@@ -234,7 +230,9 @@ func (u *user) pidIn(name string) process {
 
 func (u *user) awaitNoProcesses() {
 	u.Helper()
-	u.await("every process to end", func() bool { return len(processesOf(u.dir)) == 0 })
+	if !eventually(func() bool { return len(processesOf(u.dir)) == 0 }) {
+		u.Fatalf("gave up waiting for these to end: %v", processesOf(u.dir))
+	}
 }
 
 func allSuspended(processes []process) bool {

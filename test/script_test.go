@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/corral-ml/corral/internal/testhome"
 )
 
 func TestScripts(t *testing.T) {
@@ -17,7 +19,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, isolated(env.WorkDir)...)
 			env.Defer(func() {
-				for _, complaint := range leftBehind(env.WorkDir) {
+				for _, complaint := range testhome.LeftBehind(env.WorkDir) {
 					t.Error(complaint)
 				}
 			})
