@@ -163,6 +163,7 @@ func readRole(n yamldoc.Node) (role spec.Role, shell bool, err error) {
 		"procs":        yamldoc.Into(&role.Procs, positive),
 		"service":      yamldoc.Into(&role.Service, yamldoc.Node.Bool),
 		"no_requeue":   yamldoc.Into(&role.NoRequeue, yamldoc.Node.Bool),
+		"requeue":      yamldoc.Into(&role.Requeue, yamldoc.Node.Bool),
 		"resource":     yamldoc.Into(&role.Resource, readResource),
 		"env":          yamldoc.Into(&role.Env, yamldoc.MapOf(text)),
 		"ports":        yamldoc.Into(&role.Ports, yamldoc.MapOf(number)),

@@ -21,7 +21,8 @@ type supervision struct {
 	MaxRetries      *int              `help:"restarts allowed after failures (default 0)"`
 	RetryPolicy     spec.RetryPolicy  `help:"what restarts: application, role or replica (default application)"`
 	NoRequeue       bool              `help:"fail the job, and do not bring it back, if it is pre-empted or loses a node"`
-	RestartArgs     string            `help:"arguments added from the second attempt on, split as a shell would"`
+	Requeue         bool              `help:"come back after Slurm's time limit, though Corral has not seen that the job resumes"`
+	RestartArgs     string            `help:"arguments added to a restart once the job has saved, split as a shell would"`
 	Grace           *spec.Duration    `help:"time from SIGTERM to SIGKILL (default 10s)"`
 	Timeout         *spec.Duration    `help:"fail the job if it runs for longer, set-up and restarts included"`
 	HangTimeout     *spec.Duration    `help:"fail an attempt that writes and reports nothing for this long, and name the rank"`
@@ -39,7 +40,9 @@ func (s supervision) apply(role *spec.Role) (err error) {
 		maps.Copy(env, s.Env)
 		role.Env = env
 	}
-	role.NoRequeue = role.NoRequeue || s.NoRequeue
+	if s.Requeue || s.NoRequeue {
+		role.Requeue, role.NoRequeue = s.Requeue, s.NoRequeue
+	}
 	role.Secrets = slices.Concat(role.Secrets, s.Secret)
 	role.Setup, role.Preload = cmp.Or(s.Setup, role.Setup), cmp.Or(s.Preload, role.Preload)
 	role.RetryPolicy, role.Grace = cmp.Or(s.RetryPolicy, role.RetryPolicy), cmp.Or(s.Grace, role.Grace)

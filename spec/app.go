@@ -51,7 +51,10 @@ type Role struct {
 	// NoRequeue fails the job when a node is lost or pre-empted, where it
 	// would otherwise come back. That does not count against MaxRetries.
 	NoRequeue bool `json:"no_requeue,omitempty"`
-	// RestartArgs follow Args from the second attempt on.
+	// Requeue brings the job back after Slurm's time limit, although Corral has
+	// not seen that it resumes. It still stops once it saves nothing new.
+	Requeue bool `json:"requeue,omitempty"`
+	// RestartArgs follow Args in the attempts after the job has saved something.
 	RestartArgs []string `json:"restart_args,omitempty"`
 	// Grace is the time from SIGTERM to SIGKILL. Nil means ten seconds.
 	Grace *Duration `json:"grace,omitempty"`

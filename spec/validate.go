@@ -91,6 +91,8 @@ func (r Role) checkCounts() error {
 		return fmt.Errorf("the ranks in a replica must number from 1 to %d, not %d", maxProcs, r.Procs)
 	case r.MaxRetries < 0:
 		return fmt.Errorf("max_retries must be 0 or more, not %d", r.MaxRetries)
+	case r.Requeue && r.NoRequeue:
+		return errors.New("requeue and no_requeue contradict each other; leave one out")
 	case r.GracePeriod() < 0 || r.Timeout < 0 || r.HangTimeout < 0:
 		return errors.New("grace and timeouts cannot be negative")
 	}

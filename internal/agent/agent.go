@@ -59,6 +59,8 @@ type agent struct {
 	// current is the attempt whose ranks have started, and forwarded when it last got each of a user's signals.
 	current   atomic.Pointer[run]
 	forwarded map[string]time.Time
+	// toldToLeave says that this node has been sent SIGTERM, as its ranks may have been too.
+	toldToLeave atomic.Bool
 
 	// The rest belongs to the task in hand: preparing, or an attempt.
 	recorder      *logs.Recorder
@@ -68,7 +70,6 @@ type agent struct {
 	storePort     *claim.Port
 	setupOutput   *logs.Capture
 	storage       *desk.Storage
-	saved         bool // the last attempt stored a checkpoint
 	storageEnv    process.Env
 	checkpointLog *logs.ReportLog
 	// daemons holds the ids and sessions of what the set-up command left running.
@@ -139,7 +140,7 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 		case <-done:
 			done = nil
 			stop(nil)
-			a.reports.Send(coordinator.Report{Idle: &coordinator.Idle{StorePort: a.freshStorePort(), Saved: a.saved}})
+			a.reports.Send(coordinator.Report{Idle: &coordinator.Idle{StorePort: a.freshStorePort()}})
 		case order, open := <-orders:
 			switch {
 			case !open:
@@ -163,6 +164,9 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 				close(a.cutOff)
 			}
 		case report := <-a.parent.forwarded:
+			if report.Abort != nil && report.Abort.Reason == spec.ReasonPreempted {
+				a.toldToLeave.Store(true)
+			}
 			a.reports.Send(report)
 		case name := <-a.parent.signals:
 			a.forward(name)
@@ -170,6 +174,7 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 			if number := received.(syscall.Signal); number == syscall.SIGUSR1 || number == syscall.SIGUSR2 {
 				a.forward(unix.SignalName(number))
 			} else {
+				a.toldToLeave.Store(true)
 				a.preempted(number, "its agent")
 			}
 		case <-orphaned:

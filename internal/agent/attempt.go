@@ -118,7 +118,7 @@ func (r *run) closeDesk(ctx context.Context) {
 		time.AfterFunc(time.Until(cmp.Or(r.deadline, time.Now().Add(r.role.GracePeriod()))), giveUp)
 	})()
 	err := r.desk.Close(uploading)
-	if r.saved = r.desk.Saved(); err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil {
 		failure := r.failure(spec.ReasonError, 1, "finished, but "+err.Error())
 		failure.Attempt = r.number
 		r.reports.Send(coordinator.Report{Evidence: &cause.Evidence{Kind: cause.Exception, Failure: *failure}})

@@ -56,7 +56,7 @@ type Config struct {
 	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
 	CodeDir string
 	// The first agent writes the coordinator's address to AddressFile.
-	KeyFile, AddressFile, JournalFile string
+	KeyFile, AddressFile, JournalFile, SavesFile string
 	// Socket is a free path, short and in a private folder.
 	Socket                            string
 	WorkDir, LogDir, SDKDir, CacheDir string

@@ -22,6 +22,10 @@ func (r *run) readInbox() {
 		switch {
 		case m.kind == "write":
 			r.starter.Observe(r.writeOf(m))
+		case m.kind == "saved":
+			r.reports.Send(coordinator.Report{Saved: &coordinator.Save{Key: m.fields[0], Note: m.fields[1]}})
+		case m.kind == "resumes":
+			r.reports.Send(coordinator.Report{Resumes: true})
 		case m.kind == "terminated" && r.stopped.IsZero():
 			r.preempted(syscall.SIGTERM, "a rank")
 		case k == nil || k.stopped || k.judged:
@@ -63,6 +67,7 @@ func (r *run) judge(k *rank) {
 		time.Sleep(preemptionLag)
 		r.lagged = time.Now()
 	}
+	k.stopped = k.stopped || exit.Code == 0 && r.toldToLeave.Load()
 	account := r.account(k)
 	account.Exit, account.KernelKilled = &exit, exit.Signal != 0 && memory.KernelKills() > r.kernelKills
 	if r.interactive() && exit.Code == 0 {

@@ -59,7 +59,11 @@ func host(c Config, key wire.Key, training *hub.Hub, pool chan<- net.Conn, done 
 				return err
 			}
 		}
-		machine.Resume(lives)
+		saves, err := journal.ReadSaves(c.SavesFile)
+		if err != nil {
+			return err
+		}
+		machine.Resume(lives, saves)
 	}
 	store, err := journal.Create(c.JournalFile)
 	if err != nil {
@@ -68,7 +72,7 @@ func host(c Config, key wire.Key, training *hub.Hub, pool chan<- net.Conn, done 
 	go func() {
 		defer close(done)
 		defer store.Close()
-		coordinator.Serve(listener, machine, store, training, pool)
+		coordinator.Serve(listener, machine, coordinator.Records{Journal: store, SavesFile: c.SavesFile}, training, pool)
 	}()
 	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))

@@ -31,6 +31,10 @@ func (m *Machine) windDown() {
 	if slices.ContainsFunc(m.replicas, func(r *replica) bool { return r.missing() || r.phase == busy || r.phase == stopping }) {
 		return
 	}
+	preempted := m.ending.Failure != nil && m.ending.Failure.Reason == spec.ReasonPreempted
+	if preempted && m.done() { // it finished within its grace period
+		m.ending = &journal.Event{State: spec.Succeeded}
+	}
 	switch failure := m.ending.Failure; {
 	case m.ending.State == spec.Succeeded:
 		for _, r := range m.replicas {
@@ -38,6 +42,8 @@ func (m *Machine) windDown() {
 				m.record(r, spec.Succeeded) // a service that lasted as long as it was needed
 			}
 		}
+	case preempted:
+		m.decideRequeue(m.ending)
 	case m.ending.State == spec.Failed && failure == nil:
 		m.ending.Failure = m.incidents[0].evidence.Verdict()
 	case failure != nil && failure.Reason == spec.ReasonTimeout && failure.Role != "":

@@ -12,8 +12,9 @@ import (
 const TrainerVariable = "CORRAL_TRAINER"
 
 // Resume carries on from the journals of the job's earlier lives: attempts,
-// retries and time used. Call it first.
-func (m *Machine) Resume(lives [][]journal.Event) {
+// retries and time used; and from what they saved. Call it first.
+func (m *Machine) Resume(lives [][]journal.Event, saves journal.Saves) {
+	m.saves = saves
 	for _, events := range lives {
 		for _, event := range events {
 			id := ReplicaID{event.Role, event.Replica}
@@ -24,7 +25,9 @@ func (m *Machine) Resume(lives [][]journal.Event) {
 			}
 		}
 		if len(events) > 0 {
-			m.began = m.began.Add(-events[len(events)-1].Time.Sub(events[0].Time).Round(time.Millisecond))
+			lasted := events[len(events)-1].Time.Sub(events[0].Time).Round(time.Millisecond)
+			m.began = m.began.Add(-lasted)
+			m.stalls.add(journal.Ending(events), lasted)
 		}
 	}
 	failure := &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Attempt: max(m.replicas[0].attempt, 0), Message: "the job lost its machines"}
@@ -37,6 +40,9 @@ func (m *Machine) Resume(lives [][]journal.Event) {
 
 // remind goes with every restart, since a script that starts from scratch could overwrite its own checkpoints.
 func (m *Machine) remind() {
+	if len(m.saves.Notes) > 0 { // whoever left them resumes for the script
+		return
+	}
 	text := "resuming is the script's job: --restart_args adds arguments to a restart, and --no_requeue keeps a job down once it loses its machines"
 	if m.app.Roles[0].Env[TrainerVariable] != "" {
 		text = "resuming is the function's job, from its last checkpoint; no_requeue keeps a job down once it loses its machines"

@@ -19,6 +19,8 @@ type Actions struct {
 	Orders []Dispatch
 	// Surveys are those that clients asked for, and are now complete.
 	Surveys []Survey
+	// Saves is set when they have changed.
+	Saves *journal.Saves
 }
 
 // A Dispatch is an order and who gets it.
@@ -33,7 +35,7 @@ type Machine struct {
 	replicas []*replica
 	byID     map[ReplicaID]*replica
 	// began is where timeouts count from, so it is earlier by the time of past lives.
-	began, joinBy time.Time
+	began, lifeBegan, joinBy time.Time
 
 	starts    map[scope]time.Time // the scopes that wait to start, and not before when
 	incidents []*incident
@@ -44,6 +46,12 @@ type Machine struct {
 	silences map[scope]time.Time // when each would have lasted too long
 	surveys  []*survey
 	surveyed int
+
+	saves  journal.Saves
+	stalls stalls
+	// gotFurther says that this life has saved something new.
+	savesChanged, gotFurther   bool
+	limitNear, stoppedForLimit bool
 
 	ending *journal.Event // set once the outcome is certain
 	ended  bool
@@ -73,7 +81,8 @@ type replica struct {
 	evidence cause.Case
 	// finished says that every process of the latest attempt exited 0 unprompted.
 	finished bool
-	saved    bool
+	// saved says that the latest attempt has.
+	saved bool
 	// underWay says that it has an attempt's processes, whose ranks begin at firstRank.
 	underWay  bool
 	firstRank int
@@ -99,7 +108,8 @@ const JoinLimit = 10 * time.Minute
 // NewMachine returns the machine for a job that has just been given its machines.
 func NewMachine(app spec.App, now time.Time) *Machine {
 	m := &Machine{
-		app: app, began: now, joinBy: now.Add(JoinLimit), now: now, byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
+		app: app, began: now, lifeBegan: now, joinBy: now.Add(JoinLimit), now: now,
+		byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
 		history: map[scope]*history{}, noticed: map[string]bool{}, silences: map[scope]time.Time{},
 	}
 	for i := range app.Roles {
@@ -130,7 +140,8 @@ func (m *Machine) routine(report Report) bool {
 	if join := report.Join; join != nil {
 		return m.byID[join.ID] != nil && m.byID[join.ID].phase == absent
 	}
-	return report.Evidence != nil || report.Idle != nil || report.Progress || report.Notice != ""
+	return report.Evidence != nil || report.Idle != nil || report.Progress || report.Notice != "" ||
+		report.Saved != nil || report.Wrote != 0 || report.Resumes
 }
 
 // take takes a report from a replica that it expected. A Tick must follow.
@@ -142,6 +153,14 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 		m.join(r, *report.Join)
 	case report.Progress:
 		m.progress(r)
+	case report.Saved != nil:
+		m.noteSave(r, *report.Saved)
+	case report.Wrote != 0:
+		m.noteWork(report.Wrote)
+	case report.Resumes:
+		m.saves.Resumes, m.savesChanged = true, m.savesChanged || !m.saves.Resumes
+	case report.TimeLimit:
+		m.limitNear = true
 	case report.Survey != nil:
 		m.collect(r, *report.Survey)
 	case report.Signal != "":
@@ -177,10 +196,11 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 func (m *Machine) Tick(now time.Time) Actions {
 	m.now = now
 	if !m.ended {
-		if !slices.ContainsFunc(m.replicas, (*replica).needed) && !slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.loss != nil }) {
+		if m.done() {
 			m.conclude(journal.Event{State: spec.Succeeded})
 		}
 		m.enforceTimeouts()
+		m.heedTimeLimit()
 		m.giveUpOnLate()
 		m.watchSilences()
 		m.finishSurveys()
@@ -188,6 +208,9 @@ func (m *Machine) Tick(now time.Time) Actions {
 		m.pursueIncidents()
 		m.startDue()
 		m.windDown()
+	}
+	if m.savesChanged {
+		m.actions.Saves, m.savesChanged = new(m.saves.Clone()), false
 	}
 	return m.flush()
 }
@@ -236,6 +259,12 @@ func (m *Machine) Deadline() (deadline time.Time) {
 	return deadline
 }
 
+// done reports whether all the job's work has finished by itself.
+func (m *Machine) done() bool {
+	return !slices.ContainsFunc(m.replicas, (*replica).needed) &&
+		!slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.loss != nil })
+}
+
 // needed reports whether the job still waits for r to finish.
 func (r *replica) needed() bool { return !r.finished && !r.role.Service && !r.aside }
 
@@ -255,7 +284,6 @@ func (m *Machine) join(r *replica, join Join) {
 
 func (m *Machine) rest(r *replica, offer Idle) {
 	ran := r.underWay
-	r.saved = offer.Saved
 	if r.phase, r.storePort, r.underWay = idle, offer.StorePort, false; r.leaving && m.ending == nil {
 		m.release(r, *m.elastic.lastLoss)
 	}
@@ -345,9 +373,14 @@ func (m *Machine) startDue() {
 			packed[r.ID.Role] = Roster{peers, members[r.ID.Role]}.pack()
 		}
 		r.phase, r.attempt, r.started, r.evidence, r.finished, r.underWay = busy, r.attempt+1, m.now, nil, false, true
+		r.saved = false
+		m.explainRestartArgs(r)
 		m.record(r, spec.Running)
 		m.progress(r)
-		m.order(r, Order{Start: &Start{Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Packed: packed[r.ID.Role]}})
+		m.order(r, Order{Start: &Start{
+			Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Packed: packed[r.ID.Role],
+			Saved: m.hasSaved(r), Notes: m.saves.NotesOf(r.owner()),
+		}})
 	}
 }
 

@@ -28,11 +28,15 @@ type world struct {
 	stopped  map[ReplicaID]bool
 	orders   []string
 	events   []journal.Event
+	// lives holds the events of earlier ones, and started each replica's last Start.
+	lives   [][]journal.Event
+	saves   journal.Saves
+	started map[ReplicaID]Start
 }
 
 func newWorld(t rapid.TB, roles ...spec.Role) *world {
 	w := &world{TB: t, app: spec.App{Roles: roles}, now: time.Unix(1, 0), attempts: map[ReplicaID]int{}, running: map[ReplicaID]bool{}, stopped: map[ReplicaID]bool{}}
-	w.machine = NewMachine(w.app, w.now)
+	w.machine, w.started = NewMachine(w.app, w.now), map[ReplicaID]Start{}
 	for _, role := range roles {
 		for replica := range role.NumReplicas {
 			id := ReplicaID{role.Name, replica}
@@ -54,6 +58,9 @@ func (w *world) report(id ReplicaID, report Report) { w.obey(w.machine.handle(w.
 
 func (w *world) obey(actions Actions) {
 	w.events = append(w.events, actions.Events...)
+	if actions.Saves != nil {
+		w.saves = *actions.Saves
+	}
 	for _, d := range actions.Orders {
 		name := fmt.Sprint(d.To.Role, d.To.Replica)
 		switch {
@@ -66,6 +73,7 @@ func (w *world) obey(actions Actions) {
 		case w.running[d.To]:
 			w.Fatalf("%s got %+v while running", name, d.Order)
 		case d.Order.Start != nil:
+			w.started[d.To] = *d.Order.Start
 			w.running[d.To], w.stopped[d.To], w.attempts[d.To] = true, false, d.Order.Start.Attempt
 			w.orders = append(w.orders, fmt.Sprintf("start %s#%d", name, d.Order.Start.Attempt))
 		}
@@ -193,7 +201,8 @@ func TestAnAttemptThatSavedWorkIsNotBrief(t *testing.T) {
 	for attempt := 1; attempt < 5; attempt++ {
 		w.report(a0, Report{Evidence: &cause.Evidence{Kind: cause.Killed, Failure: spec.Failure{Role: "a"}}})
 		w.running[a0] = false
-		w.report(a0, Report{Idle: &Idle{Saved: true}})
+		w.report(a0, Report{Saved: &Save{}})
+		w.report(a0, Report{Idle: &Idle{}})
 		w.expectOrders(fmt.Sprint("stop a0, start a0#", attempt))
 	}
 }
@@ -245,7 +254,7 @@ func TestARequeuedJobKeepsItsCounters(t *testing.T) {
 
 	w.now, w.running[a0], w.orders = w.now.Add(24*time.Hour), false, nil // a day in the queue
 	w.machine = NewMachine(w.app, w.now)
-	w.machine.Resume([][]journal.Event{w.events})
+	w.machine.Resume([][]journal.Event{w.events}, journal.Saves{})
 	w.report(a0, Report{Join: &Join{ID: a0}})
 	w.report(a0, Report{Idle: &Idle{}})
 	w.expectOrders("start a0#2")

@@ -36,6 +36,8 @@ type Report struct {
 	Resumes bool `json:",omitempty"`
 	// Saved says that a process of the replica has saved the job's work.
 	Saved *Save `json:",omitempty"`
+	// Wrote is the digest of a result that is no save, but can show that the job gets further.
+	Wrote uint32 `json:",omitempty"`
 	// Survey answers the order for one.
 	Survey *Survey `json:",omitempty"`
 	// Call is for the hub.
@@ -43,6 +45,8 @@ type Report struct {
 
 	// A client sends one of these, or Abort, or Survey to ask for one, in the place of Join.
 	Ping bool `json:",omitempty"`
+	// TimeLimit says that the scheduler's time limit is near.
+	TimeLimit bool `json:",omitempty"`
 	// Signal names one for every rank.
 	Signal string `json:",omitempty"`
 }
@@ -51,6 +55,9 @@ type Report struct {
 type Save struct {
 	Key  string `json:",omitempty"`
 	Note string `json:",omitempty"`
+	// File is for messages. Digest, unless zero, is the same for two saves only if the second got no further.
+	File   string `json:",omitempty"`
+	Digest uint32 `json:",omitempty"`
 }
 
 // Join introduces a replica.
@@ -70,8 +77,6 @@ type Peer struct {
 type Idle struct {
 	// StorePort is a fresh port for rank 0 to host the process group's store on.
 	StorePort int
-	// Saved says that the attempt just ended has stored a checkpoint, or a part of one.
-	Saved bool `json:",omitempty"`
 }
 
 // An Order goes from the coordinator to an agent. One field is set, apart from Warning.
@@ -97,6 +102,8 @@ type Order struct {
 type Start struct {
 	Attempt   int
 	StorePort int
+	// Saved says that the replica has something of this job's to resume from.
+	Saved bool `json:",omitempty"`
 	// Notes holds what the replica's role noted with its latest saves, by key.
 	Notes map[string]string `json:",omitempty"`
 	// Packed is how the Roster travels.

@@ -40,6 +40,7 @@ type arrival struct {
 type server struct {
 	machine *Machine
 	store   *journal.Writer
+	saves   *savesFile
 	hub     *hub.Hub
 	links   map[ReplicaID]*link
 	// clients holds those who wait for a survey, by its id.
@@ -49,13 +50,22 @@ type server struct {
 	due    *time.Timer
 }
 
+// Records are where a coordinator writes.
+type Records struct {
+	Journal   *journal.Writer
+	SavesFile string
+}
+
 // Serve drives machine until its job has ended and the agents have been told. Agents and clients
 // connect to listener, as do those who want a pool's head, whose connections go to pool.
-func Serve(listener net.Listener, machine *Machine, store *journal.Writer, training *hub.Hub, pool chan<- net.Conn) {
+func Serve(listener net.Listener, machine *Machine, records Records, training *hub.Hub, pool chan<- net.Conn) {
 	arrivals, done := make(chan arrival, backlog), make(chan struct{})
 	go accept(listener, arrivals, pool, done)
 
-	s := &server{machine: machine, store: store, hub: training, links: map[ReplicaID]*link{}, clients: map[int]*link{}, due: time.NewTimer(0)}
+	s := &server{
+		machine: machine, store: records.Journal, saves: openSavesFile(records.SavesFile), hub: training,
+		links: map[ReplicaID]*link{}, clients: map[int]*link{}, due: time.NewTimer(0),
+	}
 	for !machine.Ended() {
 		select {
 		case <-s.due.C:
@@ -92,7 +102,13 @@ func (s *server) catchUp() {
 }
 
 func (s *server) carryOut(actions Actions) {
+	if actions.Saves != nil {
+		s.saves.put(*actions.Saves)
+	}
 	for _, event := range actions.Events {
+		if event.Kind == journal.Ended {
+			s.saves.close() // the next life may begin once the ending is there
+		}
 		if err := s.store.Append(event); err != nil {
 			log.Printf("write the journal: %v", err)
 		}
@@ -141,7 +157,7 @@ func (s *server) admit(a arrival) {
 		id, actions := s.machine.Survey(time.Now(), report.Survey.AllThreads)
 		s.clients[id], s.behind = l, true
 		s.carryOut(actions)
-	case report.Ping || report.Signal != "" || report.Abort != nil:
+	case report.Ping || report.TimeLimit || report.Signal != "" || report.Abort != nil:
 		l.orders.Put(Order{Pong: true})
 		l.orders.Close()
 		<-l.sent // the request may end this process

@@ -15,6 +15,9 @@ const (
 	briefLife       = 10 * time.Minute
 )
 
+// Saves is the file of the job's journal.Saves, which all its lives share.
+func (d Dir) Saves() string { return d.file("saves.json") }
+
 // Ending returns how a life's coordinator saw it end. One that recorded no ending was lost, unless it never began.
 func (d Dir) Ending(life int) (ending *journal.Event, lasted time.Duration) {
 	events, _ := (&journal.Reader{Path: d.Journal(life)}).Next() // a damaged journal is no reason to go on

@@ -147,6 +147,10 @@ func ending(dir Dir, record Record, events []journal.Event, presence Presence) j
 	if presence.Ending != nil {
 		end = *presence.Ending
 	}
+	if recorded >= 0 && end.Failure != nil && end.Failure.Reason == spec.ReasonTimeout {
+		failure := *end.Failure
+		failure.Attempt, failure.Hint, end.Failure = attemptOf(events[recorded]), events[recorded].LimitHint, &failure
+	}
 	if end.Kind, end.Time = journal.Ended, record.Submitted; len(events) > 0 {
 		end.Time = events[len(events)-1].Time
 	}
@@ -162,6 +166,13 @@ func ending(dir Dir, record Record, events []journal.Event, presence Presence) j
 		failure.Output, failure.Log, end.Failure = said[max(0, len(said)-5):], dir.OwnLog(), &failure
 	}
 	return end
+}
+
+func attemptOf(ending journal.Event) int {
+	if ending.Failure == nil {
+		return 0
+	}
+	return ending.Failure.Attempt
 }
 
 // lastWritten returns the latest time at which a file under root was written.

@@ -40,6 +40,13 @@ type Event struct {
 	Failure  *spec.Failure `json:"failure,omitempty"`
 	// Text is a sentence for the user.
 	Text string `json:"text,omitempty"`
+
+	// The rest are for the ending of a job that was pre-empted. Stalled says that this life saved nothing new,
+	// and Final that no other is to follow.
+	Stalled bool `json:"stalled,omitempty"`
+	Final   bool `json:"final,omitempty"`
+	// LimitHint is set if none is to follow should the cause be a time limit, which only the scheduler knows.
+	LimitHint string `json:"limit_hint,omitempty"`
 }
 
 type line struct {

@@ -81,9 +81,10 @@ func Ending(events []Event) *Event {
 	return nil
 }
 
-// Interrupts reports whether the event ends a job for want of its machines.
+// Interrupts reports whether the event ends a job for want of its machines, and no more than that.
 func (e Event) Interrupts() bool {
-	return e.Failure != nil && (e.Failure.Reason == spec.ReasonPreempted || e.Failure.Reason == spec.ReasonNodeLost)
+	return e.Failure != nil && !e.Final &&
+		(e.Failure.Reason == spec.ReasonPreempted || e.Failure.Reason == spec.ReasonNodeLost)
 }
 
 // Requeues reports whether a job of app may come back once it has been interrupted.

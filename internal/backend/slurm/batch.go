@@ -80,7 +80,7 @@ func (b *batch) run(srun []string) (code int, err error) {
 		return 0, err
 	}
 	b.await(step, signals)
-	if b.dir.ComesBack(b.app, life(), true) && stillOurs() {
+	if b.requeues() {
 		if _, err := ask(context.Background(), "scontrol", "requeue", os.Getenv("SLURM_JOB_ID")); err != nil {
 			return 1, b.note(fmt.Sprintf("Slurm would not requeue it: %v; corral rerun submits it again", err))
 		}
@@ -114,20 +114,12 @@ func (b *batch) await(step *exec.Cmd, signals <-chan os.Signal) {
 		case received := <-signals:
 			switch received {
 			case syscall.SIGUSR1:
-				go b.tell(coordinator.Report{Abort: b.timeLimit()})
+				go b.tell(coordinator.Report{TimeLimit: true})
 			case syscall.SIGUSR2:
 				go b.tell(coordinator.Report{Signal: "SIGUSR2"})
 			}
 		}
 	}
-}
-
-func (b *batch) timeLimit() *spec.Failure {
-	failure := &spec.Failure{Reason: spec.ReasonPreempted, ExitCode: endings["TIMEOUT"].code, Signal: "SIGUSR1", Message: "Slurm has warned that the job's time limit is near"}
-	if !journal.Requeues(b.app) {
-		failure.Reason, failure.Hint = spec.ReasonTimeout, "raise -cfg time, or leave out --no_requeue"
-	}
-	return failure
 }
 
 func (b *batch) tell(request coordinator.Report) {
@@ -146,15 +138,23 @@ func (b *batch) tell(request coordinator.Report) {
 	}
 }
 
-// stillOurs reports whether the job may requeue itself: it has not been cancelled, nor requeued by Slurm already.
-func stillOurs() bool {
+// requeues reports whether the job is to requeue itself. Slurm may have cancelled it, or requeued it already.
+func (b *batch) requeues() bool {
+	if !b.dir.ComesBack(b.app, life(), true) {
+		return false
+	}
 	rows, err := ask(context.Background(), "squeue", "--all", "--noheader", "--states=all", "--jobs="+os.Getenv("SLURM_JOB_ID"), "--format=%T|%r")
 	if err != nil || len(rows) == 0 || len(rows[0]) < 2 {
 		log.Printf("ask Slurm about the job: %v", err)
 		return false
 	}
 	state, reason := rows[0][0], rows[0][1]
-	return state == "RUNNING" || state == "COMPLETING" && reason == "TimeLimit"
+	if state == "COMPLETING" && reason == "TimeLimit" {
+		// A life with no ending of its own has not said that it resumes.
+		ending, _ := b.dir.Ending(life())
+		return ending != nil && ending.Failure.Reason == spec.ReasonPreempted && ending.LimitHint == ""
+	}
+	return state == "RUNNING"
 }
 
 // noteStrayFiles tells the user of files that the job wrote into its copy of the code.
