@@ -19,6 +19,9 @@ type Job struct {
 	Submitted time.Time `json:"submitted,omitzero"`
 	// Input, if set, is a file that travels with the job. Its processes find it at $CORRAL_INPUT.
 	Input string `json:"input,omitempty"`
+	// Withheld has, for each role, the credentials that planning took out of App. They go to the job as secrets
+	// do, so a job that is read back has none.
+	Withheld []map[string]string `json:"-"`
 }
 
 // A Plan is a job that is ready to submit.

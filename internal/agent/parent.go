@@ -8,8 +8,13 @@ import (
 	"syscall"
 
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/credential"
+	"github.com/corral-ml/corral/internal/descriptors"
 	"github.com/corral-ml/corral/internal/wire"
 )
+
+// manyProcesses is from where ranks, with a connection to each peer in each group, may outgrow the usual soft limit.
+const manyProcesses = 32
 
 // parent is what the agent hears from the process that started it.
 type parent struct {
@@ -27,6 +32,14 @@ func listenToParent() (Config, *parent, error) {
 	first := <-instructions
 	if first.Config == nil {
 		return Config{}, nil, errors.New("no instructions; only Corral itself starts agents")
+	}
+	withheld, err := credential.Take()
+	if err != nil {
+		return Config{}, nil, err
+	}
+	first.Config.App = credential.Restore(first.Config.App, withheld)
+	if first.Config.App.Processes() >= manyProcesses {
+		descriptors.PassOn()
 	}
 	for fd := instructionsFD; fd <= instructionsFD+first.Config.Locks; fd++ {
 		syscall.CloseOnExec(fd)

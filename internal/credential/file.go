@@ -1,0 +1,84 @@
+package credential
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// largestFile is above any key or kubeconfig, and keeps data from being read.
+const largestFile = 32 << 10
+
+// paths are the patterns of files and folders that tools keep credentials in. One with a slash has the parent's name.
+var paths = []string{
+	".env", ".env.*", "*.env", ".envrc", ".envrc.*", ".netrc", "_netrc", ".pypirc", ".npmrc", ".git-credentials",
+	".pgpass", ".my.cnf", ".s3cfg", ".boto", ".passwd-s3fs", ".htpasswd", ".dockercfg", ".databrickscfg",
+	".comet.config", ".modal.toml", ".secrets", "rclone.conf", ".rclone.conf", "kaggle.json", "clearml.conf",
+	"stored_tokens", "kubeconfig", ".kubeconfig", "*.kubeconfig", "*.p12", "*.pfx", "*.jks", "*.ppk", "*.keytab", "*.token",
+	"id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
+	".ssh", ".aws", ".azure", ".kube", ".gnupg", ".kaggle", ".oci",
+	".config/gcloud", ".config/gh", ".config/corral", ".docker/config.json", ".dvc/config.local",
+}
+
+// plainTypes are the endings of files whose name, as in hf_token.txt, says what is in them.
+var plainTypes = []string{"", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".key"}
+
+// IsFile reports whether the file or folder at path is a credential, as opposed to code that may mention one.
+func IsFile(path string, info fs.FileInfo) bool {
+	name := filepath.Base(path)
+	inParent := filepath.Base(filepath.Dir(path)) + "/" + name
+	for _, pattern := range paths {
+		if matches(pattern, name) && (!info.IsDir() || pattern[0] == '.') || pattern == inParent {
+			return true
+		}
+	}
+	if !info.Mode().IsRegular() || info.Size() > largestFile {
+		return false
+	}
+	name = strings.TrimPrefix(name, ".")
+	ending := filepath.Ext(name)
+	if slices.Contains(plainTypes, ending) && namesOne(strings.TrimSuffix(name, ending), info.Size()) {
+		return true
+	}
+	if ending == ".txt" || !slices.Contains(plainTypes, ending) && !mayBeKey(name, ending) {
+		return false
+	}
+	data, _ := os.ReadFile(path) // taking the snapshot reports any error
+	text := string(data)
+	isKubeconfig := strings.Contains(text, "current-context") && strings.Contains(text, "clusters") &&
+		strings.Contains(text, "users")
+	return !strings.HasPrefix(text, "#!") && (isKubeconfig || holdsPrivateKey(text))
+}
+
+// matches takes a pattern with a star at either end.
+func matches(pattern, name string) bool {
+	if end, wild := strings.CutPrefix(pattern, "*"); wild {
+		return strings.HasSuffix(name, end)
+	}
+	start, wild := strings.CutSuffix(pattern, "*")
+	return name == pattern || wild && strings.HasPrefix(name, start)
+}
+
+func mayBeKey(name, ending string) bool {
+	return slices.Contains([]string{".pem", ".p8", ".asc", ".priv"}, ending) || strings.HasPrefix(name, "id_")
+}
+
+// namesOne reports whether a file's name, less its ending, is that of a credential.
+func namesOne(stem string, size int64) bool {
+	const largestToken = 4 << 10 // a vocabulary is larger
+	words := wordsOf(stem)
+	if len(words) == 0 {
+		return false
+	}
+	switch last := words[len(words)-1]; {
+	case last == "SECRETS" || last == "CREDENTIALS" || last == "KUBECONFIG":
+		return true
+	case last == "TOKEN" && (size > largestToken || slices.Contains(words, "TO")): // as in id_to_token
+		return false
+	case last == "KEY" || slices.Contains(certain, last):
+		return named(stem, "text")
+	}
+	return false
+}

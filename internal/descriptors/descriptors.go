@@ -1,0 +1,43 @@
+// Package descriptors fits a job to the limit on open files.
+package descriptors
+
+import (
+	"fmt"
+	"syscall"
+)
+
+const (
+	// perProcess is what an agent holds for a rank or an actor: both ends of two pipes, and two connections.
+	perProcess = 6
+	// reserve is for its own sockets, and for the logs and checkpoints that it has open.
+	reserve = 128
+	// mostPassedOn spares programs that loop over every possible descriptor.
+	mostPassedOn = 1 << 20
+)
+
+// limit returns this process's, which Go has raised as far as the hard limit allows.
+func limit() (l syscall.Rlimit) {
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &l) // it fails only for an unknown resource
+	return l
+}
+
+// Check fails if this process cannot look after that many processes, and a connection to each of that many replicas.
+func Check(processes, replicas int) error {
+	needed, allowed := uint64(processes*perProcess+replicas+reserve), limit().Cur
+	if needed <= allowed {
+		return nil
+	}
+	what := fmt.Sprintf("%d processes on one node", processes)
+	if replicas > processes*perProcess {
+		what = fmt.Sprintf("%d replicas", replicas)
+	}
+	return fmt.Errorf("%s need about %d open files, and the hard limit (ulimit -Hn) is %d; raise it, "+
+		"as in /etc/security/limits.conf, or run fewer on each node", what, needed, allowed)
+}
+
+// PassOn gives this process's later children its own limit. By default Go gives them the soft limit that it started with.
+func PassOn() {
+	l := limit()
+	l.Cur = min(l.Cur, mostPassedOn)
+	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &l) // they then keep the old one
+}
