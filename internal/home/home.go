@@ -22,14 +22,3 @@ func Dir() (string, error) {
 	}
 	return filepath.Abs(filepath.Join(user, ".local", "state", "corral"))
 }
-
-// SocketFolder makes a private folder whose path leaves room in a socket's address.
-func SocketFolder() (string, error) {
-	const longestParent = 60
-	if parent := os.TempDir(); len(parent) <= longestParent && parent[0] == '/' {
-		if dir, err := os.MkdirTemp(parent, "corral-"); err == nil {
-			return dir, nil
-		}
-	}
-	return os.MkdirTemp("/tmp", "corral-")
-}

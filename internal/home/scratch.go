@@ -1,0 +1,55 @@
+package home
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+const scratchPrefix = "corral-scratch-"
+
+var scratching sync.Mutex
+
+// Scratch returns a private folder in TMPDIR, for large files that can be made again. It is the same for one link
+// until TMPDIR is cleaned, so ask before each use. Link is a free path in a socket folder, by which Remove finds it.
+func Scratch(link string) (string, error) {
+	scratching.Lock()
+	defer scratching.Unlock()
+	if dir, found := scratchAt(link); found {
+		return dir, nil
+	}
+	parent, err := filepath.Abs(os.TempDir())
+	if err = errors.Join(err, os.MkdirAll(parent, 0o700), os.RemoveAll(link)); err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp(parent, scratchPrefix)
+	if err != nil {
+		return "", err
+	}
+	return dir, os.Symlink(dir, link)
+}
+
+// scratchAt does not take a folder that someone else has made under the name since a cleaning.
+func scratchAt(link string) (dir string, found bool) {
+	dir, err := os.Readlink(link)
+	return dir, err == nil && strings.HasPrefix(filepath.Base(dir), scratchPrefix) && isOurs(dir)
+}
+
+// Remove removes a socket folder, or a path in one, with the scratch folders that belong to it.
+func Remove(path string) {
+	links := []string{path}
+	if isOurs(path) {
+		entries, _ := os.ReadDir(path)
+		for _, entry := range entries {
+			links = append(links, filepath.Join(path, entry.Name()))
+		}
+	}
+	for _, link := range links {
+		if dir, found := scratchAt(link); found {
+			_ = os.RemoveAll(dir) // what stays is the system's to clean
+		}
+	}
+	_ = os.RemoveAll(path)
+}
