@@ -24,6 +24,8 @@ type Listing struct {
 	Bytes   int64      `json:"bytes"`
 	LeftOut []Omission `json:"left_out"`
 	entries []entry
+	// askedForCredential says that an ignore file has brought one back.
+	askedForCredential bool
 }
 
 // An Omission is a file or a whole folder that stays behind.
@@ -73,6 +75,9 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 			l.LeftOut = append(l.LeftOut, Omission{e.path, inner.excluded, e.IsDir()})
 			continue
 		}
+		if rules.asksFor(e) && e.isCredential(l.Root) {
+			inner.trusted, l.askedForCredential = true, true
+		}
 		if l.entries = append(l.entries, e); !e.IsDir() {
 			l.Files, l.Bytes = l.Files+1, l.Bytes+e.Size()
 		} else if err := l.walk(ctx, e.path, inner); err != nil {
@@ -111,19 +116,30 @@ func (l *Listing) Check(limitMB int) error {
 		units.FormatBytes(l.Bytes), units.FormatMB(limitMB), strings.Join(largest, ", "), IgnoreFile)
 }
 
-// Summary gives the size, and the first few omissions.
+// Summary gives the size, the first few omissions, and the credentials that stay behind.
 func (l *Listing) Summary() string {
-	const named = 5
+	const mostOthers, mostCredentials = 5, 30
 	text := fmt.Sprintf("%s, %s", units.Count(l.Files, "file"), units.FormatBytes(l.Bytes))
-	var names []string
-	for _, omission := range l.LeftOut[:min(len(l.LeftOut), named)] {
-		names = append(names, omission.Path)
+	var others, credentials []string
+	for _, omission := range l.LeftOut {
+		if omission.Why == whyCredential {
+			credentials = append(credentials, omission.Path)
+		} else {
+			others = append(others, omission.Path)
+		}
 	}
-	if more := len(l.LeftOut) - named; more > 0 {
-		names = append(names, fmt.Sprintf("and %d more", more))
+	if len(others) > 0 {
+		text += "; left out: " + firstOf(others, mostOthers)
 	}
-	if len(names) > 0 {
-		text += "; left out: " + strings.Join(names, ", ")
+	if len(credentials) > 0 {
+		text += fmt.Sprintf("; left out as credentials: %s (!NAME in %s sends one)", firstOf(credentials, mostCredentials), IgnoreFile)
 	}
 	return text
+}
+
+func firstOf(names []string, most int) string {
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

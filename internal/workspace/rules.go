@@ -26,6 +26,8 @@ type rules struct {
 	gitignore    []pattern
 	// excluded is why the folder's entries stay behind, unless one of own brings them back.
 	excluded string
+	// trusted says that the folder is one of credentials, which the user has asked for.
+	trusted bool
 }
 
 // enter returns the rules inside dir.
@@ -73,10 +75,14 @@ func (r rules) exclude(root string, e entry) string {
 	if !e.IsDir() && !e.Mode().IsRegular() && e.Mode()&fs.ModeSymlink == 0 {
 		return "not a file"
 	}
-	if own := lastMatch(r.own, e); own != nil && own.negated {
-		return ""
-	} else if own != nil {
+	own := lastMatch(r.own, e)
+	switch {
+	case own != nil && !own.negated:
 		return own.file
+	case (own != nil || r.excluded == "") && !r.trusted && !r.asksFor(e) && e.isCredential(root):
+		return whyCredential
+	case own != nil:
+		return ""
 	}
 	holds := func(name string) bool {
 		_, err := os.Lstat(filepath.Join(root, e.path, name))
@@ -91,8 +97,6 @@ func (r rules) exclude(root string, e entry) string {
 		return "git's history"
 	case e.IsDir() && (holds("pyvenv.cfg") || holds("conda-meta")):
 		return "a Python environment"
-	case e.Name() == ".env" || strings.HasPrefix(e.Name(), ".env."):
-		return "may hold secrets"
 	}
 	return ""
 }
