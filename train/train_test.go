@@ -14,20 +14,14 @@ import (
 	"testing"
 
 	"github.com/corral-ml/corral"
+	"github.com/corral-ml/corral/internal/testhome"
 	"github.com/corral-ml/corral/spec"
 	"github.com/corral-ml/corral/train"
 )
 
 func TestMain(m *testing.M) {
 	corral.Init()
-	home, err := os.MkdirTemp("", "corral-test")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(home)
-	_ = os.Setenv("CORRAL_HOME", home)
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
-	m.Run()
+	testhome.Main(m)
 }
 
 var quietly = train.Watch{Stdout: io.Discard, Stderr: io.Discard}
