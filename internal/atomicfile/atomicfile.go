@@ -4,12 +4,17 @@ package atomicfile
 import (
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
+// syncFile is replaced in tests, since a sync has no effect that they could see.
+var syncFile = (*os.File).Sync
+
 // Write replaces the file at path, so that it outlasts a crash of the machine.
-func Write(path string, data []byte) error { return write(path, data, (*os.File).Sync) }
+func Write(path string, data []byte) error { return write(path, data, syncFile, Rename) }
 
 // WriteJSON is Write for a value's JSON form.
 func WriteJSON(path string, value any) error {
@@ -23,20 +28,70 @@ func WriteJSON(path string, value any) error {
 // Publish replaces the file at path without waiting for the disk. It suits
 // files that mean nothing once their readers are gone.
 func Publish(path string, data []byte) error {
-	return write(path, data, func(*os.File) error { return nil })
+	return write(path, data, func(*os.File) error { return nil }, os.Rename)
 }
 
-func write(path string, data []byte, sync func(*os.File) error) error {
+func write(path string, data []byte, sync func(*os.File) error, rename func(from, to string) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(data)
 	if err = errors.Join(err, sync(file), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+		err = rename(file.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(file.Name())
+	}
+	return err
+}
+
+// Rename is os.Rename with a new name that outlasts a crash. The content must have been synced already.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(to))
+}
+
+// RenameTree is Rename for a file, or a folder with all in it, that has not been synced.
+func RenameTree(from, to string) error {
+	err := filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
+			return err
+		}
+		return Sync(path)
+	})
+	if err != nil {
+		return err
+	}
+	return Rename(from, to)
+}
+
+// MkdirAll is os.MkdirAll with folders that outlast a crash.
+func MkdirAll(path string, mode fs.FileMode) error {
+	parent := filepath.Dir(path)
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return os.MkdirAll(path, mode)
+	}
+	if err := MkdirAll(parent, mode); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, mode); err != nil {
+		return err
+	}
+	return Sync(parent)
+}
+
+// Sync waits until a file's content, or a folder's list of names, is on the disk. It is no error that a file
+// system cannot sync folders, or that the path may be written but not read.
+func Sync(path string) error {
+	file, err := os.Open(path)
+	if err == nil {
+		err = errors.Join(syncFile(file), file.Close())
+	}
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, fs.ErrPermission) {
+		return nil
 	}
 	return err
 }

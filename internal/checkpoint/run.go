@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/internal/storage"
@@ -65,7 +66,7 @@ func Claim(ctx context.Context, store storage.Store, job string) (token string, 
 }
 
 func lockRun(ctx context.Context, store storage.Store) (*os.File, error) {
-	if err := os.MkdirAll(store.Locate(""), 0o777); err != nil {
+	if err := atomicfile.MkdirAll(store.Locate(""), 0o777); err != nil {
 		return nil, err
 	}
 	file, err := claim.Lock(ctx, store.Locate(".lock"), lockWait)

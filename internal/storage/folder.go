@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
 )
 
 // PartialPrefix starts the name of a file that is being written, or whose writer was killed.
@@ -21,7 +23,7 @@ func (f Folder) Locate(name string) string { return filepath.Join(string(f), nam
 
 // Put implements Store.
 func (f Folder) Put(ctx context.Context, name string, content io.Reader, size int64) error {
-	return f.put(ctx, name, content, size, (*os.File).Sync)
+	return f.put(ctx, name, content, size, true)
 }
 
 // A Scratch is a Folder that does not wait for the disk, for files that mean nothing after a crash.
@@ -29,33 +31,41 @@ type Scratch struct{ Folder }
 
 // Put implements Store.
 func (s Scratch) Put(ctx context.Context, name string, content io.Reader, size int64) error {
-	return s.put(ctx, name, content, size, func(*os.File) error { return nil })
+	return s.put(ctx, name, content, size, false)
 }
 
-func (f Folder) put(ctx context.Context, name string, content io.Reader, size int64, sync func(*os.File) error) error {
+func (f Folder) put(ctx context.Context, name string, content io.Reader, size int64, durable bool) error {
+	mkdirAll, rename := os.MkdirAll, os.Rename
+	if durable {
+		mkdirAll, rename = atomicfile.MkdirAll, atomicfile.Rename
+	}
 	path := f.Locate(name)
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+	if err := mkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(filepath.Dir(path), PartialPrefix+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	partial := filepath.Join(filepath.Dir(path), PartialPrefix+rand.Text())
+	file, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	if _, err = io.CopyN(file, content, size); err == nil {
-		err = sync(file)
+	if _, err = io.CopyN(file, content, size); err == nil && durable {
+		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close(), ctx.Err()); err == nil {
-		err = os.Rename(file.Name(), path)
+		err = rename(partial, path)
 	}
 	if err != nil {
-		_ = os.Remove(file.Name())
+		_ = os.Remove(partial)
+	}
+	return err
+}
+
+// Move implements Store.
+func (f Folder) Move(_ context.Context, from, to string) error {
+	if err := atomicfile.MkdirAll(filepath.Dir(f.Locate(to)), 0o777); err != nil {
 		return err
 	}
-	if folder, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = sync(folder) // not every file system can
-		_ = folder.Close()
-	}
-	return nil
+	return atomicfile.Rename(f.Locate(from), f.Locate(to))
 }
 
 // Open implements Store.

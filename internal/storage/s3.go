@@ -83,6 +83,17 @@ func (b bucket) List(ctx context.Context) (names []string, err error) {
 	return names, ctx.Err()
 }
 
+func (b bucket) Move(ctx context.Context, from, to string) error {
+	// Unlike CopyObject, this takes an object of over 5 GiB.
+	_, err := b.client.ComposeObject(ctx,
+		minio.CopyDestOptions{Bucket: b.name, Object: b.key(to)},
+		minio.CopySrcOptions{Bucket: b.name, Object: b.key(from)})
+	if err == nil {
+		err = b.client.RemoveObject(ctx, b.name, b.key(from), minio.RemoveObjectOptions{})
+	}
+	return b.explain(from, err)
+}
+
 func (b bucket) Remove(ctx context.Context, name string) error {
 	var err error
 	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(name) + "/", Recursive: true}) {

@@ -17,6 +17,8 @@ type Store interface {
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
 	// List returns the files and folders at the top.
 	List(ctx context.Context) ([]string, error)
+	// Move gives a file another name durably, and replaces any file of that name.
+	Move(ctx context.Context, from, to string) error
 	// Remove removes a file or a whole folder, if it is there.
 	Remove(ctx context.Context, name string) error
 	// Locate returns a name's path or URL.
