@@ -11,11 +11,9 @@ import (
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/desk"
 	"github.com/corral-ml/corral/internal/envname"
-	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/stacks"
-	"github.com/corral-ml/corral/spec"
 )
 
 const rank0Variable = "CORRAL_RANK0_HOST"
@@ -86,6 +84,7 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 	if a.Input != "" {
 		env[InputVariable] = a.Input
 	}
+	a.keepToLoopback(env)
 	size := a.role.NumReplicas * a.role.Procs
 	if cpus, stated := a.role.Resource.StatedCPU(); stated {
 		env.Default("OMP_NUM_THREADS", strconv.Itoa(max(1, cpus/a.role.ProcessesPerReplica())))
@@ -142,20 +141,9 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 		"RANK":                       strconv.Itoa(rank),
 		"LOCAL_RANK":                 strconv.Itoa(localRank),
 		"ROLE_RANK":                  strconv.Itoa(rank),
-		"MASTER_ADDR":                a.chosen(MasterKey, start.Peers[a.role.Name][0].Address),
+		"MASTER_ADDR":                a.chosen(MasterKey, a.masterAddress(start)),
 		"MASTER_PORT":                strconv.Itoa(start.StorePort),
 		"TORCHELASTIC_RESTART_COUNT": attempt,
 		"TORCHELASTIC_ERROR_FILE":    fmt.Sprintf("%s.rank-%d.attempt-%d.json", a.Socket, rank, start.Attempt), // private, since it is not masked
 	})
-}
-
-// secretsOf returns every role's secrets, since a replica inherits them all.
-func secretsOf(app spec.App) logs.Secrets {
-	var values []string
-	for _, role := range app.Roles {
-		for _, name := range role.Secrets {
-			values = append(values, os.Getenv(name))
-		}
-	}
-	return logs.NewSecrets(values)
 }

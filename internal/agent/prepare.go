@@ -22,10 +22,7 @@ import (
 // prepare does all that comes before the first attempt. Being stopped is no error.
 func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 	a.reportMovedPorts(ports)
-	a.recorder, err = logs.NewRecorder(a.LogDir, a.role.Name, a.Replica, a.secrets, func(err error) {
-		a.notify(fmt.Sprintf("WARNING: output is being lost, but the job goes on: %v", err))
-	})
-	if err != nil {
+	if err := a.openLogs(); err != nil {
 		return err
 	}
 	if a.inbox, err = openInbox(a.Socket); err != nil {
