@@ -5,6 +5,9 @@ VENV ?= .venv
 export PATH := $(abspath bin):$(abspath $(VENV))/bin:$(PATH)
 PYTHON_ENV := $(VENV)/.ready
 LINTER := .tools/golangci-lint
+# The linter does the vetting, and no debugger reads these builds.
+TEST_FLAGS := -race -trimpath -vet=off -gcflags=all=-dwarf=false
+test test-all: export CORRAL_TEST_BIN := $(abspath bin)
 
 .PHONY: build demo viewers screenshot test test-all lint bench wheel clean
 
@@ -21,13 +24,13 @@ viewers: $(PYTHON_ENV)
 screenshot: build viewers
 	$(VENV)/bin/python scripts/screenshots.py
 
-test: viewers
-	go test -race -count=1 -timeout 45m -parallel 3 ./...
+test: build viewers
+	go test $(TEST_FLAGS) -count=1 -timeout 30m -parallel 5 ./...
 
 # The tests that `test` leaves out. It needs root and micromamba, on Debian, and installs an S3 server, and Slurm,
 # Docker and Kubernetes, which run in namespaces of their own.
 test-all: build viewers
-	test/backends/with-clusters.sh scripts/test-tagged.sh slow,clusters -timeout 40m -parallel 4
+	test/backends/with-clusters.sh scripts/test-tagged.sh slow,clusters $(TEST_FLAGS) -timeout 40m -parallel 4
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run

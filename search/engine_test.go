@@ -168,8 +168,11 @@ func openOn(t *testing.T, engine string) opener {
 	}
 }
 
-func TestConformance(t *testing.T) {
-	for _, engine := range []string{"py", "benchmark", "base", "cgo"} {
+func TestConformance(t *testing.T) { conform(t, "py", "benchmark") }
+
+func conform(t *testing.T, engines ...string) {
+	t.Parallel()
+	for _, engine := range engines {
 		for name, check := range conformance {
 			t.Run(engine+"/"+name, func(t *testing.T) {
 				t.Parallel()

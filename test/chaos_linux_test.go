@@ -1,3 +1,5 @@
+//go:build slow
+
 package test
 
 import (
@@ -83,7 +85,7 @@ func playApart(seed int) ([]byte, error) {
 	// The shell stays, as the first process, to reap orphans.
 	round := exec.Command("unshare", "--map-root-user", "--net", "--ipc", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit`, "sh",
 		self, "-test.run=^TestChaos$", "-test.v", "-test.timeout=15m", fmt.Sprint("-chaos.seed=", seed), fmt.Sprint("-chaos.outage=", *chaosOutage))
-	round.Env = append(os.Environ(), roundVariable+"=yes")
+	round.Env = append(os.Environ(), roundVariable+"=yes", "CORRAL_TEST_BIN=") // so that it is watched for races
 	return round.CombinedOutput()
 }
 

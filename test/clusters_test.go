@@ -14,7 +14,8 @@ func TestConformanceOnClusters(t *testing.T) {
 	t.Parallel()
 	for scheduler := range backEnds {
 		if scheduler != "local" {
-			conform(t, scheduler)
+			conform(t, scheduler, conformance)
+			conform(t, scheduler, slowConformance)
 		}
 	}
 }

@@ -27,7 +27,7 @@ type backEnd struct {
 
 // backEnds gains the others with the build tag "clusters".
 var backEnds = map[string]backEnd{"local": {
-	adopt:      func(u *user) { u.withGPUs(4) },
+	adopt:      func(u *user) { u.watched().withGPUs(4) },
 	keepQueued: holdAllGPUs,
 	remains:    func(*user, string) string { return "" },
 }}
@@ -178,15 +178,18 @@ pathlib.Path("out/ckpt.pt").write_text(open("data/train.bin").read() + (pathlib.
 	},
 }
 
+// slowConformance has the cases that only make test-all runs, on local as on the clusters.
+var slowConformance = map[string]func(*user, backEnd){}
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	conform(t, "local")
+	conform(t, "local", conformance)
 }
 
-func conform(t *testing.T, scheduler string) {
+func conform(t *testing.T, scheduler string, cases map[string]func(*user, backEnd)) {
 	b := backEnds[scheduler]
 	b.name = scheduler
-	for name, check := range conformance {
+	for name, check := range cases {
 		t.Run(scheduler+"/"+name, func(t *testing.T) {
 			u := newUser(t)
 			b.adopt(u)

@@ -1,10 +1,22 @@
 package test
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
 )
+
+// buildExample builds as make build does, so that there is little to compile.
+func (u *user) buildExample(name string) string {
+	program := filepath.Join(u.dir, "built", name)
+	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", program, "../examples/"+name)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		u.Fatalf("%v: %s", err, output)
+	}
+	return program
+}
 
 func TestTheRolesExample(t *testing.T) {
 	u := newUser(t)
@@ -16,11 +28,7 @@ func TestTheRolesExample(t *testing.T) {
 
 func TestTheComponentExampleNeedsNoCorralBinary(t *testing.T) {
 	u := newUser(t, "show.py", "import sys; print(*sys.argv[1:])")
-	team := filepath.Join(u.dir, "team")
-	if output, err := exec.Command("go", "build", "-o", team, "../examples/component").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	run := u.command(team, "run", "team.seeds", "--seeds", "2", "-h", "team.small", "--script", "show.py", "--", "--lr", "1")
+	run := u.command(u.buildExample("component"), "run", "team.seeds", "--seeds", "2", "-h", "team.small", "--script", "show.py", "--", "--lr", "1")
 	u.matches(&run.start().exits(0).stdout, `^\[seed/0\] --seed 0 --lr 1$`, `^\[seed/1\] --seed 1 --lr 1$`)
 	u.matches(&u.corral(0, "describe", "last").stdout, "512 MiB")
 }

@@ -93,6 +93,7 @@ func TestRecordedSearchesOpenWholeAndResume(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ file, command string }{
 		{sampleJob + "job.json", "status digits"},
 		{sampleJob + "job.json", "delete digits"},

@@ -1,3 +1,5 @@
+//go:build slow
+
 package test
 
 import (
@@ -36,27 +38,6 @@ func newNewcomer(t *testing.T) *newcomer {
 	u.inCheckout(places[2]+"/bin/python3", "-m", "venv", "--without-pip", u.dir+"/env")
 	u.write(strings.TrimPrefix(n.only("env/lib/*/site-packages"), u.dir)+"/shared.pth", places[0])
 	return n
-}
-
-// inCheckout runs a command as whoever runs the tests, whose caches spare Go minutes of work.
-func (u *user) inCheckout(args ...string) string {
-	u.Helper()
-	c := u.command(args[0], args[1:]...)
-	c.Dir, c.Env = "..", os.Environ()
-	if err := c.Run(); err != nil { // with no limit, since the caches may be empty
-		u.Fatalf("%v: %v\n%s%s", args, err, &c.stdout, &c.stderr)
-	}
-	return strings.TrimSpace(c.stdout.String())
-}
-
-// only returns the user's one file that matches.
-func (u *user) only(pattern string) string {
-	u.Helper()
-	found, _ := filepath.Glob(filepath.Join(u.dir, pattern))
-	if len(found) != 1 {
-		u.Fatalf("want one file like %s, got %v", pattern, found)
-	}
-	return found[0]
 }
 
 // types runs a command that must exit with code.
@@ -107,21 +88,6 @@ func TestInstallFromGit(t *testing.T) {
 	n.inCheckout(n.bin+"/python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir", "git+file://"+repository)
 	n.trains()
 	n.matches(n.refusal(1), "cannot reach Docker")
-}
-
-// goInstall installs Corral as Go does where there is a C compiler, which is dynamically linked.
-func (u *user) goInstall(bin string) {
-	u.inCheckout("env", "GOBIN="+bin, "CGO_ENABLED=1", "go", "install", "./cmd/corral")
-}
-
-// obey runs the command that a refusal ends with.
-func (u *user) obey(refusal string) {
-	u.Helper()
-	advice := regexp.MustCompile(`CGO_ENABLED=0 GOOS=linux .*`).FindString(refusal)
-	if advice == "" {
-		u.Fatalf("no command in: %s", refusal)
-	}
-	u.inCheckout("sh", "-c", advice)
 }
 
 func TestInstallWithGo(t *testing.T) {
@@ -217,4 +183,14 @@ func TestTheSDKOnTheOldestAndNewestPython(t *testing.T) {
 			u.awaitNoProcesses()
 		})
 	}
+}
+
+// only returns the user's one file that matches.
+func (u *user) only(pattern string) string {
+	u.Helper()
+	found, _ := filepath.Glob(filepath.Join(u.dir, pattern))
+	if len(found) != 1 {
+		u.Fatalf("want one file like %s, got %v", pattern, found)
+	}
+	return found[0]
 }

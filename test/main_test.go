@@ -4,6 +4,8 @@ package test
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"syscall"
@@ -15,21 +17,54 @@ import (
 	"github.com/corral-ml/corral/internal/testhome"
 )
 
-// TestMain puts this binary on PATH as corral, so that the race detector also
-// watches the command, the keeper and the agents.
+// TestMain puts this binary on PATH as corral, so that the race detector also watches the command, the keeper
+// and the agents. That makes each start four times as dear, so CORRAL_TEST_BIN may name a folder with a plain
+// corral, for all but the users who are watched.
 func TestMain(m *testing.M) {
 	testscript.Main(suite{m}, map[string]func(){"corral": corral.Main})
 }
 
+// thisCorral is the path of this binary as corral.
+var thisCorral string
+
 type suite struct{ *testing.M }
 
 func (s suite) Run() int {
-	if err := testhome.FindPyTorch(); err != nil {
+	if err := setUp(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	withholdDescriptors()
 	return s.M.Run()
+}
+
+func setUp() (err error) {
+	withholdDescriptors()
+	// A shell's background jobs and nohup ignore these, and so would every process that the tests mean to interrupt.
+	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
+	if thisCorral, err = exec.LookPath("corral"); err != nil {
+		return err
+	}
+	if err := testhome.FindPyTorch(); err != nil {
+		return err
+	}
+	bin := os.Getenv("CORRAL_TEST_BIN")
+	if bin == "" {
+		return nil
+	}
+	if _, err := exec.LookPath(bin + "/corral"); err != nil || !filepath.IsAbs(bin) {
+		return fmt.Errorf("CORRAL_TEST_BIN is %s, which is not the absolute path of a folder that has corral", bin)
+	}
+	return os.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+}
+
+// watched gives the user the corral that has the race detector, if the tests have it.
+func (u *user) watched() *user {
+	u.program = thisCorral
+	return u
 }
 
 // withholdDescriptors keeps from the jobs any that this process has inherited, since tests compare theirs.

@@ -29,6 +29,7 @@ sys.exit(int(open("code").read()))
 `
 
 func TestNoProcessOutlivesItsJob(t *testing.T) {
+	t.Parallel()
 	signal := func(s syscall.Signal) func(*user, *command) {
 		return func(u *user, run *command) { u.check(run.Process.Signal(s)) }
 	}
@@ -55,7 +56,7 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 	for name, ending := range endings {
 		for _, preload := range []string{"none", "json"} {
 			t.Run(name+" preload "+preload, func(t *testing.T) {
-				u := newUser(t, "stubborn.py", stubborn)
+				u := newUser(t, "stubborn.py", stubborn).watched()
 				sockets, err := os.MkdirTemp("/tmp", "t") //nolint:usetesting // a test's own is too long for sockets
 				u.check(err)
 				defer os.RemoveAll(sockets)

@@ -79,20 +79,20 @@ func init() {
 		u.await("the pool to end", func() bool { return u.status(handle).State.Terminal() })
 		u.awaitNoProcesses()
 	}
-	conformance["a lasting pool serves Python and Go"] = func(u *user, _ backEnd) {
+	slowConformance["a lasting pool serves Python and Go"] = func(u *user, _ backEnd) {
 		u.write(".gitignore", "built/")
 		handle := strings.TrimSpace(u.corral(0, "pool", "start", "--nodes", "2", "--wait").stdout.String())
 		driver, _ := u.startIdleDriver(handle, "1")
 		driver.kill()
 		u.matches(&u.python("-c", wordReader, handle).start().exits(0).stdout, "^remembered$")
 		u.matches(&u.corral(0, "pool", "status").stdout, `Worker +kept +alive`)
-		program := u.buildProjectile()
+		program := u.buildExample("projectile")
 		u.matches(&u.command(program, "-pool", handle).start().exits(0).stdout, "41 degrees flies furthest")
 		u.copyExample("projectile")
 		u.matches(&u.python("projectile/learn.py", program, handle).start().exits(0).stdout, `off by [01]\.\d m`)
 		u.corral(0, "pool", "stop")
 	}
-	conformance["CartPole is solved"] = func(u *user, b backEnd) {
+	slowConformance["CartPole is solved"] = func(u *user, b backEnd) {
 		u.copyExample("cartpole")
 		u.matches(&u.python("cartpole/solve.py", b.name, "--nodes", "2").start().exits(0).stdout, `^solved after \d+ updates`)
 		u.corral(0, "wait", "last")

@@ -51,19 +51,9 @@ func testSDK(t *testing.T, marks string) {
 	}
 }
 
-func (u *user) buildProjectile() string {
-	program := filepath.Join(u.dir, "built", "projectile")
-	build := exec.Command("go", "build", "-trimpath", "-o", program, "../examples/projectile")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		u.Fatalf("%v: %s", err, output)
-	}
-	return program
-}
-
 func TestTheGoExampleNeedsNoPythonAndNoCorralBinary(t *testing.T) {
 	u := newUser(t)
-	run := u.command(u.buildProjectile())
+	run := u.command(u.buildExample("projectile"))
 	run.Env = append(run.Env, "PATH=")
 	u.matches(&run.start().exits(0).stdout, `^at 40 m/s, 41 degrees flies furthest: 98 m$`)
 }

@@ -86,7 +86,7 @@ print(search.run(lambda p: helper.square(p["x"]), {"x": search.randint(2, 6)}, m
 		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, `^25\.0$`)
 		u.awaitJobs()
 	}
-	conformance["candidates train fused"] = func(u *user, b backEnd) {
+	slowConformance["candidates train fused"] = func(u *user, b backEnd) {
 		u.copyExample("architectures")
 		u.matches(&u.python("architectures/find.py", "--scheduler", b.name, "--trials", "4", "--epochs", "2").start().exits(0).stdout, `0\.[89]\d+ {`)
 		u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with")
@@ -114,8 +114,6 @@ func (u *user) tuneDigitsThroughAKill(scheduler string) {
 	}
 	u.awaitJobs()
 }
-
-func TestDigitsAreTunedThroughAKill(t *testing.T) { newUser(t).tuneDigitsThroughAKill("local") }
 
 // awaitJobs waits for a search's pools, which end a moment after it does.
 func (u *user) awaitJobs() {
@@ -161,19 +159,4 @@ func TestTrialsThatEndWithTheirPoolHaveNotFailed(t *testing.T) {
 	if trials := u.search("last").Trials; trials[3].State != "queued" {
 		t.Errorf("got %+v", trials)
 	}
-}
-
-func TestEachCandidateHasOneScoreUnderAllEngines(t *testing.T) {
-	u := newUser(t)
-	u.copyExample("architectures")
-	scores := map[string]bool{}
-	for _, engine := range []string{"py", "base", "cgo"} {
-		run := u.python("architectures/find.py", "--engine", engine, "--trials", "4", "--epochs", "2").start().exits(0)
-		u.matches(&run.stdout, `^ 3 0\.\d+ {`, `0\.[89]\d+ {`)
-		scores[run.stdout.String()] = true
-	}
-	if u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with"); len(scores) != 1 {
-		t.Errorf("got %v", scores)
-	}
-	u.command("python", "-c", "import model, torch; assert model.Model()(torch.zeros(2, 1, 8, 8)).shape == (2, 10)").start().exits(0)
 }

@@ -114,6 +114,7 @@ def column(page, table, number):
     return named(page, "table", table).locator(f"tbody td:nth-child({number})")
 
 
+@pytest.mark.slow
 def test_a_training_is_followed_through_a_restart(page, ui):
     expect(page.get_by_text("No jobs yet")).to_be_visible()
     assert ui.token not in page.url
@@ -202,6 +203,7 @@ def test_a_chart_takes_any_numbers(page, ui):
     expect(page.locator(".tip")).to_have_text(re.compile(r"-(19|20) at report 2[01]"))
 
 
+@pytest.mark.slow
 def test_a_long_log_is_read_in_both_directions(page, ui):
     job = detach("for n in range(20000): print('line', n)")
     command("wait", job)
@@ -264,6 +266,7 @@ def test_a_finished_search_is_explored(page, ui):
     expect(named(page, "region", "Cause")).to_contain_text(f"ValueError: {HOSTILE}")
 
 
+@pytest.mark.slow
 def test_a_trial_is_drawn_and_stopped(page, ui):
     from torch import nn
 
