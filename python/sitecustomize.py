@@ -6,6 +6,10 @@ Any interpreter that a job starts loads it, so it keeps to syntax that all accep
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any  # noqa: F401 - a type comment uses it
+
 # Run the sitecustomize that this one hides, if there is one.
 _self = sys.modules.pop(__name__)
 _here = os.path.dirname(__file__)
@@ -20,8 +24,23 @@ finally:
     sys.path.insert(_place, _here)
     sys.modules.setdefault(__name__, _self)
 
+
+def _load(name):
+    # type: (str) -> Any
+    # This folder is Corral's own, so its bytecode is kept whatever the user's setting.
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    try:
+        return __import__("corral._" + name, fromlist=["boot"])
+    finally:
+        sys.dont_write_bytecode = setting
+
+
+_wrapped = "CORRAL_START" in os.environ and getattr(sys, "argv", [""])[0] not in ("", "-", "-c")
+if sys.hexversion >= 0x030A0000 and _wrapped:
+    _load("proxy").boot()
+
 if sys.hexversion >= 0x030A0000 and "CORRAL_CODE" in os.environ:
-    __import__("corral._snapshot", fromlist=["boot"]).boot()
+    _load("snapshot").boot()
 
 if sys.hexversion >= 0x030A0000 and sys.platform == "linux" and "CORRAL_STACKS" in os.environ:
     import faulthandler
@@ -36,14 +55,8 @@ if sys.hexversion >= 0x030A0000 and sys.platform == "linux" and "CORRAL_STACKS" 
         faulthandler.register(62, _stacks, all_threads=True)
 
 if sys.hexversion >= 0x030A0000 and "CORRAL_DESK" in os.environ:
-    __import__("corral._adapters", fromlist=["boot"]).boot()
+    _load("adapters").boot()
 
-if sys.hexversion >= 0x030A0000 and os.environ.get("CORRAL_AGENT_PID") == str(os.getppid()):
-    _mode = os.environ.pop("CORRAL_BOOT", "rank")
-    # This folder is Corral's own, so its bytecode is kept whatever the user's setting.
-    _setting, sys.dont_write_bytecode = sys.dont_write_bytecode, False
-    try:
-        _module = __import__("corral._" + _mode, fromlist=["boot"])
-    finally:
-        sys.dont_write_bytecode = _setting
-    _module.boot()
+_direct = os.environ.get("CORRAL_AGENT_PID") == str(os.getppid())
+if sys.hexversion >= 0x030A0000 and (_direct or _wrapped):
+    _load(os.environ.pop("CORRAL_BOOT", "rank")).boot()

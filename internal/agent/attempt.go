@@ -24,7 +24,6 @@ type run struct {
 	*agent
 	number      int
 	ranks       []*rank
-	template    int
 	kernelKills int
 	finalising  sync.Map // of process ids
 	over        chan struct{}
@@ -95,7 +94,6 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 	if err != nil {
 		a.abortStart(err)
 	}
-	r.template = a.starter.Template()
 	for i, child := range children {
 		r.ranks = append(r.ranks, &rank{number: a.rankOf(start, i), child: child, output: workers[i].Output, lastAwake: time.Now()})
 	}
@@ -141,9 +139,9 @@ func (a *agent) workers(start coordinator.Start) (workers []warm.Worker, err err
 	return workers, err
 }
 
-// owns selects the attempt's processes: all but the template and the set-up's daemons.
+// owns selects the attempt's processes: all but the templates and the set-up's daemons.
 func (r *run) owns(info process.Info) bool {
-	return r.rankWith(info.Branch) != nil || info.Session != r.template && !r.daemons[info.Session] && !r.daemons[info.Branch]
+	return r.rankWith(info.Branch) != nil || !r.starter.Owns(info.Session) && !r.daemons[info.Session] && !r.daemons[info.Branch]
 }
 
 func (r *run) rankWith(pid int) *rank {
@@ -162,7 +160,7 @@ func (r *run) supervise(ctx context.Context) {
 			exits <- k
 		}()
 	}
-	excesses, stopWatching := r.watchMemory(r.template, func(pid int) bool {
+	excesses, stopWatching := r.watchMemory(func(pid int) bool {
 		// A forked interpreter copies the template's pages as it takes them apart.
 		_, exempt := r.finalising.Load(pid)
 		return exempt

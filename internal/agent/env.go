@@ -14,6 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/stacks"
+	"github.com/corral-ml/corral/internal/warm"
 )
 
 const rank0Variable = "CORRAL_RANK0_HOST"
@@ -51,7 +52,7 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 			return SetsForRanks(name) || a.perWorker(name) || strings.HasPrefix(name, "CORRAL_PORT_")
 		})
 	}
-	for _, name := range []string{protocol.NodeVariable, protocol.LifeVariable, desk.SocketVariable, stacks.Variable, InputVariable, coordinator.TrainerVariable} {
+	for _, name := range []string{protocol.NodeVariable, protocol.LifeVariable, desk.SocketVariable, stacks.Variable, InputVariable, coordinator.TrainerVariable, warm.SocketVariable} {
 		delete(env, name) // nor for one of its actors, nor share what it has
 	}
 	env = env.With(a.role.Env).With(a.Env).With(process.Env{

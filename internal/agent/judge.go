@@ -21,7 +21,7 @@ func (r *run) readInbox() {
 		k := r.rankWith(m.pid)
 		switch {
 		case m.kind == "write":
-			r.starter.Observe(r.writeOf(m))
+			r.starter.Observe(m.pid, r.writeOf(m))
 		case m.kind == "saved":
 			r.reports.Send(coordinator.Report{Saved: &coordinator.Save{Key: m.fields[0], Note: m.fields[1]}})
 		case m.kind == "resumes":

@@ -8,6 +8,7 @@ import (
 	"github.com/corral-ml/corral/internal/memory"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -25,9 +26,10 @@ type excess struct {
 }
 
 // watchMemory sends once if the replica, less the exempt processes, passes its stated limit.
-func (a *agent) watchMemory(template int, exempt func(pid int) bool) (excesses <-chan excess, stop func()) {
+func (a *agent) watchMemory(exempt func(pid int) bool) (excesses <-chan excess, stop func()) {
 	found, stopped := make(chan excess, 1), make(chan struct{})
 	if _, stated := a.role.Resource.StatedMemMB(); stated {
+		starter := a.starter // none during the set-up
 		go func() {
 			for pause := samplePeriod; ; {
 				select {
@@ -38,9 +40,9 @@ func (a *agent) watchMemory(template int, exempt func(pid int) bool) (excesses <
 				began := time.Now()
 				// Pages that processes share are counted again as each one exits or
 				// writes to them, so a sample stands only if two more agree.
-				over := a.sample(template, exempt)
+				over := a.sample(starter, exempt)
 				for i := 0; over != nil && i < 2; i++ {
-					over = a.sample(template, exempt)
+					over = a.sample(starter, exempt)
 				}
 				if over != nil {
 					found <- *over
@@ -53,13 +55,18 @@ func (a *agent) watchMemory(template int, exempt func(pid int) bool) (excesses <
 	return found, func() { close(stopped) }
 }
 
-func (a *agent) sample(template int, exempt func(pid int) bool) *excess {
-	var pids []int
+func (a *agent) sample(starter *warm.Starter, exempt func(pid int) bool) *excess {
+	var pids, templates []int
+	counts := func(info process.Info) bool { return !exempt(info.PID) }
+	if starter != nil {
+		templates = starter.Templates()
+		counts = func(info process.Info) bool { return !starter.Owns(info.Session) && !exempt(info.PID) }
+	}
 	branchOf := map[int]int{}
-	for _, info := range a.reaper.Descendants(func(info process.Info) bool { return info.PID != template && !exempt(info.PID) }) {
+	for _, info := range a.reaper.Descendants(counts) {
 		pids, branchOf[info.PID] = append(pids, info.PID), info.Branch
 	}
-	if over := memory.Measure(pids, template, a.role.Resource.MemMB); over != nil {
+	if over := memory.MeasureForks(pids, templates, a.role.Resource.MemMB); over != nil {
 		return &excess{over.TotalMB, branchOf[over.Largest]}
 	}
 	return nil

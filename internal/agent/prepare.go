@@ -14,6 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/spec"
@@ -53,6 +54,12 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 			Env: a.commonEnv(env).List(), Dir: a.WorkDir, Tethered: true,
 		},
 		PerWorker: a.perWorker, Stdin: os.Stdin, CacheDir: a.CacheDir, Reaper: a.reaper, Recorder: a.recorder, Notify: a.notify,
+		Abort: a.abortStart,
+	}
+	if _, isPython := pyjob.Parse(a.role.Entrypoint, a.role.Args); !isPython {
+		if err := a.starter.ServeWrappers(a.Socket + ".start"); err != nil {
+			return err
+		}
 	}
 	a.starter.Prepare(ctx, 0)
 	return nil
@@ -105,7 +112,7 @@ func (a *agent) setUp(ctx context.Context, env process.Env) (process.Env, error)
 }
 
 func (a *agent) awaitSetup(ctx context.Context, child *process.Child) error {
-	excesses, stopWatching := a.watchMemory(0, func(int) bool { return false })
+	excesses, stopWatching := a.watchMemory(func(int) bool { return false })
 	defer stopWatching()
 	var failure *spec.Failure
 	select {

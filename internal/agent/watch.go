@@ -22,7 +22,7 @@ const (
 
 // pulse tells the coordinator if the ranks have written or asked anything since the last one.
 func (r *run) pulse() {
-	if activity := r.recorder.Written() + r.desk.Requests(); activity != r.activity {
+	if activity := r.recorder.Written() + r.desk.Requests(); activity != r.activity || r.starter.Loading() {
 		r.activity = activity
 		r.reports.Send(coordinator.Report{Progress: true})
 	}

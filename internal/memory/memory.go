@@ -9,11 +9,21 @@ type Excess struct {
 }
 
 // Measure returns nil unless the processes together use more than limitMB.
-// Mapped files and a pool's shared objects do not count, nor pages that they share with template, the
-// process that they were forked from (0 if none).
+// Mapped files and a pool's shared objects do not count, nor pages that they share with the
+// templates that they were forked from.
 func Measure(pids []int, template, limitMB int) *Excess {
-	// What the template holds beyond its own share is the workers' share of it.
-	return measure(pids, limitMB, func() int { return residentKB(template) - proportionalKB(template) })
+	return MeasureForks(pids, []int{template}, limitMB)
+}
+
+// MeasureForks is Measure with several templates.
+func MeasureForks(pids, templates []int, limitMB int) *Excess {
+	// What a template holds beyond its own share is the workers' share of it.
+	return measure(pids, limitMB, func() (shared int) {
+		for _, template := range templates {
+			shared += residentKB(template) - proportionalKB(template)
+		}
+		return shared
+	})
 }
 
 // MeasureOne is Measure for one of the template's many workers, and its children.

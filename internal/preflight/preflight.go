@@ -19,10 +19,13 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Script fails if the role runs a Python script that is not in dir.
+// Script fails if the role runs a Python script that is not in dir, or a launcher in each rank.
 func Script(dir string, role spec.Role) error {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return fmt.Errorf("the job's working directory, %s, is gone", dir)
+	}
+	if err := pyjob.CheckLauncher(role, role.Entrypoint, role.Args); err != nil {
+		return err
 	}
 	python, _ := pyjob.Parse(role.Entrypoint, role.Args)
 	if role.Setup != "" || role.Image != "" && filepath.IsAbs(python.Script) {

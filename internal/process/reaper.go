@@ -19,7 +19,9 @@ type Reaper struct {
 	// mu is held from a child's birth until it is in children, so that no exit is missed.
 	mu       sync.Mutex
 	children map[int]*Child
-	reaped   chan struct{} // closed and replaced after each batch of exits
+	// grafts maps a child to the descendant that it counts as a child of.
+	grafts map[int]int
+	reaped chan struct{} // closed and replaced after each batch of exits
 }
 
 // A Child is a process that a Reaper started or adopted. It leads a session.
@@ -76,7 +78,7 @@ func NewReaper() (*Reaper, error) {
 	if err := adoptOrphans(); err != nil {
 		return nil, fmt.Errorf("become a subreaper: %w", err)
 	}
-	r := &Reaper{children: map[int]*Child{}, reaped: make(chan struct{})}
+	r := &Reaper{children: map[int]*Child{}, grafts: map[int]int{}, reaped: make(chan struct{})}
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
 	go func() {
@@ -102,6 +104,7 @@ func (r *Reaper) reap() (childrenLeft bool) {
 		}
 		if child := r.children[pid]; child != nil {
 			delete(r.children, pid)
+			delete(r.grafts, pid)
 			child.exit = Exit{Code: status.ExitStatus()}
 			if status.Signaled() {
 				child.exit = Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}

@@ -3,6 +3,7 @@ package process
 import (
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -31,8 +32,10 @@ func (r *Reaper) Descendants(selected Selector) []Info {
 	if !r.reap() {
 		return nil
 	}
+	all := listProcesses()
+	r.applyGrafts(all)
 	childrenOf := map[int][]Info{}
-	for _, info := range listProcesses() {
+	for _, info := range all {
 		childrenOf[info.Parent] = append(childrenOf[info.Parent], info)
 	}
 	var found []Info
@@ -52,6 +55,26 @@ func (r *Reaper) Descendants(selected Selector) []Info {
 	}
 	visit(os.Getpid(), 0)
 	return found
+}
+
+// Graft has Descendants list a child below another descendant, on whose behalf it runs, for as long as that one lives.
+func (r *Reaper) Graft(child *Child, parent int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !child.Exited() {
+		r.grafts[child.PID] = parent
+	}
+}
+
+func (r *Reaper) applyGrafts(all []Info) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range all {
+		parent, grafted := r.grafts[all[i].PID]
+		if grafted && slices.ContainsFunc(all, func(info Info) bool { return info.PID == parent }) {
+			all[i].Parent = parent
+		}
+	}
 }
 
 // Terminate sends SIGTERM to the selected descendants, wakes those that are

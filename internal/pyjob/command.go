@@ -14,6 +14,8 @@ type Command struct {
 	Letters string
 	// Script or Module is set, unless the program comes from -c or stdin.
 	Script, Module string
+	// Args are those of the script or the module.
+	Args []string
 }
 
 // Parse reads a command line, and reports whether program is a Python interpreter.
@@ -27,7 +29,7 @@ func Parse(program string, args []string) (Command, bool) {
 		arg := args[i]
 		switch {
 		case arg == "--" && i+1 < len(args):
-			c.Script = args[i+1]
+			c.Script, c.Args = args[i+1], args[i+2:]
 			return c, true
 		case arg == "--check-hash-based-pycs" && i+1 < len(args):
 			c.Options, i = append(c.Options, arg, args[i+1]), i+1
@@ -35,7 +37,7 @@ func Parse(program string, args []string) (Command, bool) {
 		case arg == "-" || strings.HasPrefix(arg, "--"):
 			return c, true
 		case !strings.HasPrefix(arg, "-"):
-			c.Script = arg
+			c.Script, c.Args = arg, args[i+1:]
 			return c, true
 		}
 		// Letters may be grouped, and the first that takes a value ends the group.
@@ -55,7 +57,7 @@ func Parse(program string, args []string) (Command, bool) {
 		}
 		switch letter {
 		case "m":
-			c.Module = value
+			c.Module, c.Args = value, args[i+1:]
 			return c, true
 		case "c":
 			return c, true

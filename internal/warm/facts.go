@@ -3,6 +3,7 @@ package warm
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/corral-ml/corral/internal/process"
@@ -34,6 +35,11 @@ func (w Write) changes(env process.Env) bool {
 	return true
 }
 
+// byFramework reports whether a framework made the write. Those import what they need before they change anything.
+func (w Write) byFramework() bool {
+	return slices.ContainsFunc(frameworks, func(name string) bool { return strings.Contains(w.Where, "-packages/"+name+"/") })
+}
+
 // advice says how to have both the write's effect and a warm start.
 func (w Write) advice() string {
 	switch w.How {
@@ -50,7 +56,11 @@ type source struct {
 	files []string
 	// imports maps each installed module that they import to whether they do so eagerly.
 	imports map[string]bool
-	writes  []Write
+	// names holds what they take from those modules, as in "transformers:Trainer".
+	names  []string
+	writes []Write
+	// packageFolders change when a package is installed.
+	packageFolders []string
 	// folder is first on the script's sys.path, and local maps the modules there, or
 	// in a folder that the script puts in front, to their folders.
 	folder string
@@ -72,6 +82,10 @@ func parseSource(output string) (source, error) {
 			s.hasTorch = true
 		case f[0] == "file" && len(f) == 2:
 			s.files = append(s.files, f[1])
+		case f[0] == "packages" && len(f) == 2:
+			s.packageFolders = append(s.packageFolders, f[1])
+		case f[0] == "name" && len(f) == 2:
+			s.names = append(s.names, f[1])
 		case f[0] == "folder" && len(f) == 2:
 			s.folder = f[1]
 		case f[0] == "path" && len(f) == 2:
@@ -94,6 +108,10 @@ type preloaded struct {
 	Version string
 	// Reads are the variables that the preloads' Python code looked up.
 	Reads []string
+	// Fixed are those of them that a fork does not look up again.
+	Fixed []string
+	// Descriptors are the numbers of those that it keeps open.
+	Descriptors []int
 	// Loaded are the top-level modules now imported, apart from the script's own.
 	Loaded  []string
 	Opened  []string

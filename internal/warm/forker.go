@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/process"
@@ -13,11 +12,7 @@ import (
 
 // A Forker is a template that forks workers one by one, whenever they are wanted.
 // It is safe for concurrent use.
-type Forker struct {
-	mu       sync.Mutex
-	template *template
-	closed   bool
-}
+type Forker struct{ template *template }
 
 // Heavy returns which packages are worth preloading for code that uses the given ones.
 func Heavy(packages []string) []string {
@@ -41,7 +36,7 @@ func NewForker(ctx context.Context, reaper *process.Reaper, command process.Comm
 		output.Close()
 		return nil, err
 	}
-	t, err := startTemplate(ctx, reaper, command, null, output, modules, "")
+	t, err := startTemplate(ctx, reaper, reaper.Start, command, null, output, imports{Modules: modules})
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +49,9 @@ func NewForker(ctx context.Context, reaper *process.Reaper, command process.Comm
 
 // Fork starts a worker.
 func (f *Forker) Fork(worker Worker) (*process.Child, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.closed {
-		return nil, os.ErrClosed
-	}
-	children, err := f.template.fork([]Worker{worker})
+	children, err := f.template.fork([]request{worker.request()})
 	if err != nil {
-		f.close()
+		f.Close()
 		return nil, err
 	}
 	return children[0], nil
@@ -84,22 +74,11 @@ func (f *Forker) PID() int {
 // TooLate reports whether heavy preloads had read the variable that a worker has changed.
 func (f *Forker) TooLate(write Write) bool {
 	return f != nil && slices.ContainsFunc(heavy, func(name string) bool { return slices.Contains(f.template.Loaded, name) }) &&
-		readOnImport(write.Name, f.template.Reads)
+		f.template.tooLate(write)
 }
 
 // Close ends the template. Its workers go on.
-func (f *Forker) Close() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.close()
-}
-
-func (f *Forker) close() {
-	if !f.closed {
-		f.closed = true
-		f.template.close()
-	}
-}
+func (f *Forker) Close() { f.template.close() }
 
 // StartCold starts a worker with no template, and no stdin.
 func StartCold(reaper *process.Reaper, command process.Command, worker Worker) (*process.Child, error) {

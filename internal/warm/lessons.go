@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/stored"
 )
 
@@ -15,10 +16,10 @@ import (
 // interpreter found out too late. Losing it costs one more warning.
 type lessons string
 
-// lessonsFor names the file after the code, so that an edit starts afresh.
+// lessonsFor names the file after the code, so that an edit starts afresh, as does a new release's judgement.
 func lessonsFor(dir, interpreter string, preloads, files []string) lessons {
 	digest := sha256.New()
-	fmt.Fprintf(digest, "%q %q", interpreter, preloads)
+	fmt.Fprintf(digest, "%q %q %q", pyjob.Version(), interpreter, preloads)
 	for _, path := range files {
 		code, _ := os.ReadFile(path) // an unreadable file is an empty one
 		fmt.Fprintf(digest, "%q %d %s", path, len(code), code)

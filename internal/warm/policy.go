@@ -15,25 +15,32 @@ var (
 	heavy = []string{"numpy", "pandas", "scipy", "sklearn", "torch", "torchvision"}
 	// neverPreloaded is the part of them that pulls in other frameworks.
 	neverPreloaded = []string{"torch.utils.tensorboard"}
+	// frameworks lists those that do more on import, so that a template may have to do without them.
+	frameworks = []string{
+		"accelerate", "datasets", "deepspeed", "lightning", "lightning_fabric", "peft", "pytorch_lightning", "torchmetrics",
+		"transformers",
+	}
 	// builtOnTorch lists packages whose users may never import torch by name.
 	builtOnTorch = []string{
-		"accelerate", "deepspeed", "diffusers", "fastai", "lightning", "peft", "pytorch_lightning", "stable_baselines3",
-		"timm", "torch_geometric", "torchaudio", "torchvision", "transformers", "trl",
+		"accelerate", "deepspeed", "diffusers", "fastai", "lightning", "lightning_fabric", "peft", "pytorch_lightning",
+		"stable_baselines3", "timm", "torch_geometric", "torchaudio", "torchmetrics", "torchvision", "transformers", "trl",
 	}
 	// importedFirst lists packages that work only if imported before the heavy ones.
 	importedFirst = []string{"comet_ml", "eventlet", "gevent", "isaacgym", "sklearnex", "unsloth"}
 
+	// readAtStartup holds the prefixes of the variables that the loader, the C library and the interpreter read.
+	readAtStartup = []string{"GLIBC_", "LANG", "LC_", "LD_", "MALLOC_", "PATH", "PYTHON", "TZ"}
 	// readNatively holds the prefixes of the variables that the native code of the
-	// heavy packages reads on import. The template reports what Python code reads.
+	// heavy packages reads on import, or that are found by listing. The template reports what Python code looks up.
 	readNatively = []string{
-		"ACC_", "ARROW_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_",
+		"ACC_", "ARROW_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_", "FSSPEC_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_",
 		"I_MPI_", "INTEL_", "KINETO_", "KMP_", "LIBNVVM_", "LIBOMP_", "LLVM_", "MKL_", "MKLDNN_", "NPY_", "NUMEXPR_", "NUMPY_", "NV_NVVM_", "NVRTC_",
 		"OMP_", "ONEDNN_", "OPENBLAS_", "PSUTIL_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
 	}
 	// readNativelyByName holds those that share no prefix.
 	readNativelyByName = []string{"AS_SECURE_LOG_FILE", "CUDA_7a3f9c2d", "LANG", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "OPENSSL_ia32cap"}
 	// readLater holds the prefixes that, despite the above, are read only on use.
-	readLater = []string{"TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_"}
+	readLater = []string{"PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_"}
 	// setByPreloads holds workarounds that scripts set, and that scikit-learn sets anyway.
 	setByPreloads = []string{"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 )
@@ -53,18 +60,38 @@ func readOnImport(name string, pythonReads []string) bool {
 	return hasAnyPrefix(name, readNatively) && !hasAnyPrefix(name, readLater)
 }
 
+// packageOf returns the top-level package of a module.
+func packageOf(module string) string {
+	return module[:strings.IndexAny(module+".", ".:")]
+}
+
+func isFramework(module string) bool { return slices.Contains(frameworks, packageOf(module)) }
+
+func frameworksIn(modules []string) []string {
+	return packages(slices.DeleteFunc(slices.Clone(modules), func(module string) bool { return !isFramework(module) }))
+}
+
+// Choices returns the preloads to try in turn: all the modules, and then those that are no framework's.
+func Choices(modules []string) [][]string {
+	rest := slices.DeleteFunc(slices.Clone(modules), isFramework)
+	if len(rest) == 0 || len(rest) == len(modules) {
+		return [][]string{modules}
+	}
+	return [][]string{modules, rest}
+}
+
 // choose returns the modules worth preloading for a script, in import order.
 func choose(s source) ([]string, error) {
 	chosen := map[string]bool{}
 	for module, eager := range s.imports {
-		top, _, _ := strings.Cut(module, ".")
+		top := packageOf(module)
 		if slices.Contains(importedFirst, top) {
 			return nil, fmt.Errorf("the script imports %s, which must come before the preloads", top)
 		}
 		if top == "torch" || eager && slices.Contains(builtOnTorch, top) && s.hasTorch {
 			chosen["torch"] = true
 		}
-		if eager && slices.Contains(heavy, top) && !hasAnyPrefix(module, neverPreloaded) {
+		if eager && (slices.Contains(heavy, top) || isFramework(top)) && !hasAnyPrefix(module, neverPreloaded) {
 			chosen[module] = true
 		}
 	}
@@ -82,13 +109,23 @@ func choose(s source) ([]string, error) {
 
 var errNothingHeavy = errors.New("the script imports nothing worth preloading")
 
-// withLazyImports adds what the modules would otherwise import in every rank:
-// DDP and the optimisers load torch._dynamo on first use, which takes seconds.
-func withLazyImports(modules []string) []string {
-	if slices.Contains(modules, "torch") {
-		return append(slices.Clone(modules), "torch._dynamo")
+// lazyImports maps a package to what nearly every use of it loads later, which takes seconds.
+var lazyImports = map[string]string{"torch": "torch._dynamo", "transformers": "transformers:PreTrainedModel"}
+
+// withLazyImports adds what the modules would otherwise import in every rank.
+func withLazyImports(modules []string, s source) []string {
+	all, tops := slices.Clone(modules), packages(modules)
+	for _, top := range tops {
+		if module := lazyImports[top]; module != "" && (top == "torch" || s.hasTorch) {
+			all = append(all, module)
+		}
 	}
-	return modules
+	for _, name := range s.names {
+		if module, _, _ := strings.Cut(name, ":"); isFramework(module) && slices.Contains(modules, module) {
+			all = append(all, name)
+		}
+	}
+	return all
 }
 
 // checkWrites fails if the script changes a variable that the preloads read.
@@ -122,8 +159,8 @@ func checkTemplate(p preloaded, s source, perWorker func(name string) bool) erro
 	if len(opened) > 0 {
 		return fmt.Errorf("the preloads keep %s open, which ranks must not share", opened[0])
 	}
-	if i := slices.IndexFunc(p.Reads, perWorker); i >= 0 {
-		return fmt.Errorf("the preloads read %s on import, which differs from rank to rank", p.Reads[i])
+	if i := slices.IndexFunc(p.Fixed, perWorker); i >= 0 {
+		return fmt.Errorf("the preloads read %s on import, which differs from rank to rank", p.Fixed[i])
 	}
 	if i := slices.IndexFunc(p.Loaded, func(module string) bool { return s.local[module] != "" }); i >= 0 {
 		return fmt.Errorf("the script would find its own %s in %s, and the template has imported another", p.Loaded[i], s.local[p.Loaded[i]])

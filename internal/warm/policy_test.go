@@ -13,7 +13,8 @@ func TestChoose(t *testing.T) {
 	}{
 		{map[string]bool{"os": true, "torch": true, "torch.nn": true, "torch.utils.tensorboard": true, "wandb": true}, "[torch torch.nn]"},
 		{map[string]bool{"torch.nn": false, "pandas": false}, "[torch]"},
-		{map[string]bool{"lightning": true}, "[torch]"},
+		{map[string]bool{"lightning": true}, "[lightning torch]"},
+		{map[string]bool{"timm": true, "transformers": false}, "[torch]"},
 		{map[string]bool{"isaacgym": true, "torch": true}, "isaacgym, which must come before"},
 	} {
 		if got := fmt.Sprint(choose(source{imports: c.imports, hasTorch: true})); !strings.Contains(got, c.want) {

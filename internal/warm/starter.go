@@ -3,17 +3,18 @@
 package warm
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/pairs"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/spec"
@@ -22,7 +23,14 @@ import (
 // EditionVariable tells apart the programs that one script loads and runs, so that what is learned of one is not held against all.
 const EditionVariable = "CORRAL_EDITION"
 
-// A Starter starts the attempts of one replica. It is not safe for concurrent use.
+const (
+	// mostTemplates bounds the memory that a wrapper can cost by running many different commands.
+	mostTemplates = 16
+	// longestLoad is how long a template's imports count as progress.
+	longestLoad = 10 * time.Minute
+)
+
+// A Starter starts the attempts of one replica. Prepare, Start and Close must not overlap; the rest may.
 type Starter struct {
 	Role spec.Role
 	// Command is the cold start, with what all workers of all attempts have in common.
@@ -33,16 +41,25 @@ type Starter struct {
 	CacheDir  string
 	Reaper    *process.Reaper
 	Recorder  *logs.Recorder
-	// Notify tells the user.
+	// Notify tells the user, and Abort fails the job.
 	Notify func(text string)
+	Abort  func(error)
 
-	python   pyjob.Command
-	decided  bool
-	stamps   map[string]string // how the scanned files looked at the decision
-	lessons  lessons
-	template *template
-	// lost holds the writes that came too late for the template.
-	lost []Write
+	// direct is the role's own command, if that is Python. Any other is a wrapper, whose interpreters come to the listener.
+	direct    *program
+	listener  io.Closer
+	stopLoads context.CancelFunc
+
+	mu       sync.Mutex
+	attempt  int
+	programs []*program
+	// sessions holds those of the scans and templates that have been started.
+	sessions map[int]*process.Child
+	// forks maps this attempt's workers to what they were forked from.
+	forks      map[int]*program
+	lastForked *program
+	// lost holds the writes that came too late for a template, by its program's key.
+	lost map[string][]Write
 }
 
 // A Worker is what sets one process apart.
@@ -60,164 +77,119 @@ func (w Worker) apply(command process.Command, stdin *os.File) process.Command {
 	return command
 }
 
+func (w Worker) request() request {
+	return request{Env: w.Env, Args: w.Args, Descriptors: []int{1, 2}, files: []*os.File{w.Output.Stdout, w.Output.Stderr}}
+}
+
 // Prepare decides between warm and cold, and says which. It does nothing while
 // its last decision holds. Call it with no worker running.
 func (s *Starter) Prepare(ctx context.Context, attempt int) {
-	if s.decided && !s.outdated() {
+	s.mu.Lock()
+	if s.sessions == nil {
+		s.sessions, s.lost = map[int]*process.Child{}, map[string][]Write{}
+	}
+	unused := slices.DeleteFunc(slices.Clone(s.programs), func(p *program) bool { return !p.isReady() || p.attempt >= s.attempt })
+	s.attempt, s.forks, s.lastForked = attempt, map[int]*program{}, nil
+	s.mu.Unlock()
+	if python, isPython := pyjob.Parse(s.Role.Entrypoint, s.Role.Args); isPython {
+		s.direct = s.programFor(ctx, s.Command, python, "")
 		return
 	}
-	s.Close()
-	s.decided, s.stamps = true, map[string]string{}
-	var isPython bool
-	if s.python, isPython = pyjob.Parse(s.Role.Entrypoint, s.Role.Args); !isPython {
-		if len(s.named()) > 0 || s.Role.Procs > 0 && s.Role.Preload != spec.PreloadNone {
-			s.Notify(fmt.Sprintf("cold start: the program is %s, and only python itself can start warm", s.Role.Entrypoint))
+	for _, p := range unused {
+		s.retire(p)
+	}
+}
+
+// programFor returns the decision that holds for a command, and makes it if there is none.
+// unlike names what a wrapper has changed about the process that no fork could take on, if anything.
+func (s *Starter) programFor(ctx context.Context, command process.Command, python pyjob.Command, unlike string) *program {
+	key, env := fmt.Sprintf("%q %q %q %q", command.Path, command.Argv, command.Dir, unlike), process.ParseEnv(command.Env)
+	for {
+		s.mu.Lock()
+		i := slices.IndexFunc(s.programs, func(p *program) bool { return p.key == key && (!p.isReady() || p.suits(env)) })
+		if i < 0 {
+			p := &program{
+				starter: s, key: key, command: command, python: python, unlike: unlike,
+				attempt: s.attempt, began: time.Now(), ready: make(chan struct{}),
+			}
+			s.programs = append(s.programs, p)
+			lost := s.lost[key]
+			s.mu.Unlock()
+			if p.decide(ctx, lost); ctx.Err() != nil {
+				s.retire(p)
+			}
+			return p
 		}
-		return
-	}
-	switch modules, err := s.warmUp(ctx, attempt); {
-	case ctx.Err() != nil:
-		s.decided = false
-	case err != nil:
-		s.Notify("cold start: " + strings.ReplaceAll(err.Error(), s.Command.Dir+"/", ""))
-	default:
-		s.Notify("warm start: preloaded " + strings.Join(packages(modules), ", "))
-	}
-}
-
-func (s *Starter) outdated() bool {
-	for path, before := range s.stamps {
-		if stamp(path) != before {
-			return true
-		}
-	}
-	return s.template != nil && (s.template.child.Exited() || len(s.lost) > 0)
-}
-
-func stamp(path string) string {
-	info, err := os.Stat(path)
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprint(info.Size(), info.ModTime())
-}
-
-// named returns the modules that the user asked to preload.
-func (s *Starter) named() []string {
-	if s.Role.Preload == spec.PreloadAuto || s.Role.Preload == spec.PreloadNone {
-		return nil
-	}
-	return pairs.List(s.Role.Preload)
-}
-
-// eligible fails for the reasons that need no Python to find.
-func (s *Starter) eligible() error {
-	switch {
-	case s.Role.Preload == spec.PreloadNone:
-		return errors.New("preload is none")
-	case !process.CanAdopt:
-		return errors.New("warm starts need Linux")
-	case strings.ContainsAny(s.python.Letters, "IES"):
-		return errors.New("python -I, -E and -S shut out Corral's start-up hook")
-	case s.python.Script == "" && s.python.Module == "":
-		return errors.New("the program is not a script or a module")
-	case len(s.named()) == 0 && s.Role.Procs == 0 && s.Role.MaxRetries == 0:
-		return errors.New("one process without retries gains nothing from a template")
-	case s.python.Module != "":
-		return nil
-	}
-	path := s.python.Script
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(s.Command.Dir, path)
-	}
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || slices.Contains([]string{".pyc", ".pyz", ".zip"}, filepath.Ext(path)) {
-		return fmt.Errorf("%s is not a source file", s.python.Script)
-	}
-	s.stamps[path] = stamp(path)
-	if code, _ := os.ReadFile(path); len(s.named()) == 0 && !bytes.Contains(code, []byte("import")) {
-		return errNothingHeavy
-	}
-	return nil
-}
-
-// warmUp leaves a template that is safe to fork, or returns why there is none.
-func (s *Starter) warmUp(ctx context.Context, attempt int) ([]string, error) {
-	if err := s.eligible(); err != nil {
-		return nil, err
-	}
-	code, err := s.scan(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, path := range code.files {
-		s.stamps[path] = stamp(path)
-	}
-	modules := s.named()
-	trusting := len(modules) > 0
-	if !trusting {
-		if modules, err = choose(code); err != nil {
-			return nil, err
+		p := s.programs[i]
+		p.attempt = s.attempt
+		s.mu.Unlock()
+		<-p.ready
+		if p.outdated() {
+			s.retire(p)
+		} else if p.suits(env) {
+			return p
 		}
 	}
-	s.lessons = lessonsFor(s.CacheDir, s.Command.Path+s.Role.Env[EditionVariable], modules, code.files)
-	known, env := append(s.lessons.load(), s.lost...), process.ParseEnv(s.Command.Env)
-	var reads []string
-	for _, write := range known {
-		reads = append(reads, write.Name)
-	}
-	s.lost = nil
-	if err := checkWrites(slices.Concat(code.writes, known), env, reads, trusting); err != nil {
-		return nil, err
-	}
-	output, err := s.Recorder.Capture(attempt, logs.PreloadRank)
-	if err != nil {
-		return nil, err
-	}
-	if s.template, err = startTemplate(ctx, s.Reaper, s.Command, s.Stdin, output, withLazyImports(modules), code.folder); err != nil {
-		return nil, err
-	}
-	if err = checkTemplate(s.template.preloaded, code, s.PerWorker); err == nil {
-		err = s.checkAgainstReads(code.writes, env)
-	}
-	if err != nil {
-		s.Close()
-	}
-	return modules, err
 }
 
-// checkAgainstReads repeats checkWrites now that the preloads have run, and
-// remembers a refusal so that later launches need not run them to find it.
-func (s *Starter) checkAgainstReads(writes []Write, env process.Env) error {
-	for _, write := range writes {
-		if err := checkWrites([]Write{write}, env, s.template.Reads, true); err != nil {
-			_ = s.lessons.add(write) // only saves time
-			return err
-		}
+func (s *Starter) retire(p *program) {
+	s.mu.Lock()
+	s.programs = slices.DeleteFunc(s.programs, func(other *program) bool { return other == p })
+	s.mu.Unlock()
+	if p.template != nil {
+		p.template.close()
 	}
-	return nil
 }
 
-// packages names what the modules belong to, and Corral itself only if there is nothing else.
-func packages(modules []string) []string {
-	var tops []string
-	for _, module := range modules {
-		if top, _, _ := strings.Cut(module, "."); !slices.Contains(tops, top) && (top != "corral" || len(tops) == 0 && module == modules[len(modules)-1]) {
-			tops = append(tops, top)
+// startOwn starts a scan or a template, so that Owns knows it from its first moment.
+func (s *Starter) startOwn(command process.Command) (*process.Child, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.sessions, func(_ int, child *process.Child) bool { return child.Exited() })
+	child, err := s.Reaper.Start(command)
+	if err == nil {
+		s.sessions[child.PID] = child
+	}
+	return child, err
+}
+
+// Owns reports whether a session is that of a template or a scan, which belong to no attempt.
+func (s *Starter) Owns(session int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	child := s.sessions[session]
+	return child != nil && !child.Exited()
+}
+
+// Templates returns the process ids of those that are ready.
+func (s *Starter) Templates() (pids []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.programs {
+		if p.isReady() && p.template != nil {
+			pids = append(pids, p.template.child.PID)
 		}
 	}
-	return tops
+	return pids
+}
+
+// Loading reports whether ranks are waiting for a template's imports, and so are silent without being hung.
+func (s *Starter) Loading() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.programs, func(p *program) bool { return !p.isReady() && time.Since(p.began) < longestLoad })
 }
 
 // Start starts the workers. After an error, it returns those that did start.
 func (s *Starter) Start(workers []Worker) ([]*process.Child, error) {
-	if s.template != nil {
-		children, err := s.template.fork(workers)
-		if err == nil {
+	if s.direct != nil && s.direct.template != nil {
+		var requests []request
+		for _, worker := range workers {
+			requests = append(requests, worker.request())
+		}
+		if children := s.fork(s.direct, requests); children != nil {
 			return children, nil
 		}
-		s.Close()
-		s.decided = false
-		s.Notify(fmt.Sprintf("cold start: the template could not fork: %v", err))
 	}
 	var children []*process.Child
 	for _, worker := range workers {
@@ -230,34 +202,58 @@ func (s *Starter) Start(workers []Worker) ([]*process.Child, error) {
 	return children, nil
 }
 
+// fork returns nil if the workers must start cold after all.
+func (s *Starter) fork(p *program, requests []request) []*process.Child {
+	s.mu.Lock()
+	s.lastForked = p
+	s.mu.Unlock()
+	children, err := p.template.fork(requests)
+	if err != nil {
+		s.retire(p)
+		s.Notify(fmt.Sprintf("cold start: the template could not fork: %v", err))
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, child := range children {
+		s.forks[child.PID] = p
+	}
+	return children
+}
+
 // Observe is the backstop: it takes a write that a forked worker has made. If the
-// preloads had read that variable, it says so, and later starts are cold.
-func (s *Starter) Observe(write Write) {
-	if s.template == nil || !readOnImport(write.Name, s.template.Reads) ||
-		slices.ContainsFunc(s.lost, func(w Write) bool { return w.Name == write.Name }) {
+// preloads had read that variable, it says so, and later starts do without them.
+func (s *Starter) Observe(pid int, write Write) {
+	s.mu.Lock()
+	p := cmp.Or(s.forks[pid], s.lastForked) // a worker has children too
+	fresh := p != nil && p.template.tooLate(write) && !slices.ContainsFunc(s.lost[p.key], func(w Write) bool { return w.Name == write.Name })
+	if fresh {
+		s.lost[p.key] = append(s.lost[p.key], write)
+	}
+	s.mu.Unlock()
+	if !fresh {
 		return
 	}
-	s.lost = append(s.lost, write)
-	later := "Later starts of this script will be cold"
-	if err := s.lessons.add(write); err != nil {
+	p.spoiled.Store(true)
+	later := "Later starts of this script will not preload what reads it"
+	if err := p.lessons.add(write); err != nil {
 		later = "Pass --preload none to start cold"
 	}
 	s.Notify(fmt.Sprintf("WARNING: %s changed %s after the preloads had read it, so the change may have NO EFFECT in this attempt. %s; %s",
 		strings.TrimPrefix(write.Where, s.Command.Dir+"/"), write.Name, later, write.advice()))
 }
 
-// Template returns the template's process id, or 0 if there is none.
-func (s *Starter) Template() int {
-	if s.template == nil {
-		return 0
-	}
-	return s.template.child.PID
-}
-
-// Close ends the template, if there is one.
+// Close ends the templates.
 func (s *Starter) Close() {
-	if s.template != nil {
-		s.template.close()
-		s.template = nil
+	if s.listener != nil {
+		_ = s.listener.Close()
+		s.stopLoads()
+	}
+	s.mu.Lock()
+	programs := slices.Clone(s.programs)
+	s.mu.Unlock()
+	for _, p := range programs {
+		<-p.ready
+		s.retire(p)
 	}
 }

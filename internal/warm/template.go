@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,7 +26,7 @@ const (
 )
 
 // scan has the job's interpreter read the script. Its command line runs no user code.
-func (s *Starter) scan(ctx context.Context) (source, error) {
+func (p *program) scan(ctx context.Context) (source, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return source{}, err
@@ -36,30 +37,32 @@ func (s *Starter) scan(ctx context.Context) (source, error) {
 		return source{}, err
 	}
 	defer ours.Close()
-	target := []string{"script", s.python.Script}
-	if s.python.Module != "" {
-		target = []string{"module", s.python.Module}
+	target := []string{"script", p.python.Script}
+	if p.python.Module != "" {
+		target = []string{"module", p.python.Module}
 	}
-	command := s.Command
-	command.Argv = slices.Concat(command.Argv[:1], s.python.Options, []string{"-c", "pass"}, target)
+	command := p.command
+	command.Argv = slices.Concat(command.Argv[:1], p.python.Options, []string{"-c", "pass"}, target)
 	command.Env = append(slices.Clone(command.Env), bootVariable+"=scan")
 	command.Files = []*os.File{null, null, null, theirs}
-	child, err := s.Reaper.Start(command)
+	child, err := p.starter.startOwn(command)
 	if err = errors.Join(err, theirs.Close()); err != nil {
 		return source{}, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = ours.Close() })()
 	output, err := io.ReadAll(ours)
 	if err != nil {
-		s.Reaper.Kill(func(info process.Info) bool { return info.Session == child.PID })
+		p.starter.Reaper.Kill(func(info process.Info) bool { return info.Session == child.PID })
 		return source{}, err
 	}
 	child.Wait()
 	return parseSource(string(output))
 }
 
-// A template is a running corral._template.
+// A template is a running corral._template. It is safe for concurrent use.
 type template struct {
+	mu      sync.Mutex
+	closed  bool
 	reaper  *process.Reaper
 	child   *process.Child
 	channel *net.UnixConn
@@ -68,9 +71,31 @@ type template struct {
 	preloaded
 }
 
+// imports is a template's first message.
+type imports struct {
+	// Modules may end in ":NAME", for what a module loads only when it is asked for that name.
+	Modules []string `json:"modules"`
+	// Folder is first on the script's sys.path.
+	Folder string `json:"folder"`
+}
+
+// A request is for one worker. It is corral._worker.Request.
+type request struct {
+	Env   process.Env `json:"env,omitempty"`
+	Unset []string    `json:"unset,omitempty"`
+	Args  []string    `json:"args,omitempty"`
+	// Descriptors are the numbers that the files are to have.
+	Descriptors []int `json:"descriptors"`
+	files       []*os.File
+	// Inherited is what a proxy has said of itself.
+	Inherited json.RawMessage `json:"inherited,omitempty"`
+	Last      bool            `json:"last"`
+}
+
 // startTemplate returns once the modules are imported, or have failed to be. It takes output over.
 func startTemplate(
-	ctx context.Context, reaper *process.Reaper, command process.Command, stdin *os.File, output *logs.Capture, modules []string, folder string,
+	ctx context.Context, reaper *process.Reaper, start func(process.Command) (*process.Child, error),
+	command process.Command, stdin *os.File, output *logs.Capture, imports imports,
 ) (t *template, err error) {
 	t = &template{reaper: reaper, output: output, buffer: make([]byte, messageLimit)}
 	var theirs *os.File
@@ -80,10 +105,10 @@ func startTemplate(
 	}
 	command.Env = append(slices.Clone(command.Env), bootVariable+"=template")
 	command.Files = []*os.File{stdin, output.Stdout, output.Stderr, theirs}
-	t.child, err = reaper.Start(command)
+	t.child, err = start(command)
 	if err = errors.Join(err, theirs.Close()); err == nil {
 		defer context.AfterFunc(ctx, func() { _ = t.channel.Close() })()
-		if err = t.send(map[string]any{"modules": modules, "folder": folder}); err == nil {
+		if err = t.send(imports); err == nil {
 			err = t.receive(&t.preloaded)
 		}
 	}
@@ -94,14 +119,16 @@ func startTemplate(
 	return t, nil
 }
 
-func (t *template) fork(workers []Worker) ([]*process.Child, error) {
+func (t *template) fork(requests []request) ([]*process.Child, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if err := t.channel.SetDeadline(time.Now().Add(forkLimit)); err != nil {
 		return nil, err
 	}
 	return t.reaper.Adopt(func() (pids []int, err error) {
-		for i, worker := range workers {
-			request := map[string]any{"env": worker.Env, "args": worker.Args, "last": i == len(workers)-1}
-			if err := t.send(request, int(worker.Output.Stdout.Fd()), int(worker.Output.Stderr.Fd())); err != nil {
+		for i, request := range requests {
+			request.Last = i == len(requests)-1
+			if err := t.send(request, request.files...); err != nil {
 				return nil, err
 			}
 		}
@@ -110,10 +137,14 @@ func (t *template) fork(workers []Worker) ([]*process.Child, error) {
 	})
 }
 
-func (t *template) send(message any, fds ...int) error {
+func (t *template) send(message any, files ...*os.File) error {
 	data, err := json.Marshal(message)
 	if err != nil {
 		return err
+	}
+	var fds []int
+	for _, file := range files {
+		fds = append(fds, int(file.Fd()))
 	}
 	var rights []byte
 	if len(fds) > 0 {
@@ -134,8 +165,19 @@ func (t *template) receive(message any) error {
 	return json.Unmarshal(data[:n], message)
 }
 
-// close ends the template, and any fork of it that has not become a worker.
+// tooLate reports whether a worker's write may have had less effect than in a cold start.
+func (t *template) tooLate(write Write) bool {
+	return readOnImport(write.Name, t.Reads) && !write.byFramework()
+}
+
+// close ends the template, and any fork of it that has not become a worker. It may be called again.
 func (t *template) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return
+	}
+	t.closed = true
 	if t.child != nil {
 		t.reaper.Kill(func(info process.Info) bool { return info.Session == t.child.PID })
 	}

@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 _FACTS_FD = 3
 _MOST_FILES = 1000
+_LONGEST_CONSOLE_SCRIPT = 1000  # bytes; installers write about a quarter of that
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _STARTING_PATH = sys.path[:]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -149,6 +150,8 @@ class _Scan:
         if fresh:
             self.found[module] = _find(module, parent) if parent or not package else None
         spec = self.found[module]
+        if spec is None and parent is not None and fresh:
+            self.facts.append(["name", ":".join(module.rsplit(".", 1))])
         if spec is None or spec.origin is None:
             return spec
         path = spec.origin
@@ -188,6 +191,7 @@ class _Scan:
             return  # the script will report it, if it gets that far
         self.follow_path_edits(nodes, path)
         environ = _environ_names(nodes)
+        self.facts += [["name", name] for name in _attributes_of_imports(nodes)]
         for node, at_import in nodes:
             eager = at_import or entry
             for write in _writes(node, environ):
@@ -195,6 +199,34 @@ class _Scan:
                 self.facts.append(["write", *write, where, str(eager)])
             for module in _imports(node, package):
                 self.visit(module, eager)
+
+
+def _attributes_of_imports(nodes: "list[tuple[ast.AST, bool]]") -> "set[str]":
+    """Return "a:B" for each use of a.B after import a."""
+    modules = {
+        alias.asname or alias.name: alias.name
+        for node, _ in nodes
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    }
+    return {
+        f"{modules[node.value.id]}:{node.attr}"
+        for node, _ in nodes
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.value, ast.Name)
+        and node.value.id in modules
+    }
+
+
+def _entry_point(script: str) -> str:
+    """Return the module whose function a console script calls, or "" for any other script."""
+    if os.path.dirname(os.path.abspath(script)).rpartition(os.sep)[2] != "bin":
+        return ""
+    with open(script, errors="replace") as file:
+        lines = [line.split() for line in file.read(_LONGEST_CONSOLE_SCRIPT + 1).splitlines()]
+    modules = [words[1] for words in lines if words[:1] == ["from"] and words[2:3] == ["import"]]
+    short = os.path.getsize(script) <= _LONGEST_CONSOLE_SCRIPT
+    return modules[-1] if short and modules else ""
 
 
 def _imports(node: ast.AST, package: str) -> "list[str]":
@@ -225,15 +257,18 @@ def boot() -> None:
     """Scan what the arguments name, "script PATH" or "module NAME", and exit."""
     _, form, target = sys.argv
     folder = os.path.dirname(os.path.realpath(target)) if form == "script" else os.getcwd()
-    scan = _Scan(own_package=target.partition(".")[0] if form == "module" else "")
+    module = target if form == "module" else _entry_point(target)
+    scan = _Scan(own_package=module.partition(".")[0])
+    scan.facts += [["packages", entry] for entry in sys.path if entry.endswith("-packages")]
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, folder)
         scan.facts += [["folder", folder], *(["local", name, folder] for name in _shadows(folder))]
     if form == "script":
         scan.queue.append((os.path.abspath(target), "", True))
-    else:
-        scan.visit(target, True, entry=True)
-        scan.visit(target + ".__main__", True, entry=True)
+    if module:
+        scan.visit(module, True, entry=True)
+    if form == "module":
+        scan.visit(module + ".__main__", True, entry=True)
     for count, source in enumerate(scan.queue):
         if count < _MOST_FILES:
             scan.read(*source)

@@ -11,6 +11,7 @@ import gc
 import importlib
 import json
 import os
+import random
 import socket
 import sys
 from collections.abc import Iterator
@@ -21,32 +22,55 @@ from corral import _rank, _worker
 
 _CHANNEL_FD = 3
 _MESSAGE_LIMIT = 1 << 20
+_MOST_DESCRIPTORS = 64
 
 
 @contextmanager
-def _recording_reads(names: set[str]) -> Iterator[None]:
-    """Add to names the variables that Python code looks up."""
+def _recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
+    """Add to reads each variable that Python code looks up, with the module that does."""
     environ: Any = type(os.environ)
-    lookup = environ.__getitem__
+    lookup, listing = environ.__getitem__, environ.__iter__
+    # Copying the whole environment asks for nothing in particular. It uses the listing's own strings.
+    listed: dict[int, object] = {}
 
-    def recording(self: object, name: str | bytes) -> object:
-        # Copying or listing the whole environment asks for nothing in particular.
-        if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
-            names.add(os.fsdecode(name))
+    def recording_listing(self: object) -> Iterator[object]:
+        return (listed.setdefault(id(name), name) for name in listing(self))
+
+    def recording_lookup(self: object, name: str | bytes) -> object:
+        if id(name) not in listed:
+            frame = _worker.outside_library(sys._getframe(1))
+            reads.add((os.fsdecode(name), str(frame.f_globals.get("__name__"))))
         return lookup(self, name)
 
-    environ.__getitem__ = recording
+    environ.__getitem__, environ.__iter__ = recording_lookup, recording_listing
     try:
         yield
     finally:
-        environ.__getitem__ = lookup
+        environ.__getitem__, environ.__iter__ = lookup, listing
 
 
-def _open_files() -> set[str]:
-    targets = set()
+@contextmanager
+def _recording_generators() -> Iterator[None]:
+    """Note the generators that are left to seed themselves, as each worker's must again."""
+    generator: Any = random.Random
+    seed = generator.seed
+
+    def recording(self: random.Random, a: Any = None, version: int = 2) -> None:
+        (_worker.unseeded.add if a is None else _worker.unseeded.discard)(self)
+        seed(self, a, version)
+
+    generator.seed = recording
+    try:
+        yield
+    finally:
+        generator.seed = seed
+
+
+def _open_files() -> dict[int, str]:
+    targets = {}
     for fd in os.listdir("/proc/self/fd"):
         with suppress(OSError):  # the listing's own
-            targets.add(os.readlink(f"/proc/self/fd/{fd}"))
+            targets[int(fd)] = os.readlink(f"/proc/self/fd/{fd}")
     return targets
 
 
@@ -73,24 +97,25 @@ def _installed_modules(folder: str) -> set[str]:
     return {name for name in names if "." not in name}
 
 
-def _import(module: str) -> None:
+def _import(target: str) -> None:
+    module, _, name = target.partition(":")
     # The SDK's folder is Corral's own, so its bytecode is kept whatever the user's setting.
     setting = sys.dont_write_bytecode
     sys.dont_write_bytecode = setting and not module.startswith("corral.")
     try:
-        importlib.import_module(module)
+        getattr(importlib.import_module(module), name or "__name__", None)
     finally:
         sys.dont_write_bytecode = setting
 
 
 def _preload(modules: list[str], folder: str) -> dict[str, object]:
     """Import the modules, and return what the agent needs to judge a fork safe."""
-    reads: set[str] = set()
+    reads: set[tuple[str, str]] = set()
     files = _open_files()
     # The interpreter adds the script's folder only after start-up.
     if folder:
         sys.path.insert(0, folder)
-    with _recording_reads(reads):
+    with _recording_reads(reads), _recording_generators():
         for module in modules:
             try:
                 _import(module)
@@ -102,9 +127,11 @@ def _preload(modules: list[str], folder: str) -> dict[str, object]:
     torch = sys.modules.get("torch")
     return {
         "version": "{}.{}".format(*sys.version_info),
-        "reads": sorted(reads),
+        "reads": sorted({name for name, _ in reads}),
+        "fixed": sorted({name for name, reader in reads if reader not in _worker.RANK_READERS}),
+        "descriptors": [fd for fd in _open_files() if fd > 2 and fd != _CHANNEL_FD],
         "loaded": sorted(_worker.preloaded),
-        "opened": sorted(_open_files() - files),
+        "opened": sorted(set(_open_files().values()) - set(files.values())),
         "cuda": torch is not None and torch.cuda.is_initialized(),
         "threads": _threads_that_a_fork_loses(),
     }
@@ -114,12 +141,13 @@ def _receive_workers(agent: socket.socket) -> list[_worker.Request]:
     """Return the next attempt's workers, or exit if the agent has gone."""
     requests: list[_worker.Request] = []
     while True:
-        data, fds, _, _ = socket.recv_fds(agent, _MESSAGE_LIMIT, 2)
+        data, fds, _, _ = socket.recv_fds(agent, _MESSAGE_LIMIT, _MOST_DESCRIPTORS)
         if not data:
             os._exit(0)
         message = json.loads(data)
-        requests.append(_worker.Request(message["env"], message["args"] or [], fds))
-        if message["last"]:
+        last = message.pop("last")
+        requests.append(_worker.Request(fds, **message))
+        if last:
             return requests
 
 
@@ -173,12 +201,11 @@ def _serve() -> None:
     while True:
         requests = _receive_workers(agent)
         own = _fork(agent, requests)
-        if own is not None:
-            _worker.become(own)
         for request in requests:
-            for fd in request.outputs:
+            for fd in request.files if request is not own else []:
                 os.close(fd)
         if own is not None:
+            _worker.become(own)
             gc.enable()
             return
 

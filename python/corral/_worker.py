@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+import random
+import resource
 import signal
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,35 +20,75 @@ _MOST_REPORTS = 1000
 
 # The installed packages that the template has imported.
 preloaded: set[str] = set()
+# The generators that those have made without a seed.
+unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
+
+# Modules that keep the rank in rank_zero_only.rank from their import on, and how each finds it.
+RANK_READERS: dict[str, Callable[[Any], int]] = {
+    "lightning.fabric.utilities.rank_zero": lambda module: module._get_rank() or 0,
+    "lightning_fabric.utilities.rank_zero": lambda module: module._get_rank() or 0,
+    "torchmetrics.utilities.prints": lambda _: int(os.environ.get("LOCAL_RANK", 0)),
+}
 
 
 class Request(NamedTuple):
     """What sets one worker apart."""
 
-    env: dict[str, str]
-    args: list[str]
-    outputs: list[int]
+    files: list[int]
+    descriptors: list[int]
+    """The numbers that the files are to have."""
+    env: Mapping[str, str] = {}
+    unset: Sequence[str] = ()
+    args: Sequence[str] = ()
+    inherited: Mapping[str, Any] | None = None
+    """What corral._proxy has from a wrapper."""
 
 
 def become(request: Request) -> None:
-    """Turn this fork into the worker. The caller closes the request's outputs."""
+    """Turn this fork into the worker."""
     os.setsid()
     if ctypes := sys.modules.get("ctypes"):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    os.dup2(request.outputs[0], 1)
-    os.dup2(request.outputs[1], 2)
+    if request.inherited:
+        _inherit(**request.inherited)
+    _renumber(request.files, request.descriptors)
     os.environ.update(request.env)
+    for name in request.unset:
+        os.environ.pop(name, None)
     sys.argv.extend(request.args)
     getattr(sys, "orig_argv", []).extend(request.args)
     if threading := sys.modules.get("threading"):
         # Older Pythons leave the parent's here.
         threading.main_thread()._native_id = os.getpid()
+    for name, find_rank in RANK_READERS.items():
+        if module := sys.modules.get(name):
+            module.rank_zero_only.rank = find_rank(module)
     _reseed()
     _watch_environment()
 
 
+def _inherit(umask: int, limits: list[list[int]], ignored: list[int]) -> None:
+    os.umask(umask)
+    for kind, soft, hard in limits:
+        resource.setrlimit(kind, (soft, hard))
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _renumber(files: list[int], descriptors: list[int]) -> None:
+    # A file may have arrived at a number that another is to have.
+    moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, max(descriptors) + 1) for fd in files]
+    for fd in files:
+        os.close(fd)
+    for place, fd in enumerate(moved):
+        os.dup2(fd, descriptors[place])
+        os.close(fd)
+
+
 def _reseed() -> None:
-    # The random module reseeds itself after a fork.
+    # The random module reseeds its own generator after a fork.
+    for generator in unseeded:
+        generator.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
@@ -54,7 +98,7 @@ def _reseed() -> None:
 
 
 def _watch_environment() -> None:
-    """Tell the agent of each variable that the user's code changes."""
+    """Tell the agent of each variable that is changed, unless a preloaded package does it."""
     at_fork = dict(os.environ)
     told: set[tuple[str, str | None]] = set()
 
@@ -75,12 +119,25 @@ def _watch_environment() -> None:
     os.unsetenv = watching(os.unsetenv)
 
 
-def _writer(frame: FrameType | None) -> str:
-    """Return the line behind a write, or "" if a preloaded package made it for itself."""
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        if module not in ("os", "collections.abc", "_collections_abc"):
-            own = module.partition(".")[0] in preloaded or module == "corral._search.worker"
-            return "" if own else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+def outside_library(frame: FrameType) -> FrameType:
+    """Return the frame that has called into the standard library, or else frame itself."""
+    while frame.f_back and _package(frame) in sys.stdlib_module_names:
         frame = frame.f_back
-    return ""
+    return frame
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _writer(frame: FrameType) -> str:
+    """Return the line behind a write, or "" if the write does not count."""
+    writer = outside_library(frame)
+    while frame is not writer and frame.f_back:
+        # Emptying the environment is how a saved copy is put back, as by mock.patch.dict.
+        if frame.f_code.co_name == "clear":
+            return ""
+        frame = frame.f_back
+    if _package(writer) in preloaded or writer.f_globals.get("__name__") == "corral._search.worker":
+        return ""
+    return f"{writer.f_code.co_filename}:{writer.f_lineno}"

@@ -95,7 +95,7 @@ func (e *environment) closeForkers() {
 func (e *environment) startPython(ctx context.Context, imports []string, threads int, worker warm.Worker) (*started, error) {
 	choices := [][]string{nil}
 	if heavy := warm.Heavy(imports); e.Preload && len(heavy) > 0 {
-		choices = [][]string{heavy, nil}
+		choices = append(warm.Choices(heavy), nil)
 	}
 	for _, heavy := range choices {
 		if forker, err := e.forker(ctx, heavy, threads); err == nil {
