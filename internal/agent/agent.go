@@ -20,6 +20,7 @@ import (
 	"github.com/corral-ml/corral/internal/claim"
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/desk"
+	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/node"
@@ -231,11 +232,11 @@ func (a *agent) cleanUp() {
 	}
 	own, _ := filepath.Glob(a.Socket + ".*")
 	for _, path := range append(own, a.Socket) {
-		_ = os.RemoveAll(path)
+		home.Remove(path)
 	}
 	select {
 	case <-a.parent.gone:
-		_ = os.RemoveAll(filepath.Dir(a.Socket)) // all its agents are leaving, and a dead one's sockets may be there
+		home.Remove(filepath.Dir(a.Socket)) // all its agents are leaving, and a dead one's sockets may be there
 	default:
 	}
 }

@@ -57,6 +57,8 @@ type Config struct {
 	CodeDir string
 	// The first agent writes the coordinator's address to AddressFile.
 	KeyFile, AddressFile, JournalFile, SavesFile string
+	// MaxLog is how many bytes of output the replica keeps.
+	MaxLog int64
 	// Socket is a free path, short and in a private folder.
 	Socket                            string
 	WorkDir, LogDir, SDKDir, CacheDir string

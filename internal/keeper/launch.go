@@ -7,11 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/term"
 
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/scheduler"
@@ -41,7 +43,8 @@ func (l Launch) Start(store jobdir.Store, job scheduler.Job, request jobdir.Requ
 	}
 	defer alive.Close()
 	dir := store.Dir(job.Handle.ID)
-	start := func(stdin *os.File) error { return l.spawn(dir, alive, stdin) }
+	env := slices.Concat(os.Environ(), []string{"PATH=" + l.Path}, credential.Environ(job.Withheld))
+	start := func(stdin *os.File) error { return l.spawn(dir, env, alive, stdin) }
 	switch {
 	case l.Attach == nil || l.Attach.Stdin == nil || job.App.Processes() > 1:
 		err = start(nil)
@@ -56,7 +59,7 @@ func (l Launch) Start(store jobdir.Store, job scheduler.Job, request jobdir.Requ
 	return nil
 }
 
-func (l Launch) spawn(dir jobdir.Dir, alive, stdin *os.File) error {
+func (l Launch) spawn(dir jobdir.Dir, env []string, alive, stdin *os.File) error {
 	path, argv, err := reexec.Command(l.Mode, string(dir))
 	if err != nil {
 		return err
@@ -72,7 +75,7 @@ func (l Launch) spawn(dir jobdir.Dir, alive, stdin *os.File) error {
 	}
 	defer theirs.Close()
 	command := &exec.Cmd{
-		Path: path, Args: argv, Env: append(os.Environ(), "PATH="+l.Path), Dir: "/", Stdout: log, Stderr: log,
+		Path: path, Args: argv, Env: env, Dir: "/", Stdout: log, Stderr: log,
 		ExtraFiles: []*os.File{alive, theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if stdin != nil {
