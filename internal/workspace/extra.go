@@ -32,6 +32,7 @@ func Expand(dir string, patterns []string) (paths []string, err error) {
 			for i, match := range matches {
 				matches[i] = filepath.Join(base, match)
 			}
+			matches = slices.DeleteFunc(matches, func(match string) bool { return isCredentialBelow(base, match) })
 		}
 		if len(matches) == 0 || pattern == "" {
 			return nil, fmt.Errorf("%q matches nothing in %s; check its spelling", pattern, dir)
@@ -41,8 +42,8 @@ func Expand(dir string, patterns []string) (paths []string, err error) {
 	return paths, nil
 }
 
-// Add adds files and whole folders, whatever the ignore rules say. If one lies
-// outside Root, that moves up until it holds them all.
+// Add adds files and whole folders, whatever the ignore rules say, but for the credentials in those folders.
+// If one lies outside Root, that moves up until it holds them all.
 func (l *Listing) Add(paths []string) error {
 	for _, added := range paths {
 		for !within(l.Root, added) {
@@ -86,9 +87,12 @@ func (l *Listing) Add(paths []string) error {
 		if info, _ := os.Stat(added); info != nil && !info.IsDir() {
 			continue
 		}
-		if err := fs.WalkDir(os.DirFS(added), ".", func(name string, _ fs.DirEntry, err error) error {
+		if err := fs.WalkDir(os.DirFS(added), ".", func(name string, found fs.DirEntry, err error) error {
 			if err != nil {
 				return err
+			}
+			if _, known := listed[path.Join(top, name)]; !known && isCredentialBelow(added, filepath.Join(added, name)) {
+				return l.leaveOutCredential(path.Join(top, name), found)
 			}
 			return add(path.Join(top, name))
 		}); err != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/stored"
 )
 
@@ -34,7 +35,7 @@ func (l *Listing) Unpack(archive io.Reader, dir string) error {
 	if err := errors.Join(l.Extract(archive, partial), os.Chmod(partial, 0o755)); err != nil {
 		return fmt.Errorf("unpack the workspace: %w", err)
 	}
-	return os.Rename(partial, dir)
+	return atomicfile.Rename(partial, dir)
 }
 
 // Extract is Unpack from a stream, into a folder that exists. Nothing lands outside it.

@@ -20,6 +20,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/backend"
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/relay"
@@ -131,7 +132,8 @@ func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.At
 	err = atomicfile.Publish(script, []byte(planned.script(record.Program, dir)))
 	var output string
 	if err == nil {
-		output, err = run(ctx, submitEnv(job.Path), job.Dir, "sbatch", append(slices.Clone(planned.Sbatch), script)...)
+		env := append(submitEnv(job.Path), credential.Environ(job.Withheld)...)
+		output, err = run(ctx, env, job.Dir, "sbatch", append(slices.Clone(planned.Sbatch), script)...)
 	}
 	if err != nil {
 		if strings.Contains(err.Error(), "timed out") || ctx.Err() != nil {
