@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/fit"
+	"github.com/corral-ml/corral/internal/origin"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/terminal"
@@ -29,6 +30,8 @@ type Options struct {
 	// MaxFailures is the restarts allowed after failures and hangs, or -1 for any number.
 	MaxFailures int
 	Checkpoints spec.Checkpoints
+	// Resume goes on from a named run although its checkpoints came from another config, or a function of another name.
+	Resume bool
 
 	// Scheduler and Config are as in runner.Options, and the rest as in spec.Role.
 	Scheduler            string
@@ -38,7 +41,7 @@ type Options struct {
 	Secrets              []string
 	HangTimeout, Timeout time.Duration
 	Grace                *spec.Duration
-	NoRequeue            bool
+	Requeue, NoRequeue   bool
 
 	Watch
 }
@@ -82,25 +85,29 @@ func (f Function[Config, Return]) submit(ctx context.Context, config Config, o O
 	if r, err = runner.New(); err != nil {
 		return nil, handle, err
 	}
-	input, err := os.CreateTemp("", "corral-")
+	encoded, err := json.Marshal(config)
+	if err != nil {
+		return nil, handle, fmt.Errorf("encode the config of %s: %w", f.name, err)
+	}
+	file, input, err := fit.NewInput(encoded)
 	if err != nil {
 		return nil, handle, err
 	}
-	defer os.Remove(input.Name())
-	if err := errors.Join(json.NewEncoder(input).Encode(config), input.Close()); err != nil {
-		return nil, handle, fmt.Errorf("encode the config of %s: %w", f.name, err)
-	}
+	defer file.Close()
 	plan, err := fit.Options{
 		Workers: cmp.Or(o.Workers, 1), MinWorkers: o.MinWorkers, WorkersPerNode: o.WorkersPerNode, Resources: o.Resources,
-		Scheduler: o.Scheduler, Config: o.Config, Input: input.Name(),
+		Scheduler: o.Scheduler, Config: o.Config, Input: input,
+		Origin: origin.Origin{Parts: origin.PartsOf(f.name, encoded), Resume: o.Resume},
 		Role: spec.Role{
 			Name: f.name, Entrypoint: reexec.Entrypoint, Args: []string{workerMode}, Preload: spec.PreloadNone, MaxRetries: o.MaxFailures,
-			Checkpoints: o.Checkpoints, Image: o.Image, Setup: o.Setup, Env: o.Env, Secrets: o.Secrets, NoRequeue: o.NoRequeue,
+			Checkpoints: o.Checkpoints, Image: o.Image, Setup: o.Setup, Env: o.Env, Secrets: o.Secrets,
+			Requeue: o.Requeue, NoRequeue: o.NoRequeue,
 			HangTimeout: spec.Duration(o.HangTimeout), Timeout: spec.Duration(o.Timeout), Grace: o.Grace,
 		},
 	}.Plan(ctx, r)
 	if err == nil {
 		handle, err = fit.Submit(ctx, r, plan, detached, o.say)
+		fit.RememberEnv(handle, o.Env)
 	}
 	return r, handle, err
 }

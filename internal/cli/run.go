@@ -13,6 +13,7 @@ import (
 
 	"github.com/corral-ml/corral/component"
 	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
@@ -152,10 +153,14 @@ func (c *cli) runOptions(f runFlags, settings *config.Config, file *component.Jo
 
 func (c *cli) rerunCommand() *cobra.Command {
 	var how launch
-	command := c.jobCommand("rerun", "Run a job again, in its folder and with today's files", func(ctx context.Context, handle spec.Handle) error {
+	command := c.jobCommand("rerun", "Run a job again, in its folder; a script has today's files, and a Trainer its stored function", func(ctx context.Context, handle spec.Handle) error {
 		job, err := c.runner.Describe(ctx, handle)
 		if err != nil {
 			return err
+		}
+		if job.App.Roles[0].Env[coordinator.TrainerVariable] != "" {
+			c.say("a Trainer's job reruns its function and config as they were stored, with today's modules; " +
+				"to run an edited function, run its script again")
 		}
 		return c.launch(ctx, job.App, runner.OptionsOf(job), how, nil)
 	})

@@ -5,12 +5,16 @@ package fit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/corral-ml/corral/internal/checkpoint"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/origin"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/storage"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -27,8 +31,10 @@ type Options struct {
 	// Input is the file that holds the function's config. Dir is the working directory, by default the caller's.
 	// Project, if set, is the job's in its place, though the config files are still those of Dir.
 	Input, Dir, Project string
-	// Command, if set, returns what goes before the role's arguments, once its scheduler's options are known.
-	Command func(scheduler.Job) ([]string, error) `json:"-"`
+	// Origin, if it has parts, keeps a named run from being resumed by another training.
+	Origin origin.Origin `json:",omitzero"`
+	// Complete, if set, finishes the role once its scheduler's options are known.
+	Complete func(*spec.Role, scheduler.Job) error `json:"-"`
 }
 
 // Plan returns the training's job, with the run options of the config files.
@@ -45,23 +51,42 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	if role.MaxRetries == -1 {
 		role.MaxRetries = coordinator.Unlimited
 	}
-	if o.Command != nil {
-		words, err := o.Command(scheduler.Job{Handle: spec.Handle{Scheduler: options.Scheduler}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config})
-		if err != nil {
+	if o.Complete != nil {
+		job := scheduler.Job{
+			Handle: spec.Handle{Scheduler: options.Scheduler}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config,
+		}
+		if err := o.Complete(&role, job); err != nil {
 			return nil, err
 		}
-		role.Entrypoint, role.Args = words[0], slices.Concat(words[1:], role.Args)
 	}
 	nodes, cluster := r.NodeSizes(ctx, options)
 	if err := o.shape(&role, nodes, cluster); err != nil {
 		return nil, err
+	}
+	if o.Origin.Resume && role.Checkpoints.Name == "" {
+		return nil, errors.New("resume needs the name of the run to go on from")
+	} else if role.Checkpoints.Name != "" {
+		o.Origin.Attach(&role)
 	}
 	plan, err := r.Plan(ctx, spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}}, options)
 	if err != nil {
 		return nil, err
 	}
 	plan.Warnings = slices.Concat(warnings, plan.Warnings)
-	return plan, plan.Obstacle
+	return plan, cmp.Or(plan.Obstacle, o.checkOrigin(ctx, plan.Job))
+}
+
+// checkOrigin refuses another training's run before the submit, if the run is a folder that this machine sees.
+// The job checks again as it starts, wherever the run is.
+func (o Options) checkOrigin(ctx context.Context, job scheduler.Job) error {
+	run := checkpoint.Location(job, o.Role.Checkpoints, job.Dir)
+	if o.Role.Checkpoints.Name == "" || storage.IsRemote(run) || job.Handle.Scheduler == "kubernetes" {
+		return nil
+	}
+	if mismatch, found := errors.AsType[origin.Mismatch](o.Origin.Check(ctx, storage.Folder(run))); found {
+		return mismatch
+	}
+	return nil
 }
 
 // Submit starts a planned job. Unless it is detached or on a cluster, it ends with this process.

@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/checkpoint"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/process"
@@ -105,6 +107,12 @@ func (r *Result) last() json.RawMessage {
 	return nil
 }
 
+// submittedEnv holds the variables of this process's trainings, by handle, since no job stores its keys to S3.
+var submittedEnv sync.Map
+
+// RememberEnv gives Fetch the variables that a training was submitted with.
+func RememberEnv(handle spec.Handle, env map[string]string) { submittedEnv.Store(handle, env) }
+
 // Fetch returns a folder on this machine that holds one of a job's checkpoints. One that
 // is in S3 or on Kubernetes is downloaded into Corral's cache, once.
 func Fetch(ctx context.Context, r *runner.Runner, handle spec.Handle, run, name string) (string, error) {
@@ -133,7 +141,7 @@ func Fetch(ctx context.Context, r *runner.Runner, handle spec.Handle, run, name 
 	if err := r.Copy(ctx, handle, run+"/"+name, landing); err != nil {
 		return "", err
 	}
-	return folder, os.Rename(landing, folder)
+	return folder, atomicfile.RenameTree(landing, folder)
 }
 
 func download(ctx context.Context, r *runner.Runner, handle spec.Handle, run, name, cache string) (string, error) {
@@ -141,7 +149,9 @@ func download(ctx context.Context, r *runner.Runner, handle spec.Handle, run, na
 	if err != nil {
 		return "", err
 	}
-	store, err := storage.New(run, process.Env(job.App.Roles[0].Env).With(process.ParseEnv(os.Environ())))
+	remembered, _ := submittedEnv.Load(handle)
+	given, _ := remembered.(map[string]string)
+	store, err := storage.New(run, process.Env(job.App.Roles[0].Env).With(process.ParseEnv(os.Environ())).With(given))
 	if err != nil {
 		return "", err
 	}

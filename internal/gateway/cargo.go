@@ -108,12 +108,17 @@ func (d Driver) interpreter(job scheduler.Job) ([]string, error) {
 		}
 		return words, nil
 	}
-	// An image, or a set-up that may activate an environment, brings its own.
-	role := job.App.Roles[0]
-	if job.Handle.Scheduler != "local" && preflight.Image(job.Config, role) != "" || role.Setup != "" {
+	if hasOwnPython(job) {
 		return []string{"python"}, nil
 	}
 	return []string{cmp.Or(d.Interpreter, "python")}, nil
+}
+
+// hasOwnPython reports whether a job has an image, or a set-up that may activate an environment.
+func hasOwnPython(job scheduler.Job) bool {
+	role := job.App.Roles[0]
+	inImage := job.Handle.Scheduler != "local" && preflight.Image(job.Config, role) != ""
+	return inImage || role.Setup != "" || job.Config.Text("setup") != ""
 }
 
 // project lists the working directory or, if the script is not below that, the script's.

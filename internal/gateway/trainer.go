@@ -32,8 +32,9 @@ type trainerRequest struct {
 	Driver   Driver
 	// Rows asks for each report as it comes.
 	Rows bool
-	// Run and Checkpoint say what to fetch.
+	// Run and Checkpoint say what to fetch, and Env is what the driver gave that training.
 	Run, Checkpoint string
+	Env             map[string]string
 }
 
 // A trainerEvent has one field set. One of the last three ends the answer.
@@ -105,6 +106,7 @@ func (t *trainer) serve(ctx context.Context, line []byte) (done any, err error) 
 	case t.Op == "cancel":
 		return t.runner.Cancel(ctx, handle)
 	case t.Op == "fetch":
+		fit.RememberEnv(handle, t.Env)
 		return fit.Fetch(ctx, t.runner, handle, t.Run, t.Checkpoint)
 	}
 	defer context.AfterFunc(t.cancelled, func() { _, _ = t.runner.Cancel(ctx, handle) })() // the result tells how that went
@@ -126,6 +128,7 @@ func (t *trainer) job(ctx context.Context) (spec.Handle, error) {
 	if t.Op != "fit" && t.Op != "start" {
 		return t.runner.Resolve(ctx, t.Handle)
 	}
+	fit.KeepFromChildren(t.Training.Input)
 	plan, err := t.Training.Plan(ctx, t.runner, t.Driver)
 	if err != nil {
 		return spec.Handle{}, refusal{err}

@@ -25,6 +25,8 @@ type Training struct {
 	// Memory is a worker's, if it was given with a unit, and Packages are those that the function is seen to use.
 	Memory   string
 	Packages []string
+	// GroupIfTorch says that the workers make a process group if they have PyTorch.
+	GroupIfTorch bool `json:",omitempty"`
 	// Edition changes when the function's source does.
 	Edition string
 }
@@ -40,7 +42,6 @@ func (t Training) Plan(ctx context.Context, r *runner.Runner, driver Driver) (*s
 		o.Resources = maps.Clone(o.Resources)
 		o.Resources["memory"] = float64(size) * units.MB
 	}
-	role.Args, role.Preload = []string{"-m", pyjob.WorkerModule}, cmp.Or(role.Preload, strings.Join(append(warm.Heavy(t.Packages), "corral._train.worker"), ","))
 	if dir := driver.ScriptDir; dir != "" && !isBelow(dir, o.Dir) {
 		switch name, _, _ := r.Scheduler(o.Scheduler); name {
 		case "kubernetes":
@@ -50,7 +51,19 @@ func (t Training) Plan(ctx context.Context, r *runner.Runner, driver Driver) (*s
 		}
 	}
 	role.Env = process.Env(role.Env).With(process.Env{warm.EditionVariable: t.Edition})
-	o.Command = driver.interpreter
+	o.Complete = func(role *spec.Role, job scheduler.Job) error {
+		words, err := driver.interpreter(job)
+		if err != nil {
+			return err
+		}
+		role.Entrypoint, role.Args = words[0], slices.Concat(words[1:], []string{"-m", pyjob.WorkerModule})
+		packages := t.Packages
+		if t.GroupIfTorch && (driver.Python != "" || hasOwnPython(job)) {
+			packages = append(slices.Clone(packages), "torch") // the driver cannot tell, and most have it
+		}
+		role.Preload = cmp.Or(role.Preload, strings.Join(append(warm.Heavy(packages), "corral._train.worker"), ","))
+		return nil
+	}
 	return o.Plan(ctx, r)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,7 +63,8 @@ func CopyPath(source, destination string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(to, from)
+	// On macOS, a path in /dev/fd shares its offset with the descriptor.
+	_, err = io.Copy(to, io.NewSectionReader(from, 0, math.MaxInt64))
 	if err = errors.Join(err, to.Close()); err != nil {
 		_ = os.Remove(destination)
 	}

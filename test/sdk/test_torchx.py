@@ -228,3 +228,14 @@ def test_macros_of_a_torchx_app_expand_as_torchx_would():
     runner.wait(handle).raise_for_status()
     values = torchx.specs.macros.Values("", handle.rpartition("/")[2], "0", "CORRAL_RANK0_HOST")
     assert [line.rstrip("\n") for line in runner.logs(handle)] == values.apply(role).args[1:]
+
+
+@pytest.mark.parametrize("name", ["torchx", "shlex"])
+def test_a_components_file_does_not_hide_the_package_that_it_is_named_after(name):
+    source = (
+        "import shlex\nfrom torchx import specs\n"
+        "def f(): return specs.AppDef(shlex.quote('own'), [specs.Role('r', '', entrypoint='true')])"
+    )
+    Path(f"{name}.py").write_text(source)
+    planned = json.loads(command("run", "--dryrun", "--json", f"{name}.py:f"))
+    assert planned["app"]["name"] == "own"

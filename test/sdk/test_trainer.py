@@ -5,6 +5,7 @@ import math
 import os
 import pickle
 import signal
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -60,6 +61,7 @@ def test_every_kind_of_function_gets_its_config_and_a_name(function, config, nam
         (lambda: 0, {"resources_per_worker": {"memory": "999TiB"}}, "ask for less"),
         (lambda: 0, {"metric": "loss"}, '"min" or "max"'),
         (lambda: 0, {"name": "../out"}, "inside its storage"),
+        (lambda: 0, {"resume": True}, "needs the name"),
         (lambda: 0, {"storage": "gs://bucket"}, "neither a path nor s3"),
         (lambda: 0, {"scheduler": "slrum"}, 'did you mean "slurm"'),
         (lambda: 0, {"hang_timeout": "soon"}, "soon"),
@@ -303,3 +305,78 @@ def test_the_torch_helpers_share_out_the_data_and_keep_the_ranks_in_step():
     zero, one = train.Trainer(work, num_workers=2).fit().returns
     assert sorted(zero[0] + one[0]) == list(range(12))
     assert zero[1:] == one[1:] == (0.5, 3)
+
+
+def test_a_named_run_resumes_only_the_same_training():
+    def work(config):
+        folder = train.get_checkpoint()
+        done = int(Path(folder, "epoch").read_text()) if folder else 0
+        Path("epoch").write_text(str(config["epochs"]))
+        train.report({}, checkpoint="epoch")
+        return done
+
+    first = fit(work, {"epochs": 2}, name="a")
+    with pytest.raises(ValueError, match=r"config.epochs was 2 and is now 3; .*resume=True"):
+        fit(work, {"epochs": 3}, name="a")
+    assert fit(work, {"epochs": 3}, name="a", resume=True).returns == [2]
+    assert fit(work, {"epochs": 3}, name="a").returns == [3]
+    # The job checks too, which is all that there is for a rerun, S3 or Kubernetes.
+    assert "config.epochs was 3 and is now 2" in command("rerun", first.handle, code=126)
+
+
+def test_a_rerun_says_what_it_runs_and_shows_those_lines():
+    source = """
+        from corral import train
+        def work():
+            raise KeyError("stored")
+        train.Trainer(work, process_group=False).fit()"""
+    run(source, code=1)
+    Path("driver.py").write_text("edited\n" * 9)
+    said = command("rerun", "last", code=1)
+    assert "reruns its function and config as they were stored" in said
+    assert 'raise KeyError("stored")' in said
+    assert "    edited" not in said
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_ranks_own_processes_find_the_classes_and_functions_of_the_script(method):
+    source = """
+        import multiprocessing, sys
+        from corral import train
+        class Batch(list): pass
+        class Dataset:
+            def read(self): return Batch([OFFSET])
+        OFFSET = 0
+        def begin():
+            global OFFSET
+            OFFSET = 5
+        def work(config):
+            with multiprocessing.get_context(config["method"]).Pool(1, begin) as pool:
+                return pool.apply(config["data"].read)
+        config = {"method": sys.argv[1], "data": Dataset()}
+        print(train.Trainer(work, config, process_group=False, timeout=60).fit().returns)"""
+    # A notebook's names have no file.
+    notebook = f"del __file__; exec({textwrap.dedent(source)!r})"
+    assert run(source if method == "spawn" else notebook, method)[0] == "[[5]]\n"
+
+
+@pytest.mark.parametrize(
+    "launch", ["trainer.fit()", "search.run(trainer, {'x': search.choice(1)}, mode='min')"]
+)
+def test_a_driver_keeps_no_pickle_in_tmpdir(launch, own_home, monkeypatch, folder):
+    (folder / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder / "tmp"))
+    driver = start(f"""
+        import time
+        from corral import search, train
+        def work(config):
+            open("gate.reached", "w").close()
+            time.sleep(3600)
+        trainer = train.Trainer(work, {{"key": "hunter2"}}, process_group=False)
+        {launch}""")
+    reached()
+    files = [path for path in (folder / "tmp").rglob("*") if path.is_file()]
+    driver.kill()
+    assert not [path for path in files if path.exists() and b"hunter2" in path.read_bytes()]
+    driver.communicate()
+    eventually(lambda: not os.listdir(folder / "tmp"))

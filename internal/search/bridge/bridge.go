@@ -12,18 +12,18 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
+	"github.com/corral-ml/corral/internal/fit"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/wire"
 	"github.com/corral-ml/corral/search"
 )
 
-// mode is the bridge's first argument. The second is the SDK's version, and the third a folder of the driver's, to remove at the end.
+// mode is the bridge's first argument. The second is the SDK's version, and the third the path of a pickled function.
 const mode = "_search"
 
 // A message is a request with an Op, or an answer with none. Only those with an ID are answered.
@@ -64,7 +64,7 @@ func serve(args []string) error {
 	if len(args) != 2 || args[0] != pyjob.Version() {
 		return fmt.Errorf("only version %s of Corral's Python package starts this; install Corral again", pyjob.Version())
 	}
-	defer func() { _, _ = os.Remove(filepath.Join(args[1], "input")), os.Remove(args[1]) }()
+	fit.KeepFromChildren(args[1])
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a driver that has died leaves a search to wind up
 	ctx, interrupt := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	b := &bridge{out: wire.NewSender[outgoing](os.Stdout), questions: map[int64]chan message{}}

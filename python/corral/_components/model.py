@@ -117,6 +117,7 @@ class Role:
     """Any of storage, name, keep, and metric with mode."""
     mute: list[str] = field(default_factory=list)
     """The streams that an attached run logs but does not show."""
+    requeue: bool = False
 
 
 @dataclass

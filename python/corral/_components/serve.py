@@ -11,6 +11,7 @@ import signal
 import site
 import sys
 import traceback
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -35,11 +36,35 @@ def _explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}{where}"
 
 
+class _PackageFirst:
+    """Keeps a components file that is named after a package, as torchx.py is, from hiding it."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._folder = file, os.path.dirname(file)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        file = os.path.join(self._folder, f"{name}.py")
+        if path or not (file == self._file or (name == "torchx" and os.path.exists(file))):
+            return None
+        folders = [entry for entry in sys.path if os.path.abspath(entry) != self._folder]
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        found = (f.find_spec(name, folders if f is PathFinder else None) for f in later)
+        spec = next(filter(None, found), None)
+        if spec is None and name == "torchx":
+            raise ModuleNotFoundError(
+                f"TorchX is not installed, and {file} is not it; "
+                "install it, or import specs from corral",
+                name=name,
+            )
+        return spec if spec and spec.origin else None
+
+
 def _import_file(path: str) -> ModuleType:
     path = os.path.abspath(os.path.expanduser(path))
     if not os.path.isfile(path):
         raise Refusal(f"there is no file {path}; check its path")
     sys.path.insert(1, os.path.dirname(path))
+    sys.meta_path.insert(0, _PackageFirst(path))
     # Its own name could hide a module that it imports.
     spec = importlib.util.spec_from_file_location("__component__", path)
     assert spec

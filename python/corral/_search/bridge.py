@@ -44,13 +44,14 @@ class Bridge:
 
     def __init__(self) -> None:
         self.handlers: dict[str, Callable[[Message], None]] = {"show": self._show}
-        import tempfile
+        from corral._train.parcel import nameless_file
 
-        scratch = tempfile.mkdtemp(prefix="corral-")
-        self.input = os.path.join(scratch, "input")
-        """A path for a pickled function. Both processes remove it, since either may be killed."""
-        argv, pipe = ["corral", "_search", corral.__version__, scratch], subprocess.PIPE
-        self._process = subprocess.Popen(argv, -1, program(), pipe, pipe, start_new_session=True)
+        self._input, self.input = nameless_file()
+        """A path for a pickled function, which both processes can open."""
+        argv, pipe = ["corral", "_search", corral.__version__, self.input], subprocess.PIPE
+        self._process = subprocess.Popen(
+            argv, -1, program(), pipe, pipe, start_new_session=True, pass_fds=[self._input.fileno()]
+        )
         self._numbers, self._writing = itertools.count(1), threading.Lock()
         self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
         self._decoder, self._gone = codecs.getincrementaldecoder("utf-8")("replace"), False
@@ -65,6 +66,8 @@ class Bridge:
         request = {"id": number, "op": op, "value": arguments}
         line = json.dumps(request, default=_encodable, allow_nan=False)
         self._waiting[number] = inbox
+        if op in ("run", "engine"):
+            self._input.seek(0)  # on macOS, all that open its path share one offset
         self._write(line)
         if self._gone:
             inbox.put(_GONE)
@@ -96,10 +99,6 @@ class Bridge:
                         self._waiting.pop(message["id"]).put(message)
         finally:
             self._gone = True
-            with suppress(OSError):
-                os.remove(self.input)
-            with suppress(OSError):
-                os.rmdir(os.path.dirname(self.input))
             with suppress(KeyError):
                 while True:
                     self._waiting.popitem()[1].put(_GONE)
@@ -117,6 +116,7 @@ class Bridge:
         _open.discard(self)
         with suppress(OSError):
             self._process.stdin.close()
+        self._input.close()
         self._process.wait()
 
     def __enter__(self) -> Bridge:

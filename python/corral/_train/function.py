@@ -1,11 +1,17 @@
-"""Looks at a training function before anything is submitted."""
+"""Looks at a training function before it is submitted, and gives it its script in a worker."""
 
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
+import io
+import linecache
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import redirect_stderr
+from types import FunctionType
 from typing import Any
 
 
@@ -22,13 +28,53 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", None) or type(function).__name__)
 
 
-def adopt_script(function: Callable[..., Any]) -> None:
-    """Put the names of its driver's script where pickle looks, as for torch.save of a model."""
+def adopt_script() -> dict[str, Any]:
+    """Put the names that came from the driver's script where pickle looks, and return them.
+
+    They are needed for torch.save of a model, and by the workers of a DataLoader. A class may have
+    come inside the config or a closure, so only the collector can list them all.
+    """
+    script, defined, used = vars(sys.modules["__main__"]), {}, {}
+    for found in gc.get_objects():
+        is_function = type(found) is FunctionType
+        if (is_function or issubclass(type(found), type)) and _module_of(found) == "__main__":
+            defined[found.__qualname__] = found
+            if is_function and found.__globals__.get("__name__") == "__main__":
+                used.update(found.__globals__)
+    names = {name: value for name, value in {**defined, **used}.items() if name not in script}
+    script.update(names)
+    return names
+
+
+def _module_of(found: Any) -> object:
+    return found.__module__ if type(found) is FunctionType else vars(found).get("__module__")
+
+
+def sources(function: Callable[..., Any]) -> dict[str, list[str]]:
+    """Return the lines of the script or the notebook's cell, since its code travels by value."""
     inner = unwrap(function)
-    names = getattr(inner, "__globals__", None) or getattr(inner.__call__, "__globals__", {})
-    if names.get("__name__") == "__main__":
-        script = vars(sys.modules["__main__"])
-        script.update({**names, **script})
+    files = {getattr(sys.modules["__main__"], "__file__", None)}
+    if getattr(inner, "__module__", None) == "__main__" and hasattr(inner, "__code__"):
+        files.add(inner.__code__.co_filename)
+    return {file: lines for file in files if file and (lines := linecache.getlines(file))}
+
+
+def show_sources(sources: dict[str, list[str]]) -> None:
+    """Have tracebacks show the lines that run, though their files have been edited since."""
+    edited = {file: lines for file, lines in sources.items() if linecache.getlines(file) != lines}
+    for file, lines in sources.items():
+        linecache.cache[file] = (0, None, lines, file)  # with no time, it is never read again
+    if not edited:
+        return
+    report = sys.excepthook
+
+    def hook(*error: Any) -> None:
+        # Before Python 3.13, the interpreter's own hook reads the files.
+        with redirect_stderr(io.StringIO()):
+            report(*error)
+        traceback.print_exception(*error)
+
+    sys.excepthook = hook
 
 
 def how_to_call(function: Callable[..., Any], has_config: bool) -> str | None:

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,16 +17,21 @@ from corral._actor.gateway import program
 
 Event = dict[str, Any]
 
+# The env of the trainings that this process has submitted, by handle. No job stores its keys to S3.
+submitted_env: dict[str, dict[str, str]] = {}
 
-def request(op: str, hear: Callable[[Event], None] = lambda _: None, **fields: Any) -> Any:
+
+def request(
+    op: str, hear: Callable[[Event], None] = lambda _: None, fds: Sequence[int] = (), **fields: Any
+) -> Any:
     """Return the answer, having shown the job's output and passed its other events to hear.
 
-    In a fit, an exception here cancels the job, and is raised once that has ended.
+    The gateway inherits fds. In a fit, an exception here cancels the job, and is raised once that has ended.
     """
     line = json.dumps({"SDK": corral.__version__, "Op": op, **fields}, default=os.fspath)
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        ["corral", "_trainer"], 0, program(), pipe, pipe, start_new_session=True
+        ["corral", "_trainer"], 0, program(), pipe, pipe, start_new_session=True, pass_fds=fds
     ) as gateway:
         assert gateway.stdin and gateway.stdout
         events = open(gateway.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115

@@ -26,6 +26,14 @@ def _aligned(offset: int) -> int:
     return offset + -offset % _ALIGNMENT
 
 
+def nameless_file() -> tuple[IO[bytes], str]:
+    """Return a file that goes when its holders do, however they end, and its path in each."""
+    import tempfile
+
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    return file, f"/dev/fd/{file.fileno()}"
+
+
 def write_header(file: IO[bytes], **fields: object) -> None:
     """Start a stored input, of a training or of a search."""
     text = json.dumps({"v": _FORMAT, **fields}).encode()
@@ -75,8 +83,11 @@ def write(file: IO[bytes], value: object, path: list[str]) -> set[str]:
     return contents.packages
 
 
-def read(path: str) -> Any:
-    """Return what write stored, having set this process up to load it."""
+def read(path: str, has_path: bool = False) -> Any:
+    """Return what write stored, having set this process up to load it.
+
+    A process that multiprocessing has started has its rank's sys.path already.
+    """
     with open(path, "rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     header, offset = read_header(memory)
@@ -87,11 +98,10 @@ def read(path: str) -> Any:
         )
     if getattr(sys.modules.get("cloudpickle"), "__version__", None) != header["pickler"]:
         _import_pickler(path)
-    if not getattr(sys.flags, "safe_path", False):
+    if not has_path and not getattr(sys.flags, "safe_path", False):
         del sys.path[0]  # the working directory, which the driver may not have had
-    sys.path[:0] = [
-        folder for folder in map(os.path.abspath, header["path"]) if folder not in sys.path
-    ]
+    folders = [] if has_path else map(os.path.abspath, header["path"])
+    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     parts = []
     for size in header["sizes"]:
         offset = _aligned(offset) + size

@@ -80,7 +80,8 @@ class Checkpoint:
         from corral._train import gateway
 
         run = self.location.rpartition("/")[0]
-        return Path(gateway.request("fetch", Handle=self._handle, Run=run, Checkpoint=self.name))
+        where: Any = {"Handle": self._handle, "Run": run, "Checkpoint": self.name}
+        return Path(gateway.request("fetch", Env=gateway.submitted_env.get(self._handle), **where))
 
 
 class Result:

@@ -39,13 +39,17 @@ class Trainer:
         max_failures: the restarts allowed after failures and hangs, or -1 for any number.
         name, storage: checkpoints go to storage/name, and a later fit resumes from there. Storage
             is a path or s3://, by default "corral-runs". With no name, each fit is a new run.
+        resume: go on from that run although the function or the config has changed, as when you
+            raise the epochs. Otherwise such a fit is refused.
         keep_checkpoints: how many of the latest to keep, by default all.
         metric, mode: these pick the best checkpoint, which is also kept. Mode is "min" or "max".
         contexts: context managers, or functions that make them, which the function runs inside.
         process_group: whether a TorchGroup comes first, unless contexts has one. By default it
-            does if PyTorch is installed here, or the workers have an image.
+            does if the workers have PyTorch.
         callbacks: Callback objects.
         python: the command of the workers' interpreter.
+        requeue: come back after Slurm's time limit. Without it, only a function that has called
+            get_checkpoint or should_stop does.
         scheduler, cfg, image, setup, env, secrets, preload, hang_timeout, timeout, grace,
             no_requeue: as for corral run. Times are seconds, or text such as "5m".
     """
@@ -64,6 +68,7 @@ class Trainer:
         max_failures: int = 0,
         name: str | None = None,
         storage: str | os.PathLike[str] | None = None,
+        resume: bool = False,
         keep_checkpoints: int | None = None,
         metric: str | None = None,
         mode: str | None = None,
@@ -81,6 +86,7 @@ class Trainer:
         hang_timeout: Duration = None,
         timeout: Duration = None,
         grace: Duration = None,
+        requeue: bool = False,
         no_requeue: bool = False,
     ) -> None:
         self._function, self._config = function, {} if config is None else config
@@ -88,12 +94,11 @@ class Trainer:
         self._keyword = functions.how_to_call(function, not empty)
         self._callbacks = _checked(callbacks)
         self._contexts, self._python = list(contexts), python
-        if process_group is None:
-            process_group = bool(
-                image or setup or python or scheduler in _IN_IMAGES or find_spec("torch")
-            )
-        if process_group and not any(isinstance(c, TorchGroup) for c in self._contexts):
-            self._contexts.insert(0, TorchGroup())
+        self._resume, self._group_if_torch = bool(resume), False
+        if not any(isinstance(context, TorchGroup) for context in self._contexts):
+            self._group_if_torch = process_group is None
+            if process_group:
+                self._contexts.insert(0, TorchGroup())
         least, most = num_workers if isinstance(num_workers, (tuple, list)) else [num_workers] * 2
         for option, count, lowest in (
             ("num_workers", least, 1),
@@ -129,6 +134,7 @@ class Trainer:
                 "env": {key: str(value) for key, value in (env or {}).items()},
                 "secrets": [secrets] if isinstance(secrets, str) else list(secrets),
                 "preload": preload,
+                "requeue": requeue,
                 "no_requeue": no_requeue,
                 **{key: duration_text(time) for key, time in times.items() if time is not None},
             },
@@ -139,7 +145,8 @@ class Trainer:
 
         Raises:
             TrainingFailedError: with the cause, and the traceback of the worker where it began.
-            ValueError: if the job could never run. Nothing has been submitted.
+            ValueError: if the job could never run, or would resume another training. Nothing has
+                been submitted.
         """
         callbacks = [*self._callbacks, _ToSearch()] if trial.in_function() else self._callbacks
         return _conclude(self._submit("fit", _listener(callbacks), Rows=bool(callbacks)))
@@ -149,18 +156,22 @@ class Trainer:
         return Run(self._submit("start", lambda _: None), self._callbacks)
 
     def _submit(self, op: str, hear: Callable[[dict[str, Any]], None], **more: Any) -> Any:
-        import tempfile
+        from corral._train import gateway, parcel
 
-        from corral._train import gateway
-
-        with tempfile.NamedTemporaryFile(prefix="corral-") as file:
-            training, driver = self._pack(file, None)
-            return gateway.request(op, hear, Training=training, Driver=driver, **more)
+        held, path = parcel.nameless_file()
+        with held:
+            with open(path, "wb") as file:
+                training, driver = self._pack(file, None)
+            fds = [held.fileno()]
+            answer = gateway.request(op, hear, fds, Training=training, Driver=driver, **more)
+        handle = answer if op == "start" else answer["status"]["handle"]
+        gateway.submitted_env[handle] = training["Role"]["env"]
+        return answer
 
     def _pack(self, file: IO[bytes], tune: Callable[[Any], Any] | None) -> tuple[Any, Any]:
         """Write the workers' input, and return what Go needs of the training and the driver."""
         from corral._actor.driver import describe_driver
-        from corral._train import parcel
+        from corral._train import origin, parcel
         from corral._train.worker import Work
 
         if Trainer._loading:
@@ -172,6 +183,7 @@ class Trainer:
         gpus = self._training["Resources"].get("GPU", 0)
         keyword = functions.how_to_call(self._function, True) if tune else self._keyword
         work = Work(self._function, self._config, keyword, self._contexts, gpus, tune)
+        work.group_if_torch, work.sources = self._group_if_torch, functions.sources(self._function)
         try:
             packages = parcel.write(file, work, _travelling(driver, self._training["Scheduler"]))
         except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
@@ -179,15 +191,20 @@ class Trainer:
                 f"{functions.name_of(self._function)}, its config or its contexts cannot be "
                 f"pickled: {error}; make such things inside the function"
             ) from error
-        if any(isinstance(context, TorchGroup) for context in self._contexts):
+        asked = any(isinstance(context, TorchGroup) for context in self._contexts)
+        if asked or (self._group_if_torch and find_spec("torch")):
             packages.add("torch")
         training = {
             **self._training,
             "Input": file.name,
             "Memory": self._memory,
             "Packages": sorted(packages),
+            "GroupIfTorch": self._group_if_torch,
             "Edition": _edition(self._function),
         }
+        if self._training["Role"]["checkpoints"]["name"]:
+            training["Origin"] = {"parts": origin.parts(self._function, self._config)}
+        training.setdefault("Origin", {})["resume"] = self._resume
         python = {"interpreter": sys.executable, "python": self._python}
         return training, {**python, "script_dir": driver["script_dir"]}
 
@@ -198,9 +215,6 @@ class _ToSearch(Callback):
     def on_report(self, row: Row) -> None:
         if row.rank == 0:
             trial.report_row(row, False)
-
-
-_IN_IMAGES = ("docker", "local_docker", "kubernetes")
 
 
 def duration_text(time: Duration) -> str:

@@ -8,12 +8,13 @@ from base64 import b64encode
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import corral.train
 from corral._actor import faults, values
 from corral._train import desk, parcel, pytorch
-from corral._train.function import adopt_script, name_of
+from corral._train.function import adopt_script, name_of, show_sources
 
 with suppress(ImportError):  # the parcel then brings cloudpickle
     import corral._actor.pickler
@@ -30,10 +31,14 @@ class Work:
     gpus: float
     # In a search, this lays the trial's params over the config.
     tune: Callable[[Any], Any] | None
+    group_if_torch: bool = False
+    sources: dict[str, list[str]] | None = None
 
     def run(self) -> Any:
         if self.tune:
             self.config = self.tune(self.config)
+        if self.group_if_torch and find_spec("torch"):
+            self.contexts.insert(0, pytorch.TorchGroup())
         with ExitStack() as stack:
             for context in self.contexts:
                 stack.enter_context(context if _is_ready(context) else context())
@@ -49,15 +54,23 @@ def _is_ready(context: Any) -> bool:
     return hasattr(type(context), "__enter__")
 
 
-def _load() -> Work:
+def _load(has_path: bool = False) -> Work:
     corral.train.Trainer._loading = True
     try:
-        work: Work = parcel.read(os.environ["CORRAL_INPUT"])
+        work: Work = parcel.read(os.environ["CORRAL_INPUT"], has_path)
     finally:
         corral.train.Trainer._loading = False
     pytorch.gpus_per_worker = work.gpus
-    adopt_script(work.function)
+    show_sources(work.sources or {})
     return work
+
+
+def script_names() -> dict[str, Any]:
+    """Stand in for importing the driver's script, in a process that a rank has spawned."""
+    work = _load(has_path=True)
+    names = adopt_script()
+    del work  # it has kept them alive until here
+    return names
 
 
 def _pickled(work: Work, value: Any) -> bytes:
@@ -79,6 +92,7 @@ def main() -> None:
     """Do the work, and tell the agent how it ended."""
     try:
         work = _load()
+        adopt_script()
         try:
             value = work.run()
         except SystemExit as leaving:

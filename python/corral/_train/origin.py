@@ -1,0 +1,212 @@
+"""Describes a function and its config, so that Go can tell whether a named run was theirs.
+
+A pickle will not do: it changes with line numbers, the order of a set and memory addresses.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import dataclasses
+import dis
+import functools
+import hashlib
+import inspect
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+Parts = dict[str, dict[str, str]]
+
+_MOST_PARTS = 200
+_DEEPEST = 60
+_PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_INSTALLED = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)), "<frozen")
+# What a class has for its place in a file, its help and Python's own bookkeeping.
+_INCIDENTAL = {
+    *("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__", "__slotnames__"),
+    *("__annotations__", "__annotations_cache__", "_abc_impl", "_value2member_map_"),
+}
+
+
+def parts(function: Any, config: Any) -> Parts:
+    """Return the function, each name that it uses and each value of the config, for Go."""
+    given, captured = _Digests(whole_arrays=True), _Digests(whole_arrays=False)
+    found = given.split("config", config)
+    while isinstance(function, functools.partial):
+        bound = {**dict(enumerate(function.args)), **function.keywords}
+        found |= given.split("the partial's arguments", bound)
+        function = function.func
+    if not isinstance(function, FunctionType) or not _is_own(function):
+        return found | captured.split("the function", function)
+    found["the function"] = {"digest": captured.of(function.__code__)}
+    used = {name: value for name, value in _used(function) if value is not function}
+    for name, value in used.items():
+        found |= captured.split(f"the function's {name}", value)
+    return found
+
+
+def _is_own(thing: Any) -> bool:
+    """Tell the user's code, which is compared, from a library's, which is only named."""
+    if isinstance(thing, FunctionType):
+        file = thing.__code__.co_filename
+    else:
+        module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
+        if getattr(module, "__name__", "__main__") == "__main__":
+            return True
+        file = getattr(module, "__dict__", {}).get("__file__") or _INSTALLED[0]
+    return not file.startswith(_INSTALLED) and "-packages/" not in file
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Yield the defaults, closure and globals of a function, and what it takes from own modules."""
+    code = function.__code__
+    positional = reversed(code.co_varnames[: code.co_argcount])
+    yield from zip(positional, reversed(function.__defaults__ or ()), strict=False)
+    yield from (function.__kwdefaults__ or {}).items()
+    known = {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            known[name] = cell.cell_contents
+        except ValueError:  # it has no value yet
+            continue
+    steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
+    for step in steps:
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__:
+            known[step.argval] = function.__globals__[step.argval]
+    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    for name, value in known.items():
+        if isinstance(value, ModuleType):
+            taken = sorted(attributes & vars(value).keys()) if _is_own(value) else []
+            yield from ((f"{name}.{each}", vars(value)[each]) for each in taken)
+        elif not name.startswith("__") or name == "__class__":
+            yield name, value
+
+
+def _steps(code: CodeType) -> list[Any]:
+    """Return what code does, with nothing of where it is, of its comments or of its docstrings."""
+    steps: list[Any] = []
+    listed = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
+    for step in listed:
+        value = step.argval
+        if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs:
+            value = sum(other.offset < value for other in listed) - len(steps)
+        if step.opname == "STORE_NAME" and value in _INCIDENTAL:
+            steps.pop()
+        else:
+            steps.append((step.opname, value))
+    return steps
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    if is_record or isinstance(value, (Namespace, SimpleNamespace)):
+        return getattr(value, "__dict__", None)
+    return None
+
+
+class _Digests:
+    """Digests values by what they hold.
+
+    A parameter counts by its shape alone, since a new model has random ones. So does any array
+    that is not in the config, for the same reason.
+    """
+
+    def __init__(self, whole_arrays: bool) -> None:
+        self._whole_arrays, self._depth = whole_arrays, 0
+        self._known: dict[int, tuple[Any, str]] = {}
+
+    def split(self, name: str, value: Any, depth: int = 0) -> Parts:
+        """Return a value as one part or, if it has a few named values, as those."""
+        if type(value) in (type(None), bool, int, float) and len(repr(value)) < 30:
+            return {name: {"value": repr(value)}}
+        fields = _fields(value)
+        if fields is not None and depth < 4 and len(fields) <= _MOST_PARTS:
+            found: Parts = {}
+            for key, inner in fields.items():
+                label = key if type(key) in (str, int) else self.of(key)[:8]
+                found |= self.split(f"{name}.{label}", inner, depth + 1)
+            if len(found) <= _MOST_PARTS:
+                return found
+        return {name: {"digest": self.of(value)}}
+
+    def of(self, value: Any) -> str:
+        if type(value) in _PLAIN:
+            return _hash(repr(value).encode())
+        if id(value) not in self._known:
+            kind = type(value).__qualname__
+            self._known[id(value)] = value, kind  # for a value that holds itself
+            self._depth += 1
+            try:
+                text = self._describe(value) if self._depth < _DEEPEST else ""
+            except Exception:  # what cannot be pickled, such as a lock, counts by its type
+                text = ""
+            self._depth -= 1
+            self._known[id(value)] = value, _hash(f"{kind} {text}".encode(errors="replace"))
+        return self._known[id(value)][1]
+
+    def _all(self, values: Any) -> str:
+        return " ".join(repr(each) if type(each) in _PLAIN else self.of(each) for each in values)
+
+    def _describe(self, value: Any) -> str:
+        if type(value) in (list, tuple):
+            return self._all(value)
+        if isinstance(value, (set, frozenset)):
+            return " ".join(sorted(map(self.of, value)))
+        if type(value) is dict:
+            return " ".join(sorted(self._all(item) for item in value.items()))
+        if isinstance(value, (CodeType, FunctionType, MethodType, ModuleType, type)):
+            return self._describe_code(value)
+        if isinstance(value, (staticmethod, classmethod, property)):
+            return self.of(getattr(value, "__func__", None) or getattr(value, "fget", None))
+        if (array := self._describe_array(value)) is not None:
+            return array
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            return reduced + self.of(getattr(value, "__wrapped__", None))
+        return self._all(list(part) if isinstance(part, Iterator) else part for part in reduced)
+
+    def _describe_code(self, value: Any) -> str:
+        if isinstance(value, CodeType):
+            return self._all([value.co_argcount, *_steps(value)])
+        if isinstance(value, MethodType):
+            return self._all([value.__func__, value.__self__])
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if not _is_own(value):
+            inner = inspect.unwrap(value) if isinstance(value, FunctionType) else value
+            return f"{value.__qualname__} {'' if inner is value else self.of(inner)}"
+        if isinstance(value, FunctionType):
+            return self._all([value.__code__, dict(_used(value))])
+        members = {name: each for name, each in vars(value).items() if name not in _INCIDENTAL}
+        return self._all([value.__bases__, members])
+
+    def _describe_array(self, value: Any) -> str | None:
+        torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+        is_tensor = torch is not None and isinstance(value, torch.Tensor)
+        if not is_tensor and not (numpy and isinstance(value, numpy.ndarray)):
+            return None
+        shape = f"{value.dtype} {tuple(value.shape)}"
+        if not self._whole_arrays or type(value).__name__ == "Parameter":
+            return shape
+        if torch and is_tensor:
+            value = value.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy()
+        if value.dtype.hasobject:
+            return shape + self.of(value.tolist())
+        return shape + _hash(value.ravel().view("u1"))
+
+
+def _hash(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
