@@ -82,6 +82,8 @@ from corral import train
 resuming = "--resume" in sys.argv
 for step in range(3 if resuming else 0, 6):
     train.report({"step": step, "loss": 1 / (1 + step + resuming)})
+with open("state.json", "w") as state:
+    state.write("2")
 sys.exit(not resuming)`)
 	u.matches(&u.corral(0, "run", "--max_retries", "1", "--restart_args=--resume", "own.py").stderr, "imports nothing worth preloading")
 	u.matches(&u.corral(0, "metrics", "last").stdout, `\Atime +attempt +rank +step +loss\n(\S+ +0 +0 +[012] .*\n){2}\S+ +0 +0 +2 +0.333333\n(\S+ +1 +0 +[345] .*\n){3}\z`)

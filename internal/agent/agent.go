@@ -26,6 +26,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/saves"
 	"github.com/corral-ml/corral/internal/stacks"
 	"github.com/corral-ml/corral/internal/warm"
 	"github.com/corral-ml/corral/internal/wire"
@@ -57,6 +58,7 @@ type agent struct {
 	// cutOff is closed when no more orders will come.
 	cutOff  chan struct{}
 	sampler *stacks.Sampler
+	saves   *saves.Tracker
 	// current is the attempt whose ranks have started, and forwarded when it last got each of a user's signals.
 	current   atomic.Pointer[run]
 	forwarded map[string]time.Time
@@ -91,6 +93,7 @@ func main([]string) error {
 		cutOff: make(chan struct{}), sampler: &stacks.Sampler{File: config.Socket + ".stacks"}, forwarded: map[string]time.Time{},
 	}
 	a.role = Macros(a.JobID, cmp.Or(a.CodeDir, a.WorkDir), a.Replica).Apply(a.App.Roles[a.Role])
+	a.trackSaves()
 	a.hostname, _ = os.Hostname()
 	if a.reaper, err = process.NewReaper(); err != nil {
 		return err

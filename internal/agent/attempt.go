@@ -29,7 +29,10 @@ type run struct {
 	over        chan struct{}
 	lagged      time.Time // when an exit last waited for preemptionLag
 	desk        *desk.Desk
-	activity    int64 // as of the last pulse
+	requests    int64 // of the desk, as of the last pulse
+	background  background
+	pythons     map[int]*python // by process id
+	finished    int             // ranks
 
 	// These are set once it is being stopped.
 	warned            []process.Info
@@ -44,6 +47,10 @@ type rank struct {
 	output *logs.Capture
 	// raise is what it has reported, and printed what its stderr showed when it was signalled.
 	raise, printed *cause.Raise
+	// python is the process that has last told of an exception or a signal.
+	python *python
+	// deaf says that a warning has passed it by, and heeded that a handler has acted on one.
+	deaf, heeded bool
 	// stage is how far it has got with exiting unprompted, or empty.
 	stage string
 	// exitCPU is its CPU time when it was last seen to get on with finalising, which spares it until busyUntil.
@@ -61,7 +68,8 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 		a.servePool(ctx)
 		return
 	}
-	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), activity: a.recorder.Written(), over: make(chan struct{})}
+	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), over: make(chan struct{})}
+	r.pythons, r.background = map[int]*python{}, background{written: a.recorder.Written(), looked: time.Now()}
 	defer close(r.over)
 	err := start.Unpack()
 	if err == nil {
@@ -87,6 +95,7 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 			worker.Output.Close()
 		}
 	}()
+	a.saves.Begin(time.Now())
 	var children []*process.Child
 	if err == nil {
 		children, err = a.starter.Start(workers)
@@ -100,12 +109,36 @@ func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
 	a.current.Store(r)
 	defer a.current.Store(nil)
 	stopMeasuring := r.measure()
+	if a.savesMatter() {
+		go r.reviewSaves()
+	}
 	r.supervise(ctx)
 	stopMeasuring()
-	a.sweep(r.owns, r.warned, r.deadline)
-	// The next attempt must not hear of the sweep's own SIGTERM.
-	r.stopped = cmp.Or(r.stopped, time.Now())
-	r.readInbox()
+	r.sweepAndListen()
+	// Other replicas may yet fail, but a job of one that has finished needs no more.
+	finished := r.finished == a.App.Processes()
+	if !finished && (a.savesMatter() && !start.Saved || r.warning != "" || a.toldToLeave.Load()) {
+		a.saves.Review()
+	}
+}
+
+// sweepAndListen ends what the ranks have left. A wrapper's child may still be saving, and tell of it.
+func (r *run) sweepAndListen() {
+	r.stopped = cmp.Or(r.stopped, time.Now()) // the sweep's own SIGTERM is no pre-emption
+	swept := make(chan struct{})
+	go func() {
+		r.sweep(r.owns, r.warned, r.deadline)
+		close(swept)
+	}()
+	for {
+		select {
+		case <-r.inbox.ready:
+			r.readInbox()
+		case <-swept:
+			r.readInbox()
+			return
+		}
+	}
 }
 
 // closeDesk lets uploads finish, within the grace period if the attempt is stopped.
@@ -128,7 +161,7 @@ func (r *run) closeDesk(ctx context.Context) {
 func (a *agent) workers(start coordinator.Start) (workers []warm.Worker, err error) {
 	for localRank := range a.role.ProcessesPerReplica() {
 		worker := warm.Worker{Env: a.workerEnv(start, localRank)}
-		if start.Attempt > 0 {
+		if start.Attempt > 0 && start.Saved {
 			worker.Args = a.role.RestartArgs
 		}
 		if worker.Output, err = a.recorder.Capture(start.Attempt, a.rankOf(start, localRank)); err != nil {

@@ -9,42 +9,11 @@ import (
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/memory"
 	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/warm"
 )
 
 // A scheduler that takes a node back sends SIGTERM to ranks and agent alike.
 // preemptionLag lets the agent report its own first, so that no rank is blamed.
 const preemptionLag = 100 * time.Millisecond
-
-func (r *run) readInbox() {
-	for _, m := range r.inbox.drain() {
-		k := r.rankWith(m.pid)
-		switch {
-		case m.kind == "write":
-			r.starter.Observe(m.pid, r.writeOf(m))
-		case m.kind == "saved":
-			r.reports.Send(coordinator.Report{Saved: &coordinator.Save{Key: m.fields[0], Note: m.fields[1]}})
-		case m.kind == "resumes":
-			r.reports.Send(coordinator.Report{Resumes: true})
-		case m.kind == "terminated" && r.stopped.IsZero():
-			r.preempted(syscall.SIGTERM, "a rank")
-		case k == nil || k.stopped || k.judged:
-		case m.kind == "stage":
-			if k.stage = m.fields[0]; k.stage == finalising {
-				r.finalising.Store(m.pid, true)
-			}
-		case m.kind == "raise":
-			k.raise = &cause.Raise{Type: m.fields[0], Location: m.fields[1], Message: r.secrets.Mask(m.fields[2])}
-			if !r.interactive() {
-				r.send(k, r.account(k).Evidence())
-			}
-		}
-	}
-}
-
-func (a *agent) writeOf(m message) warm.Write {
-	return warm.Write{Name: m.fields[0], How: m.fields[1], Where: m.fields[2], Value: a.secrets.Mask(m.fields[3])}
-}
 
 // interactive reports whether the process has our stdin. It may then be in a
 // debugger after an exception, so only its exit counts.
@@ -52,6 +21,16 @@ func (r *run) interactive() bool { return r.App.Processes() == 1 }
 
 func (r *run) account(k *rank) cause.Account {
 	account := cause.Account{Raise: k.raise, Printed: k.printed, Stopped: k.stopped}
+	if p := k.python; p != nil {
+		recent := time.Since(p.spoke) < recently
+		// A wrapper passes Python's code on, or fails soon after it. Otherwise it has survived the exception.
+		if account.Raise == nil && (recent || k.child.Exited() && k.child.Wait().Code == 1) {
+			account.Inner = p.raise
+		}
+		if p.waiting || p.exiting && (recent || k.stage != "") {
+			account.InFlight = p.inFlight
+		}
+	}
 	account.Stdout, account.Stderr = k.output.Tails()
 	return account
 }
@@ -67,14 +46,17 @@ func (r *run) judge(k *rank) {
 		time.Sleep(preemptionLag)
 		r.lagged = time.Now()
 	}
-	k.stopped = k.stopped || exit.Code == 0 && r.toldToLeave.Load()
+	if exit.Code == 0 {
+		r.weighSuccess(k)
+	}
 	account := r.account(k)
 	account.Exit, account.KernelKilled = &exit, exit.Signal != 0 && memory.KernelKills() > r.kernelKills
-	if r.interactive() && exit.Code == 0 {
+	if r.interactive() && exit.Code == 0 && k.raise != nil && k.raise.Origin != cause.Hidden {
 		account.Raise = nil
 	}
 	evidence := account.Evidence()
 	if r.send(k, evidence); evidence.Kind == cause.CleanExit {
+		r.finished++
 		r.desk.Left(slices.Index(r.ranks, k), true)
 	} else if r.warning != "" {
 		go func() { // a wrapper's child may still be saving
@@ -85,10 +67,28 @@ func (r *run) judge(k *rank) {
 	}
 }
 
+// weighSuccess decides whether a rank that has exited with code 0 has finished, or has only stopped when asked to.
+// A wrong "finished" would lose the rest of its work, so one that may have heeded a warning has stopped.
+func (r *run) weighSuccess(k *rank) {
+	if p := k.python; p != nil && p.savedSince && time.Since(p.spoke) < recently && r.stopped.IsZero() {
+		k.stopped, k.heeded = true, true
+		r.preempted(syscall.SIGTERM, "a rank")
+	}
+	if r.warning != "" || r.toldToLeave.Load() {
+		unmoved := k.deaf && !k.heeded && !r.desk.ToldToStop(slices.Index(r.ranks, k))
+		k.stopped = (k.stopped || r.toldToLeave.Load()) && !unmoved
+	}
+}
+
 func (r *run) send(k *rank, e cause.Evidence) {
+	r.reports.Send(coordinator.Report{Evidence: new(r.sign(k, e))})
+}
+
+// sign returns the evidence as the rank's.
+func (r *run) sign(k *rank, e cause.Evidence) cause.Evidence {
 	f := &e.Failure
 	f.Role, f.Replica, f.Rank, f.Attempt, f.Hostname = r.role.Name, r.Replica, &k.number, r.number, r.hostname
-	r.reports.Send(coordinator.Report{Evidence: &e})
+	return e
 }
 
 // enforce ends a replica that is over its memory limit, and blames its largest rank.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/corral-ml/corral/internal/cause"
 	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/pyjob"
 )
 
 // finalising is the stage of an exit that follows the atexit handlers, as corral._rank names it.
@@ -72,6 +71,7 @@ func (r *run) warn() (again <-chan time.Time) {
 	for _, info := range warned {
 		if k := r.rankWith(info.PID); k != nil {
 			k.stopped = true
+			k.deaf = k.deaf || !slices.ContainsFunc(treeOf(k, warned), func(info process.Info) bool { return !info.IgnoresTerm })
 		}
 		if r.warning == "" && r.desk.Shielded(info.PID) { // SIGTERM would have ended it, but for should_stop
 			_ = syscall.Kill(info.PID, syscall.SIGKILL)
@@ -106,10 +106,10 @@ func (r *run) patience(k *rank) time.Duration {
 	}
 }
 
-// readTracebacks looks for the exceptions of Python processes behind a wrapper,
-// which cannot report them, before our signal adds its own.
+// readTracebacks looks for the exceptions of Python processes behind a wrapper
+// that cannot report them, as with -I, before our signal adds its own.
 func (r *run) readTracebacks() {
-	if _, direct := pyjob.Parse(r.role.Entrypoint, r.role.Args); direct {
+	if !r.wrapped() {
 		return
 	}
 	for _, k := range r.ranks {

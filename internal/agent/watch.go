@@ -22,11 +22,14 @@ const (
 
 // pulse tells the coordinator if the ranks have written or asked anything since the last one.
 func (r *run) pulse() {
-	if activity := r.recorder.Written() + r.desk.Requests(); activity != r.activity || r.starter.Loading() {
-		r.activity = activity
+	requests := r.desk.Requests()
+	if requests != r.requests || r.starter.Loading() || r.outputIsProgress() {
+		r.requests = requests
+		r.background.rest()
 		r.reports.Send(coordinator.Report{Progress: true})
 	}
 	for _, k := range r.ranks {
+		r.reportStuck(k)
 		switch {
 		case k.child.Exited() || !process.IsSuspended(k.child.PID):
 			k.lastAwake = time.Now()

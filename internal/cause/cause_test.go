@@ -73,7 +73,7 @@ func TestVerdict(t *testing.T) {
 	} {
 		var evidence Case
 		for rank, kind := range c.kinds {
-			evidence = evidence.Add(Evidence{kind, spec.Failure{Role: "r", Rank: &rank}})
+			evidence = evidence.Add(Evidence{Kind: kind, Failure: spec.Failure{Role: "r", Rank: &rank}})
 		}
 		if got := evidence.Verdict(); *got.Rank != c.rank || got.Others != c.others {
 			t.Errorf("%v: blamed rank %d (%s), want %d (%s)", c.kinds, *got.Rank, got.Others, c.rank, c.others)

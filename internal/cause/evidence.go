@@ -35,6 +35,23 @@ func (k Kind) Fails() bool { return k != CleanExit && k != Stopped }
 type Evidence struct {
 	Kind    Kind
 	Failure spec.Failure
+	// Origin is its exception's, and Early says that the process has yet to exit.
+	Origin Origin `json:",omitempty"`
+	Early  bool   `json:",omitempty"`
+}
+
+// held reports whether it is an exception of the program's own that came before what others have shown.
+func (e *Evidence) held() bool { return e.Kind == Exception && e.Origin.held() }
+
+// outranks reports whether e is a likelier cause than other, which arrived first.
+func (e *Evidence) outranks(other *Evidence) bool {
+	switch {
+	case e.held():
+		return other.Kind != Killed && !other.held()
+	case other.held():
+		return e.Kind == Killed
+	}
+	return e.Kind < other.Kind
 }
 
 // A Case holds each process's evidence, in order of first arrival.
@@ -55,7 +72,7 @@ func (c Case) Add(e Evidence) Case {
 
 // Update takes what the same process has shown since.
 func (e *Evidence) Update(later Evidence) {
-	if e.Kind == Hung { // all that is new is what it last wrote
+	if e.Kind == Hung && !later.held() { // all that is new is what it last wrote
 		e.Failure.Output, e.Failure.Log = later.Failure.Output, later.Failure.Log
 	} else {
 		*e = later
@@ -72,7 +89,7 @@ func (c Case) Best() (Evidence, bool) {
 	}
 	var best *Evidence
 	for i := range c {
-		if e := &c[i]; (best == nil || e.Kind < best.Kind) && (e.Kind.Fails() || e.Kind == CleanExit && slices.Contains(broken, e.Failure.Role)) {
+		if e := &c[i]; (best == nil || e.outranks(best)) && (e.Kind.Fails() || e.Kind == CleanExit && slices.Contains(broken, e.Failure.Role)) {
 			best = e
 		}
 	}
@@ -86,7 +103,12 @@ func (c Case) Best() (Evidence, bool) {
 // must hold evidence that fails.
 func (c Case) Verdict() *spec.Failure {
 	best, _ := c.Best()
+	doubt := ""
+	if best.Kind == Exception && best.Origin == Shared {
+		best, doubt = c.amongShared(best)
+	}
 	failure := best.Failure
+	failure.Message += doubt
 	if best.Kind == CleanExit {
 		failure.Message += " while other ranks still needed it"
 	}
@@ -120,4 +142,32 @@ func (c Case) Verdict() *spec.Failure {
 		failure.Others += fmt.Sprintf("; look at %s, which saw no error and may have hung or left the group", units.Ranks(suspects))
 	}
 	return &failure
+}
+
+// amongShared weighs ranks that raised together after a collective, so that their order means nothing. It
+// returns the one whose exception stands out, or else first and what to say of that.
+func (c Case) amongShared(first Evidence) (best Evidence, doubt string) {
+	alike, raised, elsewhere, silent := map[[2]string][]Evidence{}, 0, false, false
+	for _, e := range c {
+		switch f := e.Failure; {
+		case f.Role != first.Failure.Role:
+		case e.Kind == Exception:
+			key := [2]string{f.Location, f.Message}
+			alike[key], raised, elsewhere = append(alike[key], e), raised+1, elsewhere || f.Location != first.Failure.Location
+		default:
+			silent = true
+		}
+	}
+	for _, group := range alike {
+		if len(alike) == 2 && len(group) == 1 && raised > 2 {
+			return group[0], ""
+		}
+	}
+	switch {
+	case raised == 1:
+		return first, ""
+	case elsewhere || silent:
+		return first, "; other ranks raised at the same time, so it may have begun on another"
+	}
+	return first, "; all ranks raised this, so it may have begun on another"
 }

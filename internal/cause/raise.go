@@ -14,7 +14,26 @@ type Raise struct {
 	Message string
 	// Location is the innermost line of the user's own code.
 	Location string
+	Origin   Origin
 }
+
+// An Origin is what a Python process knows of how an exception came about, if anything. corral._rank uses these names.
+type Origin string
+
+// The origins.
+const (
+	// Shared is a raise statement just after a collective, which may have brought word of another rank's error.
+	Shared Origin = "shared"
+	// Caught is an exception that the script held for a while, so it is older than it looks.
+	Caught Origin = "caught"
+	// Fatal is one that is in flight, and that no handler is going to catch.
+	Fatal Origin = "fatal"
+	// Hidden is such a one that an exit in a finally block has replaced.
+	Hidden Origin = "hidden"
+)
+
+// held reports whether the exception was raised some time before it showed.
+func (o Origin) held() bool { return o == Caught || o == Fatal || o == Hidden }
 
 // Summary returns the type and the start of the message, on one line.
 func (r Raise) Summary() string {

@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,6 +20,10 @@ type Account struct {
 	Exit *process.Exit
 	// Raise is the exception that the process itself reported before any signal of ours.
 	Raise *Raise
+	// Inner is the exception that has ended a Python process behind the wrapper, which may have survived it.
+	Inner *Raise
+	// InFlight is one that a process was handling as it entered its last collective, or began to exit.
+	InFlight *Raise
 	// Printed is a traceback that a wrapper's child had just written when it was signalled.
 	Printed *Raise
 	// Stopped says that Corral has signalled it.
@@ -33,16 +38,16 @@ func (a Account) Evidence() Evidence {
 	e := Evidence{Kind: BadExit, Failure: spec.Failure{Reason: spec.ReasonError, ExitCode: 1}}
 	f := &e.Failure
 	f.Output, f.Log = LastOutput(a.Stdout, a.Stderr)
-	raise := a.Raise
+	raise, doubtful := a.exceptions()
 	if a.Exit != nil && !a.Stopped {
 		f.ExitCode, f.Signal, f.Message = max(a.Exit.Code, 1), a.Exit.SignalName(), a.Exit.String()
 	}
 	switch {
 	case raise != nil && (f.Signal == "" || a.Exit.Signal == syscall.SIGABRT || raise.Kind() == Exception):
 		// A crash while shutting down is not what went wrong.
-	case a.Stopped && a.Printed != nil && !a.Printed.Kind().Symptom():
-		// The wrapper might have survived it, so it outranks only symptoms.
-		f.Message, f.Location = "raised "+a.Printed.Summary(), a.Printed.Location
+	case a.Stopped && doubtful != nil && !doubtful.Kind().Symptom():
+		// The rank might have survived it, so it outranks only symptoms.
+		f.Message, f.Location = "raised "+doubtful.Summary(), doubtful.Location
 		return e
 	case a.Stopped:
 		e.Kind = Stopped
@@ -57,17 +62,39 @@ func (a Account) Evidence() Evidence {
 		}
 		return e
 	case a.Exit.Code == 0:
-		e.Kind = CleanExit
+		if e.Kind = CleanExit; doubtful != nil && !doubtful.Kind().Symptom() {
+			f.Message, f.Location = "raised "+doubtful.Summary()+", and "+f.Message, doubtful.Location
+		}
 		return e
 	default:
-		raise = FindTraceback(a.Stderr.Lines)
+		raise = cmp.Or(doubtful, FindTraceback(a.Stderr.Lines))
 	}
 	if raise != nil {
 		e.Kind, f.Message, f.Location = raise.Kind(), "raised "+raise.Summary(), raise.Location
+		if e.Origin, e.Early = raise.Origin, a.Exit == nil; raise.Origin == Hidden {
+			f.Hint = "an exit in a finally block hid this exception"
+		}
 	} else if kind := classify(last(a.Stderr.Lines) + "\n" + last(a.Stdout.Lines)); kind.Symptom() {
 		e.Kind = kind // it caught the error, printed it and left
 	}
 	return e
+}
+
+// exceptions returns the one that has surely failed the process, and one that would explain it if it failed.
+func (a Account) exceptions() (sure, doubtful *Raise) {
+	sure, doubtful = a.Raise, cmp.Or(a.Inner, a.InFlight, a.Printed)
+	if a.InFlight == nil || a.InFlight.Kind().Symptom() {
+		return sure, doubtful
+	}
+	// A collective that is entered on the way out matches none of its peers', so it hangs, breaks or aborts.
+	last := cmp.Or(a.Raise, a.Inner)
+	broke := last != nil && last.Kind().Symptom() || last == nil && a.Exit != nil && a.Exit.Signal == syscall.SIGABRT
+	if broke || last == nil && a.InFlight.Origin == Fatal && (a.Exit == nil || a.Stopped) {
+		held := *a.InFlight
+		held.Origin = Caught
+		return &held, nil
+	}
+	return sure, doubtful
 }
 
 // LastOutput returns the last lines of both streams, favouring the one written

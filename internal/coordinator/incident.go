@@ -174,7 +174,9 @@ func (m *Machine) fatal(open *incident) bool {
 
 func (m *Machine) pursueIncidents() {
 	for _, open := range slices.Clone(m.incidents) {
-		if best, _ := open.evidence.Best(); open.resizing || !best.Kind.Symptom() && best.Kind != cause.CleanExit || !m.now.Before(open.stopAt) {
+		best, _ := open.evidence.Best()
+		inDoubt := best.Kind.Symptom() || best.Kind == cause.CleanExit || best.Origin == cause.Shared && best.Early
+		if open.resizing || !inDoubt || !m.now.Before(open.stopAt) {
 			m.stop(m.within(open.scope), open.warning)
 		}
 		switch {

@@ -155,6 +155,8 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 		m.progress(r)
 	case report.Saved != nil:
 		m.noteSave(r, *report.Saved)
+	case report.Stuck != nil:
+		m.lookAtPeers(r, *report.Stuck)
 	case report.Wrote != 0:
 		m.noteWork(report.Wrote)
 	case report.Resumes:

@@ -18,6 +18,8 @@ type Report struct {
 	Join *Join `json:",omitempty"`
 	// Evidence is about one process of the replica's present attempt.
 	Evidence *cause.Evidence `json:",omitempty"`
+	// Stuck is the exception of a rank that waits in a collective before it raises it.
+	Stuck *cause.Evidence `json:",omitempty"`
 	// Idle says that the replica's processes are gone and it can start an attempt.
 	Idle *Idle `json:",omitempty"`
 	// Notice is a sentence for the user.

@@ -81,6 +81,8 @@ type survey struct {
 	// hung is a replica of those that went silent, in attempt.
 	hung    *replica
 	attempt int
+	// stuck is the evidence that stands if all ranks wait for each other.
+	stuck *cause.Evidence
 }
 
 // Survey asks for the stacks of every rank that is running. They come in the Actions, under the id that it returns.
@@ -122,10 +124,13 @@ func (m *Machine) finishSurveys() {
 				s.samples = append(s.samples, spec.Stack{Role: r.ID.Role, Ranks: []int{r.firstRank + place}, Hosts: []string{r.Hostname}, Note: stacks.Silent})
 			}
 		}
-		if groups := stacks.Group(s.samples); s.hung == nil {
-			m.actions.Surveys = append(m.actions.Surveys, Survey{ID: s.id, Stacks: groups})
-		} else {
+		switch groups := stacks.Group(s.samples); {
+		case s.hung != nil:
 			m.declareHang(s, groups)
+		case s.stuck != nil:
+			m.judgeStuck(s, groups)
+		default:
+			m.actions.Surveys = append(m.actions.Surveys, Survey{ID: s.id, Stacks: groups})
 		}
 		return true
 	})
@@ -134,8 +139,7 @@ func (m *Machine) finishSurveys() {
 func (m *Machine) declareHang(s *survey, groups []spec.Stack) {
 	r := s.hung
 	_, revived := m.silences[watchOf(r)]
-	failing := slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.scope.holds(r) })
-	if revived || failing || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) {
+	if revived || m.failing(r) || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) {
 		return
 	}
 	if len(groups) == 0 { // the ranks have yet to start

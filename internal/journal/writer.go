@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/corral-ml/corral/internal/atomicfile"
 )
 
 const (
@@ -106,7 +109,7 @@ func (w *Writer) end(event Event) error {
 		event.Failure = &brief
 		err = w.file.AppendLine(line{version, event})
 	}
-	return errors.Join(err, w.release(), w.file.Sync())
+	return errors.Join(err, w.release(), w.file.Sync(), atomicfile.Sync(filepath.Dir(w.file.file.Name())))
 }
 
 func (w *Writer) release() error {

@@ -123,6 +123,7 @@ func (t *team) start(task jobdir.Task) error {
 	started := &agentProcess{task: task, child: child, instructions: wire.NewSender[agent.Instruction](ours)}
 	started.instructions.Send(agent.Instruction{Config: &config})
 	t.agents = append(t.agents, started)
+	go t.keepAwake(started)
 	go func() {
 		child.Wait()
 		t.exits <- started

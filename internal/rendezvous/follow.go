@@ -28,11 +28,14 @@ func (n *node) follow(gathering context.Context) error {
 	wire.WatchPeer(conn)
 	wire.NewSender[greeting](conn).Send(greeting{n.terms(), n.hostname, n.Rank})
 	in := wire.Receive[message](conn)
-	var first message
-	select {
-	case first = <-in:
-	case <-gathering.Done():
-		return fmt.Errorf("the other nodes did not all come to %s within %s; %w", n.endpoint(), time.Duration(n.Limit), context.Cause(gathering))
+	first := message{Absent: "the first node has not said which"}
+	for first.Absent != "" {
+		select {
+		case first = <-in:
+		case <-gathering.Done():
+			return fmt.Errorf("the other nodes did not all come to %s within %s: %s; %w",
+				n.endpoint(), time.Duration(n.Limit), first.Absent, context.Cause(gathering))
+		}
 	}
 	if first.Welcome == nil {
 		return fmt.Errorf("the first node, at %s, did not take this one: %s", n.endpoint(), cmp.Or(first.Refusal, "it has gone"))

@@ -7,6 +7,8 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +17,8 @@ import (
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/internal/wire"
 )
+
+const relayPeriod = 50 * time.Millisecond
 
 type leader struct {
 	*node
@@ -26,6 +30,9 @@ type leader struct {
 	mu     sync.Mutex
 	guests []*guest
 	begun  bool
+	// came lists the guests from before the job began, also those that have given up. gaveUpOn is set before over ends.
+	came     []greeting
+	gaveUpOn string
 }
 
 type guest struct {
@@ -46,7 +53,9 @@ func (n *node) lead(gathering context.Context, listener net.Listener) (err error
 		err = n.RunReplica(0, cmp.Or(n.Address, n.Host), nil)
 	case <-gathering.Done():
 		l.locked(func() {
-			err = fmt.Errorf("only %d of %d nodes came to %s within %s; %w", len(l.guests)+1, n.least(), n.endpoint(), time.Duration(n.Limit), context.Cause(gathering))
+			l.gaveUpOn = l.absent()
+			err = fmt.Errorf("only %d of %d nodes came to %s within %s: %s; %w",
+				min(len(l.came)+1, n.least()-1), n.least(), n.endpoint(), time.Duration(n.Limit), l.gaveUpOn, context.Cause(gathering))
 		})
 	}
 	_ = listener.Close()
@@ -78,6 +87,10 @@ func (l *leader) admit(g *guest) string {
 		return fmt.Sprintf("it has its %d nodes already", l.role.NumReplicas)
 	}
 	l.guests = append(l.guests, g)
+	// Under c10d, several nodes of one machine greet alike.
+	if !l.begun && (!l.Static || !slices.Contains(l.came, g.greeting)) {
+		l.came = append(l.came, g.greeting)
+	}
 	l.begin()
 	return ""
 }
@@ -126,24 +139,70 @@ func (l *leader) serve(conn net.Conn) {
 	defer l.locked(func() { l.guests = slices.DeleteFunc(l.guests, func(other *guest) bool { return other == g }) })
 	_ = conn.SetDeadline(time.Time{})
 	wire.WatchPeer(conn)
-	select {
-	case <-in: // it has left
+	if !l.awaitOthers(in, out) {
 		return
-	case <-l.over.Done():
-		out.Send(message{Refusal: "it has stopped waiting for the other nodes"})
-		return
-	case <-l.gathered:
 	}
 	key, _ := os.ReadFile(l.Dir.Key()) // the guest's agent says if it is no key
 	out.Send(message{Welcome: &welcome{g.replica, key, l.Record.Handle.ID, l.Record.Submitted, l.Record.Dir, l.Address}})
 	l.relay(in, out)
 }
 
+// awaitOthers reports whether the job has begun. Meanwhile it tells a guest who is absent, since any node may give up first.
+func (l *leader) awaitOthers(in <-chan greeting, out *wire.Sender[message]) bool {
+	var told, absent string
+	for ticks := time.Tick(relayPeriod); ; {
+		select {
+		case <-in: // it has left
+			return false
+		case <-l.over.Done():
+			out.Send(message{Refusal: "it has stopped waiting for the other nodes: " + l.gaveUpOn})
+			return false
+		case <-l.gathered:
+			return true
+		case <-ticks:
+		}
+		l.locked(func() { absent = l.absent() })
+		if absent != told {
+			out.Send(message{Absent: absent})
+			told = absent
+		}
+	}
+}
+
+// absent names the nodes that have never come, if they are numbered, and those that have.
+func (l *leader) absent() string {
+	hosts, ranks := []string{l.hostname}, map[int]bool{l.Rank: true}
+	for _, g := range l.came {
+		hosts, ranks[g.Rank] = append(hosts, g.Hostname), true
+	}
+	var missing []string
+	for rank := range l.role.NumReplicas {
+		if !ranks[rank] {
+			missing = append(missing, strconv.Itoa(rank))
+		}
+	}
+	came := "those that came are on " + abridge(hosts)
+	switch numbered := l.Static || len(ranks) == len(hosts) && len(hosts) > 1; {
+	case numbered && len(missing) > 0:
+		return fmt.Sprintf("node rank %s never arrived; %s", abridge(missing), came)
+	case len(hosts) >= l.least():
+		return "a node has come and left; " + came
+	}
+	return fmt.Sprintf("%s never arrived; %s", units.Count(l.least()-len(hosts), "node"), came)
+}
+
+func abridge(names []string) string {
+	const most = 64
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
 // relay sends the coordinator's port and journal, until the guest has left or there is no more to send.
 func (l *leader) relay(in <-chan greeting, out *wire.Sender[message]) {
-	const period = 50 * time.Millisecond
 	var port string
-	for reader, ticks := (journal.Reader{Path: l.Dir.Journal(0)}), time.Tick(period); ; {
+	for reader, ticks := (journal.Reader{Path: l.Dir.Journal(0)}), time.Tick(relayPeriod); ; {
 		last := l.over.Err() != nil
 		if port == "" {
 			address, _ := os.ReadFile(l.Dir.Address(0)) // it may be yet to come

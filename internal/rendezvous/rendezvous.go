@@ -71,7 +71,9 @@ type greeting struct {
 
 // A message is the first node's. One field is set.
 type message struct {
-	Refusal string   `json:",omitempty"`
+	Refusal string `json:",omitempty"`
+	// Absent says who has yet to come, each time that changes.
+	Absent  string   `json:",omitempty"`
 	Welcome *welcome `json:",omitempty"`
 	// Port is the coordinator's.
 	Port  string         `json:",omitempty"`

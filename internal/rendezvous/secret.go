@@ -44,6 +44,9 @@ func secretAtHome() (string, error) {
 		} else if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {
 			return "", err
 		}
+		if err := atomicfile.Sync(filepath.Dir(path)); err != nil {
+			return "", err
+		}
 	}
 	secret, err := os.ReadFile(path)
 	if info, _ := os.Stat(path); err == nil && (info == nil || info.Mode()&0o007 != 0 || len(strings.TrimSpace(string(secret))) == 0) {

@@ -90,6 +90,32 @@ func waits(s spec.Stack) bool {
 	return len(s.Frames) > 0 && slices.ContainsFunc(waiting, func(place string) bool { return strings.Contains(s.Frames[0], place) })
 }
 
+// Deadlocked reports whether each rank has finished or waits in a collective, and none is storing a checkpoint.
+func Deadlocked(groups []spec.Stack) bool {
+	stores := func(frame string) bool {
+		return strings.Contains(frame, "/torch/distributed/checkpoint/") || strings.Contains(frame, "/corral/_train/")
+	}
+	return !slices.ContainsFunc(groups, func(g spec.Stack) bool {
+		return g.Note != finished && (!waits(g) || slices.ContainsFunc(g.Frames, stores))
+	})
+}
+
+// delegating holds the places at which a main thread waits for other threads or processes to do the work.
+var delegating = []string{" in join", " in _shutdown", "/concurrent/futures/", "/multiprocessing/pool.py", "/subprocess.py", "/asyncio/"}
+
+// Delegates reports whether a main thread waits, within a library, for work that goes on elsewhere.
+func Delegates(frames []string) bool {
+	for _, frame := range frames {
+		if !cause.IsLibrary(frame) {
+			break
+		}
+		if slices.ContainsFunc(delegating, func(place string) bool { return strings.Contains(frame, place) }) {
+			return true
+		}
+	}
+	return false
+}
+
 // Importing reports whether any rank is importing a module.
 func Importing(groups []spec.Stack) bool {
 	return slices.ContainsFunc(groups, func(g spec.Stack) bool {

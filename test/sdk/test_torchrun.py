@@ -170,9 +170,25 @@ def test_nodes_that_do_not_belong_are_told_why():
     assert "cannot take it: --node-rank 1 is taken" in first.ends(130).stderr
     twins.remove(refused)
     assert "stopped waiting" in twins[0].ends(1).stderr
-    for rank, complaint in enumerate(("only 1 of 3 nodes came", "no first node answered")):
+    for rank, complaint in enumerate(("node rank 1, 2 never arrived", "no first node answered")):
         late = f"{flags} --node-rank {rank} --rdzv-conf join_timeout=0.2 work.py"
-        assert complaint in Node("f", late).ends(1).stderr
+        said = Node("f", late).ends(1).stderr
+        assert complaint in said
+        assert rank or "only 1 of 3 nodes came" in said
+
+
+def test_a_node_that_never_arrives_is_named_on_every_node():
+    flags = f"--nnodes 4 --master-port {free_port()}"
+    first = Node("a", f"{flags} --node-rank 0 work.py")
+    patient = Node("b", f"{flags} --node-rank 3 work.py")
+    for _ in range(60):  # until the others have come
+        hasty = Node("c", f"{flags} --node-rank 1 --rdzv-conf join_timeout=0.5 work.py").ends(1)
+        if "node rank 2 never arrived" in hasty.stderr:
+            break
+    assert "node rank 2 never arrived; those that came are on" in hasty.stderr
+    first.process.send_signal(signal.SIGINT)
+    first.ends(130)
+    assert "node rank 2 never arrived" in patient.ends(1).stderr
 
 
 @pytest.mark.parametrize(("victim", "code", "cause"), [(1, 143, "told to leave"), (0, 130, "")])

@@ -1,0 +1,46 @@
+"""Tells the agent when a rank enters a collective with an exception in flight.
+
+Its peers are then usually in another collective, so it may never get as far as raising.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from corral import _rank
+
+# Those that scripts call to clean up, or to tell each other of an error.
+_COLLECTIVES = (
+    "all_gather",
+    "all_gather_object",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "broadcast_object_list",
+    "destroy_process_group",
+    "monitored_barrier",
+)
+
+
+def _watching(collective: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(collective)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        reported = sys.exc_info()[1] is not None and _rank.report_in_flight("waits")
+        result = collective(*args, **kwargs)
+        _rank.last_collective = time.monotonic()
+        if reported:
+            _rank.tell("survived")
+        return result
+
+    return watched
+
+
+def adapt(c10d: Any) -> None:
+    """Wrap the collectives where they are defined, so that PyTorch's own tables get the same."""
+    for name in _COLLECTIVES:
+        if hasattr(c10d, name):
+            setattr(c10d, name, _watching(getattr(c10d, name)))

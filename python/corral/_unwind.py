@@ -1,0 +1,58 @@
+"""Reads from a script's source what is to become of an exception that is in flight."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+from collections.abc import Iterator
+from types import FrameType
+
+from corral import _rank
+
+
+@functools.cache
+def _try_statements(filename: str) -> list[ast.Try]:
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError):  # it has been edited since it was run
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Try)]
+
+
+def _around(frame: FrameType) -> Iterator[ast.Try]:
+    """Return the try statements that may belong to a frame's function."""
+    first = frame.f_code.co_firstlineno
+    return (node for node in _try_statements(frame.f_code.co_filename) if node.lineno >= first)
+
+
+def _within(frame: FrameType, block: list[ast.stmt]) -> bool:
+    return bool(block) and block[0].lineno <= (frame.f_lineno or 0) <= (block[-1].end_lineno or 0)
+
+
+def _catches(handler: ast.ExceptHandler) -> bool:
+    interrupt = isinstance(handler.type, ast.Name) and handler.type.id == "KeyboardInterrupt"
+    return not interrupt and not isinstance(handler.body[-1], ast.Raise)
+
+
+def is_fatal(frame: FrameType, exits: bool) -> bool:
+    """Return whether the exception that frame holds is on its way to ending the script.
+
+    It is in a finally block, or in a handler that raises it again unless the script exits first,
+    and no handler of the script's is around that.
+    """
+    blocks = [node.finalbody for node in _around(frame)]
+    if not exits:
+        handlers = (handler for node in _around(frame) for handler in node.handlers)
+        blocks += [handler.body for handler in handlers if not _catches(handler)]
+    if not any(_within(frame, block) for block in blocks):
+        return False
+    caller: FrameType | None = frame
+    while caller is not None:
+        if _rank.is_users(caller.f_code.co_filename) and any(
+            _within(caller, node.body) and any(map(_catches, node.handlers))
+            for node in _around(caller)
+        ):
+            return False
+        caller = caller.f_back
+    return True
