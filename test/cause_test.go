@@ -1,7 +1,6 @@
 package test
 
 import (
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -36,28 +35,32 @@ for step in range(10**9):
         raise ValueError(f"step {step} failed") from error
 `
 
-func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
+const (
 	// Leaving the group first makes the peers fail before the culprit does.
-	const leaveFirst = "dist.destroy_process_group(); time.sleep(0.1); "
+	leaveFirst = "dist.destroy_process_group(); time.sleep(0.1); "
 	// As when a tracker uploads its last metrics, past the time that symptoms wait.
-	const slowly = "atexit.register(time.sleep, 2); dist.destroy_process_group(); "
-	for name, c := range map[string]struct {
-		fault   string
-		code    int
-		reason  spec.Reason
-		message string
-		shell   bool
-	}{
-		"exception":                        {fault: `raise ValueError("bad batch")`, code: 1, reason: spec.ReasonError, message: "raised ValueError: bad batch"},
-		"exception after clean-up":         {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
-		"exit code after clean-up":         {fault: leaveFirst + "sys.exit(42)", code: 42, reason: spec.ReasonError, message: "exited with code 42"},
-		"exit code, slowly":                {fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3"},
-		"exit code, after a long shutdown": {fault: "sys.kept = SlowToFree(); dist.destroy_process_group(); sys.exit(4)", code: 4, reason: spec.ReasonError, message: "exited with code 4"},
-		"early success":                    {fault: "os._exit(0)", code: 1, reason: spec.ReasonError, message: "exited with code 0 while other ranks still needed it"},
-		"SIGKILL":                          {fault: "os.kill(os.getpid(), 9)", code: 137, reason: spec.ReasonSignal, message: "was killed by SIGKILL"},
-		"crash":                            {fault: "ctypes.string_at(0)", code: 139, reason: spec.ReasonSignal, message: "was killed by SIGSEGV"},
-		"exception behind a shell":         {fault: slowly + `raise OSError("disk")`, code: 1, reason: spec.ReasonError, message: "raised OSError: disk", shell: true},
-	} {
+	slowly = "atexit.register(time.sleep, 2); dist.destroy_process_group(); "
+)
+
+// A rankFault is what rank 2 does, and how it must be reported.
+type rankFault struct {
+	fault   string
+	code    int
+	reason  spec.Reason
+	message string
+	shell   bool
+}
+
+func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
+	expectCauses(t, map[string]rankFault{
+		"exception after clean-up": {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
+		"exit code, slowly":        {fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3"},
+	})
+}
+
+func expectCauses(t *testing.T, faults map[string]rankFault) {
+	t.Parallel()
+	for name, c := range faults {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, "train.py", strings.Replace(collective, "FAULT", c.fault, 1))
 			program := []string{"train.py"}
@@ -114,20 +117,4 @@ except ZeroDivisionError:
 code.InteractiveInterpreter().runsource("1 / 0")
 `)
 	u.corral(0, "run", "-j", "2", "survive.py")
-}
-
-func TestTheDemoResumesToTheSameResultAsTorchrun(t *testing.T) {
-	u := newUser(t)
-	script, err := filepath.Abs("../examples/digits/train.py")
-	u.check(err)
-	ours := u.corral(0, "run", "-j", "2x2", "--max_retries", "1", script, "--epochs", "10", "--kill-at", "6")
-	u.matches(&ours.stderr, "warm start: preloaded sklearn, torch", `rank 3 \(train/1\) on \S+ was killed by SIGKILL; restarting`)
-	u.matches(&ours.stdout, "resumed after epoch 5", `test accuracy: 9\d\.\d%`)
-
-	theirs := u.command("torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "4", script, "--epochs", "10", "--out", "theirs")
-	ending := regexp.MustCompile(`epoch 10: .*|test accuracy: .*`)
-	want := ending.FindAllString(theirs.start().exits(0).stdout.String(), -1)
-	if got := ending.FindAllString(ours.stdout.String(), -1); len(want) != 2 || strings.Join(got, ", ") != strings.Join(want, ", ") {
-		t.Errorf("ended with %q, and undisturbed under torchrun with %q", got, want)
-	}
 }

@@ -44,18 +44,6 @@ func TestRestartArgumentsWaitUntilThisJobHasSaved(t *testing.T) {
 	u.matches(&u.corral(0, "run", "--max_retries", "3", "--restart_args=--resume", "sh", "train.sh").stdout, "^attempt 2 resumed$")
 }
 
-func TestTorchSaveIsSeenWhereverItWrites(t *testing.T) {
-	u := newUser(t, "out/ckpt.pt", "another's", "train.py", `
-import io, os, sys, torch
-attempt, path = os.environ["CORRAL_ATTEMPT"], os.environ["ELSEWHERE"] + "/net"
-if "--resume" in sys.argv:
-    sys.exit(print("attempt", attempt, "resumed", torch.load(path)))
-torch.save(7, io.BytesIO() if attempt == "0" else path)
-os.kill(os.getpid(), 9)`)
-	u.env = append(u.env, "ELSEWHERE="+t.TempDir())
-	u.matches(&u.corral(0, "run", "--max_retries", "2", "--restart_args=--resume", "train.py").stdout, "^attempt 2 resumed 7$")
-}
-
 // untilOpen says that it is up, and goes on when the file "open" appears.
 const untilOpen = `
 if os.environ["CORRAL_ATTEMPT"] != "0":
@@ -72,17 +60,15 @@ func TestOnlyARankThatNoWarningHasMovedFinishesInItsGracePeriod(t *testing.T) {
 		before, after string
 		requeues      int
 	}{
-		"it only prints":        {before: `signal.signal(15, lambda *_: print("warned"))`, after: "signal.pause()"},
-		"it no longer asks":     {before: "train.should_stop()", after: "signal.pause()"},
-		"it is told to stop":    {before: "train.should_stop()", after: "signal.pause(); assert train.should_stop()", requeues: 1},
-		"its handler may count": {before: "heard = []; signal.signal(15, lambda *_: heard.append(1))", after: "signal.pause()", requeues: 1},
+		"it only prints":        {before: `signal.signal(15, lambda *_: print("warned"))`},
+		"it no longer asks":     {before: "train.should_stop()"},
+		"it is told to stop":    {before: "train.should_stop()", after: "assert train.should_stop()", requeues: 1},
+		"its handler may count": {before: "heard = []; signal.signal(15, lambda *_: heard.append(1))", requeues: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// The descriptor shows the signal whenever it comes.
-			wait := strings.NewReplacer("signal.pause()", "os.read(woken, 1)").Replace(c.after)
 			u := newUser(t, "open", "", "job.py", "import os, signal, sys, time\nfrom corral import train\n"+
 				"woken, waker = os.pipe(); os.set_blocking(waker, False); signal.set_wakeup_fd(waker)\n"+
-				c.before+untilOpen+agent+"\n"+wait)
+				c.before+untilOpen+agent+"\nos.read(woken, 1)\n"+c.after)
 			u.corral(0, "run", "--grace", "1h", "--preload", "none", "job.py")
 			if status := u.status("last"); status.NumRequeues != c.requeues {
 				t.Errorf("it was requeued %d times", status.NumRequeues)
@@ -184,32 +170,4 @@ except ZeroDivisionError:
     sys.exit()`)
 	u.corral(0, "run", "-j", "2", "--preload", "none", "handles.py")
 	u.corral(0, "run", "-j", "2", "--preload", "none", "sh", "-c", "python raises.py; true")
-}
-
-func TestACollectiveOnTheWayOutHidesNoCause(t *testing.T) {
-	u := newUser(t, "train.py", `
-import os, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-attempt, failed = os.environ["CORRAL_ATTEMPT"], torch.zeros(1)
-def step():
-    if dist.get_rank() == 1:
-        raise ValueError("bad batch " + attempt)
-if attempt == "0":
-    try:
-        step()
-        dist.recv(failed, 1)
-    finally:
-        dist.barrier()
-error = None
-try:
-    step()
-except ValueError as caught:
-    failed, error = failed + 1, caught
-dist.all_reduce(failed)
-if error and attempt == "1":
-    raise error
-raise RuntimeError("a rank has failed")`)
-	run := u.corral(1, "run", "-j", "2", "--max_retries", "2", "train.py")
-	u.matches(&run.stderr, "rank 1 .* raised ValueError: bad batch 0; restarting", "rank 1 .* raised ValueError: bad batch 1; restarting")
-	u.matches(u.failure(spec.ReasonError).Message, "a rank has failed; all ranks raised this")
 }

@@ -90,7 +90,61 @@ func TestSlurmBringsBackAJobThatAnotherHasPreempted(t *testing.T) {
 	}
 }
 
+func TestSlurmGivesAJobThatCannotResumeItsWholeLimit(t *testing.T) {
+	t.Parallel()
+	warned := func(t *testing.T) (*user, string) {
+		u := newUser(t)
+		u.onSlurm("slurm")
+		job := u.detach("-j", "1", "-cfg", "time=60", "sh", "-c", "echo weights > model.pt; "+gated)
+		u.awaitFiles("up0")
+		u.shell("scancel --batch --signal USR1 --name " + idOf(job))
+		u.await("the warning", func() bool { return strings.Contains(u.corral(0, "log", job).stderr.String(), "runs to the limit") })
+		return u, job
+	}
+	t.Run("it finishes", func(t *testing.T) {
+		u, job := warned(t)
+		u.write("open", "")
+		u.matches(&u.corral(0, "wait", job).stderr, `succeeded after \S+$`)
+	})
+	t.Run("it times out", func(t *testing.T) {
+		u, job := warned(t)
+		u.shell("scontrol update jobid=$(squeue -h -o %i --name " + idOf(job) + ") endtime=now+2")
+		u.matches(&u.corral(124, "wait", job).stderr, `failed after \S+$`, "reached its time limit", "hint: .*--requeue")
+	})
+}
+
+func TestSlurmDoesNotRequeueAJobThatFinishesInItsGracePeriod(t *testing.T) {
+	u := newUser(t, "job.py", `
+import os, signal, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: print("warned"))`+untilOpen)
+	u.onSlurm("slurm")
+	job := u.detach("--requeue", "--grace", "10m", "-cfg", "time=60", "job.py")
+	u.awaitFiles("up")
+	u.shell("scancel --batch --signal USR1 --name " + idOf(job))
+	u.await("the warning", func() bool { return strings.Contains(u.corral(0, "log", job).stdout.String(), "warned") })
+	u.write("open", "")
+	u.matches(&u.corral(0, "wait", job).stderr, `succeeded after \S+$`)
+}
+
+func TestSlurmStopsRequeuingAJobThatGetsNoFurther(t *testing.T) {
+	u := newUser(t)
+	u.onSlurm("slurm")
+	job := u.detach("--requeue", "-cfg", "time=60", "sh", "-c", "scancel --batch --signal USR1 $SLURM_JOB_ID; exec sleep 600")
+	u.matches(&u.corral(124, "wait", job).stderr, "requeued 1 time", "hint: .*saved nothing new")
+}
+
+func TestKubernetesRemembersASaveWhenItsFirstPodIsReplaced(t *testing.T) {
+	u := newUser(t)
+	u.onKubernetes(true)
+	job := u.detach("--restart_args", "again", "sh", "-c",
+		`[ $CORRAL_ATTEMPT = 1 ] && exec echo resumed $0; echo yes > ckpt; `+gated)
+	u.awaitFiles("up")
+	u.shell("admin delete pods -l batch.kubernetes.io/job-completion-index=0")
+	u.matches(&u.corral(0, "log", "-t", job).stdout, "resumed again")
+}
+
 func TestSlurmsTimeLimitIsOutlived(t *testing.T) {
+	t.Parallel()
 	const script = `
 import os, signal, sys, time
 from corral import train

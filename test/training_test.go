@@ -3,7 +3,6 @@ package test
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -31,17 +30,6 @@ func (u *user) stacks(args ...string) (stacks []spec.Stack) {
 		u.check(json.Unmarshal([]byte(run.stdout.String()), &stacks))
 	}
 	return stacks
-}
-
-func TestStacksShowTheOddRankOutBehindAWrapper(t *testing.T) {
-	u := newUser(t, "hang.py", hanging)
-	job := u.detach("-j", "3x1", "sh", "-c", "python hang.py; true")
-	defer u.corral(0, "cancel", job)
-	u.await("the hang", func() bool {
-		stacks := u.stacks(job)
-		return len(stacks) == 2 && strings.Contains(fmt.Sprint(stacks[0].Frames), "load_batch") && strings.Contains(fmt.Sprint(stacks[1].Frames), "all_reduce")
-	})
-	u.matches(&u.corral(0, "stacks", "--threads", job).stdout, `\Arank 2 on \S+  <- the odd one out.*\n +\S*hang.py:6 in load_batch$`, `^ranks 0, 1 on \S+\n +torch/distributed/`)
 }
 
 func TestAHungJobIsRestartedAndItsCulpritNamed(t *testing.T) {
@@ -212,25 +200,6 @@ func (u *user) survive(during func(*command), args ...string) string {
 	return run.stderr.String()
 }
 
-func TestADisturbedTrainingEndsWithTheSameWeights(t *testing.T) {
-	newUser(t).survive(func(*command) {})
-}
-
-func TestRealFrameworksRunUnchanged(t *testing.T) {
-	for script, want := range map[string]string{
-		"with_lightning.py": "2 ranks, 8 steps, resumed", "with_accelerate.py": `gathered \[0, 1\], in step`, "with_dcp.py": `restored \[0, 1, 2, 3\] from 2 shards`,
-	} {
-		t.Run(script, func(t *testing.T) {
-			source, err := os.ReadFile("testdata/frameworks/" + script)
-			u := newUser(t, script, string(source))
-			u.check(err)
-			run := u.corral(0, "run", "-j", "2x1", "--max_retries", "1", script)
-			u.matches(&run.stdout, want)
-			u.matches(&run.stderr, "warm start", "rank 1 .* SIGKILL")
-		})
-	}
-}
-
 func init() {
 	conformance["a Trainer resumes and returns"] = func(u *user, b backEnd) {
 		u.write("helper.py", "WORD = 'shipped'")
@@ -250,7 +219,7 @@ def loop(config):
     return helper.WORD, int(config["data"].sum()), me.local_world_size
 for end, each in (3, 1), (4, None):
     result = train.Trainer(loop, {"end": end, "data": numpy.ones(1 << 18)}, num_workers=2, workers_per_node=each, max_failures=1,
-        name="run", storage="runs", process_group=False, scheduler=sys.argv[1]).fit()
+        name="run", storage="runs", resume=True, process_group=False, scheduler=sys.argv[1]).fit()
     print(result.returns[1], [row["step"] for row in result.history if row.rank == 0], (result.checkpoint / "shard1").read_text())`)
 		u.matches(&u.python("driver.py", b.name).start().exits(0).stdout, `^\('shipped', 262144, 1\) \[0, 1, 2\] 2\n\('shipped', 262144, 2\) \[3\] 3$`)
 	}

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +91,7 @@ func main([]string) error {
 		Config: config, parent: parent, secrets: secretsOf(config.App), carriers: make(chan net.Conn), calls: calls{pending: map[int]chan hub.Answer{}},
 		cutOff: make(chan struct{}), sampler: &stacks.Sampler{File: config.Socket + ".stacks"}, forwarded: map[string]time.Time{},
 	}
-	a.role = Macros(a.JobID, cmp.Or(a.CodeDir, a.WorkDir), a.Replica).Apply(a.App.Roles[a.Role])
+	a.role = Macros(a.JobID, a.WorkDir, a.Replica).Apply(a.App.Roles[a.Role])
 	a.trackSaves()
 	a.hostname, _ = os.Hostname()
 	if a.reaper, err = process.NewReaper(); err != nil {

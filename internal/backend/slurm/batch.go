@@ -18,9 +18,7 @@ import (
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/internal/wire"
-	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -90,9 +88,6 @@ func (b *batch) run(srun []string) (code int, err error) {
 	if ending, _ := b.dir.Ending(life()); ending != nil && ending.Kind == journal.Ended {
 		code = *journal.Replay(spec.App{}, []journal.Event{*ending}).ExitCode
 	}
-	if err := b.noteStrayFiles(); err != nil {
-		log.Print(err)
-	}
 	return code, nil
 }
 
@@ -155,15 +150,6 @@ func (b *batch) requeues() bool {
 		return ending != nil && ending.Failure.Reason == spec.ReasonPreempted && ending.LimitHint == ""
 	}
 	return state == "RUNNING"
-}
-
-// noteStrayFiles tells the user of files that the job wrote into its copy of the code.
-func (b *batch) noteStrayFiles() error {
-	written, err := workspace.Written(b.dir.Code())
-	if err != nil || len(written) == 0 {
-		return err
-	}
-	return b.note(fmt.Sprintf("it wrote %s beside its copy of the code, such as %s; corral cp finds them there", units.Count(len(written), "file"), written[0]))
 }
 
 // note adds a postscript to the job's ending.

@@ -18,6 +18,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/preflight"
 	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/snapshot"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/internal/workspace"
 	"github.com/corral-ml/corral/scheduler"
@@ -78,7 +79,9 @@ func (r request) script(program string, dir jobdir.Dir) string {
 	}
 	setup := ""
 	if r.setup != "" {
-		setup = "set -e\n" + shellquote.Join("eval", r.setup) + "\nset +e\n"
+		// What these lines change in the submit folder is the job's own.
+		marker := shellquote.Join(snapshot.Copy{Dir: dir.Code()}.SetupMarker())
+		setup = ": >" + marker + "\nset -e\n" + shellquote.Join("eval", r.setup) + "\nset +e\n"
 	}
 	return fmt.Sprintf("#!/bin/bash\n%s%s\n", setup, shellquote.Join(append([]string{"exec", program, batchMode, string(dir)}, srun...)...))
 }
