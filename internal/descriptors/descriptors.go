@@ -9,8 +9,10 @@ import (
 const (
 	// perProcess is what an agent holds for a rank or an actor: both ends of two pipes, and two connections.
 	perProcess = 6
-	// reserve is for its own sockets, and for the logs and checkpoints that it has open.
-	reserve = 128
+	// reserve is for its own sockets, and for the checkpoints that it has open.
+	reserve = 64
+	// spareShare is the part of the limit that logs may keep open, to save opening them for each use.
+	spareShare = 16
 	// mostPassedOn spares programs that loop over every possible descriptor.
 	mostPassedOn = 1 << 20
 )
@@ -21,9 +23,12 @@ func limit() (l syscall.Rlimit) {
 	return l
 }
 
+// Spare returns how many logs this process may keep open.
+func Spare() int { return int(min(limit().Cur, mostPassedOn) / spareShare) }
+
 // Check fails if this process cannot look after that many processes, and a connection to each of that many replicas.
 func Check(processes, replicas int) error {
-	needed, allowed := uint64(processes*perProcess+replicas+reserve), limit().Cur
+	needed, allowed := uint64(processes*perProcess+replicas+reserve)*spareShare/(spareShare-1), limit().Cur
 	if needed <= allowed {
 		return nil
 	}

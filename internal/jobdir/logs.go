@@ -28,6 +28,9 @@ func (s Store) Play(ctx context.Context, dir Dir, record Record, query backend.L
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if chunk.Notice != "" {
+			return emit(scheduler.Output{Notice: chunk.Notice})
+		}
 		return emit(scheduler.Output{Source: scheduler.Source(chunk.Source), Data: chunk.Data})
 	})
 	defer player.Close()

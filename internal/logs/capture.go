@@ -1,15 +1,17 @@
 package logs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"strings"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/corral-ml/corral/internal/descriptors"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -18,20 +20,19 @@ const pipeCapacity = 1 << 20
 
 var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// WarnsOfGap reports whether a notice says that some output is lost.
-func WarnsOfGap(notice string) bool { return strings.Contains(notice, "WARNING: output") }
-
 // A Recorder writes the output of one replica's processes.
 type Recorder struct {
 	root, role string
 	replica    int
-	secrets    Secrets
+	secrets    atomic.Pointer[Secrets]
 	failed     func(error)
+	quota      *quota
+	// captures counts those that are open.
+	captures atomic.Int64
 
-	mu        sync.Mutex
-	index     *os.File
-	indexSize int64
-	writes    int64
+	mu     sync.Mutex
+	index  *index
+	writes int64
 }
 
 // NewRecorder starts a replica's logs under root. When output cannot be stored
@@ -40,19 +41,40 @@ func NewRecorder(root, role string, replica int, secrets Secrets, failed func(er
 	if err := os.MkdirAll(replicaDir(root, role, replica), 0o777); err != nil {
 		return nil, err
 	}
-	index, err := os.OpenFile(indexPath(root, role, replica), os.O_WRONLY|os.O_CREATE, 0o666)
+	index, err := openIndex(indexPath(root, role, replica))
 	if err != nil {
 		return nil, err
 	}
-	size, err := index.Seek(0, io.SeekEnd) // a requeued job goes on where it was
-	if err != nil {
-		return nil, errors.Join(err, index.Close())
-	}
 	var once sync.Once
-	return &Recorder{
-		root: root, role: role, replica: replica, secrets: secrets, index: index, indexSize: size - size%entrySize,
+	r := &Recorder{
+		root: root, role: role, replica: replica, index: index, quota: newQuota(),
 		failed: func(err error) { once.Do(func() { failed(err) }) },
-	}, nil
+	}
+	r.secrets.Store(&secrets)
+	return r, nil
+}
+
+// Limit keeps the replica's stdout and stderr, of all its processes and attempts, within that many bytes. Reports do
+// not count. It comes before any Capture, and calls reached when output is first dropped.
+func (r *Recorder) Limit(bytes int64, reached func()) {
+	r.index.most = bytes / indexShare / entrySize
+	r.index.thinAt, r.quota.limit, r.quota.reached = r.index.most, bytes-bytes/indexShare, sync.OnceFunc(reached)
+	earlier := filesOf(r.root, r.role, r.replica) // a requeued job's
+	slices.SortStableFunc(earlier, func(a, b File) int { return cmp.Compare(a.Attempt, b.Attempt) })
+	r.quota.mu.Lock()
+	defer r.quota.mu.Unlock()
+	for _, file := range earlier {
+		if file.Stream != Reports {
+			_, _ = r.quota.adopt(file.Path) // it may have just gone
+		}
+	}
+}
+
+// Mask adds to the secrets that are masked from now on.
+func (r *Recorder) Mask(values []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.secrets.Store(new(r.secrets.Load().with(values)))
 }
 
 func (r *Recorder) note(e entry) error {
@@ -62,11 +84,10 @@ func (r *Recorder) note(e entry) error {
 	if e.Rank != UsageRank { // which says nothing of progress
 		r.writes++
 	}
-	_, err := r.index.WriteAt(e.encode(), r.indexSize)
-	if err == nil {
-		r.indexSize += entrySize
+	if err := r.index.append(e); err != nil || r.index.outputs < r.index.thinAt {
+		return err
 	}
-	return err
+	return r.index.thin(r.quota.streams(), func(e entry) bool { return r.quota.has(e.source(r.role, r.replica).path(r.root)) })
 }
 
 // A Capture records one process's two streams.
@@ -76,8 +97,17 @@ type Capture struct {
 	out, err       *stream
 }
 
-// Capture starts recording for a process that is about to start.
-func (r *Recorder) Capture(attempt, rank int) (*Capture, error) {
+// Capture starts recording for a process that is about to start. It refuses one that would leave too few open files.
+func (r *Recorder) Capture(attempt, rank int) (_ *Capture, err error) {
+	defer func() {
+		if err != nil {
+			r.captures.Add(-1)
+		}
+	}()
+	const helpers = 2 // the set-up command and a template, which the check's reserve covers
+	if err := descriptors.Check(int(r.captures.Add(1))-helpers, 0); err != nil {
+		return nil, err
+	}
 	source := Source{Role: r.role, Replica: r.replica, Rank: rank, Attempt: attempt}
 	out, err := r.open(source, spec.Stdout)
 	if err != nil {
@@ -96,13 +126,14 @@ func (r *Recorder) Capture(attempt, rank int) (*Capture, error) {
 func (c *Capture) Close() {
 	c.out.close()
 	c.err.close()
+	c.out.recorder.captures.Add(-1)
 }
 
 type stream struct {
 	recorder    *Recorder
 	input, pipe *os.File
 	raw         syscall.RawConn
-	file        *os.File
+	log         *cappedLog
 
 	mu      sync.Mutex // keeps reads from pipe in order, and guards the rest
 	entry   entry
@@ -113,11 +144,11 @@ type stream struct {
 
 func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
 	source.Stream = name
-	file, size, err := r.openFile(source)
+	log, err := r.quota.open(source.path(r.root))
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{recorder: r, file: file, entry: entry{End: size, Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)}}
+	s := &stream{recorder: r, log: log, entry: entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)}}
 	s.pipe, s.input, err = os.Pipe()
 	if err == nil {
 		err = syscall.SetNonblock(int(s.input.Fd()), false)
@@ -126,7 +157,7 @@ func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
 		s.raw, err = s.pipe.SyscallConn()
 	}
 	if err != nil {
-		return nil, errors.Join(err, file.Close())
+		return nil, errors.Join(err, log.close())
 	}
 	go func() {
 		for s.raw.Read(func(fd uintptr) bool { return s.move(fd) > 0 }) == nil { //nolint:revive // the condition does the work
@@ -158,12 +189,16 @@ func (s *stream) move(fd uintptr) int {
 }
 
 func (s *stream) store(data []byte) {
-	data, s.held = s.recorder.secrets.mask(data, s.entry.Closed)
+	data, s.held = s.recorder.secrets.Load().mask(data, s.entry.Closed)
 	if s.tap != nil {
 		s.tap(data, s.entry.Closed)
 	}
-	n, err := s.file.WriteAt(data, s.entry.End)
-	if s.entry.End += int64(n); n > 0 || s.entry.Closed && s.entry.End > 0 {
+	end, split, err := s.log.write(data)
+	if split {
+		s.entry.Version = splitVersion
+	}
+	if end > s.entry.End || s.entry.Closed && end > 0 {
+		s.entry.End = end
 		err = errors.Join(err, s.recorder.note(s.entry))
 	}
 	if err != nil {
@@ -186,7 +221,7 @@ func (s *stream) close() {
 	s.entry.Closed = true
 	s.store(s.held)
 	s.mu.Unlock()
-	if err := errors.Join(s.input.Close(), s.pipe.Close(), s.file.Close()); err != nil {
+	if err := errors.Join(s.input.Close(), s.pipe.Close(), s.log.close()); err != nil {
 		s.recorder.failed(err)
 	}
 }

@@ -2,6 +2,7 @@
 //
 // Each stream of each process is a file of exactly the bytes that it wrote.
 // Each replica also has an index, which orders the writes of all its streams.
+// Near the replica's limit a stream goes on in further files, and its middle is dropped.
 package logs
 
 import (
@@ -72,19 +73,40 @@ type entry struct {
 
 func numberOf(stream spec.Stream) uint8 { return uint8(slices.Index(streams, stream)) }
 
+func (e entry) isOutput() bool { return e.Stream != numberOf(Reports) }
+
+// stream returns what all the entries of e's stream have in common.
+func (e entry) stream() entry { return entry{Attempt: e.Attempt, Rank: e.Rank, Stream: e.Stream} }
+
+// source has no Stream if that is a later release's.
+func (e entry) source(role string, replica int) Source {
+	source := Source{Role: role, Replica: replica, Rank: int(e.Rank), Attempt: int(e.Attempt)}
+	if int(e.Stream) < len(streams) {
+		source.Stream = streams[e.Stream]
+	}
+	return source
+}
+
 const (
-	entrySize    = 32
-	indexVersion = 1
+	entrySize = 32
+	// An entry has splitVersion once its stream is in several pieces, of which an older reader would show only the head.
+	plainVersion = 1
+	splitVersion = 2
 )
 
 func (e entry) encode() []byte {
 	data := make([]byte, entrySize)
-	e.Version = indexVersion
+	e.Version = max(e.Version, plainVersion)
 	_, _ = binary.Encode(data, binary.LittleEndian, e) // it fits
 	return data
 }
 
-func decodeEntry(data []byte) (e entry) {
-	_, _ = binary.Decode(data, binary.LittleEndian, &e) // data is entrySize long
-	return e
+// decodeEntry does without reflection, since it runs for each of millions.
+func decodeEntry(data []byte) entry {
+	order := binary.LittleEndian
+	return entry{
+		Time: int64(order.Uint64(data)), End: int64(order.Uint64(data[8:])),
+		Attempt: int32(order.Uint32(data[16:])), Rank: int32(order.Uint32(data[20:])),
+		Stream: data[24], Closed: data[25] != 0, Version: data[26],
+	}
 }

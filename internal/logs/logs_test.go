@@ -42,11 +42,12 @@ func TestPlaybackUntanglesAnyInterleaving(t *testing.T) {
 		}
 		root, err := os.MkdirTemp(parent, "") //nolint:usetesting // one for each case
 		must(err)
+		defer os.RemoveAll(root) // at once, before the system has spent time on writing it out
 		var captures [2]*Capture
 		for rank := range captures {
 			recorder, err := NewRecorder(root, "r", rank, Secrets{}, must)
 			must(err)
-			defer recorder.index.Close()
+			defer recorder.index.file.Close()
 			captures[rank], err = recorder.Capture(0, rank)
 			must(err)
 		}
@@ -98,7 +99,7 @@ func TestPrinterRedrawsBarsUnderTheirPrefix(t *testing.T) {
 		rank int
 		text string
 	}{{0, "\r10%"}, {0, "\r20%"}, {1, "dos\r\n\n"}, {0, "\r30%\r"}, {1, "x\n"}, {0, "\n"}} {
-		if err := printer.Print(Chunk{Source{Rank: write.rank}, []byte(write.text)}); err != nil {
+		if err := printer.Print(Chunk{Source: Source{Rank: write.rank}, Data: []byte(write.text)}); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -13,11 +13,14 @@ const masked = "***"
 type Secrets struct{ values [][]byte }
 
 // NewSecrets returns the Secrets made of the values that are not empty.
-func NewSecrets(values []string) Secrets {
-	var s Secrets
+func NewSecrets(values []string) Secrets { return Secrets{}.with(values) }
+
+func (s Secrets) with(values []string) Secrets {
+	s.values = slices.Clone(s.values)
 	for _, value := range values {
 		// A token read from a file often ends in a newline that its user strips.
-		if value = strings.TrimSpace(value); value != "" {
+		value = strings.TrimSpace(value)
+		if value != "" && !slices.ContainsFunc(s.values, func(known []byte) bool { return string(known) == value }) {
 			s.values = append(s.values, []byte(value))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral-ml/corral/internal/descriptors"
 	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/spec"
 )
@@ -23,6 +24,8 @@ const chunkSize = 256 << 10
 type Chunk struct {
 	Source Source
 	Data   []byte
+	// Notice, in the place of Data, says what was dropped here.
+	Notice string
 }
 
 // A Player plays a job's logs back in the order in which they were written,
@@ -36,12 +39,15 @@ type Player struct {
 	cursors []*cursor
 	due     []*cursor // those with an entry to play, earliest first
 	files   map[Source]*playing
-	buffer  []byte
+	// open holds those of files that may have a file open, and at most mostOpen of them.
+	open     map[*playing]bool
+	mostOpen int
+	buffer   []byte
 }
 
 // A playing is how far one source has been played, and searched for a line end.
 type playing struct {
-	file            *os.File
+	text
 	played, scanned int64
 }
 
@@ -51,6 +57,7 @@ type playing struct {
 // chunk comes between its parts.
 func NewPlayer(root string, app spec.App, wanted func(Source) bool, wholeLines bool, emit func(Chunk) error) *Player {
 	p := &Player{root: root, wanted: wanted, wholeLines: wholeLines, emit: emit, files: map[Source]*playing{}, buffer: make([]byte, chunkSize)}
+	p.open, p.mostOpen = map[*playing]bool{}, descriptors.Spare()
 	for _, role := range app.Roles {
 		for replica := range role.NumReplicas {
 			p.cursors = append(p.cursors, &cursor{path: indexPath(root, role.Name, replica), role: role.Name, replica: replica})
@@ -96,14 +103,10 @@ func (p *Player) Play(until time.Time) error {
 		c := p.due[0]
 		p.due = slices.Delete(p.due, 0, 1)
 		e := c.pop()
-		if err := stored.Check(c.path, int(e.Version), indexVersion); err != nil {
+		if err := stored.Check(c.path, int(e.Version), splitVersion); err != nil {
 			return err
 		}
-		source := Source{Role: c.role, Replica: c.replica, Rank: int(e.Rank), Attempt: int(e.Attempt)}
-		if int(e.Stream) < len(streams) { // a later release may have more
-			source.Stream = streams[e.Stream]
-		}
-		if source.Stream != "" && p.wanted(source) {
+		if source := e.source(c.role, c.replica); source.Stream != "" && p.wanted(source) {
 			if err := p.play(source, e.End, e.Closed); err != nil {
 				return err
 			}
@@ -115,53 +118,78 @@ func (p *Player) Play(until time.Time) error {
 	return nil
 }
 
-func (p *Player) play(source Source, end int64, closed bool) (err error) {
+func (p *Player) play(source Source, end int64, closed bool) error {
 	s := p.files[source]
 	if s == nil {
-		s = &playing{}
+		s = &playing{text: text{path: source.path(p.root)}}
 		p.files[source] = s
 	}
-	if s.file == nil {
-		if s.file, err = os.Open(source.path(p.root)); err != nil {
-			return fmt.Errorf("read a log: %w", err)
-		}
+	if !p.open[s] && len(p.open) >= p.mostOpen {
+		p.Close()
 	}
+	p.open[s] = true
 	release := end
 	if p.wholeLines && !closed {
 		release = p.lastBreak(s, end)
 	}
-	s.scanned = end
+	s.scanned = max(s.scanned, end)
 	for s.played < release {
 		data := p.buffer[:min(release-s.played, chunkSize)]
-		n, err := s.file.ReadAt(data, s.played)
-		if n == 0 && errors.Is(err, io.EOF) {
-			break // the machine crashed with the index ahead of the log
-		} else if n == 0 {
-			return fmt.Errorf("read a log: %w", err)
+		n, err := s.ReadAt(data, s.played)
+		if n == 0 {
+			if more, err := p.skipGap(source, s, err); err != nil {
+				return err
+			} else if !more {
+				break
+			}
+			continue
 		}
 		if cut := bytes.LastIndexByte(data[:n], '\n'); cut >= 0 && s.played+int64(n) < release {
 			n = cut + 1
 		}
 		s.played += int64(n)
-		if err := p.emit(Chunk{source, data[:n]}); err != nil {
+		if err := p.emit(Chunk{Source: source, Data: data[:n]}); err != nil {
 			return err
 		}
 	}
 	if closed {
-		s.file, err = nil, s.file.Close()
+		s.close()
+		delete(p.open, s)
 	}
-	return err
+	return nil
+}
+
+// skipGap goes past the output whose reading has failed, and says that it was dropped. It reports whether more follows.
+func (p *Player) skipGap(source Source, s *playing, failure error) (more bool, err error) {
+	spans, err := spansOf(s.path)
+	_, deleted := os.Stat(indexPath(p.root, source.Role, source.Replica))
+	if errors.Is(err, fs.ErrNotExist) && deleted == nil && source.Stream != Reports {
+		s.played = math.MaxInt64
+		return false, p.emit(Chunk{Source: source, Notice: droppedNotice(source, whole)})
+	} else if err != nil || !errors.Is(failure, io.EOF) {
+		return false, fmt.Errorf("read a log: %w", cmp.Or(err, failure))
+	}
+	next := slices.IndexFunc(spans, func(span piece) bool { return span.end > s.played })
+	if next < 0 {
+		return false, nil // the machine crashed with the index ahead of the log
+	} else if size := spans[next].start - s.played; size > 0 {
+		s.played += size
+		return true, p.emit(Chunk{Source: source, Notice: droppedNotice(source, size)})
+	}
+	return true, nil // it has moved to another piece
 }
 
 // lastBreak returns how far s can be played without leaving a line unfinished.
 func (p *Player) lastBreak(s *playing, end int64) int64 {
-	start := max(s.scanned, end-chunkSize)
+	start := max(s.scanned, s.played, end-chunkSize)
 	if start >= end {
 		return s.played
 	}
-	n, _ := s.file.ReadAt(p.buffer[:end-start], start) // playing it reports any error
+	n, _ := s.ReadAt(p.buffer[:end-start], start) // playing it reports any error
 	last := bytes.LastIndexAny(p.buffer[:n], "\r\n")
 	switch {
+	case int64(n) < end-start: // some of it was dropped
+		return end
 	case last < 0:
 		return s.played
 	case p.buffer[last] == '\r':
@@ -173,7 +201,7 @@ func (p *Player) lastBreak(s *playing, end int64) int64 {
 // Finish plays the unfinished lines that were held back.
 func (p *Player) Finish() error {
 	for source, s := range p.files {
-		if s.file != nil {
+		if s.played < s.scanned {
 			if err := p.play(source, s.scanned, true); err != nil {
 				return err
 			}
@@ -184,55 +212,8 @@ func (p *Player) Finish() error {
 
 // Close releases the player's files.
 func (p *Player) Close() {
-	for _, s := range p.files {
-		_ = s.file.Close() // only read, and perhaps nil
+	for s := range p.open {
+		s.close()
 	}
-	for _, c := range p.cursors {
-		_ = c.file.Close()
-	}
-}
-
-// A cursor reads one replica's index.
-type cursor struct {
-	path, role   string
-	replica      int
-	file         *os.File
-	offset, size int64
-	entries      []byte
-}
-
-func (c *cursor) refresh() (err error) {
-	if c.file == nil {
-		if c.file, err = os.Open(c.path); errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	info, err := c.file.Stat()
-	if err == nil {
-		c.size = info.Size() - info.Size()%entrySize
-	}
-	return err
-}
-
-// fill reports whether there is a head entry.
-func (c *cursor) fill() (bool, error) {
-	const batch = 128 * entrySize
-	if len(c.entries) == 0 && c.offset < c.size {
-		entries := make([]byte, min(c.size-c.offset, batch))
-		if _, err := c.file.ReadAt(entries, c.offset); err != nil {
-			return false, err
-		}
-		c.entries, c.offset = entries, c.offset+int64(len(entries))
-	}
-	return len(c.entries) > 0, nil
-}
-
-func (c *cursor) head() entry { return decodeEntry(c.entries[:entrySize]) }
-
-func (c *cursor) pop() entry {
-	e := c.head()
-	c.entries = c.entries[entrySize:]
-	return e
+	clear(p.open)
 }

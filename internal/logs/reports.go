@@ -66,7 +66,7 @@ func (l *ReportLog) Close() {
 	}
 }
 
-// openFile opens a source's file, and returns its size: a replaced template goes on where the last one ended.
+// openFile opens a source's file, and returns its size: a requeued job goes on where it was.
 func (r *Recorder) openFile(source Source) (*os.File, int64, error) {
 	path := source.path(r.root)
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {

@@ -1,8 +1,6 @@
 package logs
 
 import (
-	"io"
-	"os"
 	"strings"
 	"time"
 )
@@ -26,23 +24,19 @@ func (s *stream) tail() Tail {
 	s.flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Tail{Path: s.file.Name(), Lines: linesBefore(s.file, s.entry.End), Written: s.written}
+	return Tail{Path: s.log.path, Lines: LastLines(s.log.path), Written: s.written}
 }
 
 // LastLines returns the end of a file, as in a Tail, or nil if it cannot be read.
-func LastLines(path string) []string {
-	file, err := os.Open(path)
+func LastLines(path string) (lines []string) {
+	spans, err := spansOf(path)
 	if err != nil {
 		return nil
 	}
-	defer file.Close()
-	size, _ := file.Seek(0, io.SeekEnd)
-	return linesBefore(file, size)
-}
-
-func linesBefore(file *os.File, end int64) (lines []string) {
-	data := make([]byte, min(end, tailBytes))
-	n, _ := file.ReadAt(data, end-int64(len(data))) // a short tail will do
+	last, t := spans[len(spans)-1], text{path: path}
+	defer t.close()
+	data := make([]byte, min(last.size(), tailBytes))
+	n, _ := t.ReadAt(data, last.end-int64(len(data))) // a short tail will do
 	for line := range strings.Lines(string(data[:n])) {
 		line = strings.TrimRight(line, " \r\n")
 		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {

@@ -25,7 +25,7 @@ func (c *Capture) Tap(prefix string, stdout, stderr io.Writer) {
 				end = len(data)
 			}
 			if unfinished = bytes.Clone(data[end:]); end > 0 {
-				_ = printer.Print(Chunk{Source{Stream: name}, data[:end]}) // the log has it
+				_ = printer.Print(Chunk{Source: Source{Stream: name}, Data: data[:end]}) // the log has it
 			}
 		}
 		s.mu.Unlock()

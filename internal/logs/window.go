@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -34,28 +33,41 @@ type Window struct {
 // longestBar bounds the search for the other end of a progress bar's line.
 const longestBar = 16 << 20
 
-// A reader keeps the first error, after which it reads nothing.
+// A reader reads one unbroken span of a stream. It keeps the first error, after which it reads nothing.
 type reader struct {
-	file *os.File
+	text
+	span piece
+	// size is the whole stream's, and gap what was dropped just before the span.
 	size int64
+	gap  piece
 	err  error
 }
 
-func (f File) open() *reader {
-	r := new(reader)
-	if r.file, r.err = os.Open(f.Path); r.err == nil {
-		r.size, r.err = r.file.Seek(0, io.SeekEnd)
+// open returns a reader of the first span that ends at or after an offset, or else of the last.
+func (f File) open(offset int64) *reader {
+	r := &reader{text: text{path: f.Path}}
+	var spans []piece
+	if spans, r.err = spansOf(f.Path); r.err != nil {
+		return r
+	}
+	r.size = spans[len(spans)-1].end
+	for _, span := range spans {
+		if r.gap, r.span = (piece{r.span.end, span.start}), span; span.end >= offset {
+			break
+		}
 	}
 	return r
 }
 
 func (r *reader) between(start, end int64) []byte {
-	if end = min(end, r.size); r.err != nil {
+	if start, end = max(start, r.span.start), min(end, r.span.end); r.err != nil || start >= end {
 		return nil
 	}
 	data := make([]byte, end-start)
-	n, err := r.file.ReadAt(data, start)
-	r.err = err
+	n, err := r.ReadAt(data, start)
+	if r.err = err; errors.Is(err, io.EOF) {
+		r.err = errors.New("that part of the log has just been dropped; try again")
+	}
 	return data[:n]
 }
 
@@ -63,18 +75,21 @@ func isBar(line []byte) bool { return bytes.ContainsRune(bytes.TrimRight(line, "
 
 // After returns the lines from an offset on.
 func (f File) After(offset int64) (Window, error) {
-	r := f.open()
-	defer r.file.Close()
-	offset = min(offset, r.size)
+	r := f.open(max(offset, offset+1))
+	defer r.close()
+	if offset = min(offset, r.size); offset < r.span.start {
+		return gapWindow(offset, r.span.start, r.size), nil
+	}
 	data := r.between(offset, offset+WindowBytes)
 	w, whole := windowOf(data, offset, r.size), bytes.LastIndexByte(data, '\n')+1
 	switch {
 	case w.End == r.size:
 		w.End = offset + int64(whole)
+	case w.End == r.span.end:
 	case whole > 0:
 		w = windowOf(data[:whole], offset, r.size)
 	case isBar(data):
-		for cut := 0; cut == 0 && w.End < min(r.size, offset+longestBar) && r.err == nil; {
+		for cut := 0; cut == 0 && w.End < min(r.span.end, offset+longestBar) && r.err == nil; {
 			data = r.between(w.End, w.End+WindowBytes)
 			cut = bytes.IndexByte(data, '\n') + 1
 			w.End += int64(cmp.Or(cut, len(data)))
@@ -87,16 +102,19 @@ func (f File) After(offset int64) (Window, error) {
 // Before returns the lines up to an offset, which may be past the end. A progress bar counts for little, however often it was drawn.
 func (f File) Before(offset int64) (Window, error) {
 	const mostBars = 20
-	r := f.open()
-	defer r.file.Close()
+	r := f.open(offset)
+	defer r.close()
 	end := min(offset, r.size)
+	if r.gap.start < end && end <= r.gap.end {
+		return gapWindow(r.gap.start, end, r.size), nil
+	}
 	w := Window{Start: end, End: end, Size: r.size, Lines: []Line{}}
-	for bars, room := 0, int64(WindowBytes); w.Start > 0 && bars < mostBars && r.err == nil; bars++ {
-		start := max(w.Start-room, 0)
+	for bars, room := 0, int64(WindowBytes); w.Start > r.span.start && bars < mostBars && r.err == nil; bars++ {
+		start := max(w.Start-room, r.span.start)
 		data := r.between(start, w.Start)
 		cut := cmp.Or(bytes.IndexByte(data, '\n')+1, len(data))
 		head := data[:cut]
-		if start == 0 || cut == len(data) && bars == 0 && !isBar(head) {
+		if start == r.span.start || cut == len(data) && bars == 0 && !isBar(head) {
 			head, cut = nil, 0
 		}
 		w.Start, room = start+int64(cut), room-int64(len(data)-cut)
@@ -113,8 +131,8 @@ func (f File) Before(offset int64) (Window, error) {
 }
 
 func (r *reader) lineStart(within int64) int64 {
-	for limit := max(within-longestBar, 0); within > limit; {
-		start := max(within-WindowBytes, 0)
+	for limit := max(within-longestBar, r.span.start); within > limit; {
+		start := max(within-WindowBytes, r.span.start)
 		if cut := bytes.LastIndexByte(r.between(start, within), '\n'); cut >= 0 {
 			return start + int64(cut) + 1
 		}
@@ -148,17 +166,20 @@ type Finder struct {
 // Find returns up to most matching lines of a part of f, cut down to about the match, and where to go on, or -1 at the end.
 func (s *Finder) Find(f File, offset int64, most int) (found []Line, next int64, err error) {
 	const context = 300
-	file, err := os.Open(f.Path)
-	if err != nil {
-		return nil, 0, err
+	r := f.open(max(offset, offset+1))
+	if r.err != nil {
+		return nil, 0, r.err
 	}
-	defer file.Close()
+	defer r.close()
+	offset = max(offset, r.span.start)
 	if s.buffer == nil {
 		s.buffer, s.folded = make([]byte, findBytes), make([]byte, findBytes)
 	}
-	n, err := file.ReadAt(s.buffer, offset)
+	n, err := r.ReadAt(s.buffer, offset)
 	data := s.buffer[:n]
 	switch whole := bytes.LastIndexByte(data, '\n') + 1; {
+	case errors.Is(err, io.EOF) && r.span.end < r.size:
+		next = r.span.end
 	case errors.Is(err, io.EOF):
 		next = -1
 	case err != nil:

@@ -18,6 +18,9 @@ import (
 // well enough in kubectl, the quoting keeps every byte, and the numbers show a gap.
 const frameFormat = "%d attempt %d rank %d %s %q\n"
 
+// droppedSuffix follows the stream of a frame that holds a notice of output that its replica dropped.
+const droppedSuffix = "-dropped"
+
 // The kubelet serves only what came after it last rotated a log, which may be
 // nothing. So a pod that has written rotationRisk repeats its last frames as it ends.
 const (
@@ -32,6 +35,9 @@ func (p *pod) forwardOutput() (stop func()) {
 	var frames, written int
 	wholeLines := p.record.App.Processes() > 1 || protocol.IsPool(p.record.App)
 	player := logs.NewPlayer(p.dir.LogDir(p.record), p.record.App, func(logs.Source) bool { return true }, wholeLines, func(chunk logs.Chunk) error {
+		if chunk.Notice != "" {
+			chunk.Source.Stream, chunk.Data = chunk.Source.Stream+droppedSuffix, []byte(chunk.Notice)
+		}
 		for line := range bytes.Lines(chunk.Data) {
 			frame := fmt.Sprintf(frameFormat, frames, chunk.Source.Attempt, chunk.Source.Rank, chunk.Source.Stream, line)
 			latest = append(latest[max(0, len(latest)-repeatedFrames):], frame)

@@ -103,7 +103,7 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query backend.LogQuery
 }
 
 func missing(at time.Time, why string) timed {
-	return timed{at: at, gap: true, Output: scheduler.Output{Notice: "WARNING: output is missing: " + why + "; a job with -cfg volume=CLAIM keeps it all, for corral log without -t"}}
+	return timed{at: at, gap: true, Output: scheduler.Output{Notice: "WARNING: output is missing: " + why + "; a job with -cfg volume=CLAIM keeps it, for corral log without -t"}}
 }
 
 // logsFromVolume fetches the job's log files, and plays them as a local job's.
@@ -141,7 +141,15 @@ func readPods(ctx context.Context, a *api, record jobdir.Record, pods []core.Pod
 		if readErr != nil && !hasCode(readErr, http.StatusNotFound) && !hasCode(readErr, http.StatusBadRequest) { // gone, or never started
 			err = fmt.Errorf("read the log of pod %s: %w", pod.Name, readErr)
 		}
-		all = append(all, slices.DeleteFunc(lines, func(line timed) bool { return !line.gap && query.Wanted != nil && !query.Wanted(line.Source) })...)
+		for _, line := range lines {
+			stream, dropped := strings.CutSuffix(string(line.Source.Stream), droppedSuffix)
+			if line.Source.Stream = spec.Stream(stream); !line.gap && query.Wanted != nil && !query.Wanted(line.Source) {
+				continue
+			} else if dropped {
+				line.Output = scheduler.Output{Notice: string(line.Data)}
+			}
+			all = append(all, line)
+		}
 	}
 	return all, err
 }

@@ -30,7 +30,7 @@ func (c *client) send(m protocol.Message) {
 	}
 	if c.skipped > 0 {
 		c.outbox.Put(protocol.Message{Op: protocol.Notice, Text: fmt.Sprintf(
-			"%s of output came too fast to be shown; corral log has all of it", units.FormatBytes(c.skipped))})
+			"%s of output came too fast to be shown; corral log has it", units.FormatBytes(c.skipped))})
 		c.skipped = 0
 	}
 	if c.backlog.Add(int64(len(m.Inline))); !c.outbox.Put(m) {
