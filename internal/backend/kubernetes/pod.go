@@ -77,6 +77,8 @@ type pod struct {
 	task   int
 	// leaving ends when the pod is deleted or evicted.
 	leaving context.Context
+	// mirroredSaves is what the ConfigMap has under savesKey.
+	mirroredSaves string
 }
 
 func journalKey(life int) string { return filepath.Base(jobdir.Dir("").Journal(life)) }
@@ -177,6 +179,9 @@ func (p *pod) readState() (state core.ConfigMap, lives int, err error) {
 // live runs the replica until the job's present life ends. The first pod begins that life.
 func (p *pod) live(state core.ConfigMap, life int) error {
 	if p.task == 0 {
+		if err := p.restoreSaves(state); err != nil {
+			return err
+		}
 		// Compare and swap, so that no two coordinators share a life.
 		claim := map[string]any{"metadata": map[string]string{"resourceVersion": state.ResourceVersion}, "data": map[string]string{journalKey(life): ""}}
 		err := retry(func(ctx context.Context) error {
@@ -258,6 +263,9 @@ func (p *pod) mirror(over context.Context, life int) error {
 		case <-time.After(mirrorPeriod):
 		}
 		more, err := reader.Next()
+		if err == nil {
+			err = p.mirrorSaves() // before any ending that has been read
+		}
 		if err != nil {
 			return err
 		} else if len(more) == 0 {
