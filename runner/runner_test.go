@@ -2,23 +2,17 @@ package runner_test
 
 import (
 	"errors"
-	"log"
-	"os"
 	"testing"
 
 	"github.com/corral-ml/corral"
+	"github.com/corral-ml/corral/internal/testhome"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
 
 func TestMain(m *testing.M) {
 	corral.Init()
-	home, err := os.MkdirTemp("", "corral-home")
-	if err != nil || os.Setenv("CORRAL_HOME", home) != nil {
-		log.Fatal("cannot make a home: ", err)
-	}
-	defer os.RemoveAll(home)
-	m.Run()
+	testhome.Main(m)
 }
 
 func TestEachMistakeHasItsOwnError(t *testing.T) {
