@@ -20,6 +20,7 @@ import (
 	"github.com/corral-ml/corral/internal/backend/local"
 	"github.com/corral-ml/corral/internal/backend/slurm"
 	"github.com/corral-ml/corral/internal/home"
+	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/poll"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -55,7 +56,7 @@ func (r *Runner) Scheduler(name string) (string, spec.RunOptions, error) {
 	if r.schedulers[usual] == nil {
 		return "", nil, &spec.UnknownSchedulerError{Name: name, Known: r.Schedulers()}
 	}
-	return usual, slices.Concat(r.schedulers[usual].Options(), torchxOptions(usual)), nil
+	return usual, slices.Concat(r.schedulers[usual].Options(), spec.RunOptions{jobdir.MaxLogOption}, torchxOptions(usual)), nil
 }
 
 func (r *Runner) backEnd(handle spec.Handle) (backend.Scheduler, error) {

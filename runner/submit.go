@@ -13,6 +13,8 @@ import (
 
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/descriptors"
+	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -27,11 +29,15 @@ type Options struct {
 	Dir, Path string
 	// Input names a file that travels with the job, as it is at submit. The job finds it at $CORRAL_INPUT.
 	Input string
+
+	rerun bool
 }
 
 // OptionsOf returns those with which a job runs again.
 func OptionsOf(job scheduler.Job) Options {
-	return Options{Scheduler: job.Handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path, Input: job.Input}
+	return Options{
+		Scheduler: job.Handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path, Input: job.Input, rerun: true,
+	}
 }
 
 // Run starts app as a job that outlives the caller.
@@ -43,7 +49,8 @@ func (r *Runner) Run(ctx context.Context, app spec.App, options Options) (spec.H
 	return r.Submit(ctx, plan, nil)
 }
 
-// Plan checks app and returns what Submit would do. It changes nothing.
+// Plan checks app and returns what Submit would do. It changes nothing. Credentials in a role's variables and
+// commands become secrets: they reach the job, and are neither stored nor shown.
 func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*scheduler.Plan, error) {
 	name, declared, err := r.Scheduler(options.Scheduler)
 	if err != nil {
@@ -59,6 +66,10 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	if job.Config, err = declared.Resolve(options.Config); err != nil {
 		return nil, err
 	}
+	if _, err := jobdir.MaxLog(job.Config); err != nil {
+		return nil, err
+	}
+	withhold(&job)
 	inert := dropTorchXOptions(name, job.Config)
 	if job.Dir, err = filepath.Abs(options.Dir); err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
@@ -70,11 +81,10 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	plan.Warnings = append(plan.Warnings, inert...)
 	for _, role := range job.App.Roles {
 		plan.Warnings = append(plan.Warnings, surprises(role, job.App.Elastic())...)
-		for _, secret := range role.Secrets {
-			if _, set := os.LookupEnv(secret); !set && plan.Obstacle == nil {
-				plan.Obstacle = fmt.Errorf("secret %s is not in the environment; export it first", secret)
-			}
-		}
+	}
+	checkSecrets(plan, options.rerun)
+	if name == defaultScheduler { // elsewhere only the agents know their limit
+		plan.Obstacle = cmp.Or(plan.Obstacle, descriptors.CheckApp(job.App))
 	}
 	return plan, nil
 }

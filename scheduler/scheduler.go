@@ -24,6 +24,14 @@ type Job struct {
 	Withheld []map[string]string `json:"-"`
 }
 
+// Withholds reports whether the value of a role's secret is in Withheld, and not in the submitter's environment.
+func (j Job) Withholds(role int, name string) (withheld bool) {
+	if role < len(j.Withheld) {
+		_, withheld = j.Withheld[role][name]
+	}
+	return withheld
+}
+
 // A Plan is a job that is ready to submit.
 type Plan struct {
 	Job Job

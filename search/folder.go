@@ -45,6 +45,8 @@ type record struct {
 	// Path is the trials' PATH. Bound says that it needs functions that only its own program has.
 	Path  string `json:"path"`
 	Bound bool   `json:"bound,omitempty"`
+	// Secrets names the credentials that have been withheld from each of its parts.
+	Secrets [][]string `json:"secrets,omitempty"`
 }
 
 func root() (string, error) {
@@ -130,7 +132,10 @@ func (f folder) record() (r record, err error) {
 	return r, nil
 }
 
-func (f folder) write(r record) error { return atomicfile.WriteJSON(f.file("search.json"), r) }
+func (f folder) write(r record) error {
+	r, _ = r.withhold()
+	return atomicfile.WriteJSON(f.file("search.json"), r)
+}
 
 // read returns what the journal says so far, and its reader.
 func (f folder) read() (*past, *journal.Reader, error) {

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/corral-ml/corral/internal/claim"
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/reexec"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/spec"
@@ -78,6 +79,9 @@ func (f folder) driver(lock *os.File, changes Changes) (*driver, error) {
 	} else if name := r.Objective.work.Function; name != "" && trial.Functions[name] == nil {
 		return nil, refused(fmt.Errorf("the search %s runs the Go function %q; resume it from the program that registers that", f.name(), name))
 	}
+	if r, err = r.restore(); err != nil {
+		return nil, refused(err)
+	}
 	if python := r.Objective.work.Python; python != nil {
 		python.Input = f.file("input")
 	}
@@ -125,6 +129,8 @@ func (d *driver) detach() error {
 	}
 	defer log.Close()
 	child := &exec.Cmd{Path: path, Args: argv, Stdout: log, Stderr: log, ExtraFiles: []*os.File{d.lock}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	_, withheld := d.record.withhold()
+	child.Env = append(os.Environ(), credential.Environ(withheld)...)
 	if err := child.Start(); err != nil {
 		return err
 	}

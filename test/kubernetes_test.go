@@ -3,9 +3,12 @@
 package test
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -183,6 +186,37 @@ func TestKubernetesRunsUnprivilegedWithNoVolume(t *testing.T) {
 	u.shell("admin exec $(admin get pods -o name) -- touch /corral/run/work/stop")
 	u.matches(&u.corral(1, "wait", "9-lives").stderr, `hint: +data was left out of the job's snapshot \(.gitignore\)`)
 	u.matches(&u.corral(1, "cp", "9-lives:result", ".").stderr, "-cfg volume=CLAIM")
+}
+
+func TestKubernetesKeepsCredentialsOutOfConfigMapsAndPods(t *testing.T) {
+	const script = `echo ${#WANDB_API_KEY} ${#DB}; ls -A | xargs`
+	u := newUser(t, ".netrc", "made-up-1", ".envrc", "made-up-2", "id_rsa", "made-up-3", "job.sh", script)
+	u.onKubernetes(false)
+	plain := u.run(0, "--env", "WANDB_API_KEY=made-up-4,DB=a://b:made-up-5@c", "sh", "job.sh")
+	u.matches(&plain.stderr, "left out as credentials: .envrc, .netrc, id_rsa")
+	if u.matches(&plain.stdout, "^9 17$", "job.sh"); strings.Contains(plain.stdout.String(), "netrc") {
+		t.Errorf("the pod has %s", &plain.stdout)
+	}
+	// The job file is itself part of the snapshot.
+	u.write("job.yaml", "roles: {a: {command: sh job.sh, env: {WANDB_API_KEY: made-up-66}}}")
+	u.write(".corralignore", "/.kube\n!.netrc")
+	u.matches(&u.run(0, "job.yaml").stdout, "^10 0$", `\.netrc .*job.yaml`)
+
+	objects := u.shell("admin get -o json configmaps,pods,jobs,services")
+	var list struct {
+		Items []struct{ BinaryData map[string][]byte }
+	}
+	u.check(json.Unmarshal([]byte(objects), &list))
+	for _, item := range list.Items {
+		if reader, err := gzip.NewReader(bytes.NewReader(item.BinaryData["chunk"])); err == nil {
+			data, _ := io.ReadAll(reader) // Corral's own is in several chunks
+			objects += string(data)
+		}
+	}
+	if !strings.Contains(objects, script) || strings.Contains(objects, madeUp+"-") {
+		t.Errorf("the first snapshot was read: %v; a credential is outside a Secret: %v",
+			strings.Contains(objects, script), strings.Contains(objects, madeUp+"-"))
+	}
 }
 
 func TestKubernetesTakesItsAgentFromAVolume(t *testing.T) {

@@ -130,3 +130,27 @@ func TestReportsShowControlCharactersAsText(t *testing.T) {
 	}
 	u.matches(&u.corral(0, "why", "last").stdout, `\| red \\x1b\[2J`)
 }
+
+func init() {
+	slowConformance["capped logs"] = func(u *user, _ backEnd) { u.checkCappedLogs() }
+}
+
+func TestCappedLogsKeepTheHeadTheTailAndTheCause(t *testing.T) {
+	u := newUser(t)
+	u.checkCappedLogs()
+	u.matches(&u.corral(0, "log", "--attempt", "0", "last").stderr, "output is missing: .* of the stdout of rank-0 .* was dropped")
+	u.matches(&u.corral(2, "run", "-cfg", "max_log=0", "true").stderr, "max_log.*at least 1MiB")
+}
+
+func (u *user) checkCappedLogs() {
+	run := u.run(3, "-cfg", "max_log=1MiB", "--max_retries", "1", "sh", "-c",
+		`echo first $CORRAL_ATTEMPT; seq -f %0999g 3000; echo last $CORRAL_ATTEMPT; exit 3`)
+	u.matches(&run.stderr, "logs have reached 1 MiB", `\| last 1`)
+	u.matches(&u.corral(0, "log", "last").stdout, `(?s)\Afirst 0\n.*last 0\nfirst 1\n.*last 1\n\z`)
+	var size int
+	_, err := fmt.Sscan(u.command("sh", "-c", `find . $CORRAL_HOME -path "*/logs/*" -path "*$0*" -type f -o -path "*.logs/*" -type f |
+		xargs realpath | sort -u | xargs cat | wc -c`, u.status("last").Handle.ID).start().exits(0).stdout.String(), &size)
+	if u.check(err); size == 0 || size > 1<<20+64<<10 { // samples of usage are not capped
+		u.Errorf("the logs take %d bytes", size)
+	}
+}

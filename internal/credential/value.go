@@ -147,3 +147,13 @@ func Masks(value string) []string {
 	}
 	return slices.DeleteFunc(texts, func(text string) bool { return len(text) < shortestMasked })
 }
+
+// MasksIn returns the Masks of every credential among some variables.
+func MasksIn(env map[string]string) (texts []string) {
+	for name, value := range env {
+		if Is(name, value) {
+			texts = append(texts, Masks(value)...)
+		}
+	}
+	return texts
+}

@@ -4,6 +4,8 @@ package descriptors
 import (
 	"fmt"
 	"syscall"
+
+	"github.com/corral-ml/corral/spec"
 )
 
 const (
@@ -38,6 +40,27 @@ func Check(processes, replicas int) error {
 	}
 	return fmt.Errorf("%s need about %d open files, and the hard limit (ulimit -Hn) is %d; raise it, "+
 		"as in /etc/security/limits.conf, or run fewer on each node", what, needed, allowed)
+}
+
+// CheckApp fails if any of app's agents would fail its Check, under this process's limit.
+func CheckApp(app spec.App) error {
+	for i := range app.Roles {
+		if err := CheckReplica(app, i, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckReplica is Check for the agent of a role's replica. The first of all has the coordinator.
+func CheckReplica(app spec.App, role, replica int) error {
+	peers := 0
+	if role == 0 && replica == 0 {
+		for _, each := range app.Roles {
+			peers += each.NumReplicas
+		}
+	}
+	return Check(app.Roles[role].ProcessesPerReplica(), peers)
 }
 
 // PassOn gives this process's later children its own limit. By default Go gives them the soft limit that it started with.

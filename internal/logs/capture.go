@@ -78,6 +78,9 @@ func (r *Recorder) Mask(values []string) {
 }
 
 func (r *Recorder) note(e entry) error {
+	if r.index == nil { // a Single's
+		return nil
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e.Time = time.Now().UnixNano()
@@ -144,11 +147,15 @@ type stream struct {
 
 func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
 	source.Stream = name
-	log, err := r.quota.open(source.path(r.root))
+	return r.openAt(source.path(r.root), entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)})
+}
+
+func (r *Recorder) openAt(path string, first entry) (*stream, error) {
+	log, err := r.quota.open(path)
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{recorder: r, log: log, entry: entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)}}
+	s := &stream{recorder: r, log: log, entry: first}
 	s.pipe, s.input, err = os.Pipe()
 	if err == nil {
 		err = syscall.SetNonblock(int(s.input.Fd()), false)

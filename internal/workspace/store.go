@@ -93,7 +93,7 @@ func (l *Listing) write(dir string) (path string, err error) {
 	if err := file.Sync(); err != nil {
 		return "", err
 	}
-	return path, os.Rename(file.Name(), path)
+	return path, atomicfile.Rename(file.Name(), path)
 }
 
 // Archive writes the snapshot as a tar file.

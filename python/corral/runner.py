@@ -26,6 +26,9 @@ class AppDryRunInfo:
     request: Any
     """What the scheduler would be given. It is for show."""
     _where: dict[str, Any] = field(repr=False)
+    # What was asked for, and the app that came of it, which lacks any credentials.
+    _what: dict[str, Any] = field(repr=False)
+    _planned: AppDef = field(repr=False)
 
 
 def _where(
@@ -58,7 +61,8 @@ def _submit(what: dict[str, Any], where: dict[str, Any]) -> str:
 def _plan(what: dict[str, Any], where: dict[str, Any]) -> AppDryRunInfo:
     request = wire.dumps({**what, **where})
     plan = json.loads(command.output("run", "--dryrun", "--json", "--stdin", stdin=request))
-    return AppDryRunInfo(wire.decode_app(plan["app"]), plan["cfg"], plan["request"], where)
+    app, planned = wire.decode_app(plan["app"]), wire.decode_app(plan["app"])
+    return AppDryRunInfo(app, plan["cfg"], plan["request"], where, what, planned)
 
 
 def _read(verb: str, app_handle: str, timeout: float | None = None) -> Any:
@@ -138,7 +142,10 @@ class Runner:
 
     def schedule(self, dryrun_info: AppDryRunInfo) -> str:
         """Start what a dry run has described, and return the job's handle."""
-        return _submit({"app": wire.encode_app(dryrun_info.app, "app")}, dryrun_info._where)
+        app = dryrun_info.app
+        if app == dryrun_info._planned and any(role.secrets for role in app.roles):
+            return _submit(dryrun_info._what, dryrun_info._where)
+        return _submit({"app": wire.encode_app(app, "app")}, dryrun_info._where)
 
     def status(self, app_handle: str) -> AppStatus | None:
         """Return what is known of a job now, or None if there is no such job."""

@@ -132,7 +132,7 @@ func (d docker) Copy(ctx context.Context, id, path, destination string) error {
 	if err != nil || !filepath.IsAbs(path) {
 		return d.Store.Copy(ctx, id, path, destination)
 	}
-	if record.Config, err = d.Options().Resolve(record.Config); err != nil {
+	if record.Config, err = typed(record.Config); err != nil {
 		return err
 	}
 	for _, m := range slices.Backward(describe(record.Job, jobdir.Task{}).HostConfig.Mounts) {

@@ -49,7 +49,7 @@ type exit struct {
 func keep(k *keeper.Keeper, life int) error {
 	ctx, id := context.Background(), k.Record.Handle.ID
 	var err error
-	if k.Record.Config, err = (docker{}).Options().Resolve(k.Record.Config); err != nil { // JSON has lost the types
+	if k.Record.Config, err = typed(k.Record.Config); err != nil {
 		return err
 	}
 	engine, _, err := connect(ctx)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/agent"
 	"github.com/corral-ml/corral/internal/checkpoint"
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/keeper"
@@ -49,6 +50,11 @@ func (docker) Options() spec.RunOptions {
 		{Name: "user", Type: spec.StringOption, Help: "who runs in the containers (default your uid:gid; 0 for a rootless engine)"},
 		{Name: "privileged", Type: spec.BoolOption, Default: false, Help: "run privileged containers"},
 	}
+}
+
+// typed gives a stored job's options the types that JSON has lost.
+func typed(config spec.RunConfig) (spec.RunConfig, error) {
+	return append(docker{}.Options(), jobdir.MaxLogOption).Resolve(config)
 }
 
 type request struct {
@@ -174,7 +180,8 @@ func (r replica) equip(k *keeper.Keeper, task, life int, claims []gpu.Claim) {
 	patterns, _ := config["copy_env"].([]string)
 	for name, value := range process.ParseEnv(os.Environ()) {
 		copied := slices.ContainsFunc(patterns, func(pattern string) bool { matched, _ := path.Match(pattern, name); return matched })
-		if copied || slices.Contains(record.App.Roles[record.Request.Tasks[task].Role].Secrets, name) {
+		secrets := record.App.Roles[record.Request.Tasks[task].Role].Secrets
+		if copied || name == credential.Variable || slices.Contains(secrets, name) {
 			env[name] = value
 		}
 	}

@@ -35,6 +35,7 @@ const (
 func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (made bool, err error) {
 	id, name := record.Handle.ID, nameOf(record.Handle.ID)
 	shipped, err := cargo(record)
+	confidential := confidentialCargo(record)
 	if record.Request.Workspace != nil {
 		record.Request.Workspace = &workspace.Listing{}
 	}
@@ -52,25 +53,24 @@ func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (
 
 	var chunks []core.VolumeProjection
 	for _, name := range slices.Sorted(maps.Keys(shipped)) {
-		more, err := upload(ctx, a, name, shipped[name], object.OwnerReferences)
+		var more []core.VolumeProjection
+		if confidential[name] {
+			more, err = uploadSecretly(ctx, a, name, shipped[name], object)
+		} else {
+			more, err = upload(ctx, a, name, shipped[name], object.OwnerReferences)
+		}
 		if err != nil {
 			return true, fmt.Errorf("store the %s: %w", name, err)
 		}
 		chunks = append(chunks, more...)
 	}
 
-	secret := core.Secret{ObjectMeta: object, Data: map[string][]byte{keyName: key}}
-	for _, role := range record.App.Roles {
-		for _, variable := range role.Secrets {
-			secret.Data["env."+variable] = []byte(os.Getenv(variable))
-		}
-	}
 	type creation struct {
 		kind   string
 		object any
 	}
 	creations := []creation{
-		{"secrets", secret},
+		{"secrets", secretOf(record.Job, object, key)},
 		{"services", core.Service{ObjectMeta: object, Spec: core.ServiceSpec{
 			ClusterIP: core.ClusterIPNone, PublishNotReadyAddresses: true, Selector: object.Labels,
 		}}},

@@ -91,8 +91,10 @@ func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args 
 		Env:                      []core.EnvVar{{Name: addressVariable, ValueFrom: &core.EnvVarSource{FieldRef: &core.ObjectFieldSelector{FieldPath: "status.podIP"}}}},
 	}
 	secret := core.LocalObjectReference{Name: name}
-	for _, variable := range role.Secrets {
-		c.Env = append(c.Env, core.EnvVar{Name: variable, ValueFrom: &core.EnvVarSource{SecretKeyRef: &core.SecretKeySelector{LocalObjectReference: secret, Key: "env." + variable}}})
+	for _, variable := range secretVariables(job, index) {
+		// A pod that only copies files is made from the stored job, which does not say which of them were withheld.
+		key := &core.SecretKeySelector{LocalObjectReference: secret, Key: "env." + variable, Optional: new(true)}
+		c.Env = append(c.Env, core.EnvVar{Name: variable, ValueFrom: &core.EnvVarSource{SecretKeyRef: key}})
 	}
 	mount := func(at string, readOnly bool, source core.VolumeSource) {
 		volume := fmt.Sprint("corral-", len(pod.Volumes))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/logs"
@@ -143,6 +144,7 @@ func (l *life) start(output *logs.Capture, devices []string) (*started, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.crew.Recorder.Mask(credential.MasksIn(e.Env))
 	own := process.Env{protocol.LifeVariable: strconv.FormatUint(l.id, 10), gpu.VisibleVariable: strings.Join(devices, ",")}
 	return e.start(l.asked, l.actor, warm.Worker{Env: own, Output: output})
 }

@@ -2,7 +2,6 @@ package trial
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,9 +12,11 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/corral-ml/corral/internal/cause"
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/process"
@@ -46,14 +47,16 @@ func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bo
 	}
 	defer os.Remove(results.Name())
 	defer results.Close()
-	_ = os.Rename(filepath.Join(task.Output, "trial.log"), filepath.Join(task.Output, "previous.log")) // if it has been tried before
-	log, err := os.OpenFile(filepath.Join(task.Output, "trial.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	logPath := filepath.Join(task.Output, "trial.log")
+	logs.Rename(logPath, filepath.Join(task.Output, "previous.log")) // if it has been tried before
+	log, err := logs.NewSingle(logPath, logs.NewSecrets(credential.MasksIn(env)), b.MaxLog, func(error) {})
 	if err != nil {
-		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", cmp.Or(os.MkdirAll(task.Output, 0o777), err)))
+		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", err))
 	}
-	defer log.Close()
+	closeLog := sync.OnceFunc(log.Close)
+	defer closeLog()
 	program, err := process.Find(argv[0], env["PWD"], env["PATH"])
-	command := &exec.Cmd{Path: program, Args: argv, Env: env.List(), Stdout: log, Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
+	command := &exec.Cmd{Path: program, Args: argv, Env: env.List(), Stdout: log.Input, Stderr: log.Input, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
 	if err == nil {
 		err = command.Start()
 	}
@@ -68,7 +71,8 @@ func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bo
 	if err := relay(results, report); err != nil {
 		return err
 	}
-	return exitFailure(command.ProcessState.Sys().(syscall.WaitStatus), log.Name())
+	closeLog()
+	return exitFailure(command.ProcessState.Sys().(syscall.WaitStatus), logPath)
 }
 
 func unstarted(err error) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/corral-ml/corral/internal/fit"
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/units"
@@ -59,7 +60,8 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 		driver, c.actor.Face, c.actor.Source, c.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
 		c.argument, err = os.ReadFile(python.Input)
 	} else {
-		c.argument, err = json.Marshal(brief{work, threads(site)})
+		maxLog, _ := jobdir.MaxLog(site.Config) // planning the pool reports a bad one
+		c.argument, err = json.Marshal(brief{work, threads(site), maxLog})
 	}
 	if err != nil {
 		return nil, err

@@ -102,6 +102,11 @@ func (j *jobs) Run(ctx context.Context, task Task, listener Listener) error {
 		for _, warning := range plan.Warnings {
 			j.site.Say("warning: " + warning)
 		}
+		for _, note := range plan.Notes {
+			if strings.HasPrefix(note, "code: ") { // which names what stays behind
+				j.site.Say(note)
+			}
+		}
 	})
 	j.site.Submitted(plan.Job.Handle)
 	handle, err := fit.Submit(ctx, j.runner, plan, false, func(string) {})

@@ -39,6 +39,7 @@ type reply struct {
 type brief struct {
 	Work    Work
 	Threads int
+	MaxLog  int64
 }
 
 // A Function is a trial in Go. Report is as in Listener.
