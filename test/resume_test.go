@@ -162,12 +162,12 @@ func TestAnExceptionThatIsSurvivedFailsNothing(t *testing.T) {
 	u := newUser(t, "raises.py", "raise ValueError('survived')", "handles.py", `
 import sys
 try:
-    try:
-        1 / 0
-    finally:
-        pass
+    1 / 0
 except ZeroDivisionError:
-    sys.exit()`)
+    try:
+        print("all is well")
+    finally:
+        sys.exit()`)
 	u.corral(0, "run", "-j", "2", "--preload", "none", "handles.py")
 	u.corral(0, "run", "-j", "2", "--preload", "none", "sh", "-c", "python raises.py; true")
 }

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/internal/saves"
-	"github.com/corral-ml/corral/spec"
 )
 
 // A running attempt's files are reviewed ever less often, so that a save is known even if its node is lost.
@@ -20,9 +20,7 @@ const (
 )
 
 // savesMatter reports whether a restart of the job depends on saves that are not reported as checkpoints.
-func (a *agent) savesMatter() bool {
-	return slices.ContainsFunc(a.App.Roles, func(role spec.Role) bool { return role.Requeue || len(role.RestartArgs) > 0 })
-}
+func (a *agent) savesMatter() bool { return journal.DeclaresResume(a.App) }
 
 // wrapped reports whether a rank is some other program than Python, which may start Python in turn.
 func (a *agent) wrapped() bool {

@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/corral-ml/corral/internal/journal"
@@ -39,18 +38,11 @@ func (s *stalls) add(ending *journal.Event, lasted time.Duration) {
 	}
 }
 
-// resumes reports whether stopping the job early can be expected to lose little of its work.
-func (m *Machine) resumes() bool {
-	return m.saves.Resumes || slices.ContainsFunc(m.app.Roles, func(role spec.Role) bool {
-		return role.Requeue || len(role.RestartArgs) > 0
-	})
-}
-
 // heedTimeLimit stops a job that resumes once its scheduler's time limit is near. Any other gets all of its time.
 func (m *Machine) heedTimeLimit() {
 	switch {
 	case !m.limitNear || m.ending != nil:
-	case m.resumes():
+	case m.saves.Resumable(m.app):
 		m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
 			Reason: spec.ReasonPreempted, Attempt: max(m.replicas[0].attempt, 0), ExitCode: timeoutCode, Signal: "SIGUSR1",
 			Message: "Slurm has warned that the job's time limit is near",
@@ -70,7 +62,7 @@ func (m *Machine) decideRequeue(ending *journal.Event) {
 	ending.Stalled = !m.gotFurther
 	m.stalls.add(ending, m.now.Sub(m.lifeBegan))
 	switch {
-	case !m.resumes():
+	case !m.saves.Resumable(m.app):
 		ending.LimitHint = notResumableHint
 	case !journal.Requeues(m.app):
 		ending.LimitHint = noRequeueHint

@@ -10,6 +10,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/stored"
+	"github.com/corral-ml/corral/spec"
 )
 
 // These bounds keep Saves well within a ConfigMap. The oldest entries give way.
@@ -42,6 +43,14 @@ type Note struct {
 	Key   string `json:"key"`
 	Text  string `json:"text"`
 }
+
+// DeclaresResume reports whether the user has said that a job of app resumes.
+func DeclaresResume(app spec.App) bool {
+	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.Requeue || len(role.RestartArgs) > 0 })
+}
+
+// Resumable reports whether stopping a job of app early can be expected to lose little of its work.
+func (s *Saves) Resumable(app spec.App) bool { return s.Resumes || DeclaresResume(app) }
 
 // AddNote keeps a note, in the place of its owner's last one with that key.
 func (s *Saves) AddNote(note Note) {

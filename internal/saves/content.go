@@ -57,6 +57,8 @@ func isWhole(fileType string, head, tail []byte, size int64) bool {
 		return bytes.Contains(tail, []byte("PK\x05\x06"))
 	case fileType == "safetensors":
 		return wholeSafetensors(head, size)
+	case bytes.HasPrefix(head, []byte("\x80\x02\x8a\x0a")): // torch.save's old format, in which data follows the pickles
+		return true
 	case (fileType == "pkl" || fileType == "pickle") && bytes.HasPrefix(head, []byte{0x80}):
 		return bytes.HasSuffix(tail, []byte("."))
 	case fileType == "json" && size <= sampleBytes:

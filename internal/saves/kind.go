@@ -33,6 +33,7 @@ var (
 	settingTypes   = strings.Fields("yaml yml toml ini")
 	modelWords     = strings.Fields("model weights params snapshot")
 	stateWords     = strings.Fields("state save saved progress resume step epoch iter iteration latest last best")
+	plainTypes     = strings.Fields("json txt npy")
 	arrayTypes     = strings.Fields("bin npy dat")
 	// Python's own files, torch.save and safetensors write the first of these, and other native code the second.
 	pythonTypes = strings.Fields("pt pth ckpt safetensors distcp pkl pickle npz joblib msgpack pdparams")
@@ -109,9 +110,3 @@ func KindOf(path string) Kind {
 }
 
 func isCheckpoints(folder string) bool { return nameOf(folder).saysCheckpoint() }
-
-// writtenByPython reports whether a Python job would have told of writing such a file.
-func writtenByPython(path string) bool {
-	file := nameOf(path)
-	return file.is(pythonTypes) || file.is([]string{"json", "txt", "npy"})
-}

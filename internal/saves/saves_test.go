@@ -133,6 +133,7 @@ func TestAPythonJobIsNotCreditedWithItsNeighboursFiles(t *testing.T) {
 	j.Watching(false)
 	j.write("sibling/ckpt.pt", "x")
 	j.Renamed(j.Dir + "/old")
+	j.Closed(j.write("model.pkl", "\x80\x04cut short"))
 	j.expect("")
 	j.write("native.h5", "x")
 	j.expect("native.h5")

@@ -59,11 +59,13 @@ func (t *Tracker) Watching(torch bool) {
 func (t *Tracker) Closed(path string) Kind {
 	kind := KindOf(t.short(path))
 	if kind == Checkpoint {
-		// It may be on a remote store, or be being replaced already.
-		if c, err := read(path); err != nil || c.digest != 0 {
+		// One that cannot be read is on a remote store, or has been moved on.
+		if c, err := read(path); err != nil || c.whole {
 			t.save(path, c.digest, true)
+			return kind
 		}
-	} else if kind != None {
+	}
+	if kind != None {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.doubtful = slices.DeleteFunc(t.doubtful, func(old string) bool { return old == path })
@@ -106,17 +108,16 @@ type file struct {
 // It has nothing to do once the attempt has saved a checkpoint.
 func (t *Tracker) Review() {
 	t.mu.Lock()
-	since, paths, certain, torch := t.since, slices.Clone(t.doubtful), t.certain, t.torch
-	told := t.telling && (t.Python || t.torch)
+	since, paths, certain, telling, torch := t.since, slices.Clone(t.doubtful), t.certain, t.telling, t.torch
 	t.mu.Unlock()
 	if certain {
 		return
 	}
-	if !told || !torch || t.AnyResult {
+	if !torch || t.AnyResult {
 		walk(t.roots(nil), t.Skipped, func(path string) {
 			kind := KindOf(t.short(path))
-			untold := !told && kind > Result || !torch && kind >= State && !writtenByPython(path)
-			if (untold || kind == Result && t.AnyResult) && !modifiedBefore(path, since) {
+			wanted := kind == Result && t.AnyResult || kind > Result && !torch && t.mayBeUntold(path, kind, telling)
+			if wanted && !modifiedBefore(path, since) {
 				paths = append(paths, path)
 			}
 		})
@@ -135,6 +136,18 @@ func (t *Tracker) Review() {
 			t.Wrote(f.digest)
 		}
 	}
+}
+
+// mayBeUntold reports whether a file that no process has told of could still be this job's save.
+func (t *Tracker) mayBeUntold(path string, kind Kind, telling bool) bool {
+	file := nameOf(path)
+	switch {
+	case telling && file.is(pythonTypes):
+		return false
+	case t.Python:
+		return kind >= State && !(telling && file.is(plainTypes))
+	}
+	return true
 }
 
 // open returns the best of the files that are whole, the best first.

@@ -152,7 +152,7 @@ def report_in_flight(kind: str) -> bool:
     if not isinstance(error, Exception) or isinstance(error, StopIteration):
         return False
     trace = error.__traceback__
-    if trace is None or not is_users(trace.tb_frame.f_code.co_filename):
+    if trace is None or not _locate(error):  # a library's own affair
         return False
     # A whole training can run in a handler, as after finding no checkpoint.
     known = kind == "waits" and getattr(error, _MARK, "") == "survivable"
@@ -160,7 +160,7 @@ def report_in_flight(kind: str) -> bool:
         return False
     from corral._unwind import is_fatal
 
-    fatal = is_fatal(trace.tb_frame, exits=kind == "exits")
+    fatal = is_users(trace.tb_frame.f_code.co_filename) and is_fatal(trace, exits=kind == "exits")
     _report(kind, error, "fatal" if fatal else "")
     if not fatal:
         vars(error)[_MARK] = "survivable"

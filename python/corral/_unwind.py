@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import warnings
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, TracebackType
 
 from corral import _rank
 
@@ -14,7 +15,9 @@ from corral import _rank
 @functools.cache
 def _try_statements(filename: str) -> list[ast.Try]:
     try:
-        tree = ast.parse("".join(linecache.getlines(filename)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they were shown when it was compiled
+            tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):  # it has been edited since it was run
         return []
     return [node for node in ast.walk(tree) if isinstance(node, ast.Try)]
@@ -35,19 +38,24 @@ def _catches(handler: ast.ExceptHandler) -> bool:
     return not interrupt and not isinstance(handler.body[-1], ast.Raise)
 
 
-def is_fatal(frame: FrameType, exits: bool) -> bool:
-    """Return whether the exception that frame holds is on its way to ending the script.
+def _passes_on(node: ast.Try, trace: TracebackType, exits: bool) -> bool:
+    """Return whether an exception from within node is in a block of it that ends by raising it."""
+    blocks = [node.finalbody]
+    if not exits:
+        blocks += [handler.body for handler in node.handlers if not _catches(handler)]
+    inside = node.lineno <= trace.tb_lineno <= (node.end_lineno or 0)
+    return inside and any(_within(trace.tb_frame, block) for block in blocks)
+
+
+def is_fatal(trace: TracebackType, exits: bool) -> bool:
+    """Return whether the exception with this traceback is on its way to ending the script.
 
     It is in a finally block, or in a handler that raises it again unless the script exits first,
     and no handler of the script's is around that.
     """
-    blocks = [node.finalbody for node in _around(frame)]
-    if not exits:
-        handlers = (handler for node in _around(frame) for handler in node.handlers)
-        blocks += [handler.body for handler in handlers if not _catches(handler)]
-    if not any(_within(frame, block) for block in blocks):
+    if not any(_passes_on(node, trace, exits) for node in _around(trace.tb_frame)):
         return False
-    caller: FrameType | None = frame
+    caller: FrameType | None = trace.tb_frame
     while caller is not None:
         if _rank.is_users(caller.f_code.co_filename) and any(
             _within(caller, node.body) and any(map(_catches, node.handlers))

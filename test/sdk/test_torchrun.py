@@ -108,6 +108,7 @@ def test_refusals(flags, complaint):
     assert complaint in command("torchrun", *flags.split(), code=2)
 
 
+@pytest.mark.slow
 def test_nodes_train_together_and_restart_warm():
     Path("ddp.py").write_text("""
 import os, torch, torch.distributed as dist

@@ -144,12 +144,17 @@ func (b *batch) requeues() bool {
 		return false
 	}
 	state, reason := rows[0][0], rows[0][1]
-	if state == "COMPLETING" && reason == "TimeLimit" {
-		// A life with no ending of its own has not said that it resumes.
-		ending, _ := b.dir.Ending(life())
-		return ending != nil && ending.Failure.Reason == spec.ReasonPreempted && ending.LimitHint == ""
+	return state == "RUNNING" || state == "COMPLETING" && reason == "TimeLimit" && b.outlivesLimit()
+}
+
+// outlivesLimit reports whether a life that the time limit itself has interrupted is to have another after it.
+func (b *batch) outlivesLimit() bool {
+	if ending, _ := b.dir.Ending(life()); ending.Failure.Reason == spec.ReasonPreempted {
+		return ending.LimitHint == ""
 	}
-	return state == "RUNNING"
+	// Slurm has killed the coordinator before it could decide.
+	saves, err := journal.ReadSaves(b.dir.Saves())
+	return err == nil && saves.Saved && saves.Resumable(b.app)
 }
 
 // note adds a postscript to the job's ending.
