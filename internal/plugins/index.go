@@ -33,6 +33,8 @@ type Index struct {
 	Components []Signature              `json:"components"`
 	// Sources are the files and package folders that these came from.
 	Sources []string `json:"sources"`
+	// Variables are those of the environment that they read.
+	Variables []string `json:"variables,omitempty"`
 	// Problems name the entry points that could not be loaded.
 	Problems []string `json:"problems,omitempty"`
 
@@ -43,9 +45,10 @@ type Index struct {
 type cachedIndex struct {
 	Version int `json:"v"`
 	// Path is the interpreter's sys.path.
-	Path         []string `json:"path"`
-	PathStamp    string   `json:"path_stamp"`
-	SourcesStamp string   `json:"sources_stamp"`
+	Path           []string `json:"path"`
+	PathStamp      string   `json:"path_stamp"`
+	SourcesStamp   string   `json:"sources_stamp"`
+	VariablesStamp string   `json:"variables_stamp,omitempty"`
 	Index
 }
 
@@ -103,7 +106,7 @@ func scan(ctx context.Context, python string) (cachedIndex, error) {
 	if err := s.ask("index", &fresh.Index, namedResources()); err != nil {
 		return fresh, err
 	}
-	fresh.SourcesStamp = stamp(fresh.Sources, submodule)
+	fresh.SourcesStamp, fresh.VariablesStamp = stamp(fresh.Sources, submodule), stampVariables(fresh.Variables)
 	// TorchX drops its built-ins for any plug-in's, so plug-ins register them again. Ours stand in for those.
 	fresh.Components = slices.DeleteFunc(fresh.Components, func(s Signature) bool {
 		_, err := component.Find(s.Name)
@@ -113,7 +116,21 @@ func scan(ctx context.Context, python string) (cachedIndex, error) {
 }
 
 func (c cachedIndex) current() bool {
-	return c.Version == indexVersion && c.PathStamp == stamp(c.Path, packageRecord) && c.SourcesStamp == stamp(c.Sources, submodule)
+	return c.Version == indexVersion && c.PathStamp == stamp(c.Path, packageRecord) &&
+		c.SourcesStamp == stamp(c.Sources, submodule) && c.VariablesStamp == stampVariables(c.Variables)
+}
+
+// stampVariables digests the variables' values, which may be secrets.
+func stampVariables(names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	digest := sha256.New()
+	for _, name := range names {
+		value, set := os.LookupEnv(name)
+		fmt.Fprintf(digest, "%q %t", value, set)
+	}
+	return fmt.Sprintf("%x", digest.Sum(nil)[:16])
 }
 
 // cacheFile names the index after all that decides an interpreter's sys.path. It is empty if that cannot be told.

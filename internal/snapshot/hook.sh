@@ -5,6 +5,8 @@
 # Nothing shows which files a shell writes. So the file $CORRAL_SHELL is made as a shell starts, and removed
 # while Python runs under it. While it exists, what has changed since its time is taken for the job's own.
 
+{ corral_flags=$-; set +x; } 2>/dev/null
+
 # Sets corral_copy to the copy of a script, or fails if the script is to be read where it is.
 corral_find() {
 	[ -n "${CORRAL_CODE-}" ] || return 1
@@ -20,7 +22,7 @@ corral_find() {
 corral_mark() {
 	if [ -n "${CORRAL_CODE-}" ] && ! [ -e "${CORRAL_SHELL-}" ]; then
 		export CORRAL_SHELL="$CORRAL_CODE.hook/${SLURM_PROCID-}.${CORRAL_ATTEMPT-}.${LOCAL_RANK-}.$PPID"
-		: >"$CORRAL_SHELL"
+		true 2>/dev/null >"$CORRAL_SHELL"
 	fi
 }
 
@@ -82,12 +84,16 @@ fi
 if [ -n "${CORRAL_BASH_ENV-}" ] && [ -r "$CORRAL_BASH_ENV" ]; then
 	. "$CORRAL_BASH_ENV"
 fi
+corral_mark
+corral_source=("$0")
 if [ -n "${corral_script-}" ]; then
-	corral_copy=$corral_script corral_source=("$0")
+	corral_copy=$corral_script
 	unset corral_script
 	corral_read
+	[[ $corral_flags != *x* ]] || corral_text="set -x; $corral_text"
 	if [[ $corral_text =~ (source|\.)\  ]] && corral_edited "$CORRAL_CODE"; then
 		eval 'source() { corral_source "$@"; }; .() { corral_source "$@"; }'
 	fi
+elif [[ $corral_flags == *x* ]]; then
+	set -x
 fi
-corral_mark

@@ -59,23 +59,34 @@ func (c Copy) ReleaseChanged(since time.Time) error {
 // Command returns what runs the copy of a program that is named by its path. A script for Python or a shell goes
 // to its interpreter, whose hook reads the copy and leaves the script its own path.
 func (c Copy) Command(program string, args []string) (string, []string) {
-	relative := program
-	if filepath.IsAbs(program) {
-		relative, _ = filepath.Rel(c.Of, program) // both are absolute
-	}
-	_, isPython := pyjob.Parse(program, args)
-	if isPython || !strings.ContainsRune(program, '/') || !filepath.IsLocal(relative) {
+	if python, isPython := pyjob.Parse(program, args); isPython {
+		at := slices.Index(args, python.Script)
+		if python.Script != "" && strings.ContainsAny(python.Letters, "IES") { // these shut the hook out
+			args = slices.Concat(args[:at], []string{cmp.Or(c.find(python.Script), python.Script)}, args[at+1:])
+		}
 		return program, args
 	}
-	copied := filepath.Join(c.Dir, relative)
-	root, _ := filepath.EvalSymlinks(c.Dir) // without it, no copy is found either
-	if target, err := filepath.EvalSymlinks(copied); err != nil || !strings.HasPrefix(target, root+"/") {
-		return program, args // it was left out, or has been released
+	copied := c.find(program)
+	if copied == "" || !strings.ContainsRune(program, '/') {
+		return program, args
 	}
 	if words := interpreter(copied); words != nil {
 		return words[0], slices.Concat(words[1:], []string{program}, args)
 	}
 	return copied, args
+}
+
+// find returns a file's copy, or "" if it was left out or has been released.
+func (c Copy) find(path string) string {
+	if filepath.IsAbs(path) {
+		path, _ = filepath.Rel(c.Of, path) // both are absolute
+	}
+	copied := filepath.Join(c.Dir, path)
+	root, _ := filepath.EvalSymlinks(c.Dir) // without it, no copy is found either
+	if target, err := filepath.EvalSymlinks(copied); err != nil || !strings.HasPrefix(target, root+"/") {
+		return ""
+	}
+	return copied
 }
 
 // interpreter returns the command in a script's first line, if it is one that has a hook.

@@ -47,6 +47,8 @@ func TestShellsRunTheSubmittedTextUnderItsOwnName(t *testing.T) {
 		{"bash", "bash s/run.sh a", `echo $0 ${BASH_SOURCE[0]} $# $1`, "s/run.sh s/run.sh 1 a"},
 		{"sh", "sh -e s/run.sh a", `echo $0 $# $1; false; echo on`, "s/run.sh 1 a"},
 		{"options", "s/run.sh", "#!/bin/bash -e\necho $0; false; echo on", "s/run.sh"},
+		{"a trace", "bash -xu s/run.sh", "true", "++ true"},
+		{"isolated Python", "python3 -I s/run.sh", "print('submitted')", "submitted"},
 		{"env", "s/run.sh", "#!/usr/bin/env bash\n(return 0 2>/dev/null) || echo main $LINENO", "main 2"},
 		{"sh by its path", "s/run.sh", "#!/bin/sh\ncd $(dirname $0); pwd", "LIVE/s"},
 		{"second", "bash s/run.sh", "bash s/2.sh a; cd s; sh 2.sh b; ./2.sh c", "second s/2.sh a second 2.sh b second ./2.sh c"},

@@ -13,7 +13,7 @@ import io
 import os
 import sys
 import time
-from _frozen_importlib_external import (
+from _frozen_importlib_external import (  # type: ignore[attr-defined]
     FileFinder,
     SourceFileLoader,
     _get_supported_file_loaders,
@@ -36,12 +36,13 @@ _VAGUE_KINDS = (".json", ".txt", ".xml")
 _CONFIG_WORDS = ("conf", "cfg", "param", "setting", "args", "option", "flagfile", "deepspeed")
 _MOST_SPANS = 1000
 
-_open, _stat, _get_code = _io.open, os.stat, SourceFileLoader.get_code
+_open, _stat, _system, _waitpid = io.open, os.stat, os.system, os.waitpid
+_get_code = SourceFileLoader.get_code
 # The files that the command line runs, or gives as config.
 _named: "set[str]" = set()
 _real_folders: "dict[str, str]" = {}
 # When this process's children started and ended, by the file system's coarse clock.
-_spans: "list[list[float]]" = []
+_spans: "list[tuple[float, float]]" = []
 _TICK = 0.02
 _told: "set[str]" = set()
 
@@ -120,7 +121,7 @@ def _receipt(job: str, relative: str) -> str:
 
 
 def _a_job_changed(relative: str) -> bool:
-    """Tell whether a child of this process did, or another job, such as one that this waited for."""
+    """Tell whether a child of this process did, or another job, such as a dependency."""
     try:
         changed = _stat(_LIVE + relative).st_ctime
         if any(start - _TICK <= changed <= end for start, end in _spans):
@@ -155,11 +156,15 @@ def _on_write(path: "Any") -> None:
         return
     _release(relative)
     if _exists(_LIVE + relative):  # or no other job's snapshot has it
-        try:
-            os.makedirs(_JOB + "/rewritten", exist_ok=True)
-            _open(_receipt(_JOB, relative), "wb").close()
-        except OSError:
-            pass  # the job's own write must go ahead
+        _touch(_receipt(_JOB, relative))
+
+
+def _touch(file: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(file), exist_ok=True)
+        _open(file, "wb").close()
+    except OSError:
+        pass  # a full disk must not stop the job here
 
 
 def _on_open(path: "Any", _mode: object, flags: int) -> None:
@@ -182,7 +187,12 @@ def _on_rename(source: "Any", target: "Any", *folders: int) -> None:
 
 
 def _on_launch(*_: object) -> None:
-    _spans[:] = [*_spans[-_MOST_SPANS:], [time.time(), 0.0]]
+    if (child := sys._getframe(2).f_locals.get("self")) is not None:  # the Popen
+        child._corral_began = time.time()
+
+
+def _note_child(began: float) -> None:
+    _spans[:] = [*_spans[-_MOST_SPANS:], (began, time.time())]
 
 
 def _name(path: str) -> None:
@@ -203,7 +213,7 @@ def _on_start(_: object = None) -> None:
         elif flag == "-c" or (flag.startswith("-") and "=" not in flag and _says_config(flag)):
             _name(value)
     # What has changed while a shell was in charge is the job's own.
-    marker, pid = os.environ.pop("CORRAL_SHELL", ""), os.getpid()
+    marker = os.environ.pop("CORRAL_SHELL", "")
     try:
         since = _stat(marker).st_mtime
     except OSError:
@@ -214,7 +224,12 @@ def _on_start(_: object = None) -> None:
             if _pinned(live) and _exists(live) and _stat(live).st_ctime >= since:
                 _release(relative)
     _remove(marker)
-    atexit.register(lambda: os.getpid() == pid and _open(marker, "wb").close())
+    atexit.register(_hand_back, marker, os.getpid())
+
+
+def _hand_back(marker: str, pid: int) -> None:
+    if os.getpid() == pid:  # and not a fork of it
+        _touch(marker)
 
 
 def _on_script(path: str) -> None:
@@ -230,7 +245,7 @@ def _on_script(path: str) -> None:
         sys.path[0] = os.path.realpath(os.path.dirname(path))
     with _open(copy, "rb") as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
-    exec(code, script)  # noqa: S102
+    exec(code, script)
     raise SystemExit
 
 
@@ -239,7 +254,6 @@ _EVENTS: "dict[str, Callable[..., None]]" = {
     "os.remove": _on_remove,
     "os.rename": _on_rename,
     "shutil.rmtree": _on_remove,
-    "os.system": _on_launch,
     "subprocess.Popen": _on_launch,
     "cpython.run_file": _on_script,
     "cpython.run_module": _on_start,
@@ -294,15 +308,18 @@ def _stat_copy(path: "Any", **options: "Any") -> "Any":
     return _stat(_CODE + relative)
 
 
-def _timed(wait: "Callable[..., Any]") -> "Callable[..., Any]":
-    def wait_and_note(*args: "Any", **options: "Any") -> "Any":
-        result = wait(*args, **options)
-        if result != (0, 0):
-            for span in [span for span in _spans if not span[1]][-1:]:
-                span[1] = time.time()
-        return result
+def _timed_system(command: "Any") -> int:
+    began, status = time.time(), _system(command)
+    _note_child(began)
+    return status
 
-    return wait_and_note
+
+def _timed_waitpid(pid: int, options: int) -> "tuple[int, int]":
+    result = _waitpid(pid, options)
+    began = result[0] and getattr(sys._getframe(1).f_locals.get("self"), "_corral_began", 0)
+    if began:
+        _note_child(began)
+    return result
 
 
 def _get_code_of_copy(loader: "Any", name: str) -> "Any":
@@ -349,8 +366,8 @@ def boot() -> None:
     _replace(io, "open", _open_copy)
     builtins.open = _io.open = io.open
     _replace(os, "stat", _stat_copy)
-    _replace(os, "system", _timed(os.system))
-    _replace(os, "waitpid", _timed(os.waitpid))
+    _replace(os, "system", _timed_system)
+    _replace(os, "waitpid", _timed_waitpid)
     SourceFileLoader.get_code = _get_code_of_copy  # type: ignore[assignment]
     sys.path_hooks.insert(0, _finder_of)
     sys.path_importer_cache.clear()

@@ -41,7 +41,7 @@ def differences(before, after):
 
 def parts_of(source):
     script = {"__name__": "__main__"}
-    exec(compile(source, "script.py", "exec"), script)  # noqa: S102
+    exec(compile(source, "script.py", "exec"), script)
     return parts(script["loop"], {})
 
 

@@ -111,6 +111,17 @@ def test_a_job_reads_what_it_has_written_even_after_a_restart(submit, rewrite):
     assert python("-c", show) == ["own"]
 
 
+def test_an_edit_beside_a_child_that_still_runs_is_not_the_jobs(submit):
+    script = """
+        import os, subprocess
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+            if (worker := os.fork()) == 0:  # the user's editor, and a DataLoader's worker
+                os.execvp("sed", ["sed", "-i", "s/old/edited/", "c.yaml"])
+            os.waitpid(worker, 0)
+            print(open("c.yaml").read())"""
+    assert submit({"c.yaml": "old", "train.py": script})("train.py") == ["old"]
+
+
 def test_what_a_job_has_removed_stays_removed(submit):
     python = submit({"c.yaml": "old", "helper.py": ""})
     python("-c", "import os; os.remove('c.yaml'); os.remove('helper.py')")

@@ -174,7 +174,16 @@ def compare(theirs, words):
             )
 
 
-@pytest.mark.parametrize("line", LINES)
+QUICK = ("dist.ddp -j 2x4", "my.py:train --lr 1e-3", "partition=gpu", "copy_env")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        line if any(part in line for part in QUICK) else pytest.param(line, marks=pytest.mark.slow)
+        for line in LINES
+    ],
+)
 def test_the_same_command_line_gives_the_same_app(dry_run, line):
     words = shlex.split(line)
     compare(dry_run(words), words)

@@ -144,7 +144,7 @@ export function Job({ scheduler, id }) {
         ${!ended && html`<${Action} danger label=${job.pool ? "Stop pool" : "Cancel job"} question=${`${job.pool ? "Stop" : "Cancel"} ${id}?`} path=${api([...path, "cancel"])}
           detail="Its processes get SIGTERM, and SIGKILL after their grace period." />`}
         ${!job.pool && html`<${Action} label="Rerun" question=${`Run ${id} again?`} path=${api([...path, "rerun"])} onDone=${(fresh) => go(href(pathOf(fresh)))}
-          detail="It starts as a new job in the same folder, with today's files and the environment of corral ui." />`}
+          detail="It starts as a new job in the same folder, with today's files and the environment of corral ui. A Trainer's job runs its function and config as they were stored." />`}
       </div>
     </header>
     <${Problem} error=${error} />

@@ -39,6 +39,20 @@ def _entry_points() -> list[metadata.EntryPoint]:
     return sorted(found, key=lambda entry: _OWNERS.index(entry.group.partition(".")[0]))
 
 
+def _record_variables() -> set[str]:
+    """Return a set that gains each variable that is read from now on."""
+    names: set[str] = set()
+    environ: Any = type(os.environ)
+    lookup = environ.__getitem__
+
+    def recording(self: object, name: str | bytes) -> object:
+        names.add(os.fsdecode(name))
+        return lookup(self, name)
+
+    environ.__getitem__ = recording
+    return names
+
+
 def _is_component(function: object, module: ModuleType) -> bool:
     if not inspect.isfunction(function) or function.__module__ != module.__name__:
         return False
@@ -57,6 +71,7 @@ class Indexer:
         self._problems: list[str] = []
 
     def run(self) -> dict[str, Any]:
+        variables = _record_variables()
         entries = _entry_points()
         resources = [e for e in entries if e.group.endswith(".named_resources")]
         components = [e for e in entries if e.group.endswith(".components")]
@@ -73,6 +88,7 @@ class Indexer:
             "resources": self._resources,
             "components": list(self._components.values()),
             "sources": sorted({*self._folders, *_sources(set(sys.modules) - before, packages)}),
+            "variables": sorted(variables),
             "problems": self._problems,
         }
 

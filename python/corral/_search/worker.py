@@ -126,7 +126,7 @@ class Worker:
         except BaseException as error:
             return failure_of(error) or {"reason": "error", "message": "exited on import"}
         Worker.loading, self._pickled = False, b""
-        adopt_script(self._objective)
+        adopt_script()
         return None
 
     def _hear(self, call: trial.Call) -> bool:

@@ -26,7 +26,8 @@ def request(
 ) -> Any:
     """Return the answer, having shown the job's output and passed its other events to hear.
 
-    The gateway inherits fds. In a fit, an exception here cancels the job, and is raised once that has ended.
+    In a fit, an exception here cancels the job, and is raised once that has ended. The Go
+    process inherits fds.
     """
     line = json.dumps({"SDK": corral.__version__, "Op": op, **fields}, default=os.fspath)
     pipe = subprocess.PIPE

@@ -36,7 +36,7 @@ def parts(function: Any, config: Any) -> Parts:
     given, captured = _Digests(whole_arrays=True), _Digests(whole_arrays=False)
     found = given.split("config", config)
     while isinstance(function, functools.partial):
-        bound = {**dict(enumerate(function.args)), **function.keywords}
+        bound: dict[Any, Any] = {**dict(enumerate(function.args)), **function.keywords}
         found |= given.split("the partial's arguments", bound)
         function = function.func
     if not isinstance(function, FunctionType) or not _is_own(function):
