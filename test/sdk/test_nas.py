@@ -332,6 +332,7 @@ def meddle(engine, habits, **options):
     return nas.run(Backwards, evaluator, engine=engine, mode="min", **options).trials
 
 
+@pytest.mark.slow
 def test_whatever_an_evaluator_does_it_does_to_its_own_member():
     habits = ["scribbles", "none", "thaws", "redraws", "reports", "exits"]
     solo, fused = meddle("py", habits), meddle("cgo", habits, name="meddlers")
@@ -343,6 +344,7 @@ def test_whatever_an_evaluator_does_it_does_to_its_own_member():
     assert written == {str([index] * 6) for index in range(5)} | {"[5]"}
 
 
+@pytest.mark.slow
 def test_an_engine_of_ones_own_fuses_what_it_is_given():
     dataset = TensorDataset(IMAGES, torch.arange(6) % 3)
     evaluator = Moody(nas.Data(dataset, dataset))
@@ -355,6 +357,7 @@ def test_an_engine_of_ones_own_fuses_what_it_is_given():
     ]
 
 
+@pytest.mark.slow
 def test_stopping_a_member_that_hangs_frees_the_others():
     def stop_it(engine):
         eventually(lambda: os.path.exists("hung"))
@@ -364,6 +367,7 @@ def test_stopping_a_member_that_hangs_frees_the_others():
     assert [(t.state, t.attempts) for t in trials] == [("trained", 2), ("stopped", 1)]
 
 
+@pytest.mark.slow
 def test_equal_networks_train_once_and_the_best_stands_alone():
     def space():
         options = {"relu": nn.ReLU(), "skip": nn.Identity()}
