@@ -115,6 +115,7 @@ func newRound(t *testing.T) *round {
 	r.check(raiseLoopback())
 	r.check(os.CopyFS(r.dir, os.DirFS("testdata/chaos")))
 	r.check(os.Mkdir(r.sockets(), 0o700))
+	r.check(unix.Mount(r.sockets(), "/var/tmp", "", unix.MS_BIND, "")) // where sockets go
 	r.env = append(isolated(r.dir), "TMPDIR="+r.sockets(), "CHAOS_OUTSIDE="+r.outside,
 		fmt.Sprintf("GORACE=atexit_sleep_ms=0 log_path=%q", filepath.Join(r.outside, ".race")))
 	t.Cleanup(r.tellAll)

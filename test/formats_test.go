@@ -112,15 +112,16 @@ func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
 			old, err := os.ReadFile(filepath.Join(u.dir, c.file))
 			u.check(err)
 			newer := regexp.MustCompile(`("v": ?)1`).ReplaceAll(old, []byte("${1}2"))
+			format := "2"
 			if filepath.Base(c.file) == "index" {
-				newer[26] = 2
+				newer[26], format = 3, "3"
 			}
 			u.write(c.file, string(newer))
 			command := u.start(strings.Fields(c.command)...)
 			if command.code() == 0 {
 				t.Error("it succeeds")
 			}
-			u.matches(&command.stderr, `was written by a newer Corral \(format 2\); upgrade`)
+			u.matches(&command.stderr, `was written by a newer Corral \(format `+format+`\); upgrade`)
 			if now, _ := os.ReadFile(filepath.Join(u.dir, c.file)); !bytes.Equal(now, newer) || u.read(unlisted) != "1" {
 				t.Error("something has been changed")
 			}

@@ -15,6 +15,8 @@ import (
 const stubborn = `
 import os, signal, sys, time
 rank = os.environ["RANK"]
+with open("socket" + rank, "w") as file:
+    file.write(os.environ["CORRAL_AGENT_SOCKET"])
 if os.fork() == 0:
     os.setsid()
     if os.fork() == 0:
@@ -56,11 +58,7 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 	for name, ending := range endings {
 		for _, preload := range []string{"none", "json"} {
 			t.Run(name+" preload "+preload, func(t *testing.T) {
-				u := newUser(t, "stubborn.py", stubborn).watched()
-				sockets, err := os.MkdirTemp("/tmp", "t") //nolint:usetesting // a test's own is too long for sockets
-				u.check(err)
-				defer os.RemoveAll(sockets)
-				u.env = append(u.env, "TMPDIR="+sockets)
+				u := newUser(t, "stubborn.py", stubborn).watched().withTMPDIR()
 				run := u.start("run", "-j", "2x1", "--no_requeue", "--grace", "10m", "--preload", preload, "stubborn.py")
 				u.awaitFiles("stray0", "stray1")
 				ending.end(u, run)
@@ -73,8 +71,8 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 				if status := u.status("last"); status.State != ending.state || status.Failure != nil && status.Failure.Reason != ending.reason {
 					t.Errorf("ended as %s (%v), want %s %s", status.State, status.Failure, ending.state, ending.reason)
 				}
-				if left, _ := os.ReadDir(sockets); len(left) > 0 {
-					t.Errorf("left %v in the temporary folder", left)
+				if left, err := os.ReadDir(filepath.Dir(u.read("socket0"))); err == nil {
+					t.Errorf("left its socket folder, with %v", left)
 				}
 			})
 		}
