@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -17,7 +18,11 @@ import (
 	"github.com/corral-ml/corral/internal/warm"
 )
 
-const rank0Variable = "CORRAL_RANK0_HOST"
+const (
+	rank0Variable = "CORRAL_RANK0_HOST"
+	// notesVariable holds, as JSON, what the role noted of its checkpoints in earlier attempts.
+	notesVariable = "CORRAL_NOTES"
+)
 
 // InputVariable names the file that has travelled with the job.
 const InputVariable = "CORRAL_INPUT"
@@ -39,7 +44,7 @@ func SetsForRanks(name string) bool {
 // perWorker reports whether workerEnv may set name.
 func (a *agent) perWorker(name string) bool {
 	return a.role.Procs > 0 && slices.Contains(rankVariables, name) || a.App.Elastic() && slices.Contains(sizeVariables, name) ||
-		name == "CORRAL_ATTEMPT" || name == desk.PlaceVariable || name == rank0Variable ||
+		name == "CORRAL_ATTEMPT" || name == desk.PlaceVariable || name == rank0Variable || name == notesVariable ||
 		strings.HasPrefix(name, "CORRAL_HOSTS_") || strings.HasPrefix(name, "CORRAL_PORTS_")
 }
 
@@ -71,6 +76,7 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 func (a *agent) hookedEnv(env process.Env) process.Env {
 	env = env.With(process.Env{"CORRAL_AGENT_PID": strconv.Itoa(os.Getpid()), "CORRAL_AGENT_SOCKET": a.Socket})
 	maps.DeleteFunc(env, func(name, _ string) bool { return a.perWorker(name) })
+	a.hideTasks(env)
 	env.Prepend("PYTHONPATH", a.SDKDir)
 	if delete(env, "CORRAL_CODE"); a.CodeDir != "" {
 		env["CORRAL_CODE"], env["CORRAL_CODE_OF"] = a.CodeDir, a.WorkDir
@@ -117,6 +123,10 @@ func (a *agent) sizeEnv(nodeRank, replicas int) process.Env {
 func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 	attempt := strconv.Itoa(start.Attempt)
 	env := process.Env{"CORRAL_ATTEMPT": attempt, desk.PlaceVariable: strconv.Itoa(localRank), rank0Variable: start.Peers[a.App.Roles[0].Name][0].Address}
+	if len(start.Notes) > 0 {
+		notes, _ := json.Marshal(start.Notes) // it is all text
+		env[notesVariable] = string(notes)
+	}
 	for role, peers := range start.Peers {
 		lists := map[string][]string{}
 		for _, peer := range peers {

@@ -15,12 +15,20 @@ if TYPE_CHECKING:
 
 # A library's module, and the module here whose adapt() is called with it once it has run.
 _ADAPTERS = {
+    "accelerate.state": "accelerate",
+    "lightning.pytorch": "lightning",
+    "pytorch_lightning": "lightning",
     "torch.distributed.rendezvous": "store",
+    "transformers.trainer": "transformers",
 }
 
 
 def _adapt(name: str, module: "ModuleType") -> None:
-    __import__(f"{__name__}.{_ADAPTERS[name]}", fromlist=["adapt"]).adapt(module)
+    adapter = __import__(f"{__name__}.{_ADAPTERS[name]}", fromlist=["adapt"])
+    try:
+        adapter.adapt(module)
+    except AttributeError as error:
+        print(f"corral: warning: this version of {name} is left as it is: {error}", file=sys.stderr)
 
 
 class _Finder:

@@ -1,0 +1,34 @@
+//go:build clusters
+
+package test
+
+import "testing"
+
+func TestSlurmEndsOrdinaryScriptsWithTheirLocalWeights(t *testing.T) {
+	t.Parallel()
+	for o, shape := range map[*ordinary]string{finetune: "2x1", classifier: "1x2", languageModel: "2x1"} {
+		t.Run(o.script, func(t *testing.T) {
+			u := newUser(t)
+			weights := o.copyTo(u)
+			u.onSlurm("slurm")
+			o.survivesAKill(u, weights, "-j", shape)
+		})
+	}
+}
+
+// Lightning would take one process under srun for the first of a group that Slurm has started, and train on one device.
+func TestSlurmLetsLightningStartItsOwnProcesses(t *testing.T) {
+	u := newUser(t)
+	weights := classifier.copyTo(u)
+	u.onSlurm("slurm")
+	u.matches(&u.run(0, "--env", "OMP_NUM_THREADS=1", "classifier.py", "out", "--devices", "2").stdout, weights)
+}
+
+func TestSlurmHidesItsTasksFromActors(t *testing.T) {
+	u := newUser(t, "driver.py", `
+import corral, os
+corral.connect("slurm")
+print(corral.Executor(1).submit(lambda: [os.getenv(f"SLURM_{name}", "").isdigit() for name in ("JOB_ID", "NTASKS", "PROCID")]).result())`)
+	u.onSlurm("slurm")
+	u.matches(&u.python("driver.py").start().exits(0).stdout, `^\[True, False, False\]$`)
+}
