@@ -29,31 +29,66 @@ func (u *user) onSlurm(name string) string {
 	return dir
 }
 
-func TestSlurmRunsTheCodeAsItWasAtSubmit(t *testing.T) {
+func TestSlurmRunsTheCodeAndConfigAsTheyWereAtSubmit(t *testing.T) {
 	u := newUser(t,
-		"train.py", "import pkg.helper, sys; print('script', pkg.helper.WORD, open(sys.argv[1]).read())", "input", "old",
+		"train.py", "import pkg.helper, sys; print('script', pkg.helper.WORD, *(open(name).read() for name in sys.argv[1:]))",
+		"input", "old", "c.yaml", "config", "second.sh", "echo second then",
 		"pkg/__init__.py", "", "pkg/helper.py", "WORD = 'then'", "pkg/__main__.py", "from . import helper; print('module', helper.WORD)",
-		"run.sh", "#!/bin/sh\necho wrapper then; python train.py input",
-		"job.yaml", "roles:\n  a: {command: [python, train.py, input]}\n  b: {command: [python, -m, pkg]}\n  c: {command: [./run.sh]}")
+		"run.sh", "#!/bin/sh\ncd $(dirname $0); echo wrapper then; bash second.sh; python train.py input c.yaml | tee out",
+		"job.yaml", `roles:
+  a: {command: [python, train.py, input, c.yaml]}
+  b: {command: [python, -m, pkg]}
+  c: {command: [./run.sh]}`)
 	u.onSlurm("slurm")
 	job := u.detach("-cfg", "sbatch=--hold", "job.yaml")
 	u.await("the reason", func() bool { return strings.Contains(u.status(job).Message, "(JobHeld") })
 	u.matches(u.shell("squeue -h -o %i --name "+idOf(job)), `\A\d+\z`) // roles that are alike make one plain job
-	for _, name := range []string{"train.py", "pkg/helper.py", "pkg/__main__.py", "run.sh", "input"} {
+	for _, name := range []string{"train.py", "pkg/helper.py", "pkg/__main__.py", "run.sh", "second.sh", "input", "c.yaml"} {
 		u.write(name, "edited")
 	}
 	u.shell("scontrol release $(squeue -h -o %i --name " + idOf(job) + ")")
-	u.matches(&u.corral(0, "log", "-t", job).stdout,
-		`^\[a/0\] script then edited$`, `^\[b/0\] module then$`, `^\[c/0\] wrapper then$`, `^\[c/0\] script then edited$`)
+	u.matches(&u.corral(0, "log", "-t", job).stdout, `^\[a/0\] script then edited config$`, `^\[b/0\] module then$`,
+		`^\[c/0\] wrapper then$`, `^\[c/0\] second then$`, `^\[c/0\] script then edited config$`)
+	u.matches(u.read("out"), "script then")
 }
 
-func TestSlurmDeleteSparesWhatAJobWroteBesideItsCode(t *testing.T) {
-	u := newUser(t, "save.py", "open(__file__ + '.out', 'w')")
+func TestSlurmKeepsItsCodeAndSeesItsOwnFilesThroughWarmRestarts(t *testing.T) {
+	u := newUser(t, "c.yaml", "submitted", "own.yaml", "stale", "made.yaml", "stale", "model.pt", "stale", "train.py", `
+import decimal, os, pathlib, time
+here, attempt = pathlib.Path(__file__).parent, os.environ["CORRAL_ATTEMPT"]
+print(attempt, *((here / name).read_text().strip() for name in ("c.yaml", "own.yaml", "made.yaml", "model.pt")))
+if attempt == "0":
+    for name in "own.yaml", "model.pt", "up":
+        (here / name).write_text("own")
+    while not os.path.exists("open"):
+        time.sleep(0.01)
+    raise KeyError("as submitted")`)
 	u.onSlurm("slurm")
-	u.matches(&u.run(0, "save.py").stderr, "succeeded .*: it wrote 1 file beside its copy of the code")
-	u.corral(0, "cp", "last:save.py.out", "fetched")
-	u.matches(&u.corral(1, "delete", "last").stderr, `wrote 1 file beside its code, such as \S+/save.py.out`)
-	u.corral(0, "delete", "--force", "last")
+	job := u.detach("--max_retries", "1", "--preload", "decimal", "--setup", "echo made > made.yaml", "train.py")
+	u.awaitFiles("up")
+	u.write("c.yaml", "edited")
+	u.write("train.py", "import edited")
+	u.write("open", "")
+	log := u.corral(0, "log", "-t", job)
+	u.matches(&log.stdout, "^0 submitted stale made stale$", "^1 submitted own made own$",
+		`raise KeyError\("as submitted"\)`, "c.yaml has changed")
+	u.matches(&log.stderr, "warm start: preloaded decimal")
+	u.corral(0, "delete", job)
+	u.matches(u.read("model.pt"), "own")
+}
+
+func TestSlurmTakesATrainersSetUpFromItsRunOptions(t *testing.T) {
+	u := newUser(t, "made.yaml", "stale", "env/python", "#!/bin/sh\nOWN=yes exec $REAL \"$@\"", "driver.py", `
+import os, sys
+from corral import train
+def work():
+    import torch.distributed as dist
+    return dist.get_world_size(), os.environ["OWN"], open("made.yaml").read().strip()
+sys.modules["torch"] = None  # the driver has none
+setup = f"echo made > made.yaml; export REAL={sys.executable} PATH=$PWD/env:$PATH"
+print(train.Trainer(work, num_workers=2, scheduler="slurm", cfg={"setup": setup}).fit().returns[1])`)
+	u.onSlurm("slurm")
+	u.matches(&u.python("driver.py").start().exits(0).stdout, `^\(2, 'yes', 'made'\)$`)
 }
 
 func TestSlurmImportsAModuleThatTheJobBuilt(t *testing.T) {

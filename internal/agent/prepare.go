@@ -38,7 +38,9 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 	if protocol.IsPool(a.App) {
 		return a.preparePool(env)
 	}
-	a.useSnapshot()
+	if err := cmp.Or(a.useSnapshot(env), a.checkOrigin(ctx, env)); err != nil {
+		return err
+	}
 	program, err := reexec.Self()
 	if a.role.Entrypoint != reexec.Entrypoint {
 		program, err = process.Find(a.role.Entrypoint, a.WorkDir, env["PATH"])

@@ -1,41 +1,32 @@
 package agent
 
 import (
+	"cmp"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
-	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/snapshot"
 )
 
-// useSnapshot points the role's program, or the script that its interpreter runs,
-// at the snapshot's copy. Other paths are data, and stay with the working directory.
-func (a *agent) useSnapshot() {
+// useSnapshot has the role's program and its shells read their code from the snapshot. It adds to env.
+func (a *agent) useSnapshot(env process.Env) (err error) {
 	if a.CodeDir == "" {
-		return
+		return nil
 	}
-	python, isPython := pyjob.Parse(a.role.Entrypoint, a.role.Args)
-	if !isPython && strings.ContainsRune(a.role.Entrypoint, '/') {
-		a.role.Entrypoint = a.inSnapshot(a.role.Entrypoint)
+	copied := snapshot.Copy{Dir: a.CodeDir, Of: a.WorkDir}
+	if began := a.setupBegan(copied); began != nil {
+		err = copied.ReleaseChanged(began.ModTime())
 	}
-	script := python.Script
-	if slices.Contains([]string{"sh", "bash"}, filepath.Base(a.role.Entrypoint)) && len(a.role.Args) > 0 {
-		script = a.role.Args[0]
-	}
-	if i := slices.Index(a.role.Args, script); script != "" && i >= 0 {
-		a.role.Args[i] = a.inSnapshot(script)
-	}
+	a.role.Entrypoint, a.role.Args = copied.Command(a.role.Entrypoint, a.role.Args)
+	return cmp.Or(err, copied.HookShells(env))
 }
 
-func (a *agent) inSnapshot(path string) string {
-	relative := path
-	if filepath.IsAbs(path) {
-		relative, _ = filepath.Rel(a.WorkDir, path) // both are absolute
+// setupBegan returns a file that was written just before the job's set-up commands, or nil if it has none.
+// A file's time is by the clock of the shared file system, and not this node's.
+func (a *agent) setupBegan(copied snapshot.Copy) os.FileInfo {
+	info, err := os.Stat(copied.SetupMarker())
+	if err != nil && a.role.Setup != "" {
+		info, _ = os.Stat(a.AddressFile) // the coordinator's, which every agent has read
 	}
-	copied := filepath.Join(a.CodeDir, relative)
-	if _, err := os.Stat(copied); err != nil || !filepath.IsLocal(relative) {
-		return path
-	}
-	return copied
+	return info
 }
