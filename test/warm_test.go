@@ -119,6 +119,7 @@ print(random.random(), numpy.random.rand(), torch.rand(1, dtype=float).item(), m
 os.mkdir(os.environ["RANK"] + os.environ["CORRAL_ATTEMPT"])
 while not (os.path.exists("00") and os.path.exists("10")):
     time.sleep(0.01)
+torch.save(0, "ckpt" + os.environ["RANK"])
 sys.exit(sys.argv[1:] != ["again"])
 `)
 	run := u.corral(0, "run", "-j", "2", "--max_retries", "1", "--restart_args", "again", "draw.py")

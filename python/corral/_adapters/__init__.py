@@ -4,6 +4,7 @@ Every Python process of a rank loads this, warm or cold, so it imports next to n
 imports the libraries before any rank exists, so an adapter reads the environment only on use.
 """
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -18,7 +19,10 @@ _ADAPTERS = {
     "accelerate.state": "accelerate",
     "lightning.pytorch": "lightning",
     "pytorch_lightning": "lightning",
+    "safetensors": "saves",
+    "torch.distributed.distributed_c10d": "collectives",
     "torch.distributed.rendezvous": "store",
+    "torch.serialization": "saves",
     "transformers.trainer": "transformers",
 }
 
@@ -58,3 +62,5 @@ class _Finder:
 def boot() -> None:
     """Adapt the libraries that this process imports from now on."""
     sys.meta_path.insert(0, _Finder())
+    if "CORRAL_SAVES" in os.environ:
+        __import__(f"{__name__}.saves", fromlist=["boot"]).boot()
