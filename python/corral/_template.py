@@ -112,6 +112,7 @@ def _preload(modules: list[str], folder: str) -> dict[str, object]:
     """Import the modules, and return what the agent needs to judge a fork safe."""
     reads: set[tuple[str, str]] = set()
     files = _open_files()
+    inherited = [fd for fd in files if os.get_inheritable(fd)]
     # The interpreter adds the script's folder only after start-up.
     if folder:
         sys.path.insert(0, folder)
@@ -129,7 +130,7 @@ def _preload(modules: list[str], folder: str) -> dict[str, object]:
         "version": "{}.{}".format(*sys.version_info),
         "reads": sorted({name for name, _ in reads}),
         "fixed": sorted({name for name, reader in reads if reader not in _worker.RANK_READERS}),
-        "descriptors": [fd for fd in _open_files() if fd > 2 and fd != _CHANNEL_FD],
+        "descriptors": [fd for fd in _open_files() if fd not in inherited and fd != _CHANNEL_FD],
         "loaded": sorted(_worker.preloaded),
         "opened": sorted(set(_open_files().values()) - set(files.values())),
         "cuda": torch is not None and torch.cuda.is_initialized(),

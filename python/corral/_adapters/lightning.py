@@ -191,6 +191,14 @@ def _adapt_data(package: Any) -> None:
                 fit.epoch = dict.fromkeys(("iterator", "first"), _random_state())
         return original(fetcher)
 
+    @wrap(package.loops._FitLoop, "reset")
+    def reset(original: Any, loop: Any) -> None:
+        # With max_steps, Lightning would go back into an epoch that has ended, and count it twice.
+        fit, epochs = _fits.get(loop.trainer), loop.epoch_progress.current
+        if fit and fit.restoring and epochs.processed == epochs.ready:
+            package.loops._Loop.restarting.fset(loop, False)
+        original(loop)
+
     @wrap(package.loops._TrainingEpochLoop, "on_run_start")
     def on_run_start(original: Any, loop: Any, fetcher: Any) -> None:
         fit, done = _fits.get(loop.trainer), loop.batch_progress.current.ready
