@@ -19,3 +19,31 @@ func TestManyRanksFitTheLimitOnOpenFilesOrNameIt(t *testing.T) {
 	u.matches(&under("-n 1024", "300", 2).stderr, `300 processes .* hard limit \(ulimit -Hn\) is 1024; raise it`)
 	u.matches(&under("-n 256", "300x1", 2).stderr, `300 replicas .* is 256; raise it`)
 }
+
+func TestAPoolNamesTheLimitOnOpenFiles(t *testing.T) {
+	u := newUser(t, "driver.py", `
+import os, resource, corral
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+@corral.remote_class
+class Echo:
+    def echo(self):
+        pass
+corral.connect()
+actors, files = [Echo()], []
+for hog in True, False:
+    try:
+        while hog:
+            files.append(open(os.devnull))
+    except OSError:
+        pass
+    try:
+        while True:
+            actors[-1].echo()
+            actors.append(Echo())
+    except corral.ActorDiedError as error:
+        print(error)
+    files.clear()
+`)
+	u.matches(&u.python("driver.py").start().exits(0).stdout,
+		`cannot connect .* hard limit \(ulimit -Hn\) is 128; raise`, `could not start: .* hard limit \(ulimit -Hn\) is 128; raise`)
+}

@@ -144,7 +144,7 @@ func TestCappedLogsKeepTheHeadTheTailAndTheCause(t *testing.T) {
 
 func (u *user) checkCappedLogs() {
 	run := u.run(3, "-cfg", "max_log=1MiB", "--max_retries", "1", "sh", "-c",
-		`echo first $CORRAL_ATTEMPT; seq -f %0999g 3000; echo last $CORRAL_ATTEMPT; exit 3`)
+		`echo first $CORRAL_ATTEMPT; yes $(printf %0999d 0) | head -n 3000; echo last $CORRAL_ATTEMPT; exit 3`)
 	u.matches(&run.stderr, "logs have reached 1 MiB", `\| last 1`)
 	u.matches(&u.corral(0, "log", "last").stdout, `(?s)\Afirst 0\n.*last 0\nfirst 1\n.*last 1\n\z`)
 	var size int

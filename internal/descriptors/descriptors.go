@@ -2,7 +2,9 @@
 package descriptors
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"syscall"
 
 	"github.com/corral-ml/corral/spec"
@@ -38,8 +40,28 @@ func Check(processes, replicas int) error {
 	if replicas > processes*perProcess {
 		what = fmt.Sprintf("%d replicas", replicas)
 	}
-	return fmt.Errorf("%s need about %d open files, and the hard limit (ulimit -Hn) is %d; raise it, "+
-		"as in /etc/security/limits.conf, or run fewer on each node", what, needed, allowed)
+	return fmt.Errorf("%s need about %d open files, and %s", what, needed, remedy())
+}
+
+func remedy() string {
+	return fmt.Sprintf("the hard limit (ulimit -Hn) is %d; raise it, as in /etc/security/limits.conf, or run fewer", limit().Cur)
+}
+
+// Explain adds the limit and the next step to an error that comes of it.
+func Explain(err error) error {
+	if errors.Is(err, syscall.EMFILE) {
+		return fmt.Errorf("%w: %s", err, remedy())
+	}
+	return err
+}
+
+// Exhausted fails if this process can open hardly any more files.
+func Exhausted() error {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return Explain(err)
+	}
+	return errors.Join(reader.Close(), writer.Close())
 }
 
 // CheckApp fails if any of app's agents would fail its Check, under this process's limit.

@@ -298,3 +298,23 @@ func TestTinyWritesDoNotGrowTheIndexPastItsShare(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyAndASingleLogKeepToTheirLimits(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	copied, c := FileOf(r.root, Source{Role: "r", Stream: spec.Stdout}), NewCopy(testLimit/2)
+	single, err := NewSingle(filepath.Join(r.root, "new"), Secrets{}, testLimit/2, r.must)
+	r.must(err)
+	for i := range 40 {
+		r.must(c.Append(copied, []byte(lines(i*100, 100))))
+		_, err = single.Input.WriteString(lines(i*100, 100))
+		r.must(err)
+	}
+	single.Close()
+	Rename(filepath.Join(r.root, "new"), filepath.Join(r.root, "old"))
+	for _, path := range []string{copied.Path, filepath.Join(r.root, "old")} {
+		last := LastLines(path)
+		if size, _ := r.stored(); size > testLimit || last[len(last)-1]+"\n" != lines(3999, 1) {
+			t.Errorf("%d bytes are stored, and %s ends with %.20s", size, path, last[len(last)-1])
+		}
+	}
+}

@@ -2,11 +2,14 @@ package client
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
+	"github.com/corral-ml/corral/internal/descriptors"
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
@@ -197,7 +200,10 @@ func (l *link) connect() {
 			place.Socket = c.socket
 		}
 		conn, err := frame.Dial(place.Socket)
-		if err != nil {
+		if errors.Is(err, syscall.EMFILE) {
+			l.ending = protocol.Faultf(protocol.Unavailable, "cannot connect to the actor: %v", descriptors.Explain(err))
+			return
+		} else if err != nil {
 			time.Sleep(10 * time.Millisecond) // it has just died, and the head will soon know
 			continue
 		}

@@ -43,6 +43,7 @@ func (n *Node) listen() error {
 	if err != nil {
 		return err
 	}
+	go n.watchDescriptors()
 	go n.accept(listener, func(conn net.Conn) { n.serveLocal(frame.NewConn(conn)) })
 	return nil
 }

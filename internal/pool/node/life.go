@@ -16,6 +16,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/cause"
 	"github.com/corral-ml/corral/internal/credential"
+	"github.com/corral-ml/corral/internal/descriptors"
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/gpu"
 	"github.com/corral-ml/corral/internal/logs"
@@ -96,7 +97,8 @@ func (l *life) notify(format string, args ...any) {
 func (l *life) run() protocol.Message {
 	defer l.force()
 	failed := func(err error) protocol.Message {
-		return *cmp.Or(l.ending.Load(), &protocol.Message{Fault: protocol.Death(spec.ReasonStart, "could not start: %v", err)})
+		fault := protocol.Death(spec.ReasonStart, "could not start: %v", descriptors.Explain(err))
+		return *cmp.Or(l.ending.Load(), &protocol.Message{Fault: fault})
 	}
 	devices, err := l.crew.gpus.acquire(l.asked, l.GPUs, func() { l.notify("waiting for GPUs that other Corral jobs hold") })
 	if err != nil {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import resource
 import socket
 import struct
 from collections import deque
@@ -61,6 +63,17 @@ def send_message(
 ) -> None:
     """Send a control message."""
     send(peer, pack(CONTROL, request, b"", cbor.dumps(fields), codec, body), body)
+
+
+def explain(error: OSError) -> OSError:
+    """Add the limit and the next step to an error that comes of having too many files open."""
+    if error.errno != errno.EMFILE:
+        return error
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return OSError(
+        error.errno,
+        f"{error.strerror}: the hard limit (ulimit -Hn) is {limit}; raise it, or use fewer actors",
+    )
 
 
 def dial(path: str) -> socket.socket:

@@ -137,7 +137,10 @@ class Actor:
                 elif fd == lifeline.fileno():
                     return
                 elif fd == listener.fileno():
-                    peer, _ = listener.accept()
+                    try:
+                        peer, _ = listener.accept()
+                    except OSError as error:
+                        raise frames.explain(error) from None
                     callers[peer.fileno()] = Caller(peer, poll)
 
     def _read(self, caller: Caller) -> bool:

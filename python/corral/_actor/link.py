@@ -250,7 +250,8 @@ class Link:
             return
         except OSError as error:
             self.hang_up()
-            self._fail(self._queued, faults.death("error", f"cannot connect to the actor: {error}"))
+            message = f"cannot connect to the actor: {frames.explain(error)}"
+            self._fail(self._queued, faults.death("error", message))
             return
         self._socket.setblocking(False)
         self._life, self._reader = place["client"], frames.Reader(self._socket)

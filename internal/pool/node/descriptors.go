@@ -1,0 +1,42 @@
+package node
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/corral-ml/corral/internal/descriptors"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+)
+
+// watchDescriptors tells a driver when the node has run out. Calls then wait for a connection, with no other sign.
+func (n *Node) watchDescriptors() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for told := false; !told; {
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if err := descriptors.Exhausted(); err != nil {
+			told = n.tellDriver(fmt.Sprintf("warning: the pool's node on %s cannot pass calls on: %v", n.host.Hostname, err))
+		}
+	}
+}
+
+// tellDriver reports whether it has found one: a gateway's own, or that of any of a node's actors.
+func (n *Node) tellDriver(text string) (told bool) {
+	notice := protocol.Message{Op: protocol.Notice, Text: text}
+	if n.crew == nil {
+		n.locked(func() {
+			for _, c := range n.clients {
+				c.send(notice)
+				told = true
+			}
+		})
+	} else if lives := n.crew.all(); len(lives) > 0 {
+		notice.Client, told = lives[0].id, true
+		n.toHead.Put(notice)
+	}
+	return told
+}
