@@ -49,7 +49,7 @@ def runs(pid: int, program: str) -> bool:
 
 
 class Training:
-    """A launcher that is running steps.py."""
+    """A launcher that is running steps.py, or one of its kind."""
 
     def __init__(self, command: list[str]) -> None:
         self.began = time.time()
@@ -57,12 +57,21 @@ class Training:
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
         )
         self._steps: queue.Queue[tuple[int, int, float]] = queue.Queue()
+        self._saves = threading.Semaphore(0)
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:
         for line in self.launcher.stdout or []:
             for rank, pid, at in _STEPPED.findall(line):
                 self._steps.put((int(rank), int(pid), float(at)))
+            if line.endswith("saved\n"):
+                self._saves.release()
+
+    def await_saves(self, count: int, limit: float = 90) -> None:
+        """Return once ranks have said that many times that a checkpoint is saved."""
+        for _ in range(count):
+            if not self._saves.acquire(timeout=limit):
+                raise TimeoutError(f"no checkpoint within {limit} s")
 
     def first_step(self, ranks: int, limit: float = 90) -> tuple[float, dict[int, int]]:
         """Return when the last rank ended an attempt's first step, and each rank's pid."""

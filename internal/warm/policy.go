@@ -62,7 +62,7 @@ func readOnImport(name string, pythonReads []string) bool {
 
 // packageOf returns the top-level package of a module.
 func packageOf(module string) string {
-	return module[:strings.IndexAny(module+".", ".:")]
+	return module[:strings.IndexByte(module+".", '.')]
 }
 
 func isFramework(module string) bool { return slices.Contains(frameworks, packageOf(module)) }
@@ -109,23 +109,27 @@ func choose(s source) ([]string, error) {
 
 var errNothingHeavy = errors.New("the script imports nothing worth preloading")
 
-// lazyImports maps a package to what nearly every use of it loads later, which takes seconds.
-var lazyImports = map[string]string{"torch": "torch._dynamo", "transformers": "transformers:PreTrainedModel"}
+// lazyImports maps a package to what nearly every use of it loads later, which would take most of a restart.
+var lazyImports = map[string][]string{
+	"torch": {"torch._dynamo", "torch.distributed.algorithms.ddp_comm_hooks"},
+	"transformers": {
+		"transformers:PreTrainedModel", "transformers:GenerationMixin", "transformers.masking_utils", "transformers.modeling_layers",
+	},
+}
 
-// withLazyImports adds what the modules would otherwise import in every rank.
-func withLazyImports(modules []string, s source) []string {
-	all, tops := slices.Clone(modules), packages(modules)
-	for _, top := range tops {
-		if module := lazyImports[top]; module != "" && (top == "torch" || s.hasTorch) {
-			all = append(all, module)
+// lazyImportsOf returns what the modules would otherwise import in every rank.
+func lazyImportsOf(modules []string, s source) (lazy []string) {
+	for _, top := range packages(modules) {
+		if s.hasTorch {
+			lazy = append(lazy, lazyImports[top]...)
 		}
 	}
 	for _, name := range s.names {
 		if module, _, _ := strings.Cut(name, ":"); isFramework(module) && slices.Contains(modules, module) {
-			all = append(all, name)
+			lazy = append(lazy, name)
 		}
 	}
-	return all
+	return lazy
 }
 
 // checkWrites fails if the script changes a variable that the preloads read.

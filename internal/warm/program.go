@@ -216,7 +216,7 @@ func (p *program) preload(ctx context.Context, code *source, modules []string) e
 	if err != nil {
 		return err
 	}
-	imports := imports{Modules: withLazyImports(modules, *code), Folder: code.folder}
+	imports := imports{Modules: modules, Lazy: lazyImportsOf(modules, *code), Folder: code.folder}
 	t, err := startTemplate(ctx, s.Reaper, s.startOwn, p.command, s.Stdin, output, imports)
 	if err != nil {
 		return err

@@ -73,8 +73,9 @@ type template struct {
 
 // imports is a template's first message.
 type imports struct {
-	// Modules may end in ":NAME", for what a module loads only when it is asked for that name.
 	Modules []string `json:"modules"`
+	// Lazy are imported if this version has them. "MODULE:NAME" is what a module loads when it is asked for that name.
+	Lazy []string `json:"lazy,omitempty"`
 	// Folder is first on the script's sys.path.
 	Folder string `json:"folder"`
 }

@@ -14,7 +14,7 @@ import os
 import random
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -108,7 +108,7 @@ def _import(target: str) -> None:
         sys.dont_write_bytecode = setting
 
 
-def _preload(modules: list[str], folder: str) -> dict[str, object]:
+def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[str, object]:
     """Import the modules, and return what the agent needs to judge a fork safe."""
     reads: set[tuple[str, str]] = set()
     files = _open_files()
@@ -117,10 +117,12 @@ def _preload(modules: list[str], folder: str) -> dict[str, object]:
     if folder:
         sys.path.insert(0, folder)
     with _recording_reads(reads), _recording_generators():
-        for module in modules:
+        for module in [*modules, *lazy]:
             try:
                 _import(module)
             except BaseException as error:
+                if isinstance(error, ImportError) and module not in modules:
+                    continue  # the script will find that too, if it needs it
                 return {"error": f"import {module} raised {type(error).__name__}: {error}"[:400]}
     if folder:
         sys.path.remove(folder)
@@ -197,7 +199,7 @@ def _serve() -> None:
     # The collector would only walk objects that are there to stay.
     gc.disable()
     request = json.loads(agent.recv(_MESSAGE_LIMIT))
-    agent.send(json.dumps(_preload(request["modules"], request["folder"])).encode())
+    agent.send(json.dumps(_preload(**request)).encode())
     gc.freeze()
     while True:
         requests = _receive_workers(agent)

@@ -6,6 +6,7 @@ also gets what it takes to replay the epoch's batches.
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import signal
@@ -25,25 +26,26 @@ _TUNERS = ("BatchSizeFinder", "LearningRateFinder")
 
 
 def _random_state() -> dict[str, Any]:
-    """Return it in types that torch.load accepts with weights_only."""
-    torch, state = sys.modules["torch"], dict[str, Any](python=random.getstate())
-    state["torch"] = torch.get_rng_state()
+    """Return it as tensors and text, which torch.load reads quickly and with weights_only."""
+    torch = sys.modules["torch"]
+    state = {"python": json.dumps(random.getstate()), "torch": torch.get_rng_state()}
     if torch.cuda.is_initialized():
         state["cuda"] = torch.cuda.get_rng_state()
     if numpy_random := sys.modules.get("numpy.random"):
         kind, keys, *rest = numpy_random.get_state()
-        state["numpy"] = (kind, keys.tolist(), *rest)
+        state["numpy"] = json.dumps([kind, keys.tolist(), *rest])
     return state
 
 
 def _set_random_state(state: dict[str, Any]) -> None:
     torch = sys.modules["torch"]
-    random.setstate(state["python"])
+    version, words, gauss = json.loads(state["python"])
+    random.setstate((version, tuple(words), gauss))
     torch.set_rng_state(state["torch"].cpu())
     if "cuda" in state and torch.cuda.is_initialized():
         torch.cuda.set_rng_state(state["cuda"].cpu())
     if "numpy" in state and (numpy_random := sys.modules.get("numpy.random")):
-        numpy_random.set_state(state["numpy"])
+        numpy_random.set_state(tuple(json.loads(state["numpy"])))
 
 
 def _files(path: str) -> list[str]:
