@@ -2,5 +2,3 @@
 
 if __name__ == "__main__":
     __import__("corral._train.worker", fromlist=["main"]).main()
-elif __name__ == "__mp_main__":  # under multiprocessing's spawn and forkserver
-    globals().update(__import__("corral._train.worker", fromlist=["main"]).script_names())

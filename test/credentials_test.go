@@ -78,3 +78,16 @@ Teller().tell()
 	u.matches(&u.corral(0, "log", "last").stdout, `it is \*\*\*$`)
 	u.command("grep", "-r", madeUp, ".").start().exits(1)
 }
+
+func TestThePythonRunnerSchedulesADryRunWithItsCredentials(t *testing.T) {
+	u := newUser(t, "driver.py", `
+from corral.runner import get_runner
+runner = get_runner()
+info = runner.dryrun_component("utils.sh", ["--env", "HF_TOKEN=made-up-1", "sh", "-c", "echo ${#HF_TOKEN}"])
+print(info, *runner.log_lines(runner.wait(runner.schedule(info)) and "last", "sh"), sep="\n")
+`)
+	output := u.python("driver.py").start().exits(0).stdout.String()
+	if u.matches(output, "^9$"); strings.Contains(output, madeUp) {
+		t.Errorf("the dry run shows it: %s", output)
+	}
+}

@@ -58,7 +58,9 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 	for name, ending := range endings {
 		for _, preload := range []string{"none", "json"} {
 			t.Run(name+" preload "+preload, func(t *testing.T) {
-				u := newUser(t, "stubborn.py", stubborn).watched().withTMPDIR()
+				u := newUser(t, "stubborn.py", stubborn).watched()
+				temporary := t.TempDir()
+				u.env = append(u.env, "TMPDIR="+temporary)
 				run := u.start("run", "-j", "2x1", "--no_requeue", "--grace", "10m", "--preload", preload, "stubborn.py")
 				u.awaitFiles("stray0", "stray1")
 				ending.end(u, run)
@@ -70,6 +72,9 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 				}
 				if status := u.status("last"); status.State != ending.state || status.Failure != nil && status.Failure.Reason != ending.reason {
 					t.Errorf("ended as %s (%v), want %s %s", status.State, status.Failure, ending.state, ending.reason)
+				}
+				if left, _ := os.ReadDir(temporary); len(left) > 0 {
+					t.Errorf("left %v in the temporary folder", left)
 				}
 				if left, err := os.ReadDir(filepath.Dir(u.read("socket0"))); err == nil {
 					t.Errorf("left its socket folder, with %v", left)

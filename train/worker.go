@@ -84,7 +84,8 @@ func (w *Worker) Report(metrics Metrics) error { return w.Save(metrics, Part{}) 
 type Part struct {
 	// Path is a folder or a file.
 	Path string
-	// Sharded says whether every rank gives a part. With nil, that is so once a second rank has given any.
+	// Sharded says whether every rank gives a part. With nil, the checkpoint counts once each other
+	// rank has given a part, or gone on without.
 	Sharded *bool
 	// Background lets Save return as soon as the files are copied to this node's temporary folder.
 	Background bool
@@ -94,14 +95,15 @@ type Part struct {
 func (w *Worker) Save(metrics Metrics, part Part) (err error) {
 	request := desk.Request{Op: desk.Report, Sharded: part.Sharded, Background: part.Background}
 	if request.Metrics, err = json.Marshal(reports.Encode(map[string]any(metrics))); err != nil {
-		return fmt.Errorf("encode the metrics: %w", err)
+		err = fmt.Errorf("encode the metrics: %w", err)
+	} else if part.Path != "" {
+		request.Checkpoint, err = filepath.Abs(part.Path)
 	}
-	if part.Path != "" {
-		if request.Checkpoint, err = filepath.Abs(part.Path); err != nil {
-			return err
-		}
+	if err == nil {
+		_, err = w.ask(request)
+	} else if part.Path != "" { // or the rank's next part could be taken for this one
+		_, _ = w.ask(desk.Request{Op: desk.Refuse, Sharded: part.Sharded})
 	}
-	_, err = w.ask(request)
 	return err
 }
 

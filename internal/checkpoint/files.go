@@ -10,10 +10,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/storage"
 )
 
@@ -48,9 +50,16 @@ type Copy struct {
 	SumOnly bool
 }
 
+// A Sum tells a file from another rank's of the same name. It has a second CRC, since all files of one
+// size that end in their own CRC-32C have the same one.
+type Sum struct {
+	File
+	CRC32 uint32
+}
+
 // Upload copies files from a folder to the store's folder called into, and returns their sums.
-func Upload(ctx context.Context, from string, copies []Copy, store storage.Store, into string) ([]File, error) {
-	files := make([]File, len(copies))
+func Upload(ctx context.Context, from string, copies []Copy, store storage.Store, into string) ([]Sum, error) {
+	files := make([]Sum, len(copies))
 	err := each(ctx, len(copies), func(ctx context.Context, i int) error {
 		file, err := os.Open(filepath.Join(from, copies[i].Name))
 		if err != nil {
@@ -61,13 +70,13 @@ func Upload(ctx context.Context, from string, copies []Copy, store storage.Store
 		if err != nil {
 			return err
 		}
-		content := &summer{ctx: ctx, from: file, File: File{Name: copies[i].Name}}
+		content := &summer{ctx: ctx, from: file, Sum: Sum{File: File{Name: copies[i].Name}}}
 		if copies[i].SumOnly {
 			_, err = io.Copy(io.Discard, content)
 		} else if err = store.Put(ctx, path.Join(into, copies[i].Name), content, info.Size()); errors.Is(err, io.EOF) {
 			err = fmt.Errorf("%s shrank while it was being stored; finish writing it before the report", file.Name())
 		}
-		files[i] = content.File
+		files[i] = content.Sum
 		return err
 	})
 	return files, err
@@ -75,39 +84,99 @@ func Upload(ctx context.Context, from string, copies []Copy, store storage.Store
 
 // Fetch returns a folder on this machine that holds the checkpoint. One in S3 is downloaded into cache, once.
 func Fetch(ctx context.Context, store storage.Store, m Manifest, cache string) (string, error) {
+	return fetchShared(ctx, store, m, cache, atomicfile.RenameTree)
+}
+
+// FetchFor is Fetch for a rank, whose cache is made when it is needed and need not outlast a crash.
+// A rank that has variants gets a folder of its own there, with links to the files.
+func FetchFor(
+	ctx context.Context, store storage.Store, m Manifest, makeCache func() (string, error), rank int,
+) (shared string, err error) {
+	files, varied := m.filesOf(rank)
+	_, here := store.(storage.Folder)
+	cache := ""
+	if varied || !here {
+		if cache, err = makeCache(); err != nil {
+			return "", err
+		}
+	}
+	if shared, err = fetchShared(ctx, store, m, cache, os.Rename); err != nil || !varied {
+		return shared, err
+	}
+	folder := filepath.Join(cache, RankFolder(m.Name, rank))
+	return folder, fillOnce(folder, files, os.Rename, func(landing string) error {
+		var remote []located
+		for _, file := range files {
+			link, target := filepath.Join(landing, file.Name), filepath.Join(shared, file.Name)
+			if here {
+				target = store.Locate(file.path)
+			} else if file.path != path.Join(m.Name, file.Name) {
+				remote = append(remote, file)
+				continue
+			}
+			if err := errors.Join(os.MkdirAll(filepath.Dir(link), 0o777), os.Symlink(target, link)); err != nil {
+				return err
+			}
+		}
+		return download(ctx, store, m, remote, landing)
+	})
+}
+
+type renamer func(from, to string) error
+
+func fetchShared(ctx context.Context, store storage.Store, m Manifest, cache string, rename renamer) (string, error) {
 	if _, here := store.(storage.Folder); here {
 		return store.Locate(m.Name), os.MkdirAll(store.Locate(m.Name), 0o777) // it may have no files
 	}
 	folder := filepath.Join(cache, m.Name)
-	if _, err := os.Stat(folder); err == nil {
-		return folder, nil
+	files, _ := m.filesOf(noRank)
+	return folder, fillOnce(folder, files, rename, func(landing string) error {
+		return download(ctx, store, m, files, landing)
+	})
+}
+
+// fillOnce makes a folder whole or not at all, unless it has its files. A cleaner of old files may have taken some.
+func fillOnce(folder string, files []located, rename renamer, fill func(landing string) error) error {
+	missing := func(file located) bool {
+		info, err := os.Stat(filepath.Join(folder, file.Name))
+		return err != nil || info.Size() != file.Size
 	}
-	if err := os.MkdirAll(cache, 0o700); err != nil {
-		return "", err
+	if _, err := os.Stat(folder); err == nil && !slices.ContainsFunc(files, missing) {
+		return nil
 	}
-	landing, err := os.MkdirTemp(cache, storage.PartialPrefix)
+	if err := errors.Join(os.RemoveAll(folder), os.MkdirAll(filepath.Dir(folder), 0o700)); err != nil {
+		return err
+	}
+	landing, err := os.MkdirTemp(filepath.Dir(folder), storage.PartialPrefix)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer os.RemoveAll(landing)
-	if err := m.read(ctx, store, storage.Scratch{Folder: storage.Folder(landing)}); err != nil {
-		return "", fmt.Errorf("download %s: %w", store.Locate(m.Name), err)
+	if err := fill(landing); err != nil {
+		return err
 	}
-	return folder, os.Rename(landing, folder)
+	return rename(landing, folder)
+}
+
+func download(ctx context.Context, store storage.Store, m Manifest, files []located, into string) error {
+	if err := read(ctx, files, store, storage.Scratch{Folder: storage.Folder(into)}); err != nil {
+		return fmt.Errorf("download %s: %w", store.Locate(m.Name), err)
+	}
+	return nil
 }
 
 // read checks every file against its sum, and copies it to another store if one is given.
-func (m Manifest) read(ctx context.Context, store, to storage.Store) error {
-	return each(ctx, len(m.Files), func(ctx context.Context, i int) error {
-		want := m.Files[i]
-		file, err := store.Open(ctx, path.Join(m.Name, want.Name))
+func read(ctx context.Context, files []located, store, to storage.Store) error {
+	return each(ctx, len(files), func(ctx context.Context, i int) error {
+		want := files[i].File
+		file, err := store.Open(ctx, files[i].path)
 		if errors.Is(err, fs.ErrNotExist) {
 			return damage(want.Name + " is missing")
 		} else if err != nil {
 			return err
 		}
 		defer file.Close()
-		content := &summer{ctx: ctx, from: file, File: File{Name: want.Name}}
+		content := &summer{ctx: ctx, from: file, Sum: Sum{File: File{Name: want.Name}}}
 		if to != nil {
 			if err := to.Put(ctx, want.Name, content, want.Size); err != nil && !errors.Is(err, io.EOF) {
 				return err
@@ -138,7 +207,7 @@ func each(ctx context.Context, count int, do func(ctx context.Context, i int) er
 type summer struct {
 	ctx  context.Context
 	from io.Reader
-	File
+	Sum
 }
 
 func (s *summer) Read(data []byte) (int, error) {
@@ -147,5 +216,6 @@ func (s *summer) Read(data []byte) (int, error) {
 	}
 	n, err := s.from.Read(data)
 	s.Size, s.CRC32C = s.Size+int64(n), crc32.Update(s.CRC32C, crc32.MakeTable(crc32.Castagnoli), data[:n])
+	s.CRC32 = crc32.Update(s.CRC32, crc32.IEEETable, data[:n])
 	return n, err
 }

@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/corral-ml/corral/internal/checkpoint"
+	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/storage"
@@ -40,8 +42,10 @@ func (d *Desk) CheckStorage(ctx context.Context) error {
 	return err
 }
 
-// cache holds downloads, and the copies that background uploads are made from.
-func (d *Desk) cache() string { return d.Socket + ".files" }
+const cacheSuffix = ".files"
+
+// cache returns the folder for downloads, and for the copies that background uploads are made from.
+func (d *Desk) cache() (string, error) { return home.Scratch(d.Socket + cacheSuffix) }
 
 func (d *Desk) fetch(k *rank) (path string, err error) {
 	if err := k.awaitUpload(); err != nil {
@@ -50,11 +54,8 @@ func (d *Desk) fetch(k *rank) (path string, err error) {
 	answer, err := d.ask(d.waiting, k, hub.Call{Checkpoint: true})
 	name := ""
 	if err == nil && answer.Manifest != nil {
-		if name, err = answer.Manifest.Name, d.CheckStorage(d.waiting); err == nil {
-			d.Storage.mu.Lock() // one download serves the replica
-			path, err = checkpoint.Fetch(d.waiting, d.Storage.Store, *answer.Manifest, d.cache())
-			d.Storage.mu.Unlock()
-		}
+		name = answer.Manifest.Name
+		path, err = d.download(k, *answer.Manifest)
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot get the checkpoint: %w", err)
@@ -63,6 +64,15 @@ func (d *Desk) fetch(k *rank) (path string, err error) {
 		k.log.Write(reports.Record{Resumed: &name}.Line())
 	}
 	return path, nil
+}
+
+func (d *Desk) download(k *rank, m checkpoint.Manifest) (string, error) {
+	if err := d.CheckStorage(d.waiting); err != nil {
+		return "", err
+	}
+	d.Storage.mu.Lock() // one download serves the replica
+	defer d.Storage.mu.Unlock()
+	return checkpoint.FetchFor(d.waiting, d.Storage.Store, m, d.cache, k.Rank)
 }
 
 // awaitUpload waits for the rank's background upload, and returns its failure once.
@@ -75,11 +85,15 @@ func (k *rank) awaitUpload() (err error) {
 
 // give returns once the rank may change or remove its files.
 func (d *Desk) give(k *rank, request Request) error {
+	row := d.row(request.Metrics)
+	request.Metrics = row.Metrics
 	if err := k.awaitUpload(); err != nil {
+		d.refuse(k, request)
 		return err
 	}
 	k.turn.Lock()
-	upload, err := d.offer(k, request)
+	upload, err := d.offer(k, request, &row)
+	k.log.Write(row.Line())
 	if err == nil && request.Background {
 		go func() {
 			defer k.turn.Unlock()
@@ -99,54 +113,64 @@ func (d *Desk) give(k *rank, request Request) error {
 	return nil
 }
 
-// offer records the report's row, and returns what remains to be done.
-func (d *Desk) offer(k *rank, request Request) (upload func() error, err error) {
-	ctx, row := d.uploading, d.row(request.Metrics)
-	defer func() { k.log.Write(row.Line()) }()
-	if within, _ := filepath.Rel(request.Checkpoint, d.Team.Run); filepath.IsLocal(within) {
-		return nil, fmt.Errorf("%s holds the run's own storage; give a folder that has only the checkpoint in it", request.Checkpoint)
+// offerOf counts a report's row, and says where the rank has got to.
+func (d *Desk) offerOf(k *rank, request Request) hub.Offer {
+	k.progress.noteRow(request.Metrics)
+	k.progress.note(func(p *hub.Progress) { p.Meetings = k.progress.met })
+	at := d.progressOf(k)[0]
+	return hub.Offer{Metrics: request.Metrics, Sharded: request.Sharded, At: at, Detached: request.Detached}
+}
+
+// refuse tells the hub of a part that will not come, so that the rank's next one is not taken for it.
+func (d *Desk) refuse(k *rank, request Request) {
+	offer := d.offerOf(k, request)
+	offer.Refused = true
+	_, _ = d.ask(d.uploading, k, hub.Call{Offer: &offer}) // without a hub nothing is committed anyway
+}
+
+func (d *Desk) survey(given string) (folder string, names []string, inode uint64, err error) {
+	if within, _ := filepath.Rel(given, d.Team.Run); filepath.IsLocal(within) {
+		const hint = "give a folder that has only the checkpoint in it"
+		return "", nil, 0, fmt.Errorf("%s holds the run's own storage; %s", given, hint)
 	}
-	folder, names, err := checkpoint.Survey(request.Checkpoint)
+	folder, names, err = checkpoint.Survey(given)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s does not exist; write it before the report", request.Checkpoint)
+		return "", nil, 0, fmt.Errorf("%s does not exist; write it before the report", given)
 	} else if err != nil {
+		return "", nil, 0, err
+	}
+	info, err := os.Stat(folder)
+	if err != nil {
+		return "", nil, 0, err
+	}
+	return folder, names, info.Sys().(*syscall.Stat_t).Ino, d.CheckStorage(d.uploading)
+}
+
+// offer puts the checkpoint's name in the report's row, and returns what remains to be done.
+func (d *Desk) offer(k *rank, request Request, row *reports.Record) (upload func() error, err error) {
+	folder, names, inode, err := d.survey(request.Checkpoint)
+	if err != nil {
+		d.refuse(k, request)
 		return nil, err
 	}
-	if err := d.CheckStorage(ctx); err != nil {
-		return nil, err
-	}
-	offer := hub.Offer{Folder: folder, Names: names, Metrics: row.Metrics, Sharded: request.Sharded, Clock: request.Collectives + int(k.meetings.Load())}
+	offer := d.offerOf(k, request)
+	offer.Folder, offer.Names, offer.Inode = folder, names, inode
 	if offer.Sharded == nil && isOwnShard(names, k.Rank) {
 		offer.Sharded = new(true)
 	}
-	answer, err := d.ask(ctx, k, hub.Call{Offer: &offer})
+	answer, err := d.ask(d.uploading, k, hub.Call{Offer: &offer})
 	if err != nil {
 		return nil, err
 	}
 	row.Gave = answer.Name
 	k.told.Store(true) // what it asks for from now on is not what it resumed from
-	spool := ""
+	t := &transfer{Desk: d, rank: k, name: answer.Name, from: folder, copies: answer.Copies}
 	if request.Background {
-		spool = fmt.Sprintf("upload-%d", k.Rank)
-		copies := slices.Clone(answer.Copies)
-		for i := range copies {
-			copies[i].SumOnly = false
+		if err := t.spool(); err != nil {
+			return nil, t.abandon(fmt.Errorf("copy it for the background, under TMPDIR: %w", err))
 		}
-		if _, err := checkpoint.Upload(ctx, folder, copies, storage.Scratch{Folder: storage.Folder(d.cache())}, spool); err != nil {
-			return nil, fmt.Errorf("copy it for the background, under TMPDIR: %w", err)
-		}
-		spool = filepath.Join(d.cache(), spool)
-		folder = spool
 	}
-	return func() error {
-		defer os.RemoveAll(spool)
-		files, err := checkpoint.Upload(ctx, folder, answer.Copies, d.Storage.Store, answer.Name)
-		if err == nil {
-			_, err = d.ask(ctx, k, hub.Call{Stored: &hub.Stored{Name: answer.Name, Files: files}})
-			d.saved.Store(true)
-		}
-		return err
-	}, nil
+	return t.upload, nil
 }
 
 // isOwnShard knows the files of torch.distributed.checkpoint. It lets even a run's first such checkpoint wait for every rank.

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/hub"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/reports"
@@ -45,10 +46,10 @@ type Desk struct {
 	Config
 	listener net.Listener
 	ranks    []*rank
+	counts   *os.File // nil in a team of one
 	// waiting ends once no rank is left to hear an answer, and uploading when even a checkpoint must be given up.
 	waiting, uploading         context.Context
 	stopWaiting, stopUploading context.CancelFunc
-	saved                      atomic.Bool
 	resumes                    sync.Once
 	requests                   atomic.Int64
 	stop                       stopper
@@ -67,7 +68,7 @@ type rank struct {
 	failed error
 	// told says that the log has what it resumed from.
 	told     atomic.Bool
-	meetings atomic.Int64
+	progress progress
 }
 
 // Open starts listening.
@@ -77,12 +78,20 @@ func Open(c Config) (*Desk, error) {
 		return nil, err
 	}
 	d := &Desk{Config: c, listener: listener, conns: map[net.Conn]bool{}}
+	if c.Team.Ranks > 1 {
+		if d.counts, err = createCounts(c.Socket+countsSuffix, c.First.LocalWorldSize); err != nil {
+			return nil, errors.Join(err, listener.Close())
+		}
+	}
 	d.waiting, d.stopWaiting = context.WithCancel(context.Background())
 	d.uploading, d.stopUploading = context.WithCancel(context.Background())
 	for place := range c.First.LocalWorldSize {
 		k := &rank{Context: c.First, log: c.Recorder.Reports(c.Team.Attempt, c.LogRank+place)}
 		k.Rank, k.LocalRank = k.Rank+place, place
 		d.ranks = append(d.ranks, k)
+	}
+	if c.Team.Ranks > 1 {
+		d.working.Go(d.answerSurveys)
 	}
 	go wire.Accept(listener, d.serve)
 	return d, nil
@@ -91,14 +100,11 @@ func Open(c Config) (*Desk, error) {
 // Requests returns how many there have been.
 func (d *Desk) Requests() int64 { return d.requests.Load() }
 
-// Saved reports whether a rank's checkpoint has been stored.
-func (d *Desk) Saved() bool { return d.saved.Load() }
-
 func (d *Desk) ask(ctx context.Context, k *rank, call hub.Call) (hub.Answer, error) {
 	call.Team, call.Rank = d.Team, k.Rank
 	answer, err := d.Ask(ctx, call)
 	if answer.Committed {
-		d.Config.Saved()
+		d.Saved()
 	}
 	return answer, err
 }
@@ -143,6 +149,7 @@ func (d *Desk) serve(conn net.Conn) {
 		}
 		d.requests.Add(1)
 		if err == nil && request.Op == Report && request.Checkpoint == "" {
+			k.progress.noteRow(request.Metrics)
 			rows = append(rows, d.row(request.Metrics).Line()...)
 			continue
 		}
@@ -172,16 +179,20 @@ func (d *Desk) answer(k *rank, request Request) (reply Reply, err error) {
 		reply.Context = &k.Context
 	case Report:
 		err = d.give(k, request)
+	case Refuse:
+		d.refuse(k, request)
 	case Checkpoint:
 		d.resumes.Do(d.Resumes)
 		reply.Path, err = d.fetch(k)
 	case ShouldStop:
 		d.resumes.Do(d.Resumes)
+		k.progress.note(func(p *hub.Progress) { p.Stops++ })
 		reply.Stop = d.stop.ask(k.LocalRank, request)
 	case Meet:
 		var answer hub.Answer
-		k.meetings.Add(1)
-		answer, err = d.ask(d.waiting, k, hub.Call{Meet: &hub.Meeting{Kind: request.Kind, Data: request.Data}})
+		k.progress.noteMeeting(request.Raising)
+		meeting := hub.Meeting{Kind: request.Kind, Data: request.Data}
+		answer, err = d.ask(d.waiting, k, hub.Call{Meet: &meeting, Progress: d.progressOf(k)})
 		reply.Data = answer.Data
 	case End:
 		err = d.end(k, request.Outcome)
@@ -230,7 +241,9 @@ func (d *Desk) Close(ctx context.Context) (err error) {
 		err = errors.Join(err, k.awaitUpload())
 		k.log.Close()
 	}
-	_ = os.RemoveAll(d.cache())
-	_, _ = d.ask(context.Background(), d.ranks[0], hub.Call{Close: true}) // likewise
+	home.Remove(d.Socket + cacheSuffix)
+	last := hub.Call{Close: true, Progress: d.progressOf(d.ranks...)}
+	_ = errors.Join(d.counts.Close(), os.Remove(d.Socket+countsSuffix))
+	_, _ = d.ask(context.Background(), d.ranks[0], last) // likewise
 	return err
 }

@@ -26,8 +26,9 @@ type Request struct {
 	Checkpoint string `json:"checkpoint,omitempty"`
 	Sharded    *bool  `json:"sharded,omitempty"`
 	Background bool   `json:"background,omitempty"`
-	// Collectives counts those of the rank's process group so far.
-	Collectives int `json:"collectives,omitempty"`
+	// Detached says that another thread is doing the training, and Raising that an exception is being handled.
+	Detached bool `json:"detached,omitempty"`
+	Raising  bool `json:"raising,omitempty"`
 
 	Kind    string           `json:"kind,omitempty"`
 	Data    []byte           `json:"data,omitempty"`
@@ -41,6 +42,7 @@ type Op string
 const (
 	Hello      Op = "hello"      // comes first on each connection, with Place, and gets a Context
 	Report     Op = "report"     // Metrics, and perhaps a Checkpoint
+	Refuse     Op = "refuse"     // a report with a checkpoint has failed in the rank; Sharded and Detached
 	Checkpoint Op = "checkpoint" // gets a Path, or none
 	ShouldStop Op = "stop"       // PID and Shielded; gets Stop
 	Meet       Op = "meet"       // Kind and perhaps Data; gets the Data

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,46 +13,36 @@ import (
 	"github.com/corral-ml/corral/internal/units"
 )
 
-const (
-	// proof is how many checkpoints in a row one rank must give alone to show that a run is no longer sharded.
-	proof = 3
-	// remembered is how many committed checkpoints another rank may yet add a part to.
-	remembered = 100
-	// overdue is how long a checkpoint waits for a part before the user is told.
-	overdue = 10 * time.Minute
-)
+// overdue is how long a checkpoint waits for other ranks before the user is told.
+const overdue = 10 * time.Minute
 
-// An assembly makes one attempt's checkpoints out of what its ranks give.
-//
-// No rank waits for another, so whether a part is a whole checkpoint has to be inferred.
-// It is whole for as long as only one rank gives any. Once a second does, each needs every rank,
-// until the ranks are seen to go on together while one gives several alone.
+// An assembly makes one attempt's checkpoints out of what its ranks give. Its ledger decides, and it
+// carries that out in the storage.
 type assembly struct {
 	*run
-	team Team
+	ledger *ledger
+	survey *survey
 
 	// origin is what the attempt resumes from. It is found once, so that all ranks get the same.
-	origin       *checkpoint.Manifest
-	found, ended bool
-	// sharded says that a checkpoint needs every rank. Until then, giver is the one rank that has given any, or -1.
-	sharded bool
-	giver   int
-	// shardNames holds the files of each rank's last part of a sharded checkpoint.
-	shardNames map[int][]string
+	origin *checkpoint.Manifest
+	found  bool
 
-	drafts []*draft
-	made   int
-	// joined holds the number of the last draft that each rank has a part in, and handed what it was last given to load.
-	joined map[int]int
-	handed map[int]string
-	// readers counts the ranks that have been handed each.
+	// handed holds what each rank that has given a part was last given to load, and readers counts those.
+	handed  map[int]string
 	readers map[string]int
+	// explained is the draft that the user was last warned of.
+	explained *draft
+	// active says that there are drafts. It spares meetings the lock until then.
+	active atomic.Bool
 	// untold says that no answer has told of the last commit yet.
 	untold atomic.Bool
 }
 
 func newAssembly(own *run, team Team) *assembly {
-	return &assembly{run: own, team: team, giver: -1, shardNames: map[int][]string{}, joined: map[int]int{}, handed: map[int]string{}, readers: map[string]int{}}
+	return &assembly{
+		run: own, ledger: newLedger(team), survey: newSurvey(team.Replicas),
+		handed: map[int]string{}, readers: map[string]int{},
+	}
 }
 
 func (a *assembly) findOrigin(ctx context.Context) (err error) {
@@ -63,29 +52,54 @@ func (a *assembly) findOrigin(ctx context.Context) (err error) {
 	if err = a.claim(ctx, false); err == nil {
 		a.origin, err = a.shelf.Resume(ctx)
 	}
-	if a.found = err == nil; a.found && a.origin != nil {
-		a.sharded = a.origin.Sharded
+	if err != nil {
+		return err
 	}
-	return err
+	a.found, a.ledger.keep = true, a.shelf.Policy.Keep
+	if a.origin != nil {
+		a.ledger.inherit(*a.origin)
+	}
+	return nil
 }
 
 // checkpointFor returns what the attempt began with or, to a rank that has given one since, the latest.
 func (a *assembly) checkpointFor(ctx context.Context, rank int) (*checkpoint.Manifest, error) {
+	a.mu.Lock()
+	_, gave := a.handed[rank]
+	stale := gave && a.ledger.curious()
+	a.mu.Unlock()
+	if stale {
+		a.survey.refresh(ctx)
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.findOrigin(ctx); err != nil {
 		return nil, err
 	}
 	latest := a.shelf.Latest()
-	if _, gave := a.handed[rank]; !gave || latest == nil {
-		if a.origin != nil {
-			a.shelf.Notify("resuming from " + a.shelf.Store.Locate(a.origin.Name))
-		}
+	if !gave || latest == nil {
+		a.announceOrigin()
 		return a.origin, nil
 	}
 	m, err := checkpoint.ReadManifest(ctx, a.shelf.Store, latest.Name)
 	a.hand(rank, latest.Name)
 	return &m, err
+}
+
+func (a *assembly) announceOrigin() {
+	if name := a.shelf.Undecided(); name != "" && !a.active.Load() {
+		a.shelf.Notify(fmt.Sprintf("warning: not resuming from %s, which may lack a part; if it is whole, %s",
+			a.shelf.Store.Locate(name), checkpoint.Adoption(name)))
+	}
+	if a.origin == nil {
+		return
+	}
+	a.shelf.Notify("resuming from " + a.shelf.Store.Locate(a.origin.Name))
+	if ranks := a.ledger.team.Ranks; len(a.origin.Variants) > 0 && a.origin.Ranks != ranks {
+		a.shelf.Notify(fmt.Sprintf("WARNING: %d ranks gave different files called %s, and there are now %d; "+
+			"each gets back what its rank gave, or else the lowest rank's, and all are in %s", a.origin.Ranks,
+			a.origin.Variants[0].Name, ranks, a.shelf.Store.Locate(checkpoint.RanksFolder(a.origin.Name))))
+	}
 }
 
 func (a *assembly) hand(rank int, name string) {
@@ -98,238 +112,259 @@ func (a *assembly) hand(rank int, name string) {
 	a.readers[name]++
 }
 
-func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name string, copies []checkpoint.Copy, err error) {
+// offer returns where a rank is to store its files. There are none to store for a draft that has failed.
+func (a *assembly) offer(ctx context.Context, rank int, offer Offer) (name string, _ []checkpoint.Copy, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.ended {
+	if a.ledger.ended {
 		return "", nil, errOver
 	}
-	if err = a.claim(ctx, true); err == nil {
-		err = a.findOrigin(ctx)
+	if !offer.Refused {
+		if err = a.claim(ctx, true); err == nil {
+			err = a.findOrigin(ctx)
+		}
+		offer.Refused = err != nil
 	}
-	if err != nil {
+	a.active.Store(true)
+	d, p := a.ledger.offer(rank, offer)
+	if offer.Refused {
+		a.catchUp(ctx)
 		return "", nil, err
 	}
 	a.hand(rank, "")
-	d := a.draftFor(rank, offer)
-	if len(d.parts) > 0 {
-		if err := a.reopen(ctx, d); err != nil {
-			return "", nil, err
-		}
+	if d.name == "" {
+		d.name, d.began = a.shelf.NewName(), time.Now()
 	}
-	d.parts[rank] = &part{folder: offer.Folder, names: offer.Names, metrics: offer.Metrics}
-	a.infer(rank, d)
-	for _, file := range offer.Names {
-		_, taken := d.owners[file]
-		if copies = append(copies, checkpoint.Copy{Name: file, SumOnly: taken || d.spoilt}); !taken {
-			d.owners[file] = rank
-		}
+	// What seemed whole without this part must stop counting before the part's files arrive.
+	if err := a.reconcile(ctx, d); err != nil {
+		d.finish(p, false)
+		return "", nil, err
 	}
-	if i := slices.IndexFunc(a.drafts, (*draft).waiting); i >= 0 && time.Since(a.drafts[i].began) > overdue {
-		a.explain(a.drafts[i])
+	if p == d.first && a.ledger.curious() {
+		a.survey.hurry()
 	}
-	return d.name, copies, nil
+	if d.broken || d.shed {
+		return d.name, nil, nil
+	}
+	return d.name, d.assign(p), nil
 }
 
-// draftFor returns the first of the rank's next drafts that is likeliest to be the offer's, or else a new one.
-func (a *assembly) draftFor(rank int, offer Offer) *draft {
-	fresh := newDraft(a.made+1, rank, offer)
-	d, best := fresh, 0
-	for _, other := range a.drafts {
-		if likeness := other.likeness(fresh); likeness > best && other.number > a.joined[rank] {
-			d, best = other, likeness
-		}
-	}
-	if d == fresh {
-		d.name = a.shelf.NewName()
-		a.drafts, a.made = append(a.drafts, d), d.number
-	}
-	if !d.whole() {
-		a.joined[rank] = d.number
-	}
-	return d
-}
-
-// infer learns from a rank's latest part whether the run is sharded.
-func (a *assembly) infer(rank int, d *draft) {
-	if !d.inferred() && len(d.parts) == 1 {
-		return
-	}
-	if a.sharded = a.sharded || a.giver >= 0 && a.giver != rank || len(d.parts) > 1; len(d.parts) > 1 {
-		a.shardNames[d.first], a.shardNames[rank] = d.parts[d.first].names, d.parts[rank].names
-	}
-	a.giver = rank
-	// Each had its time to give a part before the next collective, so they never will.
-	last := a.drafts[max(0, len(a.drafts)-proof):]
-	for i, d := range last {
-		if !d.lone() || d.first != rank || i > 0 && d.clock <= last[i-1].clock {
-			return
-		}
-	}
-	if len(last) == proof && a.team.Ranks > 1 {
-		a.sharded = false
-	}
-}
-
-// reopen takes back a draft, and those after it, that passed for whole before a second rank came.
-func (a *assembly) reopen(ctx context.Context, from *draft) error {
-	for _, d := range slices.Backward(a.drafts) {
-		if d.number >= from.number && d.committed && d.lone() && a.team.Ranks > 1 {
-			if err := a.shelf.Withdraw(ctx, d.name); err != nil {
-				return err
-			}
-			d.committed = false
-		}
-	}
-	return nil
-}
-
-func (a *assembly) stored(ctx context.Context, rank int, stored Stored) error {
+// stored takes a rank's word on its part, and returns the files that it has yet to store in its own folder.
+func (a *assembly) stored(ctx context.Context, rank int, stored Stored) ([]checkpoint.Copy, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	i := slices.IndexFunc(a.drafts, func(d *draft) bool { return d.name == stored.Name })
-	if i < 0 || a.ended {
-		return errOver
+	d, p := a.ledger.find(rank, stored.Name)
+	if d == nil || a.ledger.ended {
+		return nil, errOver
 	}
-	own := a.drafts[i].parts[rank]
-	if !own.stored {
-		a.drafts[i].arrived++
+	if len(stored.Files) > 0 && !d.broken && !d.shed {
+		if own := d.take(p, stored.Files); own != nil {
+			return own, nil
+		}
 	}
-	own.files, own.stored = stored.Files, true
-	return a.commitReady(ctx, false)
+	d.finish(p, !stored.Failed)
+	err := a.reconcile(ctx, d)
+	if err != nil { // as on a full disk, which its files must not keep full
+		d.broken, d.learnt = true, false
+		a.catchUp(ctx)
+	}
+	return nil, err
 }
 
-// complete reports whether a draft has all the parts that it will get. Finished says that every rank has.
-func (a *assembly) complete(d *draft, finished bool) bool {
-	switch {
-	case !d.stored():
-		return false
-	case len(d.parts) == a.team.Ranks || d.whole():
-		return true
-	case !d.lone():
-		return false
-	case !a.sharded:
-		return d.first == a.giver
+// advance takes news of ranks, of which the first is given.
+func (a *assembly) advance(ctx context.Context, first int, news []Progress, finished bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i, progress := range news {
+		a.ledger.advance(first+i, progress)
 	}
-	return finished && !a.isShard(d) // at the end, one rank may well give the finished model
+	if finished {
+		a.ledger.finished.add(first)
+	}
+	if !a.ledger.ended {
+		a.catchUp(ctx)
+	}
 }
 
-// isShard reports whether a lone part has the files of an earlier shard, or other ranks' parts wait as it does.
-func (a *assembly) isShard(d *draft) bool {
-	names := d.parts[d.first].names
-	isNew := func(name string) bool {
-		return !slices.ContainsFunc(a.origin.Files, func(f checkpoint.File) bool { return f.Name == name })
+// reconcile makes the storage say what the ledger has ruled. It returns a failure that concerns the draft that is
+// given, and tells the user of any other, which the next call tries again.
+func (a *assembly) reconcile(ctx context.Context, own *draft) (ownErr error) {
+	if a.claimed == "" || len(a.ledger.drafts) == 0 && !a.ledger.ended {
+		return nil
 	}
-	return slices.Equal(names, a.shardNames[d.first]) || a.origin != nil && a.origin.Sharded && !slices.ContainsFunc(names, isNew) ||
-		slices.ContainsFunc(a.drafts, func(other *draft) bool { return other.waiting() && other.first != d.first })
-}
-
-func (a *assembly) commitReady(ctx context.Context, finished bool) error {
-	for _, d := range a.drafts {
-		if !d.waiting() || !a.complete(d, finished) {
-			continue
+	// One ruling can lead to another, as when a draft teaches what an older one lacks.
+	for changed := true; changed; {
+		changed = false
+		failed := false
+		for _, r := range a.ledger.review() {
+			switch err := a.apply(ctx, r); {
+			case err == nil:
+				r.standing, changed = r.want, true
+			case r.draft == own:
+				ownErr, failed = err, true
+			default:
+				a.shelf.Notify(fmt.Sprintf("WARNING: a checkpoint could not be recorded: %v", err))
+				failed = true
+			}
 		}
-		m := checkpoint.Manifest{
-			Name: d.name, Job: a.job, Attempt: a.team.Attempt, Time: time.Now(), Sharded: len(d.parts) > 1 || a.team.Ranks == 1 && a.sharded,
-			Metrics: d.parts[slices.Min(slices.Collect(maps.Keys(d.parts)))].metrics,
+		if failed {
+			return ownErr // nothing is pruned on the strength of a record that may be wrong
 		}
-		if m.Files = a.merge(d); d.spoilt {
-			continue
-		}
-		if err := a.shelf.Commit(ctx, m); err != nil {
-			return err
-		}
-		if _, found := reports.Number(m.Metrics, a.shelf.Policy.Metric); !found && a.shelf.Policy.Metric != "" {
-			a.shelf.Notify(fmt.Sprintf("warning: a checkpoint came without a number called %q, so it cannot be the best", a.shelf.Policy.Metric))
-		}
-		d.committed, d.counted = true, true
-		a.untold.Store(true)
 	}
 	a.prune(ctx)
+	a.warn()
+	a.ledger.forget()
+	a.survey.want(a.ledger.curious())
 	return nil
 }
 
-// merge returns a draft's files, and checks those that several ranks gave.
-func (a *assembly) merge(d *draft) []checkpoint.File {
-	kept := map[string]checkpoint.File{}
-	for rank, p := range d.parts {
-		for _, file := range p.files {
-			if d.owners[file.Name] == rank {
-				kept[file.Name] = file
-			}
+// catchUp is reconcile for no draft in particular.
+func (a *assembly) catchUp(ctx context.Context) { _ = a.reconcile(ctx, nil) }
+
+func (a *assembly) apply(ctx context.Context, r ruling) error {
+	if r.name == "" {
+		return nil
+	}
+	if r.want.state == discarded {
+		if r.broken && r.count > 1 && r.standing.state != discarded {
+			a.shelf.Notify(fmt.Sprintf("warning: %s is dropped, since a rank failed to give its part", r.name))
+		}
+		return a.shelf.Discard(ctx, r.name)
+	}
+	if r.want.state == committed {
+		if err := a.move(ctx, r.arrange()); err != nil {
+			r.doubt = "its files could not be put in place"
+			return err
 		}
 	}
-	for _, p := range d.parts {
-		for _, file := range p.files {
-			switch {
-			case file == kept[file.Name]:
-			case p.folder == d.parts[d.owners[file.Name]].folder:
-				d.spoilt = true
-				a.shelf.Notify(fmt.Sprintf("WARNING: a checkpoint was NOT kept: ranks gave one folder, %s, and saw different contents in %s; "+
-					"call train.barrier() before and after the report, or give each rank a folder", p.folder, file.Name))
-			default:
-				a.shelf.Notify(fmt.Sprintf("WARNING: ranks gave different files called %s, and a checkpoint holds only the first to arrive; put the rank in its name", file.Name))
-			}
+	m, team := r.manifest(), a.ledger.team
+	m.Job, m.Attempt, m.Time, m.Ranks = a.job, team.Attempt, time.Now(), team.Ranks
+	// A group that has shrunk to one rank may grow again.
+	m.Sharded = r.count > 1 || team.Ranks == 1 && a.ledger.origin.parts > 0
+	if m.Sharded {
+		m.Extras = a.ledger.extras
+	}
+	m.Unconfirmed, m.Extra = r.want.unconfirmed, r.want.extra
+	if r.want.state == undecided {
+		return a.shelf.Hold(ctx, m)
+	}
+	if err := a.shelf.Commit(ctx, m); err != nil {
+		return err
+	}
+	if r.standing.state != committed {
+		a.untold.Store(true)
+		a.remark(r, m)
+	}
+	return nil
+}
+
+func (a *assembly) move(ctx context.Context, moves []move) (err error) {
+	for _, m := range moves {
+		if m.to == "" {
+			err = a.shelf.Store.Remove(ctx, m.from)
+		} else {
+			err = a.shelf.Store.Move(ctx, m.from, m.to)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return slices.SortedFunc(maps.Values(kept), func(a, b checkpoint.File) int { return strings.Compare(a.Name, b.Name) })
+	return nil
+}
+
+// remark tells the user what is unusual about a new checkpoint.
+func (a *assembly) remark(r ruling, m checkpoint.Manifest) {
+	metric := a.shelf.Policy.Metric
+	if _, found := reports.Number(m.Metrics, metric); !found && metric != "" {
+		a.shelf.Notify(fmt.Sprintf("warning: a checkpoint came without a number called %q, so it cannot be the best", metric))
+	}
+	if len(m.Variants) > 0 {
+		a.shelf.Notify(fmt.Sprintf("ranks gave different files called %s: each gets its own back, and a "+
+			"checkpoint's folder has the lowest rank's, with the rest beside it", m.Variants[0].Name))
+	}
+	switch {
+	case m.Extra:
+		a.shelf.Notify("a checkpoint from fewer ranks than the run's sharded ones is kept, but not resumed from; " +
+			"report it with sharded=False if it has all that the script needs")
+	case a.ledger.origin.lapsed && a.ledger.isShort(r.draft):
+		a.shelf.Notify("fewer ranks give checkpoints than before, so the last sharded one is kept as well")
+	}
 }
 
 func (a *assembly) prune(ctx context.Context) {
 	var inUse []string
-	if !a.ended {
+	if !a.ledger.ended {
 		if inUse = slices.Collect(maps.Keys(a.readers)); a.origin != nil {
 			inUse = append(inUse, a.origin.Name)
 		}
+		for _, d := range a.ledger.drafts {
+			if d.storing > 0 {
+				inUse = append(inUse, d.name)
+			}
+		}
 	}
 	removed := a.shelf.Prune(ctx, inUse...)
-	a.drafts = slices.DeleteFunc(a.drafts, func(d *draft) bool {
-		if slices.Contains(removed, d.name) {
-			d.committed, d.spoilt = false, true // a late part has nothing to join
+	for _, d := range a.ledger.drafts {
+		if removed != nil && slices.Contains(removed, d.name) {
+			d.shed, d.standing = true, standing{state: discarded, parts: len(d.parts)}
 		}
-		settled := !d.waiting() && d.stored()
-		if settled && d.spoilt && len(d.parts) > 1 {
-			_ = a.shelf.Store.Remove(ctx, d.name) // or the next job does
-		}
-		return settled && (d.whole() || len(d.parts) == a.team.Ranks || d.number <= a.made-remembered)
-	})
+	}
 }
 
-func (a *assembly) explain(d *draft) {
+// warn explains the newest draft that is not committed and has no later one that is: at the end of the attempt,
+// and once before if it is clear by then that waiting will not help.
+func (a *assembly) warn() {
+	l := a.ledger
+	var newest, oldest *draft
+	for _, d := range slices.Backward(l.drafts) {
+		if d.standing.state == committed && !d.standing.extra {
+			break
+		}
+		stuck := d.standing.state == undecided && (l.ended || d.doubt != "" || d.passed == l.team.Ranks && !l.isShort(d))
+		if d.standing.state <= undecided && d.storing == 0 && d.name != "" {
+			oldest = d
+		}
+		if stuck && newest == nil {
+			newest = d
+		}
+	}
+	if newest == nil && oldest != nil && time.Since(oldest.began) > overdue {
+		newest = oldest
+	}
+	if newest == nil || newest == a.explained || a.explained != nil && !l.ended {
+		return
+	}
+	a.explained = newest
+	a.shelf.Notify(fmt.Sprintf("WARNING: %s is kept, but is not committed: %s", newest.name, a.reason(newest)))
+}
+
+func (a *assembly) reason(d *draft) string {
 	var missing []int
-	for rank := range a.team.Ranks {
-		if d.parts[rank] == nil {
+	for rank := range a.ledger.team.Ranks {
+		if !d.ranks.has(rank) {
 			missing = append(missing, rank)
 		}
 	}
-	if len(missing) > 0 {
-		a.shelf.Notify(fmt.Sprintf("WARNING: %s is not committed: it has no part from %s at the same step; "+
-			"tell report whether it is whole, with sharded=False, or one of every rank's parts, with sharded=True", d.name, units.Ranks(missing)))
+	switch {
+	case d.doubt != "":
+		return d.doubt
+	case d.broken || d.storing > 0:
+		return "a rank failed to give its part"
+	case missing == nil:
+		return "its ranks may have had more to give; pass sharded=True to report if they have not"
+	case d.sharded:
+		return fmt.Sprintf("it has no part from %s at the same step", units.Ranks(missing))
 	}
+	return fmt.Sprintf("it has no part from %s at the same step, and may need one; "+
+		"pass sharded=False to report if one rank's checkpoint is whole", units.Ranks(missing))
 }
 
-// settle commits what it can and removes the rest, once. Finished says that every rank has.
-func (a *assembly) settle(finished bool) {
+// settle makes the last rulings, once.
+func (a *assembly) settle() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	ctx := context.Background()
-	again := a.ended
-	if a.ended = true; again || a.claimed == "" {
-		return
-	}
-	if err := a.commitReady(ctx, finished); err != nil {
-		a.shelf.Notify(fmt.Sprintf("WARNING: the last checkpoint could not be committed: %v", err))
-	}
-	waiting := slices.DeleteFunc(slices.Clone(a.drafts), func(d *draft) bool { return !d.waiting() })
-	if len(waiting) > 1 || len(waiting) == 1 && (finished || len(a.joined) == 1) { // else a crash says enough
-		a.explain(waiting[0])
-	}
-	for _, d := range waiting {
-		// What this fails to do, the next job does.
-		if d.counted {
-			_ = a.shelf.SetAside(ctx, d.name, "it lacks other ranks' parts")
-		} else {
-			_ = a.shelf.Store.Remove(ctx, d.name)
-		}
+	if !a.ledger.ended {
+		a.ledger.ended = true
+		a.catchUp(context.Background())
 	}
 }

@@ -14,19 +14,24 @@ type Team struct {
 	Attempt, Ranks, Replicas int
 }
 
-// A Call goes from an agent to the hub. One field after Rank is set.
+// A Call goes from an agent to the hub. One field after Progress is set, or none.
 type Call struct {
 	ID   int
 	Team Team
 	Rank int
+	// Progress is that of Rank, and of any ranks after it.
+	Progress []Progress `json:",omitempty"`
 
+	// Survey is the round that Progress answers. It waits for a later one, and gets its number as the Count.
+	Survey *int `json:",omitempty"`
 	// Claim asks for the Token that shows the storage to be shared.
 	Claim bool `json:",omitempty"`
 	// Checkpoint asks for the Manifest that the rank should load.
 	Checkpoint bool `json:",omitempty"`
 	// Offer announces a rank's part of a checkpoint, and is answered with a Name and Copies.
 	Offer *Offer `json:",omitempty"`
-	// Stored says that those copies are made.
+	// Stored says that those copies are made. Any Copies in its answer are for the rank's own folder in the
+	// checkpoint, and a second Stored, with no Files, follows them.
 	Stored *Stored `json:",omitempty"`
 	// Meet waits for every rank, and is answered with the Data that one of them brought.
 	Meet *Meeting `json:",omitempty"`
@@ -40,19 +45,26 @@ type Call struct {
 
 // An Offer is what a rank has given to report.
 type Offer struct {
+	// Folder and its Inode show which ranks gave the same one.
 	Folder  string
+	Inode   uint64
 	Names   []string
 	Metrics json.RawMessage
 	// Sharded says whether the other ranks give parts too. Nil leaves that to be found out.
 	Sharded *bool
-	// Clock counts the collectives and meetings that the rank has been through.
-	Clock int
+	// At is the rank's progress, with this report's row. Detached says that another thread is doing the
+	// training, so that At may be later than the files.
+	At       Progress
+	Detached bool `json:",omitempty"`
+	// Refused says that the report has failed. It stands in for the part, so that later ones pair rightly.
+	Refused bool `json:",omitempty"`
 }
 
-// Stored lists the files of an offer.
+// Stored lists the files of an offer, or says that storing them has Failed.
 type Stored struct {
-	Name  string
-	Files []checkpoint.File
+	Name   string
+	Files  []checkpoint.Sum
+	Failed bool `json:",omitempty"`
 }
 
 // A Meeting is a barrier or a broadcast. Kind must be the same on every rank.

@@ -70,7 +70,14 @@ func (h *Hub) attemptOf(team Team) (*attempt, error) {
 }
 
 func (a *attempt) answer(call Call) (answer Answer, err error) {
+	// A meeting's news matters only to drafts, and any that comes too early is sent again in a survey.
+	if call.Finished || call.Progress != nil && (call.Meet == nil || a.active.Load()) {
+		a.advance(a.over, call.Rank, call.Progress, call.Finished)
+	}
 	switch {
+	case call.Survey != nil:
+		a.survey.record(call.Rank, *call.Survey)
+		answer.Count, err = a.survey.next(a.over, *call.Survey)
 	case call.Claim:
 		answer.Token, err = a.token(a.over)
 	case call.Checkpoint:
@@ -78,7 +85,7 @@ func (a *attempt) answer(call Call) (answer Answer, err error) {
 	case call.Offer != nil:
 		answer.Name, answer.Copies, err = a.offer(a.over, call.Rank, *call.Offer)
 	case call.Stored != nil:
-		err = a.stored(a.over, call.Rank, *call.Stored)
+		answer.Copies, err = a.stored(a.over, call.Rank, *call.Stored)
 	case call.Meet != nil:
 		answer.Data, err = a.meet(a.over, call.Rank, *call.Meet)
 	case call.Finished:
@@ -95,5 +102,5 @@ func (a *attempt) answer(call Call) (answer Answer, err error) {
 
 func (a *attempt) finish() {
 	a.end()
-	a.settle(a.allFinished())
+	a.settle()
 }

@@ -3,8 +3,6 @@ package hub
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 )
 
@@ -101,12 +99,6 @@ func (m *meetings) leave(rank int, finished bool) {
 	for number := range m.open {
 		m.failWithout(rank, number)
 	}
-}
-
-func (m *meetings) allFinished() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return len(m.gone) == m.ranks && !slices.Contains(slices.Collect(maps.Values(m.gone)), false)
 }
 
 func (m *meetings) agree(ctx context.Context, replica, count int) int {

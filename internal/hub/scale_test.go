@@ -20,7 +20,7 @@ func BenchmarkShardedCheckpoint(b *testing.B) {
 				for rank := range ranks {
 					file := fmt.Sprint(rank)
 					name = h.Answer(Call{Team: team, Rank: rank, Offer: &Offer{Names: []string{file}, Sharded: new(true)}}).Name
-					h.Answer(Call{Team: team, Rank: rank, Stored: &Stored{Name: name, Files: []checkpoint.File{{Name: file}}}})
+					h.Answer(Call{Team: team, Rank: rank, Stored: &Stored{Name: name, Files: []sum{{File: checkpoint.File{Name: file}}}}})
 				}
 				if latest := shelf.Latest(); latest == nil || latest.Name != name {
 					b.Fatalf("%q was not committed", name)

@@ -178,6 +178,26 @@ func numberIn(fields []Field, name string) (float64, bool) {
 	return 0, false
 }
 
+// Finite reports whether the field neither is nor holds a NaN or an infinity.
+func (f Field) Finite() bool {
+	for spelling := range special {
+		if bytes.Contains(f.Value, []byte(spelling)) {
+			return false
+		}
+	}
+	return true
+}
+
+// NonFinite returns the names of a row's metrics that are not finite.
+func NonFinite(metrics []byte) (names []string) {
+	for _, field := range Fields(metrics) {
+		if !field.Finite() {
+			names = append(names, field.Name)
+		}
+	}
+	return names
+}
+
 // counters are the metrics that say how far a training has got, the coarsest first.
 var counters = []string{"epoch", "global_step", "step", "iteration", "iter", "iter_num"}
 
@@ -191,8 +211,9 @@ type Position struct {
 }
 
 // PositionOf returns the counters in metrics, of which there may be none.
-func PositionOf(metrics []byte) (p Position) {
-	fields := Fields(metrics)
+func PositionOf(metrics []byte) Position { return positionIn(Fields(metrics)) }
+
+func positionIn(fields []Field) (p Position) {
 	for _, name := range counters {
 		if value, found := numberIn(fields, name); found {
 			p.names, p.values = p.names+" "+name, append(p.values, value)

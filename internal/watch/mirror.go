@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/keeper"
 	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/runner"
@@ -18,6 +20,7 @@ import (
 // A mirror follows the output of a job that shares no folder with this machine, into files like a local job's.
 type mirror struct {
 	root    string
+	output  logs.Copy
 	stop    context.CancelFunc
 	began   time.Time
 	done    chan struct{}
@@ -47,6 +50,12 @@ func (w *Watcher) mirror(ctx context.Context, handle spec.Handle) (root, warning
 }
 
 func (w *Watcher) newMirror(handle spec.Handle) (*mirror, error) {
+	job, err := w.runner.Describe(context.Background(), handle)
+	if err != nil {
+		return nil, err
+	}
+	record := jobdir.Record{Job: job}
+	limit := record.MaxLog() * int64(len(keeper.AllTasks(job.App)))
 	parent := filepath.Join(w.home, "cache", "mirrors")
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return nil, err
@@ -56,7 +65,7 @@ func (w *Watcher) newMirror(handle spec.Handle) (*mirror, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	m := &mirror{root: root, stop: stop, began: time.Now(), done: make(chan struct{})}
+	m := &mirror{root: root, output: logs.NewCopy(limit), stop: stop, began: time.Now(), done: make(chan struct{})}
 	warn := func(text string) { m.warning.Store(&text) }
 	warn("")
 	go func() {
@@ -74,13 +83,16 @@ func (m *mirror) store(output scheduler.Output) error {
 	if source.Stream != spec.Stdout && source.Stream != spec.Stderr && source.Stream != logs.Reports {
 		return nil // it names a file, and has come from a pod
 	}
-	if err := appendTo(logs.FileOf(m.root, source), output.Data); err != nil || source.Stream != logs.Reports || source.Rank != logs.UsageRank {
+	if source.Stream != logs.Reports {
+		return m.output.Append(logs.FileOf(m.root, source), output.Data)
+	}
+	if err := appendTo(logs.FileOf(m.root, source), output.Data); err != nil || source.Rank != logs.UsageRank {
 		return err
 	}
 	// A rank is known by its logs, and one that is silent sends none.
 	for _, rank := range reports.Measured(output.Data) {
 		source.Rank, source.Stream = rank, spec.Stdout
-		if err := appendTo(logs.FileOf(m.root, source), nil); err != nil {
+		if err := m.output.Append(logs.FileOf(m.root, source), nil); err != nil {
 			return err
 		}
 	}

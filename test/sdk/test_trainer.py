@@ -380,3 +380,35 @@ def test_a_driver_keeps_no_pickle_in_tmpdir(launch, own_home, monkeypatch, folde
     assert not [path for path in files if path.exists() and b"hunter2" in path.read_bytes()]
     driver.communicate()
     eventually(lambda: not os.listdir(folder / "tmp"))
+
+
+def test_a_trials_own_processes_find_the_functions_of_the_script():
+    source = """
+        import multiprocessing
+        from corral import search
+        def square(x): return x * x
+        def objective(params):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.apply(square, [params["x"]])
+        space = {"x": search.choice(3)}
+        print(search.run(objective, space, mode="min", trial_timeout=60).best.score)"""
+    assert float(run(source)[0]) == 9
+
+
+@pytest.mark.slow
+def test_a_data_loader_spawns_workers_for_a_dataset_of_the_script():
+    source = """
+        import torch
+        from corral import train
+        class Squares(torch.utils.data.Dataset):
+            def __len__(self): return 4
+            def __getitem__(self, i): return i * i
+        def total(batch): return sum(batch)
+        def work():
+            more = {"num_workers": 1, "collate_fn": total}
+            return [
+                list(torch.utils.data.DataLoader(Squares(), 2, multiprocessing_context=m, **more))
+                for m in ("spawn", "forkserver")
+            ]
+        print(train.Trainer(work).fit().returns[0])"""
+    assert run(source)[0] == "[[1, 13], [1, 13]]\n"

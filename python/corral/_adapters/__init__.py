@@ -20,6 +20,7 @@ _ADAPTERS = {
     "lightning.pytorch": "lightning",
     "pytorch_lightning": "lightning",
     "safetensors": "saves",
+    "torch.distributed": "progress",
     "torch.distributed.distributed_c10d": "collectives",
     "torch.distributed.rendezvous": "store",
     "torch.serialization": "saves",

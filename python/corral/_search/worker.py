@@ -9,6 +9,7 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from corral._actor import faults
@@ -126,8 +127,18 @@ class Worker:
         except BaseException as error:
             return failure_of(error) or {"reason": "error", "message": "exited on import"}
         Worker.loading, self._pickled = False, b""
-        adopt_script()
+        adopt_script(self._loader)
         return None
+
+    def _loader(self) -> Callable[[], object]:
+        """Return what loads the objective in a process that a trial spawns."""
+        from corral._actor import pickler, values
+
+        try:
+            pickled = pickler.dumps((self._objective, self._originals), values.Contents(None), None)
+        except Exception:  # a global may have gained a lock, and that process may need none of it
+            return object
+        return partial(pickle.loads, pickled)
 
     def _hear(self, call: trial.Call) -> bool:
         self._replies.put(call.reply())

@@ -23,11 +23,15 @@ def _other_launchers_group() -> Any:
     return None
 
 
+def _meet(kind: str, **fields: Any) -> dict[str, Any]:
+    return desk.ask("meet", kind=kind, raising=sys.exc_info()[0] is not None, **fields)
+
+
 def barrier() -> None:
     """Wait until every rank has called this."""
     if desk.in_job():
         check_size()
-        desk.ask("meet", kind="barrier")
+        _meet("barrier")
     elif dist := _other_launchers_group():
         dist.barrier()
 
@@ -44,8 +48,8 @@ def broadcast(value: T | None = None, source: int = 0) -> T:
         data = sys.modules.get("cloudpickle", pickle).dumps(value)
         if len(data) > _BROADCAST_LIMIT:
             raise ValueError("the value is over 64 MiB; use torch.distributed for large tensors")
-        desk.ask("meet", kind=f"broadcast from rank {source}", data=b64encode(data).decode())
+        _meet(f"broadcast from rank {source}", data=b64encode(data).decode())
     else:
-        answer = desk.ask("meet", kind=f"broadcast from rank {source}")
+        answer = _meet(f"broadcast from rank {source}")
         box[0] = pickle.loads(b64decode(answer["data"]))
     return box[0]  # type: ignore[return-value]

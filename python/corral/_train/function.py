@@ -28,12 +28,15 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", None) or type(function).__name__)
 
 
-def adopt_script() -> dict[str, Any]:
-    """Put the names that came from the driver's script where pickle looks, and return them.
+def adopt_script(loader: Callable[[], Callable[[], object]]) -> None:
+    """Put the names that came from the driver's script where pickle looks, as for torch.save.
 
-    They are needed for torch.save of a model, and by the workers of a DataLoader. A class may have
-    come inside the config or a closure, so only the collector can list them all.
+    A process that multiprocessing spawns from this one, such as a DataLoader's worker, has no
+    script to import. It is sent what loader returns then, and calls that to load the function.
     """
+    import multiprocessing
+
+    # A class may have come inside the config or a closure, so only the collector can list them all.
     script, defined, used = vars(sys.modules["__main__"]), {}, {}
     for found in gc.get_objects():
         is_function = type(found) is FunctionType
@@ -41,9 +44,24 @@ def adopt_script() -> dict[str, Any]:
             defined[found.__qualname__] = found
             if is_function and found.__globals__.get("__name__") == "__main__":
                 used.update(found.__globals__)
-    names = {name: value for name, value in {**defined, **used}.items() if name not in script}
-    script.update(names)
-    return names
+    script.update({**defined, **used, **script})
+    # Each new process gets these settings, and unpickles them before its target.
+    vars(multiprocessing.current_process())["_config"]["corral_script"] = _Script(loader)
+
+
+class _Script:
+    def __init__(self, loader: Callable[[], Callable[[], object]]) -> None:
+        self._loader = loader
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_script, (self._loader(),)
+
+
+def _load_script(load: Callable[[], object]) -> _Script:
+    loaded = load()
+    adopt_script(lambda: load)
+    del loaded  # it has kept its classes alive until here
+    return _Script(lambda: load)
 
 
 def _module_of(found: Any) -> object:

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 from corral import _rank
+from corral._adapters import progress
 from corral._search import trial
 from corral._train import desk
 from corral._train.metrics import encode
@@ -76,14 +77,6 @@ def torch_group() -> Any:
     return dist if dist and dist.is_available() and dist.is_initialized() else None
 
 
-def _collectives() -> int:
-    """Return a count that is equal on ranks that are at one point of the training."""
-    try:
-        return int(torch_group().group.WORLD._get_sequence_number_for_group())
-    except (AttributeError, RuntimeError):  # there is no group, or its back end keeps no count
-        return 0
-
-
 def check_size() -> None:
     """Warn a process that has been made a rank by something else, such as mp.spawn."""
     ours, dist = desk.context()["world_size"], torch_group()
@@ -109,28 +102,43 @@ def report(
     Args:
         metrics: numbers, tensors, text, and lists and dicts of them.
         checkpoint: a folder or a file, which may be changed or removed once this returns.
-        sharded: whether every rank gives a part of this checkpoint. By default that is so once a
-            second rank has given any.
+        sharded: True if every rank gives a part of this checkpoint, and False if this one is whole.
+            By default it counts once each other rank has given a part, or gone on without.
         background: return as soon as the checkpoint is copied to this node's temporary folder.
     """
+    if checkpoint is not None and desk.in_job():
+        _give(metrics, checkpoint, None if sharded is None else bool(sharded), bool(background))
+        return
     if trial.takes_rows():
         trial.report_row(metrics, checkpoint is not None)
-    if not desk.in_job():
-        return
-    request = f'{{"op":"report","metrics":{encode(metrics)}'
-    if checkpoint is not None:
-        request += f',"checkpoint":{json.dumps(os.path.abspath(os.fsdecode(checkpoint)))}'
-        request += f',"sharded":{json.dumps(None if sharded is None else bool(sharded))}'
-        request += f',"background":{json.dumps(bool(background))}'
-        request += f',"collectives":{_collectives()}'
+    if desk.in_job():
+        desk.send(f'{{"op":"report","metrics":{encode(metrics)}}}', False)
+
+
+def _give(
+    metrics: Mapping[str, Any],
+    checkpoint: str | os.PathLike[str],
+    sharded: bool | None,
+    background: bool,
+) -> None:
+    fields: dict[str, Any] = {"sharded": sharded, "detached": progress.publish()}
+    try:
+        if trial.takes_rows():
+            trial.report_row(metrics, True)
+        row, path = encode(metrics), os.path.abspath(os.fsdecode(checkpoint))
         check_size()
-    desk.send(request + "}", checkpoint is not None)
+    except Exception:
+        desk.ask("refuse", **fields)  # or the rank's next part could be taken for this one
+        raise
+    rest = json.dumps({"checkpoint": path, "background": background, **fields})
+    desk.send(f'{{"op":"report","metrics":{row},{rest[1:]}', True)
 
 
 def get_checkpoint() -> Path | None:
     """Return the folder of the checkpoint to resume from, which is only for reading, or None.
 
-    All ranks get the same one. To a rank that has reported one since, it gives the latest.
+    All ranks get the same one, but where they gave different files of one name, each gets its own.
+    To a rank that has reported one since, it gives the latest.
     """
     path = desk.ask("checkpoint").get("path") if desk.in_job() else None
     return Path(path) if path else None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import multiprocessing  # noqa: F401 - for adopt_script
 import os
 import traceback
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -65,14 +67,6 @@ def _load(has_path: bool = False) -> Work:
     return work
 
 
-def script_names() -> dict[str, Any]:
-    """Stand in for importing the driver's script, in a process that a rank has spawned."""
-    work = _load(has_path=True)
-    names = adopt_script()
-    del work  # it has kept them alive until here
-    return names
-
-
 def _pickled(work: Work, value: Any) -> bytes:
     from corral._actor import pickler
 
@@ -92,7 +86,7 @@ def main() -> None:
     """Do the work, and tell the agent how it ended."""
     try:
         work = _load()
-        adopt_script()
+        adopt_script(lambda: partial(_load, has_path=True))
         try:
             value = work.run()
         except SystemExit as leaving:

@@ -1,0 +1,134 @@
+"""Counts a rank's collectives and optimizer steps where its agent can read them.
+
+That is how Corral knows that a rank which never calls it has gone on without giving a part of a
+checkpoint. The counts are in a shared file, so they cost no message and outlast a kill.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+from _thread import get_ident
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Making or destroying the default group counts for more than all the collectives before it.
+_GROUP_CHANGE = 1 << 40
+# What each should add to the count. Gloo adds one for each message, which ranks differ in.
+_UNEVEN = {"send": 0, "recv": 0, "recv_anysource": 0, "monitored_barrier": 1}
+
+
+class _Counter:
+    def __init__(self, counts: memoryview, c10d: Any) -> None:
+        self.counts = counts
+        self.world = c10d.group
+        self.base = self.skew = self.steps = 0
+        self.thread = get_ident()
+        self.is_compiling: Callable[[], bool] = sys.modules["torch"].compiler.is_compiling
+
+    def sequence(self) -> int:
+        try:
+            return int(self.world.WORLD._get_sequence_number_for_group())
+        except (AttributeError, RuntimeError):  # there is no group, or its back end keeps no count
+            return 0
+
+    def publish(self) -> None:
+        self.counts[0] = self.base + self.sequence() - self.skew
+        self.counts[1] = self.steps
+
+    def group_changed(self) -> None:
+        self.base += _GROUP_CHANGE
+        self.skew = 0
+        if sys.exc_info()[0] is None:
+            self.publish()
+
+    def stepped(self, *_: object) -> None:
+        if not self.is_compiling():
+            self.steps += 1
+            self.thread = get_ident()
+            self.publish()
+
+    def publish_before(self, owner: Any, name: str) -> None:
+        original = getattr(owner, name)
+
+        def method(instance: Any, *args: Any, **kwargs: Any) -> Any:
+            # A barrier in a `finally` may follow a save that has failed.
+            if not self.is_compiling() and sys.exc_info()[0] is None:
+                self.publish()
+            return original(instance, *args, **kwargs)
+
+        _replace(owner, name, method)
+
+    def count_as(self, owner: Any, name: str, worth: int) -> None:
+        original = getattr(owner, name)
+
+        def method(group: Any, *args: Any, **kwargs: Any) -> Any:
+            if self.is_compiling() or group is not self.world.WORLD:
+                return original(group, *args, **kwargs)
+            before = self.sequence()
+            try:
+                return original(group, *args, **kwargs)
+            finally:
+                self.skew += self.sequence() - before - worth
+
+        _replace(owner, name, method)
+
+
+def _replace(owner: Any, name: str, method: Any) -> None:
+    # pybind11 knows by the caller's name that a subclass's override is calling its base.
+    method.__code__ = method.__code__.replace(co_name=name)
+    method.__name__, method.__doc__ = name, getattr(owner, name).__doc__
+    setattr(owner, name, method)
+
+
+_counter: _Counter | None = None
+
+
+def _start(c10d: Any) -> _Counter:
+    """Raise OSError in a rank that is alone, and AttributeError if PyTorch is too old."""
+    with open(os.environ["CORRAL_DESK"] + ".counts", "r+b") as file:
+        shared = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+    place = 2 * int(os.environ["CORRAL_DESK_PLACE"])
+    counter = _Counter(shared[place : place + 2], c10d)
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(counter.stepped)
+    counter.publish_before(c10d.Work, "wait")
+    counter.publish_before(sys.modules["torch.distributed"].Reducer, "prepare_for_forward")
+    for name, worth in _UNEVEN.items():
+        counter.count_as(c10d.ProcessGroup, name, worth)
+    return counter
+
+
+def _group_changed(c10d: Any) -> None:
+    global _counter
+    if _counter is None:
+        with suppress(OSError, KeyError, AttributeError):
+            _counter = _start(c10d)
+    if _counter:
+        _counter.group_changed()
+
+
+def adapt(dist: Any) -> None:
+    """Begin to count when the process first has a process group."""
+    if not dist.is_available():
+        return
+    c10d = dist.distributed_c10d
+    update = c10d._update_default_pg
+
+    def update_and_count(group: Any) -> None:
+        update(group)
+        _group_changed(c10d)
+
+    c10d._update_default_pg = update_and_count
+
+
+def publish() -> bool:
+    """Bring the counts up to date, and return whether another thread is doing the training."""
+    if _counter is None:
+        return False
+    _counter.publish()
+    return _counter.thread != get_ident()
