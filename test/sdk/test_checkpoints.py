@@ -1,7 +1,9 @@
+import contextlib
 import json
 import math
 import os
 import random
+import resource
 import signal
 import tempfile
 import threading
@@ -76,6 +78,99 @@ def test_a_sharded_checkpoint_that_lacks_a_part_is_never_resumed():
     result = fit(work, num_workers=2, workers_per_node=1, max_failures=1)
     assert result.returns == [{"shard0": 2, "shard1": 2}] * 2
     assert sum(path.is_dir() for path in result.checkpoint.parent.glob("checkpoint-*")) == 2
+
+
+def test_a_first_part_is_not_resumed_when_a_rank_dies_before_its_own(capsys):
+    def work():
+        me = train.get_context()
+        if me.attempt:
+            return resumed()
+        if me.rank == 1:
+            wait_at("gate")
+            die()
+        give(1, "shard0")
+        release()
+        return time.sleep(3600)
+
+    assert fit(work, num_workers=2, max_failures=1).returns == [None, None]
+    assert "which may lack a part" in capsys.readouterr().err
+    assert [file.read_text() for file in Path().glob("corral-runs/*/checkpoint-*/shard0")] == ["1"]
+
+
+def test_a_lone_savers_first_checkpoint_is_resumed_once_ddp_has_gone_on():
+    def work():
+        import torch
+
+        me = train.get_context()
+        if me.attempt:
+            return resumed()
+        model = train.prepare_model(torch.nn.Linear(2, 1))
+        for step in range(1, 4):
+            model(torch.ones(2)).backward()
+            if (me.rank, step) == (0, 1):
+                give(step)
+        return die()
+
+    result = train.Trainer(work, num_workers=2, max_failures=1).fit()
+    assert result.returns == [{"state": 1}] * 2
+
+
+def test_each_nodes_first_rank_may_save():
+    def work():
+        me = train.get_context()
+        for step in 1, 2, 3:
+            if me.local_rank == 0:
+                give(step, f"node{me.node_rank}")
+            train.barrier()
+
+    kept = fit(work, num_workers=4, workers_per_node=2).checkpoints
+    assert [sorted(os.listdir(c.path)) for c in kept] == [["node0", "node1"]] * 3
+
+
+def test_a_report_that_raises_drops_its_checkpoint_and_no_other():
+    def work():
+        rank = train.get_context().rank
+        for step in 1, 2, 3, 4:
+            Path(f"shard{rank}").write_text(str(step))
+            given = "absent" if (rank, step) == (1, 2) else f"shard{rank}"
+            with contextlib.suppress(RuntimeError):
+                train.report({}, checkpoint=given, sharded=True)
+
+    kept = fit(work, num_workers=2).checkpoints
+    steps = [[file.read_text() for file in c.path.iterdir()] for c in kept]
+    assert steps == [["1", "1"], ["3", "3"], ["4", "4"]]
+    assert sum(path.is_dir() for path in kept[0].path.parent.glob("checkpoint-*")) == 3
+
+
+def test_each_rank_gets_back_its_own_file_of_one_name(capsys):
+    def work():
+        me = train.get_context()
+        if me.attempt:
+            return resumed()
+        Path(str(me.rank)).mkdir()
+        Path(str(me.rank), "state").write_text(str(me.rank // 2))
+        train.report({}, checkpoint=str(me.rank))
+        train.barrier()
+        return die()
+
+    result = fit(work, num_workers=3, max_failures=1)
+    assert result.returns == [{"state": 0}, {"state": 0}, {"state": 1}]
+    assert "different files called state" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_does_not_fit_is_removed_at_once():
+    def work():
+        give(1)
+        Path("large").mkdir()
+        Path("large/a").write_text("fits")
+        Path("large/b").write_bytes(bytes(2 << 20))
+        # The agent does the copying, and a limit on its files' size stands for a full disk.
+        resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+        with pytest.raises(RuntimeError, match="file too large"):
+            train.report({}, checkpoint="large")
+        return [path.name for path in Path().glob("corral-runs/*/checkpoint-*/*")]
+
+    assert fit(work).returns == [["state"]]
 
 
 def test_a_rank_that_is_far_ahead_or_late_to_ask_changes_nothing():
@@ -225,6 +320,14 @@ def test_the_last_and_the_best_are_kept():
     assert len(list(result.checkpoint.parent.glob("checkpoint-*"))) == 6
 
 
+def test_the_last_checkpoint_with_finite_metrics_is_kept():
+    def work():
+        for step, loss in enumerate([3, 2, math.nan, math.inf, math.nan]):
+            give(step, metrics={"loss": loss})
+
+    assert [c.metrics["step"] for c in fit(work, keep_checkpoints=2).checkpoints] == [1, 3, 4]
+
+
 def test_the_same_name_resumes_and_no_name_does_not():
     assert fit(count_to, {"end": 2}, name="a b", storage="runs").returns == [0]
     assert fit(count_to, {"end": 3}, name="a b", storage="runs").returns == [2]
@@ -281,12 +384,6 @@ def test_storage_that_cannot_be_written_fails_the_start():
 def test_a_wrong_folder_is_an_error_in_the_rank(path, said):
     with pytest.raises(RuntimeError, match=said):
         fit(lambda: train.report({}, checkpoint=path))
-
-
-def test_ranks_that_give_one_name_are_told(capsys):
-    result = fit(lambda: give(1) if train.get_context().rank else give(1.0), num_workers=2)
-    assert "different files called state" in capsys.readouterr().err
-    assert os.listdir(result.checkpoint) == ["state"]
 
 
 def test_a_part_that_waits_for_others_in_vain_is_explained(capsys):
