@@ -1,10 +1,13 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,28 +80,43 @@ type MetricsOptions struct {
 	Warn func(text string)
 }
 
-// Metrics returns what a job's ranks have reported so far, in order.
-func (r *Runner) Metrics(ctx context.Context, handle spec.Handle, options MetricsOptions) ([]Row, error) {
+// Metrics returns what a job's ranks have reported so far, in order. ReadMetrics needs less memory for many rows.
+func (r *Runner) Metrics(ctx context.Context, handle spec.Handle, options MetricsOptions) (rows []Row, err error) {
+	err = r.ReadMetrics(ctx, handle, options, func(all iter.Seq[Row]) error {
+		rows = slices.AppendSeq([]Row{}, all)
+		return nil
+	})
+	return rows, err
+}
+
+// ReadMetrics calls use with the rows that Metrics would return, which wait in a temporary file.
+// Until it returns, use may range over them any number of times, and gets the same ones.
+func (r *Runner) ReadMetrics(ctx context.Context, handle spec.Handle, options MetricsOptions, use func(rows iter.Seq[Row]) error) (err error) {
 	job, err := r.Describe(ctx, handle)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if _, err := (LogOptions{Ranks: options.Ranks}).count(job.App); err != nil {
-		return nil, &SelectionError{err.Error()}
+		return &SelectionError{err.Error()}
 	}
 	var history reports.History
-	err = r.Logs(ctx, handle, LogOptions{Reports: history.Add, Notice: reports.Gaps(options.Warn)})
-	all := history.All
+	defer func() { err = cmp.Or(history.Close(), err) }()
+	if err := r.Logs(ctx, handle, LogOptions{Reports: history.Add, Notice: reports.Gaps(options.Warn)}); err != nil {
+		return err
+	}
+	rows := history.All()
 	if !options.Redone {
-		all = history.Rows(job.App)
+		rows = history.Standing(job.App)
 	}
-	rows := make([]Row, 0, len(all))
-	for _, row := range all {
-		if selects(options.Ranks, row.Rank) {
-			rows = append(rows, Row(row))
+	rows = rows.Of(func(rank int) bool { return selects(options.Ranks, rank) })
+	err = use(func(yield func(Row) bool) {
+		for row := range rows.Each() {
+			if ctx.Err() != nil || !yield(Row(row)) {
+				return
+			}
 		}
-	}
-	return rows, err
+	})
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 // NodeSizes returns the most that one replica could ask of each kind of a cluster's nodes.

@@ -1,9 +1,15 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/csv"
+	"encoding/json"
 	"errors"
+	"io"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -12,6 +18,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/spreadsheet"
+	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -23,21 +30,24 @@ func (c *cli) metricsCommand() *cobra.Command {
 		if asCSV && c.json {
 			return usagef("give one of --csv and --json")
 		}
-		rows, err := c.runner.Metrics(ctx, handle, options)
-		switch {
-		case errors.As(err, new(*runner.SelectionError)):
+		err := c.runner.ReadMetrics(ctx, handle, options, func(rows iter.Seq[runner.Row]) error {
+			if c.json {
+				return printJSONList(c.stdout, rows)
+			}
+			sheet := newSheet(rows, asCSV)
+			switch {
+			case len(sheet.roles) == 0:
+				c.say("%s has reported nothing; a script does so with corral.train.report", handle)
+				return nil
+			case asCSV:
+				return sheet.printCSV(c.stdout)
+			}
+			return sheet.printTable(c.stdout)
+		})
+		if errors.As(err, new(*runner.SelectionError)) {
 			return usageError{err}
-		case err != nil:
-			return err
-		case c.json:
-			return c.printJSON(rows)
-		case len(rows) == 0:
-			c.say("%s has reported nothing; a script does so with corral.train.report", handle)
-			return nil
-		case asCSV:
-			return csv.NewWriter(c.stdout).WriteAll(tabulate(rows, true))
 		}
-		return c.printTable(tabulate(rows, false))
+		return err
 	})
 	command.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	command.Flags().BoolVar(&options.Redone, "all", false, "also show the rows that were done again after a restart")
@@ -45,41 +55,117 @@ func (c *cli) metricsCommand() *cobra.Command {
 	return c.withJSON(command)
 }
 
-// tabulate returns a header and a line for each row, with a column for each metric. For a spreadsheet, values are in full.
-func tabulate(rows []runner.Row, full bool) [][]string {
-	own := []string{"time", "role", "attempt", "rank"}
-	value, layout, text := reports.Field.Brief, time.TimeOnly, func(text string) string { return text }
-	if full {
-		value, layout, text = reports.Field.Text, "2006-01-02T15:04:05.000Z07:00", spreadsheet.Inert
-	}
-	table, columns := [][]string{slices.Clone(own)}, map[string]int{}
-	for _, row := range rows {
-		line := []string{row.Time.Local().Format(layout), text(row.Role), strconv.Itoa(row.Attempt), strconv.Itoa(row.Rank)}
-		for _, field := range reports.Fields(row.Metrics) {
-			if columns[field.Name] == 0 {
-				columns[field.Name], table[0] = len(table[0]), append(table[0], text(field.Name))
-			}
-			line = widen(line, columns[field.Name]+1)
-			if line[columns[field.Name]] = value(field); field.Value[0] == '"' && field.Text() != "-Infinity" {
-				line[columns[field.Name]] = text(value(field))
-			}
+// printJSONList writes what printJSON would for a list, one item at a time.
+func printJSONList[T any](w io.Writer, items iter.Seq[T]) error {
+	var text bytes.Buffer
+	out, encoder := bufio.NewWriter(w), json.NewEncoder(&text)
+	encoder.SetIndent("  ", "  ")
+	encoder.SetEscapeHTML(false)
+	before, end := "[\n  ", "[]\n"
+	for item := range items {
+		text.Reset()
+		text.WriteString(before)
+		if err := encoder.Encode(item); err != nil {
+			return err
+		} else if _, err := out.Write(text.Bytes()[:text.Len()-1]); err != nil {
+			return err
 		}
-		table = append(table, line)
+		before, end = ",\n  ", "\n]\n"
 	}
-	for i, name := range own {
-		if columns[name] != 0 { // a metric keeps its name
-			table[0][i] = "corral_" + name
-		}
-	}
-	oneRole, width := !slices.ContainsFunc(rows, func(row runner.Row) bool { return row.Role != rows[0].Role }), len(table[0])
-	for i := range table {
-		if table[i] = widen(table[i], width); oneRole {
-			table[i] = slices.Delete(table[i], 1, 2)
-		}
-	}
-	return table
+	_, _ = out.WriteString(end) // Flush reports it
+	return out.Flush()
 }
 
-func widen(line []string, width int) []string {
-	return append(line, make([]string, max(0, width-len(line)))...)
+// ownColumns come before the metrics. The role is shown only if there are several.
+var ownColumns = []string{"time", "role", "attempt", "rank"}
+
+const roleColumn = 1
+
+// A sheet lays out rows with a column for each metric. It reads them once for the layout, and again to print them.
+type sheet struct {
+	rows iter.Seq[runner.Row]
+	// full is for a spreadsheet, which gets values in full.
+	full    bool
+	header  []string
+	columns map[string]int
+	widths  []int
+	roles   map[string]bool
+}
+
+func newSheet(rows iter.Seq[runner.Row], full bool) *sheet {
+	s := &sheet{rows: rows, full: full, header: slices.Clone(ownColumns), columns: map[string]int{}, roles: map[string]bool{}}
+	var line []string
+	for row := range rows {
+		s.roles[row.Role], line = true, s.cells(line, row)
+		s.widths = widen(s.widths, line)
+	}
+	for i, name := range ownColumns {
+		if s.columns[name] != 0 { // a metric keeps its name
+			s.header[i] = "corral_" + name
+		}
+	}
+	s.widths = widen(s.widths, s.header)
+	return s
+}
+
+// cells returns a row's line, in the memory of an earlier one. A new metric gets a column.
+func (s *sheet) cells(line []string, row runner.Row) []string {
+	value, layout, text := reports.Field.Brief, time.TimeOnly, terminal.Printable
+	if s.full {
+		value, layout, text = reports.Field.Text, "2006-01-02T15:04:05.000Z07:00", spreadsheet.Inert
+	}
+	line = append(line[:0], row.Time.Local().Format(layout), text(row.Role), strconv.Itoa(row.Attempt), strconv.Itoa(row.Rank))
+	line = append(line, make([]string, len(s.header)-len(line))...)
+	for _, field := range reports.Fields(row.Metrics) {
+		if s.columns[field.Name] == 0 {
+			s.columns[field.Name], s.header, line = len(s.header), append(s.header, text(field.Name)), append(line, "")
+		}
+		cell := value(field)
+		if !s.full || field.Value[0] == '"' && cell != "-Infinity" {
+			cell = text(cell)
+		}
+		line[s.columns[field.Name]] = cell
+	}
+	return line
+}
+
+// print passes write the header, and then each row's line.
+func (s *sheet) print(write func(line []string) error) error {
+	line := slices.Clone(s.header)
+	if err := write(shown(s, line)); err != nil {
+		return err
+	}
+	for row := range s.rows {
+		line = s.cells(line, row)
+		if err := write(shown(s, line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shown removes the column that says nothing.
+func shown[T any](s *sheet, line []T) []T {
+	if len(s.roles) > 1 {
+		return line
+	}
+	return slices.Delete(line, roleColumn, roleColumn+1)
+}
+
+func (s *sheet) printCSV(w io.Writer) error {
+	out := csv.NewWriter(w)
+	err := s.print(out.Write)
+	out.Flush()
+	return cmp.Or(err, out.Error())
+}
+
+func (s *sheet) printTable(w io.Writer) error {
+	var text []byte
+	out, widths := bufio.NewWriter(w), shown(s, slices.Clone(s.widths))
+	err := s.print(func(line []string) error {
+		text = appendColumns(text[:0], line, widths)
+		_, err := out.Write(text)
+		return err
+	})
+	return cmp.Or(err, out.Flush())
 }

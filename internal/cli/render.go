@@ -1,13 +1,14 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/kballard/go-shellquote"
 
@@ -19,21 +20,40 @@ import (
 
 // printTable writes rows in columns.
 func (c *cli) printTable(rows [][]string) error {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	var widths []int
 	for _, row := range rows {
 		for i := range row {
 			row[i] = terminal.Printable(row[i])
 		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+		widths = widen(widths, row)
 	}
-	_ = table.Flush() // a Builder cannot fail
-	for line := range strings.Lines(text.String()) {
-		if _, err := fmt.Fprintln(c.stdout, strings.TrimRight(line, " \n")); err != nil {
+	for _, row := range rows {
+		if _, err := c.stdout.Write(appendColumns(nil, row, widths)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// widen makes the widths of columns fit a row.
+func widen(widths []int, row []string) []int {
+	widths = append(widths, make([]int, max(0, len(row)-len(widths)))...)
+	for i, cell := range row {
+		widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+	}
+	return widths
+}
+
+// appendColumns appends a row as a line of a table.
+func appendColumns(text []byte, row []string, widths []int) []byte {
+	const gap = 2
+	for i, cell := range row {
+		text = append(text, cell...)
+		for range widths[i] + gap - utf8.RuneCountInString(cell) {
+			text = append(text, ' ')
+		}
+	}
+	return append(bytes.TrimRight(text, " "), '\n')
 }
 
 // printJob describes a job for people.

@@ -49,12 +49,14 @@ func collect(ctx context.Context, r *runner.Runner, handle spec.Handle, warn fun
 	}
 	// A second reading, since a cluster may have dropped from the first what it has kept on a volume.
 	var history reports.History
-	if err := r.Logs(ctx, handle, runner.LogOptions{Reports: history.Add, Notice: reports.Gaps(warn)}); err != nil {
+	err = r.Logs(ctx, handle, runner.LogOptions{Reports: history.Add, Notice: reports.Gaps(warn)})
+	rows := slices.AppendSeq([]reports.Row{}, history.Standing(job.App).Each())
+	if err = errors.Join(err, history.Close()); err != nil {
 		return nil, err
 	}
 	role := job.App.Roles[0]
 	result := &Result{
-		Status: status, Rows: history.Rows(job.App), Run: history.Run, Checkpoints: history.Checkpoints,
+		Status: status, Rows: rows, Run: history.Run, Checkpoints: history.Checkpoints,
 		Best: checkpoint.Best(role.Checkpoints, history.Checkpoints, func(c reports.Checkpoint) []byte { return c.Metrics }),
 	}
 	result.Metrics = result.last()

@@ -37,7 +37,12 @@ func FuzzAHistoryDoesNotDependOnHowItArrives(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		if rows := whole.Rows(spec.App{}); !reflect.DeepEqual(whole, pieces) || len(rows) < len(whole.All)/2 || len(rows) > len(whole.All) {
+		all, rows := slices.Collect(whole.All().Each()), slices.Collect(whole.Standing(spec.App{}).Each())
+		same := reflect.DeepEqual(all, slices.Collect(pieces.All().Each()))
+		if err := errors.Join(whole.Close(), pieces.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if whole.spool, pieces.spool = (spool{}), (spool{}); !same || !reflect.DeepEqual(whole, pieces) || len(rows) < len(all)/2 || len(rows) > len(all) {
 			t.Errorf("got %+v, and in pieces %+v, of which %d rows stand", whole, pieces, len(rows))
 		}
 	})

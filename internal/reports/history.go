@@ -29,18 +29,17 @@ type Process struct {
 	Attempt, Rank int
 }
 
-// A History gathers a job's records.
+// A History gathers a job's records. Unless Each is set it keeps the rows, mostly on disk, and must be closed.
 type History struct {
 	// Each, if set, gets the rows as they come, and they are not kept.
 	Each func(Row)
 
-	// All holds the rows, redone or not.
-	All      []Row
 	Outcomes map[Process]Outcome
 	// Run is where the checkpoints are, and Checkpoints those that are kept, oldest first.
 	Run         string
 	Checkpoints []Checkpoint
 
+	spool   spool
 	resumed map[Process]string
 	partial map[scheduler.Source][]byte
 }
@@ -74,7 +73,7 @@ func (h *History) apply(p Process, record Record) {
 	case record.Metrics != nil && h.Each != nil:
 		h.Each(row)
 	case record.Metrics != nil:
-		h.All = append(h.All, row)
+		h.spool.add(row)
 	case record.Resumed != nil:
 		h.resumed[p] = *record.Resumed
 	case record.Outcome != nil:
@@ -87,6 +86,14 @@ func (h *History) apply(p Process, record Record) {
 	case record.Removed != "":
 		h.Checkpoints = slices.DeleteFunc(h.Checkpoints, func(c Checkpoint) bool { return c.Name == record.Removed })
 	}
+}
+
+// Close releases the rows, and reports whether any could not be read back.
+func (h *History) Close() error {
+	if h.spool.file != nil {
+		_ = h.spool.file.Close() // nothing in it is needed now
+	}
+	return h.spool.err
 }
 
 // Gaps returns a function that passes on to warn, unless that is nil, only the notices of lost output.
