@@ -66,6 +66,42 @@ def test_an_edit_counts_only_if_it_changes_what_the_function_does(old, new, name
     assert changed == ({named} if named else set())
 
 
+@pytest.mark.parametrize(
+    ("edited", "added", "named"),
+    [
+        ("lab/nets/deep.py", "DEPTH = 4", "lab.nets.deep"),
+        ("lab/sizes.py", "WIDTH = 16", "lab.sizes"),
+        ("lab/__init__.py", "SEED = 1", "lab"),
+        ("lab/sizes.py", "# a comment", None),
+        ("lab/unused.py", "WIDTH = 16", None),
+    ],
+)
+def test_the_modules_that_a_body_imports_count_and_are_not_run(
+    folder, monkeypatch, edited, added, named
+):
+    (folder / "lab/nets").mkdir(parents=True)
+    (folder / "lab/__init__.py").write_text("open('ran', 'w').close()\n")
+    (folder / "lab/nets/deep.py").write_text("import numpy, absent\nfrom ..sizes import WIDTH\n")
+    (folder / "lab/sizes.py").write_text("import lab.nets.deep\nWIDTH = 8\n")
+    monkeypatch.syspath_prepend(folder)
+    script = "def loop():\n    from lab.nets import deep"
+    before = parts_of(script)
+    with open(edited, "a") as file:
+        file.write(added)
+    changed = differences(before, parts_of(script))
+    assert changed == ({f"the function's module {named}"} if named else set())
+    assert not (folder / "ran").exists()
+
+
+def test_data_that_a_function_captures_is_compared():
+    def fold(number):
+        labels = numpy.arange(8) % 4 == number
+        return parts(lambda: labels, {})
+
+    assert fold(0) == fold(0)
+    assert differences(fold(0), fold(1)) == {"the function's labels"}
+
+
 def test_another_interpreter_describes_a_script_alike(monkeypatch):
     show = "from corral._train.origin import parts; print(parts(loop, [{'x', 'y', Model}, Kind.A]))"
     described = set()
@@ -98,7 +134,8 @@ def test_a_new_model_is_the_same_config_but_other_data_is_not():
 
     def config(width=2, value=1):
         data = torch.full((3,), value, dtype=torch.bfloat16)
-        return parts(len, {"model": torch.nn.Linear(2, width), "data": data})
+        weights = torch.randn(2, requires_grad=True)
+        return parts(len, {"model": torch.nn.Linear(2, width), "data": data, "weights": weights})
 
     assert config() == config()
     assert differences(config(), config(3, 2)) == {"config.model", "config.data"}

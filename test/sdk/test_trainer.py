@@ -307,6 +307,32 @@ def test_the_torch_helpers_share_out_the_data_and_keep_the_ranks_in_step():
     assert zero[1:] == one[1:] == (0.5, 3)
 
 
+def test_a_second_rank_of_another_launcher_is_refused_and_saves_nothing():
+    def work():
+        Path("shard").write_text("half")
+        os.environ.update(WORLD_SIZE="2", RANK="1")
+        for call in train.get_context, train.barrier, lambda: train.report({}, "shard"):
+            with pytest.raises(RuntimeError, match="let corral run -j start the ranks"):
+                call()
+
+    assert fit(work).checkpoints == []
+
+
+@pytest.mark.slow
+def test_shards_from_mp_spawn_do_not_pass_for_checkpoints():
+    Path("spawn.py").write_text(
+        "import torch\n"
+        "from corral import train\n"
+        "def work(rank):\n"
+        f"    torch.distributed.init_process_group('gloo', 'file://{Path.cwd()}/store', rank=rank, "
+        "world_size=2)\n"
+        "    train.report({}, checkpoint=__file__)\n"
+        "if __name__ == '__main__':\n"
+        "    torch.multiprocessing.spawn(work, nprocs=2)\n"
+    )
+    assert "RuntimeError: this process is one of 2" in command("run", "spawn.py", code=1)
+
+
 def test_a_named_run_resumes_only_the_same_training():
     def work(config):
         folder = train.get_checkpoint()

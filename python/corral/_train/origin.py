@@ -15,6 +15,10 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -33,18 +37,18 @@ _INCIDENTAL = {
 
 def parts(function: Any, config: Any) -> Parts:
     """Return the function, each name that it uses and each value of the config, for Go."""
-    given, captured = _Digests(whole_arrays=True), _Digests(whole_arrays=False)
-    found = given.split("config", config)
+    digests = _Digests()
+    found = digests.split("config", config)
     while isinstance(function, functools.partial):
         bound: dict[Any, Any] = {**dict(enumerate(function.args)), **function.keywords}
-        found |= given.split("the partial's arguments", bound)
+        found |= digests.split("the partial's arguments", bound)
         function = function.func
     if not isinstance(function, FunctionType) or not _is_own(function):
-        return found | captured.split("the function", function)
-    found["the function"] = {"digest": captured.of(function.__code__)}
+        return found | digests.split("the function", function)
+    found["the function"] = {"digest": digests.of(function.__code__)}
     used = {name: value for name, value in _used(function) if value is not function}
     for name, value in used.items():
-        found |= captured.split(f"the function's {name}", value)
+        found |= digests.split(f"the function's {name}", value)
     return found
 
 
@@ -57,6 +61,10 @@ def _is_own(thing: Any) -> bool:
         if getattr(module, "__name__", "__main__") == "__main__":
             return True
         file = getattr(module, "__dict__", {}).get("__file__") or _INSTALLED[0]
+    return _is_own_file(file)
+
+
+def _is_own_file(file: str) -> bool:
     return not file.startswith(_INSTALLED) and "-packages/" not in file
 
 
@@ -65,6 +73,49 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes(constant)
+
+
+def _imports(code: CodeType, package: str | None) -> Iterator[str]:
+    """Yield the full names of what code imports. Those after `from` need not be modules."""
+    for each in _codes(code):
+        steps = [s for s in dis.get_instructions(each) if s.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and (package or not level.argval):
+                with suppress(ImportError):
+                    name = resolve_name("." * level.argval + step.argval, package)
+                    yield name
+                    yield from (f"{name}.{member}" for member in members.argval or ())
+
+
+def _sources(name: str) -> Iterator[tuple[str, str]]:
+    """Yield a module and the packages above it, with their files, if those are the user's.
+
+    Nothing is imported, since a function may well import what the driver cannot.
+    """
+    words = name.split(".")
+    with suppress(ImportError, ValueError):
+        spec = find_spec(words[0]) if words[0] != "__main__" else None
+        for count in range(1, len(words) + 1):
+            if not spec or (spec.origin and not _is_own_file(spec.origin)):
+                return
+            if spec.origin and spec.origin.endswith(".py"):
+                yield ".".join(words[:count]), spec.origin
+            folders = list(spec.submodule_search_locations or ())
+            spec = PathFinder.find_spec(words[count], folders) if words[count:] else None
+
+
+def _imported(function: FunctionType) -> dict[str, CodeType]:
+    """Return the code of the own modules that a function's body imports, and that those do."""
+    found: dict[str, CodeType] = {}
+    names = list(_imports(function.__code__, function.__globals__.get("__package__")))
+    while names:
+        for name, file in _sources(names.pop()):
+            if name not in found:
+                with suppress(OSError, SyntaxError):  # the workers will report that
+                    found[name] = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
+                    package = name if file.endswith("__init__.py") else name.rpartition(".")[0]
+                    names += _imports(found[name], package)
+    return found
 
 
 def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -90,6 +141,7 @@ def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}.{each}", vars(value)[each]) for each in taken)
         elif not name.startswith("__") or name == "__class__":
             yield name, value
+    yield from ((f"module {name}", module) for name, module in _imported(function).items())
 
 
 def _steps(code: CodeType) -> list[Any]:
@@ -119,12 +171,11 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
 class _Digests:
     """Digests values by what they hold.
 
-    A parameter counts by its shape alone, since a new model has random ones. So does any array
-    that is not in the config, for the same reason.
+    A parameter counts by its shape alone, since a new model has random ones.
     """
 
-    def __init__(self, whole_arrays: bool) -> None:
-        self._whole_arrays, self._depth = whole_arrays, 0
+    def __init__(self) -> None:
+        self._depth = 0
         self._known: dict[int, tuple[Any, str]] = {}
 
     def split(self, name: str, value: Any, depth: int = 0) -> Parts:
@@ -199,8 +250,10 @@ class _Digests:
         if not is_tensor and not (numpy and isinstance(value, numpy.ndarray)):
             return None
         shape = f"{value.dtype} {tuple(value.shape)}"
-        if not self._whole_arrays or type(value).__name__ == "Parameter":
+        if type(value).__name__ == "Parameter" or (is_tensor and value.requires_grad):
             return shape
+        if file := getattr(value, "filename", None):  # mapped, and maybe too large to read
+            return f"{shape} {file} {os.stat(file).st_mtime_ns}"
         if torch and is_tensor:
             value = value.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy()
         if value.dtype.hasobject:

@@ -78,16 +78,26 @@ def torch_group() -> Any:
 
 
 def check_size() -> None:
-    """Warn a process that has been made a rank by something else, such as mp.spawn."""
-    ours, dist = desk.context()["world_size"], torch_group()
-    theirs = str(dist.get_world_size()) if dist else os.environ.get("WORLD_SIZE", str(ours))
-    if theirs != str(ours):
-        warnings.warn(
-            f"this process is one of {theirs}, but Corral started {ours}, and corral.train takes "
-            "all that a rank starts for that rank; let corral run -j start the ranks",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    """Refuse a process that something else, such as mp.spawn, has made another rank.
+
+    It would get the wrong share of the data, and its shard would pass for a whole checkpoint.
+    """
+    ours, dist = desk.context(), torch_group()
+    given = os.environ.get("WORLD_SIZE", str(ours["world_size"]))
+    size = str(dist.get_world_size()) if dist else given
+    if size == str(ours["world_size"]):
+        return
+    problem = (
+        f"this process is one of {size}, but Corral started {ours['world_size']}, and corral.train "
+        "takes all that a rank starts for that rank; let corral run -j start the ranks"
+    )
+    # One of Corral's own ranks may have joined a wider group, as with another role.
+    family = sys.modules.get("multiprocessing")
+    launched = given != str(ours["world_size"]) or (family and family.parent_process())
+    number = str(dist.get_rank()) if dist else os.environ.get("RANK", str(ours["rank"]))
+    if launched and number != str(ours["rank"]):
+        raise RuntimeError(problem)
+    warnings.warn(problem, RuntimeWarning, stacklevel=3)
 
 
 def report(
