@@ -31,10 +31,12 @@ const indexingVariable = "CORRAL_INDEXING"
 type Index struct {
 	Resources  map[string]spec.Resource `json:"resources"`
 	Components []Signature              `json:"components"`
-	// Sources are the files and package folders that these came from.
+	// Sources are the code, package folders and data files that these came from.
 	Sources []string `json:"sources"`
 	// Variables are those of the environment that they read.
 	Variables []string `json:"variables,omitempty"`
+	// Volatile says that they asked a program or a server, whose next answer may differ.
+	Volatile bool `json:"volatile,omitempty"`
 	// Problems name the entry points that could not be loaded.
 	Problems []string `json:"problems,omitempty"`
 
@@ -70,7 +72,7 @@ func Installed(ctx context.Context) Index {
 		return Index{Problems: []string{"plug-ins are not loaded: " + err.Error()}}
 	}
 	// A problem's cure may be anywhere, and a source that was edited during the scan may have been read before that.
-	unsettled := len(fresh.Problems) > 0 || slices.ContainsFunc(fresh.Sources, func(path string) bool {
+	unsettled := fresh.Volatile || len(fresh.Problems) > 0 || slices.ContainsFunc(fresh.Sources, func(path string) bool {
 		info, err := os.Stat(path)
 		return err == nil && !info.IsDir() && info.ModTime().After(began) && info.ModTime().Before(time.Now())
 	})

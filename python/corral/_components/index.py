@@ -10,7 +10,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from types import ModuleType
@@ -75,7 +75,8 @@ class Indexer:
         entries = _entry_points()
         resources = [e for e in entries if e.group.endswith(".named_resources")]
         components = [e for e in entries if e.group.endswith(".components")]
-        before = set(sys.modules)
+        packages = {entry.module.partition(".")[0] for entry in resources + components}
+        before, inputs = set(sys.modules), _Inputs(packages)
         for entry in resources:
             hidden = self._factories.get(entry.name)
             self._factories[entry.name] = partial(self._resource, entry, hidden)
@@ -83,12 +84,14 @@ class Indexer:
             self._attempt(f"{entry.group} {name}", self._factories[name])
         for entry in components:
             self._attempt(f"{entry.group} {entry.name}", partial(self._add_entry, entry))
-        packages = {entry.module.partition(".")[0] for entry in resources + components}
+        modules = [getattr(sys.modules[name], "__dict__", {}) for name in set(sys.modules) - before]
+        code = [module["__file__"] for module in modules if inputs.is_source(module)]
         return {
             "resources": self._resources,
             "components": list(self._components.values()),
-            "sources": sorted({*self._folders, *_sources(set(sys.modules) - before, packages)}),
+            "sources": sorted({*self._folders, *code, *inputs.files}),
             "variables": sorted(variables),
+            "volatile": inputs.volatile,
             "problems": self._problems,
         }
 
@@ -140,13 +143,33 @@ class Indexer:
         self._add_module(importlib.import_module(name), prefix)
 
 
-def _sources(imported: set[str], packages: set[str]) -> Iterator[str]:
-    """Yield the files of the plug-ins' own modules, and of others that no installer looks after."""
-    managed = (sysconfig.get_path("stdlib"), sys.path[0], *site.getsitepackages())
-    managed += (site.getusersitepackages(),)
-    for name in imported:
-        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+class _Inputs:
+    """Notes the files that plug-ins open, and whether they ask a program or a server."""
+
+    def __init__(self, packages: set[str]) -> None:
+        self.files: set[str] = set()
+        self.volatile = False
+        self._packages = packages
+        self._managed = (sysconfig.get_path("stdlib"), sys.path[0], *site.getsitepackages())
+        self._managed += (site.getusersitepackages(),)
+        sys.addaudithook(self._hear)
+
+    def is_source(self, module: dict[str, Any]) -> bool:
+        """Tell the plug-ins' own modules, and others that no installer looks after."""
+        file, package = module.get("__file__"), str(module.get("__name__")).partition(".")[0]
         if not isinstance(file, str) or not os.path.isabs(file):
-            continue
-        if name.partition(".")[0] in packages or not file.startswith(managed):
-            yield file
+            return False
+        return package in self._packages or not file.startswith(self._managed)
+
+    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+        if event not in ("open", "subprocess.Popen", "os.system", "socket.connect"):
+            return
+        frame = inspect.currentframe()
+        while frame and not self.is_source(frame.f_globals):
+            if frame.f_code.co_name == "_find_and_load":  # a library's import, and its own affair
+                return
+            frame = frame.f_back
+        if frame and event != "open":
+            self.volatile = True
+        elif frame and not isinstance(args[0], int):
+            self.files.add(os.fsdecode(args[0]))
