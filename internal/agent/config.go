@@ -53,6 +53,8 @@ type Config struct {
 	Granted int
 	// Run is the path or URL of the role's checkpoints, and Input the file that has travelled with the job.
 	Run, Input string
+	// Fleeting says that WorkDir ends with its pod.
+	Fleeting bool
 	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
 	CodeDir string
 	// The first agent writes the coordinator's address to AddressFile.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 
@@ -29,8 +30,24 @@ func (a *agent) run() string {
 	return run
 }
 
-func (a *agent) prepareTraining(env process.Env) error {
+// fleetingStore takes no checkpoint, since the job would succeed and leave none.
+type fleetingStore struct{ storage.Store }
+
+func (fleetingStore) Put(context.Context, string, io.Reader, int64) error {
+	return errors.New("it would end with this pod; add -cfg volume=CLAIM, or give a storage such as s3://BUCKET")
+}
+
+// ranksStore returns the store that the ranks' files go to.
+func (a *agent) ranksStore(env process.Env) (storage.Store, error) {
 	store, err := storage.New(a.run(), env)
+	if a.Fleeting && a.role.Checkpoints.Storage == "" {
+		store = fleetingStore{store}
+	}
+	return store, err
+}
+
+func (a *agent) prepareTraining(env process.Env) error {
+	store, err := a.ranksStore(env)
 	a.storage, a.storageEnv = &desk.Storage{Store: store}, env
 	a.checkpointLog = a.recorder.Reports(0, logs.CheckpointsRank)
 	return err

@@ -102,6 +102,8 @@ type Request struct {
 	Arch string `json:"arch,omitempty"`
 	// StorageRoot is where a relative storage starts, if not at the working directory.
 	StorageRoot string `json:"storage_root,omitempty"`
+	// Fleeting says that the working directory ends with its pod.
+	Fleeting bool `json:"fleeting,omitempty"`
 	// Workspace, if set, is the code that travels with the job.
 	Workspace *workspace.Listing `json:"workspace,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	core "k8s.io/api/core/v1"
 
@@ -60,6 +61,9 @@ func workDirOf(job scheduler.Job) string {
 	}
 	return path.Join(scratchPath, "work")
 }
+
+// isFleeting reports whether the job's working directory ends with its pods.
+func isFleeting(job scheduler.Job) bool { return strings.HasPrefix(workDirOf(job), scratchPath+"/") }
 
 // logDirOf returns where a job that has a volume keeps its logs.
 func logDirOf(job scheduler.Job) string { return path.Join(volumePath, job.Handle.ID+".logs") }

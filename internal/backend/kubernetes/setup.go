@@ -48,7 +48,7 @@ func (p *pod) setUp(args []string) error {
 	r := &p.record
 	code, shared := r.Request.Workspace, r.Config.Text("volume") != ""
 	p.task, r.Dir, r.Request.Workspace = slices.Index(r.Request.Tasks, task), workDirOf(r.Job), nil
-	r.CacheDir = filepath.Join(scratchPath, "cache")
+	r.CacheDir, r.Request.Fleeting = filepath.Join(scratchPath, "cache"), isFleeting(r.Job)
 	if shared {
 		r.Request.LogDir, r.Request.StorageRoot = logDirOf(r.Job), volumePath
 	}
