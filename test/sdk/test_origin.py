@@ -102,6 +102,14 @@ def test_data_that_a_function_captures_is_compared():
     assert differences(fold(0), fold(1)) == {"the function's labels"}
 
 
+def test_a_huge_mapped_array_is_told_apart_without_reading_it_all():
+    table = numpy.memmap("sparse", mode="w+", shape=1 << 32)
+    table[0] = 1
+    table.flush()
+    first, second = numpy.split(table, 2)
+    assert parts(len, first) == parts(len, first) != parts(len, second)
+
+
 def test_another_interpreter_describes_a_script_alike(monkeypatch):
     show = "from corral._train.origin import parts; print(parts(loop, [{'x', 'y', Model}, Kind.A]))"
     described = set()

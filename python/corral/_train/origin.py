@@ -26,6 +26,8 @@ Parts = dict[str, dict[str, str]]
 
 _MOST_PARTS = 200
 _DEEPEST = 60
+# A larger array that maps a file is not read whole. It counts by that file and its first values.
+_LARGEST_MAPPED, _MAPPED_HEAD = 1 << 30, 1 << 16
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _INSTALLED = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)), "<frozen")
 # What a class has for its place in a file, its help and Python's own bookkeeping.
@@ -252,8 +254,8 @@ class _Digests:
         shape = f"{value.dtype} {tuple(value.shape)}"
         if type(value).__name__ == "Parameter" or (is_tensor and value.requires_grad):
             return shape
-        if file := getattr(value, "filename", None):  # mapped, and maybe too large to read
-            return f"{shape} {file} {os.stat(file).st_mtime_ns}"
+        if (file := getattr(value, "filename", None)) and value.nbytes > _LARGEST_MAPPED:
+            shape, value = f"{shape} {file} {os.stat(file).st_mtime_ns}", value.flat[:_MAPPED_HEAD]
         if torch and is_tensor:
             value = value.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy()
         if value.dtype.hasobject:
