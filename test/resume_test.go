@@ -138,6 +138,7 @@ func TestAnExceptionIsNotLostOnTheWayOut(t *testing.T) {
 		shell  bool
 	}{
 		"exit in finally":            {script: "try:\n    work()\nfinally:\n    sys.exit()", code: 1},
+		"exit in __exit__":           {script: "class Run:\n    __enter__ = print\n    def __exit__(self, *_):\n        sys.exit()\nwith Run():\n    work()", code: 1},
 		"exit in a handler":          {script: "try:\n    work()\nexcept ValueError:\n    exit(3)", code: 3},
 		"exit behind a wrapper":      {script: "try:\n    work()\nfinally:\n    os._exit(4)", code: 4, shell: true},
 		"a hook of its own":          {script: "sys.excepthook = lambda *_: None\nwork()", code: 1},
@@ -167,7 +168,15 @@ except ZeroDivisionError:
     try:
         print("all is well")
     finally:
-        sys.exit()`)
+        sys.exit()`, "suppresses.py", `
+import sys
+class Skip:
+    __enter__ = print
+    def __exit__(self, kind, *_):
+        return kind is ZeroDivisionError and sys.exit()
+with Skip():
+    1 / 0`)
+	u.corral(0, "run", "--preload", "none", "suppresses.py")
 	u.corral(0, "run", "-j", "2", "--preload", "none", "handles.py")
 	u.corral(0, "run", "-j", "2", "--preload", "none", "sh", "-c", "python raises.py; true")
 }

@@ -111,3 +111,36 @@ raise RuntimeError("a rank has failed")`)
 	u.matches(&run.stderr, "rank 1 .* raised ValueError: bad batch 0; restarting", "rank 1 .* raised ValueError: bad batch 1; restarting")
 	u.matches(u.failure(spec.ReasonError).Message, "a rank has failed; all ranks raised this")
 }
+
+func TestAContextManagerOrASharedExitHidesNoCause(t *testing.T) {
+	u := newUser(t, "train.py", `
+import os, sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+attempt, failed = os.environ["CORRAL_ATTEMPT"], torch.zeros(1)
+class Group:
+    def __enter__(self):
+        return self
+    def __exit__(self, *_):
+        dist.barrier()
+def step():
+    if dist.get_rank() == 1:
+        raise ValueError("bad batch " + attempt)
+if attempt == "0":
+    with Group():
+        step()
+        dist.all_reduce(failed)
+try:
+    step()
+    dist.all_reduce(failed)
+except ValueError:
+    if attempt == "1":
+        dist.all_reduce(failed + 1)
+    else:
+        failed += 1
+if attempt == "2" and dist.get_rank() == 1:
+    dist.all_reduce(failed)
+sys.exit(1)`)
+	run := u.corral(1, "run", "-j", "2", "--max_retries", "2", "train.py")
+	u.matches(&run.stderr, "rank 1 .* raised ValueError: bad batch 0; restarting", "rank 1 .* raised ValueError: bad batch 1; restarting")
+	u.matches(u.failure(spec.ReasonError).Message, "exited with code 1; other ranks exited after the same collective")
+}

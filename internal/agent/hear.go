@@ -35,9 +35,14 @@ type python struct {
 	entered         time.Time
 	// waiting says that it is still in that collective.
 	waiting, exiting bool
+	// answers says that it began to exit just after a collective.
+	answers bool
 	// terminated says that its handler has taken a SIGTERM that was not ours, and savedSince that it has then saved.
 	terminated, savedSince bool
 }
+
+// hasJustShared reports whether it has just told its peers of the exception in inFlight.
+func (p *python) hasJustShared() bool { return p.inFlight != nil && time.Since(p.entered) < stuckAfter }
 
 func (r *run) readInbox() {
 	for _, m := range r.inbox.drain() {
@@ -61,6 +66,10 @@ func (r *run) readInbox() {
 			}
 		case m.kind == "survived":
 			p.waiting = false
+		case m.kind == "answers":
+			if p.answers, p.rank.python = true, p; p.hasJustShared() {
+				p.exiting, p.inFlight.Origin = true, cause.Caught
+			}
 		case m.kind == "raise" || m.kind == "waits" || m.kind == "exits":
 			r.hearOfException(m, p)
 		}
@@ -105,8 +114,8 @@ func (r *run) hearOfException(m message, p *python) {
 		return
 	case m.kind == "exits":
 		raise.Origin = cause.Hidden
-	case raise.Origin == cause.Shared && p.inFlight != nil && time.Since(p.entered) < stuckAfter:
-		raise, p.inFlight.Origin = p.inFlight, cause.Caught // it has just told its peers of this one
+	case raise.Origin == cause.Shared && p.hasJustShared():
+		raise, p.inFlight.Origin = p.inFlight, cause.Caught
 	}
 	if p.raise = raise; p.own {
 		if k.raise = raise; !r.interactive() {

@@ -30,6 +30,7 @@ func (r *run) account(k *rank) cause.Account {
 		if p.waiting || p.exiting && (recent || k.stage != "") {
 			account.InFlight = p.inFlight
 		}
+		account.AfterCollective = p.answers && (recent || p.own)
 	}
 	account.Stdout, account.Stderr = k.output.Tails()
 	return account

@@ -104,7 +104,7 @@ func (c Case) Best() (Evidence, bool) {
 func (c Case) Verdict() *spec.Failure {
 	best, _ := c.Best()
 	doubt := ""
-	if best.Kind == Exception && best.Origin == Shared {
+	if (best.Kind == Exception || best.Kind == BadExit) && best.Origin == Shared {
 		best, doubt = c.amongShared(best)
 	}
 	failure := best.Failure
@@ -144,14 +144,14 @@ func (c Case) Verdict() *spec.Failure {
 	return &failure
 }
 
-// amongShared weighs ranks that raised together after a collective, so that their order means nothing. It
+// amongShared weighs ranks that raised or exited together after a collective, so that their order means nothing. It
 // returns the one whose exception stands out, or else first and what to say of that.
 func (c Case) amongShared(first Evidence) (best Evidence, doubt string) {
 	alike, raised, elsewhere, silent := map[[2]string][]Evidence{}, 0, false, false
 	for _, e := range c {
 		switch f := e.Failure; {
 		case f.Role != first.Failure.Role:
-		case e.Kind == Exception:
+		case e.Kind == first.Kind:
 			key := [2]string{f.Location, f.Message}
 			alike[key], raised, elsewhere = append(alike[key], e), raised+1, elsewhere || f.Location != first.Failure.Location
 		default:
@@ -166,6 +166,8 @@ func (c Case) amongShared(first Evidence) (best Evidence, doubt string) {
 	switch {
 	case raised == 1:
 		return first, ""
+	case first.Kind == BadExit:
+		return first, "; other ranks exited after the same collective, so it may have begun on another"
 	case elsewhere || silent:
 		return first, "; other ranks raised at the same time, so it may have begun on another"
 	}

@@ -37,14 +37,17 @@ func TestRanksThatRaiseTogetherAreNotBlamedByTheirOrder(t *testing.T) {
 	shared := func(message string) Evidence {
 		return Evidence{Kind: Exception, Origin: Shared, Failure: spec.Failure{Message: message, Location: message}}
 	}
+	left := Account{AfterCollective: true, Exit: &process.Exit{Code: 1}}.Evidence()
 	held := Evidence{Kind: Exception, Origin: Caught, Failure: spec.Failure{Message: "held"}}
 	for want, all := range map[string][]Evidence{
-		"a; all ranks raised this": {shared("a"), shared("a")},
-		"a; other ranks raised":    {shared("a"), shared("b")},
-		"odd":                      {shared("a"), shared("odd"), shared("a")},
-		"alone":                    {shared("alone"), {Kind: Stopped}},
-		"held":                     {{Kind: Hung}, shared("a"), held},
-		"killed":                   {held, {Kind: Killed, Failure: spec.Failure{Message: "killed"}}},
+		"a; all ranks raised this":               {shared("a"), shared("a")},
+		"a; other ranks raised":                  {shared("a"), shared("b")},
+		"exited with code 1; other ranks exited": {left, left},
+		"exited with code 1":                     {left, {Kind: Stopped}},
+		"odd":                                    {shared("a"), shared("odd"), shared("a")},
+		"alone":                                  {shared("alone"), {Kind: Stopped}},
+		"held":                                   {{Kind: Hung}, shared("a"), held},
+		"killed":                                 {held, {Kind: Killed, Failure: spec.Failure{Message: "killed"}}},
 	} {
 		var c Case
 		for rank, e := range all {

@@ -22,7 +22,7 @@ type Origin string
 
 // The origins.
 const (
-	// Shared is a raise statement just after a collective, which may have brought word of another rank's error.
+	// Shared is a raise statement or an exit just after a collective, which may have brought word of another rank's error.
 	Shared Origin = "shared"
 	// Caught is an exception that the script held for a while, so it is older than it looks.
 	Caught Origin = "caught"

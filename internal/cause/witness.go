@@ -26,6 +26,8 @@ type Account struct {
 	InFlight *Raise
 	// Printed is a traceback that a wrapper's child had just written when it was signalled.
 	Printed *Raise
+	// AfterCollective says that it began to exit just after a collective, which may have brought word of another rank's error.
+	AfterCollective bool
 	// Stopped says that Corral has signalled it.
 	Stopped bool
 	// KernelKilled says that the kernel has killed something for lack of memory.
@@ -76,6 +78,8 @@ func (a Account) Evidence() Evidence {
 		}
 	} else if kind := classify(last(a.Stderr.Lines) + "\n" + last(a.Stdout.Lines)); kind.Symptom() {
 		e.Kind = kind // it caught the error, printed it and left
+	} else if a.AfterCollective {
+		e.Origin = Shared
 	}
 	return e
 }

@@ -132,13 +132,16 @@ func Location(s spec.Stack) string {
 	return s.Frames[max(i, 0)]
 }
 
+// adapters is where Corral's wrappers of libraries are. Their frames would hide the call that a rank is in.
+const adapters = "/corral/_adapters/"
+
 // parse reads what Python's faulthandler writes.
 func parse(dump string) (main []string, others [][]string) {
 	const mostFrames = 60
 	for block := range strings.SplitSeq(dump, "\n\n") {
 		var frames []string
 		for line := range strings.Lines(block) {
-			if frame := cause.ReadFrame(strings.TrimSuffix(line, "\n")); frame != "" && len(frames) < mostFrames {
+			if frame := cause.ReadFrame(strings.TrimSuffix(line, "\n")); frame != "" && !strings.Contains(frame, adapters) && len(frames) < mostFrames {
 				frames = append(frames, frame)
 			}
 		}

@@ -35,3 +35,15 @@ func TestTheOddRanksComeFirst(t *testing.T) {
 		}
 	}
 }
+
+func TestCorralsWrappersDoNotHideACollective(t *testing.T) {
+	frames, _ := parse(`Stack (most recent call first):
+  File "/h/sdk/1/corral/_adapters/progress.py", line 63 in wait
+  File "/x/torch/distributed/distributed_c10d.py", line 5356 in barrier
+  File "/h/sdk/1/corral/_adapters/collectives.py", line 33 in watched
+  File "train.py", line 10 in <module>
+`)
+	if len(frames) != 2 || !Deadlocked([]spec.Stack{{Frames: frames}}) {
+		t.Errorf("a rank at %q is not seen to wait", frames)
+	}
+}

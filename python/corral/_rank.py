@@ -24,7 +24,7 @@ _LIBRARIES = ("<frozen", os.path.dirname(os.__file__), os.path.dirname(__file__)
 
 # An exception is marked once it is reported. Holding on to it would keep its tensors alive.
 _MARK = "_corral_reported"
-# How long after a collective a raise statement may be the answer to it, in seconds.
+# How long after a collective a raise statement or an exit may be the answer to it, in seconds.
 _ANSWER_TIME = 1.0
 _MAIN_THREAD = _thread.get_ident()
 
@@ -168,7 +168,8 @@ def report_in_flight(kind: str) -> bool:
 
 
 def _exit(original: "Callable[..., None]", *args: "Any", **kwargs: "Any") -> None:
-    report_in_flight("exits")
+    if not report_in_flight("exits") and time.monotonic() - last_collective <= _ANSWER_TIME:
+        tell_as_rank("answers")
     original(*args, **kwargs)
 
 

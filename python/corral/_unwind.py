@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from types import FrameType, TracebackType
@@ -13,20 +14,21 @@ from corral import _rank
 
 
 @functools.cache
-def _try_statements(filename: str) -> list[ast.Try]:
+def _statements(filename: str) -> list[ast.Try | ast.FunctionDef]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were shown when it was compiled
             tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):  # it has been edited since it was run
         return []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Try)]
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.FunctionDef)]
 
 
 def _around(frame: FrameType) -> Iterator[ast.Try]:
     """Return the try statements that may belong to a frame's function."""
     first = frame.f_code.co_firstlineno
-    return (node for node in _try_statements(frame.f_code.co_filename) if node.lineno >= first)
+    nodes = _statements(frame.f_code.co_filename)
+    return (node for node in nodes if isinstance(node, ast.Try) and node.lineno >= first)
 
 
 def _within(frame: FrameType, block: list[ast.stmt]) -> bool:
@@ -47,13 +49,35 @@ def _passes_on(node: ast.Try, trace: TracebackType, exits: bool) -> bool:
     return inside and any(_within(trace.tb_frame, block) for block in blocks)
 
 
+def _may_be_true(node: ast.AST) -> bool:
+    value = node.value if isinstance(node, ast.Return) else None
+    return value is not None and not (isinstance(value, ast.Constant) and not value.value)
+
+
+def _leaves_with(owner: FrameType) -> bool:
+    """Return whether a frame has called an __exit__ method that suppresses no exception."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_back is not owner:
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_name != "__exit__":
+        return False
+    return any(
+        isinstance(node, ast.FunctionDef)
+        and node.name == "__exit__"
+        and _within(frame, node.body)
+        and not any(map(_may_be_true, ast.walk(node)))
+        for node in _statements(frame.f_code.co_filename)
+    )
+
+
 def is_fatal(trace: TracebackType, exits: bool) -> bool:
     """Return whether the exception with this traceback is on its way to ending the script.
 
-    It is in a finally block, or in a handler that raises it again unless the script exits first,
-    and no handler of the script's is around that.
+    It is in a finally block or an __exit__ method, or in a handler that raises it again unless
+    the script exits first, and no handler of the script's is around that.
     """
-    if not any(_passes_on(node, trace, exits) for node in _around(trace.tb_frame)):
+    passed_on = any(_passes_on(node, trace, exits) for node in _around(trace.tb_frame))
+    if not passed_on and not _leaves_with(trace.tb_frame):
         return False
     caller: FrameType | None = trace.tb_frame
     while caller is not None:
