@@ -115,8 +115,6 @@ type match int
 
 const (
 	apart match = iota
-	// inTurn: both were told to be shards, and so few collectives lie between them that ranks may be taking turns.
-	inTurn
 	// uneven: no collective lies between them, though one rank has taken more steps, as with more data.
 	uneven
 	// inOrder: nothing tells one point from the next, so a rank's nth part goes with another's nth.
@@ -125,7 +123,7 @@ const (
 	sameCollective
 )
 
-func (d *draft) match(p *part, ranks int) match {
+func (d *draft) match(p *part) match {
 	first := d.first
 	order, comparable := first.position.Compare(p.position)
 	exact, told := comparable && p.position.Exact(), first.sharded() && p.sharded()
@@ -147,8 +145,6 @@ func (d *draft) match(p *part, ranks int) match {
 		return sameStep
 	case gap == 0 && (told || !p.At.outpaces(first.At) && !first.At.outpaces(p.At)):
 		return inOrder
-	case told && max(gap, -gap) < int64(ranks):
-		return inTurn
 	}
 	return apart
 }

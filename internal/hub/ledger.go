@@ -101,7 +101,7 @@ func (l *ledger) offer(rank int, offer Offer) (*draft, *part) {
 		d = newDraft(l.made, p)
 		l.drafts = append(l.drafts, d)
 	}
-	if before.in != nil && before.in.broken && before.in.match(p, l.team.Ranks) != apart {
+	if before.in != nil && before.in.broken && before.in.match(p) != apart {
 		d.expected.addAll(&before.in.ranks)
 	}
 	d.add(p)
@@ -157,7 +157,7 @@ func (l *ledger) draftFor(p *part) (found *draft) {
 	if found == nil || best.stranger && strangers > 1 {
 		return nil
 	}
-	if !found.tentative && (best.stranger || best.match == inTurn) {
+	if !found.tentative && best.stranger {
 		found.tentative, found.passed, found.far = true, 0, 0
 	}
 	if own := found.partOf[p.rank]; own != nil && overlap(own.Names, p.Names) {
@@ -194,7 +194,7 @@ func (l *ledger) fit(d *draft, p *part) fit {
 	if own != nil && (!d.tentative || d.broken || d.learnt || p.Refused || !d.resembles(p) || d.resembles(own)) {
 		return fit{}
 	}
-	f := fit{match: d.match(p, l.team.Ranks), replaceable: d.broken}
+	f := fit{match: d.match(p), replaceable: d.broken}
 	first := d.first
 	if f.match == uneven && l.progress[first.rank].Steps > first.At.Steps {
 		return fit{} // its rank trains on without collectives, so they tell nothing

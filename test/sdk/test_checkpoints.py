@@ -266,15 +266,15 @@ def test_shards_that_found_no_partner_are_not_committed_at_the_end(both, capsys)
             give(1 + rank * len(config), f"shard{rank}{'new' * both * len(config)}")
 
     whole = fit(work, num_workers=2, name="run").checkpoint
-    again = fit(work, {"uneven": True}, num_workers=2, name="run", keep_checkpoints=1)
+    again = fit(work, {"uneven": True}, num_workers=2, name="run", resume=True, keep_checkpoints=1)
     assert (again.checkpoint, len(os.listdir(whole))) == (whole, 2)
     assert "is not committed" in capsys.readouterr().err
 
 
-def test_parts_pair_across_a_barrier_by_their_step_or_when_told():
+def test_parts_pair_across_a_barrier_by_their_step():
     def work():
         rank = train.get_context().rank
-        for step, sharded in (1, None), (2 + rank, True):
+        for step, sharded in (1, None), (2, True):
             for turn in 0, 1:
                 if rank == turn:
                     give(step, f"shard{rank}", sharded=sharded)
@@ -284,6 +284,16 @@ def test_parts_pair_across_a_barrier_by_their_step_or_when_told():
 
     kept = [sorted(os.listdir(c.path)) for c in fit(work, num_workers=2).checkpoints]
     assert kept == [["shard0", "shard1"]] * 2 + [["final"]]
+
+
+def test_shards_of_different_steps_are_not_merged_even_when_told(capsys):
+    def work():
+        rank = train.get_context().rank
+        give(1 + rank, f"shard{rank}", sharded=True)
+
+    assert fit(work, num_workers=2, name="run").checkpoint is None
+    assert len(list(Path("corral-runs/run").glob("*/shard?"))) == 2
+    assert "is kept, but is not committed" in capsys.readouterr().err
 
 
 def test_a_rank_that_waits_for_one_that_the_warning_has_ended_is_told(capsys):
@@ -330,7 +340,7 @@ def test_the_last_checkpoint_with_finite_metrics_is_kept():
 
 def test_the_same_name_resumes_and_no_name_does_not():
     assert fit(count_to, {"end": 2}, name="a b", storage="runs").returns == [0]
-    assert fit(count_to, {"end": 3}, name="a b", storage="runs").returns == [2]
+    assert fit(count_to, {"end": 3}, name="a b", storage="runs", resume=True).returns == [2]
     again = fit(count_to, {"end": 3}, name="a b", storage="runs")
     assert (again.returns, again.metrics, len(again.checkpoints)) == ([3], {"step": 3}, 3)
     assert [fit(count_to, {"end": 1}).returns for _ in range(2)] == [[0], [0]]
@@ -353,7 +363,7 @@ def test_a_training_with_no_checkpoint_makes_no_folder():
 def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(damage, said, capsys):
     last = fit(count_to, {"end": 2}, name="run").checkpoint
     damage(last)
-    assert fit(count_to, {"end": 3}, name="run", keep_checkpoints=1).returns == [1]
+    assert fit(count_to, {"end": 3}, name="run", resume=True, keep_checkpoints=1).returns == [1]
     assert said in capsys.readouterr().err.partition(f"{last} is damaged")[2]
     assert fit(count_to, {"end": 3}, name="run").returns == [3]
     assert last.is_dir()
