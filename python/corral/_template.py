@@ -30,7 +30,7 @@ def _recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
     """Add to reads each variable that Python code looks up, with the module that does."""
     environ: Any = type(os.environ)
     lookup, listing = environ.__getitem__, environ.__iter__
-    # Copying the whole environment asks for nothing in particular. It uses the listing's own strings.
+    # A copy of the whole environment asks for nothing in particular, and uses these strings.
     listed: dict[int, object] = {}
 
     def recording_listing(self: object) -> Iterator[object]:

@@ -235,9 +235,12 @@ def _adapt_stopping(package: Any) -> None:
                 trainer.is_last_batch or trainer.fit_loop._should_accumulate()
             ):
                 save_and_exit(trainer)
-        elif hook_name == "on_train_epoch_end" and kwargs.get("monitoring_callbacks"):
-            if fit.stopping:
-                save_and_exit(trainer)
+        elif (
+            hook_name == "on_train_epoch_end"
+            and kwargs.get("monitoring_callbacks")
+            and fit.stopping
+        ):
+            save_and_exit(trainer)
 
 
 def adapt(package: Any) -> None:

@@ -19,7 +19,7 @@ from contextlib import suppress
 from typing import Any
 
 from corral import _rank
-from corral._train import rank
+from corral._train import desk, rank
 
 STOPPED = 128 + signal.SIGTERM
 """The exit code after a save at a pre-emption. The rest of the script must not run."""
@@ -49,7 +49,7 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 def job_size() -> int:
     """Return how many ranks Corral has started for this role."""
-    return int(rank.desk.context()["world_size"])
+    return int(desk.context()["world_size"])
 
 
 def settings(values: Mapping[str, object]) -> list[str]:
@@ -91,7 +91,7 @@ class Training:
     def __init__(
         self, own_rank: int, size: int, identity: object, files: Callable[[str], Iterable[str]]
     ) -> None:
-        """Make it. `files` lists those of a checkpoint that must not have changed since its save."""
+        """`files` lists those of a checkpoint that must not have changed since its save."""
         self.rank, self.size, self._files = own_rank, size, files
         # A rank's own subprocesses would share its count of should_stop calls.
         self.stops = size == job_size()
