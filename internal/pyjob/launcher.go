@@ -19,6 +19,7 @@ var launchers = map[string]string{
 // withSubcommands does the same for those that launch under one subcommand, which ends the name.
 var withSubcommands = map[string]string{
 	"accelerate": "accelerate launch", "accelerate.commands.accelerate_cli": "accelerate launch", "fabric": "fabric run",
+	"corral": "corral torchrun",
 }
 
 // Launcher returns the name of the launcher that a command line runs, and its arguments. The name is empty for any other.

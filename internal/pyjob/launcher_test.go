@@ -20,6 +20,8 @@ func TestALauncherInEachRankIsRefused(t *testing.T) {
 		{1, 2, "python -m accelerate.commands.launch -m pkg", "corral run -j 1x2 SCRIPT"},
 		{2, 4, "deepspeed --num_nodes 2 train.py", "each of the 8 ranks would run deepspeed"},
 		{1, 2, "fabric run train.py", "would run fabric run"},
+		{1, 2, "corral torchrun --standalone train.py", "would run corral torchrun"},
+		{1, 2, "corral status last", allowed},
 		{2, 1, "torchrun --standalone train.py", "corral run -j 2x1 train.py"},
 		{2, 1, "torchrun --nnodes=1 --node_rank 0 train.py", "separate training"},
 		{2, 1, "torchrun --nnodes 2 --nproc-per-node 8 train.py", allowed},
