@@ -129,6 +129,20 @@ stick()`)
 	u.matches(u.failure(spec.ReasonHang).Location, "in stick$")
 }
 
+func TestATimersOutputThroughTeeHidesNoHang(t *testing.T) {
+	u := newUser(t, "job.py", `
+import queue, threading
+def beat():
+    print("alive")
+    timer = threading.Timer(0.2, beat)
+    timer.daemon = True
+    timer.start()
+beat()
+queue.Queue().get()`)
+	u.corral(124, "run", "--hang_timeout", "3s", "--preload", "none", "sh", "-c", "python job.py | tee log")
+	u.failure(spec.ReasonHang)
+}
+
 func TestAnExceptionIsNotLostOnTheWayOut(t *testing.T) {
 	t.Parallel()
 	const raises = "def work():\n    raise ValueError('bad batch')\n"

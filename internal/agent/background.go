@@ -16,16 +16,25 @@ const (
 	shortestSampling  = 10 * time.Millisecond
 )
 
+// filters are programs that only pass on another's output.
+var filters = []string{"tee", "ts", "grep", "sed", "awk"}
+
 // A background tells a rank's own output from that of a thread which only shows that the process is alive, as
 // a heartbeat or a progress bar's does. Such output is progress only while some rank's main thread moves.
 type background struct {
 	// These are as of the last pulse, at looked.
-	threads          map[int]process.Thread
+	processes        map[int]activity
 	written          int64
 	idleWrote        bool
 	looked, progress time.Time
 	// moved is closed once a main thread has. It is nil unless they are being sampled, which stop ends.
 	moved, stop chan struct{}
+}
+
+// An activity is what a process had done when it was last looked at.
+type activity struct {
+	cpu     time.Duration
+	threads map[int]process.Thread
 }
 
 // outputIsProgress reports whether what the ranks have written since the last pulse is a sign of work.
@@ -72,19 +81,27 @@ func (r *run) mainPythons(all []process.Info) []process.Info {
 // writers reports who has written anything since it was last called: a Python process's idle thread, or any other.
 func (b *background) writers(all, pythons []process.Info) (idle, other bool) {
 	const tick = 10 * time.Millisecond // in which CPU time is counted
-	before, idleCPU := b.threads, time.Since(b.looked)/idleShare+tick
-	b.threads, b.looked = map[int]process.Thread{}, time.Now()
+	earlier, idleCPU := b.processes, time.Since(b.looked)/idleShare+tick
+	b.processes, b.looked = map[int]activity{}, time.Now()
 	for _, info := range all {
 		python := indexOf(pythons, info) >= 0
+		before, now := earlier[info.PID], activity{info.CPU, map[int]process.Thread{}}
+		b.processes[info.PID] = now
 		for _, thread := range process.Threads(info.PID) {
-			b.threads[thread.ID] = thread
-			switch last := before[thread.ID]; {
+			now.threads[thread.ID] = thread
+			switch last := before.threads[thread.ID]; {
 			case thread.Written == last.Written:
 			case python && thread.ID == info.PID && b.moved != nil: // it writes its samples, so awaitMove looks
 			case python && thread.ID != info.PID && thread.CPU-last.CPU <= idleCPU:
 				idle = true
+			case slices.Contains(filters, process.Name(info.PID)) && thread.CPU-last.CPU <= idleCPU:
 			default:
 				other = true
+			}
+		}
+		for id := range before.threads { // one that has ended, as a timer's does, has taken its account with it
+			if _, lives := now.threads[id]; !lives && python && now.cpu-before.cpu <= idleCPU {
+				idle = true
 			}
 		}
 	}

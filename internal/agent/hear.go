@@ -2,8 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -148,8 +146,7 @@ func (r *run) hearOfSignal(m message, p *python) {
 // hasOwnTimeout reports whether a rank's wrapper runs timeout(1), whose SIGTERM is one that the user has asked for.
 func (r *run) hasOwnTimeout(k *rank) bool {
 	return slices.ContainsFunc(treeOf(k, r.reaper.Descendants(r.owns)), func(info process.Info) bool {
-		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", info.PID)) // it may have gone
-		return string(name) == "timeout\n"
+		return process.Name(info.PID) == "timeout"
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -34,6 +35,12 @@ func WrittenBy(pid, thread int) (written int64) {
 	account, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/io", pid, thread))
 	_, _ = fmt.Sscanf(string(account), "rchar: %d\nwchar: %d", new(int64), &written)
 	return written
+}
+
+// Name returns the start of the name of a process's program, or "" if that is not known.
+func Name(pid int) string {
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may have gone
+	return strings.TrimSuffix(string(name), "\n")
 }
 
 // ProxyOf returns the process that a living child has been grafted on, or 0.
