@@ -24,6 +24,14 @@ func TestSlurmLetsLightningStartItsOwnProcesses(t *testing.T) {
 	u.matches(&u.run(0, "--env", "OMP_NUM_THREADS=1", "classifier.py", "out", "--devices", "2").stdout, weights)
 }
 
+func TestSlurmRestartsWarmBehindAShellScript(t *testing.T) {
+	u := newUser(t, "train.py", diesOnce, "run.sh", `python train.py "$@"`)
+	u.onSlurm("slurm")
+	run := u.run(0, "-j", "1x2", "--max_retries", "1", "bash", "run.sh", "x")
+	u.matches(&run.stdout, `attempt 0 warm 1 \['x'\]`, `attempt 1 warm 0 \['x'\]`, `attempt 1 warm 1 \['x'\]`)
+	u.startedWarmInPeace(run)
+}
+
 func TestSlurmHidesItsTasksFromActors(t *testing.T) {
 	u := newUser(t, "driver.py", `
 import corral, os

@@ -236,6 +236,29 @@ func TestUnsafeStartsAreColdAndSayWhy(t *testing.T) {
 	}
 }
 
+func TestWhatADotenvFileSetsIsNotLost(t *testing.T) {
+	for _, call := range []string{"load_dotenv()", "load_dotenv(find_dotenv(), override=True)", `load_dotenv(Path(__file__).parents[1] / ".env")`} {
+		t.Run(call, func(t *testing.T) {
+			u := newUser(t, "lib/library.py", "import os; MODE = os.getenv('MODE')", ".env", "OTHER=1\nexport MODE='fast'\n",
+				"src/job.py", "from pathlib import Path\nfrom dotenv import *\n"+call+"\nimport library\nprint('mode:', library.MODE)")
+			args := []string{"run", "--env", "PYTHONPATH=lib", "--preload", "library", "src/job.py"}
+			run := u.corral(0, args...)
+			u.matches(&run.stdout, `\Amode: fast\n\z`)
+			u.matches(&run.stderr, "cold start: src/job.py:3 changes MODE")
+			u.write(".env", "OTHER=1")
+			u.matches(&u.corral(0, args...).stderr, "warm start")
+		})
+	}
+}
+
+func TestAFrameworkThatCannotBePreloadedLeavesTheRestWarm(t *testing.T) {
+	u := newUser(t, "site-packages/datasets.py", "import os; RANK = os.getenv('RANK')",
+		"job.py", "import sys\nprint('preloaded:', 'numpy' in sys.modules)\nimport datasets, numpy\nprint('rank', datasets.RANK)")
+	run := u.corral(0, "run", "-j", "2", "--env", "PYTHONPATH="+u.dir+"/site-packages", "job.py")
+	u.matches(&run.stderr, "warm start: preloaded numpy, but not datasets: the preloads read RANK")
+	u.matches(&run.stdout, `^\[rank 1\] preloaded: True`, `^\[rank 1\] rank 1`)
+}
+
 func TestAnUnforeseenWriteIsLoudAndLaterStartsAreCold(t *testing.T) {
 	u := newUser(t, "lib/library.py", "import os; MODE = os.getenv('MODE')", "job.py", `import os, sys
 getattr(os, "environ")["MODE"] = "fast"

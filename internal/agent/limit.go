@@ -66,7 +66,7 @@ func (a *agent) sample(starter *warm.Starter, exempt func(pid int) bool) *excess
 	for _, info := range a.reaper.Descendants(counts) {
 		pids, branchOf[info.PID] = append(pids, info.PID), info.Branch
 	}
-	if over := memory.MeasureForks(pids, templates, a.role.Resource.MemMB); over != nil {
+	if over := memory.Measure(pids, templates, a.role.Resource.MemMB); over != nil {
 		return &excess{over.TotalMB, branchOf[over.Largest]}
 	}
 	return nil

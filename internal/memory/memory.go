@@ -11,12 +11,7 @@ type Excess struct {
 // Measure returns nil unless the processes together use more than limitMB.
 // Mapped files and a pool's shared objects do not count, nor pages that they share with the
 // templates that they were forked from.
-func Measure(pids []int, template, limitMB int) *Excess {
-	return MeasureForks(pids, []int{template}, limitMB)
-}
-
-// MeasureForks is Measure with several templates.
-func MeasureForks(pids, templates []int, limitMB int) *Excess {
+func Measure(pids, templates []int, limitMB int) *Excess {
 	// What a template holds beyond its own share is the workers' share of it.
 	return measure(pids, limitMB, func() (shared int) {
 		for _, template := range templates {

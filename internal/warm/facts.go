@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/credential"
 	"github.com/corral-ml/corral/internal/process"
 )
 
@@ -42,10 +43,10 @@ func (w Write) byFramework() bool {
 
 // advice says how to have both the write's effect and a warm start.
 func (w Write) advice() string {
-	switch w.How {
-	case "set", "default":
+	switch {
+	case (w.How == "set" || w.How == "default") && !credential.Is(w.Name, w.Value):
 		return fmt.Sprintf("with --env %s=%s it would start warm", w.Name, w.Value)
-	case "unset":
+	case w.How == "unset":
 		return "unset it before the launch to start warm"
 	}
 	return "set it with --env instead to start warm"

@@ -23,6 +23,12 @@ func TestChoose(t *testing.T) {
 	}
 }
 
+func TestAdviceShowsNoCredential(t *testing.T) {
+	if advice := (Write{Name: "HF_TOKEN", How: "set", Value: "made-up-1"}).advice(); strings.Contains(advice, "made-up") {
+		t.Error(advice)
+	}
+}
+
 func TestATemplateThatTouchedCUDAIsNeverForked(t *testing.T) {
 	for _, p := range []preloaded{{CUDA: true}, {Opened: []string{"/dev/urandom", "/dev/nvidiactl"}}} {
 		if err := checkTemplate(p, source{}, func(string) bool { return false }); err == nil || !strings.Contains(err.Error(), "CUDA") {

@@ -1,4 +1,4 @@
-"""Works out the folder that a script adds to sys.path, without running the script."""
+"""Works out the paths that a script names, without running the script."""
 
 from __future__ import annotations
 
@@ -39,5 +39,11 @@ def evaluate(expression: ast.AST, module: ast.AST, file: str) -> str | None:
             for target in statement.targets:
                 if isinstance(target, ast.Name):
                     names[target.id] = _value(statement.value, names)
-    folder = _value(expression, names)
-    return os.path.abspath(folder) if isinstance(folder, str) else None
+    path = _value(expression, names)
+    return os.path.abspath(path) if isinstance(path, (str, pathlib.Path)) else None
+
+
+def nearest(name: str, folder: str) -> str | None:
+    """Return the file of that name in a folder, or else in the closest one above it."""
+    start = pathlib.Path(folder).absolute()
+    return next((str(at / name) for at in (start, *start.parents) if (at / name).is_file()), None)

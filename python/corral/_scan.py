@@ -13,6 +13,8 @@ _FACTS_FD = 3
 _MOST_FILES = 1000
 _LONGEST_CONSOLE_SCRIPT = 1000  # bytes; installers write about a quarter of that
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+# The first is python-dotenv's, and the second is how rootutils calls it.
+_DOTENV_LOADERS = ("load_dotenv", "setup_root")
 _STARTING_PATH = sys.path[:]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SDK = os.path.dirname(__file__) + os.sep
@@ -182,6 +184,31 @@ class _Scan:
             elif in_front and folder is not None:
                 self.facts += [["local", name, folder] for name in _shadows(folder)]
 
+    def read_dotenv(self, call: ast.Call, module: ast.AST, path: str) -> "list[list[str]]":
+        """Return the writes of a call that loads a .env file, without their secret values."""
+        options = {keyword.arg: keyword.value for keyword in call.keywords}
+        direct = _last_name(call.func) == "load_dotenv"
+        given = options.get("dotenv_path", call.args[0] if call.args and direct else None)
+        searched, sys.path[:] = sys.path[:], _STARTING_PATH
+        try:
+            from dotenv import dotenv_values
+
+            from corral._paths import evaluate, nearest
+
+            if given is None or _last_name(getattr(given, "func", given)) == "find_dotenv":
+                files = [nearest(".env", folder) for folder in (os.path.dirname(path), ".")]
+            elif (file := evaluate(given, module, path)) is not None:
+                files = [file]
+            else:
+                return [_set(None, None)]
+            self.facts += [["file", file] for file in files if file]
+            how = "default" if direct and "override" not in options else "set"
+            return [_set(name, None, how) for file in files if file for name in dotenv_values(file)]
+        except (ImportError, OSError, ValueError):
+            return []  # the script will report it
+        finally:
+            sys.path[:] = searched
+
     def read(self, path: str, package: str, entry: bool) -> None:
         self.facts.append(["file", path])
         try:
@@ -194,7 +221,10 @@ class _Scan:
         self.facts += [["name", name] for name in _attributes_of_imports(nodes)]
         for node, at_import in nodes:
             eager = at_import or entry
-            for write in _writes(node, environ):
+            writes = _writes(node, environ)
+            if isinstance(node, ast.Call) and _last_name(node.func) in _DOTENV_LOADERS:
+                writes = self.read_dotenv(node, nodes[0][0], path)
+            for write in writes:
                 where = f"{path}:{getattr(node, 'lineno', 0)}"
                 self.facts.append(["write", *write, where, str(eager)])
             for module in _imports(node, package):

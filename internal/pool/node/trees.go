@@ -132,7 +132,7 @@ func (c *crew) sample() {
 	if !stated {
 		return
 	}
-	if over := confirmed(func() *memory.Excess { return memory.Measure(all, 0, nodeLimit) }); over != nil && everyone[over.Largest] != nil {
+	if over := confirmed(func() *memory.Excess { return memory.Measure(all, nil, nodeLimit) }); over != nil && everyone[over.Largest] != nil {
 		everyone[over.Largest].stop(protocol.Death(spec.ReasonOOM, "ran out of memory: it was the largest on a node whose actors used %s, over the node's %s",
 			units.FormatMB(over.TotalMB), units.FormatMB(nodeLimit)), false)
 	}
