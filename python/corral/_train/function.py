@@ -44,6 +44,7 @@ def adopt_script(loader: Callable[[], Callable[[], object]]) -> None:
             defined[found.__qualname__] = found
             if is_function and found.__globals__.get("__name__") == "__main__":
                 used.update(found.__globals__)
+    used.pop("__file__", None)  # or multiprocessing would run the driver's script again
     script.update({**defined, **used, **script})
     # Each new process gets these settings, and unpickles them before its target.
     vars(multiprocessing.current_process())["_config"]["corral_script"] = _Script(loader)
