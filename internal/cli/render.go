@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -142,8 +143,27 @@ func keyValues[Map ~map[string]V, V any](values Map) string {
 	var words []string
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if value := any(values[key]); value != nil {
-			words = append(words, key+"="+shellquote.Join(fmt.Sprint(value)))
+			words = append(words, key+"="+shellquote.Join(asTyped(value)))
 		}
 	}
 	return strings.Join(words, " ")
+}
+
+// asTyped returns a value as -cfg takes it, also if it has been through JSON.
+func asTyped(value any) string {
+	var items []string
+	switch v := reflect.ValueOf(value); v.Kind() {
+	case reflect.Slice:
+		for _, item := range v.Seq2() {
+			items = append(items, fmt.Sprint(item))
+		}
+	case reflect.Map:
+		for key, item := range v.Seq2() {
+			items = append(items, fmt.Sprintf("%v:%v", key, item))
+		}
+		slices.Sort(items)
+	default:
+		return fmt.Sprint(value)
+	}
+	return strings.Join(items, ",")
 }
