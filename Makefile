@@ -43,6 +43,7 @@ lint: $(PYTHON_ENV) $(LINTER)
 bench: build viewers
 	$(VENV)/bin/python -m pip install --quiet --requirement bench/requirements.txt
 	$(VENV)/bin/python bench/launch.py bin/corral
+	$(VENV)/bin/python bench/frameworks.py bin/corral
 	$(VENV)/bin/python bench/actors.py bin/corral
 	$(VENV)/bin/python bench/training.py bin/corral
 	$(VENV)/bin/python bench/tuning.py bin/corral $(if $(DATA),--data $(DATA))

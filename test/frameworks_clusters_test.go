@@ -11,7 +11,7 @@ func TestSlurmEndsOrdinaryScriptsWithTheirLocalWeights(t *testing.T) {
 			u := newUser(t)
 			weights := o.copyTo(u)
 			u.onSlurm("slurm")
-			o.survivesAKill(u, weights, "-j", shape)
+			o.survivesAKill(u, weights, "-j", shape, "--gpu", "0")
 		})
 	}
 }
@@ -27,7 +27,7 @@ func TestSlurmLetsLightningStartItsOwnProcesses(t *testing.T) {
 func TestSlurmRestartsWarmBehindAShellScript(t *testing.T) {
 	u := newUser(t, "train.py", diesOnce, "run.sh", `python train.py "$@"`)
 	u.onSlurm("slurm")
-	run := u.run(0, "-j", "1x2", "--max_retries", "1", "bash", "run.sh", "x")
+	run := u.run(0, "-j", "1x2", "--gpu", "0", "--max_retries", "1", "bash", "run.sh", "x")
 	u.matches(&run.stdout, `attempt 0 warm 1 \['x'\]`, `attempt 1 warm 0 \['x'\]`, `attempt 1 warm 1 \['x'\]`)
 	u.startedWarmInPeace(run)
 }

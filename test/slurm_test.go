@@ -134,7 +134,7 @@ func TestSlurmRefusalsLeaveNothing(t *testing.T) {
 	u.matches(&u.corral(2, "run", "-cfg", "partition=mian", "true").stderr, `did you mean "main"`)
 	u.matches(&u.corral(2, "run", "-cfg", "max_workspace=1", "true").stderr, `largest files are big.bin \(2048 KiB\)`)
 	u.matches(&u.corral(1, "run", "--gpu", "99", "true").stderr, "submit to Slurm: .*configuration is not available")
-	u.matches(&u.command("corral", "run", "true").start().exits(2).stderr, "dynamically linked; build .*CGO_ENABLED=0")
+	u.matches(&u.command(thisCorral, "run", "true").start().exits(2).stderr, "dynamically linked; build .*CGO_ENABLED=0")
 	u.matches(&u.corral(0, "list", "--json").stdout, `\A\[\]`)
 	u.matches(&u.corral(0, "doctor").stdout, `^slurm +ok +partitions main \(3 nodes\)`)
 }

@@ -57,7 +57,7 @@ func TestSlurmEndsADisturbedTrainingWithTheSameWeights(t *testing.T) {
 func TestSlurmShrinksAnElasticJobInPlaceAndGrowsItAtARequeue(t *testing.T) {
 	u := newLoneUser(t)
 	dir := u.onSlurm("slurm")
-	job := u.detach("-j", "2:5x1", "--cpu", "3", "--gpu", "1", "sh", "-c", sizes)
+	job := u.detach("-j", "2:5x1", "--cpu", "3", "--gpu", "1", "--requeue", "sh", "-c", sizes)
 	u.awaitSizes("^3")
 	// A pulled cable, unlike a death, closes no connection.
 	node := u.status(job).Roles[0].Replicas[1].Hostname

@@ -113,7 +113,7 @@ func (o Origin) Check(ctx context.Context, run storage.Store) error {
 func lastSaver(ctx context.Context, run storage.Store) (string, error) {
 	names, err := run.List(ctx)
 	if err != nil {
-		return "", fmt.Errorf("read the storage %s: %w", run.Locate(""), err)
+		return "", err
 	}
 	latest, err := checkpoint.Newest(ctx, run, names)
 	return latest.Job, err
