@@ -290,6 +290,27 @@ func TestARestartSurvivesChangesSinceTheLaunch(t *testing.T) {
 		rank.kill()
 		u.matches(&run.exits(0).stderr, `(?s)warm start.*restarting.*(warm|cold) start`)
 	})
+	t.Run("the next attempt's forks were killed", func(t *testing.T) {
+		u := newUser(t, "job.py", `import os, signal, time
+if os.environ["CORRAL_ATTEMPT"] == "0":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    print(os.getpid(), file=open("pid" + os.environ["RANK"], "w"), flush=True); time.sleep(600)`)
+		run := u.start("run", "-j", "2", "--max_retries", "1", "--grace", "1h", "--preload", "numpy", "job.py")
+		slow, failing := u.pidIn("pid0"), u.pidIn("pid1")
+		before := processesOf(u.dir)
+		failing.kill()
+		var forks []process
+		u.await("two forks, while a rank is still ending", func() bool {
+			forks = slices.DeleteFunc(processesOf(u.dir), func(p process) bool {
+				return slices.ContainsFunc(before, func(old process) bool { return old.pid == p.pid })
+			})
+			return len(forks) == 2
+		})
+		forks[0].kill()
+		forks[1].kill()
+		slow.kill()
+		u.matches(&run.exits(0).stderr, `(?s)warm start.*restarting.*cold start: the template could not fork`)
+	})
 	t.Run("the script was edited", func(t *testing.T) {
 		u, run, rank := begin(t)
 		u.write("job.py", "import os\nos.environ['OMP_NUM_THREADS'] = '5'")

@@ -220,6 +220,8 @@ func (r *run) supervise(ctx context.Context) {
 			r.deadline = r.stopped.Add(r.role.GracePeriod())
 			if errors.As(context.Cause(ctx), &r.warning) {
 				r.askToStop()
+			} else if r.role.MaxRetries > 0 {
+				r.starter.Expect(len(r.ranks))
 			}
 			warnAgain = r.warn()
 			grace, cancel := context.WithDeadline(r.parent.hurried, r.deadline)

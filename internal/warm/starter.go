@@ -30,7 +30,7 @@ const (
 	longestLoad = 10 * time.Minute
 )
 
-// A Starter starts the attempts of one replica. Prepare, Start and Close must not overlap; the rest may.
+// A Starter starts the attempts of one replica. Prepare, Start, Expect and Close must not overlap; the rest may.
 type Starter struct {
 	Role spec.Role
 	// Command is the cold start, with what all workers of all attempts have in common.
@@ -178,6 +178,13 @@ func (s *Starter) Loading() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.ContainsFunc(s.programs, func(p *program) bool { return !p.isReady() && time.Since(p.began) < longestLoad })
+}
+
+// Expect says that the attempt is ending, and that another of so many workers is likely. It only saves time.
+func (s *Starter) Expect(workers int) {
+	if s.direct != nil && s.direct.template != nil {
+		s.direct.template.forecast(workers)
+	}
 }
 
 // Start starts the workers. After an error, it returns those that did start.

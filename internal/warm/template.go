@@ -90,7 +90,8 @@ type request struct {
 	files       []*os.File
 	// Inherited is what a proxy has said of itself.
 	Inherited json.RawMessage `json:"inherited,omitempty"`
-	Last      bool            `json:"last"`
+	// Count is how many workers start together.
+	Count int `json:"count"`
 }
 
 // startTemplate returns once the modules are imported, or have failed to be. It takes output over.
@@ -127,8 +128,8 @@ func (t *template) fork(requests []request) ([]*process.Child, error) {
 		return nil, err
 	}
 	return t.reaper.Adopt(func() (pids []int, err error) {
-		for i, request := range requests {
-			request.Last = i == len(requests)-1
+		for _, request := range requests {
+			request.Count = len(requests)
 			if err := t.send(request, request.files...); err != nil {
 				return nil, err
 			}
@@ -136,6 +137,15 @@ func (t *template) fork(requests []request) ([]*process.Child, error) {
 		err = t.receive(&pids)
 		return pids, err
 	})
+}
+
+// forecast has the template fork that many workers ahead of their requests.
+func (t *template) forecast(count int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.channel.SetDeadline(time.Now().Add(forkLimit)) == nil {
+		_ = t.send(map[string]int{"count": count}) // the next fork finds a template that has died
+	}
 }
 
 func (t *template) send(message any, files ...*os.File) error {

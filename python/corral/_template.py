@@ -18,11 +18,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from corral import _rank, _worker
+from corral import _forks, _rank, _worker
 
 _CHANNEL_FD = 3
-_MESSAGE_LIMIT = 1 << 20
-_MOST_DESCRIPTORS = 64
 
 
 @contextmanager
@@ -140,56 +138,6 @@ def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[
     }
 
 
-def _receive_workers(agent: socket.socket) -> list[_worker.Request]:
-    """Return the next attempt's workers, or exit if the agent has gone."""
-    requests: list[_worker.Request] = []
-    while True:
-        data, fds, _, _ = socket.recv_fds(agent, _MESSAGE_LIMIT, _MOST_DESCRIPTORS)
-        if not data:
-            os._exit(0)
-        message = json.loads(data)
-        last = message.pop("last")
-        requests.append(_worker.Request(fds, **message))
-        if last:
-            return requests
-
-
-def _fork(agent: socket.socket, requests: list[_worker.Request]) -> _worker.Request | None:
-    """Fork the workers. Returns each one's request to it, and None to the template.
-
-    They are forked by a go-between that exits, which makes the agent their parent.
-    They wait at a gate until the agent has been told of them.
-    """
-    pids_in, pids_out = os.pipe()
-    gate_in, gate_out = os.pipe()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if (go_between := os.fork()) == 0:
-        agent.close()
-        os.close(pids_in)
-        os.close(gate_out)
-        for request in requests:
-            if (pid := os.fork()) == 0:
-                os.close(pids_out)
-                if not os.read(gate_in, 1):
-                    os._exit(1)
-                os.close(gate_in)
-                return request
-            os.write(pids_out, b"%d " % pid)
-        os._exit(0)
-    os.close(pids_out)
-    with open(pids_in, "rb") as listing:
-        pids = [int(pid) for pid in listing.read().split()]
-    os.waitpid(go_between, 0)
-    if len(pids) < len(requests):
-        os._exit(1)
-    agent.send(json.dumps(pids).encode())
-    os.write(gate_out, b"." * len(pids))
-    os.close(gate_out)
-    os.close(gate_in)
-    return None
-
-
 def _serve() -> None:
     agent = socket.socket(fileno=_CHANNEL_FD)
     agent.set_inheritable(False)
@@ -198,19 +146,11 @@ def _serve() -> None:
     _rank.boot()
     # The collector would only walk objects that are there to stay.
     gc.disable()
-    request = json.loads(agent.recv(_MESSAGE_LIMIT))
+    request = json.loads(agent.recv(_forks.MESSAGE_LIMIT))
     agent.send(json.dumps(_preload(**request)).encode())
     gc.freeze()
-    while True:
-        requests = _receive_workers(agent)
-        own = _fork(agent, requests)
-        for request in requests:
-            for fd in request.files if request is not own else []:
-                os.close(fd)
-        if own is not None:
-            _worker.become(own)
-            gc.enable()
-            return
+    _worker.become(_forks.serve(agent))
+    gc.enable()
 
 
 def boot() -> None:
