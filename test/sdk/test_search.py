@@ -32,7 +32,7 @@ def test_a_function_is_tuned_by_warm_workers_that_it_has_to_itself():
 
     space = {"x": search.uniform(-5, 5)}
     exp = search.run(objective, space, mode="min", max_trials=30, concurrency=2, seed=0)
-    served = {trial.metrics["pid"]: trial.metrics["served"] for trial in exp.trials}
+    served = dict(sorted((trial.metrics["pid"], trial.metrics["served"]) for trial in exp.trials))
     assert len(served) <= 2 and sum(served.values()) == 30 and not any(map(alive, served))
     assert exp.state == "done" and abs(exp.best.params["x"] - 1) < 0.1
     assert exp.best.score == min(trial.score for trial in exp.trials)
