@@ -14,15 +14,17 @@ import (
 	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/internal/gateway"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/roster"
 	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
 func (c *cli) poolCommand() *cobra.Command {
 	return group("pool", "Keep a pool of nodes that drivers run actors on", c.poolStartCommand(),
-		c.withJSON(c.onPool("status", "Show a pool's nodes and actors, and what waits", c.poolStatus)),
+		c.withJSON(c.onPool("status", "Show a pool's nodes and actors, what waits and what has died", c.poolStatus)),
 		c.onPool("stop", "Stop a pool and its actors", func(ctx context.Context, job scheduler.Job) error {
 			status, err := c.runner.Cancel(ctx, job.Handle)
 			if err == nil {
@@ -127,6 +129,10 @@ func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 	pool := protocol.Idle()
 	if err == nil && status.State == spec.Running {
 		pool, err = gateway.Inspect(ctx, c.runner, job, func(string) {})
+	} else if err == nil && status.State.Terminal() {
+		var history reports.History
+		err = c.runner.Logs(ctx, job.Handle, runner.LogOptions{Reports: history.Add})
+		pool.Dead = append(pool.Dead, history.Dead...)
 	}
 	if err != nil {
 		return err
@@ -138,16 +144,16 @@ func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 			*protocol.Status
 		}{job.Handle, status.State, pool})
 	}
-	if fmt.Fprintln(c.stdout, terminal.Printable(explain.Headline(status))); status.State != spec.Running {
-		return nil
-	}
+	fmt.Fprintln(c.stdout, terminal.Printable(explain.Headline(status)))
 	return c.printPool(pool)
 }
 
-func (c *cli) printPool(pool *protocol.Status) error {
-	fmt.Fprintf(c.stdout, "%s\n\n", explain.Pool(pool))
-	err := c.printTable(explain.Nodes(pool))
-	if len(pool.Actors) > 0 {
+func (c *cli) printPool(pool *protocol.Status) (err error) {
+	if len(pool.Nodes) > 0 {
+		fmt.Fprintf(c.stdout, "%s\n\n", explain.Pool(pool))
+		err = c.printTable(explain.Nodes(pool))
+	}
+	if len(pool.Actors)+len(pool.Dead) > 0 {
 		fmt.Fprintln(c.stdout)
 		err = cmp.Or(err, c.printTable(explain.Actors(pool)))
 	}

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/corral-ml/corral/internal/pool/head"
@@ -22,13 +23,20 @@ func Nodes(pool *protocol.Status) [][]string {
 	for _, node := range pool.Nodes {
 		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, head.Describe(node.Total), head.Describe(node.Free)})
 	}
+	for _, node := range pool.Lost {
+		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, "-", "lost: " + node.Message})
+	}
 	return rows
 }
 
-// Actors is as Nodes.
+// Actors is as Nodes. The dead come last.
 func Actors(pool *protocol.Status) [][]string {
 	rows := [][]string{{"ACTOR", "CLASS", "NAME", "STATE", "NODE", "RESERVES", "MEMORY", "RESTARTS", ""}}
-	for _, actor := range pool.Actors {
+	actors := slices.Clone(pool.Actors)
+	for _, dead := range pool.Dead {
+		actors = append(actors, dead.ActorStatus)
+	}
+	for _, actor := range actors {
 		node := "-"
 		if actor.Replica != nil {
 			node = strconv.Itoa(*actor.Replica)

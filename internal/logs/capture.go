@@ -77,6 +77,9 @@ func (r *Recorder) Mask(values []string) {
 	r.secrets.Store(new(r.secrets.Load().with(values)))
 }
 
+// Masked returns text without the secrets.
+func (r *Recorder) Masked(text string) string { return r.secrets.Load().Mask(text) }
+
 func (r *Recorder) note(e entry) error {
 	if r.index == nil { // a Single's
 		return nil

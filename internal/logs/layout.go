@@ -23,6 +23,8 @@ const (
 	CheckpointsRank = -3
 	// UsageRank is the agent's, for its reports on what the ranks use.
 	UsageRank = -4
+	// DeathsRank is a pool's head's, for its reports on actors that have died.
+	DeathsRank = -5
 )
 
 // A Source is one stream of one process.
@@ -35,7 +37,7 @@ type Source struct {
 }
 
 // helpers names the ranks that are negative, from -1.
-var helpers = []string{"setup", "preload", "checkpoints", "usage"}
+var helpers = []string{"setup", "preload", "checkpoints", "usage", "deaths"}
 
 // Process returns "rank-3", or a name such as "setup".
 func (s Source) Process() string {

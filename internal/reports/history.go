@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/stored"
 	"github.com/corral-ml/corral/scheduler"
 )
@@ -38,6 +39,8 @@ type History struct {
 	// Run is where the checkpoints are, and Checkpoints those that are kept, oldest first.
 	Run         string
 	Checkpoints []Checkpoint
+	// Dead are a pool's latest dead actors.
+	Dead []protocol.DeadActor
 
 	spool   spool
 	resumed map[Process]string
@@ -78,6 +81,8 @@ func (h *History) apply(p Process, record Record) {
 		h.resumed[p] = *record.Resumed
 	case record.Outcome != nil:
 		h.Outcomes[p] = *record.Outcome
+	case record.Dead != nil:
+		h.Dead = protocol.AddDead(h.Dead, *record.Dead)
 	case record.Run != "":
 		h.Run, h.Checkpoints = record.Run, nil
 	case record.Committed != nil:

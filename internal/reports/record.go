@@ -17,6 +17,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/usage"
 )
 
@@ -37,6 +38,8 @@ type Record struct {
 
 	// Usage is the agent's sample, taken at Time.
 	Usage []usage.Process `json:"usage,omitempty"`
+	// Dead comes from a pool's head.
+	Dead *protocol.DeadActor `json:"dead,omitempty"`
 
 	// The rest come from the coordinator. Run is where the checkpoints are, and starts a new list of them.
 	Run       string      `json:"run,omitempty"`

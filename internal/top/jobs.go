@@ -228,12 +228,14 @@ func (d drawer) stacks(at place) (s screen, err error) {
 
 func (d drawer) addPool(s *screen, at place) error {
 	pool, err := d.watcher.Pool(d.ctx, at.job)
-	if err != nil || len(pool.Nodes) == 0 {
+	if err != nil {
 		return err
 	}
-	s.say(explain.Pool(pool), "")
-	s.say(table(explain.Nodes(pool))...)
-	if len(pool.Actors) > 0 {
+	if len(pool.Nodes) > 0 {
+		s.say(explain.Pool(pool), "")
+		s.say(table(explain.Nodes(pool))...)
+	}
+	if len(pool.Actors)+len(pool.Dead) > 0 {
 		s.say(slices.Concat([]string{""}, table(explain.Actors(pool)))...)
 	}
 	for _, why := range pool.Waiting {

@@ -40,7 +40,7 @@ func faint(text string) string         { return styled("2", terminal.Printable(t
 
 // colours are from the terminal's own palette, so they suit a light or a dark one.
 var colours = map[string]string{
-	"running": "34", "alive": "34", "succeeded": "32", "trained": "32", "done": "32", "failed": "31",
+	"running": "34", "alive": "34", "succeeded": "32", "trained": "32", "done": "32", "failed": "31", "dead": "31",
 	"pending": "33", "queued": "33", "waiting": "33", "starting": "33", "interrupted": "33", "unknown": "33",
 }
 

@@ -230,21 +230,27 @@ func latest(root string) []Metric {
 	return metricsOf(record.Metrics)
 }
 
-func checkpointsOf(files []logs.File) (storage string, kept []Checkpoint, err error) {
-	var history reports.History
+// historyOf reads the reports of one of Corral's own ranks, which have no rows.
+func historyOf(files []logs.File, rank int) (*reports.History, error) {
+	history := new(reports.History)
 	for _, file := range files {
-		if file.Rank == logs.CheckpointsRank {
+		if file.Rank == rank {
 			data, err := os.ReadFile(file.Path)
 			if err = errors.Join(err, history.Add(scheduler.Output{Source: scheduler.Source(file.Source), Data: data})); err != nil {
-				return "", nil, err
+				return history, err
 			}
 		}
 	}
+	return history, nil
+}
+
+func checkpointsOf(files []logs.File) (storage string, kept []Checkpoint, err error) {
+	history, err := historyOf(files, logs.CheckpointsRank)
 	kept = []Checkpoint{}
 	for _, c := range history.Checkpoints {
 		kept = append(kept, Checkpoint{c.Name, metricsOf(c.Metrics)})
 	}
-	return history.Run, kept, nil
+	return history.Run, kept, err
 }
 
 // Stacks returns where a running job's ranks are.

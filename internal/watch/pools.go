@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/spec"
 )
@@ -17,7 +18,7 @@ type pool struct{ *gateway.Inspector }
 
 func (p *pool) close() { p.Close() }
 
-// Pool returns what a pool is doing, which is nothing unless it runs.
+// Pool returns what a pool is doing. One that has ended has only its dead actors.
 func (w *Watcher) Pool(ctx context.Context, handle spec.Handle) (*protocol.Status, error) {
 	job, err := w.runner.Describe(ctx, handle)
 	if err != nil {
@@ -26,7 +27,9 @@ func (w *Watcher) Pool(ctx context.Context, handle spec.Handle) (*protocol.Statu
 		return nil, notFound(fmt.Errorf("%s is not a pool", handle))
 	}
 	found := protocol.Idle()
-	if status, err := w.runner.Status(ctx, handle); err != nil || status.State != spec.Running {
+	if status, err := w.runner.Status(ctx, handle); err == nil && status.State.Terminal() {
+		return w.endedPool(ctx, handle)
+	} else if err != nil || status.State != spec.Running {
 		return found, err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reachLimit)
@@ -41,5 +44,16 @@ func (w *Watcher) Pool(ctx context.Context, handle spec.Handle) (*protocol.Statu
 	if err != nil {
 		w.pools.drop(handle.String())
 	}
+	return found, err
+}
+
+func (w *Watcher) endedPool(ctx context.Context, handle spec.Handle) (*protocol.Status, error) {
+	o, err := w.open(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	history, err := historyOf(logs.Files(o.root, everyReplica), logs.DeathsRank)
+	found := protocol.Idle()
+	found.Dead = append(found.Dead, history.Dead...)
 	return found, err
 }

@@ -243,6 +243,7 @@ func (h *Head) seal(a *actor, ending protocol.Message) {
 // bury frees what an actor had, once it is sealed and has no process.
 func (h *Head) bury(a *actor) {
 	delete(h.actors, a.id)
+	h.recordDeath(a)
 	h.forgetValue(a.entity)
 	if len(a.holders) == 0 {
 		h.free(a.entity)

@@ -43,6 +43,9 @@ type Head struct {
 	ending  bool
 	// census is the one that is under way, if any.
 	census *census
+	// dead and lost are kept for the status.
+	dead []protocol.DeadActor
+	lost []protocol.LostNode
 }
 
 // A Node is the head's end of a node's connection.
@@ -143,6 +146,7 @@ func (h *Head) Lose(n *Node, why string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	n.lost = true
+	h.recordLoss(n, why)
 	delete(h.all, n.id)
 	h.nodes = slices.DeleteFunc(h.nodes, func(other *Node) bool { return other == n })
 	for id := range n.conns {

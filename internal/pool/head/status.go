@@ -60,7 +60,7 @@ func (h *Head) conclude(s *census) {
 }
 
 func (h *Head) status() *protocol.Status {
-	s := new(protocol.Status)
+	s := &protocol.Status{Dead: slices.Clone(h.dead), Lost: h.stillLost()}
 	for _, n := range h.nodes {
 		s.Nodes = append(s.Nodes, protocol.NodeStatus{Replica: n.Replica, Hostname: n.Hostname, Total: n.total.amounts(), Free: n.free.amounts()})
 	}
@@ -85,9 +85,16 @@ func (h *Head) status() *protocol.Status {
 	return s
 }
 
+// summary is what a status says of an actor in any state.
+func (a *actor) summary() protocol.ActorStatus {
+	return protocol.ActorStatus{
+		Number: a.number, Class: a.Face.Class, Name: a.Name, Resources: a.need.amounts(), Restarts: a.restarts,
+		Driver: a.driver.number, MaxMemory: int64(a.MaxMemoryMB) * units.MB,
+	}
+}
+
 func (h *Head) describe(a *actor) protocol.ActorStatus {
-	s := protocol.ActorStatus{Number: a.number, Class: a.Face.Class, Name: a.Name, Resources: a.need.amounts(), Restarts: a.restarts}
-	s.Driver, s.MaxMemory = a.driver.number, int64(a.MaxMemoryMB)*units.MB
+	s := a.summary()
 	if a.lastDeath != nil {
 		s.Message = a.lastDeath.Message
 	}

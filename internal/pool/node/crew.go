@@ -10,8 +10,10 @@ import (
 
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/queue"
+	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -25,6 +27,8 @@ type crew struct {
 	dismiss context.CancelFunc
 	busy    sync.WaitGroup
 	sweeps  *queue.Queue[sweep]
+	// deaths is written only on the head's node.
+	deaths *logs.ReportLog
 
 	mu           sync.Mutex
 	lives        map[uint64]*life
@@ -38,6 +42,7 @@ type crew struct {
 func newCrew(n *Node, site Site) *crew {
 	c := &crew{Site: site, node: n, sweeps: queue.New[sweep](), lives: map[uint64]*life{}, environments: map[uint64]*environment{}}
 	c.gpus = gpus{own: site.ownGPUs(), borrowed: site.borrowedGPUs(), claims: map[int]gpu.Claim{}, users: map[int]int{}}
+	c.deaths = site.Recorder.Reports(0, logs.DeathsRank)
 	c.ctx, c.dismiss = context.WithCancel(context.Background())
 	go c.sweepInBatches()
 	return c
@@ -68,6 +73,8 @@ func (c *crew) obey(m protocol.Message) {
 			ending.Op, ending.Client = protocol.Died, l.id
 			c.node.toHead.Put(ending)
 		})
+	case m.Op == protocol.Record:
+		c.deaths.Write(reports.Record{Dead: m.Dead}.Line())
 	case m.Op == protocol.Measure:
 		go func() { c.node.toHead.Put(protocol.Message{Op: protocol.Measure, Memory: c.measure()}) }()
 	case m.Op == protocol.Stop && c.lives[m.Client] != nil:
@@ -107,6 +114,7 @@ func (c *crew) disband() {
 	}
 	c.busy.Wait()
 	c.sweeps.Close()
+	c.deaths.Close()
 	var ids []uint64
 	c.locked(func() { ids = slices.Collect(maps.Keys(c.environments)) })
 	for _, id := range ids {

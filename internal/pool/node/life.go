@@ -195,6 +195,8 @@ func (l *life) converse(conn *frame.Conn, first protocol.Message) {
 			l.crew.node.toHead.Put(protocol.Message{Op: protocol.Started, Client: l.id, Face: m.Face})
 		} else if m.Fault != nil {
 			m.Fault.Kind, m.Fault.Reason, m.Fault.Message = protocol.Dead, string(spec.ReasonStart), "could not start: "+m.Fault.Message
+			// The pool stores its dead actors' causes.
+			m.Fault.Message, m.Fault.Traceback = l.crew.Recorder.Masked(m.Fault.Message), l.crew.Recorder.Masked(m.Fault.Traceback)
 			l.ending.CompareAndSwap(nil, &protocol.Message{Fault: m.Fault, Payload: m.Payload})
 			l.stop(nil, true)
 		}

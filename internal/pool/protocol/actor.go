@@ -147,6 +147,9 @@ type Status struct {
 	// Connected describes each of the Drivers.
 	Connected []DriverStatus `json:"connected"`
 	Actors    []ActorStatus  `json:"actors"`
+	// Dead are the latest actors to have ended unasked, oldest first. Lost are the nodes that have gone and not come back.
+	Dead []DeadActor `json:"dead"`
+	Lost []LostNode  `json:"lost"`
 	// Waiting says why each reservation that has no place yet must wait.
 	Waiting     []string `json:"waiting"`
 	Objects     int      `json:"objects"`
@@ -155,7 +158,7 @@ type Status struct {
 
 // Idle returns the status of a pool that is not running.
 func Idle() *Status {
-	return &Status{Nodes: []NodeStatus{}, Connected: []DriverStatus{}, Actors: []ActorStatus{}, Waiting: []string{}}
+	return &Status{Nodes: []NodeStatus{}, Connected: []DriverStatus{}, Actors: []ActorStatus{}, Dead: []DeadActor{}, Lost: []LostNode{}, Waiting: []string{}}
 }
 
 // DriverStatus describes a driver.
@@ -174,12 +177,19 @@ type NodeStatus struct {
 	Free     Amounts `json:"free"`
 }
 
-// ActorStatus describes an actor that has not ended.
+// A LostNode has a Message that says how it was lost.
+type LostNode struct {
+	Replica  int    `json:"replica"`
+	Hostname string `json:"hostname"`
+	Message  string `json:"message"`
+}
+
+// ActorStatus describes an actor.
 type ActorStatus struct {
 	Number int    `json:"number"`
 	Class  string `json:"class"`
 	Name   string `json:"name,omitempty"`
-	// State is waiting, starting, alive or stopping.
+	// State is waiting, starting, alive, stopping or dead.
 	State     string  `json:"state"`
 	Replica   *int    `json:"replica"`
 	Resources Amounts `json:"resources"`
@@ -188,8 +198,26 @@ type ActorStatus struct {
 	// Memory is what it used when it was last measured, and MaxMemory its limit. Both are in bytes, and zero if there is none.
 	Memory    int64 `json:"memory"`
 	MaxMemory int64 `json:"max_memory"`
-	// Message says why it waits, or why it last restarted.
+	// Message says why it waits, or else why it last died.
 	Message string `json:"message,omitempty"`
+}
+
+// A DeadActor will not restart.
+type DeadActor struct {
+	ActorStatus
+	// Reason is one of spec's. Traceback is the end of its own, or of its output.
+	Reason    string `json:"reason"`
+	Traceback string `json:"traceback,omitempty"`
+	// Died is a time in RFC 3339, which is text in CBOR too.
+	Died string `json:"died"`
+}
+
+// MostDead is how many dead actors a Status has.
+const MostDead = 100
+
+// AddDead appends to a Status's Dead, and drops the oldest if there are too many.
+func AddDead(dead []DeadActor, latest DeadActor) []DeadActor {
+	return append(dead[max(0, len(dead)+1-MostDead):], latest)
 }
 
 // SocketOf returns where a life listens for calls, given its node's socket.

@@ -80,6 +80,7 @@ const (
 	Started  Op = "started"  // Client, and the Face of a Python actor
 	Stop     Op = "stop"     // Client. Flag: gently
 	Died     Op = "died"     // Client, Fault, and the constructor's exception as the payload
+	Record   Op = "record"   // Dead, for the head's node to store
 	Free     Op = "free"     // object ID
 	Output   Op = "output"   // Client wrote the payload. Flag: to stderr
 	Measure  Op = "measure"  // and back, with the Memory of each life
@@ -112,6 +113,8 @@ type Message struct {
 	Host   *Host   `cbor:"host,omitempty"`
 	Fault  *Fault  `cbor:"fault,omitempty"`
 	Status *Status `cbor:"status,omitempty"`
+	// Dead is an actor that has ended unasked.
+	Dead *DeadActor `cbor:"dead,omitempty"`
 	// Memory is in bytes, by client.
 	Memory map[uint64]int64 `cbor:"memory,omitempty"`
 }
