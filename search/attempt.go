@@ -53,7 +53,6 @@ type attempt struct {
 	// described says that its network has been recorded.
 	described bool
 
-	losses []float64
 	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.
 	final, row json.RawMessage
 	unusable   error
@@ -195,10 +194,8 @@ func (a *attempt) hear(r trial.Report) (err error) {
 		value = math.NaN()
 	}
 	text, _ := finite(value).MarshalJSON() // it is finite, or null
-	l.record(event{ID: &a.id, Value: text})
-	a.losses = append(a.losses, l.goal.signs[0]*value)
-	if l.stopper != nil && a.final == nil && !a.abandoned && l.stopper.Judge(a.id, a.losses) {
-		a.rule(Stopped, Cause{Reason: ReasonBehind, Message: fmt.Sprintf("fell behind, with %.6g at step %d", value, len(a.losses))})
+	if l.record(event{ID: &a.id, Value: text, detail: l.goal.detail(r.Value)}); l.stopper != nil {
+		a.judge()
 	}
 	return nil
 }
@@ -255,7 +252,7 @@ func (a *attempt) finish() {
 	case result != nil:
 		scores, err = l.goal.final(result)
 	case err != nil:
-	case len(a.losses) > 0:
+	case len(l.models[a.id].Curve) > 0:
 		err = errors.New("ended with no final result, after its intermediate ones; return its score, or report it as final")
 	default:
 		err = errors.New("ended with no result; return its score, or report it")
@@ -268,6 +265,6 @@ func (a *attempt) finish() {
 		result = nil
 	}
 	if l.record(event{ID: &a.id, State: Trained, Scores: scores, Metrics: result}); l.stopper != nil {
-		l.stopper.Finished(a.losses)
+		l.stopper.Finish(a.id)
 	}
 }

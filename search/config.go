@@ -76,7 +76,7 @@ type setup struct {
 	Config
 	goal    goal
 	table   *table.Table
-	stopper stopper.Stopper
+	stopper *stopper.Stopper
 	backEnd backEnd
 	// slots is how many models run at once.
 	slots int

@@ -30,6 +30,7 @@ type event struct {
 	Metrics json.RawMessage `json:"metrics,omitempty"`
 	Cause   *Cause          `json:"cause,omitempty"`
 	Value   json.RawMessage `json:"value,omitempty"`
+	detail
 	// Placed says that the attempt has waited until now for a worker. Job, with no ID, is one that the search is about to submit.
 	Placed bool   `json:"placed,omitempty"`
 	Job    string `json:"job,omitempty"`
@@ -71,6 +72,10 @@ func parseEvent(text string) (e event, version int, err error) {
 			e.Metrics = []byte(value.Raw)
 		case name == "value":
 			e.Value = []byte(value.Raw)
+		case name == "epoch" && whole:
+			e.Epoch = new(value.Num)
+		case name == "step" && whole:
+			e.Step = new(value.Num)
 		case name == "placed" && value.IsBool():
 			e.Placed = value.Bool()
 		case name == "scores" && value.IsArray() && e.Scores == nil:

@@ -45,15 +45,6 @@ func (g goal) losses(scores []float64) (losses []float64) {
 	return losses
 }
 
-// curve returns a curve's losses.
-func (g goal) curve(values []float64) []float64 {
-	losses := make([]float64, len(values))
-	for i, value := range values {
-		losses[i] = g.signs[0] * value
-	}
-	return losses
-}
-
 // scores returns the first count in a result. An error completes a sentence about the trial.
 func (g goal) scores(result []byte, count int) (scores []float64, err error) {
 	fields := []reports.Field{{Value: result}}

@@ -50,6 +50,8 @@ type ledger struct {
 	cancelBudget func()
 	closing      sync.Once
 	audience
+
+	warnOfPartialResults sync.Once
 }
 
 func newLedger(s *setup, name, run string, p *past, status *terminal.Status) *ledger {
@@ -63,18 +65,6 @@ func newLedger(s *setup, name, run string, p *past, status *terminal.Status) *le
 		l.teachStopper()
 	}
 	return l
-}
-
-func (l *ledger) teachStopper() {
-	for m := range l.ended(0) {
-		curve := l.goal.curve(m.Curve)
-		for step := 1; step <= len(curve) && (m.costs() || m.State == Invalid); step++ {
-			l.stopper.Judge(m.ID, curve[:step])
-		}
-		if m.State == Trained {
-			l.stopper.Finished(curve)
-		}
-	}
 }
 
 func (l *ledger) open(ctx context.Context) error {

@@ -100,6 +100,8 @@ type Model struct {
 
 	// ending is its place among the endings, while it has ended.
 	ending int
+	// details has one for each value of the Curve.
+	details []detail
 }
 
 // costs reports whether the model counts against the budget.

@@ -61,7 +61,7 @@ func (p *past) apply(e event) error {
 		if err != nil {
 			value = math.NaN()
 		}
-		m.Curve = append(m.Curve, value)
+		m.Curve, m.details = append(m.Curve, value), append(m.details[:len(m.Curve)], e.detail)
 	}
 	return nil
 }
@@ -113,6 +113,7 @@ func (p *past) snapshot() []Model {
 func (p *past) model(id int) Model {
 	m := *p.models[id]
 	m.Scores, m.Curve, m.ending = append([]float64(nil), m.Scores...), append([]float64(nil), m.Curve...), 0
+	m.details = nil
 	return m
 }
 

@@ -1,136 +1,154 @@
 // Package stopper ends trials early whose learning curves fall behind.
+//
+// A verdict follows from the curves as they stand, whatever the order in which they were told.
 package stopper
 
 import (
-	"container/heap"
+	"iter"
 	"math"
+	"slices"
 
 	"github.com/corral-ml/corral/internal/recipe"
 )
 
-// A Stopper judges curves of losses, in which less is better and NaN is worst. It is not safe for concurrent use.
-type Stopper interface {
-	// Judge is called each time that a trial's curve has grown by one, and reports whether the trial should stop.
-	Judge(trial int, curve []float64) bool
-	// Finished notes a trial that has run to its end.
-	Finished(curve []float64)
+// A trial is compared with the latest mostPeers others, so that a verdict costs no more as a search goes on.
+const mostPeers = 1000
+
+// A Result is an intermediate one. It has a loss for each objective, in which less is better and one that is not finite is worst.
+type Result struct {
+	// Epoch and Step are its counters, if it has them.
+	Epoch, Step *float64
+	Losses      []float64
 }
 
-var methods = map[string]recipe.Method[Stopper]{
-	"median": {
-		Settings: map[string]recipe.Setting{"grace": {Default: 1, Least: 0}, "trials": {Default: 3, Least: 1}},
-		Make:     func(v map[string]float64) Stopper { return &median{grace: int(v["grace"]), trials: int(v["trials"])} },
-	},
-	"asha": {
-		Settings: map[string]recipe.Setting{"grace": {Default: 1, Least: 1}, "factor": {Default: 3, Least: 2}},
-		Make: func(v map[string]float64) Stopper {
-			return &asha{grace: int(v["grace"]), factor: int(v["factor"]), rungs: map[int]*rung{}}
-		},
-	},
+// A Stopper is not safe for concurrent use.
+type Stopper struct {
+	rule   rule
+	curves map[int]*curve
+	// begun and finished list trials, in order.
+	begun, finished []entry
+
+	// These describe the search's counters. One is coarse if several results have shared a value of it.
+	fromZero, coarse [axes]bool
+	// withinEpochs says that results come between the ends of epochs, and stepsWrap that the steps start over in each.
+	withinEpochs, stepsWrap bool
+}
+
+type entry struct {
+	trial int
+	*curve
 }
 
 // New follows a recipe.
-func New(name string) (Stopper, error) { return recipe.Make("early stopping", name, methods) }
+func New(name string) (*Stopper, error) {
+	r, err := recipe.Make("early stopping", name, rules)
+	return &Stopper{rule: r, curves: map[int]*curve{}}, err
+}
 
-func sane(loss float64) float64 {
-	if math.IsNaN(loss) || math.IsInf(loss, 0) {
-		return math.Inf(1)
+func insert(entries []entry, e entry) []entry {
+	place, _ := slices.BinarySearchFunc(entries, e, func(a, b entry) int { return a.trial - b.trial })
+	return slices.Insert(entries, place, e)
+}
+
+// Forget drops a trial's results.
+func (s *Stopper) Forget(trial int) {
+	if c := s.curves[trial]; c != nil {
+		c.tracks = [axes]track{}
 	}
-	return loss
 }
 
-// median stops a trial whose best loss so far is worse than the median, over finished trials, of the mean up to that step.
-type median struct {
-	grace, trials int
-	means         []split
+// Finish notes a trial that has run to its end.
+func (s *Stopper) Finish(trial int) {
+	if c := s.curves[trial]; c != nil && !c.finished {
+		c.finished, s.finished = true, insert(s.finished, entry{trial, c})
+	}
 }
 
-func (m *median) Finished(curve []float64) {
-	sum := 0.0
-	for step, loss := range curve {
-		if step == len(m.means) {
-			m.means = append(m.means, split{})
+// Judge is Add, and reports whether the trial should stop.
+func (s *Stopper) Judge(trial int, r Result) bool {
+	advance, c := s.add(trial, r), s.curves[trial]
+	behind := func(by axis) bool {
+		v := review{Stopper: s, curve: c, by: by, best: c.tracks[by].best}
+		if v.own = v.settled(c); s.fromZero[by] {
+			v.shift = 1
 		}
-		sum += sane(loss)
-		// Of two middle values, this takes the more lenient.
-		m.means[step].add(sum/float64(step+1), func(count int) int { return count/2 + 1 })
+		return advance[by] > 0 && len(v.own) > 0 && s.rule.behind(v)
 	}
+	switch {
+	case r.Epoch == nil && r.Step == nil:
+		return behind(byCount)
+	case r.Epoch == nil, r.Step != nil && s.withinEpochs && !s.stepsWrap:
+		return behind(byStep)
+	case r.Step != nil && math.IsInf(advance[byEpoch], 1): // nothing says yet that it is at the end of its epoch
+		return behind(byEpoch) && behind(byStep)
+	}
+	return behind(byEpoch)
 }
 
-func (m *median) Judge(_ int, curve []float64) bool {
-	step := len(curve)
-	if step < m.grace || step > len(m.means) || m.means[step-1].count() < m.trials {
-		return false
+// Add notes a trial's next result.
+func (s *Stopper) Add(trial int, r Result) { s.add(trial, r) }
+
+// add returns how far the result has taken the trial along each axis.
+func (s *Stopper) add(trial int, r Result) (advance [axes]float64) {
+	c := s.curves[trial]
+	if c == nil {
+		c = new(curve)
+		s.curves[trial], s.begun = c, insert(s.begun, entry{trial, c})
 	}
-	for _, loss := range curve {
-		if sane(loss) <= m.means[step-1].bar() {
-			return false
+	losses := slices.Clone(r.Losses)
+	for i, loss := range losses {
+		if math.IsNaN(loss) || math.IsInf(loss, 0) {
+			losses[i] = math.Inf(1)
 		}
 	}
-	return true
-}
-
-// asha is asynchronous successive halving (Li et al., 2020). At steps grace, grace*factor and so on,
-// a trial goes on only if it is in the best part, one in factor, of all that have come that far.
-type asha struct {
-	grace, factor int
-	rungs         map[int]*rung
-}
-
-type rung struct {
-	losses split
-	// reached keeps a trial that is tried again from counting twice.
-	reached map[int]bool
-}
-
-func (*asha) Finished([]float64) {}
-
-func (a *asha) Judge(trial int, curve []float64) bool {
-	step := a.grace
-	for step < len(curve) {
-		step *= a.factor
+	places := [axes]*float64{byEpoch: r.Epoch, byStep: r.Step}
+	if r.Epoch == nil && r.Step == nil {
+		places[byCount] = new(float64(len(c.tracks[byCount].marks) + 1))
 	}
-	if step != len(curve) {
-		return false
-	} else if a.rungs[step] == nil {
-		a.rungs[step] = &rung{reached: map[int]bool{}}
+	for by, at := range places {
+		if at != nil {
+			advance[by] = c.tracks[by].add(*at, losses)
+			s.fromZero[by], s.coarse[by] = s.fromZero[by] || *at == 0, s.coarse[by] || advance[by] == 0
+		}
 	}
-	r, loss := a.rungs[step], sane(curve[step-1])
-	if !r.reached[trial] {
-		r.reached[trial] = true
-		r.losses.add(loss, func(count int) int { return (count + a.factor - 1) / a.factor })
+	if r.Epoch != nil && r.Step != nil {
+		s.withinEpochs = s.withinEpochs || advance[byEpoch] == 0 && advance[byStep] > 0 || *r.Epoch != math.Floor(*r.Epoch)
+		s.stepsWrap = s.stepsWrap || advance[byEpoch] > 0 && advance[byStep] <= 0
 	}
-	return loss > r.losses.bar() || math.IsInf(loss, 1)
+	return advance
 }
 
-// A split keeps the least of its values apart from the rest, at a cost that barely grows with their number.
-type split struct {
-	// least holds its values negated, so that its top is the greatest.
-	least, rest floats
+// A review is of one trial, along one axis.
+type review struct {
+	*Stopper
+	curve *curve
+	by    axis
+	own   []mark
+	best  []float64
+	// shift makes the axis count from 1.
+	shift float64
 }
 
-func (s *split) count() int { return len(s.least) + len(s.rest) }
-
-// bar returns the greatest of the least.
-func (s *split) bar() float64 { return -s.least[0] }
-
-// add takes a value. Kept says how many of a count are the least.
-func (s *split) add(value float64, kept func(count int) int) {
-	heap.Push(&s.least, -value)
-	heap.Push(&s.rest, -heap.Pop(&s.least).(float64))
-	for len(s.least) < kept(s.count()) {
-		heap.Push(&s.least, -heap.Pop(&s.rest).(float64))
+// settled returns the marks that no later result will replace.
+func (r review) settled(c *curve) []mark {
+	marks := c.tracks[r.by].marks
+	if r.coarse[r.by] && !c.finished && len(marks) > 0 {
+		return marks[:len(marks)-1]
 	}
+	return marks
 }
 
-type floats []float64
-
-func (f floats) Len() int           { return len(f) }
-func (f floats) Less(i, j int) bool { return f[i] < f[j] }
-func (f floats) Swap(i, j int)      { f[i], f[j] = f[j], f[i] }
-func (f *floats) Push(value any)    { *f = append(*f, value.(float64)) }
-
-func (f *floats) Pop() (last any) {
-	last, *f = (*f)[len(*f)-1], (*f)[:len(*f)-1]
-	return last
+// peers yields the marks up to at, of the others that have some and have come as far as reached. No trial is thus measured against a later step.
+func (r review) peers(among []entry, reached, at float64) iter.Seq[[]mark] {
+	return func(yield func([]mark) bool) {
+		count := 0
+		for _, other := range slices.Backward(among) {
+			marks := r.settled(other.curve)
+			if other.curve == r.curve || len(marks) == 0 || marks[len(marks)-1].at < reached || marks[0].at > at {
+				continue
+			} else if count++; count > mostPeers || !yield(upTo(marks, at)) {
+				return
+			}
+		}
+	}
 }
