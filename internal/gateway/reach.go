@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral-ml/corral/internal/coordinator"
@@ -35,6 +36,9 @@ type way struct {
 	// socket is a node's: the pool's first if that is on this machine, and else gateway's, in folder.
 	socket, folder string
 	gateway        *node.Node
+	notify         func(string)
+	// suspended is set once the driver has been told so.
+	suspended atomic.Bool
 }
 
 // Find returns the job of the pool that a handle, the start of an id, or "last" names.
@@ -58,7 +62,7 @@ func (w *way) open(ctx context.Context, lease time.Duration, notify func(string)
 		return err
 	}
 	var err error
-	if !w.local() {
+	if w.notify = notify; !w.local() {
 		if w.folder, err = home.SocketFolder(); err != nil {
 			return err
 		}
@@ -105,12 +109,18 @@ func (w *way) dial(ctx context.Context) (net.Conn, error) {
 		conn, err = coordinator.ReachPool(conn)
 	}
 	if err == nil {
+		w.suspended.Store(false)
 		return conn, nil
 	}
 	if status, statusErr := w.runner.Status(ctx, w.job.Handle); status.State.Terminal() {
 		return nil, tether.Final{Err: errors.New(verdict(status))}
 	} else if errors.As(statusErr, new(*spec.UnknownJobError)) {
 		return nil, tether.Final{Err: statusErr}
+	} else if status.State == spec.Pending && strings.Contains(status.Message, "is suspended") {
+		if !w.suspended.Swap(true) {
+			w.notify("calls wait until the pool runs again: " + status.Message)
+		}
+		return nil, tether.ErrSuspended
 	}
 	return nil, err
 }

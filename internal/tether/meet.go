@@ -4,13 +4,18 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"time"
 )
 
-const redialPause = 250 * time.Millisecond
+const (
+	redialPause = 250 * time.Millisecond
+	// suspendedPause spares the scheduler, which may have to be asked for hours.
+	suspendedPause = 5 * time.Second
+)
 
 // A greeting opens each carrier, from both sides.
 type greeting struct {
@@ -18,6 +23,11 @@ type greeting struct {
 	Lease            time.Duration
 	Resumed          bool
 }
+
+func (g *greeting) read(from io.Reader) error { return binary.Read(from, binary.LittleEndian, g) }
+
+// ErrSuspended is a failure to dial a peer that is known not to run just now. Its lease stands still, and so does this end's.
+var ErrSuspended = errors.New("it is suspended")
 
 // Final marks a failure to dial that no later try can mend.
 type Final struct{ Err error }
@@ -36,7 +46,7 @@ func Dial(ctx context.Context, lease time.Duration, dial func(context.Context) (
 		ours, theirs := greeting{Stream: id, Lease: lease, Resumed: resumed}, greeting{}
 		c.update(func() { ours.Received = c.received })
 		if err = binary.Write(carrier, binary.LittleEndian, ours); err == nil {
-			err = binary.Read(impatient{carrier}, binary.LittleEndian, &theirs)
+			err = listen(carrier, theirs.read)
 		}
 		if err == nil && theirs.Resumed != resumed {
 			err = Final{errors.New("the connection broke, and was not back within its lease")}
@@ -49,14 +59,18 @@ func Dial(ctx context.Context, lease time.Duration, dial func(context.Context) (
 		}
 		return err
 	}
-	c.broken = func() {
-		ctx, cancel := context.WithTimeout(context.Background(), lease)
-		defer cancel()
+	c.broken = func(left *patience) {
 		for ; c.Err() == nil; time.Sleep(redialPause) {
-			if err := connect(ctx, true); err == nil {
+			ctx, cancel := context.WithTimeout(context.Background(), lease)
+			err := connect(ctx, true)
+			switch cancel(); {
+			case err == nil:
 				return
-			} else if errors.As(err, new(Final)) {
+			case errors.As(err, new(Final)):
 				c.update(func() { c.end(err) })
+			case errors.Is(err, ErrSuspended):
+				left.renew()
+				time.Sleep(min(suspendedPause, lease/4))
 			}
 		}
 	}
@@ -74,7 +88,7 @@ type Acceptor struct{ streams sync.Map }
 // goes on with an old one or is of no use.
 func (a *Acceptor) Accept(carrier net.Conn) *Conn {
 	var theirs greeting
-	if binary.Read(impatient{carrier}, binary.LittleEndian, &theirs) != nil {
+	if listen(carrier, theirs.read) != nil {
 		_ = carrier.Close()
 		return nil
 	}

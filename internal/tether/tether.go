@@ -35,8 +35,8 @@ const (
 // A Conn is one end of a stream. Its reader must keep up: what arrives waits in memory.
 type Conn struct {
 	lease time.Duration
-	// broken, if set, is called each time that a carrier breaks.
-	broken func()
+	// broken, if set, is called each time that a carrier breaks, with what is left of the lease.
+	broken func(*patience)
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -147,7 +147,9 @@ func (c *Conn) attach(carrier net.Conn, peerHas uint64) (err error) {
 		}
 		c.carrier, c.sent = carrier, peerHas
 		c.carriers++
-		go func() { c.lose(carrier, c.receive(carrier)) }()
+		go func() {
+			c.lose(carrier, listen(carrier, func(from io.Reader) error { return c.receive(carrier, from) }))
+		}()
 		go c.send(carrier)
 	})
 	return err
@@ -175,16 +177,17 @@ func (c *Conn) lose(carrier net.Conn, err error) {
 			c.end(cause)
 			return
 		}
-		last := c.carriers
-		time.AfterFunc(c.lease, func() {
+		last, lease := c.carriers, &patience{limit: c.lease}
+		go func() {
+			lease.runsOut(c.done)
 			c.update(func() {
 				if c.carriers == last {
 					c.end(fmt.Errorf("%w, and it was not back within %s", cause, c.lease))
 				}
 			})
-		})
+		}()
 		if c.broken != nil {
-			go c.broken()
+			go c.broken(lease)
 		}
 	})
 }
@@ -216,16 +219,8 @@ func (c *Conn) send(carrier net.Conn) {
 	}
 }
 
-// impatient fails a read that brings nothing for SilenceLimit.
-type impatient struct{ net.Conn }
-
-func (i impatient) Read(data []byte) (int, error) {
-	_ = i.SetReadDeadline(time.Now().Add(SilenceLimit)) // the read fails too
-	return i.Conn.Read(data)
-}
-
-func (c *Conn) receive(carrier net.Conn) (err error) {
-	in, head, chunk := bufio.NewReader(impatient{carrier}), make([]byte, recordHead), make([]byte, chunkSize)
+func (c *Conn) receive(carrier net.Conn, from io.Reader) (err error) {
+	in, head, chunk := bufio.NewReader(from), make([]byte, recordHead), make([]byte, chunkSize)
 	for err == nil {
 		if _, err := io.ReadFull(in, head); err != nil {
 			return err

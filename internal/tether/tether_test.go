@@ -19,12 +19,15 @@ type line struct {
 	acceptor  Acceptor
 	accepted  chan *Conn
 	dead      atomic.Bool
+	suspended atomic.Bool
 	cutAfter  int
 	bytesEach time.Duration // for each KiB
 }
 
 func (l *line) dial(context.Context) (net.Conn, error) {
-	if l.dead.Load() {
+	if l.suspended.Load() {
+		return nil, ErrSuspended
+	} else if l.dead.Load() {
 		return nil, errors.New("no route")
 	}
 	client, in := net.Pipe()
@@ -119,6 +122,20 @@ func TestAnOutageIsSurvivedOnlyWithinTheLease(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		}
+	})
+}
+
+func TestTheLeaseStandsStillWhileThePeerIsSuspended(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := new(line)
+		client, server := l.open(t, time.Minute)
+		server.update(func() { server.lease = 2 * time.Hour }) // its clock would not run
+		l.suspended.Store(true)
+		l.dead.Store(true)
+		time.Sleep(time.Hour)
+		l.dead.Store(false)
+		l.suspended.Store(false)
+		exchange(t, client, server, 1000)
 	})
 }
 
