@@ -10,7 +10,7 @@ import (
 	"github.com/corral-ml/corral/search/graph"
 )
 
-// graphs is the base engine's back end: live, with each trial's source written here. A network is trained once.
+// graphs is the base engine's back end: live, with each trial's source written here. A network is trained once, unless the search repeats.
 type graphs struct {
 	*live
 	ledger  *ledger
@@ -44,7 +44,7 @@ func (b *graphs) open(ctx context.Context, l *ledger) error {
 }
 
 func (b *graphs) keyOf(m *Model) string {
-	return m.Network + trial.Key(string(m.Params), b.network.Hyperparameters)
+	return m.Network + b.network.Rest(string(m.Params))
 }
 
 func (m *Model) standsForTwins() bool {
@@ -66,7 +66,10 @@ func (b *graphs) start(a *attempt) {
 func (b *graphs) prepare(ctx context.Context, a *attempt, waiting func()) (*graph.Graph, error) {
 	l := b.ledger
 	g, history, err := b.network.Candidate(string(a.task.Params), l.Mutators)
-	a.task.Mutated = slices.ContainsFunc(history, func(m graph.Mutation) bool { return len(m.Edits) > 0 })
+	if err == nil && slices.ContainsFunc(history, func(m graph.Mutation) bool { return len(m.Edits) > 0 }) {
+		before, _, _ := b.network.Candidate(string(a.task.Params), nil) // the mutators began with it
+		a.task.Unmutated = before.Source()
+	}
 	described := event{ID: &a.id, Mutations: history}
 	if err == nil {
 		described.Network = g.Hash()
@@ -76,7 +79,7 @@ func (b *graphs) prepare(ctx context.Context, a *attempt, waiting func()) (*grap
 		key := b.keyOf(l.models[a.id])
 		first, known := b.firsts[key]
 		switch {
-		case !known || first == a.id || l.models[first].State == Queued || l.models[first].State.Ended() && !l.models[first].standsForTwins():
+		case a.task.Repeat || !known || first == a.id || l.models[first].State == Queued || l.models[first].State.Ended() && !l.models[first].standsForTwins():
 			b.firsts[key] = a.id
 		case l.models[first].State == Running:
 			return false

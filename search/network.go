@@ -11,7 +11,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/corral-ml/corral/internal/gateway"
 	"github.com/corral-ml/corral/internal/home"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
@@ -25,30 +28,87 @@ func Network(ctx context.Context, model, evaluator string) (o Objective, space j
 	if err != nil {
 		return o, nil, err
 	}
-	sdk, err := pyjob.InstallSDK(filepath.Join(state, "sdk"))
 	input := filepath.Join(state, "cache", "networks", rand.Text())
-	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(input), 0o700)); err != nil {
+	if err = os.MkdirAll(filepath.Dir(input), 0o700); err != nil {
 		return o, nil, err
 	}
-	env := process.ParseEnv(os.Environ())
-	env.Prepend("PYTHONPATH", sdk)
-	python, err := process.Find("python", ".", env["PATH"])
-	if err != nil {
-		return o, nil, refused(err)
+	script := script{code: "from corral._nas.run import describe_for_go; describe_for_go()", args: []string{model, evaluator, input}}
+	if err := script.run(ctx, &[]any{&o, &space}); err != nil {
+		return o, nil, refused(fmt.Errorf("capture %s: %w", model, err))
 	}
-	var stderr bytes.Buffer
-	command := exec.CommandContext(ctx, python, "-c", "from corral._nas.run import describe_for_go; describe_for_go()", model, evaluator, input)
-	command.Env, command.Stderr = env.List(), &stderr
-	output, err := command.Output()
-	if err != nil {
-		return o, nil, refused(fmt.Errorf("capture %s: %w\n%s", model, err, &stderr))
-	}
-	lines := bytes.Split(bytes.TrimSpace(output), []byte("\n")) // its imports may have printed
-	err = json.Unmarshal(lines[len(lines)-1], &[]any{&o, &space})
-	return o, space, err
+	return o, space, nil
 }
 
-// Source returns the Python module of a Network's candidate, such as the best trial's. It needs only PyTorch.
+// ExportModel returns a trial's model as a Python module that needs only PyTorch, and writes it to path unless that is empty. It has the candidate's
+// state_dict keys and initial weights, of which over a megabyte go in a file beside it. It runs the search's model space, in the search's Python.
+func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, mutators ...graph.Mutator) (source string, err error) {
+	flat, err := e.Objective.Source(m.Params, mutators...)
+	if err != nil {
+		return "", err
+	}
+	f, err := folderOf(e.Name)
+	if err == nil && path != "" {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return "", err
+	}
+	python := e.Objective.work.Python
+	request, _ := json.Marshal(map[string]any{ // its JSON has been read before
+		"input": f.file("input"), "graph": python.Network.Graph, "params": m.Params, "source": flat, "mutated": mutators != nil, "path": path,
+	})
+	script := script{code: "from corral._nas.export import export_for_go; export_for_go()", input: request, driver: python.Driver, dir: e.Dir, env: e.Env}
+	if err := script.run(ctx, &source); err != nil {
+		return "", fmt.Errorf("export trial %d of %s: %w", m.ID, e.Name, err)
+	}
+	return source, nil
+}
+
+// A script is Python that uses the SDK, and ends by printing a line of JSON.
+type script struct {
+	code  string
+	args  []string
+	input []byte
+	// Where the driver's interpreter or the folder is not on this machine, the python on PATH or the working directory will do.
+	driver gateway.Driver
+	dir    string
+	env    map[string]string
+}
+
+func (s script) run(ctx context.Context, result any) error {
+	state, err := home.Dir()
+	if err != nil {
+		return err
+	}
+	sdk, err := pyjob.InstallSDK(filepath.Join(state, "sdk"))
+	if err != nil {
+		return err
+	}
+	env := process.ParseEnv(os.Environ()).With(s.env)
+	for _, folder := range slices.Backward(slices.Concat([]string{sdk}, s.driver.Path)) {
+		env.Prepend("PYTHONPATH", folder)
+	}
+	python := s.driver.Interpreter
+	if _, err := os.Stat(python); err != nil {
+		if python, err = process.Find("python", ".", env["PATH"]); err != nil {
+			return err
+		}
+	}
+	var stderr bytes.Buffer
+	command := exec.CommandContext(ctx, python, slices.Concat([]string{"-c", s.code}, s.args)...)
+	command.Env, command.Stdin, command.Stderr = env.List(), bytes.NewReader(s.input), &stderr
+	if _, err := os.Stat(s.dir); err == nil {
+		command.Dir = s.dir
+	}
+	output, err := command.Output()
+	if err != nil {
+		return errors.New(cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
+	}
+	lines := bytes.Split(bytes.TrimSpace(output), []byte("\n")) // its imports may have printed
+	return json.Unmarshal(lines[len(lines)-1], result)
+}
+
+// Source returns the graph of a Network's candidate as a flat Python module, with new weights. ExportModel gives the candidate itself.
 func (o Objective) Source(params Params, mutators ...graph.Mutator) (string, error) {
 	if python := o.work.Python; python != nil && python.Network != nil && python.Network.Decisions != nil && mutators == nil {
 		return "", errors.New("the search had mutators, so its models are made by the program that has them")

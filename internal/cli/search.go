@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -225,7 +226,7 @@ func (c *cli) searchListCommand() *cobra.Command {
 func (c *cli) searchExportCommand() *cobra.Command {
 	var path, format string
 	var asCSV, model bool
-	command := c.onSearch("export", "Write every trial as CSV or JSON, which --benchmark also reads", func(_ context.Context, name string) error {
+	command := c.onSearch("export", "Write every trial as CSV or JSON, which --benchmark also reads", func(ctx context.Context, name string) error {
 		asCSV, c.json = asCSV || format == "csv", c.json || format == "json"
 		if asCSV && c.json || !slices.Contains([]string{"", "csv", "json"}, format) {
 			return usagef("the format is one of csv and json")
@@ -239,9 +240,11 @@ func (c *cli) searchExportCommand() *cobra.Command {
 		case model && (asCSV || c.json || len(ranked) == 0):
 			return usagef("--model takes no format, and needs a trial that has been trained")
 		case model:
-			var source string
-			source, err = e.Objective.Source(ranked[0].Params)
-			data.WriteString(source)
+			source, err := e.ExportModel(ctx, ranked[0], path)
+			if err == nil && path == "" {
+				_, err = io.WriteString(c.stdout, source)
+			}
+			return err
 		case c.json || !asCSV && filepath.Ext(path) == ".json":
 			err = json.NewEncoder(&data).Encode(e)
 		default:

@@ -13,6 +13,7 @@ from corral._nas.benchmarks import NasBench201, NasBenchMacro
 from corral._nas.candidate import build, count_flops, count_parameters
 from corral._nas.cell import Cell
 from corral._nas.evaluators import Classification, Data, Evaluator, FunctionalEvaluator, Regression
+from corral._nas.export import export
 from corral._nas.limits import max_flops, max_parameters
 from corral._nas.literals import CaptureError
 from corral._nas.modules import (
@@ -25,7 +26,7 @@ from corral._nas.modules import (
     mutable,
 )
 from corral._nas.mutators import Draft, Mutator, Node
-from corral._nas.run import export, init_execution_engine, run
+from corral._nas.run import init_execution_engine, run
 from corral._nas.values import Symbol, ValueChoice, choice
 
 __all__ = [

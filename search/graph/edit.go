@@ -143,6 +143,9 @@ func (d *Draft) place(after, fresh *Node, inputs []Value) *Node {
 	if own.Args = slices.Concat(inputs, own.Args); own.Kind == Module {
 		own.Attribute = own.Name
 	}
+	if own.drawsWeights() || len(own.Setup) > 0 {
+		own.Weights += own.Name // which seeds them
+	}
 	d.graph.Nodes = slices.Insert(d.graph.Nodes, slices.Index(d.graph.Nodes, after)+1, own)
 	return own
 }

@@ -52,12 +52,14 @@ type Node struct {
 	// Attribute holds its module or tensor. Nodes with the same one share their weights.
 	Attribute string    `json:"attribute,omitempty"`
 	Settings  []Setting `json:"settings,omitempty"`
+	// Setup are statements that initialise its module, with {} for that.
+	Setup []string `json:"setup,omitempty"`
 	// Member makes a module's node one of its tensors, such as "weight", and no call.
 	Member string `json:"member,omitempty"`
 	// Untrained says that its weights take no gradient, and Frozen that it also stays in evaluation mode.
 	Untrained bool `json:"untrained,omitempty"`
 	Frozen    bool `json:"frozen,omitempty"`
-	// Weights tells apart modules that are made alike, and then given different weights.
+	// Weights is equal for modules or tensors that are made alike only if they start with the same numbers.
 	Weights string `json:"weights,omitempty"`
 
 	// When lists the Tests that must all hold for a candidate to have it.

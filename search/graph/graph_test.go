@@ -73,7 +73,7 @@ func mutated(t *testing.T, act int, edit func(d *graph.Draft, node func(string) 
 	return g, err
 }
 
-func TestTheHashGoesByStructureAlone(t *testing.T) {
+func TestTheHashGoesByStructureAndWeights(t *testing.T) {
 	type find = func(string) *graph.Node
 	plain, seen := candidate(space, 0, 1).Hash(), map[string]string{}
 	for name, c := range map[string]struct {
@@ -83,9 +83,15 @@ func TestTheHashGoesByStructureAlone(t *testing.T) {
 		"removed":     {true, func(d *graph.Draft, node find) { d.Remove(node("relu")) }},
 		"an identity": {true, func(d *graph.Draft, node find) { d.Replace(node("relu"), graph.Layer("Identity")) }},
 		"left unused": {true, func(d *graph.Draft, node find) { d.Rewire(node("both__1"), node("relu"), node("body")) }},
-		"made anew": {true, func(d *graph.Draft, node find) {
+		"drawn anew": {false, func(d *graph.Draft, node find) {
 			d.Remove(node("relu"))
 			d.Replace(node("body"), graph.Layer("Conv2d", 4, 4, 1))
+		}},
+		"unused weights": {false, func(d *graph.Draft, node find) {
+			d.Rewire(node("both__1"), d.Replace(node("relu"), graph.Layer("Conv2d", 4, 4, 1)), node("body"))
+		}},
+		"an unused draw": {false, func(d *graph.Draft, node find) {
+			d.Rewire(node("both__1"), d.Replace(node("relu"), graph.Layer("Dropout")), node("body"))
 		}},
 		"as it is":       {false, func(*graph.Draft, find) {}},
 		"another kernel": {false, func(d *graph.Draft, node find) { d.Replace(node("body"), graph.Layer("Conv2d", 4, 4, 3)) }},
@@ -104,6 +110,21 @@ func TestTheHashGoesByStructureAlone(t *testing.T) {
 			t.Errorf("%s: %v, %v, like %q:\n%s", name, err, unread, seen[g.Hash()], g.Source())
 		}
 		seen[g.Hash()] = name
+	}
+}
+
+func TestTheOrderOfIndependentStepsCountsIfTheyDraw(t *testing.T) {
+	hash := func(function, first, second string) string {
+		x := &graph.Node{Name: "x", Kind: graph.Input}
+		a, b := graph.Call(function, x), graph.Call(function, x)
+		a.Name, b.Name = first, second
+		output := &graph.Node{Name: "output", Kind: graph.Output, Args: []graph.Value{{Group: "tuple", Items: []graph.Value{{Node: "left"}, {Node: "right"}}}}}
+		return (&graph.Graph{Nodes: []*graph.Node{x, a, b, output}}).Hash()
+	}
+	for function, same := range map[string]bool{"torch.relu": true, "torch.nn.functional.dropout": false} {
+		if (hash(function, "left", "right") == hash(function, "right", "left")) != same {
+			t.Errorf("%s: want the same hash to be %t", function, same)
+		}
 	}
 }
 

@@ -3,11 +3,14 @@ package graph
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 )
 
-// Hash is equal for candidates that are the same network. It goes by what the output depends on, and not by
-// names, identities or the order of independent steps. Operands that are swapped count as another network.
+// Hash is equal for candidates that are the same network with the same weights. It goes by what the output depends on, and by any other
+// step that has weights or draws random numbers. Names, identities and the order of other independent steps do not count. Swapped operands do.
 func (g *Graph) Hash() string {
 	h := &hasher{nodes: make(map[string]*Node, len(g.Nodes)), numbers: make(map[string]int, len(g.Nodes)), attributes: map[string]int{}, text: make([]byte, 0, 64*len(g.Nodes))}
 	inPlace := false
@@ -19,6 +22,20 @@ func (g *Graph) Hash() string {
 		if n.Kind == Input || n.Kind == Output || inPlace && !n.isIdentity() {
 			h.value(Value{Node: n.Name})
 		}
+	}
+	var draws []int
+	for _, n := range g.Nodes {
+		random := n.isRandom()
+		if _, reached := h.numbers[n.Name]; !reached && (n.Weights != "" || random) {
+			h.value(Value{Node: n.Name})
+		}
+		if random {
+			draws = append(draws, -h.numbers[n.Name])
+		}
+	}
+	// Steps draw from one stream, so their order counts. That of a chain, which is reached from its end, goes without saying.
+	if !slices.IsSorted(draws) {
+		h.write(fmt.Sprint(draws))
 	}
 	sum := sha256.Sum256(h.text)
 	return hex.EncodeToString(sum[:12])
@@ -59,11 +76,28 @@ func (h *hasher) value(v Value) {
 
 func (n *Node) isIdentity() bool { return n.Target == "torch.nn.Identity" && len(n.Args) == 1 }
 
+// isRandom reports whether the node may draw random numbers, as attention and recurrent layers do for their dropout.
+func (n *Node) isRandom() bool {
+	return n.mentions("dropout", "rand", "bernoulli", "multinomial", "normal_", "torch.normal", "uniform_", "exponential_", "poisson", "rrelu", "gumbel",
+		"stochastic", "fractional", "attention", "transformer", "nn.rnn", "nn.lstm", "nn.gru")
+}
+
+// drawsWeights reports whether a layer of the node's class starts with random weights.
+func (n *Node) drawsWeights() bool {
+	return n.Kind == Module && n.mentions("conv", "linear", "embedding", "attention", "transformer", "rnn", "lstm", "gru", "withloss")
+}
+
+func (n *Node) mentions(words ...string) bool {
+	target := strings.ToLower(n.Target)
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(target, word) })
+}
+
 func (h *hasher) node(n *Node) {
 	if _, known := h.attributes[n.Attribute]; !known {
 		h.attributes[n.Attribute] = len(h.attributes)
 	}
 	h.write("<", string(n.Kind), n.Target, n.Member, n.Weights, strconv.FormatBool(n.Untrained), strconv.FormatBool(n.Frozen), strconv.Itoa(h.attributes[n.Attribute]))
+	h.write(n.Setup...)
 	for _, s := range n.Settings {
 		h.write("setting", s.Name)
 		h.value(s.Value)

@@ -91,6 +91,9 @@ func (w *writer) construct(n *Node) {
 	if w.init = append(w.init, "self."+n.Attribute+" = "+made); n.Frozen && n.Kind == Module {
 		w.frozen = append(w.frozen, "self."+n.Attribute+".eval()")
 	}
+	for _, statement := range n.Setup {
+		w.init = append(w.init, "with torch.no_grad(): "+strings.Replace(statement, "{}", "self."+n.Attribute, 1))
+	}
 }
 
 func (w *writer) statements(n *Node) []string {

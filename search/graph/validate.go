@@ -68,6 +68,7 @@ func (g *Graph) check(n *Node, defined map[string]bool) (err error) {
 	case !isIdentifier(n.Name) || slices.Contains(reserved, n.Name) || defined[n.Name]:
 		return errors.New("its name is no identifier, or is taken")
 	case !formed || slices.ContainsFunc(n.When, func(test int) bool { return test < 0 || test >= len(g.Tests) }),
+		strings.ContainsAny(strings.Join(n.Setup, ""), "\r\n"),
 		n.Member != "" && !isIdentifier(strings.ReplaceAll(n.Member, ".", "")),
 		slices.ContainsFunc(n.keywordNames(), func(name string) bool { return !isIdentifier(name) }),
 		slices.ContainsFunc(n.Settings, func(s Setting) bool { return s.Name != "" && !isIdentifier(s.Name) }):

@@ -1,9 +1,11 @@
 import collections
 import copy
 import dataclasses
+import functools
 import math
 import os
 import random
+import runpy
 import subprocess
 import sys
 import threading
@@ -17,10 +19,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from corral import nas, search
-from corral._nas.candidate import Builder
-from corral._nas.generated import instantiate
-from corral._nas.objective import Objective
-from corral._nas.run import _Plan
+from corral._nas.export import _source
+from corral._nas.run import Plan
 from corral._nas.training import _moved
 
 IMAGES = torch.randn(6, 2, 4, 4, generator=torch.Generator().manual_seed(0))
@@ -28,7 +28,7 @@ IMAGES = torch.randn(6, 2, 4, 4, generator=torch.Generator().manual_seed(0))
 
 def candidates(space, count=None):
     """Return params that the search itself proposes."""
-    parameters = _Plan(space, None, False).parameters
+    parameters = Plan(space, None, False).parameters
     options = {"engine": "benchmark", "strategy": "random", "seed": 0, "quiet": True}
     exp = search.run(len, parameters, mode="min", max_trials=count, **options)
     return [trial.params for trial in exp.trials]
@@ -75,6 +75,12 @@ class Everything(nas.ModelSpace):
         return {"y": self.head(self.head(out[:, -1])) * scale, "n": (-2) ** 2 - x.shape[0]}
 
 
+def exported(space, choices, **options):
+    names = {}
+    exec(nas.export(space, choices, **options), names)
+    return names["Model"]()
+
+
 def behaviour(model, training):
     torch.manual_seed(1)
     x = IMAGES.clone().requires_grad_()
@@ -87,14 +93,14 @@ def behaviour(model, training):
 @pytest.mark.parametrize("name", ["Everything", "attending"])
 def test_generated_source_matches_in_outputs_and_gradients_in_both_modes(name):
     space = globals()[name]
-    sources = _Plan(space, None, True).sources
     for params in candidates(space, 12):
-        builder = Builder(space, params, 0)
-        source = nas.export(space, params)
-        generated = instantiate(source, builder, sources)
-        trained = behaviour(builder.model, True)
-        assert behaviour(generated, True) == trained, source
-        assert behaviour(generated, False) == behaviour(builder.model, False) != trained, source
+        generated, model = captured(space, params), nas.build(space, params, 0)
+        copied = exported(space, params)
+        copied.load_state_dict(model.state_dict())
+        trained = behaviour(model, True)
+        assert behaviour(copied, True) == trained
+        assert behaviour(generated, True) == trained, params
+        assert behaviour(generated, False) == behaviour(model, False) != trained, params
 
 
 class Attending(nn.Module):
@@ -163,16 +169,237 @@ def dicey(self, x):
     return x * random.random()
 
 
+class Optional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bonus = nas.choice("bonus", [None, 5])
+
+    def forward(self, x):
+        x = x + 1 if isinstance(x, torch.Tensor) else x[0]
+        return x if self.bonus is None else x * 2
+
+
+def captured(space, params, **task):
+    """Return a candidate as a worker makes it under base."""
+    plan = Plan(space, None, True)
+    task = {"source": _source(plan.network, params, []), **task}
+    return plan.objective([], 0, [])._make(params, task)
+
+
 def test_what_a_trace_has_missed_shows_at_the_first_input():
-    kind = type("Odd", (nn.Module,), {"forward": lambda _, x: x + isinstance(x, torch.Tensor)})
+    assert captured(Optional, {"bonus": 5})(torch.ones(1)) == 4
+    with pytest.raises(nas.CaptureError, match="differs from its module in training"):
+        captured(Optional, {"bonus": None})(IMAGES)
+    source = _source(Plan(Optional, None, True).network, {"bonus": None}, [])
+    mutated = captured(Optional, {"bonus": None}, source=source.replace("2", "3"), unmutated=source)
+    with pytest.raises(nas.CaptureError, match="differs from its module"):
+        mutated(IMAGES)
+
+
+def test_an_export_takes_the_branches_that_its_candidate_does():
+    assert [exported(Optional, {"bonus": b})(torch.ones(1)) for b in (None, 5)] == [2, 4]
+    with pytest.raises(AssertionError, match="as if it were a tensor"):
+        exported(Optional, {"bonus": 5})([torch.ones(1)])
+    kind = type("Odd", (nn.Module,), {"forward": lambda self, x: x + (self.training is True)})
+    with pytest.raises(nas.CaptureError, match=r"tests self\.training with `is`"):
+        nas.export(kind, {})
+
+
+def pretrained(size=4):
+    stem = nn.Sequential(nn.Conv2d(2, size, 3), nn.BatchNorm2d(size), nn.Conv2d(size, 4, 1))
+    numbers = torch.Generator().manual_seed(7)
+    state = {k: torch.rand(v.shape, generator=numbers) for k, v in stem.state_dict().items()}
+    stem.load_state_dict(state)
+    return stem
+
+
+class Residual(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        kernel = nas.ValueChoice([1, 3], label="kernel")
+        self.conv = nas.MutableConv2d(width, width, kernel, padding=kernel // 2)
+        self.norm, self.scale = nas.MutableBatchNorm2d(width), 1.0
+
+    def forward(self, x):
+        return x + self.norm(self.conv(x)) * self.scale
+
+
+class Vision(nn.Module):
+    def __init__(self, size=4):
+        super().__init__()
+        width = nas.ValueChoice([8, 16, 32])
+        self.stem = nas.Frozen(pretrained(size))
+        self.lift = nas.MutableConv2d(4, width, 1)
+        self.blocks = nas.Repeat(Residual(width), (1, 2))
+        self.act = nas.LayerChoice({"relu": nn.ReLU(), "leak": nn.PReLU()})
+        self.place = nn.Parameter(torch.randn(1, 1, 8, 8) * 0.02)
+        self.register_buffer("shift", torch.tensor([1.0, 2.0]).view(2, 1, 1), persistent=False)
+        self.heads = nn.ModuleDict({"in": nas.MutableLinear(width, 3), "aux": nn.Linear(2, 2)})
+        for m in self.modules():
+            if isinstance(m, nn.Conv2d) and m.weight.requires_grad:
+                m.weight.data.normal_(0, m.out_channels * m.kernel_size[0])
+            elif isinstance(m, Residual):
+                nn.init.constant_(m.norm.weight, 0.5)
+                m.norm.eps = 0.1
+        self.apply(lambda m: isinstance(m, nn.Linear) and nn.init.zeros_(m.bias))
+
+    def forward(self, x):
+        x = self.act(self.blocks(self.lift(self.stem(x - self.shift)))) + self.place.mean()
+        return self.heads["in"](x.mean((2, 3)))
+
+
+VISION = {"lift.out_channels": 32, "blocks.depth": 2, "kernel": 3, "act": "leak"}
+
+
+def assert_starts_as_vision_does(model):
+    assert model.lift.weight.std().item() == pytest.approx(32, rel=0.4)
+    for block in model.blocks:
+        assert block.conv.weight.std().item() == pytest.approx(96, rel=0.1)
+        assert (block.norm.weight == 0.5).all() and block.norm.eps == 0.1
+    assert not model.heads["in"].bias.any() and not model.heads["aux"].bias.any()
+    assert model.place.std().item() == pytest.approx(0.02, rel=0.6)
+    stem = model.train().stem.module
+    torch.testing.assert_close(stem.state_dict(), pretrained().state_dict(), rtol=0, atol=0)
+    assert not stem[1].training and not any(p.requires_grad for p in stem.parameters())
+
+
+def test_a_space_initialises_its_mutable_layers_as_it_is_written():
+    model = nas.build(Vision, VISION, 0)
+    assert_starts_as_vision_does(model)
+    graph = captured(Vision, VISION)
+    assert isinstance(graph, Vision) and list(graph.state_dict()) == list(model.state_dict())
+    torch.testing.assert_close(graph.state_dict(), model.state_dict(), rtol=0, atol=0)
+    with pytest.raises(ValueError, match=r"MutableConv2d at 'lift' was initialised.*as a class"):
+        nas.build(Vision(), VISION)
+    with pytest.raises(RuntimeError, match=r"get a candidate with nas\.build"):
+        Vision()(IMAGES)
+
+
+def test_a_space_may_read_its_mutable_layers_and_nest_them():
+    class Tower(nn.Sequential):
+        def __init__(self, depth):
+            biases = [nas.ValueChoice([False, True]) for _ in range(depth)]
+            super().__init__(*(nas.MutableLinear(2, 2, bias) for bias in biases))
+            for layer in self:
+                nn.init.ones_(layer.weight)
 
     def space():
-        return nas.LayerChoice([kind()], label="only")
+        conv = nas.MutableConv2d(2, nas.ValueChoice([1, 2, 3]), 3)
+        size = conv(IMAGES)[0].numel()
+        heads = nas.choice("heads", [1, 2, 3])
+        attention = nas.LayerChoice([nn.Tanh(), nas.MutableMultiheadAttention(2, heads)])
+        rest = nas.mutable(Tower)(nas.choice("depth", [1, 2])), attention
+        return nn.Sequential(conv, nn.Flatten(), nn.Linear(size, 2), *rest)
 
-    objective = Objective(space, None, [], 0, {})
-    model = objective._make({"only": 0}, {"source": nas.export(space, {"only": 0})})
-    with pytest.raises(nas.CaptureError, match="differs from its module in training"):
-        model(IMAGES)
+    params = {"0.out_channels": 3, "depth": 2, "3.0.bias": False, "3.1.bias": False, "heads": 3}
+    model = nas.build(space, {**params, "4": 0})
+    assert model(IMAGES).shape == (6, 2) and model[2].in_features == 12
+    assert [(layer.bias, layer.weight.sum()) for layer in model[3]] == [(None, 4)] * 2
+    with pytest.raises(AssertionError, match="divisible"):
+        nas.build(space, {**params, "4": 1})
+
+
+def test_parts_that_are_made_outside_the_space_serve_each_candidate():
+    width = nas.choice("width", [1, 2, 3])
+    layer, part = nas.MutableLinear(3, width), nn.Sequential(nas.MutableLinear(width, 3))
+
+    def space():
+        return nn.Sequential(nas.Repeat(layer, 2), nas.Frozen(part))
+
+    for size in 1, 3, 2:
+        copies, frozen = nas.build(space, {"width": size})
+        assert copies[1].out_features == frozen.module[0].in_features == size
+        assert not torch.equal(copies[0].weight, copies[1].weight)
+
+
+def test_a_graph_gives_way_to_what_an_evaluator_sets_on_its_model():
+    def changed(model, change):
+        model.eval()(IMAGES)
+        change(model)
+        return model(IMAGES).tolist()
+
+    changes = (
+        lambda model: None,
+        lambda model: setattr(model.blocks[0], "scale", 3.0),
+        lambda model: model.blocks[0].register_forward_hook(lambda _, __, y: -y),
+        lambda model: setattr(model, "blocks", nn.Identity()),
+    )
+    plain = [changed(nas.build(Vision, VISION, 0), change) for change in changes]
+    assert [changed(captured(Vision, VISION), change) for change in changes] == plain
+    assert len(set(map(str, plain))) == 4
+
+
+def test_an_export_starts_as_its_candidate_does_and_loads_the_trained_one():
+    first, second = exported(Vision, VISION), exported(Vision, VISION)
+    assert_starts_as_vision_does(first)
+    assert not torch.equal(first.lift.weight, second.lift.weight)
+    model = nas.build(Vision, VISION)
+    model(IMAGES).square().sum().backward()
+    torch.optim.Adam(model.parameters(), 0.1).step()
+    first.load_state_dict(model.state_dict())
+    assert list(first.state_dict()) == list(model.state_dict())
+    assert torch.equal(first.eval()(IMAGES), model.eval()(IMAGES))
+
+
+def test_many_weights_are_exported_beside_the_source():
+    source = nas.export(lambda: Vision(20_000), VISION, "net.py")
+    assert len(source) < 5000 and Path("net.initial.pt").exists()
+    stem = runpy.run_path("net.py")["Model"]().stem.module
+    assert torch.equal(stem[0].weight, pretrained(20_000)[0].weight)
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, lambda *sizes: nas.Frozen(nn.Linear(*sizes))])
+def test_a_candidate_that_is_one_layer_is_exported_with_its_keys(kind):
+    def space():
+        return nas.LayerChoice([kind(4, 2)], label="only")
+
+    model, copied = nas.build(space, {"only": 0}, 0), exported(space, {"only": 0})
+    copied.load_state_dict(model.state_dict())
+    assert torch.equal(copied(IMAGES), model(IMAGES))
+    assert torch.equal(captured(space, {"only": 0})(IMAGES), model(IMAGES))
+
+
+def test_a_sum_of_inputs_is_one_candidate_for_each_set():
+    def space():
+        return nas.InputChoice(3, 2, label="skip")
+
+    found = candidates(space)
+    assert sorted(nas.build(space, params)([1, 10, 100]) for params in found) == [11, 101, 110]
+    assert sorted(captured(space, params)([1, 10, 100]) for params in found) == [11, 101, 110]
+    assert nas.build(space, {"skip/0": 2, "skip/1": 2})([1, 10, 100]) == 200  # as once stored
+    assert len(candidates(lambda: nas.InputChoice(3, 2, "concat"))) == 9
+
+
+class Drawn(nn.Linear):
+    def __init__(self, spread):
+        super().__init__(2, 2)
+        nn.init.normal_(self.weight, 0, spread)
+
+
+class Drawing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layers = {"usual": nn.Linear(2, 2), "wide": nn.Linear(2, 2)}
+        nn.init.normal_(layers["wide"].weight, 0, 9)
+        own = nas.mutable(Drawn)(nas.choice("spread", [1, 2]))
+        self.first = nas.LayerChoice({**layers, "own": own})
+        self.rest = nas.LayerChoice([nn.Identity(), nn.Sequential()])
+        self.bonus = nas.choice("bonus", [0, 100])
+
+    def forward(self, x):
+        return self.rest(self.first(x))
+
+
+def drawn_score(make_model):
+    model = make_model()
+    return model(torch.ones(2)).sum().item() + model.bonus
+
+
+def test_twins_are_only_those_that_would_score_the_same():
+    trials = nas.run(Drawing, drawn_score, engine="base", mode="max", strategy="grid").trials
+    for trial in trials:
+        assert trial.score == drawn_score(functools.partial(nas.build, Drawing, trial.params, 0))
+    assert len(trials) == 16 and sum(trial.twin is None for trial in trials) == 8
 
 
 def test_given_weights_tell_networks_apart():
@@ -181,7 +408,7 @@ def test_given_weights_tell_networks_apart():
         nn.init.constant_(norm.weight, value)
         return norm
 
-    nodes = _Plan(lambda: nas.LayerChoice(map(filled, (1, 2, 1))), None, True).network["graph"]
+    nodes = Plan(lambda: nas.LayerChoice(map(filled, (1, 2, 1))), None, True).network["graph"]
     marks = [node["weights"] for node in nodes["nodes"] if node["kind"] == "module"]
     assert marks[0] == marks[2] != marks[1]
 
@@ -422,3 +649,24 @@ def test_a_mutators_later_decisions_depend_on_its_earlier_ones():
     )
     dropping = edits["replaced layer_1 with nn.Dropout(p=0.2)"]
     assert "self.new_dropout1 = nn.Dropout(p=0.2)" in nas.export(space, dropping, mutators=[grow])
+
+
+def test_a_layer_that_a_mutator_places_starts_as_the_mutator_made_it():
+    def space():
+        return nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 30))
+
+    def swap(graph):
+        layer = nn.Linear(2, 2)
+        layer.weight.data = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+        nn.init.uniform_(layer.bias, 7, 8)
+        graph.replace(graph.of_type(nn.Linear)[1], layer)
+
+    plan = Plan(space, None, True)
+    source, unmutated = (_source(plan.network, {}, mutators) for mutators in ([swap], []))
+    trained = captured(space, {}, source=source, unmutated=unmutated)
+    copied = exported(space, {}, mutators=[swap])
+    for model in trained, copied:
+        assert nas.count_parameters(model) == 12 and model.new_linear1.weight.sum() == 10
+        assert all(7 <= bias <= 8 for bias in model.new_linear1.bias)
+    copied.load_state_dict(trained.state_dict())
+    assert torch.equal(copied(torch.ones(2)), trained(torch.ones(2)))

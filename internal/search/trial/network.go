@@ -26,6 +26,8 @@ type Network struct {
 	Hyperparameters []string `json:"hyperparameters"`
 	Declared        bool     `json:"declared"`
 	Pipeline        []string `json:"pipeline"`
+	// Unseen are the labels that may change a candidate and leave its graph as it is. If it is nil, any may.
+	Unseen []string `json:"unseen"`
 
 	parsed *graph.Graph
 }
@@ -133,6 +135,14 @@ func (n *Network) Explore(spaceJSON []byte, mutators []graph.Mutator) ([]byte, e
 		members = append(members, fmt.Sprintf(`%s:{"_type":"choice","_value":%s}`, space.Quote(name), candidates))
 	}
 	return json.Marshal(json.RawMessage("{" + strings.TrimPrefix(strings.Join(members, ","), ",") + "}"))
+}
+
+// Rest returns what decides a candidate's score, beside its graph.
+func (n *Network) Rest(params string) string {
+	if n.Unseen == nil {
+		return params
+	}
+	return Key(params, slices.Concat(n.Hyperparameters, n.Unseen))
 }
 
 // Key returns the values that params have for some labels.

@@ -58,8 +58,10 @@ type Task struct {
 	// Source is its model's, under a graph engine. With Members, who train together, it is what they share of their graphs, if anything.
 	Source  string `json:"source,omitempty"`
 	Members []Task `json:"members,omitempty"`
-	// Mutated says that its model is no longer one of its space's.
-	Mutated bool `json:"mutated,omitempty"`
+	// Unmutated is the Source as it was before mutators edited it, if they have.
+	Unmutated string `json:"unmutated,omitempty"`
+	// Repeat says that its search may try its params again, so that its model is drawn with its own seed.
+	Repeat bool `json:"repeat,omitempty"`
 	// Rest is a member's source without what is shared.
 	Rest string `json:"rest,omitempty"`
 }

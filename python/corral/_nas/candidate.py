@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Callable
+import copy
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from corral._nas.chance import Chance
-from corral._nas.modules import Frozen, Mutable, Undecided
+from corral._nas.construction import Construction, Picks, Place, derived
+from corral._nas.modules import Frozen, Mutable, Undecided, undecided
 from corral._nas.survey import Survey, attributes, branches, walk
 from corral._nas.values import Sample, has_choices, resolve
 
 Space = Callable[[], nn.Module]
 
 
-def construct(space: Space) -> nn.Module:
-    if isinstance(space, nn.Module):
-        import copy
-
-        return copy.deepcopy(space)
-    model = space()
+def construct(space: Space, run: Construction) -> nn.Module:
+    """Return a space's module, with its choices still to be decided."""
+    with run.running():
+        model = copy.deepcopy(space) if isinstance(space, nn.Module) else space()
     if not isinstance(model, nn.Module):
         raise TypeError(f"a model space makes an nn.Module, not a {type(model).__name__}")
-    return model
+    parts = (Mutable.of(part) or part for part in model.modules())
+    if any(isinstance(part, Undecided) and id(part) not in run.own for part in parts):
+        model = copy.deepcopy(model)  # the next candidate will be given the same part
+    return undecided(model)
 
 
 def build(space: Space, choices: Sample, seed: int | None = None) -> nn.Module:
@@ -39,17 +42,45 @@ def build(space: Space, choices: Sample, seed: int | None = None) -> nn.Module:
 class Builder:
     """Its model is a candidate, and it knows that one's modules by their paths in the space."""
 
-    def __init__(self, space: Space, choices: Sample, seed: int | None) -> None:
-        self.seed = seed
-        with Chance(seed):
-            undecided = construct(space)
-        self.survey = Survey(undecided)
-        self.sample = self.survey.sample(choices)
-        self.modules = dict(walk(undecided))
-        self.paths = {id(module): path for path, module in reversed(self.modules.items())}
+    def __init__(self, space: Space, choices: Sample, seed: int | None, path: str = "") -> None:
+        self.choices, self.seed = choices, seed
+        told: dict[Place, Picks] = {}
+        while True:
+            run = Construction(seed, choices, told)
+            root = construct(space, run)
+            self.sample = Survey(root, known=choices, path=path).sample(choices)
+            news = {
+                mutable.place: mutable.picks_in(self.sample)
+                for mutable in self._misfits(root)
+                if mutable.token == run.token and mutable.place not in told
+            }
+            if not news:
+                break
+            told.update(news)
         # It keeps each module too, so that no other gets its id.
         self.settled: dict[int, tuple[nn.Module, nn.Module]] = {}
-        self.model = self.settle(undecided)
+        self.modules: dict[str, nn.Module] = {}
+        self.paths: dict[int, str] = {}
+        self._enlist(root, path)
+        self.model = self.settle(root)
+
+    def _fits(self, mutable: Mutable) -> bool:
+        return mutable.picks == mutable.picks_in(self.sample)
+
+    def _misfits(self, module: nn.Module) -> Iterator[Mutable]:
+        """Yield the candidate's Mutable layers that have been made with other values than its."""
+        if isinstance(module, Mutable) and self._fits(module):
+            yield from self._misfits(module.example())
+        elif isinstance(module, Mutable):
+            yield module
+        for _, child, test in branches(module):
+            if test is None or resolve(test, self.sample):
+                yield from self._misfits(child)
+
+    def _enlist(self, module: nn.Module, path: str) -> None:
+        for name, part in walk(module, path):
+            self.modules[name] = part
+            self.paths.setdefault(id(part), name)
 
     def settle(self, module: nn.Module) -> nn.Module:
         if id(module) not in self.settled:
@@ -58,15 +89,7 @@ class Builder:
 
     def _decide(self, module: nn.Module) -> nn.Module:
         if isinstance(module, Mutable):
-            # Its weights do not depend on the choices before it.
-            path = self.paths.get(id(module), "")
-            with Chance(None if self.seed is None else zlib.crc32(f"{self.seed} {path}".encode())):
-                made = module._decide(self.sample, lambda layer: layer)
-            self.survey.adopt(made, path)
-            for name, part in walk(made, path):
-                self.modules[name] = part
-                self.paths.setdefault(id(part), name)
-            return self.settle(made)
+            return self._layer(module, self.paths[id(module)])
         if isinstance(module, Undecided):
             return module._decide(self.sample, self.settle)
         for name, value in list(attributes(module)):
@@ -77,6 +100,24 @@ class Builder:
         if isinstance(module, Frozen):
             module.module.requires_grad_(False).eval()
         return module
+
+    def _layer(self, mutable: Mutable, path: str) -> nn.Module:
+        if self._fits(mutable):
+            made = mutable.example()
+            del vars(made)["forward"]
+            self._enlist(made, path)
+            return self.settle(made)
+        # It was made before the space's code ran, or these values make no layer.
+        remake = functools.partial(mutable.remake, self.sample)
+        inner = Builder(remake, self.choices, derived(self.seed, path), path)
+        if mutable.is_changed():
+            raise ValueError(
+                f"the Mutable{mutable.kind.__name__} at {path!r} was initialised or changed before "
+                "its choices were known, which a candidate would lose; give the space as a class "
+                "or a function, and make the layer inside that"
+            )
+        self.modules.update(inner.modules)
+        return inner.model
 
 
 def count_parameters(model: nn.Module) -> int:

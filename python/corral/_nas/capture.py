@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
+import dis
+import functools
 import inspect
+import itertools
 import operator
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,16 +16,26 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from corral._nas import literals
+from corral._nas import literals, weights
 from corral._nas.cell import Ends
 from corral._nas.chance import Chance, fingerprint
 from corral._nas.literals import CaptureError, Value
-from corral._nas.modules import Frozen, InputChoice, LayerChoice, Mutable, Placeholder, Repeat
+from corral._nas.modules import (
+    Frozen,
+    InputChoice,
+    LayerChoice,
+    Mutable,
+    Placeholder,
+    Repeat,
+    Undecided,
+    undecided,
+)
 from corral._nas.naming import function_name, identifier, named, value_of
 from corral._nas.survey import Survey, attributes, walk
-from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, resolve
+from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, leaves_in, resolve
 
 _MOST_VARIANTS = 256
+_LIBRARIES = torch.__path__[0] + "/", __file__.rpartition("/_nas/")[0] + "/"
 
 
 class _Proxy(fx.Proxy):
@@ -35,6 +48,19 @@ class _Proxy(fx.Proxy):
         if name not in ("node", "tracer"):
             raise CaptureError(f"a tensor's {name} is set")
         super().__setattr__(name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The user's isinstance takes it for a tensor, which the graph then asserts."""
+        asker = sys._getframe(1)
+        while asker.f_back and asker.f_code.co_name in ("__instancecheck__", "is_tensor"):
+            asker = asker.f_back
+        if asker.f_code.co_filename.startswith(_LIBRARIES):
+            return type(self)
+        holds = self.tracer.create_proxy("call_function", torch.is_tensor, (self,), {})
+        message = "forward tests this value's type, and was captured as if it were a tensor"
+        self.tracer.create_proxy("call_function", torch._assert, (holds, message), {})
+        return torch.Tensor
 
 
 def _define_in_place(name: str) -> None:
@@ -58,10 +84,10 @@ class Capture(fx.Tracer):
 
     proxy_buffer_attributes = True
 
-    def __init__(self, model: nn.Module, again: nn.Module, survey: Survey) -> None:
-        """Again is the space made with another seed, which shows the weights that are given."""
+    def __init__(self, model: nn.Module, survey: Survey) -> None:
         super().__init__()
-        self.survey, self.again = survey, dict(walk(again))
+        self.model, self.survey = model, survey
+        self.called: set[int] = set()
         self.paths = {id(module): path for path, module in reversed(list(walk(model)))}
         self.sources: dict[str, tuple[str, str | None]] = {}
         self.tests: list[Value] = []
@@ -80,6 +106,25 @@ class Capture(fx.Tracer):
         except Exception as error:
             raise CaptureError(_explain(error)) from error
         self.json = {"v": 1, "nodes": named(graph, self.facts), "tests": self.tests}
+
+    def unseen(self) -> list[str]:
+        """Return the labels that may change a candidate and leave its graph as it is.
+
+        An evaluator may read an attribute, or use a part that forward never calls. And once the
+        space draws a Mutable layer's weights itself, what it draws next depends on that one's size.
+        """
+        modules = [module for _, module in walk(self.model)]
+        mutables = [module for module in modules if isinstance(module, Mutable)]
+        drawn = any(mutable.is_changed() for mutable in mutables)
+        seen: set[str | None] = set()
+        hidden: set[str | None] = set()
+        for module in modules:
+            shows = isinstance(module, Undecided) and id(module) in self.called
+            if isinstance(module, Mutable):
+                shows = shows and not drawn and literals.is_layer(module.example())
+            leaves = leaves_in([value for _, value in attributes(module)])
+            (seen if shows else hidden).update(leaf.label for leaf in leaves)
+        return [label for label in self.survey.choices if label in hidden or label not in seen]
 
     # What fx calls.
 
@@ -123,6 +168,8 @@ class Capture(fx.Tracer):
     def call_module(
         self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
     ) -> Any:
+        m = Mutable.of(m) or m  # a plain list may hold its layer
+        self.called.add(id(m))
         path = self.paths.get(id(m))
         if path is None:
             with self._untraced():
@@ -145,6 +192,8 @@ class Capture(fx.Tracer):
             raise CaptureError(f"{path or 'the model'} has hooks")
         if type(module).train is not nn.Module.train and not self.frozen:
             raise CaptureError(f"{type(module).__name__} has its own train; use nas.Frozen")
+        if not self.frozen and _tests_mode_by_identity(type(module).forward):
+            raise CaptureError(f"{type(module).__name__}.forward tests self.training with `is`")
         before, buffers = dict(attributes(module)), dict(module._buffers)
         sizes = {name: len(v) for name, v in before.items() if isinstance(v, (list, dict, set))}
         own = {name: self._stand_in(value) for name, value in before.items() if has_choices(value)}
@@ -201,7 +250,9 @@ class Capture(fx.Tracer):
             if len(grads) > 1 and not self.frozen:
                 raise CaptureError(f"only some of the weights of {path} take gradients")
             untrained = bool(grads) and (self.frozen or grads == {False})
-            fact: dict[str, Any] = {"weights": self._given(layer, path, untrained, settings)}
+            mark = weights.digest(tensor for _, tensor in weights.tensors_of(layer))
+            # A Mutable's example stands for weights that only this layer draws.
+            fact: dict[str, Any] = {"weights": mark if settings is None else mark and path}
             fact["settings"] = literals.settings(layer) if settings is None else settings
         attribute = self._attribute(path, None)
         fact.update(kind="module", target=f"torch.nn.{type(layer).__name__}", attribute=attribute)
@@ -237,8 +288,8 @@ class Capture(fx.Tracer):
 
     def _input_choice(self, choice: InputChoice, path: str, args: Any, kwargs: Any) -> Any:
         inputs = {index: self._written(args[0][index]) for index in range(choice.n_candidates)}
-        picks = [self._table(pick, lambda i: inputs.get(i, _NONE)) for pick in choice.choice]
-        if choice.reduction == "none" and isinstance(choice.choice[0], ValueChoice):
+        picks = [self._table(pick, lambda i: inputs.get(i, _NONE)) for pick in choice._places()]
+        if choice.reduction == "none" and isinstance(choice._places()[0], ValueChoice):
             return [self._gather([pick]) for pick in picks]
         return self._gather(picks, choice.reduction)
 
@@ -264,15 +315,14 @@ class Capture(fx.Tracer):
             raise CaptureError(f"{path} has {len(samples)} variants; put Mutable layers inside it")
         labels, rows = list(samples[0]), []
         for sample in samples:
-            options = [self._index(label, sample[label]) for label in labels]
+            options = [self.survey.choices[label].pick(sample) for label in labels]
             row = {"options": options, "value": {"python": "True"}}
             self.tests.append({"lookup": {"labels": labels, "rows": [row], "else": _NONE}})
             with self._untraced():
-                made, again = (mutable._decide(sample, lambda module: module) for _ in range(2))
+                made = undecided(mutable.remake(sample))
                 self.survey.adopt(made, path)
                 self.kept.append(made)
                 self.paths.update({id(part): name for name, part in reversed([*walk(made, path)])})
-                self.again.update(walk(again, path))
                 self._enlist(walk(made, path))
             with self._setting(when=[*self.when, len(self.tests) - 1]):
                 rows.append({"options": options, "value": self._written(made(*args, **kwargs))})
@@ -315,7 +365,7 @@ class Capture(fx.Tracer):
             return proxy
         is_parameter = isinstance(tensor, nn.Parameter)
         fact = {"kind": "tensor", "target": "parameter" if is_parameter else "buffer"}
-        fact["attribute"] = self._attribute(path, name)
+        fact.update(attribute=self._attribute(path, name), weights=weights.digest([tensor]))
         untrained = is_parameter and (self.frozen or not tensor.requires_grad)
         return self._mark({**fact, "args": [literals.tensor(tensor)], "untrained": untrained})
 
@@ -339,33 +389,16 @@ class Capture(fx.Tracer):
             self.attributes[path, name], self.sources[wanted] = wanted, (path, name)
         return self.attributes[path, name]
 
-    def _given(self, layer: nn.Module, path: str, untrained: bool, settings: Any) -> str:
-        """Return a mark for the weights that are no mere draw, as in a pretrained layer."""
-        fixed = path if untrained else ""
-        if settings is not None:  # it is a Mutable's example
-            return fixed
-        again = self.again.get(path, layer).state_dict()
-        given = [
-            (name, value.flatten()[:: 1 + value.numel() // 4096].tolist())
-            for name, value in layer.state_dict().items()
-            if name in again and torch.equal(value, again[name])
-        ]
-        return fixed + hashlib.sha256(repr(given).encode()).hexdigest()[:12] * bool(given)
-
     def _written(self, value: Any) -> Value:
         return value_of(self.create_arg(value))
 
-    def _index(self, label: str, option: Any) -> int:
-        return (self.survey.choices[label].candidates or []).index(option)
-
     def _table(self, symbol: Any, write: Callable[[Any], Value]) -> Value:
         samples = combinations(symbol)
+        sizes = (len(self.survey.choices[label].candidates or ()) for label in samples[0])
+        indices = itertools.product(*map(range, sizes))
         rows = [
-            {
-                "options": [self._index(*pick) for pick in s.items()],
-                "value": write(resolve(symbol, s)),
-            }
-            for s in samples
+            {"options": list(options), "value": write(resolve(symbol, sample))}
+            for sample, options in zip(samples, indices, strict=True)
         ]
         return {"lookup": {"labels": list(samples[0]), "rows": rows}}
 
@@ -420,6 +453,16 @@ def _is_same(buffer: Any, before: Any) -> bool:
     return buffer is before or getattr(target, "__name__", "") in _IN_PLACE
 
 
+@functools.lru_cache
+def _tests_mode_by_identity(forward: Callable[..., Any]) -> bool:
+    """Return whether it has `self.training is True` or the like, which no trace can see."""
+    steps = list(dis.get_instructions(forward)) if inspect.isfunction(forward) else []
+    pairs = zip(steps, steps[2:], strict=False)
+    return any(
+        (a.opname, a.argval, b.opname) == ("LOAD_ATTR", "training", "IS_OP") for a, b in pairs
+    )
+
+
 def _entry(model: nn.Module) -> Callable[..., Any]:
     """Return a function with the model's arguments, so that the model is traced as any module."""
     parameters = list(inspect.signature(model.forward).parameters.values())
@@ -437,7 +480,7 @@ def _entry(model: nn.Module) -> Callable[..., Any]:
 
 def _explain(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    libraries = torch.__path__[0], __file__.rpartition("/_nas/")[0] + "/", "<string>"
+    libraries = *_LIBRARIES, "<string>"
     own = [
         f for f in frames if not f.filename.startswith(libraries) and "contextlib" not in f.filename
     ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from corral._nas.modules import Gather, InputChoice, LayerChoice, Settle, Undecided
+from corral._nas.modules import Gather, InputChoice, LayerChoice, Settle, Undecided, copied
 from corral._nas.values import Sample, Symbol, resolve
 
 
@@ -54,7 +53,7 @@ class Cell(nn.Module):
                 candidates = _made(op_candidates, node, k)
                 self.ops.append(LayerChoice(candidates, label=label and f"{label}/op_{node}_{k}"))
                 self.inputs.append(pick)
-                picks += pick.choice
+                picks += pick._places()
         nodes = range(num_predecessors, num_predecessors + num_nodes)
         self.merge = Ends(nodes, picks if merge_op == "loose_end" else [], concat_dim)
 
@@ -72,7 +71,7 @@ class Cell(nn.Module):
 
 def _made(candidates: Any, node: int, k: int) -> Any:
     def make(one: Any) -> Any:
-        return copy.deepcopy(one) if isinstance(one, nn.Module) else one(node, k, None)
+        return copied(one) if isinstance(one, nn.Module) else one(node, k, None)
 
     if callable(candidates):
         return candidates()

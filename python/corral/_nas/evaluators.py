@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from corral._nas.chance import Chance
 from corral._nas.values import Sample, ValueChoice, resolve
 
 
@@ -38,19 +39,21 @@ class Data:
             if isinstance(loaded, DataLoader):
                 loaded._iterator = None  # persistent workers have random states of their own
 
-    def batches(self, part: str) -> Iterable[Any]:
-        """Return an epoch of "train" or "valid"."""
-        from corral._nas.chance import Chance
-
+    def load(self, part: str) -> Any:
+        """Return the Dataset or the iterable for "train" or "valid"."""
         if part not in self._loaded:
             source = getattr(self, part)
             with Chance(self.seed):  # so that the first candidate's batches are like the others'
                 loaded = source() if callable(source) else source
-            if not isinstance(loaded, Dataset) and iter(loaded) is loaded:
+            if isinstance(loaded, Iterator) and not isinstance(loaded, Dataset):
                 raise TypeError(f"the {part} data can be gone through only once; give a loader")
             self._loaded[part] = loaded
             self._generators += [(one, one.get_state()) for one in _generators_of(loaded)]
-        loaded = self._loaded[part]
+        return self._loaded[part]
+
+    def batches(self, part: str) -> Iterable[Any]:
+        """Return an epoch of a part."""
+        loaded = self.load(part)
         if not isinstance(loaded, Dataset):
             batches: Iterable[Any] = loaded
             return batches

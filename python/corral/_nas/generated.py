@@ -1,72 +1,212 @@
-"""Makes modules of the source that Go has written."""
+"""Gives a candidate the forward that Go has written."""
 
 from __future__ import annotations
 
 import copy
+import functools
+import keyword
 import linecache
+import operator
 import re
+import textwrap
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from corral._nas import literals
 from corral._nas.candidate import Builder
 from corral._nas.chance import Chance
+from corral._nas.construction import derived
+from corral._nas.modules import Frozen
+from corral._nas.survey import attributes
 
+# Where each attribute of Go's source is from: a module's path in the space, and any tensor's name.
 Sources = Mapping[str, tuple[str, "str | None"]]
 
+_FORWARD = "    def forward("
+# It passes over text in quotes.
+_ATTRIBUTE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?<![\w.])self\.(\w+)(\(?)""")
+_MADE = re.compile(r'^ {8}self\.(?:(\w+) = (.*)|register_buffer\("(\w+)", (.*)\))$', re.MULTILINE)
+_SETUP = re.compile(r"^ {8}(with torch\.no_grad.*)$", re.MULTILINE)
 
-def _model_class(source: str) -> Any:
+
+def define(source: str, name: str = "Model") -> Any:
+    """Run some source, and return what it has given that name."""
     file = f"<model-{zlib.crc32(source.encode()):08x}.py>"
     names: dict[str, Any] = {"__name__": "model"}
     linecache.cache[file] = len(source), None, source.splitlines(True), file  # for tracebacks
     exec(compile(source, file, "exec"), names)
-    return names["Model"]
+    return names[name]
 
 
-def instantiate(source: str, builder: Builder, sources: Sources) -> nn.Module:
-    """Return the source's module, with the weights that the same candidate has under py."""
-    with Chance(builder.seed):
-        model: nn.Module = _model_class(source)()
-    for attribute in sources.keys() & {*model._modules, *model._parameters, *model._buffers}:
-        path, name = sources[attribute]
-        original = builder.modules.get(path)
-        if original is not None and name is None:
-            getattr(model, attribute).load_state_dict(original.state_dict())
-        elif original is not None and name is not None:
-            getattr(model, attribute).data = getattr(original, name).detach().clone()
-    # Layers come in the candidate's order, on which sums over its parameters depend.
-    order = {builder.paths.get(id(part)): i for i, part in enumerate(builder.model.modules())}
-    places = {name: order.get(path, len(order)) for name, (path, _) in sources.items()}
-    for name in sorted(model._modules, key=lambda name: places.get(name, len(order))):
-        model._modules[name] = model._modules.pop(name)
-    return model
+def is_listed(module: nn.Module, name: str) -> bool:
+    """Return whether a child is an item of a list, and its name its index."""
+    is_list = isinstance(module, (nn.Sequential, nn.ModuleList)) and name.isdigit()
+    count = int(name) + 1 if is_list else 0
+    return is_list and list(module._modules)[:count] == list(map(str, range(count)))
+
+
+def reach(module: nn.Module, place: str, name: str) -> str:
+    """Return the expression for a module's child or tensor, given the module's own."""
+    if is_listed(module, name):
+        return f"{place}[{name}]"
+    if isinstance(module, nn.ModuleDict) and name in module:
+        return f"{place}[{name!r}]"
+    is_word = name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
+    return f"{place}.{name}" if is_word else f"getattr({place}, {name!r})"
+
+
+def descend(module: Any, place: str, path: str) -> str:
+    """Reach along a dotted path."""
+    for name in path.split("."):
+        place, module = reach(module, place, name), getattr(module, name)
+    return place
+
+
+class Fitted:
+    """Its model is a candidate, with the layers that Go's source adds and without those it drops.
+
+    Go's source is flat, as in self.block_conv. Its places say that this is self.block.conv.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        modules: Mapping[str, nn.Module],
+        source: str,
+        sources: Sources,
+        seed: int | None,
+        mutated: bool = False,
+    ) -> None:
+        """It changes the model, whose modules those are, by their paths in the space."""
+        self.model, self.mutated = model, mutated
+        self.places: dict[str, str] = {}
+        self.imports = source.partition("\n\n")[0].splitlines()
+        within = {id(model): "self"}
+        for module in model.modules():
+            for name, child in module._modules.items():
+                within.setdefault(id(child), reach(module, within[id(module)], name))
+        added = {}
+        for match in _MADE.finditer(source.rpartition(_FORWARD)[0]):
+            attribute = match[1] or match[3]
+            path, name = sources.get(attribute, (None, None))
+            owner = None if path is None else modules.get(path)
+            if owner is None or id(owner) not in within:
+                added[attribute] = match[2] or match[4]
+            else:
+                place = within[id(owner)]
+                self.places[attribute] = place if name is None else reach(owner, place, name)
+        if mutated:
+            kept = {sources[attribute][0] for attribute in self.places}
+            layers = {id(modules.get(path)) for path, name in sources.values() if name is None}
+            self._drop(layers - {id(modules[path]) for path in kept})
+        for attribute, expression in added.items():
+            with Chance(derived(seed, attribute)):
+                self._add(attribute, expression, source)
+
+    def _drop(self, layers: set[int]) -> None:
+        for module in list(self.model.modules()):
+            for name, child in module._modules.items():
+                if id(child) in layers:
+                    module._modules[name] = nn.Identity()
+
+    def _add(self, attribute: str, expression: str, source: str) -> None:
+        own, lines = f"self.{attribute}.", [*self.imports, f"made = {expression}"]
+        lines += (line.replace(own, "made.") for line in _SETUP.findall(source) if own in line)
+        made = define("\n".join(lines), "made")
+        name = attribute
+        while hasattr(self.model, name):
+            name += "_"
+        if isinstance(made, (nn.Module, nn.Parameter)):
+            setattr(self.model, name, made)
+        else:
+            self.model.register_buffer(name, made, persistent=False)
+        self.places[attribute] = reach(self.model, "self", name)
+
+    def forward_of(self, source: str) -> str:
+        """Return the forward of that source, or of one for a part of its graph."""
+
+        def placed(match: re.Match[str]) -> str:
+            place = self.places.get(match[1])
+            if place is None:
+                return match[0]
+            if place == "self" and match[2]:  # the whole candidate is one layer
+                kinds = (kind.__name__ for kind in type(self.model).__mro__)
+                return f"nn.{next(name for name in kinds if hasattr(nn, name))}.forward(self, "
+            return place + match[2]
+
+        return _ATTRIBUTE.sub(placed, _FORWARD + source.rpartition(_FORWARD)[2])
+
+    def compiled(self, source: str) -> Callable[..., Any]:
+        """Return that forward as a function."""
+        lines = *self.imports, textwrap.dedent(self.forward_of(source))
+        forward: Callable[..., Any] = define("\n".join(lines), "forward")
+        return forward
+
+    def install(self, forward: Callable[..., Any]) -> None:
+        """Have the model run a forward, or its own once it is not as the graph was captured.
+
+        An evaluator may set an attribute that forward reads, or a hook or a mode of an inner part.
+        """
+        kind, mutated, model = type(self.model), self.mutated, self.model
+        parts = [part for part in model.modules() if not literals.is_layer(part)]
+        frozen = {p for part in parts if isinstance(part, Frozen) for p in part.modules()}
+        following = [part for part in parts if part not in frozen]
+
+        def condition() -> list[Any]:
+            hooks = (vars(part)[name] for part in parts[1:] for name in literals.HOOKS)
+            return [
+                any(hooks) or any(part.training != model.training for part in following),
+                any(part.training for part in frozen if not isinstance(part, Frozen)),
+                *(value for part in parts for _, value in attributes(part)),
+                *(child for part in parts for child in part._modules.values()),
+            ]
+
+        captured = [False, False, *condition()[2:]]
+
+        def run(own: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            now = condition()
+            alike = len(now) == len(captured) and all(map(operator.is_, now, captured))
+            chosen = forward if mutated or (alike and own is model) else kind.forward
+            return chosen(own, *args, **kwargs)
+
+        model.__class__ = type(kind.__name__, (kind,), {"forward": run})
+
+
+def fit(builder: Builder, source: str, sources: Sources, mutated: bool = False) -> Fitted:
+    """Fit the source to a copy of a candidate, whose parts other candidates may have too."""
+    copies: dict[int, Any] = {}
+    model = copy.deepcopy(builder.model, copies)
+    modules = {path: copies[id(m)] for path, m in builder.modules.items() if id(m) in copies}
+    return Fitted(model, modules, source, sources, builder.seed, mutated)
 
 
 class Shared:
     """The start of several models' graphs. It runs once for each input, whoever asks first."""
 
     def __init__(self, source: str) -> None:
-        self._forward = _model_class(source).forward
-        self._names = re.findall(r"self\.(\w+)", source.rpartition("def forward")[2])
+        self._source = source
         self._state: Any = None
         self._inputs: Any = None
         self._results: Any = None
 
-    def join(self, model: nn.Module, rest: str) -> None:
-        """Have a whole model take its start from here, and go on as the source of its rest does."""
-        finish = _model_class(rest).forward
+    def joined(self, fitted: Fitted, rest: str) -> Callable[..., Any]:
+        """Return a forward that takes its start from here, and goes on as rest does."""
+        start, finish = fitted.compiled(self._source), fitted.compiled(rest)
+        used = (match[1] or match[3] for match in _MADE.finditer(self._source))
+        parts = eval(f"lambda self: [{', '.join(fitted.places[name] for name in used)}]")
 
         def forward(own: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            return finish(own, *self._run(own, args, kwargs), *args, **kwargs)
+            results = self._run(functools.partial(start, own), parts(own), args, kwargs)
+            return finish(own, *results, *args, **kwargs)
 
-        model.__class__ = type("Model", (type(model),), {"forward": forward})
+        return forward
 
-    def _run(self, model: nn.Module, args: Any, kwargs: Any) -> Any:
+    def _run(self, start: Callable[..., Any], parts: list[Any], args: Any, kwargs: Any) -> Any:
         # An evaluator may have done anything to its own model's start.
-        parts = [getattr(model, name) for name in self._names]
         layers = [layer for p in parts if isinstance(p, nn.Module) for layer in p.modules()]
         bare = [part for part in parts if isinstance(part, torch.Tensor)]
         state = bare, [(layer.training, layer._parameters, layer._buffers) for layer in layers]
@@ -76,11 +216,11 @@ class Shared:
             or torch.is_autocast_enabled()
             or torch.is_autocast_enabled("cpu")
         ):
-            return self._forward(model, *args, **kwargs)
+            return start(*args, **kwargs)
         if not _equal(state, self._state):
             self._state, self._inputs = copy.deepcopy(state), None
         if not _equal((args, kwargs), self._inputs):
-            self._inputs, self._results = None, self._forward(model, *args, **kwargs)
+            self._inputs, self._results = None, start(*args, **kwargs)
             self._inputs = copy.deepcopy((args, kwargs))
         return copy.deepcopy(self._results)  # a model may change what it is given
 

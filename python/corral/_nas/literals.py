@@ -50,7 +50,8 @@ def _source(value: Value) -> str:
         return str(value["python"])
     if value["group"] not in ("list", "tuple"):
         raise CaptureError(f"a {value['group']} cannot be the argument of an inner layer")
-    return "(" + "".join(f"{_source(item)}, " for item in value["items"]) + ")"
+    items = [_source(item) for item in value["items"]]
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
 def grouped(value: Any) -> tuple[str, list[Any]] | None:
@@ -115,7 +116,7 @@ def recording() -> Iterator[None]:
 def settings(layer: nn.Module) -> list[dict[str, Any]]:
     """Return the arguments that make a layer again, in one spelling for all that are alike."""
     kind, problem = type(layer), "it has been changed since it was made"
-    if any(vars(layer)[name] for name in vars(layer) if name.endswith(_HOOKS)):
+    if any(vars(layer)[name] for name in vars(layer) if name.endswith(HOOKS)):
         raise CaptureError(f"a {kind.__name__} has hooks")
     for args, kwargs in filter(None, (_from_attributes(layer), vars(layer).get(_MADE_WITH))):
         try:
@@ -128,7 +129,7 @@ def settings(layer: nn.Module) -> list[dict[str, Any]]:
     raise CaptureError(f"a {kind.__name__} cannot be made again from its arguments: {problem}")
 
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def _from_attributes(layer: nn.Module) -> tuple[list[Any], dict[str, Any]] | None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import inspect
+import itertools
+import math
 import operator
 import random
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
+from corral._nas import construction, literals, weights
 from corral._nas.values import (
     Sample,
     Symbol,
@@ -24,6 +27,8 @@ from corral._nas.values import (
 )
 
 Settle = Callable[[nn.Module], nn.Module]
+_MOST_GUESSES = 20
+_MOST_SUBSETS = 100_000
 
 
 class ModelSpace(nn.Module):
@@ -41,13 +46,19 @@ class ModelSpace(nn.Module):
 class Undecided(nn.Module):
     """A module that a candidate has another in the place of. Its attributes hold its choices."""
 
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        self = super().__new__(cls)
+        if run := construction.current.get():
+            run.own.add(id(self))
+        return self
+
     def _branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
         """Yield its children by name, each with what must be true for a candidate to have it."""
         return ((name, child, None) for name, child in self.named_children())
 
-    @abstractmethod
     def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         """Return the candidate's module. Settle does the same for a child."""
+        raise NotImplementedError
 
     def forward(self, *_: Any, **__: Any) -> NoReturn:
         raise RuntimeError(f"a {type(self).__name__} cannot run; get a candidate with nas.build")
@@ -92,7 +103,7 @@ class Repeat(Undecided):
             raise ValueError(f"a depth is a whole number, 0 or more, and this may be {depths}")
         most = max(depths)
         if isinstance(blocks, nn.Module) and not isinstance(blocks, nn.ModuleList):
-            blocks = [blocks, *(copy.deepcopy(blocks) for _ in range(most - 1))]
+            blocks = [blocks, *(copied(blocks) for _ in range(most - 1))]
         elif not isinstance(blocks, (Sequence, nn.ModuleList)):
             blocks = [blocks(index) for index in range(most)]
         if len(blocks) < most:
@@ -135,8 +146,9 @@ class Gather(nn.Module):
 class InputChoice(Undecided):
     """Takes a list of tensors, and reduces n_chosen of them: "sum", "mean", "concat" or "none".
 
-    Each of several is a decision, LABEL/0 and so on, so one may come twice. With None, each input
-    is in or out, and with none in the result is None.
+    A sum or a mean of several is one decision among the sets of that many. Where order counts, each
+    place is a decision, LABEL/0 and so on, and an input may come twice. With None, each input is in
+    or out, and with none in the result is None.
     """
 
     def __init__(
@@ -157,15 +169,38 @@ class InputChoice(Undecided):
         def decision(candidates: Iterable[Any], index: int) -> ValueChoice:
             return ValueChoice(candidates, label=label and f"{label}/{index}")
 
-        # Each is an input's index, or None.
-        self.choice: list[Symbol]
+        # It comes to a list, each of whose items is an input's index or None.
+        self.choice: list[Symbol] | ValueChoice
         if n_chosen is None:
             flags = (decision([False, True], index) for index in range(n_candidates))
             self.choice = [ValueChoice.condition(flag, i, None) for i, flag in enumerate(flags)]
         elif n_chosen == 1:
             self.choice = [ValueChoice(range(n_candidates), label=label)]
+        elif reduction in ("sum", "mean") and n_chosen > n_candidates:
+            raise ValueError(f"an InputChoice cannot take {n_chosen} of {n_candidates} inputs")
+        elif reduction in ("sum", "mean") and math.comb(n_candidates, n_chosen) > _MOST_SUBSETS:
+            raise ValueError(
+                f"there are over {_MOST_SUBSETS:,} sets of {n_chosen} among {n_candidates} inputs; "
+                "use n_chosen=None, or several InputChoices"
+            )
+        elif reduction in ("sum", "mean"):
+            sets = itertools.combinations(range(n_candidates), n_chosen)
+            self.choice = ValueChoice(map(list, sets), label=label)
         else:
             self.choice = [decision(range(n_candidates), index) for index in range(n_chosen)]
+
+    def _places(self) -> list[Symbol]:
+        if isinstance(self.choice, list):
+            return self.choice
+        return [self.choice[index] for index in range(len(self.choice.guess()))]
+
+    def _follow(self, labels: Container[str], path: str) -> None:
+        """Make each place a decision, if the labels of a stored search have it so."""
+        if isinstance(self.choice, ValueChoice):
+            label, inputs = self.choice.label or path, range(self.n_candidates)
+            if label not in labels and f"{label}/0" in labels:
+                places = range(len(self._places()))
+                self.choice = [ValueChoice(inputs, label=f"{label}/{index}") for index in places]
 
     def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
         picks = [pick for pick in resolve(self.choice, sample) if pick is not None]
@@ -173,48 +208,112 @@ class InputChoice(Undecided):
 
 
 class Mutable(Undecided):
-    """A layer whose arguments have choices in them. It is constructed once they are decided."""
+    """A layer whose arguments have choices in them.
+
+    The space's own code gets a real layer, so that it can initialise or change it. Once that code
+    has run, this takes the layer's place in the space.
+    """
+
+    # The layer, the picks that it was made with, and how it then was. It is no child.
+    made: nn.Module | None = None
+    picks: construction.Picks | None = None
+    fresh = ""
+    # The token of the construction that has made it, and its place there.
+    token: int | None = None
+    place: construction.Place = ()
 
     def __init__(self, kind: type[nn.Module], arguments: inspect.BoundArguments) -> None:
         super().__init__()
         self.kind, self.arguments = kind, dict(arguments.arguments)
-        # What is done to it, such as a change of type, is done to the layer once there is one.
+        # If it has made no layer, what is done to it is done to the layer once there is one.
         self.treatments: list[Callable[[nn.Module], object]] = []
 
     def requires_grad_(self, requires_grad: bool = True) -> Mutable:
-        self.treatments.append(lambda layer: layer.requires_grad_(requires_grad))
+        self.treatments.append(operator.methodcaller("requires_grad_", requires_grad))
         return self
 
     def _apply(self, fn: Any, recurse: bool = True) -> Mutable:
         self.treatments.append(operator.methodcaller("_apply", fn))
         return self
 
-    def example(self) -> nn.Module:
-        """Return one of its variants, though not every combination of arguments need make one."""
-        leaves, chance = list(leaves_in(self.arguments)), random.Random(0)
-        tries = 0
-        while True:
-            sample = {
-                leaf.key: chance.choice(leaf.candidates or leaf.parameter["_value"][:2])
-                for leaf in leaves
-            }
-            try:
-                return self._decide(sample, lambda module: module)
-            except (ValueError, AssertionError):
-                if (tries := tries + 1) == 20:
-                    raise
+    @staticmethod
+    def of(layer: nn.Module) -> Mutable | None:
+        """Return the one that has made a layer, if that is not yet a candidate's."""
+        owner = getattr(vars(layer).get("forward"), "__self__", None)
+        return owner if isinstance(owner, Mutable) else None
 
-    def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
+    def make(self) -> nn.Module:
+        """Return its layer, or itself if no values that it has tried make one."""
+        run, samples = construction.current.get(), self._guesses()
+        if run:
+            self.token, self.place = run.token, run.next_place()
+            samples.insert(0, run.sample(self.place, list(leaves_in(self.arguments))))
+        for sample in samples:
+            # The candidate may lack this layer. If it has it, building it raises the same.
+            with suppress(Exception), run.at(self.place) if run else nullcontext():
+                made = self.construct(sample)
+                vars(made)["forward"] = self._rehearse
+                vars(self).update(made=made, picks=self.picks_in(sample), fresh=_condition(made))
+                return made
+        return self
+
+    def _guesses(self) -> list[Sample]:
+        """Not every combination of arguments need make a layer."""
+        leaves, chance = list(leaves_in(self.arguments)), random.Random(0)
+        chances = None, *[chance] * _MOST_GUESSES
+        return [{leaf.key: leaf.guess(one) for leaf in leaves} for one in chances]
+
+    def _rehearse(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the layer only for the space's own code, which may be finding a size."""
+        made: Any = self.made
+        if not construction.current.get():
+            self.forward()
+        return type(made).forward(made, *args, **kwargs)
+
+    def construct(self, sample: Sample) -> nn.Module:
         bound = inspect.BoundArguments(
             inspect.signature(self.kind), resolve(self.arguments, sample)
         )
-        layer = self.kind(*bound.args, **bound.kwargs)
+        return self.kind(*bound.args, **bound.kwargs)
+
+    def remake(self, sample: Sample) -> nn.Module:
+        """Return another layer, whose weights take gradients if this one's do."""
+        return self._treated(self.construct(sample))
+
+    def _treated(self, layer: nn.Module) -> nn.Module:
         for treat in self.treatments:
             treat(layer)
-        return settle(layer)
+        if self.made is not None:
+            known = dict(self.made.named_parameters())
+            rest = any(parameter.requires_grad for parameter in known.values())
+            for name, parameter in layer.named_parameters():
+                parameter.requires_grad = known[name].requires_grad if name in known else rest
+        return layer
+
+    def example(self) -> nn.Module:
+        """Return one of its variants."""
+        return self.remake(self._guesses()[0]) if self.made is None else self.made
+
+    def picks_in(self, sample: Sample) -> construction.Picks:
+        return [leaf.pick(sample) for leaf in leaves_in(self.arguments)]
+
+    def is_changed(self) -> bool:
+        """Return whether its layer has been initialised or otherwise changed since it was made."""
+        return self.made is not None and _condition(self.made) != self.fresh
 
     def extra_repr(self) -> str:
         return f"{self.kind.__name__}, {self.arguments}"
+
+
+def _condition(layer: nn.Module) -> str:
+    plain = bool, int, float, str, type(None)
+    settings = [
+        (name, len(value) if isinstance(value, dict) else value)
+        for part in layer.modules()
+        for name, value in vars(part).items()
+        if name in literals.HOOKS or (type(value) in plain and name != "training")
+    ]
+    return repr(settings) + weights.digest(tensor for _, tensor in weights.tensors_of(layer))
 
 
 def mutable(kind: type[nn.Module]) -> Callable[..., nn.Module]:
@@ -223,10 +322,36 @@ def mutable(kind: type[nn.Module]) -> Callable[..., nn.Module]:
     def construct(*args: Any, **kwargs: Any) -> nn.Module:
         if not has_choices((args, kwargs)):
             return kind(*args, **kwargs)
-        return Mutable(kind, inspect.signature(kind).bind(*args, **kwargs))
+        return Mutable(kind, inspect.signature(kind).bind(*args, **kwargs)).make()
 
     construct.__name__, construct.__doc__ = f"Mutable{kind.__name__}", kind.__doc__
     return construct
+
+
+def copied(module: nn.Module) -> nn.Module:
+    """Return a copy, in which each Mutable layer that is as it was made draws its own weights."""
+    memo: dict[int, Any] = {}
+
+    def renew(part: nn.Module) -> None:
+        old = Mutable.of(part)
+        if old is None or old.is_changed():
+            for child in part.children():
+                renew(child)
+        elif id(part) not in memo:
+            arguments: Any = copy.deepcopy(old.arguments)
+            bound = inspect.BoundArguments(inspect.signature(old.kind), arguments)
+            memo[id(part)] = old._treated(Mutable(old.kind, bound).make()).train(part.training)
+
+    renew(module)
+    return copy.deepcopy(module, memo)
+
+
+def undecided(module: nn.Module) -> nn.Module:
+    """Put each Mutable within a module in its layer's place, and return what takes the module's."""
+    for name, child in module._modules.items():
+        if child is not None:
+            module._modules[name] = undecided(child)
+    return Mutable.of(module) or module
 
 
 class Frozen(nn.Module):

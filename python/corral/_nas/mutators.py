@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
 
-from corral._nas import literals
+from corral._nas import generated, literals, weights
+from corral._nas.draws import Draws, copying
 from corral._nas.naming import function_name
 from corral._search.bridge import Bridge, Message
 from corral._search.trial import InvalidModelError
@@ -44,8 +45,8 @@ def _node(view: dict[str, Any]) -> Node:
 class Draft:
     """A candidate's graph, while a mutator is at work on it. A node may be given by its name."""
 
-    def __init__(self, bridge: Bridge, number: int) -> None:
-        self._bridge, self._number = bridge, number
+    def __init__(self, bridge: Bridge, number: int, draws: Draws) -> None:
+        self._bridge, self._number, self._draws = bridge, number, draws
 
     def _ask(self, verb: str, *nodes: Node | str, **more: Any) -> Any:
         names = [node if isinstance(node, str) else node.name for node in nodes]
@@ -73,11 +74,11 @@ class Draft:
 
     def replace(self, node: Node | str, step: Any, *arguments: Any) -> Node:
         """Put a layer of torch.nn, or a function with further arguments, in a node's place."""
-        return _node(self._ask("Replace", node, Fresh=_fresh(step, arguments)))
+        return _node(self._ask("Replace", node, Fresh=_fresh(step, arguments, self._draws)))
 
     def insert_after(self, node: Node | str, step: Any, *arguments: Any) -> Node:
         """Pass a node's result through such a step, for all that used it."""
-        return _node(self._ask("InsertAfter", node, Fresh=_fresh(step, arguments)))
+        return _node(self._ask("InsertAfter", node, Fresh=_fresh(step, arguments, self._draws)))
 
     def remove(self, node: Node | str) -> None:
         """Take a node out. What used it gets its first input."""
@@ -88,7 +89,7 @@ class Draft:
         self._ask("Rewire", node, old, new)
 
 
-def _fresh(step: Any, arguments: Sequence[Any]) -> dict[str, Any]:
+def _fresh(step: Any, arguments: Sequence[Any], draws: Draws) -> dict[str, Any]:
     args = [{"node": a.name} if isinstance(a, Node) else literals.constant(a) for a in arguments]
     if not isinstance(step, nn.Module):
         return {"kind": "function", "target": function_name(step), "args": args}
@@ -98,7 +99,18 @@ def _fresh(step: Any, arguments: Sequence[Any]) -> dict[str, Any]:
         )
     target = f"torch.nn.{type(step).__name__}"
     node = {"kind": "module", "target": target, "args": args, "settings": literals.settings(step)}
-    return {**node, "untrained": {p.requires_grad for p in step.parameters()} == {False}}
+    untrained = {parameter.requires_grad for parameter in step.parameters()} == {False}
+    return {**node, "untrained": untrained, "setup": list(_setup(step, draws))}
+
+
+def _setup(layer: nn.Module, draws: Draws) -> Iterator[str]:
+    """Yield statements that initialise a new layer, {}, as this one has been."""
+    source = f"import torch; from torch import nn; made = {literals.constant(layer)['python']}"
+    defaults = dict(weights.tensors_of(generated.define(source, "made")))
+    for name, tensor in weights.tensors_of(layer):
+        steps = draws.setup(tensor, defaults[name], exact=False)
+        for step in [copying(tensor)] if steps is None else steps:
+            yield step.format(generated.descend(layer, "{}", name))
 
 
 Mutator = Callable[[Draft], object]
@@ -111,7 +123,8 @@ def serve(bridge: Bridge, mutators: Sequence[Mutator]) -> list[str]:
     def mutate(question: Message) -> None:
         index, number = question["value"]
         try:
-            mutators[index](Draft(bridge, number))
+            with Draws() as draws:
+                mutators[index](Draft(bridge, number, draws))
         except InvalidModelError as error:
             bridge.answer(question, json.dumps(str(error)))
         except BaseException as error:

@@ -33,35 +33,51 @@ class Objective:
     def __post_init__(self) -> None:
         self.__name__ = name_of(self.space)
 
+    def _corral_prepare(self) -> None:
+        """Do once, in the worker, what each of the trials that it forks would do."""
+        training.prepare(self.evaluator.data if isinstance(self.evaluator, Evaluator) else None)
+
     def __call__(self, params: dict[str, Any]) -> Any:
         call = trial.this_call()
         assert call
         if "members" in call.task:
             return self._train_together(call)
-        make_model = functools.partial(self._make, params, call.task)
+        make_model, seed = functools.partial(self._make, params, call.task), self._seed(call.task)
         if self.limits:
             limits.check(make_model(), self.limits)
         if isinstance(self.evaluator, FunctionalEvaluator):
-            with Chance(self.seed):
+            with Chance(seed):
                 keywords = resolve(self.evaluator.keywords, self._sample(params))
                 return self.evaluator.function(make_model, **keywords)
         evaluator = evaluators.decided(self.evaluator, self._sample(params))
-        learner = training.Learner(make_model(), evaluator, self.seed, training.device_for(0))
+        learner = training.Learner(make_model(), evaluator, seed, training.device_for(0))
         for _ in training.epochs([learner]):
             trial.report_intermediate_result(learner.score)
         return learner.score
 
+    def _seed(self, task: dict[str, Any]) -> int:
+        """Repeats of a candidate would be alike with the one seed that all others have."""
+        return int(task["seed"]) if task.get("repeat") else self.seed
+
     def _sample(self, params: dict[str, Any]) -> dict[str, Any]:
         return Survey(None, evaluators.settings_of(self.evaluator)).sample(params)
 
-    def _make(self, params: dict[str, Any], task: dict[str, Any]) -> nn.Module:
-        builder = Builder(self.space, params, self.seed)
+    def _make(
+        self, params: dict[str, Any], task: dict[str, Any], shared: generated.Shared | None = None
+    ) -> nn.Module:
+        builder = Builder(self.space, params, self._seed(task))
         if "source" not in task:
             return builder.model
-        make = functools.partial(generated.instantiate, task["source"], builder, self.sources)
-        model = make()
-        if not task.get("mutated"):
-            proof.demand(model, task["source"], lambda: (builder.model, make()))
+
+        def make(source: str, shared: generated.Shared | None = None) -> nn.Module:
+            fitted = generated.fit(builder, source, self.sources, source != unmutated)
+            forward = shared.joined(fitted, task["rest"]) if shared else fitted.compiled(source)
+            fitted.install(forward)
+            return fitted.model
+
+        unmutated = task.get("unmutated", task["source"])
+        model = make(task["source"], shared)
+        proof.demand(model, lambda: (builder.model, make(unmutated)))
         return model
 
     def _train_together(self, call: trial.Call) -> None:
@@ -95,8 +111,7 @@ class Objective:
         task, device = member.task, training.device_for(member.place)
         if self.limits:
             limits.check(self._make(member.params, task), self.limits)
-        model = self._make(member.params, task)
-        if start:
-            shared.setdefault(device, generated.Shared(start)).join(model, task["rest"])
+        own = shared.setdefault(device, generated.Shared(start)) if start else None
+        model = self._make(member.params, task, own)
         evaluator = evaluators.decided(self.evaluator, self._sample(member.params))
-        return training.Learner(model, evaluator, self.seed, device)
+        return training.Learner(model, evaluator, self._seed(task), device)

@@ -1,6 +1,6 @@
 """Holds generated source to its module, on the first input that it gets.
 
-A trace cannot see everything: `is None` or isinstance on a value in the graph takes one branch
+A trace cannot see everything: `is None` on a value that depends on a choice takes one branch
 without a word.
 """
 
@@ -16,22 +16,17 @@ from torch import nn
 from corral._nas.chance import Chance
 from corral._nas.literals import CaptureError
 
-# The statements of forward that have stood the test in this process, so that few candidates pay.
-_proven: set[str] = set()
 
-
-def demand(model: nn.Module, source: str, make: Callable[[], tuple[nn.Module, nn.Module]]) -> None:
+def demand(model: nn.Module, make: Callable[[], tuple[nn.Module, nn.Module]]) -> None:
     """Have the model's first call compare the original and the generated module that make gives."""
-    statements = set(source.rpartition("def forward")[2].splitlines())
+    pending = [make]
 
-    def compare(_: nn.Module, args: Any, kwargs: Any) -> None:
-        hook.remove()
-        if not statements <= _proven:
-            _compare(*make(), args, kwargs)
-            _proven.update(statements)
+    def compare(own: nn.Module, args: Any, kwargs: Any) -> None:
+        own._forward_pre_hooks.pop(hook.id, None)  # it may be a copy of the model
+        if pending:
+            _compare(*pending.pop()(), args, kwargs)
 
-    if not statements <= _proven:
-        hook = model.register_forward_pre_hook(compare, with_kwargs=True)
+    hook = model.register_forward_pre_hook(compare, with_kwargs=True)
 
 
 def _compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
@@ -56,8 +51,8 @@ def _compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) 
         except Exception as error:
             mode = "training" if training else "evaluation"
             raise CaptureError(
-                f"the graph differs from its module in {mode}, as when forward tests a value with "
-                f"`is` or isinstance; engine='py' runs any module ({str(error).splitlines()[0]})"
+                f"the graph differs from its module in {mode}, as when forward tests a choice with "
+                f"`is None`; engine='py' runs any module ({str(error).splitlines()[0]})"
             ) from None
 
 

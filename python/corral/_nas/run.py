@@ -1,4 +1,4 @@
-"""Searches a model space, and exports what it has found."""
+"""Searches a model space."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from corral import search
@@ -16,7 +16,7 @@ from corral._nas import candidate, evaluators, literals
 from corral._nas import mutators as mutation
 from corral._nas.candidate import Space
 from corral._nas.capture import Capture
-from corral._nas.chance import Chance
+from corral._nas.construction import Construction
 from corral._nas.evaluators import Evaluator, FunctionalEvaluator
 from corral._nas.limits import Limit
 from corral._nas.mutators import Mutator
@@ -29,20 +29,23 @@ from corral._search.space import Originals
 from corral._train.function import name_of
 
 
-class _Plan:
+class Plan:
     """A space's decisions and, if it is captured, its graph."""
 
-    def __init__(self, space: Space, evaluator: Any, captured: bool) -> None:
+    def __init__(
+        self, space: Space, evaluator: Any, captured: bool, known: Container[str] = ()
+    ) -> None:
+        """Known are the labels that its search has had, if it is no new one."""
         self.space, self.evaluator, self.captured = space, evaluator, captured
         settings = evaluators.settings_of(evaluator) if evaluator else {}
-        with Chance(0), literals.recording():
-            model = candidate.construct(space)
-        self.survey = Survey(model, settings)
+        with literals.recording():
+            model = candidate.construct(space, Construction(0, {}, {}))
+        self.survey = Survey(model, settings, known)
         self.parameters, self.sources = self.survey.space(), {}
         if not captured:
             return
-        with Chance(1), literals.recording():
-            capture = Capture(model, candidate.construct(space), self.survey)
+        with literals.recording():
+            capture = Capture(model, self.survey)
         encoded, self.sources = Originals().encode(self.parameters), capture.sources
         declared = isinstance(evaluator, Evaluator)
         self.network = {
@@ -51,6 +54,7 @@ class _Plan:
                 k: encoded[k]["_value"] for k, c in self.survey.choices.items() if c.candidates
             },
             "hyperparameters": [leaf.label for leaf in leaves_in(settings)],
+            "unseen": capture.unseen(),
             "declared": declared,
             "pipeline": [leaf.label for leaf in leaves_in(declared and evaluator.data.batch_size)],
         }
@@ -104,17 +108,17 @@ def run(
         model_seed: for every candidate's weights and random numbers.
         options: as for search.run, and cgo's max_concurrency and batch_waiting_time.
     """
-    captured = engine in ("base", "cgo")
+    captured, known = engine in ("base", "cgo"), _stored_labels(options)
     if (mutators := list(mutators)) and not captured:
         raise ValueError("mutators edit graphs, so they need engine='base' or 'cgo'")
     if not isinstance(evaluator, (str, os.PathLike, search.Table)):
         evaluator = _evaluator(evaluator, hyperparameters)
-        plan = _Plan(space, evaluator, captured)
+        plan = Plan(space, evaluator, captured, known)
         work: Any = plan.objective(_listed(limits), model_seed, mutators)
     elif hyperparameters:
         raise TypeError("hyperparameters are a function's keywords, and a table takes none")
     else:
-        plan, work = _Plan(space, None, False), evaluator
+        plan, work = Plan(space, None, False, known), evaluator
         options = _within(space, _listed(limits), options)
     if not plan.parameters and not mutators:
         raise ValueError(f"{name_of(space)} has no choices; keep each in an attribute or a child")
@@ -135,10 +139,19 @@ def init_execution_engine(
 
     The arguments are those of run and of search.init_execution_engine.
     """
-    plan = _Plan(space, _evaluator(evaluator, hyperparameters), name in ("base", "cgo"))
+    plan = Plan(space, _evaluator(evaluator, hyperparameters), name in ("base", "cgo"))
     return search.init_execution_engine(
         name, plan.objective(_listed(limits), model_seed, []), **options
     )
+
+
+def _stored_labels(options: Mapping[str, Any]) -> Container[str]:
+    """Return the labels of the search that is to be resumed, if there is one."""
+    if options.get("resume") and options.get("name"):
+        with suppress(LookupError, ValueError, RuntimeError):  # search.run says what is wrong
+            stored = search.load(options["name"])
+            return (stored._view["space"] or ()) if stored.name == options["name"] else ()
+    return ()
 
 
 def _listed(limits: Iterable[Limit] | Limit) -> list[Limit]:
@@ -175,38 +188,6 @@ def _within(space: Space, limits: list[Limit], options: dict[str, Any]) -> dict[
     return {**options, "constraints": [*given, permits]} if limits else options
 
 
-def export(
-    space: Space,
-    choices: Mapping[str, Any] | search.Model,
-    path: str | os.PathLike[str] | None = None,
-    *,
-    mutators: Iterable[Mutator] = (),
-) -> str:
-    """Return a candidate's source, a module that needs only PyTorch, and write it to any path.
-
-    The choices are a trial or its params. If the search had mutators, give them, and the trial.
-    """
-    plan = _Plan(space, None, True)
-    params = choices.params if isinstance(choices, search.Model) else choices
-    originals = Originals()
-    originals.encode(plan.parameters)
-    own = plan.survey.sample({k: v for k, v in params.items() if k in plan.survey.choices})
-    plain = originals.stand_in(own)
-    for done in getattr(choices, "mutations", ()):
-        plain.update({decision["label"]: decision["choice"] for decision in done["decisions"]})
-    if getattr(choices, "mutations", None) and not mutators:
-        raise ValueError("the trial was made by mutators; give export the same")
-    objective = {"python": {"network": plan.network}}
-    with Bridge() as bridge:
-        names = mutation.serve(bridge, list(mutators))
-        source: str = bridge.request(
-            "source", Options={"objective": objective}, Params=[plain], Mutators=names
-        )
-    if path is not None:
-        Path(path).write_text(source, encoding="utf-8")
-    return source
-
-
 def describe_for_go() -> None:
     """Print the objective and the space for a model and an evaluator that Go has named."""
 
@@ -214,7 +195,7 @@ def describe_for_go() -> None:
         module, _, attribute = name.partition(":")
         return getattr(importlib.import_module(module), attribute)
 
-    plan = _Plan(load(sys.argv[1]), _evaluator(load(sys.argv[2]), None), True)
+    plan = Plan(load(sys.argv[1]), _evaluator(load(sys.argv[2]), None), True)
     originals = Originals()
     parameters = originals.encode(plan.parameters)
     with open(sys.argv[3], "wb") as file:

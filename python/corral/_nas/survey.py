@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from torch import nn
 
 from corral._nas.chance import Chance
-from corral._nas.modules import Mutable, Undecided
+from corral._nas.modules import InputChoice, Mutable, Undecided, undecided
 from corral._nas.values import Symbol, ValueChoice, combinations, leaves_in, resolve
 from corral._search.space import Originals
 
@@ -44,12 +44,20 @@ def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
 class Survey:
     """The decisions of a space. Taking it gives every choice its label."""
 
-    def __init__(self, model: nn.Module | None = None, settings: Mapping[str, Any] = {}) -> None:
+    def __init__(
+        self,
+        model: nn.Module | None = None,
+        settings: Mapping[str, Any] = {},
+        known: Container[str] = (),
+        path: str = "",
+    ) -> None:
+        """Known are the labels that its search has had. The path is the model's own."""
         self.choices: dict[str, ValueChoice] = {}
         self._cases: dict[str, list[Case]] = {}
         self._labels: dict[int, str] = {}
+        self._known = known
         if model is not None:
-            self._visit(model, "", [{}])
+            self.adopt(model, path)
         for name, value in settings.items():
             self._note(value, name, [{}])
 
@@ -58,12 +66,16 @@ class Survey:
         self._visit(module, path, [{}])
 
     def _visit(self, module: nn.Module, path: str, cases: list[Case]) -> None:
+        if isinstance(module, InputChoice):
+            module._follow(self._known, path or "choice")
         for name, value in attributes(module):
             own = isinstance(module, Undecided) and name == "choice"
             self._note(value, path if own and path else _join(path, name), cases)
+        # A class of the user's may have choices within.
         if isinstance(module, Mutable) and not module.kind.__module__.startswith("torch."):
-            with Chance(0):  # a class of the user's may have choices within
-                self._visit(module.example(), path, cases)
+            with Chance(0):
+                undecided(example := module.example())
+            self._visit(example, path, cases)
         for name, child, test in branches(module):
             within = cases if test is None else _narrowed(cases, test)
             if within:
@@ -90,8 +102,8 @@ class Survey:
         originals.encode({label: choice.parameter for label, choice in self.choices.items()})
         sample = originals.restore(dict(params))
         for label, choice in self.choices.items():
-            if choice.candidates and label in sample and sample[label] not in choice.candidates:
-                raise ValueError(f"{label!r} is one of {choice.candidates}, not {sample[label]!r}")
+            if label in sample:
+                sample[label] = choice.option(choice.pick(sample))
         return sample
 
     def space(self) -> dict[str, Any]:

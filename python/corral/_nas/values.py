@@ -6,6 +6,7 @@ import builtins
 import itertools
 import math
 import operator
+import random
 import uuid
 from abc import abstractmethod
 from collections import OrderedDict
@@ -86,6 +87,10 @@ def _condition(test: Any, yes: Any, no: Any) -> Any:
     return yes if test else no
 
 
+def _is_alike(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and bool(a == b)
+
+
 class ValueChoice(Symbol):
     """One of the candidates, or a draw from a parameter such as search.loguniform(1e-4, 1).
 
@@ -114,6 +119,25 @@ class ValueChoice(Symbol):
         if self.key not in sample:
             raise ValueError(f"the choices have no value for {self.label!r}")
         return sample[self.key]
+
+    def pick(self, sample: Sample) -> Any:
+        """Return the index of its option in a sample, or for a range its number."""
+        value = self.evaluate(sample)
+        if self.candidates is None:
+            return value
+        for same in operator.is_, _is_alike, operator.eq:  # 1 is neither 1.0 nor True
+            for index, option in enumerate(self.candidates):
+                if same(option, value):
+                    return index
+        raise ValueError(f"{self.label!r} is one of {self.candidates}, not {value!r}")
+
+    def option(self, pick: Any) -> Any:
+        """Undo pick."""
+        return pick if self.candidates is None else self.candidates[pick]
+
+    def guess(self, chance: random.Random | None = None) -> Any:
+        """Return a value that it may have. Without a chance, equal choices give the same."""
+        return (chance or random.Random(0)).choice(self.candidates or self.parameter["_value"][:2])
 
     def _leaves(self) -> Iterator[ValueChoice]:
         yield self

@@ -1,0 +1,68 @@
+"""One run of a space's own code, in which each Mutable layer is made with a candidate's values."""
+
+from __future__ import annotations
+
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from corral._nas.chance import Chance
+from corral._nas.values import Sample, ValueChoice
+
+# Which of a run's Mutable layers one is: its count, after those of any that it is within.
+Place = tuple[int, ...]
+# The values of a layer's choices, as ValueChoice.pick gives them, so that they hold in any run.
+Picks = list[Any]
+
+current: ContextVar[Construction | None] = ContextVar("construction", default=None)
+
+
+class Construction:
+    """A choice with no label is named only afterwards, so the next run is told it by place."""
+
+    def __init__(self, seed: int | None, params: Sample, told: Mapping[Place, Picks]) -> None:
+        self.seed, self.params, self.told = seed, params, told
+        self.token = uuid.uuid4().int
+        # The ids of the modules with choices that it has made or copied.
+        self.own: set[int] = set()
+        self._counts = [0]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        before = current.set(self)
+        try:
+            with Chance(self.seed):
+                yield
+        finally:
+            current.reset(before)
+
+    def next_place(self) -> Place:
+        self._counts[-1] += 1
+        return tuple(self._counts)
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        """Give a layer random numbers of its own, so that its size changes no other's weights."""
+        self._counts.append(0)
+        try:
+            with Chance(derived(self.seed, place)):
+                yield
+        finally:
+            self._counts.pop()
+
+    def sample(self, place: Place, leaves: Sequence[ValueChoice]) -> Sample:
+        """Return the values for a layer's choices, with a guess for each that is not known."""
+        sample = {leaf.key: leaf.guess() for leaf in leaves}
+        for leaf in leaves:
+            with suppress(ValueError):  # it has no label yet, or its option is as it was stored
+                sample[leaf.key] = leaf.option(leaf.pick(self.params))
+        for leaf, pick in zip(leaves, self.told.get(place, ()), strict=False):
+            sample[leaf.key] = leaf.option(pick)
+        return sample
+
+
+def derived(seed: int | None, purpose: object) -> int | None:
+    return None if seed is None else zlib.crc32(f"{seed} {purpose}".encode())

@@ -1,0 +1,127 @@
+"""Notes how weights are drawn, so that an export can draw them in the same way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from corral._nas import literals, weights
+
+# These replace all that was in a tensor. A factory makes a new one, as that method would fill it.
+_DRAWS = "uniform_", "normal_", "kaiming_uniform_"
+_FACTORIES = {"rand": "uniform_", "randn": "normal_"}
+# These give a new tensor, as their namesakes would change the old.
+_ARITHMETIC = "add", "sub", "mul", "div"
+
+
+class _Recipe(NamedTuple):
+    # Holding the tensor keeps its address from being used again.
+    tensor: torch.Tensor
+    chance: torch.Tensor
+    steps: list[str]
+
+
+class Draws(TorchFunctionMode):
+    """Inside it, it follows each tensor from its last random draw.
+
+    Its statements have {} for the tensor.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recipes: dict[int, _Recipe] = {}
+
+    def steps(self, tensor: torch.Tensor) -> list[str] | None:
+        """Return statements that draw a tensor, if they give its very numbers when tried."""
+        recipe = self._recipes.get(_address(tensor))
+        if recipe is None:
+            return None
+        again, before = torch.empty_like(tensor, requires_grad=False), torch.get_rng_state()
+        torch.set_rng_state(recipe.chance)
+        try:
+            exec("\n".join(step.format("t") for step in recipe.steps), {"nn": nn, "t": again})
+        except (RuntimeError, IndexError, ValueError):  # it had another shape or type then
+            return None
+        finally:
+            torch.set_rng_state(before)
+        return recipe.steps if torch.equal(again, tensor) else None
+
+    def setup(self, tensor: torch.Tensor, default: torch.Tensor, exact: bool) -> list[str] | None:
+        """Return statements that start a default as a tensor started, or None if none can.
+
+        With exact, it is not enough that they are drawn alike.
+        """
+        if not weights.has_numbers(tensor) or not tensor.numel():
+            return []
+        steps, usual = None if exact else self.steps(tensor), self.steps(default)
+        if steps == usual if steps or usual else torch.equal(tensor.cpu(), default):
+            return []
+        flat = tensor.detach().flatten()
+        if not steps and bool((flat == flat[0]).all()):
+            return [f"{{}}.fill_({literals.constant(flat[0].item())['python']})"]
+        return steps
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        chance = torch.get_rng_state() if name in _DRAWS or name in _FACTORIES else None
+        result = func(*args, **kwargs)
+        if not _address(result):
+            return result
+        if name in _FACTORIES and chance is not None:
+            steps = [f"{{}}.{_FACTORIES[name]}()"]
+            self._recipes[_address(result)] = _Recipe(result, chance, steps)
+            return result
+        source = args[0] if args else kwargs.get("tensor")
+        recipe = self._recipes.get(_address(source))
+        if chance is not None:
+            recipe = _Recipe(result, chance, [])
+        if recipe is not None and name == "clone":
+            self._recipes[_address(result)] = recipe._replace(tensor=result)
+        elif recipe is not None and (name in _ARITHMETIC or name[-1:] == "_" != name[:1]):
+            step = _step(func, _row(result), args[1:], kwargs)
+            steps = [*recipe.steps, step] if step else recipe.steps
+            self._recipes[_address(result)] = _Recipe(result, recipe.chance, steps)
+        return result
+
+
+def copying(tensor: torch.Tensor) -> str:
+    """Return a statement that has a tensor's very numbers in it."""
+    return f"{{}}.copy_({literals.tensor(tensor.detach())['python']})"
+
+
+def _address(value: Any) -> int:
+    """Return what a tensor has in common with its views, or 0 if it cannot be followed."""
+    if not isinstance(value, torch.Tensor) or not weights.has_numbers(value):
+        return 0
+    return value.untyped_storage().data_ptr() if value.layout == torch.strided else 0
+
+
+def _row(tensor: torch.Tensor) -> str:
+    """Return the subscript of a view, taking it for a row, such as an embedding's padding."""
+    if tensor.nbytes == tensor.untyped_storage().nbytes() or not tensor.numel():
+        return ""
+    return f"[{tensor.storage_offset() // tensor.numel()}]"
+
+
+def _step(func: Callable[..., Any], row: str, args: Any, kwargs: dict[str, Any]) -> str:
+    keywords = {k: v for k, v in kwargs.items() if k != "tensor" and v is not None}
+    given = [*args, *keywords.values()]
+    if func.__name__ == "requires_grad_" or not all(map(_is_plain, given)):
+        return ""
+    words = [*map(repr, args), *(f"{name}={value!r}" for name, value in keywords.items())]
+    if getattr(func, "__module__", "") == nn.init.__name__:
+        return f"nn.init.{func.__name__}({', '.join(['{}' + row, *words])})"
+    return f"{{}}{row}.{func.__name__.rstrip('_')}_({', '.join(words)})"
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is str:
+        return value.isidentifier()
+    return type(value) in (bool, int, float) and math.isfinite(value)

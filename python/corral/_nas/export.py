@@ -1,0 +1,110 @@
+"""Exports a candidate, for a program or for the command line."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from corral import search
+from corral._nas import generated, literals, standalone
+from corral._nas import mutators as mutation
+from corral._nas.candidate import Builder, Space
+from corral._nas.capture import Capture
+from corral._nas.draws import Draws
+from corral._nas.mutators import Mutator
+from corral._nas.run import Plan
+from corral._nas.survey import Survey, walk
+from corral._search.bridge import Bridge
+from corral._search.space import Originals
+from corral._train import parcel
+
+
+def export(
+    space: Space,
+    choices: Mapping[str, Any] | search.Model,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    mutators: Iterable[Mutator] = (),
+    model_seed: int = 0,
+) -> str:
+    """Return a candidate's source, a module that needs only PyTorch, and write it to any path.
+
+    Its Model has the candidate's state_dict keys and pretrained weights, and draws the others as
+    the space does. Over a megabyte of weights go beside the path, in NAME.initial.pt.
+
+    The choices are a trial or its params. If the search had mutators, give them, and the trial.
+    """
+    params = choices.params if isinstance(choices, search.Model) else choices
+    mutations, mutators = getattr(choices, "mutations", ()), list(mutators)
+    if mutations and not mutators:
+        raise ValueError("the trial was made by mutators; give export the same")
+    builder, draws = _built(space, params, model_seed)
+    if not mutators and not getattr(choices, "network", ""):
+        # With the choices made, a trace follows each `if` on one as the candidate does.
+        with literals.recording():
+            capture = Capture(builder.model, Survey())
+        builder.modules = dict(walk(builder.model))
+        flat = _source({"graph": capture.json}, {}, [])
+        return _write(builder, draws, flat, capture.sources, False, path)
+    plan, originals = Plan(space, None, True, params), Originals()
+    originals.encode(plan.parameters)
+    own = plan.survey.sample({k: v for k, v in params.items() if k in plan.survey.choices})
+    plain = originals.stand_in(own)
+    for done in mutations:
+        plain.update({decision["label"]: decision["choice"] for decision in done["decisions"]})
+    flat = _source(plan.network, plain, mutators)
+    return _write(builder, draws, flat, plan.sources, bool(mutators), path)
+
+
+def export_for_go() -> None:
+    """Export a stored search's candidate, as standard input asks, and print the source as JSON."""
+    request = json.load(sys.stdin)
+    data = memoryview(Path(request["input"]).read_bytes())
+    objective, originals = pickle.loads(data[parcel.read_header(data)[1] :])
+    params = originals.restore(request["params"])
+    plan = Plan(objective.space, None, True, params)
+    if _layers(plan.network["graph"]) != _layers(request["graph"]):
+        sys.exit("the model space has been edited since the search; undo that, or use nas.export")
+    builder, draws = _built(objective.space, params, objective.seed)
+    flat, mutated, path = request["source"], request["mutated"], request["path"] or None
+    print("\n" + json.dumps(_write(builder, draws, flat, objective.sources, mutated, path)))
+
+
+def _layers(graph: dict[str, Any]) -> list[Any]:
+    """Return its layers and their settings. Drawn numbers may differ on another machine."""
+    layers = (node for node in graph["nodes"] if node["kind"] == "module")
+    return [(node["attribute"], node["target"], node["settings"]) for node in layers]
+
+
+def _built(space: Space, params: Mapping[str, Any], seed: int) -> tuple[Builder, Draws]:
+    with literals.recording(), Draws() as draws:
+        return Builder(space, params, seed), draws
+
+
+def _source(network: dict[str, Any], params: dict[str, Any], mutators: list[Mutator]) -> str:
+    """Have Go write a candidate's graph."""
+    objective = {"python": {"network": network}}
+    with Bridge() as bridge:
+        names = mutation.serve(bridge, mutators)
+        source: str = bridge.request(
+            "source", Options={"objective": objective}, Params=[params], Mutators=names
+        )
+    return source
+
+
+def _write(
+    builder: Builder,
+    draws: Draws,
+    flat: str,
+    sources: generated.Sources,
+    mutated: bool,
+    path: str | os.PathLike[str] | None,
+) -> str:
+    with literals.recording(), draws:
+        fitted = generated.fit(builder, flat, sources, mutated)
+    return standalone.write(fitted, flat, draws, None if path is None else Path(path))

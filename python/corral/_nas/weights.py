@@ -1,0 +1,31 @@
+"""Tells tensors apart by their numbers."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import nn
+
+
+def tensors_of(module: nn.Module, recurse: bool = True) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield its parameters and its buffers, by name."""
+    yield from module.named_parameters(recurse=recurse)
+    yield from module.named_buffers(recurse=recurse)
+
+
+def has_numbers(tensor: torch.Tensor) -> bool:
+    return not (isinstance(tensor, nn.parameter.UninitializedTensorMixin) or tensor.is_meta)
+
+
+def digest(tensors: Iterable[torch.Tensor]) -> str:
+    """Return what is equal for tensors that have the same numbers, and empty for no tensor."""
+    hashed, found = hashlib.sha256(), False
+    for tensor in tensors:
+        found = True
+        if has_numbers(tensor) and tensor.numel():
+            dense = tensor.detach().to_dense().cpu().contiguous()
+            hashed.update((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
+    return hashed.hexdigest()[:16] if found else ""
