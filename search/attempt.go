@@ -3,6 +3,8 @@ package search
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,15 +62,22 @@ type attempt struct {
 	rowNames []string
 }
 
+// seedOf returns a trial's, which is from 1 to 2^31-1, as any library takes.
+func (l *ledger) seedOf(id int) int64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d", l.seed, id))
+	return 1 + int64(binary.LittleEndian.Uint32(sum[:]))%math.MaxInt32
+}
+
 // begin takes a slot. The params are those of a model that is new.
 func (l *ledger) begin(id int, params Params, t tally) {
-	l.record(event{ID: &id, Params: params, State: Running})
+	seed := l.seedOf(id)
+	l.record(event{ID: &id, Params: params, Seed: seed, State: Running})
 	if l.halted != nil {
 		return
 	}
 	output := filepath.Join(l.outputs(l.run), strconv.Itoa(id))
 	a := &attempt{ledger: l, id: id, tally: t, cancelLimit: func() {}}
-	a.task = trial.Task{Search: l.name, ID: id, Params: json.RawMessage(l.models[id].Params), Output: output}
+	a.task = trial.Task{Search: l.name, ID: id, Params: json.RawMessage(l.models[id].Params), Seed: seed, Output: output}
 	l.attempts = append(l.attempts, a)
 	l.backEnd.start(a)
 }
@@ -137,14 +146,17 @@ func (a *attempt) Report(r trial.Report) (goOn bool) {
 	return goOn
 }
 
-// conclude takes the final result. A function may return the very scores that it has reported.
+// conclude takes the final result. A function that has reported its scores may return the same, or what is no score.
 func (a *attempt) conclude(r trial.Report) error {
-	if a.final == nil {
+	g := a.ledger.goal
+	if _, noScore := g.scores(r.Value, len(g.signs)); noScore != nil && r.Kind == trial.Returned && (a.final != nil || a.row != nil) {
+		return nil
+	} else if a.final == nil {
 		a.final = r.Value
 		return nil
 	}
-	before, _ := a.ledger.goal.final(a.final)
-	if now, _ := a.ledger.goal.final(r.Value); r.Kind == trial.Returned && slices.Equal(before, now) {
+	before, _ := g.final(a.final)
+	if now, _ := g.final(r.Value); r.Kind == trial.Returned && slices.Equal(before, now) {
 		return nil
 	}
 	return fmt.Errorf("reported a final result twice: %.60s, and then %.60s", a.final, r.Value)

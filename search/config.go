@@ -41,6 +41,9 @@ type Config struct {
 	// TrialTimeout fails a trial that runs for longer. Retries is how often one that crashes or times out is tried again.
 	TrialTimeout spec.Duration `json:"trial_timeout,omitempty"`
 	Retries      int           `json:"retries,omitempty"`
+	// ReuseWorkers has a registered function run one trial after another in a process, so that what it keeps
+	// in a variable is loaded once for each worker. By default each trial has a new process.
+	ReuseWorkers bool `json:"reuse_workers,omitempty"`
 	// EarlyStopping is "median" or "asha", perhaps with settings, as in "asha:grace=2,factor=4".
 	EarlyStopping string `json:"early_stopping,omitempty"`
 

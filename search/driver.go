@@ -46,12 +46,13 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	keeper := newKeeper(file)
 	l := newLedger(d.setup, d.record.Name, runName(d.record.Name, d.record.Created), p, newStatus(d.record.Output))
 	d.ledger, l.store, l.paced = l, keeper.keep, d.record.Custom == nil
+	l.seed, l.log = *d.record.Seed, d.logger()
 	if p.state != ExperimentDone {
 		cancelAll(ctx, p)
 	}
-	if first.onlyNew {
+	if first.given {
 		first.Add = slices.DeleteFunc(first.Add, func(params Params) bool {
-			return !d.isNew && slices.ContainsFunc(p.models, func(m *Model) bool { return m.Params == params })
+			return !d.isNew && slices.ContainsFunc(p.models, func(m *Model) bool { return m.Params == params && !m.Outdated })
 		})
 	}
 	d.amend(first)

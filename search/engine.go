@@ -9,6 +9,7 @@ package search
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"os"
 )
 
@@ -74,6 +75,7 @@ func NewEngine(ctx context.Context, config Config) (Engine, error) {
 	}
 	name := newName(setup.Objective.name())
 	l := newLedger(setup, name, name, new(past), newStatus(config.Output))
+	l.seed = rand.Int64()
 	if err := l.open(ctx); err != nil {
 		return nil, err
 	}

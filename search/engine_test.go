@@ -182,9 +182,17 @@ func conform(t *testing.T, engines ...string) {
 	}
 }
 
-func TestAWorkerServesUntilItDies(t *testing.T) {
+func TestEachTrialHasAProcessAndASeedOfItsOwn(t *testing.T) {
 	t.Parallel()
-	models := tryAll(t, openOn(t, "py")(search.Config{}), script{}, script{Then: "panic"}, script{}, script{Then: "exit"}, script{})
+	models := tryAll(t, openOn(t, "py")(search.Config{}), script{}, script{})
+	if one, other := models[0], models[1]; string(one.Metrics) == string(other.Metrics) || one.Seed == other.Seed {
+		t.Errorf("they had %s and %s, and the seeds %d and %d", one.Metrics, other.Metrics, one.Seed, other.Seed)
+	}
+}
+
+func TestAReusedWorkerServesUntilItDies(t *testing.T) {
+	t.Parallel()
+	models := tryAll(t, openOn(t, "py")(search.Config{ReuseWorkers: true}), script{}, script{Then: "panic"}, script{}, script{Then: "exit"}, script{})
 	expect(t, models, "trained[0] failed/error trained[0] failed/error trained[0]")
 	if first, second, third := string(models[0].Metrics), string(models[2].Metrics), string(models[4].Metrics); first != second || second == third {
 		t.Errorf("the workers were %s, %s and %s", first, second, third)

@@ -26,6 +26,7 @@ type event struct {
 	ID      *int            `json:"id,omitempty"`
 	State   State           `json:"state,omitempty"`
 	Params  Params          `json:"params,omitempty"`
+	Seed    int64           `json:"seed,omitempty"`
 	Scores  []float64       `json:"scores,omitempty"`
 	Metrics json.RawMessage `json:"metrics,omitempty"`
 	Cause   *Cause          `json:"cause,omitempty"`
@@ -39,6 +40,10 @@ type event struct {
 	Network   string           `json:"network,omitempty"`
 	Mutations []graph.Mutation `json:"mutations,omitempty"`
 	Twin      *int             `json:"twin,omitempty"`
+
+	// Pool is the one that trials run in from now on, and Objective what they run.
+	Pool      string    `json:"pool,omitempty"`
+	Objective *revision `json:"objective,omitempty"`
 
 	// Search is its own new state, and Message says why.
 	Search  ExperimentState `json:"search,omitempty"`
@@ -64,6 +69,8 @@ func parseEvent(text string) (e event, version int, err error) {
 			e.At = time.Duration(value.Int())
 		case name == "id" && whole:
 			e.ID = new(int(value.Int()))
+		case name == "seed" && whole:
+			e.Seed = value.Int()
 		case name == "state" && value.Type == gjson.String && len(value.Raw) == len(value.Str)+2:
 			e.State = State(strings.Clone(value.Str))
 		case name == "params" && value.IsObject():

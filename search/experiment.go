@@ -1,17 +1,14 @@
 package search
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/search/pareto"
 	"github.com/corral-ml/corral/internal/units"
 )
 
@@ -37,9 +34,12 @@ type Experiment struct {
 	// Options are those that it last ran under, with their defaults spelt out.
 	Options
 	Trials []Model
+	// Pool is the handle of the one that its trials last ran in, if any.
+	Pool string
 
-	goal goal
-	past *past
+	goal    goal
+	ranking ranking
+	past    *past
 	// reader has read past from the journal. It is nil for what Run returns.
 	reader *journal.Reader
 }
@@ -62,6 +62,10 @@ func (e *Experiment) settle(r record) {
 		}
 	}
 	e.goal, _ = newGoal(r.Mode, r.Metrics) // it was checked when it was stored
+	e.Pool, e.ranking = e.past.pool, e.past.rank(e.goal)
+	for id, repeats := range e.ranking.repeats {
+		e.Trials[id].Repeats = repeats
+	}
 }
 
 // Used returns how many ended trials count against MaxTrials.
@@ -69,46 +73,38 @@ func (e *Experiment) Used() int { return e.past.used() }
 
 func (p *past) used() int { return p.spent - p.counts[Queued] - p.counts[Running] }
 
-// Ranked returns the trained trials, from the best in the first metric. Of equals, the earlier comes first.
-func (e *Experiment) Ranked() []Model {
-	ranked := slices.DeleteFunc(slices.Clone(e.Trials), func(m Model) bool { return m.State != Trained })
-	slices.SortStableFunc(ranked, func(a, b Model) int { return cmp.Compare(e.goal.signs[0]*a.Scores[0], e.goal.signs[0]*b.Scores[0]) })
-	return ranked
+// Ranked returns a trained trial for each configuration, from the best in the first metric. Of equals, the earlier comes first.
+// One that has Repeats goes by their mean, less a standard error. Trials that are Outdated are left out.
+func (e *Experiment) Ranked() []Model { return e.pick(e.ranking.order()) }
+
+// Front returns those of Ranked that no other beats in every metric.
+func (e *Experiment) Front() []Model { return e.pick(e.ranking.front()) }
+
+func (e *Experiment) pick(ids []int) (models []Model) {
+	for _, id := range ids {
+		models = append(models, e.Trials[id])
+	}
+	return models
 }
 
-// Front returns the trained trials that no other beats in every metric, from the best in the first.
-func (e *Experiment) Front() (front []Model) {
-	for _, id := range e.goal.front(len(e.Trials), func(id int) []float64 { return e.Trials[id].Scores }) {
-		front = append(front, e.Trials[id])
+// Best returns the first of Ranked. It is nil if there is none, and for several metrics, which have a Front.
+func (e *Experiment) Best() *Model {
+	if id := e.ranking.best(); id >= 0 && len(e.goal.signs) == 1 {
+		return &e.Trials[id]
 	}
-	return front
-}
-
-func (g goal) front(count int, scores func(id int) []float64) []int {
-	losses := make([][]float64, count)
-	for id := range losses {
-		losses[id] = g.losses(scores(id))
-	}
-	return pareto.Front(count, func(id int) []float64 { return losses[id] })
-}
-
-// Best returns the best trial. It is nil if none has been trained, and for several metrics, which have a Front.
-func (e *Experiment) Best() (best *Model) {
-	for i := range e.Trials {
-		if m := &e.Trials[i]; len(m.Scores) == 1 && (best == nil || e.goal.signs[0]*m.Scores[0] < e.goal.signs[0]*best.Scores[0]) {
-			best = m
-		}
-	}
-	return best
+	return nil
 }
 
 // Folder returns the one for a trial's files, if it is on this machine and holds any.
 func (e *Experiment) Folder(trial int) string {
-	folder := filepath.Join(e.here(e.outputs(runName(e.Name, e.Created))), strconv.Itoa(trial))
-	if _, absent := os.Stat(folder); absent != nil {
+	if _, absent := os.Stat(e.folder(trial)); absent != nil {
 		return ""
 	}
-	return folder
+	return e.folder(trial)
+}
+
+func (e *Experiment) folder(trial int) string {
+	return filepath.Join(e.here(e.outputs(runName(e.Name, e.Created))), strconv.Itoa(trial))
 }
 
 // String says in a sentence how far the search has got.
@@ -128,11 +124,13 @@ func (p *past) summary(o Options, g goal) string {
 		text += " of simulated time"
 	}
 	text += ", with " + strings.Join(counts, ", ")
-	if front := g.front(len(p.models), func(id int) []float64 { return p.models[id].Scores }); len(g.signs) > 1 {
-		text += fmt.Sprintf("; its Pareto front has %s", units.Count(len(front), "trial"))
-	} else if len(front) > 0 {
-		best := p.models[front[0]]
-		text += fmt.Sprintf("; the best is trial %d, with %.6g at %s", best.ID, best.Scores[0], best.Params)
+	if p.outdated > 0 {
+		text += fmt.Sprintf(", %d of them under an earlier objective", p.outdated)
+	}
+	if ranking := p.rank(g); len(g.signs) > 1 {
+		text += fmt.Sprintf("; its Pareto front has %s", units.Count(len(ranking.front()), "trial"))
+	} else if best := ranking.best(); best >= 0 {
+		text += fmt.Sprintf("; the best is trial %d, with %s", best, ranking.describe(p.models[best]))
 	}
 	return text
 }

@@ -73,6 +73,9 @@ func (e *Experiment) WriteCSV(w io.Writer) error {
 		if m.Cause != nil {
 			cause = table.Cell(space.Quote(m.Cause.Message))
 		}
+		if m.Outdated && score != "" { // or a spreadsheet would rank it with the others
+			m.State, score, cause = "outdated", "", "scored "+score+" under an earlier objective"
+		}
 		_ = out.Write(slices.Concat([]string{strconv.Itoa(m.ID), string(m.State)}, params.cells(m.Params.fields()), []string{score},
 			metrics.cells(e.metricsOf(m)), []string{number(m.view().Duration), curve, cause}))
 	}
@@ -118,11 +121,12 @@ func (e *Experiment) WriteJSON(w io.Writer) error {
 		MaxTrials   int             `json:"max_trials,omitempty"`
 		MaxDuration float64         `json:"max_duration,omitempty"`
 		Space       json.Marshaler  `json:"space"`
+		Pool        string          `json:"pool,omitempty"`
 		Best        *Model          `json:"best"`
 		Front       []Model         `json:"front,omitempty"`
 	}{
 		e.Name, e.State, e.Message, e.Created, e.Elapsed.Seconds(), e.Engine, e.Strategy, e.Seed, e.Mode, append([]string{}, e.Metrics...),
-		e.MaxTrials, time.Duration(e.MaxDuration).Seconds(), e.Space, e.Best(), nil,
+		e.MaxTrials, time.Duration(e.MaxDuration).Seconds(), e.Space, e.Pool, e.Best(), nil,
 	}
 	if len(e.goal.signs) > 1 {
 		view.Front = e.Front()

@@ -84,18 +84,15 @@ func folders() (all []folder, err error) {
 	return all, err
 }
 
-// find returns the search that a name, the start of one, or "last" stands for.
+// find returns the search that a name, or "last", stands for.
 func find(name string) (folder, error) {
 	if f, err := folderOf(name); err == nil && f.exists() {
 		return f, nil
 	}
 	all, err := folders()
 	var names []string
-	var matches []folder
 	for _, f := range all {
-		if names = append(names, f.name()); name != "" && strings.HasPrefix(f.name(), name) {
-			matches = append(matches, f)
-		}
+		names = append(names, f.name())
 	}
 	switch {
 	case err != nil:
@@ -104,12 +101,12 @@ func find(name string) (folder, error) {
 		return "", fmt.Errorf("there is no search called %q, nor any other; corral search run starts one", name)
 	case name == "last":
 		return all[len(all)-1], nil
-	case len(matches) == 0:
-		return "", fmt.Errorf("there is no search called %q; %s", name, suggest.Hint(name, names))
-	case len(matches) > 1:
-		return "", fmt.Errorf("%d searches start with %q, such as %s and %s; give more of the name", len(matches), name, matches[0].name(), matches[1].name())
 	}
-	return matches[0], nil
+	hint := suggest.Hint(name, names)
+	if place := slices.IndexFunc(names, func(other string) bool { return strings.HasPrefix(other, name) }); place >= 0 {
+		hint = fmt.Sprintf("give the whole name; did you mean %q?", names[place])
+	}
+	return "", fmt.Errorf("there is no search called %q; %s", name, hint)
 }
 
 func (f folder) exists() bool {
@@ -135,6 +132,13 @@ func (f folder) record() (r record, err error) {
 func (f folder) write(r record) error {
 	r, _ = r.withhold()
 	return atomicfile.WriteJSON(f.file("search.json"), r)
+}
+
+func (f folder) keepOriginals(data []byte) error {
+	if data == nil {
+		return os.RemoveAll(f.file("originals"))
+	}
+	return atomicfile.Write(f.file("originals"), data)
 }
 
 // read returns what the journal says so far, and its reader.

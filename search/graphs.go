@@ -48,7 +48,7 @@ func (b *graphs) keyOf(m *Model) string {
 }
 
 func (m *Model) standsForTwins() bool {
-	return m.State == Trained || m.State == Stopped && m.Cause != nil && m.Cause.Reason == ReasonBehind
+	return !m.Outdated && (m.State == Trained || m.State == Stopped && m.Cause != nil && m.Cause.Reason == ReasonBehind)
 }
 
 func (b *graphs) start(a *attempt) {

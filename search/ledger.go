@@ -31,8 +31,10 @@ type ledger struct {
 	// name is the search's, and run that of its trials' folder.
 	name, run string
 	status    *terminal.Status
-	// store, if set, keeps each event.
+	seed      int64
+	// store, if set, keeps each event, and log each trial's output.
 	store func(event) error
+	log   func(trial int, text []byte)
 	// paced keeps a simulated clock from moving by itself.
 	paced bool
 

@@ -17,6 +17,7 @@ import (
 // live is the py engine's back end: real processes, in real time.
 type live struct {
 	runner  trial.Runner
+	work    trial.Work
 	opened  time.Time
 	running sync.WaitGroup
 	// outputs is the trials' folder, if this machine has it.
@@ -31,6 +32,8 @@ func newLive(s *setup) (backEnd, error) {
 		return nil, errors.New("a function must be registered to run in a worker; use Register, or the benchmark engine")
 	case s.Objective.isTraining() && (s.Scheduler+s.Image+s.Setup != "" || s.Nodes+len(s.Resources)+len(s.RunConfig) > 0):
 		return nil, errors.New("a training says itself where it runs and on what; give the scheduler, resources, image and set-up to it, and not to the search")
+	case s.ReuseWorkers && work.Function == "":
+		return nil, errors.New("ReuseWorkers is for a registered Go function; leave it out")
 	case work.Ranks != "" && s.Nodes > 0:
 		return nil, errors.New("each trial is a job of its own, so there is no pool to have nodes; leave them out")
 	case len(work.Command) > 0 && s.Image+s.Setup == "" && (s.Scheduler == "" || s.Scheduler == "local"):
@@ -38,15 +41,16 @@ func newLive(s *setup) (backEnd, error) {
 			return nil, err
 		}
 	}
-	return new(live), trial.CheckScheduler(s.Scheduler)
+	return &live{work: s.Objective.work}, trial.CheckScheduler(s.Scheduler)
 }
 
 func (b *live) open(ctx context.Context, l *ledger) (err error) {
 	if b.runner = l.Objective.runner; b.runner == nil {
 		b.runner, err = trial.Open(ctx, l.Objective.work, trial.Site{
 			Scheduler: l.Scheduler, Config: l.RunConfig, Nodes: l.Nodes, Slots: l.Concurrency, Timeout: time.Duration(l.TrialTimeout), Resources: l.Resources,
-			Image: l.Image, Setup: l.Setup, Env: l.Env, Dir: l.Dir, Path: l.path, Say: l.status.Say, Output: l.status,
+			Image: l.Image, Setup: l.Setup, Env: l.Env, Dir: l.Dir, Path: l.path, Seed: l.seed, Reuse: l.ReuseWorkers, Say: l.status.Say, Output: l.status, Log: l.log,
 			Submitted: func(job spec.Handle) { l.update(func() { l.record(event{Job: job.String()}) }) },
+			Pooled:    func(pool spec.Handle) { l.update(func() { l.record(event{Pool: pool.String()}) }) },
 		})
 	}
 	if err != nil {
@@ -60,7 +64,16 @@ func (b *live) open(ctx context.Context, l *ledger) (err error) {
 	return nil
 }
 
-func (*live) check(Params) error { return nil }
+func (b *live) check(params Params) error {
+	if b.work.Command == nil {
+		return nil
+	}
+	var names []string
+	for _, field := range params.fields() {
+		names = append(names, field.Name)
+	}
+	return b.work.CheckMacros(names)
+}
 
 func (b *live) start(a *attempt) {
 	b.launch(a, func(ctx context.Context) error { return b.runner.Run(ctx, a.task, a) })

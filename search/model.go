@@ -79,12 +79,18 @@ type Model struct {
 	ID     int
 	State  State
 	Params Params
+	// Seed is for its random numbers. It follows from the search's and its id.
+	Seed int64
 	// Scores has a value for each metric, once it is Trained. Metrics is its final result, if that was an object.
 	Scores  []float64
 	Metrics json.RawMessage
 	// Curve holds its intermediate results for the first metric. One that was not finite is NaN.
 	Curve []float64
 	Cause *Cause
+	// Repeats is set in an Experiment, if other trials were trained with the same params.
+	Repeats *Repeats
+	// Outdated says that it ran under another version of the objective than the latest, and so is not ranked.
+	Outdated bool
 	// Started and Ended are its last attempt's, on the search's clock, which stands still between runs.
 	Started, Ended time.Duration
 	Attempts       int
@@ -100,6 +106,8 @@ type Model struct {
 
 	// ending is its place among the endings, while it has ended.
 	ending int
+	// revision is the number of the objective's that it last ran under.
+	revision int
 	// details has one for each value of the Curve.
 	details []detail
 }
@@ -134,7 +142,10 @@ type modelView struct {
 	ID       int             `json:"id"`
 	State    State           `json:"state"`
 	Params   Params          `json:"params"`
+	Seed     int64           `json:"seed,omitempty"`
 	Score    any             `json:"score"`
+	Repeats  *repeatsView    `json:"repeats,omitempty"`
+	Outdated bool            `json:"outdated,omitempty"`
 	Metrics  json.RawMessage `json:"metrics,omitempty"`
 	Curve    []finite        `json:"curve"`
 	Cause    *Cause          `json:"cause"`
@@ -149,13 +160,26 @@ type modelView struct {
 	Note      string           `json:"note,omitempty"`
 }
 
+type repeatsView struct {
+	Count  int `json:"count"`
+	Mean   any `json:"mean"`
+	Stderr any `json:"stderr"`
+}
+
+func oneOrAll(values []float64) any {
+	if len(values) == 1 {
+		return values[0]
+	}
+	return values
+}
+
 func (m Model) view() *modelView {
-	var score any = m.Scores
-	if len(m.Scores) == 1 {
-		score = m.Scores[0]
+	var repeats *repeatsView
+	if r := m.Repeats; r != nil {
+		repeats = &repeatsView{r.Count, oneOrAll(r.Mean), oneOrAll(r.Stderr)}
 	}
 	return &modelView{
-		m.ID, m.State, m.Params, score, m.Metrics, m.curve(), m.Cause, m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job,
+		m.ID, m.State, m.Params, m.Seed, oneOrAll(m.Scores), repeats, m.Outdated, m.Metrics, m.curve(), m.Cause, m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job,
 		m.Network, m.Mutations, m.Twin, m.Note,
 	}
 }

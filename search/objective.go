@@ -29,7 +29,9 @@ func (o Objective) MarshalJSON() ([]byte, error) { return json.Marshal(o.work) }
 // UnmarshalJSON is for package search's own use.
 func (o *Objective) UnmarshalJSON(data []byte) error {
 	err := json.Unmarshal(data, &o.work)
-	o.function = trial.Functions[o.work.Function]
+	if o.work.Function != "" {
+		o.function = trial.Functions[o.work.Function]
+	}
 	return err
 }
 
@@ -60,6 +62,8 @@ type Trial struct {
 	// Search is the experiment's name, and Output a folder for the trial's files.
 	Search, Output string
 	ID             int
+	// Seed is its own, and follows from the search's.
+	Seed int64
 
 	report func(trial.Report) bool
 	stop   context.CancelCauseFunc
@@ -103,7 +107,7 @@ func Function[P, R any](function func(context.Context, *Trial, P) (R, error)) Ob
 		}
 		ctx, stop := context.WithCancelCause(ctx)
 		defer stop(nil)
-		t := &Trial{Search: task.Search, ID: task.ID, Output: task.Output, report: report, stop: stop}
+		t := &Trial{Search: task.Search, ID: task.ID, Seed: task.Seed, Output: task.Output, report: report, stop: stop}
 		result, err := function(ctx, t, params)
 		if reported, relayed := any(result).([]trial.Report); relayed { // from Python
 			for _, r := range reported {
@@ -120,7 +124,6 @@ func Function[P, R any](function func(context.Context, *Trial, P) (R, error)) Ob
 }
 
 // Register is Function for either engine. Call it for a package's variable, or otherwise before corral.Init.
-// A worker runs one trial after another, so what the function keeps in a variable is loaded once for each worker.
 func Register[P, R any](name string, function func(context.Context, *Trial, P) (R, error)) Objective {
 	if trial.Functions[name] != nil || name == "" {
 		panic(fmt.Sprintf("search.Register(%q): the name is taken, or empty", name))

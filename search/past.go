@@ -1,6 +1,7 @@
 package search
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -25,6 +26,11 @@ type past struct {
 	message string
 	// jobs are the latest run's.
 	jobs []string
+	pool string
+
+	revisions []revision
+	// outdated counts the models that are.
+	outdated int
 }
 
 func (p *past) apply(e event) error {
@@ -37,6 +43,9 @@ func (p *past) apply(e event) error {
 			p.jobs = nil
 		} else if e.Job != "" {
 			p.jobs = append(p.jobs, e.Job)
+		}
+		if p.pool = cmp.Or(e.Pool, p.pool); e.Objective != nil {
+			p.revise(*e.Objective)
 		}
 		return nil
 	}
@@ -67,14 +76,22 @@ func (p *past) apply(e event) error {
 }
 
 func (p *past) change(m *Model, e event) {
-	if m.State.Ended() {
+	if m.State.Ended() || p.isOld(m) {
 		p.revivals++
+	}
+	if m.Outdated {
+		p.outdated--
+	}
+	if m.State != Running || !e.State.Ended() {
+		m.revision = p.revision().Number
 	}
 	p.count(m, -1)
 	m.State, m.Scores, m.Metrics, m.Cause, m.Twin = e.State, e.Scores, e.Metrics, e.Cause, e.Twin
 	p.count(m, 1)
+	p.date(m)
 	switch e.State {
 	case Running:
+		m.Seed = e.Seed
 		m.Started, m.Ended, m.Curve, m.Job, m.Attempts = e.At, 0, nil, "", m.Attempts+1
 	case Queued:
 		m.Started, m.Ended, m.Curve = 0, 0, nil

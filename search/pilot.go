@@ -76,11 +76,15 @@ func (p *pilot) catchUp() {
 	}
 	beginUpTo := func(count int) {
 		for ; p.begun < count; p.begun++ {
-			p.searcher.Begin(string(l.models[p.begun].Params))
+			if m := l.models[p.begun]; !l.isOld(m) {
+				p.searcher.Begin(string(m.Params))
+			}
 		}
 	}
 	for m := range l.ended(p.endings) {
-		beginUpTo(m.ID + 1)
+		if beginUpTo(m.ID + 1); m.Outdated {
+			continue
+		}
 		losses := l.goal.losses(m.Scores)
 		// One that was stopped is known by where it had got to.
 		curve := l.models[*cmp.Or(m.Twin, &m.ID)].Curve

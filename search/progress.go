@@ -31,7 +31,9 @@ type progress struct {
 
 	// It has seen that many endings, of which those from inherited are this run's.
 	seen, inherited, failures int
-	best                      *Model
+	// best words the best so far. Ranking takes a while in a large search, and is not done again before due.
+	best string
+	due  time.Time
 }
 
 func (d *driver) showProgress() *progress {
@@ -84,9 +86,7 @@ func (p *progress) look() (share float64, counts, best string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for m := range l.ended(p.seen) {
-		if m.State == Trained && (p.best == nil || l.goal.signs[0]*(m.Scores[0]-p.best.Scores[0]) < 0) {
-			p.best = m
-		} else if m.State == Failed && m.ending >= p.inherited {
+		if m.State == Failed && m.ending >= p.inherited {
 			if p.failures++; p.failures <= shownFailures {
 				news = append(news, fmt.Sprintf("trial %d %s", m.ID, m.Cause.Message))
 			}
@@ -105,10 +105,13 @@ func (p *progress) look() (share float64, counts, best string) {
 			counts += fmt.Sprintf(", %d %s", count, state)
 		}
 	}
-	if best = ", " + l.now().Round(time.Second).String(); p.best != nil {
-		best += fmt.Sprintf("; best %.6g at %s", p.best.Scores[0], p.best.Params)
+	if began := time.Now(); began.After(p.due) {
+		ranking := l.rank(l.goal)
+		if p.best, p.due = "", time.Now().Add(100*time.Since(began)); ranking.best() >= 0 {
+			p.best = "; best " + ranking.describe(l.models[ranking.best()])
+		}
 	}
-	return share, counts, best
+	return share, counts, ", " + l.now().Round(time.Second).String() + p.best
 }
 
 func (p *progress) finish() {

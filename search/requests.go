@@ -18,8 +18,12 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// requestPeriod is how often a driver looks for requests, which may come from other hosts.
-const requestPeriod = 100 * time.Millisecond
+const (
+	// requestPeriod is how often a driver looks for requests, which may come from other hosts.
+	requestPeriod = 100 * time.Millisecond
+	// editPeriod is how often it looks for a change to a command's code.
+	editPeriod = time.Second
+)
 
 // A request is a change to a search. It reaches a running one as a file.
 type request struct {
@@ -30,12 +34,13 @@ type request struct {
 	Add         []Params      `json:"add,omitempty"`
 	Cancel      []int         `json:"cancel,omitempty"`
 	Stop        bool          `json:"stop,omitempty"`
-	// onlyNew leaves out those of Add that an earlier run has tried.
-	onlyNew bool
+	KeepScores  bool          `json:"keep_scores,omitempty"`
+	// given says that it comes with a program's whole options, of whose Add an earlier run may have tried some.
+	given bool
 }
 
 func (r request) isEmpty() bool {
-	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop
+	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop && !r.KeepScores
 }
 
 // refusalSuffix marks a driver's answer to a request that it cannot read.
@@ -71,10 +76,17 @@ func (f folder) deliver(ctx context.Context, request []byte) (taken bool, err er
 
 // serveRequests goes on until ctx ends. It removes each request that it has carried out or refused.
 func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc) {
+	var edits <-chan time.Time
+	if work := d.setup.Objective.work; work.Command != nil || work.Shell != "" { // each trial reads its files anew
+		edits = time.Tick(editPeriod)
+	}
 	for ticks := time.Tick(requestPeriod); ; {
 		select {
 		case <-ctx.Done():
 			return
+		case <-edits:
+			now := d.setup.revision(false)
+			d.ledger.update(func() { d.ledger.revise(now) })
 		case <-ticks:
 		}
 		d.ledger.update(d.ledger.markTime)
@@ -127,6 +139,11 @@ func (d *driver) amend(r request) (taken bool) {
 				l.record(event{ID: &m.ID, State: Queued})
 				l.queue = append(l.queue, m.ID)
 			}
+		}
+		if !l.opened || r.KeepScores {
+			now := d.setup.revision(r.given)
+			now.Keep = r.KeepScores
+			l.revise(now)
 		}
 		for _, id := range r.Cancel {
 			if l.known([]int{id}) == nil {

@@ -25,6 +25,8 @@ type Changes struct {
 	MaxDuration spec.Duration `json:"max_duration"`
 	// RetryFailed runs the failed trials again, under the same ids.
 	RetryFailed bool `json:"retry_failed"`
+	// KeepScores ranks the trials that are Outdated, or would be, along with the others.
+	KeepScores bool `json:"keep_scores"`
 	// Add are params to try next. A budget that has no room for them grows.
 	Add []any `json:"-"`
 
@@ -36,7 +38,7 @@ type Changes struct {
 }
 
 // Resume goes on with a stored search, as Run does: no trial that has ended is lost or run again. The name
-// may be the start of one, or "last". If the search is running, Resume hands it the changes and returns.
+// may be "last". If the search is running, Resume hands it the changes and returns.
 func Resume(ctx context.Context, name string, changes Changes) (*Experiment, error) {
 	f, err := find(name)
 	if err != nil {
@@ -44,7 +46,7 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 	} else if changes.MaxTrials < 0 || changes.MaxDuration < 0 {
 		return nil, refused(errors.New("a budget cannot be negative"))
 	}
-	r := request{MaxTrials: changes.MaxTrials, MaxDuration: changes.MaxDuration, RetryFailed: changes.RetryFailed}
+	r := request{MaxTrials: changes.MaxTrials, MaxDuration: changes.MaxDuration, RetryFailed: changes.RetryFailed, KeepScores: changes.KeepScores}
 	if r.Add, err = f.normalise(changes.Add); err != nil {
 		return nil, err
 	}

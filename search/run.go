@@ -41,7 +41,10 @@ type Options struct {
 
 	// Resume goes on with the search of that name, if there is one, under these options. Its space, mode and metrics must be the same.
 	// It tries those of First that are new, and with RetryFailed the failed trials again.
-	Resume, RetryFailed bool `json:"-"`
+	// If the objective has changed, the earlier trials are Outdated, unless KeepScores is set.
+	Resume, RetryFailed, KeepScores bool `json:"-"`
+	// Originals are what a Python driver needs to give the options their types back. They are stored beside the space.
+	Originals []byte `json:"-"`
 	// Detach returns at once, and leaves the search to a process of its own. That has no Permits, Mutators, Custom or unregistered function.
 	Detach bool `json:"-"`
 }
@@ -77,7 +80,7 @@ func Run(ctx context.Context, options Options) (*Experiment, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.launch(ctx, request{Add: first, onlyNew: true, RetryFailed: options.RetryFailed}, options.Detach)
+	return d.launch(ctx, request{Add: first, given: true, RetryFailed: options.RetryFailed, KeepScores: options.KeepScores}, options.Detach)
 }
 
 // newDriver checks all that a record says, and spells out its defaults.
@@ -105,6 +108,9 @@ func newDriver(r record) (d *driver, err error) {
 	}
 	if d.space, err = space.Parse(d.record.Space); err != nil || r.Custom != nil {
 		return d, err
+	}
+	if err := r.Objective.work.CheckMacros(d.space.Always()); err != nil {
+		return nil, err
 	}
 	for _, constraint := range r.Constraints {
 		if err := d.space.Constrain(constraint); err != nil {
@@ -197,6 +203,9 @@ func (d *driver) succeed() error {
 
 // keepInput copies a Python function into the folder, so that the search can go on without its script.
 func (d *driver) keepInput() error {
+	if err := d.folder.keepOriginals(d.record.Originals); err != nil {
+		return err
+	}
 	python := d.record.Objective.work.Python
 	if python == nil {
 		return nil

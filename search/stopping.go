@@ -59,7 +59,7 @@ func (g goal) result(m *Model, place int) (r stopper.Result, whole bool) {
 // teachStopper tells it of the models that earlier runs have ended.
 func (l *ledger) teachStopper() {
 	for m := range l.ended(0) {
-		if !m.costs() && m.State != Invalid {
+		if !m.costs() && m.State != Invalid || m.Outdated {
 			continue
 		}
 		for place := range m.Curve {
@@ -77,7 +77,9 @@ func (l *ledger) teachStopper() {
 func (a *attempt) judge() {
 	l, m := a.ledger, a.ledger.models[a.id]
 	last := len(m.Curve) - 1
-	if last == 0 {
+	if l.isOld(m) {
+		return
+	} else if last == 0 {
 		l.stopper.Forget(a.id) // it may have been tried before
 	}
 	r, whole := l.goal.result(m, last)

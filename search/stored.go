@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/corral-ml/corral/internal/claim"
@@ -15,7 +17,7 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// Open reads a stored search, which may be running. The name may be the start of one, or "last".
+// Open reads a stored search, which may be running. The name may be "last".
 func Open(name string) (*Experiment, error) {
 	f, err := find(name)
 	if err != nil {
@@ -98,6 +100,34 @@ func (f folder) normalise(values []any) ([]Params, error) {
 	return d.normalise(values)
 }
 
+// Originals returns those of a stored search's options, which may be none.
+func Originals(name string) ([]byte, error) {
+	f, err := find(name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := os.ReadFile(f.file("originals"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// Complete returns the name of the only search that starts so, or else start itself.
+func Complete(start string) (string, error) {
+	if f, err := folderOf(start); err != nil || f.exists() {
+		return start, nil //nolint:nilerr // opening it says what is wrong
+	}
+	names, err := List()
+	switch names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, start) }); {
+	case len(names) > 1:
+		return "", fmt.Errorf("%d searches start with %q, such as %s and %s; give more of the name", len(names), start, names[0], names[1])
+	case len(names) == 1:
+		return names[0], err
+	}
+	return start, err
+}
+
 // List returns the stored searches' names, the oldest first.
 func List() (names []string, err error) {
 	all, err := folders()
@@ -143,13 +173,11 @@ func (f folder) await(ctx context.Context) (err error) {
 	return err
 }
 
-// Delete removes a search that is not running. The name must be whole. What its trials wrote stays.
+// Delete removes a search that is not running. What its trials wrote stays.
 func Delete(ctx context.Context, name string) error {
 	f, err := find(name)
 	if err != nil {
 		return err
-	} else if f.name() != name && name != "last" {
-		return refused(fmt.Errorf("give the whole name of a search to delete; did you mean %q?", f.name()))
 	}
 	lock, err := f.lock(ctx)
 	if errors.Is(err, claim.ErrHeld) {

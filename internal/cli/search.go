@@ -46,7 +46,17 @@ func (c *cli) onSearch(name, short string, act func(ctx context.Context, name st
 			if len(args) != 1 {
 				return usagef("name one search, by its name, the start of that, or last; corral search list shows them")
 			}
-			return act(command.Context(), args[0])
+			// What may be a program gets exactly the search that it names.
+			if c.json || name == "delete" {
+				return act(command.Context(), args[0])
+			}
+			whole, err := search.Complete(args[0])
+			if err != nil {
+				return err
+			} else if whole != args[0] {
+				c.say("there is no search called %s, so this is %s", args[0], whole)
+			}
+			return act(command.Context(), whole)
 		},
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os/signal"
 	"slices"
 	"strconv"
@@ -27,16 +28,16 @@ type searchFlags struct {
 	Mode   string   `help:"min or max; for several metrics, one for each"`
 	Metric []string `help:"the score in a result or a table; several give a Pareto front"`
 	budgetFlags
-	Strategy      string        `help:"surrogate (default), random, grid, evolution, tpe or policy, perhaps with settings, as in tpe:startup=20"`
-	Seed          *int          `help:"the strategy's seed (default drawn)"`
-	Repeat        bool          `help:"let the strategy propose what has been tried"`
-	EarlyStopping string        `help:"median or asha, perhaps with settings, as in asha:grace=2,factor=4"`
-	TrialTimeout  spec.Duration `help:"fail a trial that runs for longer"`
-	MaxRetries    int           `help:"how often a trial that crashes or times out is tried again"`
+	Strategy      string         `help:"surrogate (default), random, grid, evolution, tpe or policy, perhaps with settings, as in tpe:startup=20"`
+	Seed          *int           `help:"the seed of the strategy, and of each trial's own (default drawn)"`
+	Repeat        bool           `help:"let the strategy propose what has been tried"`
+	EarlyStopping *string        `help:"none, median or asha, perhaps with settings, as in asha:grace=2,factor=4"`
+	TrialTimeout  *spec.Duration `help:"fail a trial that runs for longer"`
+	MaxRetries    int            `help:"how often a trial that crashes or times out is tried again"`
 
 	Ranks     string            `flag:"ranks" short:"j" help:"make each trial a job of [REPLICAS x]RANKS, whose first rank reports"`
-	CPU       float64           `flag:"cpu" help:"CPUs for each trial, or each of its ranks"`
-	GPU       float64           `flag:"gpu" help:"likewise GPUs, or a fraction of one"`
+	CPU       *float64          `flag:"cpu" help:"CPUs for each trial, or each of its ranks"`
+	GPU       *float64          `flag:"gpu" help:"likewise GPUs, or a fraction of one"`
 	Memory    string            `help:"likewise memory, as in 4GiB"`
 	Resources map[string]string `help:"likewise custom resources, as in licence=1"`
 	Config    map[string]string `flag:"cfg" help:"the scheduler's run options; corral runopts lists them"`
@@ -55,11 +56,11 @@ type searchFlags struct {
 
 // budgetFlags are those that run and resume share.
 type budgetFlags struct {
-	MaxTrials   *int          `help:"the budget in trials"`
-	MaxDuration spec.Duration `help:"the budget in time"`
-	Concurrency *int          `help:"how many trials run at once (default 1)"`
-	Scheduler   string        `short:"s" help:"where trials run: local (default), docker, slurm, kubernetes, or a pool's handle"`
-	Detach      bool          `short:"d" help:"print the search's name and return"`
+	MaxTrials   *int           `help:"the budget in trials"`
+	MaxDuration *spec.Duration `help:"the budget in time"`
+	Concurrency *int           `help:"how many trials run at once (default 1)"`
+	Scheduler   string         `short:"s" help:"where trials run: local (default), docker, slurm, kubernetes, or a pool's handle"`
+	Detach      bool           `short:"d" help:"print the search's name and return"`
 }
 
 // apply sets those that have been given.
@@ -68,7 +69,7 @@ func (f budgetFlags) apply(trials *int, duration *spec.Duration, concurrency *in
 		return usagef("--max_trials and --concurrency must be 1 or more")
 	}
 	*trials, *concurrency = *cmp.Or(f.MaxTrials, trials), *cmp.Or(f.Concurrency, concurrency)
-	*duration, *scheduler = cmp.Or(f.MaxDuration, *duration), cmp.Or(f.Scheduler, *scheduler)
+	*duration, *scheduler = *cmp.Or(f.MaxDuration, duration), cmp.Or(f.Scheduler, *scheduler)
 	return nil
 }
 
@@ -153,8 +154,11 @@ func (c *cli) searchOptions(f searchFlags, args []string, dash int) (o search.Op
 }
 
 func (f searchFlags) layOver(o *search.Options) (err error) {
-	o.Name, o.Strategy, o.EarlyStopping = cmp.Or(f.Name, o.Name), cmp.Or(f.Strategy, o.Strategy), cmp.Or(f.EarlyStopping, o.EarlyStopping)
-	o.TrialTimeout, o.Storage = cmp.Or(f.TrialTimeout, o.TrialTimeout), cmp.Or(f.Storage, o.Storage)
+	o.Name, o.Strategy, o.EarlyStopping = cmp.Or(f.Name, o.Name), cmp.Or(f.Strategy, o.Strategy), *cmp.Or(f.EarlyStopping, &o.EarlyStopping)
+	if o.EarlyStopping == "none" {
+		o.EarlyStopping = ""
+	}
+	o.TrialTimeout, o.Storage = *cmp.Or(f.TrialTimeout, &o.TrialTimeout), cmp.Or(f.Storage, o.Storage)
 	o.Metrics, o.Repeat, o.Retries, o.Detach = f.Metric, f.Repeat, f.MaxRetries, f.Detach
 	o.Nodes, o.Image, o.Setup, o.Env, o.RunConfig = f.Nodes, f.Image, f.Setup, f.Env, spec.RunConfig{}
 	if f.Seed != nil {
@@ -173,11 +177,17 @@ func (f searchFlags) layOver(o *search.Options) (err error) {
 			return fmt.Errorf("--memory: %w", err)
 		}
 	}
-	for name, amount := range map[string]float64{"CPU": f.CPU, "GPU": cmp.Or(f.GPU, o.Resources["GPU"])} {
-		if amount != 0 {
+	for name, amount := range map[string]*float64{"CPU": f.CPU, "GPU": f.GPU} {
+		if amount != nil {
+			amounts[name] = *amount
+		}
+	}
+	for name, amount := range o.Resources {
+		if _, given := amounts[name]; !given {
 			amounts[name] = amount
 		}
 	}
+	maps.DeleteFunc(amounts, func(_ string, amount float64) bool { return amount == 0 })
 	o.Resources = amounts
 	return f.apply(&o.MaxTrials, &o.MaxDuration, &o.Concurrency, &o.Scheduler)
 }
@@ -215,6 +225,7 @@ func (c *cli) searchResumeCommand() *cobra.Command {
 	})
 	_, _ = flags.Bind(command.Flags(), &f) // all its fields can be flags
 	command.Flags().BoolVar(&changes.RetryFailed, "retry_failed", false, "run the failed trials again")
+	command.Flags().BoolVar(&changes.KeepScores, "keep_scores", false, "rank the earlier trials too, though the objective has changed")
 	command.Flags().StringArrayVar(&added, "add", nil, addHelp)
 	return c.withJSON(command)
 }

@@ -1,5 +1,5 @@
 // Package origin records the function and the config that a named run's checkpoints came from, so that
-// another training does not resume them by mistake.
+// another training does not resume them by mistake. A search describes its objective in the same parts.
 //
 // Each job has its own record in the run, and a checkpoint's manifest names its job. So no lock is needed,
 // and a job that saves nothing changes nothing.
@@ -97,16 +97,21 @@ func (o Origin) Check(ctx context.Context, run storage.Store) error {
 	if err := stored.Decode(run.Locate(recordName(job)), data, version, &earlier); err != nil {
 		return fmt.Errorf("cannot tell what the run %s trained: %w; set resume to go on from it", run.Locate(""), err)
 	}
-	changes := differences(earlier.Parts, o.salted(job))
+	changes := Differences(earlier.Parts, o.salted(job))
 	if len(changes) == 0 {
 		return nil
 	}
-	if more := len(changes) - mostNamed; more > 0 {
-		changes = append(changes[:mostNamed], fmt.Sprintf("and %d more", more))
-	}
 	return Mismatch(fmt.Sprintf("the run %s has the checkpoints of another training: %s; "+
 		"choose a new name to start afresh, or pass resume=True (Resume in Go) to go on from them",
-		run.Locate(""), strings.Join(changes, ", ")))
+		run.Locate(""), Brief(changes)))
+}
+
+// Brief lists the first few changes.
+func Brief(changes []string) string {
+	if more := len(changes) - mostNamed; more > 0 {
+		return fmt.Sprintf("%s, and %d more", strings.Join(changes[:mostNamed], ", "), more)
+	}
+	return strings.Join(changes, ", ")
 }
 
 // lastSaver returns the job that made the run's latest checkpoint, or "".
@@ -133,8 +138,10 @@ func (o Origin) salted(job string) map[string]Part {
 
 func digest(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
 
-func differences(before, now map[string]Part) (changes []string) {
-	all := maps.Clone(now)
+// Differences words each part that has changed.
+func Differences(before, now map[string]Part) (changes []string) {
+	all := map[string]Part{}
+	maps.Copy(all, now)
 	maps.Copy(all, before)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		switch was, is := before[name], now[name]; {

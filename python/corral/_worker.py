@@ -138,6 +138,9 @@ def _writer(frame: FrameType) -> str:
         if frame.f_code.co_name == "clear":
             return ""
         frame = frame.f_back
-    if _package(writer) in preloaded or writer.f_globals.get("__name__") == "corral._search.worker":
+    if (
+        _package(writer) in preloaded
+        or writer.f_globals.get("__name__") == "corral._search.template"
+    ):
         return ""
     return f"{writer.f_code.co_filename}:{writer.f_lineno}"

@@ -38,6 +38,7 @@ from corral._search.trial import (
     get_next_parameter,
     get_next_parameters,
     get_output_dir,
+    get_seed,
     get_sequence_id,
     get_trial_id,
     merge_parameter,
@@ -48,7 +49,7 @@ from corral._search.trial import (
 __all__ = [
     "Cause", "Engine", "Experiment", "InvalidModelError", "Model", "SearchFailedError", "Table",
     "budget_exhausted", "choice", "get_current_parameter", "get_execution_engine",
-    "get_experiment_id", "get_next_parameter", "get_next_parameters", "get_output_dir",
+    "get_experiment_id", "get_next_parameter", "get_next_parameters", "get_output_dir", "get_seed",
     "get_sequence_id", "get_trial_id", "init_execution_engine", "is_stopped_exec", "list_models",
     "load", "lognormal", "loguniform", "merge_parameter", "normal", "qlognormal", "qloguniform",
     "qnormal", "query_available_resources", "quniform", "randint", "report_final_result",

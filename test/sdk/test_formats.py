@@ -2,6 +2,7 @@
 
 import operator
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import cloudpickle
 import pytest
 
 from corral._actor import cbor
-from corral._search.worker import Worker
+from corral._search.template import Function
 from corral._train import parcel
 
 SAMPLES = Path(__file__).parent.parent / "testdata" / "formats"
@@ -18,11 +19,12 @@ NEWER = "written by a newer Corral (format 2); upgrade"
 
 def test_a_recorded_objective_loads_and_a_newer_one_is_refused():
     sample = (SAMPLES / "state/searches/pick/input").read_bytes()
-    worker = Worker(sample)
-    assert worker._load() is None
-    assert worker._objective(worker._originals.restore({"x": 4})) == 4
-    assert NEWER in Worker(sample.replace(b'"v": 1', b'"v": 2'))._load()["message"]
-    assert "is damaged" in Worker(sample[:12])._load()["message"]
+    function = Function(sample)
+    assert function.objective(function.originals.restore({"x": 4})) == 4
+    with pytest.raises(RuntimeError, match=re.escape(NEWER)):
+        Function(sample.replace(b'"v": 1', b'"v": 2'))
+    with pytest.raises(RuntimeError, match="is damaged"):
+        Function(sample[:12])
 
 
 def test_a_recorded_training_loads_and_a_newer_one_is_refused(monkeypatch):

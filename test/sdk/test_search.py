@@ -23,17 +23,14 @@ def each(objective, values, **options):
 
 
 def test_a_function_is_tuned_by_warm_workers_that_it_has_to_itself():
-    loads = []
-
     def objective(params):
         signal.signal(signal.SIGALRM, signal.SIG_IGN)  # only the main thread can
-        loads.append(os.getpid())
-        return {"default": (params["x"] - 1) ** 2, "served": len(loads), "pid": os.getpid()}
+        return {"default": (params["x"] - 1) ** 2, "worker": os.getsid(0), "pid": os.getpid()}
 
     space = {"x": search.uniform(-5, 5)}
     exp = search.run(objective, space, mode="min", max_trials=30, concurrency=2, seed=0)
-    served = dict(sorted((trial.metrics["pid"], trial.metrics["served"]) for trial in exp.trials))
-    assert len(served) <= 2 and sum(served.values()) == 30 and not any(map(alive, served))
+    workers, pids = ({trial.metrics[key] for trial in exp.trials} for key in ("worker", "pid"))
+    assert len(workers) <= 2 and len(pids) == 30 and not any(map(alive, workers | pids))
     assert exp.state == "done" and abs(exp.best.params["x"] - 1) < 0.1
     assert exp.best.score == min(trial.score for trial in exp.trials)
     assert os.listdir() == []
@@ -42,7 +39,7 @@ def test_a_function_is_tuned_by_warm_workers_that_it_has_to_itself():
 def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
     def objective(params):
         kind = params["x"]
-        if kind in ("twice", "reports", "both", "differs"):
+        if kind in ("twice", "reports", "both", "differs", "model", "path"):
             search.report_final_result(1)
         if kind == "twice":
             search.report_final_result(2)
@@ -62,6 +59,8 @@ def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
         results = {
             "both": 1,
             "differs": 2,
+            "model": Namespace(),
+            "path": "model.pt",
             "nan": math.nan,
             "text": "good",
             "vague": {"a": 1, "b": 2},
@@ -71,6 +70,8 @@ def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
     want = {
         "reports": "trained",
         "both": "trained",
+        "model": "trained",
+        "path": "trained",
         "differs": "failed result reported a final result twice: 1, and then 2",
         "twice": "failed result reported a final result twice: 1, and then 2",
         "nothing": "failed result ended with no result",
@@ -110,7 +111,7 @@ def test_a_stopped_function_unwinds_and_its_worker_goes_on():
                 train.report({"step": step, "loss": params["x"], "other": 0})
                 train.report({"lr": 0.1})
         finally:
-            (search.get_output_dir() / "last").write_text(f"{os.getpid()} {step}")
+            (search.get_output_dir() / "last").write_text(f"{os.getsid(0)} {step}")
 
     exp = each(objective, [2, 3, 1], metric="loss", early_stopping="asha:grace=2", storage="out")
     assert [(t.state, t.score, len(t.curve)) for t in exp.trials] == [
@@ -165,7 +166,7 @@ def test_options_that_json_cannot_hold_arrive_as_they_were_given():
     exp = search.run(objective, space, mode=["max", "min"], constraints=small, quiet=True)
     assert sorted(trial.score for trial in exp.trials) == [[2, 10], [2.5, 10], [3, 10]]
     assert [(m.params["kind"], m.params["shape"]) for m in exp.front] == [(int, (1, 2))]
-    assert search.load(exp.name).front[0].params["kind"] == "int"
+    assert search.load(exp.name).front[0].params == exp.front[0].params
 
 
 def test_mistakes_are_refused_before_anything_runs():
@@ -354,7 +355,7 @@ def test_a_strategy_in_python_is_stored_and_resumed():
     for budget in 2, 4:
         exp = search.run(lambda params: 2 * params["x"], mode="max", max_trials=budget, **options)
     assert [trial.score for trial in exp.trials] == [2, 4, 8, 16]
-    options["first"] = [{"x": 1}, {"x": -1}]
+    options.update(first=[{"x": 1}, {"x": -1}], keep_scores=True)
     assert len(search.run(len, mode="max", max_trials=4, **options).trials) == 5
     assert "run that again with resume" in command("search", "resume", "own", code=2)
     exp.export("own.csv")

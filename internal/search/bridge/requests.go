@@ -24,12 +24,13 @@ type arguments struct {
 	Space     json.RawMessage
 	SpaceFile string
 	Params    []search.Params
+	Originals []byte
 	// Memory is a trial's, if it was given with a unit.
 	Memory string
 	// Permits, Lookup and Custom say which functions are the driver's to run.
-	Permits, Lookup, Custom            bool
-	Resume, RetryFailed, Detach, Quiet bool
-	Columns                            int64
+	Permits, Lookup, Custom                        bool
+	Resume, RetryFailed, KeepScores, Detach, Quiet bool
+	Columns                                        int64
 
 	// Mutators name the driver's, and Edit is what one asks for.
 	Mutators []string
@@ -68,6 +69,8 @@ func (b *bridge) perform(ctx context.Context, m message) (any, error) {
 		return search.Resume(ctx, a.Name, a.Changes)
 	case "open":
 		return search.Open(a.Name)
+	case "originals":
+		return search.Originals(a.Name)
 	case "await":
 		return search.Wait(ctx, a.Name)
 	case "stop":
@@ -115,6 +118,7 @@ func (b *bridge) output(a arguments) io.Writer {
 func (b *bridge) options(ctx context.Context, a arguments) (o search.Options, err error) {
 	o = a.Options
 	o.First, o.Resume, o.RetryFailed, o.Detach, o.Output = a.params(), a.Resume, a.RetryFailed, a.Detach, b.output(a)
+	o.KeepScores, o.Originals = a.KeepScores, a.Originals
 	if o.Mutators = b.mutators(ctx, a.Mutators); a.SpaceFile != "" {
 		if a.Space, err = search.ReadSpace(a.SpaceFile); err != nil {
 			return o, err
@@ -138,9 +142,13 @@ func (b *bridge) options(ctx context.Context, a arguments) (o search.Options, er
 		}
 	}
 	if a.Lookup {
+		described, _ := json.Marshal(o.Objective) // it came from JSON
 		o.Objective = search.Function(func(_ context.Context, t *search.Trial, params json.RawMessage) ([]trial.Report, error) {
 			return b.lookUp(ctx, t, params)
 		})
+		if err := o.Objective.UnmarshalJSON(described); err != nil {
+			return o, err
+		}
 	}
 	if a.Custom {
 		o.Custom = func(running context.Context, engine search.Engine) error {
@@ -156,7 +164,7 @@ func (b *bridge) lookUp(ctx context.Context, t *search.Trial, params json.RawMes
 		Reports []trial.Report
 		Failure *trial.Failure
 	}
-	if err := b.ask(ctx, "lookup", trial.Task{Search: t.Search, ID: t.ID, Params: params}, &outcome); err != nil {
+	if err := b.ask(ctx, "lookup", trial.Task{Search: t.Search, ID: t.ID, Seed: t.Seed, Params: params}, &outcome); err != nil {
 		return nil, trial.Fatal{Err: err}
 	} else if outcome.Failure != nil {
 		return outcome.Reports, outcome.Failure

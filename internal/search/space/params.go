@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -46,6 +47,37 @@ func Canonical(value gjson.Result) string {
 		return value.Raw[:1] + strings.Join(parts, "")
 	}
 	return value.Raw
+}
+
+// exact is Canonical for options, of which 1 and 1.0 are two.
+func exact(value gjson.Result) string { return "=" + numberKinds(value) + ":" + Canonical(value) }
+
+func numberKinds(value gjson.Result) string {
+	var kinds strings.Builder
+	switch {
+	case value.Type == gjson.Number && strings.ContainsAny(value.Raw, ".eE"):
+		return "f"
+	case value.Type == gjson.Number:
+		return "i"
+	case value.IsArray():
+		for _, inner := range value.ForEach {
+			kinds.WriteString(numberKinds(inner))
+		}
+	case value.IsObject():
+		members := value.Map()
+		for _, name := range slices.Sorted(maps.Keys(members)) {
+			kinds.WriteString(numberKinds(members[name]))
+		}
+	}
+	return kinds.String()
+}
+
+// find returns the place of the option that is the value, or else that equals it.
+func (d *Dim) find(value gjson.Result) (option int, found bool) {
+	if option, found = d.index[exact(value)]; !found {
+		option, found = d.index[Canonical(value)]
+	}
+	return option, found
 }
 
 // Render returns a point's params.
@@ -121,7 +153,7 @@ func (s *Space) locateMember(value gjson.Result, m member, p Point) (err error) 
 		found = found && value.Type == gjson.Number
 	case !value.Get("_name").Exists():
 		var option int
-		option, found = d.index[Canonical(value)]
+		option, found = d.find(value)
 		p[m.dim] = float64(option)
 	default:
 		for i, option := range d.Options {
@@ -140,6 +172,11 @@ func (s *Space) locateMember(value gjson.Result, m member, p Point) (err error) 
 
 // Names returns the keys that params may have.
 func (s *Space) Names() []string { return namesOf(s.top) }
+
+// Always returns those that all params have.
+func (s *Space) Always() []string {
+	return namesOf(slices.DeleteFunc(slices.Clone(s.top), func(m member) bool { return s.Dims[m.dim].cases != nil }))
+}
 
 func namesOf(members []member) (names []string) {
 	for _, m := range members {

@@ -170,7 +170,7 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 	var draws []int
 	index := map[string]int{}
 	for _, item := range list {
-		key := Canonical(item)
+		key := exact(item)
 		if _, repeated := index[key]; !repeated {
 			option := Option{JSON: item.Raw}
 			if item.IsObject() && item.Get("_name").Exists() {
@@ -180,6 +180,9 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 				}
 			} else if hidesParameter(item, depth) {
 				return fmt.Errorf(`parameter %q: option %d holds a parameter, which would reach the trial unsampled; make it an object with a "_name"`, name, len(draws)+1)
+			}
+			if _, taken := index[Canonical(item)]; !taken { // so that 1 finds 1.0, unless it is an option itself
+				index[Canonical(item)] = len(options)
 			}
 			index[key], options = len(options), append(options, option)
 		}

@@ -71,7 +71,10 @@ func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bo
 	if err := relay(results, report); err != nil {
 		return err
 	}
-	closeLog()
+	if closeLog(); env["KUBERNETES_SERVICE_HOST"] != "" { // the file would end with the pod
+		fmt.Print(task.heading())
+		_, _ = logs.File{Path: logPath}.WriteTo(os.Stdout) // the result counts without it
+	}
 	return exitFailure(command.ProcessState.Sys().(syscall.WaitStatus), logPath)
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"github.com/corral-ml/corral/internal/jobdir"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
@@ -28,7 +30,7 @@ import (
 
 const loadTime = time.Minute
 
-// A crew runs trials on a pool's actors. A function's worker serves many, and a command's one, so that its end sweeps up after it.
+// A crew runs trials on a pool's actors. A Python worker forks for each. Any other serves one, so that its end sweeps up after it.
 type crew struct {
 	session *gateway.Session
 	actor   protocol.Actor
@@ -37,7 +39,10 @@ type crew struct {
 	reuse    bool
 	slots    int
 	timeout  time.Duration
-	closing  atomic.Bool
+	seed     int64
+	// say passes a worker's note on, once.
+	say     func(string)
+	closing atomic.Bool
 
 	// hired counts the workers that are starting, idle or busy. Idle has room for them all.
 	mu    sync.Mutex
@@ -53,7 +58,13 @@ type hire struct {
 }
 
 func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
-	c := &crew{slots: site.Slots, timeout: site.Timeout, idle: make(chan hire, site.Slots), reuse: work.Function != "" || work.Python != nil}
+	c := &crew{slots: site.Slots, timeout: site.Timeout, seed: site.Seed, idle: make(chan hire, site.Slots), reuse: site.Reuse || work.Python != nil}
+	var said sync.Once
+	c.say = func(note string) { said.Do(func() { site.Say(note) }) }
+	output := sorter{shown: site.Output, log: site.Log, owners: map[stream]string{}}
+	if work.Function == "" && work.Python == nil {
+		output.shown = io.Discard
+	}
 	c.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: site.Resources, MaxMemoryMB: int(math.Ceil(site.Resources[protocol.Memory] / units.MB))}
 	var driver gateway.Driver
 	if python := work.Python; python != nil {
@@ -70,11 +81,13 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 	if err != nil {
 		return nil, err
 	}
-	driver.Env = site.Env
+	if driver.Env = site.Env; work.Python != nil { // or the order of a set would differ between runs
+		driver.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(site.Env)
+	}
 	c.session, err = gateway.Open(ctx, options, driver, func(m protocol.Message) {
 		switch {
 		case m.Op != protocol.Notice:
-			_, _ = site.Output.Write(m.Inline) // the pool's log has it too
+			output.take(m)
 		case m.Fault != nil: // a death is told as its trial's failure
 			c.dead.Store(m.ID, true)
 		case !c.closing.Load():
@@ -88,6 +101,7 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 		c.Close()
 		return nil, err
 	}
+	site.Pooled(c.session.Handle())
 	return c, nil
 }
 
@@ -244,9 +258,11 @@ func (c *crew) load(worker uint64) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout+loadTime, late)
 		defer cancel()
 	}
-	answer, err := c.step(ctx, worker, order{})
+	answer, err := c.step(ctx, worker, order{Seed: c.seed})
 	if f := answer.Failure; f != nil {
 		return fmt.Errorf("loading the function in a worker %s\n%s", f.Message, f.Output)
+	} else if answer.Note != "" {
+		c.say(answer.Note)
 	}
 	return err
 }
@@ -261,7 +277,7 @@ func (c *crew) kill(worker uint64) {
 func (c *crew) converse(ctx context.Context, worker uint64, task Task, listener Listener) (reusable bool, err error) {
 	overdue, stop := afterGrace(ctx)
 	defer stop()
-	for next := (order{Task: &task}); ; {
+	for next := (order{Task: &task, Heading: task.heading()}); ; {
 		answer, err := c.step(overdue, worker, next)
 		if err != nil {
 			return false, err
@@ -273,7 +289,7 @@ func (c *crew) converse(ctx context.Context, worker uint64, task Task, listener 
 		if answer.Failure != nil {
 			return !answer.Spoiled, answer.Failure
 		} else if answer.Ended {
-			return true, nil
+			return !answer.Spoiled, nil
 		}
 	}
 }

@@ -7,13 +7,13 @@ import (
 	"errors"
 	"io"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/corral-ml/corral/internal/envname"
 	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/origin"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/search/table"
 	"github.com/corral-ml/corral/spec"
@@ -36,6 +36,10 @@ type Work struct {
 	Ranks string `json:"ranks,omitempty"`
 	// Unwrap gives a command the value of the one parameter in the place of its params, as NNI's Batch tuner does.
 	Unwrap bool `json:"unwrap,omitempty"`
+
+	// Parts describe a Python function, and Sources are the files of the user's modules that it imports.
+	Parts   map[string]origin.Part `json:"parts,omitempty"`
+	Sources []string               `json:"sources,omitempty"`
 }
 
 // Python is a function that has been pickled into Input. With Training, that is a Trainer's input.
@@ -53,6 +57,7 @@ type Task struct {
 	Search string          `json:"search"`
 	ID     int             `json:"id"`
 	Params json.RawMessage `json:"params"`
+	Seed   int64           `json:"seed"`
 	// Output is a folder for its files, perhaps relative to its working directory.
 	Output string `json:"output"`
 	// Source is its model's, under a graph engine. With Members, who train together, it is what they share of their graphs, if anything.
@@ -69,7 +74,7 @@ type Task struct {
 // Env returns the variables that describe the task to its processes.
 func (t Task) Env() process.Env {
 	env := process.Env{
-		"CORRAL_PARAMS": string(t.Params), "NNI_OUTPUT_DIR": t.Output,
+		"CORRAL_PARAMS": string(t.Params), "CORRAL_SEED": strconv.FormatInt(t.Seed, 10), "NNI_OUTPUT_DIR": t.Output,
 		"NNI_EXP_ID": t.Search, "NNI_TRIAL_JOB_ID": t.Search + "-" + strconv.Itoa(t.ID), "NNI_TRIAL_SEQ_ID": strconv.Itoa(t.ID),
 	}
 	for name, value := range gjson.ParseBytes(t.Params).ForEach {
@@ -95,13 +100,9 @@ func (w Work) command(t Task) (Task, []string) {
 	if w.Shell != "" {
 		return t, []string{"sh", "-c", w.Shell}
 	}
-	var macros, argv []string
-	for name, value := range gjson.ParseBytes(t.Params).ForEach {
-		macro := "${" + name.Str + "}"
-		macros = append(macros, "$"+macro, macro, macro, textOf(value))
-	}
+	var argv []string
 	for _, word := range w.Command {
-		argv = append(argv, strings.NewReplacer(macros...).Replace(word))
+		argv = append(argv, expand(word, t.Params))
 	}
 	return t, argv
 }
@@ -184,11 +185,16 @@ type Site struct {
 	Env          map[string]string
 	// Dir and Path are the trials' working directory and PATH.
 	Dir, Path string
+	// Seed is the search's. Reuse has a Go function's worker run one trial after another.
+	Seed  int64
+	Reuse bool
 
-	// Say gets Corral's own sentences, and Output what functions print. Submitted gets each job that is the search's own.
-	Say       func(string)
-	Output    io.Writer
-	Submitted func(spec.Handle)
+	// Say gets Corral's own sentences, and Output what functions print. Log, if set, gets each trial's own part of that.
+	Say    func(string)
+	Output io.Writer
+	Log    func(trial int, text []byte)
+	// Submitted gets each job that is the search's own, and Pooled the pool that its trials run in.
+	Submitted, Pooled func(spec.Handle)
 }
 
 // Open returns once trials can run, which in a cluster's pool means a wait in its queue.

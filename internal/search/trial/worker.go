@@ -20,10 +20,12 @@ const workerType = "corral.Trial"
 // pulse is how long a Go worker holds an order before it replies with nothing, so that the next can stop its trial.
 const pulse = 200 * time.Millisecond
 
-// An order begins a trial, or else answers the last reply. A worker's first has it load its function.
+// An order begins a trial, or else answers the last reply. A worker's first has it load its function, under the search's Seed.
 type order struct {
-	Task *Task `json:"task,omitempty"`
-	Stop bool  `json:"stop,omitempty"`
+	Seed    int64  `json:"seed,omitempty"`
+	Task    *Task  `json:"task,omitempty"`
+	Heading string `json:"heading,omitempty"`
+	Stop    bool   `json:"stop,omitempty"`
 }
 
 // A reply comes when the trial has ended, or waits to hear whether it should.
@@ -31,8 +33,10 @@ type reply struct {
 	Reports []Report `json:"reports"`
 	Ended   bool     `json:"ended"`
 	Failure *Failure `json:"failure"`
-	// Spoiled says that the failure has left the process of no use to another trial.
+	// Spoiled says that the process is of no use to another trial.
 	Spoiled bool `json:"spoiled"`
+	// Note is for the user, on how the function has been loaded.
+	Note string `json:"note,omitempty"`
 }
 
 // A brief is what a Go worker is constructed from.
@@ -79,8 +83,13 @@ func newWorker(data []byte) (*worker, error) {
 	}
 	w := &worker{function: b.runCommand, replies: make(chan reply), stops: make(chan bool)}
 	if name := b.Work.Function; name != "" {
-		if w.function = Functions[name]; w.function == nil {
+		if Functions[name] == nil {
 			return nil, fmt.Errorf("no trial function is called %q; call search.Register before corral.Init", name)
+		}
+		w.function = func(ctx context.Context, task Task, report func(Report) bool) error {
+			fmt.Fprint(os.Stdout, task.heading())
+			fmt.Fprint(os.Stderr, task.heading())
+			return Functions[name](ctx, task, report)
 		}
 	}
 	return w, nil

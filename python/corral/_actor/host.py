@@ -235,9 +235,6 @@ def main() -> None:
         from corral._actor import concurrency
 
         concurrency.serve(birth, _has_coroutines(birth.cls))
-    elif hasattr(birth.cls, "_corral_main"):  # it keeps the main thread, and serves from another
-        actor = Actor(birth.session, birth.construct())
-        actor.instance._corral_main(lambda: actor.serve(birth.lifeline, birth.socket))
     else:
         Actor(birth.session, birth.construct()).serve(birth.lifeline, birth.socket)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 import sys
@@ -15,6 +16,7 @@ from corral._actor.values import Contents, Held
 
 # A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
 _OUT_OF_BAND = 4096
+_CACHED = type(functools.cache(len))
 
 # Of the classes that travel by value, those that have come from elsewhere follow their sender's.
 _own: weakref.WeakSet[type] = weakref.WeakSet()
@@ -48,6 +50,8 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if kind is FunctionType:
             self.contents.packages.add(str(value.__module__))
             return super().reducer_override(value)
+        if kind is _CACHED and value.__module__ == "__main__":  # which would go by its name
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:
             # From 3.1.3, cloudpickle drops the file's name, and so tracebacks their source lines.
             make, args = self.dispatch_table[CodeType](value)
@@ -81,6 +85,10 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             _own.add(cls)
         make, args, state, _, _, fill = reduced
         return make, args, (fill, state), None, None, _fill
+
+
+def _cached(function: Any, settings: dict[str, Any]) -> Any:
+    return functools.lru_cache(**settings)(function)
 
 
 def _is_no_file(arg: object) -> bool:

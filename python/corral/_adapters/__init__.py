@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Container, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -36,13 +36,16 @@ def _adapt(name: str, module: "ModuleType") -> None:
         print(f"corral: warning: this version of {name} is left as it is: {error}", file=sys.stderr)
 
 
-class _Finder:
-    """Finds a library's module as the other finders do, and has its loader run the adapter too."""
+class Finder:
+    """Finds some modules as the other finders do, and has their loaders call adapt afterwards."""
+
+    def __init__(self, names: "Container[str]", adapt: "Callable[[str, ModuleType], None]") -> None:
+        self._names, self._adapt = names, adapt
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in _ADAPTERS:
+        if name not in self._names:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
@@ -54,7 +57,7 @@ class _Finder:
         def execute_and_adapt(module: "ModuleType") -> None:
             loader.exec_module = execute
             execute(module)
-            _adapt(name, module)
+            self._adapt(name, module)
 
         loader.exec_module = execute_and_adapt
         return spec
@@ -62,6 +65,6 @@ class _Finder:
 
 def boot() -> None:
     """Adapt the libraries that this process imports from now on."""
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, Finder(_ADAPTERS, _adapt))
     if "CORRAL_SAVES" in os.environ:
         __import__(f"{__name__}.saves", fromlist=["boot"]).boot()

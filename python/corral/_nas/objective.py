@@ -30,6 +30,9 @@ class Objective:
     seed: int
     sources: generated.Sources
 
+    # Every candidate gets the same random numbers, so a loader's generator is left as it is.
+    _corral_seeds_itself = True
+
     def __post_init__(self) -> None:
         self.__name__ = name_of(self.space)
 

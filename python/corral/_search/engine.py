@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import json
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -13,6 +14,11 @@ from corral._search.objective import describe
 from corral._search.space import Originals
 
 _HOOKS = ("on_intermediate_metric", "on_metric", "on_training_end")
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """Unlike ==, this tells 0 from 0.0 and False."""
+    return json.dumps(one) == json.dumps(other)
 
 
 class Engine:
@@ -53,7 +59,9 @@ class Engine:
     def _model(self, number: int, params: Any) -> Model:
         with self._lock:
             if number not in self._models:
-                places = (i for i, (plain, _) in enumerate(self._unnumbered) if plain == params)
+                places = (
+                    i for i, (plain, _) in enumerate(self._unnumbered) if _alike(plain, params)
+                )
                 if (place := next(places, None)) is None:
                     model = Model(self._originals.restore(params))
                 else:

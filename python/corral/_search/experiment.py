@@ -98,6 +98,7 @@ def run(
     name: str | None = None,
     resume: bool = False,
     retry_failed: bool = False,
+    keep_scores: bool = False,
     detach: bool = False,
     **options: Any,
 ) -> Experiment:
@@ -113,13 +114,16 @@ def run(
         strategy: "surrogate", "random", "grid", "evolution", "tpe" or "policy", perhaps with
             settings, as in "tpe:startup=20"; or a function of the Engine, or an object with run.
         constraints: expressions such as "width % heads == 0", or functions of the params.
-        repeat: let the strategy propose what has been tried.
+        seed: for the strategy, and for each trial's own, which get_seed returns.
+        repeat: let the strategy propose what has been tried. Equal params are ranked by their mean.
         first: params to try before the strategy's.
         early_stopping: "median" or "asha", perhaps with settings, as in "asha:grace=2".
         resume: go on with the search of that name, if there is one. With retry_failed, run its
-            failed trials again.
+            failed trials again. If the objective has changed, earlier trials are no longer ranked,
+            unless keep_scores is set.
         detach: return at once, and leave the search to a process of its own.
-        options: engine ("benchmark" calls a function here, on a simulated clock), trial_timeout,
+        options: engine ("benchmark" calls a function here, on a simulated clock), initializer
+            (a function that each worker calls before its first trial), trial_timeout,
             max_retries, resources (each trial's), ranks (a command's), storage and quiet; and as
             for connect, scheduler, cfg, nodes, image, setup, env, python and preload.
 
@@ -129,11 +133,11 @@ def run(
     """
     originals = Originals()
     request: dict[str, Any] = {"Resume": bool(resume), "Detach": bool(detach)}
-    request["RetryFailed"] = bool(retry_failed)
+    request.update(RetryFailed=bool(retry_failed), KeepScores=bool(keep_scores))
     if isinstance(space, (str, os.PathLike)):
         request["SpaceFile"] = space
     elif space is not None:
-        request["Space"] = originals.encode(space)
+        request.update(Space=originals.encode(space), Originals=originals.dumps())
     request["Params"] = [originals.stand_in(params) for params in first]
     rules = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints
     rules = list(rules)
@@ -163,6 +167,7 @@ def resume(
     max_trials: int | None = None,
     max_duration: Duration = None,
     retry_failed: bool = False,
+    keep_scores: bool = False,
     add: Iterable[Params] = (),
     concurrency: int | None = None,
     scheduler: str | None = None,
@@ -175,11 +180,12 @@ def resume(
     """
     from corral._train.trainer import duration_text
 
-    originals = Originals()
+    originals = Originals.loads(_ask("originals", Name=name))
     changes = {
         "max_trials": max_trials,
         "max_duration": max_duration and duration_text(max_duration),
         "retry_failed": bool(retry_failed),
+        "keep_scores": bool(keep_scores),
         "concurrency": concurrency,
         "scheduler": scheduler,
         "detach": bool(detach),
@@ -191,8 +197,10 @@ def resume(
 
 
 def load(name: str) -> Experiment:
-    """Read a stored search, which may be running, by its name, the start of that, or "last"."""
-    return Experiment(_ask("open", Name=name), Originals())
+    """Read a stored search, which may be running, by its name or as "last"."""
+    with Bridge() as bridge:
+        view = bridge.request("open", Name=name)
+        return Experiment(view, Originals.loads(bridge.request("originals", Name=view["name"])))
 
 
 def _ask(op: str, **arguments: Any) -> Any:

@@ -7,7 +7,7 @@ import os
 import time
 
 from corral._search import trial
-from corral._search.worker import failure_of
+from corral._search.perform import failure_of
 
 # The seconds between a member's questions of whether it is still wanted.
 _PULSE = 0.5

@@ -30,6 +30,14 @@ class Model:
         """Queued, running, trained, failed, stopped or invalid, in lower case."""
         self.score: Any = None
         """Once it is trained, a number, or a list with one for each metric."""
+        self.seed: int | None = None
+        """The one that it ran with."""
+        self.repeats = 0
+        self.mean: Any = None
+        self.stderr: Any = None
+        """How many trials were trained with its params, their mean, and its standard error."""
+        self.outdated = False
+        """Whether it ran under an earlier version of the objective, and so is not ranked."""
         self.metrics: dict[str, Any] = {}
         """Its final result, if that was a dict."""
         self.curve: list[float] = []
@@ -58,17 +66,21 @@ class Model:
         return f"<Model {self.id} {self.state} {outcome} {self.params}>"
 
 
+def _floats(score: Any) -> Any:
+    """JSON has dropped the point from a whole number."""
+    if score is None:
+        return None
+    return [*map(float, score)] if type(score) is list else float(score)
+
+
 def update(model: Model, view: dict[str, Any]) -> Model:
     """Give a model what Go says of it."""
-    model.id, model.score, model.metrics = (
-        view["id"],
-        view["score"],
-        decode(view.get("metrics", {})),
-    )
-    if model.score is not None:  # JSON has dropped the point from a whole one
-        model.score = (
-            [*map(float, model.score)] if type(model.score) is list else float(model.score)
-        )
+    model.id, model.seed, model.score = view["id"], view.get("seed"), _floats(view["score"])
+    model.metrics, model.outdated = decode(view.get("metrics", {})), "outdated" in view
+    model.repeats, model.mean, model.stderr = int(model.score is not None), model.score, None
+    if repeats := view.get("repeats"):
+        model.repeats, model.mean = repeats["count"], _floats(repeats["mean"])
+        model.stderr = _floats(repeats["stderr"])
     model.curve = [math.nan if value is None else float(value) for value in view["curve"]]
     model.cause = view["cause"] and Cause(**view["cause"])
     model.duration, model.attempts, model.job = view["duration"], view["attempts"], view.get("job")

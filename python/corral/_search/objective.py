@@ -34,7 +34,7 @@ _AS_THEY_ARE = (
 )
 _OTHERS = (
     *("mode", "metric", "max_duration", "trial_timeout", "max_retries", "batch_waiting_time"),
-    *("resources", "env", "python", "preload", "ranks", "quiet"),
+    *("resources", "env", "python", "preload", "ranks", "quiet", "initializer"),
 )
 
 
@@ -42,6 +42,7 @@ def describe(
     objective: Any, given: Mapping[str, Any], originals: Originals, bridge: Bridge, detach: bool
 ) -> dict[str, Any]:
     """Return a request's arguments, for those of an engine."""
+    from corral._train import origin
     from corral._train.trainer import duration_text
 
     _check(given)
@@ -60,8 +61,14 @@ def describe(
         request["Memory"] = resources.pop("memory")
     if callable(objective):
         _check_function(objective)
+    if (initializer := given.get("initializer")) is not None:
+        if not callable(initializer) or not callable(objective):
+            raise TypeError("an initializer is a function, for an objective that is one too")
+        if config.get("engine") == "benchmark":
+            initializer()
     if callable(objective) and config.get("engine") == "benchmark":
         request["Lookup"] = True
+        config["objective"] = {"parts": origin.describe(objective, None, {}, called_here=True)[0]}
         bridge.handlers["lookup"] = functools.partial(_look_up, bridge, objective, originals)
         return request
     with open(bridge.input, "wb") as file:
@@ -91,8 +98,8 @@ def _check(given: Mapping[str, Any]) -> None:
         value = given.get(name)
         if value is not None and not (hasattr(value, "__index__") and value >= least):
             raise ValueError(f"{name} is a whole number, {least} or more, not {value!r}")
-    worker = sys.modules.get("corral._search.worker")
-    if worker and worker.Worker.loading:
+    template = sys.modules.get("corral._search.template")
+    if template and template.loading:
         raise RuntimeError(
             "importing the objective's module starts another search; "
             'put the call under if __name__ == "__main__"'
@@ -127,11 +134,22 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: 
         where = {name: str(value) for name, value in (objective.where or {}).items()}
         return {"table": {**vars(objective), "where": where}}
     if isinstance(objective, Trainer):
-        return {"python": _training(objective, originals, file)}
+        python = _training(objective, originals, file)
+        return {"python": python, **_origin([objective._function], objective._config, originals)}
     if not callable(objective):
         kind = type(objective).__name__
         raise TypeError(f"an objective is a function, a Trainer, a command or a table, not {kind}")
-    return {"python": pickled_function(objective, given, originals, file)}
+    python = pickled_function(objective, given, originals, file)
+    return {"python": python, **_origin([objective, given.get("initializer")], None, originals)}
+
+
+def _origin(functions: list[Any], config: Any, originals: Originals) -> dict[str, Any]:
+    """Return what Go tells by whether the objective is still the same."""
+    from corral._train import origin
+
+    others = {"the initializer": functions[1:], "an option": originals.options()}
+    parts, sources = origin.describe(functions[0], config, others)
+    return {"parts": parts, "sources": sources}
 
 
 def pickled_function(
@@ -144,7 +162,7 @@ def pickled_function(
     contents, name = values.Contents(None), name_of(function)
     parcel.write_header(file)
     try:
-        file.write(pickler.dumps((function, originals), contents, None))
+        file.write(pickler.dumps((function, originals, given.get("initializer")), contents, None))
     except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
         raise TypeError(
             f"{name} or its space cannot be pickled: {error}; make such things inside the function"
@@ -165,20 +183,29 @@ def _training(trainer: Any, originals: Originals, file: IO[bytes]) -> Any:
         raise TypeError("a search lays its params over the Trainer's config, which must be a dict")
     if trainer._training["Role"]["checkpoints"]["name"] or trainer._callbacks:
         raise ValueError("each trial is its own training; give the Trainer no name or callback")
-    training, driver = trainer._pack(file, functools.partial(_tune, originals))
+    training, driver = trainer._pack(
+        file, functools.partial(_tune, originals, function=trainer._function)
+    )
     name = name_of(trainer._function)
     return {"name": name, "input": file.name, "driver": driver, "training": training}
 
 
-def _tune(originals: Originals, config: Mapping[str, Any]) -> dict[str, Any]:
+def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
+    from corral._search import seeds
+
+    seeds.seed_generators(seeds.generators_in(function, config), trial.get_seed())
+    seeds.seed_libraries(trial.get_seed() + int(os.environ.get("RANK", 0)))
     return {**config, **originals.restore(trial.get_next_parameter())}
 
 
 def _look_up(bridge: Bridge, function: Any, originals: Originals, question: Message) -> None:
-    from corral._search.worker import perform
+    from corral._search import seeds
+    from corral._search.perform import perform
 
     call = trial.looking_up.call = trial.Call(question["value"], lambda _: False)
     try:
-        bridge.answer(question, perform(function, originals, call))
+        with seeds.borrowed(call.task["seed"]):
+            failure = perform(function, originals.copies, call)
+        bridge.answer(question, call.reply(ended=True, failure=failure))
     finally:
         del trial.looking_up.call

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Parameter = dict[str, Any]
@@ -125,28 +126,59 @@ class Originals:
     def _option(self, place: tuple[str, ...], option: Any) -> Any:
         if _is_branch(option):
             return self.encode(option, (*place, str(option["_name"])))
-        plain = json.loads(json.dumps(_plain(option)))
-        known = self._by_place.setdefault(place, {})
         if type(option).__module__ == "numpy" and not getattr(option, "shape", True):
-            option = plain
-        if json.dumps(plain) in known and repr(known[json.dumps(plain)][1]) != repr(option):
-            label = f"{plain}#{len(known) + 1}"
-            known[json.dumps(label)] = label, option
-            return label
-        known[json.dumps(plain)] = plain, option
-        return plain
+            option = option.tolist()
+        plain = label = json.loads(json.dumps(_plain(option)))
+        known = self._by_place.setdefault(place, {})
+        if (taken := known.get(json.dumps(plain))) and not _same(taken[1], option):
+            earlier = (own for own, other in known.values() if _same(other, option))
+            label = next(earlier, f"{plain}#{len(known) + 1}")
+        known.setdefault(json.dumps(label), (label, option))
+        return label
 
-    def restore(self, params: dict[str, Any], place: tuple[str, ...] = ()) -> dict[str, Any]:
+    def options(self) -> list[Any]:
+        """Return those that JSON cannot hold."""
+        pairs = (pair for known in self._by_place.values() for pair in known.values())
+        return [option for plain, option in pairs if not _is_json(option) or plain != option]
+
+    def dumps(self) -> str | None:
+        """Return what loads takes, to store with the search, or None if JSON holds every option."""
+        if not self.options():
+            return None
+        from corral._search import stored
+
+        return stored.dumps(self._by_place)
+
+    @classmethod
+    def loads(cls, text: str | None) -> Originals:
+        """Undo dumps."""
+        originals = cls()
+        if text:
+            from corral._search import stored
+
+            originals._by_place = stored.loads(text)
+        return originals
+
+    def copies(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Restore, for a process in which others use the options too."""
+        return self.restore(params, (), _copy)
+
+    def restore(
+        self,
+        params: dict[str, Any],
+        place: tuple[str, ...] = (),
+        give: Callable[[Any], Any] = lambda option: option,
+    ) -> dict[str, Any]:
         """Return params with the options as they were given."""
         restored = {}
         for name, value in params.items():
             if _is_branch(value):
-                restored[name] = self.restore(value, (*place, name, str(value["_name"])))
+                restored[name] = self.restore(value, (*place, name, str(value["_name"])), give)
+            elif known := self._by_place.get((*place, name)):
+                option = known.get(json.dumps(value), (value, value))[1]
+                restored[name] = value if _is_json(option) and option == value else give(option)
             else:
-                known = self._by_place.get((*place, name), {})
-                plain, option = known.get(json.dumps(value, default=repr), (value, value))
-                # A trial may change a list that it is given, so it gets its own.
-                restored[name] = value if repr(plain) == repr(option) else option
+                restored[name] = value
         return restored
 
     def stand_in(self, params: Any, place: tuple[str, ...] = ()) -> Any:
@@ -159,9 +191,38 @@ class Originals:
                 plain[name] = self.stand_in(value, (*place, name, str(value["_name"])))
             else:
                 known = self._by_place.get((*place, name), {}).values()
-                found = [own for own, option in known if option is value]
+                found = [own for own, option in known if _same(option, value)]
                 plain[name] = found[0] if found else _exact(name, value)
         return plain
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return type(value) in (type(None), bool, int, float, str) and _plain(value) is value
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Return whether two values are one option: equal, and of one type in every part."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, Mapping):
+        return _same([*one.items()], [*other.items()])
+    if isinstance(one, (list, tuple)):
+        return len(one) == len(other) and all(map(_same, one, other))
+    if hasattr(one, "tolist"):
+        return _same(one.tolist(), other.tolist()) and repr(one) == repr(other)
+    return repr(one) == repr(other) and (isinstance(one, float) or (one == other) is True)
+
+
+def _copy(option: Any) -> Any:
+    try:
+        # An object with no state, such as a sentinel, is known only by its identity.
+        return option if type(option) is object else copy.deepcopy(option)
+    except Exception:  # as for a module, or what holds a lock
+        return option
 
 
 def _exact(name: str, value: Any) -> Any:

@@ -39,8 +39,9 @@ class Call:
             "NNI_TRIAL_JOB_ID": f"{task['search']}-{task['id']}",
             "NNI_TRIAL_SEQ_ID": str(task["id"]),
             "NNI_OUTPUT_DIR": task["output"],
+            "CORRAL_SEED": str(task["seed"]),
         }
-        self.stopped = self.ended = False
+        self.stopped = self.ended = self.has_result = False
         self._reports: list[str] = []
         self._listener, self._lock, self._pid = listener, threading.RLock(), os.getpid()
 
@@ -50,6 +51,7 @@ class Call:
         with self._lock:
             if not (self.stopped or self.ended):
                 self._reports.append(f'{{"kind":"{kind}","value":{value}}}')
+                self.has_result |= kind != "intermediate"
                 if kind not in ("final", "returned"):
                     self.stopped = self._listener(self)
         if self.stopped:
@@ -120,6 +122,11 @@ def get_trial_id() -> str:
 def get_sequence_id() -> int:
     """Return the trial's number, from 0."""
     return int(_name("NNI_TRIAL_SEQ_ID") or 0)
+
+
+def get_seed() -> int:
+    """Return the trial's own, which follows from the search's. Outside a search it is 0."""
+    return int(_name("CORRAL_SEED") or 0)
 
 
 def get_output_dir() -> Path:

@@ -14,10 +14,11 @@ import inspect
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -39,12 +40,34 @@ _INCIDENTAL = {
 
 def parts(function: Any, config: Any) -> Parts:
     """Return the function, each name that it uses and each value of the config, for Go."""
-    digests = _Digests()
+    return _parts(_Digests(), function, config)
+
+
+def describe(
+    function: Any, config: Any, others: Mapping[str, Any], called_here: bool = False
+) -> tuple[Parts, list[str]]:
+    """Return an objective's parts and those others, and the files of the own modules behind them.
+
+    Each trial gets generators of its own. A function that is called here may also fill its lists.
+    """
+    from corral._search.seeds import is_generator
+
+    def is_state(value: object) -> bool:
+        return is_generator(value) or (called_here and isinstance(value, (list, dict, set)))
+
+    digests = _Digests(is_state)
+    found = _parts(digests, function, config)
+    found |= {name: {"digest": digests.of(value)} for name, value in others.items()}
+    return found, sorted(code.co_filename for code in _imported([*digests.modules]).values())
+
+
+def _parts(digests: _Digests, function: Any, config: Any) -> Parts:
     found = digests.split("config", config)
     while isinstance(function, functools.partial):
         bound: dict[Any, Any] = {**dict(enumerate(function.args)), **function.keywords}
         found |= digests.split("the partial's arguments", bound)
         function = function.func
+    digests.note(function)
     if not isinstance(function, FunctionType) or not _is_own(function):
         return found | digests.split("the function", function)
     found["the function"] = {"digest": digests.of(function.__code__)}
@@ -106,10 +129,13 @@ def _sources(name: str) -> Iterator[tuple[str, str]]:
             spec = PathFinder.find_spec(words[count], folders) if words[count:] else None
 
 
-def _imported(function: FunctionType) -> dict[str, CodeType]:
-    """Return the code of the own modules that a function's body imports, and that those do."""
+def _imports_of(function: FunctionType) -> list[str]:
+    return list(_imports(function.__code__, function.__globals__.get("__package__")))
+
+
+def _imported(names: list[str]) -> dict[str, CodeType]:
+    """Return the code of the own modules among the names, and of those that they import."""
     found: dict[str, CodeType] = {}
-    names = list(_imports(function.__code__, function.__globals__.get("__package__")))
     while names:
         for name, file in _sources(names.pop()):
             if name not in found:
@@ -141,9 +167,22 @@ def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
         if isinstance(value, ModuleType):
             taken = sorted(attributes & vars(value).keys()) if _is_own(value) else []
             yield from ((f"{name}.{each}", vars(value)[each]) for each in taken)
+        elif type(value) is Namespace and (flags := _taken_from(name, steps)):
+            # The script's other flags, such as its budget, are nothing to the function.
+            yield name, {flag: getattr(value, flag, None) for flag in sorted(flags)}
         elif not name.startswith("__") or name == "__class__":
             yield name, value
-    yield from ((f"module {name}", module) for name, module in _imported(function).items())
+    modules = _imported(_imports_of(function))
+    yield from ((f"module {name}", module) for name, module in modules.items())
+
+
+def _taken_from(name: str, steps: list[dis.Instruction]) -> set[str] | None:
+    """Return the attributes that the steps read of a name, or None if they use it whole."""
+    uses = [
+        after for step, after in pairwise(steps) if step.argval == name and "LOAD" in step.opname
+    ]
+    only_read = uses and all(use.opname == "LOAD_ATTR" for use in uses)
+    return {use.argval for use in uses} if only_read else None
 
 
 def _steps(code: CodeType) -> list[Any]:
@@ -176,14 +215,29 @@ class _Digests:
     A parameter counts by its shape alone, since a new model has random ones.
     """
 
-    def __init__(self) -> None:
-        self._depth = 0
+    def __init__(self, is_state: Callable[[object], bool] = lambda _: False) -> None:
+        """A value that is_state picks counts by its type alone."""
+        self._is_state, self._depth = is_state, 0
+        self.modules: set[str] = set()
+        """Those that the code which has been seen comes from, or imports."""
         self._known: dict[int, tuple[Any, str]] = {}
+
+    def note(self, code: Any) -> None:
+        """Add to the modules."""
+        self.modules.add(str(getattr(code, "__module__", None) or getattr(code, "__name__", "")))
+        if isinstance(code, FunctionType) and _is_own(code):
+            held = (
+                code.__globals__.get(n) for each in _codes(code.__code__) for n in each.co_names
+            )
+            self.modules.update(m.__name__ for m in held if isinstance(m, ModuleType))
+            self.modules.update(_imports_of(code))
 
     def split(self, name: str, value: Any, depth: int = 0) -> Parts:
         """Return a value as one part or, if it has a few named values, as those."""
         if type(value) in (type(None), bool, int, float) and len(repr(value)) < 30:
             return {name: {"value": repr(value)}}
+        if self._is_state(value):
+            return {name: {"digest": type(value).__name__}}
         fields = _fields(value)
         if fields is not None and depth < 4 and len(fields) <= _MOST_PARTS:
             found: Parts = {}
@@ -213,6 +267,8 @@ class _Digests:
         return " ".join(repr(each) if type(each) in _PLAIN else self.of(each) for each in values)
 
     def _describe(self, value: Any) -> str:
+        if self._is_state(value):
+            return ""
         if type(value) in (list, tuple):
             return self._all(value)
         if isinstance(value, (set, frozenset)):
@@ -236,15 +292,18 @@ class _Digests:
             return self._all([value.co_argcount, *_steps(value)])
         if isinstance(value, MethodType):
             return self._all([value.__func__, value.__self__])
+        self.note(value)
         if isinstance(value, ModuleType):
             return value.__name__
         if not _is_own(value):
             inner = inspect.unwrap(value) if isinstance(value, FunctionType) else value
             return f"{value.__qualname__} {'' if inner is value else self.of(inner)}"
         if isinstance(value, FunctionType):
-            return self._all([value.__code__, dict(_used(value))])
+            return self._all(
+                [value.__code__, *sorted(dict(_used(value)).items(), key=lambda u: u[0])]
+            )
         members = {name: each for name, each in vars(value).items() if name not in _INCIDENTAL}
-        return self._all([value.__bases__, members])
+        return self._all([value.__bases__, *sorted(members.items(), key=lambda m: m[0])])
 
     def _describe_array(self, value: Any) -> str | None:
         torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")

@@ -1,0 +1,77 @@
+package trial
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+)
+
+var (
+	// outputLine matches one of an actor's, without the prefix that its node has added.
+	outputLine  = regexp.MustCompile(`(?:\[[\w.]+ \d+\] )?([^\r\n]*)(\r\n|\r|\n|$)`)
+	headingText = regexp.MustCompile(`--- output of trial ([\d,]+) ---$`)
+)
+
+// heading is the line that a worker prints on a stream before the task's first output there.
+// It travels with that output, so it also divides the pool's log.
+func (t Task) heading() string {
+	var ids []string
+	for _, member := range t.Members {
+		ids = append(ids, strconv.Itoa(member.ID))
+	}
+	if ids == nil {
+		ids = []string{strconv.Itoa(t.ID)}
+	}
+	return "--- output of trial " + strings.Join(ids, ",") + " ---\n"
+}
+
+// A sorter gives each trial its own part of the workers' output.
+type sorter struct {
+	// shown gets every line, after its trial's id.
+	shown io.Writer
+	log   func(trial int, text []byte)
+	// owners holds the ids in each stream's latest heading.
+	owners map[stream]string
+}
+
+type stream struct {
+	life   uint64
+	stderr bool
+}
+
+func (s *sorter) take(m protocol.Message) {
+	from := stream{m.Client, m.Flag}
+	var shown, own []byte
+	store := func() {
+		for id := range strings.SplitSeq(s.owners[from], ",") {
+			if trial, err := strconv.Atoi(id); err == nil && len(own) > 0 && s.log != nil {
+				s.log(trial, own)
+			}
+		}
+		own = nil
+	}
+	for _, match := range outputLine.FindAllSubmatch(m.Inline, -1) {
+		line, text, end := match[0], match[1], match[2]
+		heading := headingText.FindSubmatch(text)
+		if heading != nil { // it may follow a line that the last trial left unfinished
+			if text = text[:len(text)-len(heading[0])]; len(text) == 0 {
+				end = nil
+			}
+			line = fmt.Appendf(nil, "%s%s", text, end)
+		}
+		if owner := s.owners[from]; owner != "" && len(text) > 0 {
+			line = fmt.Appendf(nil, "[trial %s] %s%s", owner, text, end)
+		}
+		if shown, own = append(shown, line...), append(append(own, text...), end...); heading != nil {
+			store()
+			s.owners[from] = string(heading[1])
+		}
+	}
+	if store(); len(shown) > 0 {
+		_, _ = s.shown.Write(shown) // the pool's log has it too
+	}
+}

@@ -1,0 +1,68 @@
+"""Tells whether a process that has run the user's code can be forked."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import threading
+from contextlib import suppress
+
+# Opened by the first call of CUDA or ROCm, even one that only counts the devices.
+_GPU_DRIVERS = "/dev/nvidia-uvm", "/dev/kfd"
+# The threads of pools that a fork would wait for in vain: TensorFlow's, JAX's and Polars'.
+_NATIVE_POOLS = "tf_", "polars-"
+_OMP_PAUSE_SOFT = 1
+
+
+def _entries(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in os.listdir(folder)]
+
+
+def obstacle() -> str:
+    """Return what a fork would lose, to follow "has", or else get this process ready for one."""
+    if sys.platform != "linux":
+        return "run on a system where a fork is not safe"
+    for link in _entries("/proc/self/fd"):
+        with suppress(OSError):  # the listing's own
+            if os.readlink(link).startswith(_GPU_DRIVERS):
+                return "used the GPU"
+    for thread in threading.enumerate():
+        # The one that tqdm starts only redraws its bars.
+        if thread is not threading.main_thread() and type(thread).__name__ != "TMonitor":
+            return f"started the thread {thread.name}"
+    tasks = _entries("/proc/self/task")
+    for task in tasks:
+        with suppress(OSError), open(f"{task}/comm") as file:
+            if (name := file.read().strip()).startswith(_NATIVE_POOLS):
+                return f"started the thread {name}"
+    return "" if len(tasks) == 1 else _end_openmp_threads()
+
+
+def _end_openmp_threads() -> str:
+    """End GNU's, which a fork would wait for at its first parallel loop. LLVM's mend themselves."""
+    import ctypes
+
+    with open("/proc/self/maps") as maps:
+        paths = {line.split(maxsplit=5)[-1].strip() for line in maps}
+    for path in paths:
+        if os.path.basename(path).startswith("libgomp"):
+            pause = getattr(ctypes.CDLL(path), "omp_pause_resource_all", None)
+            if pause:
+                pause(_OMP_PAUSE_SOFT)
+            elif os.environ.get("OMP_NUM_THREADS") != "1":
+                return "started the threads of an old OpenMP"
+    return ""
+
+
+def read_positions() -> dict[int, int]:
+    """Return how far each file has been read. Forks share that, and not their buffers."""
+    import fcntl
+
+    positions = {}
+    for fd in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            is_read = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+            if is_read and stat.S_ISREG(os.fstat(fd).st_mode):
+                positions[fd] = os.lseek(fd, 0, os.SEEK_CUR)
+    return positions

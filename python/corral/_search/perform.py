@@ -1,0 +1,50 @@
+"""Calls an objective for one trial, and words how that went."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from corral._actor import faults
+from corral._search import trial
+from corral._train.metrics import encode_value
+
+Objective = Callable[[dict[str, Any]], Any]
+Failure = dict[str, str]
+
+
+def perform(objective: Objective, restore: Objective, call: trial.Call) -> Failure | None:
+    """Call the objective with the params that restore makes of the call's."""
+    try:
+        call.params = restore(call.params)
+        if (result := objective(call.params)) is not None:
+            _return(call, result)
+    except BaseException as error:
+        return failure_of(error)
+    return None
+
+
+def _return(call: trial.Call, result: object) -> None:
+    try:
+        text = encode_value(result)
+    except (TypeError, ValueError, RuntimeError):
+        if not call.has_result:  # or else it may well be the model
+            raise
+    else:
+        call.report("returned", text)
+
+
+def failure_of(error: BaseException) -> Failure | None:
+    """Return an exception as a trial's failure, unless it is a way to end well."""
+    if isinstance(error, trial.Stopped) or (isinstance(error, SystemExit) and not error.code):
+        return None
+    if isinstance(error, SystemExit):
+        return {"reason": "error", "message": f"called exit({error.code!r})"}
+    if isinstance(error, trial.InvalidModelError):
+        return {"reason": "invalid", "message": f"is invalid: {error}"}
+    if error.__traceback__ and error.__traceback__.tb_next:
+        error.__traceback__ = error.__traceback__.tb_next
+    fault, _ = faults.describe("", error, plain=True)
+    message = fault["message"].strip()
+    reason = "oom" if isinstance(error, MemoryError) or "out of memory" in message else "error"
+    return {"reason": reason, "message": message, "output": fault["traceback"][-4000:]}

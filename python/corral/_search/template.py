@@ -1,0 +1,275 @@
+"""The process that loads a search's function once, and forks for each trial.
+
+It reads Go's orders, and writes the replies, as lines. Its worker passes those on.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import importlib
+import json
+import mmap
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from corral import _rank, _worker
+from corral._search import forking, leftovers, seeds, trial
+from corral._search.perform import Failure, failure_of, perform
+from corral._train import parcel
+from corral._train.function import adopt_script
+
+# With this, torch.cuda.is_available() leaves CUDA alone.
+_CAREFUL_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_NOTES_SIZE = 1 << 20
+
+# Set while the objective's module is imported.
+loading = False
+
+
+def send(fd: int, line: str) -> None:
+    """Write one."""
+    data = memoryview(f"{line}\n".encode())
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def end_as(status: int) -> NoReturn:
+    """End this process as a child has ended, so that its node names the cause."""
+    if os.WIFSIGNALED(status):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(os.WTERMSIG(status), signal.SIG_DFL)
+        os.kill(os.getpid(), os.WTERMSIG(status))
+    os._exit(os.WEXITSTATUS(status))
+
+
+class Function:
+    """A stored objective, with the options of its space."""
+
+    def __init__(self, stored: bytes) -> None:
+        data = memoryview(stored)
+        self._parts = pickle.loads(data[parcel.read_header(data)[1] :])
+        self.objective, self.originals, self.initializer = (*self._parts, None)[:3]
+
+    def loader(self) -> Callable[[], object]:
+        """Return what loads it in a process that a trial spawns."""
+        from corral._actor import pickler, values
+
+        try:
+            pickled = pickler.dumps(self._parts, values.Contents(None), None)
+        except Exception:  # a global may have gained a lock, and that process may need none of it
+            return object
+        return partial(pickle.loads, pickled)
+
+
+class _Folders:
+    """Makes trials' folders, and takes away those that stay empty.
+
+    Renaming costs a fraction of making or removing, so an empty one is set aside for the next
+    trial. The search removes it at its end.
+    """
+
+    def __init__(self) -> None:
+        self._spare = f"/.spare-{os.urandom(6).hex()}"
+
+    def make(self, path: str) -> None:
+        try:
+            os.rename(path.rpartition("/")[0] + self._spare, path)
+        except OSError:
+            os.makedirs(path)
+
+    def take_if_empty(self, path: str) -> None:
+        if not os.listdir(path) and not os.path.islink(path):
+            os.rename(path, path.rpartition("/")[0] + self._spare)
+
+
+class Template:
+    """A trial has the main thread, as in a script."""
+
+    def __init__(self, orders: int, replies: int) -> None:
+        self._orders, self._replies = orders, replies
+        self._home, self._folders = os.getcwd(), _Folders()
+        self._changed_environment = False
+
+    def serve(self, stored: list[bytes]) -> None:
+        """Load the one function in the list, which is let go, and run trials until no more come."""
+        seeds.seed_libraries(self._order().get("seed", 0))
+        if failure := self._load(stored):
+            send(self._replies, json.dumps({"failure": failure}))
+            return
+        self._files = leftovers.buffered_files()
+        leftovers.flush(self._files)
+        obstacle = forking.obstacle()
+        send(self._replies, json.dumps({"note": obstacle and self._explain(obstacle)}))
+        if not obstacle:
+            self._fork_for_each()
+        self._keep_pipes_from_children()
+        shared = self._function.initializer is not None
+        while True:
+            call = self._begin()
+            failure = perform(self._function.objective, self._function.originals.copies, call)
+            spoiled = not shared or (failure is not None and _spoils_the_gpu(failure))
+            leftovers.finish(self._files) if spoiled else leftovers.flush(self._files)
+            self._end(call, failure, spoiled)
+            os.chdir(self._home)
+
+    def _load(self, stored: list[bytes]) -> Failure | None:
+        global loading
+        loading, given = True, _CAREFUL_CHECK in os.environ
+        os.environ.setdefault(_CAREFUL_CHECK, "1")
+        try:
+            function = self._function = Function(stored.pop())
+            adopt_script(function.loader)
+            if function.initializer:
+                function.initializer()
+            if prepare := getattr(function.objective, "_corral_prepare", None):
+                prepare()
+        except BaseException as error:
+            return failure_of(error) or {"reason": "error", "message": "exited on import"}
+        loading = False
+        if not given:
+            os.environ.pop(_CAREFUL_CHECK, None)
+        seeds_itself = hasattr(function.objective, "_corral_seeds_itself")
+        roots = () if seeds_itself else (function.objective, function.originals)
+        self._generators = seeds.generators_in(*roots)
+        return None
+
+    def _explain(self, obstacle: str) -> str:
+        if self._function.initializer:
+            return (
+                f"a worker's trials share its process, since loading the function has {obstacle}; "
+                "what one of them changes there, the next finds changed"
+            )
+        return (
+            f"each trial loads the function anew, since loading it has {obstacle}, which a fork "
+            "would lose; to load it once for each worker, give that set-up as initializer="
+        )
+
+    def _fork_for_each(self) -> NoReturn:
+        # A trial that ends well says so here, after which come the packages that it has imported.
+        notes, unfit = mmap.mmap(-1, _NOTES_SIZE), set[bytes]()
+        positions = forking.read_positions()
+        os.putenv = partial(self._watch, os.putenv)
+        self._keep_pipes_from_children()
+        gc.freeze()
+        while True:
+            self._forking = True
+            if (pid := os.fork()) == 0:
+                self._be_trial(notes)
+            _, status = os.waitpid(pid, 0)
+            leftovers.end_group(pid)
+            if status or not notes[0]:
+                end_as(status)
+            for fd, position in positions.items():
+                os.lseek(fd, position, os.SEEK_SET)
+            imported, notes[0] = notes[1 : notes.find(b"\0", 1)], 0
+            if imported and imported not in unfit and not self._preload(imported.decode().split()):
+                unfit.add(imported)
+
+    def _keep_pipes_from_children(self) -> None:
+        """A process that a trial has forked would otherwise hide this one's death."""
+
+        def close() -> None:
+            if not self._forking and self._orders >= 0:
+                os.close(self._orders)
+                os.close(self._replies)
+                self._orders = self._replies = -1
+            self._forking = False
+
+        self._forking = False
+        os.register_at_fork(after_in_child=close)
+
+    def _watch(self, putenv: Callable[..., None], *args: Any) -> None:
+        putenv(*args)
+        writer = _worker.outside_library(sys._getframe(1))
+        self._changed_environment |= _rank.is_users(writer.f_code.co_filename)
+
+    def _be_trial(self, notes: mmap.mmap) -> NoReturn:
+        os.setpgid(0, 0)
+        atexit._clear()  # those are for the end of what all trials share
+        known, pid = len(sys.modules), os.getpid()
+        call = self._begin()
+        failure = perform(self._function.objective, self._function.originals.restore, call)
+        if os.getpid() == pid:
+            leftovers.finish(self._files)
+            # A package may have read on import what the trial has set.
+            has_news = len(sys.modules) > known and not self._changed_environment
+            imported = " ".join(_installed(known)).encode() if has_news else b""
+            notes.write(b"\1" + imported[: _NOTES_SIZE - 2] + b"\0")
+            self._end(call, failure, False)
+        os._exit(0)
+
+    def _preload(self, modules: list[str]) -> bool:
+        """Import what a trial has, such as the parts of PyTorch that an optimiser loads.
+
+        A fork tries that. It takes this process's place and returns True, unless later trials
+        would then differ from the first.
+        """
+        self._forking, fit = True, mmap.mmap(-1, 1)
+        if pid := os.fork():
+            _, status = os.waitpid(pid, 0)
+            if fit[0]:
+                end_as(status)
+            return False
+        seeds.seed_libraries(0)
+        for name in modules:
+            with suppress(Exception):  # a trial that needs it finds that too
+                importlib.import_module(name)
+        drawn = seeds.next_draws()
+        seeds.seed_libraries(0)
+        if drawn != seeds.next_draws() or forking.obstacle():
+            os._exit(0)
+        leftovers.flush(())
+        gc.freeze()
+        fit[0] = 1
+        return True
+
+    def _order(self) -> dict[str, Any]:
+        data = b""
+        while not data.endswith(b"\n"):
+            data += (more := os.read(self._orders, 1 << 16))
+            if not more:
+                os._exit(0)
+        order: dict[str, Any] = json.loads(data.decode())
+        return order
+
+    def _begin(self) -> trial.Call:
+        task = self._order()["task"]
+        for one in task.get("members", [task]):
+            one["output"] = os.path.join(self._home, one["output"])
+            with suppress(OSError):  # a trial that needs the folder says so
+                self._folders.make(one["output"])
+        call = trial.current = trial.Call(task, self._hear)
+        os.environ.update(call.names)
+        seeds.seed_generators(self._generators, task["seed"])
+        seeds.seed_libraries(task["seed"])
+        return call
+
+    def _hear(self, call: trial.Call) -> bool:
+        send(self._replies, call.reply())
+        return "stop" in self._order()
+
+    def _end(self, call: trial.Call, failure: Failure | None, spoiled: bool) -> None:
+        for one in call.task.get("members", [call.task]):
+            with suppress(OSError):
+                self._folders.take_if_empty(one["output"])
+        send(self._replies, call.reply(ended=True, failure=failure, spoiled=spoiled))
+
+
+def _spoils_the_gpu(failure: Failure) -> bool:
+    return failure["reason"] == "oom" or "CUDA" in failure["message"]
+
+
+def _installed(known: int) -> list[str]:
+    """Return the modules after the first that many, apart from the user's own."""
+    loaded = list(sys.modules.items())[known:]
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in loaded}
+    return [name for name, file in files.items() if file and not _rank.is_users(file)]

@@ -1,0 +1,120 @@
+package search
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/origin"
+	"github.com/corral-ml/corral/internal/search/stopper"
+	"github.com/corral-ml/corral/internal/units"
+)
+
+// A revision is what the objective was from some point on. Scores are compared only within one Number.
+type revision struct {
+	Number int `json:"number"`
+	// Parts are the function and what it uses, or the command. Files are the code that trials read anew.
+	Parts map[string]origin.Part `json:"parts,omitempty"`
+	Files map[string]origin.Part `json:"files,omitempty"`
+	// Live says that the Parts were taken from a function at the same time as the Files, and so cover all that it uses of them.
+	Live bool `json:"live,omitempty"`
+	// Keep makes all earlier scores its own.
+	Keep bool `json:"keep,omitempty"`
+}
+
+// revision describes the objective as it is now. Given says that a program has just passed it, and that it is not the stored one.
+func (s *setup) revision(given bool) revision {
+	r := revision{Parts: map[string]origin.Part{}}
+	switch work := s.Objective.work; {
+	case work.Python != nil || work.Parts != nil:
+		r.Parts, r.Files, r.Live = work.Parts, origin.Files(s.Dir, work.Sources), given
+	case work.Table != nil:
+		r.Files = origin.Files(s.Dir, []string{work.Table.Path})
+		r.Parts["the table's columns"] = origin.Text(fmt.Sprint(work.Table.Params, work.Table.Where))
+	case work.Function != "":
+		r.Parts["the function's name"] = origin.Text(work.Function)
+	case work.Shell != "" || work.Command != nil:
+		r.Files = origin.Files(s.Dir, origin.Sources(s.Dir, slices.Concat(work.Command, []string{work.Shell})))
+		stored, _ := record{Options: Options{Config: s.Config}}.withhold() // a new key is no new objective
+		r.Parts["the command"] = origin.Text(fmt.Sprintf("%q %q %q", stored.Objective.work.Command, stored.Objective.work.Shell, work.Ranks))
+	}
+	return r
+}
+
+// changesFrom names what differs. Parts that an earlier release did not record are not known to.
+func (r revision) changesFrom(before revision) (changes []string) {
+	if len(before.Parts) > 0 && len(r.Parts) > 0 {
+		changes = origin.Differences(before.Parts, r.Parts)
+	}
+	if r.Live && before.Live || len(before.Parts) == 0 {
+		return changes
+	}
+	return append(changes, origin.Differences(before.Files, r.Files)...)
+}
+
+func (p *past) revise(r revision) {
+	p.revisions, p.revivals, p.outdated = append(p.revisions, r), p.revivals+1, 0
+	for _, m := range p.models {
+		if r.Keep {
+			m.revision = r.Number
+		}
+		m.Outdated = false
+		p.date(m)
+	}
+}
+
+// revision returns the latest. A search that has recorded none has the zero value.
+func (p *past) revision() (latest revision) {
+	if len(p.revisions) > 0 {
+		latest = p.revisions[len(p.revisions)-1]
+	}
+	return latest
+}
+
+// isOld reports whether a model has run, or is running, under another revision.
+func (p *past) isOld(m *Model) bool { return m.State != Queued && m.revision != p.revision().Number }
+
+// date marks a model that has ended under another revision.
+func (p *past) date(m *Model) {
+	if m.Outdated = m.State.Ended() && p.isOld(m); m.Outdated {
+		p.outdated++
+	}
+}
+
+// revise records what the objective is, and says so if it has changed. It needs the lock.
+func (l *ledger) revise(now revision) {
+	last := l.past.revision()
+	changes := now.changesFrom(last)
+	if now.Number = last.Number; len(changes) > 0 {
+		now.Number = l.numberOf(now)
+	} else if !now.Keep && len(l.revisions) > 0 && maps.Equal(now.Files, last.Files) && maps.Equal(now.Parts, last.Parts) {
+		return
+	}
+	what := "the objective has changed: " + origin.Brief(changes)
+	if len(changes) > 0 && !now.Keep && l.idle() && l.exhausted() {
+		l.status.Say("warning: " + what + "; the scores are still those of before, since the budget is used up")
+		return
+	}
+	l.record(event{Objective: &now})
+	if l.stopper != nil {
+		l.stopper, _ = stopper.New(l.EarlyStopping) // it has been made before
+		l.teachStopper()
+	}
+	if len(changes) > 0 && l.outdated > 0 {
+		l.status.Say(fmt.Sprintf("warning: %s. That leaves %s from before out of the ranking; if the scores still hold, resume with keep_scores",
+			what, units.Count(l.outdated, "trial")))
+	} else if len(changes) > 0 {
+		l.status.Say(what)
+	}
+}
+
+// numberOf returns that of an equal revision, as after an edit has been undone, or else a new one.
+func (p *past) numberOf(now revision) int {
+	for _, earlier := range slices.Backward(p.revisions) {
+		if len(earlier.Parts) > 0 && len(now.changesFrom(earlier)) == 0 {
+			return earlier.Number
+		}
+	}
+	return 1 + slices.MaxFunc(p.revisions, func(a, b revision) int { return cmp.Compare(a.Number, b.Number) }).Number
+}

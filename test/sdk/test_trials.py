@@ -1,0 +1,263 @@
+"""A function's trial depends on its params and its seed alone."""
+
+import enum
+import json
+import math
+import os
+import random
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy
+import pytest
+from conftest import alive, command, run
+
+from corral import search, train
+
+STEPS = {"x": search.randint(0, 100)}
+
+
+def scores(objective, trials=4, space=STEPS, **options):
+    options = {"mode": "min", "strategy": "random", "quiet": True, "seed": 0, **options}
+    exp = search.run(objective, space, max_trials=trials, **options)
+    assert [trial.cause for trial in exp.trials] == [None] * len(exp.trials)
+    return [trial.metrics or trial.score for trial in exp.trials]
+
+
+TORCH = """
+    import json, random, numpy, torch
+    from corral import search
+    import data
+
+    closed_over = numpy.random.default_rng(), random.Random(), torch.Generator()
+
+    def objective(params):
+        found = [str(torch.get_default_dtype()), float(data.table.sum())]
+        torch.set_default_dtype(torch.float64)
+        data.table += 1
+        model = torch.nn.Linear(2, 1)
+        torch.optim.SGD(model.parameters(), 0.1)  # which imports more of PyTorch
+        array, python, tensor = closed_over
+        draws = [random.random(), numpy.random.rand(), model.bias.item(), array.random()]
+        draws += [python.random(), torch.rand((), generator=tensor).item(), data.noise.rand()]
+        draws += [numpy.random.default_rng().random(), search.get_seed()]
+        return {"default": 0, "found": [*found, list(set("abcdefg"))], "draws": draws}
+
+    for concurrency in 1, 2:
+        options = dict(mode="min", max_trials=4, seed=0, strategy="random", resources={"CPU": 1})
+        exp = search.run(objective, {"x": search.uniform(0, 1)}, concurrency=concurrency, **options)
+        print(json.dumps([[t.params, t.seed, t.metrics] for t in exp.trials]))
+"""
+
+
+def test_each_trial_starts_alike_and_draws_by_a_seed_of_its_own():
+    Path("data.py").write_text(
+        "import numpy, torch\n"
+        "open('loads', 'a').write('.')\n"
+        "table, noise = torch.rand(9), numpy.random.RandomState()"
+    )
+    one, two = map(json.loads, run(TORCH)[0].splitlines())
+    assert one == two
+    assert all(metrics["found"] == one[0][2]["found"] for _, _, metrics in one)
+    assert one[0][2]["found"][0] == "torch.float32"
+    draws = [number for _, _, metrics in one for number in metrics["draws"]]
+    assert len(set(draws)) == len(draws) == 36
+    assert all(seed == metrics["draws"][-1] for _, seed, metrics in one)
+    assert len(Path("loads").read_text()) <= 1 + 1 + 2  # the driver, and each worker
+
+
+@pytest.mark.parametrize("engine", ["py", "benchmark"])
+def test_seeds_follow_from_the_searchs_and_options_start_fresh(engine):
+    def objective(params):
+        import numpy
+
+        for option in params["list"], params["object"].items:
+            option.append(0)
+        assert len(params["list"]) == len(params["object"].items) == 1
+        return random.random() + numpy.random.rand()
+
+    class Box:
+        def __init__(self):
+            self.items = []
+
+    space = {**STEPS, "list": search.choice([[]]), "object": search.choice([Box()])}
+    before = random.getstate()
+    first, again, other = (scores(objective, 3, space, engine=engine, seed=s) for s in (0, 0, 1))
+    assert first == again and len({*first, *other}) == 6 and random.getstate() == before
+
+
+def test_a_trainers_and_a_commands_trials_have_their_seeds():
+    generator = numpy.random.default_rng()
+
+    def loop(config):
+        train.report({"default": random.random(), "own": generator.random()})
+
+    trainer = train.Trainer(loop, {}, process_group=False)
+    first = scores(trainer, 2, concurrency=2)
+    assert first == scores(trainer, 2, concurrency=2)
+    assert len({value for row in first for value in row.values()}) == 4
+    seeds = scores(["sh", "-c", "echo $CORRAL_SEED >>$CORRAL_RESULTS"], 2)
+    assert seeds == scores(lambda _: search.get_seed(), 2)
+
+
+def test_what_a_trial_leaves_ends_with_it_and_what_it_wrote_is_kept():
+    Path("rows").write_text("first\nsecond\n")
+    Path("files.py").write_text("rows, log, kept = open('rows'), open('log', 'a'), []")
+
+    def objective(params):
+        import atexit
+
+        assert files.rows.readline() == "first\n" and threading.active_count() == 1
+        assert not any(map(alive, Path("pids").read_text().split()))
+        Path("pids").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        files.log.write("shared ")
+        files.kept.append(open("own", "a"))  # noqa: SIM115
+        atexit.register(files.kept[0].write, "own ")
+        os.chdir("/")
+        return 0
+
+    Path("pids").touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(os.getcwd())
+        import files
+
+        scores(objective, 3)
+        files.rows.close()
+        files.log.close()
+    assert (Path("log").read_text(), Path("own").read_text()) == ("shared " * 3, "own " * 3)
+
+
+THREADED = """
+    import functools, os
+    from corral import search
+    import feed
+
+    @functools.cache
+    def load():
+        open("loads", "a").write(".")
+        return feed.start() if os.path.exists("threaded") else lambda: 7
+
+    def objective(params):
+        return load()()
+
+    def with_import(params):
+        return feed.take()
+
+    def tune(function, **options):
+        exp = search.run(function, {"x": search.choice(1, 2, 3)}, mode="min", **options)
+        print([trial.score for trial in exp.trials], os.path.getsize("loads"))
+
+    tune(objective, initializer=load)
+    open("threaded", "w").close()
+    tune(objective, initializer=load)
+    tune(with_import)
+"""
+FEED = """
+import itertools, os, queue, threading
+
+def start():
+    items = queue.Queue(1)
+    fill = lambda: [items.put(n) for n in itertools.count()]
+    threading.Thread(target=fill, name="feeder", daemon=True).start()
+    return items.get
+
+if os.path.getsize("loads") == 2:
+    take = start()
+"""
+
+
+def test_set_up_is_done_once_for_each_worker_unless_that_would_mix_trials_unasked():
+    Path("feed.py").write_text(FEED)
+    Path("loads").touch()
+    stdout, stderr = run(THREADED)
+    assert stdout.splitlines() == ["[7.0, 7.0, 7.0] 1", "[0.0, 1.0, 2.0] 2", "[0.0, 0.0, 0.0] 2"]
+    assert stderr.count("trials share its process, since loading the function has started") == 1
+    assert stderr.count("loads the function anew, since loading it has started the thread fe") == 1
+
+
+def test_each_trial_has_its_own_output(capsys):
+    def objective(params):
+        print("out", search.get_sequence_id())
+        os.write(2, b"no line end")
+        return 0
+
+    scores(objective, 6, concurrency=2, name="printing", quiet=False)
+    assert "[trial 4] out 4\n" in capsys.readouterr().err
+    for number in range(6):
+        log = Path(os.environ["CORRAL_HOME"], f"searches/printing/logs/{number}.log").read_text()
+        assert sorted(log.splitlines()) == ["no line end", f"out {number}"]
+
+
+class Alike:
+    def __init__(self, value):
+        self.value = value
+
+    def __repr__(self):
+        return "alike"
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+def test_options_stay_distinct_and_unchanged():
+    options = [0, False, 0.0, 1, 1.0, math.inf, "inf", numpy.float64(-math.inf), (1,), [1], [1.0]]
+    options += [Colour.RED, int, "int", None]
+    want = sorted(repr(float(o) if isinstance(o, float) else o) for o in options)
+    space = {"x": search.choice(options)}
+    got = scores(lambda p: {"default": 0, "got": repr(p["x"])}, 99, space, name="options")
+    assert sorted(row["got"] for row in got) == want
+    assert sorted(repr(t.params["x"]) for t in search.load("options").trials) == want
+    assert sorted(scores(lambda p: p["x"].value, 9, {"x": search.choice(Alike(1), Alike(2))})) == [
+        1,
+        2,
+    ]
+    with pytest.raises(RuntimeError, match=r'no search called "opt".*did you mean "options"'):
+        search.load("opt")
+    assert "give the whole name" in command("search", "show", "opt", "--json", code=1)
+
+
+EDITED = """
+    import argparse, enum
+    from corral import search
+    import helper
+
+    class Kind(enum.Enum):
+        ONLY = 1
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("trials", type=int)
+    parser.add_argument("offset", type=int)
+    args = parser.parse_args()
+
+    def objective(params):
+        return helper.base() + args.offset + params["x"]
+
+    space = {"x": search.uniform(0, 1), "kind": search.choice(Kind)}
+    search.run(objective, space, mode="min", max_trials=args.trials, name="edited", resume=True)
+    assert search.load("edited").best.params["kind"] is Kind.ONLY
+"""
+
+
+def test_scores_of_an_edited_objective_are_not_ranked_with_the_earlier_ones():
+    def standing():
+        exp = search.load("edited")
+        return [int(t.outdated) for t in exp.trials], int(exp.best.score)
+
+    Path("helper.py").write_text("def base(): return 0\n")
+    run(EDITED, "1", "0")
+    run(EDITED, "2", "0")
+    assert standing() == ([0, 0], 0)
+    assert "args.offset was 0 and is now 10; the scores are still" in run(EDITED, "2", "10")[1]
+    assert "leaves 2 trials from before out of the ranking" in run(EDITED, "3", "10")[1]
+    assert standing() == ([1, 1, 0], 10)
+    run(EDITED, "4", "0")
+    assert standing() == ([0, 0, 1, 0], 0)
+    Path("helper.py").write_text("def base(): return 100\n")
+    command("search", "resume", "edited", "--max_trials", "5")
+    assert standing() == ([1, 1, 1, 1, 0], 100)
+    command("search", "resume", "edited", "--keep_scores")
+    assert standing() == ([0] * 5, 0)
