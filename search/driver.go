@@ -148,7 +148,9 @@ func (d *driver) steer(ctx context.Context) (string, error) {
 	pilot := &pilot{driver: d, firstOwn: len(l.models), inherited: slices.Clone(l.queue)}
 	// Nothing is started, or waited for in a cluster's queue, for a search that has nothing to do.
 	if !look(l, func() bool { d.sealed = l.idle() && l.exhausted() || l.timeIsUp(); return d.sealed }) {
-		if err := l.open(ctx); err != nil {
+		if err := pilot.checkConstraints(ctx); err != nil {
+			return "", err
+		} else if err := l.open(ctx); err != nil {
 			return "", err
 		}
 		fly := pilot.propose
@@ -172,8 +174,6 @@ func (d *driver) steer(ctx context.Context) (string, error) {
 		return fmt.Sprintf("its budget of %s is used up", units.Count(l.MaxTrials, "trial")), nil
 	case d.record.Custom != nil:
 		return "its strategy has finished", nil
-	case len(l.models) == 0:
-		return "", errors.New("no configuration was found that meets the constraints; loosen them")
 	}
 	return pilot.usedUp.Error(), nil
 }

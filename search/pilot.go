@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/search/strategy"
+	"github.com/corral-ml/corral/spec"
 )
 
 const (
@@ -48,7 +49,7 @@ func (p *pilot) propose(ctx context.Context) error {
 			return err
 		}
 		l.update(p.catchUp)
-		params, err := p.searcher.Propose()
+		params, err := p.searcher.Propose(ctx)
 		if p.twins >= mostTwins {
 			err = fmt.Errorf("%w, as far as %d trials in a row can tell: each was a network that had been tried", strategy.ErrUsedUp, mostTwins)
 		}
@@ -85,13 +86,7 @@ func (p *pilot) catchUp() {
 		if beginUpTo(m.ID + 1); m.Outdated {
 			continue
 		}
-		losses := l.goal.losses(m.Scores)
-		// One that was stopped is known by where it had got to.
-		curve := l.models[*cmp.Or(m.Twin, &m.ID)].Curve
-		if last := len(curve) - 1; m.State == Stopped && last >= 0 && !math.IsNaN(curve[last]) && len(l.goal.signs) == 1 {
-			losses = l.goal.losses(curve[last:])
-		}
-		p.searcher.End(string(m.Params), losses)
+		p.tell(m)
 		if p.twins++; m.Twin == nil {
 			p.twins = 0
 		}
@@ -100,7 +95,66 @@ func (p *pilot) catchUp() {
 		}
 	}
 	beginUpTo(len(l.models))
-	p.endings = len(l.endings)
+	p.endings, p.searcher.Spent = len(l.endings), 0
+	if l.MaxTrials > 0 {
+		p.searcher.Spent = float64(l.spent) / float64(l.MaxTrials)
+	}
+	if l.MaxDuration > 0 {
+		p.searcher.Spent = max(p.searcher.Spent, float64(l.now())/float64(l.MaxDuration))
+	}
+}
+
+// tell gives the searcher what a model's ending says of its params.
+func (p *pilot) tell(m *Model) {
+	l, params := p.ledger, string(m.Params)
+	var reason spec.Reason
+	if m.Cause != nil {
+		reason = m.Cause.Reason
+	}
+	switch ran := l.models[*cmp.Or(m.Twin, &m.ID)]; {
+	case m.State == Invalid:
+		p.searcher.Reject(params)
+	case m.State == Stopped && reason == ReasonBehind && len(ran.Curve) > 0:
+		if r, whole := l.goal.result(ran, len(ran.Curve)-1); slices.ContainsFunc(r.Losses, math.IsNaN) {
+			p.searcher.End(params, nil)
+		} else if whole {
+			p.searcher.Stop(params, r.Losses)
+		} else {
+			p.searcher.Skip(params)
+		}
+	case m.State == Stopped, reason == spec.ReasonNodeLost, reason == spec.ReasonPreempted:
+		p.searcher.Skip(params)
+	default:
+		p.searcher.End(params, l.goal.losses(m.Scores))
+	}
+}
+
+// checkConstraints fails if a new search could propose nothing, so that no pool is started for it.
+func (p *pilot) checkConstraints(ctx context.Context) error {
+	if !p.isNew || p.record.Custom != nil || look(p.ledger, p.ledger.exhausted) {
+		return nil
+	}
+	p.ledger.update(p.catchUp)
+	if _, err := p.searcher.Propose(ctx); !errors.Is(err, strategy.ErrUsedUp) {
+		return err
+	}
+	return nil
+}
+
+// Unmet is an error with which Permits may refuse params, and name the rule that they fail.
+type Unmet string
+
+func (u Unmet) Error() string { return "the params do not meet " + string(u) }
+
+// check is Permits as a constraint of the space.
+func (o Options) check(params string) (string, error) {
+	permitted, err := o.Permits(Params(params))
+	if unmet, is := errors.AsType[Unmet](err); is {
+		return cmp.Or(string(unmet), "Permits"), nil
+	} else if err != nil || permitted {
+		return "", err
+	}
+	return "Permits", nil
 }
 
 // hopeless says why there is no point in going on. It needs the lock.

@@ -26,6 +26,7 @@ type Options struct {
 	// Space is a Space, or NNI's JSON as a json.RawMessage. A Table brings its own.
 	Space json.Marshaler `json:"-"`
 	// Constraints are expressions, such as "width % heads == 0". Params that fail one, or that Permits refuses, are never proposed.
+	// Permits may refuse with an Unmet.
 	Constraints []string                   `json:"constraints,omitempty"`
 	Permits     func(Params) (bool, error) `json:"-"`
 
@@ -118,7 +119,7 @@ func newDriver(r record) (d *driver, err error) {
 		}
 	}
 	if r.Permits != nil {
-		d.space.Require(func(params string) (bool, error) { return r.Permits(Params(params)) })
+		d.space.Require(r.check)
 	}
 	if d.setup.table != nil {
 		if err := d.setup.table.Restrict(d.space); err != nil {

@@ -136,9 +136,12 @@ func (b *bridge) options(ctx context.Context, a arguments) (o search.Options, er
 		maps.Copy(o.Resources, a.Options.Resources)
 	}
 	if a.Permits {
-		o.Permits = func(params search.Params) (permitted bool, err error) {
-			err = b.ask(ctx, "permits", params, &permitted)
-			return permitted, err
+		o.Permits = func(params search.Params) (bool, error) {
+			var unmet search.Unmet
+			if err := b.ask(ctx, "permits", params, &unmet); err != nil || unmet == "" {
+				return err == nil, err
+			}
+			return false, unmet
 		}
 	}
 	if a.Lookup {

@@ -37,19 +37,19 @@ func (prior Prior) kernel(strays []float64) Kernel {
 	return k
 }
 
-// Fit returns a likely kernel for the points. For each that it tries, observe gives a process the
+// Fit returns a likely kernel for the points, whose draws are as for Add. For each that it tries, observe gives a process the
 // values, in whatever form is likeliest, and returns that log-likelihood.
-func Fit(x [][]float64, prior Prior, observe func(*Process) float64) Kernel {
+func Fit(x [][]float64, draws []int, prior Prior, observe func(*Process) float64) Kernel {
 	strays := make([]float64, len(prior.Ties)+1)
 	Climb(strays, 0.5, -30, 30, fitSteps, func(gradient []float64) float64 {
 		p := &Process{Kernel: prior.kernel(strays)}
 		slopes := make([][]float64, len(x))
 		for i := range x {
-			p.Add(x[i])
+			p.Add(x[i], draws[i])
 			slopes[i] = slices.Clone(p.slopes)
 		}
 		likelihood := observe(p)
-		byWeight, byNoise := p.gradient(x, slopes)
+		byWeight, byNoise := p.gradient(x, draws, slopes)
 		for i, stray := range strays {
 			spread := prior.NoiseSpread
 			if gradient[i] = byNoise * (p.Noise - leastNoise); i < len(prior.Ties) {
@@ -65,7 +65,7 @@ func Fit(x [][]float64, prior Prior, observe func(*Process) float64) Kernel {
 }
 
 // gradient returns the log-likelihood's. It uses up slopes, which holds the kernel's from each point to those before it.
-func (p *Process) gradient(x, slopes [][]float64) (byWeight []float64, byNoise float64) {
+func (p *Process) gradient(x [][]float64, draws []int, slopes [][]float64) (byWeight []float64, byNoise float64) {
 	n := p.Len()
 	// Each column of the factor's inverse, from the diagonal down.
 	columns := make([][]float64, n)
@@ -82,7 +82,7 @@ func (p *Process) gradient(x, slopes [][]float64) (byWeight []float64, byNoise f
 		surprise := func(b int) float64 {
 			return p.pulls[a]*p.pulls[b]/p.variance - floats.Dot(columns[a][a:], columns[b][a:])
 		}
-		byNoise += surprise(a) / 2
+		byNoise += surprise(a) / 2 / float64(draws[a])
 		for b := range row {
 			row[b] *= surprise(b)
 			sums[a], sums[b] = sums[a]+row[b], sums[b]+row[b]

@@ -16,10 +16,17 @@ func sample(n int) (x [][]float64, y []float64) {
 	return x, y
 }
 
+func drawsOf(x [][]float64) (draws []int) {
+	for i := range x {
+		draws = append(draws, 1+i%3)
+	}
+	return draws
+}
+
 func processOf(k Kernel, x [][]float64) (p *Process, slopes [][]float64) {
 	p = &Process{Kernel: k}
-	for _, point := range x {
-		p.Add(point)
+	for i, draws := range drawsOf(x) {
+		p.Add(x[i], draws)
 		slopes = append(slopes, slices.Clone(p.slopes))
 	}
 	return p, slopes
@@ -47,7 +54,7 @@ func TestGradients(t *testing.T) {
 	}
 	p, slopes := processOf(k, x)
 	p.Observe(y)
-	byWeight, byNoise := p.gradient(x, slopes)
+	byWeight, byNoise := p.gradient(x, drawsOf(x), slopes)
 	for j := range byWeight {
 		checkSlope(t, "a weight", byWeight[j], &k.Weights[j], likelihood)
 	}
@@ -66,7 +73,7 @@ func TestGradients(t *testing.T) {
 func TestFitFindsWhatMatters(t *testing.T) {
 	x, y := sample(50)
 	prior := Prior{Weights: []float64{1, 1, 1}, Ties: []Tie{{0, 1, 2}, {1, 2, 2}, {2, 3, 2}}, Noise: 0.01, NoiseSpread: 4}
-	k := Fit(x[:40], prior, func(p *Process) float64 { return p.Observe(y[:40]) })
+	k := Fit(x[:40], drawsOf(x[:40]), prior, func(p *Process) float64 { return p.Observe(y[:40]) })
 	if w := k.Weights; w[0] < 10*w[1] || w[1] < 10*w[2] {
 		t.Errorf("the weights are %v", w)
 	}

@@ -57,8 +57,8 @@ func (p *Process) Truncate(n int) {
 	p.weighted, p.factor, p.norms = p.weighted[:n], p.factor[:n], p.norms[:n]
 }
 
-// Add adds a point, which the next Observe gives its value.
-func (p *Process) Add(x []float64) { p.add(x, p.Noise) }
+// Add adds a point, which the next Observe gives its value. That is the mean of so many draws.
+func (p *Process) Add(x []float64, draws int) { p.add(x, p.Noise/float64(draws)) }
 
 // Believe adds a point that is taken to have exactly the value that is predicted for it, and returns that.
 func (p *Process) Believe(x []float64) float64 {

@@ -5,16 +5,19 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/parser"
 	"github.com/tidwall/gjson"
 
 	"github.com/corral-ml/corral/internal/suggest"
 )
 
-// Constrain adds a constraint such as "width % heads == 0". It holds wherever a parameter that it names is not in use.
+// Constrain adds a constraint such as "width % heads == 0". It holds wherever a parameter that it names is not in use,
+// and the parts that it joins with "and" are each a constraint in that respect.
 func (s *Space) Constrain(expression string) error {
 	failed := func(err error) error {
 		first, _, _ := strings.Cut(err.Error(), "\n")
@@ -55,19 +58,37 @@ func (s *Space) Constrain(expression string) error {
 			return failed(fmt.Errorf("the space has no parameter %q; %s", path, suggest.Hint(path, s.known)))
 		}
 	}
-	s.Require(func(params string) (bool, error) {
-		for _, path := range mentioned {
-			if !gjson.Get(params, path).Exists() {
-				return true, nil
+	name, parts := strconv.Quote(expression), &Space{Dims: s.Dims, top: s.top, known: s.known}
+	if tree, err := parser.Parse(expression); err == nil && len(conjuncts(tree.Node)) > 1 {
+		for _, part := range conjuncts(tree.Node) {
+			if err := parts.Constrain(part.String()); err != nil {
+				return err
 			}
 		}
-		met, err := expr.Run(program, typed(gjson.Parse(params)))
-		if err != nil {
-			return false, fmt.Errorf("%w, at %s", failed(err), params)
+	}
+	s.Require(func(params string) (string, error) {
+		for _, path := range mentioned {
+			if !gjson.Get(params, path).Exists() {
+				return parts.Unmet(params)
+			}
 		}
-		return met == true, nil
+		switch met, err := expr.Run(program, typed(gjson.Parse(params))); {
+		case err != nil:
+			return "", fmt.Errorf("%w, at %s", failed(err), params)
+		case met != true:
+			return name, nil
+		}
+		return "", nil
 	})
 	return nil
+}
+
+// conjuncts returns what an expression joins with "and".
+func conjuncts(node ast.Node) []ast.Node {
+	if both, is := node.(*ast.BinaryNode); is && (both.Operator == "and" || both.Operator == "&&") {
+		return append(conjuncts(both.Left), conjuncts(both.Right)...)
+	}
+	return []ast.Node{node}
 }
 
 // mentions are the paths that an expression reads. It takes Python's constants too.

@@ -46,12 +46,12 @@ func FuzzAConstraintAndItsNegationDisagree(f *testing.F) {
 			}
 			return
 		}
-		met, err := plain.Permits(params)
+		unmet, err := plain.Unmet(params)
 		if err != nil || negated.Constrain("!("+expression+")") != nil {
 			return
 		}
-		if opposite, err := negated.Permits(params); err == nil && opposite == met {
-			t.Errorf("both are %v", met)
+		if opposite, err := negated.Unmet(params); err == nil && (opposite == "") == (unmet == "") {
+			t.Errorf("they give %q and %q", unmet, opposite)
 		}
 	})
 }

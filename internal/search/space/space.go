@@ -51,7 +51,7 @@ type Space struct {
 	listed map[string]bool
 	// known has the paths that a constraint may read, in order.
 	known  []string
-	checks []func(params string) (bool, error)
+	checks []Check
 }
 
 // Count returns how many values d has, which may be infinite.
@@ -127,18 +127,21 @@ func (s *Space) Restrict(rows []Point) {
 	}
 }
 
-// Require adds a constraint.
-func (s *Space) Require(check func(params string) (bool, error)) { s.checks = append(s.checks, check) }
+// A Check returns the name of a constraint that params fail, or nothing.
+type Check func(params string) (unmet string, err error)
 
-// Permits reports whether params that Render has made are listed, and meet the constraints.
-func (s *Space) Permits(params string) (bool, error) {
-	if s.Rows != nil && !s.listed[params] {
-		return false, nil
-	}
+// Require adds a constraint.
+func (s *Space) Require(check Check) { s.checks = append(s.checks, check) }
+
+// Lists reports whether params that Render has made are among the Rows, if there are any.
+func (s *Space) Lists(params string) bool { return s.Rows == nil || s.listed[params] }
+
+// Unmet is the Check of all the constraints, in turn.
+func (s *Space) Unmet(params string) (string, error) {
 	for _, check := range s.checks {
-		if met, err := check(params); !met || err != nil {
-			return false, err
+		if unmet, err := check(params); unmet != "" || err != nil {
+			return unmet, err
 		}
 	}
-	return true, nil
+	return "", nil
 }

@@ -133,6 +133,7 @@ const nested = `{"width": {"_type": "quniform", "_value": [2, 12, 2]}, "max": {"
 func TestConstraints(t *testing.T) {
 	for expression, want := range map[string]int{
 		"width % max == 0":                        (6 + 6 + 2) * 3,
+		"width < 5 and opt.momentum > 1e-05":      2 * 3 * 2,
 		"opt.momentum > 0":                        18 * 2,
 		`opt._name == 'adam' and width ** 2 < 17`: 2 * 3,
 		`$env["width"] in [2, 4] or False`:        2 * 3 * 3,
@@ -142,9 +143,9 @@ func TestConstraints(t *testing.T) {
 			t.Fatal(err)
 		}
 		for grid, i := s.Grid(0), uint64(0); i < uint64(grid.Size); i++ {
-			if permitted, err := s.Permits(s.Render(grid.At(i))); err != nil {
+			if unmet, err := s.Unmet(s.Render(grid.At(i))); err != nil {
 				t.Fatal(err)
-			} else if permitted {
+			} else if unmet == "" {
 				got++
 			}
 		}

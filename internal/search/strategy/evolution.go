@@ -11,15 +11,21 @@ import (
 // mostTries is how many candidates a method makes before it settles for what is near, or for chance.
 const mostTries = 64
 
-// evolution is regularised evolution (Real et al., 2019). The population is the trials that ended
-// last, a parent is the best of a sample of it, and a child always differs from its parent.
+// evolution is regularised evolution (Real et al., 2019). The population is the trials that had
+// a score last, a parent is the best of a sample of it, and a child always differs from its parent.
 type evolution struct{ population, sample int }
 
 func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
-	if s.begun < e.population || len(s.done) == 0 {
+	var living []*trial
+	for i := len(s.done) - 1; i >= 0 && len(living) < e.population; i-- {
+		if t := s.done[i]; t.losses != nil && t.replaced == 0 {
+			living = append(living, t)
+		}
+	}
+	if len(s.begun) < e.population || living == nil {
 		return nil
 	}
-	living := s.done[max(0, len(s.done)-e.population):]
+	slices.Reverse(living)
 	losses, drawn := scalars(living, random), random.Perm(len(living))
 	fittest := drawn[0]
 	for _, i := range drawn[:min(e.sample, len(drawn))] {

@@ -17,11 +17,113 @@ const (
 	recallPeriod = 32
 )
 
+// A configuration sums up the trials of one set of params.
+type configuration struct {
+	tries, running, failures int
+	// latest is the last that has had losses.
+	latest *trial
+	// allowed is what the constraints have said of it, once asked.
+	allowed *bool
+}
+
 type trial struct {
 	params string
-	losses []float64
+	*configuration
+	// losses are nil if it failed. Under repeat they are the mean of its configuration's draws so far, whose
+	// squared deviations add up to scatter. One that was stopped early has losses, and is no draw.
+	losses  []float64
+	draws   int
+	scatter float64
+	// invalid says that its params have made it fail.
+	invalid bool
+	// replaced, unless it is zero, is the place among the done of a later trial whose losses take in its own.
+	replaced int
 	// locate sets these, since most of a long past is never looked at again.
 	point, units space.Point
+}
+
+// Begin notes a trial of params that the space has rendered.
+func (s *Searcher) Begin(params string) {
+	c := s.seen[params]
+	if c == nil {
+		c = new(configuration)
+		s.seen[params] = c
+	}
+	c.tries, c.running = c.tries+1, c.running+1
+	t := &trial{params: params, configuration: c}
+	s.begun, s.pending = append(s.begun, t), append(s.pending, t)
+}
+
+// Skip ends a begun trial that says nothing of its params, such as one that was cancelled.
+func (s *Searcher) Skip(params string) { s.take(params) }
+
+func (s *Searcher) take(params string) *trial {
+	i := slices.IndexFunc(s.pending, func(t *trial) bool { return t.params == params })
+	t := s.pending[i]
+	t.running, s.pending = t.running-1, slices.Delete(s.pending, i, i+1)
+	return t
+}
+
+// End notes a begun trial's losses, for which less is better. One that failed, for whatever cause, has none.
+func (s *Searcher) End(params string, losses []float64) {
+	t := s.take(params)
+	second := t.failures > 0 && t.latest == nil
+	if losses == nil {
+		if t.failures, s.done = t.failures+1, append(s.done, t); second {
+			s.relapsed++
+		}
+		return
+	} else if second {
+		s.recovered++
+	}
+	s.finished = append(s.finished[max(0, len(s.finished)-mostRecalled):], losses)
+	if t.losses, t.draws = losses, 1; s.repeat && t.latest != nil && t.latest.draws > 0 {
+		before := t.latest
+		t.losses, t.draws, t.scatter = slices.Clone(losses), before.draws+1, before.scatter
+		for i, loss := range losses {
+			gap, share := loss-before.losses[i], 1/float64(t.draws)
+			t.losses[i], t.scatter = before.losses[i]+gap*share, t.scatter+gap*gap*(1-share)
+		}
+	}
+	s.score(t)
+}
+
+// Reject ends a begun trial whose params are at fault.
+func (s *Searcher) Reject(params string) {
+	t := s.take(params)
+	t.invalid, s.done = true, append(s.done, t)
+}
+
+// Stop ends a begun trial that fell behind, with the losses that it had come to. These need
+// not be on the scale of final ones, so they count as no better than the median of those.
+func (s *Searcher) Stop(params string, losses []float64) {
+	t := s.take(params)
+	if t.latest != nil && t.latest.draws > 0 {
+		return
+	}
+	t.losses = slices.Clone(losses)
+	for i := range losses {
+		var finals []float64
+		for _, other := range s.finished {
+			finals = append(finals, other[i])
+		}
+		if slices.Sort(finals); finals != nil {
+			t.losses[i] = max(losses[i], finals[len(finals)/2])
+		}
+	}
+	s.score(t)
+}
+
+func (s *Searcher) score(t *trial) {
+	if s.repeat && t.latest != nil {
+		t.latest.replaced = len(s.done)
+	}
+	t.latest, s.done = t, append(s.done, t)
+}
+
+// standing leaves out the trials that have been replaced by one of the first upTo that ended.
+func standing(trials []*trial, upTo int) []*trial {
+	return slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.replaced > 0 && t.replaced < upTo })
 }
 
 func (s *Searcher) locate(trials ...*trial) []*trial {
@@ -40,20 +142,24 @@ type recall struct {
 	trials []*trial
 }
 
-// recalled returns the trials to make a model of. While their period is the same, later calls only add to them.
-func (s *Searcher) recalled() (trials []*trial, period int) {
+// recalled returns the trials to make a model of, in order. Most calls only add to those of the last.
+func (s *Searcher) recalled() []*trial {
 	upTo := len(s.done) / recallPeriod * recallPeriod
 	if upTo <= mostRecalled {
-		return s.locate(s.done...), 0
+		return s.locate(standing(s.done, len(s.done))...)
 	}
 	if s.recall.upTo != upTo {
-		s.recall = recall{upTo, s.choose(s.done[:upTo], mostRecalled)}
+		s.recall = recall{upTo, s.choose(upTo, mostRecalled)}
 	}
-	return slices.Concat(s.recall.trials, s.locate(s.done[upTo:]...)), upTo
+	return standing(slices.Concat(s.recall.trials, s.locate(s.done[upTo:]...)), len(s.done))
 }
 
-// choose returns up to most of the trials, in order: a third of the best, a third of the latest, and the rest evenly spread.
-func (s *Searcher) choose(trials []*trial, most int) (chosen []*trial) {
+// choose returns up to most of the first upTo trials that ended, in order: a third of the best, a third of the latest, and the rest evenly spread.
+func (s *Searcher) choose(upTo, most int) (chosen []*trial) {
+	trials := s.done[:upTo]
+	if s.repeat {
+		trials = standing(trials, upTo)
+	}
 	if len(trials) <= most {
 		return s.locate(trials...)
 	}

@@ -3,6 +3,7 @@ package strategy
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"gonum.org/v1/gonum/floats"
 
@@ -12,8 +13,8 @@ import (
 const (
 	// bins is how many actions a number has.
 	bins = 12
-	// A trial's reward is its rank among the baseline trials before it.
-	baseline = 20
+	// A trial's reward is its rank among the baseline trials before it. Whether a failure counts is told from the witnesses before it.
+	baseline, witnesses = 20, 100
 	// leak draws the logits back at each step, which keeps every action possible.
 	leak = 0.02
 	// Replaying the last memory trials or more gives the policy, since the leak has erased those before.
@@ -36,7 +37,14 @@ func (p *policy) propose(s *Searcher, random *rand.Rand) space.Point {
 		}
 	}
 	for ; p.learned < len(s.done); p.learned++ {
-		p.learn(s, s.done[max(0, p.learned-baseline):p.learned+1], s.randomAt(^uint64(p.learned)))
+		t, before := s.done[p.learned], s.done[:p.learned]
+		if t.losses == nil {
+			if _, excused := s.sift(s.locate(s.done[max(0, p.learned-witnesses) : p.learned+1]...)); slices.Contains(excused, t) {
+				continue
+			}
+		}
+		scored := slices.DeleteFunc(slices.Clone(before[max(0, p.learned-baseline):]), func(t *trial) bool { return t.losses == nil })
+		p.learn(s, append(scored, t), s.randomAt(^uint64(p.learned)))
 	}
 	var point space.Point
 	for try := range mostTries {

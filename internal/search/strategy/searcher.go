@@ -1,11 +1,12 @@
 // Package strategy chooses the next configuration to try.
 //
-// A proposal follows from the seed and from what has been begun and ended, and from nothing else: whatever
+// A proposal follows from the seed, from what has been begun and ended, and under repeat from what is left of the budget: whatever
 // a method keeps between proposals is a cache. So a search that is told its past goes on as it would have.
 package strategy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -69,24 +70,28 @@ func (chance) propose(*Searcher, *rand.Rand) space.Point { return nil }
 
 // A Searcher is not safe for concurrent use.
 type Searcher struct {
+	// Spent is the share of the budget that has been used, if there is one.
+	Spent float64
+
 	space  *space.Space
 	method method
 	seed   uint64
 	repeat bool
 
-	begun   int
-	seen    map[string]struct{}
-	pending []*trial
-	// done is in the order of ending.
-	done []*trial
+	// begun is in the order of beginning, and done in that of ending. A trial that says nothing is not among the done.
+	begun, pending, done []*trial
+	seen                 map[string]*configuration
+	// recovered and relapsed count the trials of what had only ever failed, by whether they have had a score.
+	recovered, relapsed int
+	// finished has the losses of the latest trials that ran to their end.
+	finished [][]float64
 
 	recall recall
 	scan   *walk
-	// failure is a constraint's.
-	failure error
+	gate
 }
 
-// New follows a recipe. With repeat, a configuration may be proposed again.
+// New follows a recipe. With repeat, equal params are draws of one mean, and may be proposed again.
 func New(name string, s *space.Space, seed uint64, repeat bool) (*Searcher, error) {
 	m, err := recipe.Make("strategy", cmp.Or(name, Default), methods)
 	if _, isGrid := m.(*grid); isGrid && repeat {
@@ -94,29 +99,28 @@ func New(name string, s *space.Space, seed uint64, repeat bool) (*Searcher, erro
 	} else if whole := s.Grid(1); isGrid && !whole.Numbered() {
 		err = errors.New("the space is too large for a grid; choose another strategy")
 	}
-	return &Searcher{space: s, method: m, seed: seed, repeat: repeat, seen: map[string]struct{}{}}, err
+	return &Searcher{space: s, method: m, seed: seed, repeat: repeat, seen: map[string]*configuration{}}, err
 }
 
-// Begin notes a trial of params that the space has rendered.
-func (s *Searcher) Begin(params string) {
-	s.begun++
-	s.seen[params] = struct{}{}
-	s.pending = append(s.pending, &trial{params: params})
-}
-
-// End notes a begun trial's losses, for which less is better. One that failed has none.
-func (s *Searcher) End(params string, losses []float64) {
-	i := slices.IndexFunc(s.pending, func(t *trial) bool { return t.params == params })
-	s.pending[i].losses = losses
-	s.done, s.pending = append(s.done, s.pending[i]), slices.Delete(s.pending, i, i+1)
-}
-
-// Propose returns the params to begin next, or ErrUsedUp.
-func (s *Searcher) Propose() (string, error) {
-	random := s.randomAt(uint64(s.begun) + 1)
-	p := s.method.propose(s, random)
+// Propose returns the params to begin next, or ErrUsedUp. Ending ctx stops it, and the searcher is then of no more use.
+func (s *Searcher) Propose(ctx context.Context) (string, error) {
+	s.interrupted = func() error { return context.Cause(ctx) }
+	random := s.randomAt(uint64(len(s.begun)) + 1)
+	var p space.Point
+	if s.races() && s.isRaceTurn() {
+		p = s.race(random, false)
+	}
+	if p == nil && !s.scanned() {
+		p = s.method.propose(s, random)
+	}
 	if _, isGrid := s.method.(*grid); p == nil && !isGrid {
 		p = s.fresh(random)
+	}
+	if p == nil && s.repeat {
+		p = s.again(random)
+	}
+	if p == nil {
+		s.giveUp()
 	}
 	switch {
 	case s.failure != nil:
@@ -129,21 +133,21 @@ func (s *Searcher) Propose() (string, error) {
 	return s.space.Render(p), nil
 }
 
+// scanned reports whether every point has been found unacceptable.
+func (s *Searcher) scanned() bool {
+	return s.scan != nil && s.scan.grid.Size <= mostScanned && s.scan.taken == uint64(s.scan.grid.Size)
+}
+
 func (s *Searcher) randomAt(place uint64) *rand.Rand {
 	// PCG's first draws are alike for seeds that are, so these are mixed first.
 	mixer := rand.NewPCG(s.seed, place)
 	return rand.New(rand.NewPCG(mixer.Uint64(), mixer.Uint64()))
 }
 
-// accepts reports whether p may be proposed.
+// accepts reports whether a method may propose p. Only chance repeats itself: the others leave that to the race.
 func (s *Searcher) accepts(p space.Point) bool {
 	params := s.space.Render(p)
-	if _, seen := s.seen[params]; seen && !s.repeat || s.failure != nil {
-		return false
-	}
-	permitted, err := s.space.Permits(params)
-	s.failure = err
-	return permitted
+	return (s.seen[params] == nil || s.repeat && !s.races()) && s.permits(params)
 }
 
 // fresh draws an acceptable point, or returns nil if there seems to be none.
@@ -153,11 +157,25 @@ func (s *Searcher) fresh(random *rand.Rand) space.Point {
 			if s.scan == nil {
 				s.scan = newWalk(s.space.Grid(0), s.randomAt(0))
 			}
-			if s.scan.grid.Size <= mostScanned && !s.repeat {
+			if s.scan.grid.Size <= mostScanned && (!s.repeat || s.races()) {
 				return s.scan.next(s)
 			}
 		}
 		if p := s.space.Sample(random); s.accepts(p) {
+			return p
+		}
+	}
+	return s.beside(random)
+}
+
+// beside looks next to what has been tried, for constraints that too few draws meet.
+func (s *Searcher) beside(random *rand.Rand) space.Point {
+	for draws := 0; draws < mostDraws && s.failure == nil && s.begun != nil; draws++ {
+		p := slices.Clone(s.locate(s.begun[random.IntN(len(s.begun))])[0].point)
+		for range 1 + draws%3 {
+			s.mutate(p, random)
+		}
+		if s.accepts(p) {
 			return p
 		}
 	}

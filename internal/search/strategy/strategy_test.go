@@ -49,7 +49,7 @@ func searcher(t *testing.T, recipe, text string, seed uint64) *Searcher {
 func play(t *testing.T, s *Searcher, count, slots int, losses func(string) []float64) (tried []string) {
 	t.Helper()
 	for len(tried) < count {
-		params, err := s.Propose()
+		params, err := s.Propose(t.Context())
 		if errors.Is(err, ErrUsedUp) {
 			break
 		} else if err != nil {

@@ -20,19 +20,20 @@ const (
 type surrogate struct {
 	startup  int
 	encoding *encoding
-	// The process has a kernel that is fitted to that many trials, and the recalled trials of that period.
-	process        *gp.Process
-	fitted, period int
+	// The process has a kernel that is fitted to that many trials, and the points of those that are held.
+	process *gp.Process
+	fitted  int
+	held    []*trial
 }
 
 func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
-	trials, period := s.recalled()
+	trials, excused := s.sift(s.recalled())
 	losses := scalars(trials, random)
 	warps := warpsOf(losses)
-	if s.begun < m.startup || len(trials) < m.startup/2 || warps == nil {
+	if len(s.begun) < m.startup || len(trials) < m.startup/2 || warps == nil {
 		return s.remote(trials, random)
 	}
-	m.update(s, trials, period)
+	m.update(s, trials)
 	values, _ := observe(m.process, warps)
 	a := &ascent{Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values)}
 	// A running trial is believed to end as predicted, which leaves nothing to gain near it.
@@ -46,7 +47,14 @@ func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
 	defer m.process.Truncate(len(trials))
 	ranked := order(losses)
 	found := a.search(trials[ranked[0]].point, trials[ranked[1]].point)
-	if negligible := math.Log(negligibleShare * (slices.Max(values) - slices.Min(values))); a.highest < negligible && s.begun%2 == 0 {
+	// What has crashed by chance is as good as untried. It does not keep a space from being used up, though.
+	for _, t := range s.worthRetrying(excused) {
+		promise := m.process.Promise(m.encoding.features(t.point), a.incumbent, a.luck, nil)
+		if found != nil && promise > a.highest && s.allows(t) {
+			found, a.highest = t.point, promise
+		}
+	}
+	if negligible := math.Log(negligibleShare * (slices.Max(values) - slices.Min(values))); a.highest < negligible && len(s.begun)%2 == 0 {
 		if other := a.searchRivals(trials, ranked, values, negligible); other != nil {
 			return other
 		}
@@ -55,7 +63,7 @@ func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
 }
 
 // update gives the process the trials. Its kernel is fitted again whenever their number has grown by a fifth.
-func (m *surrogate) update(s *Searcher, trials []*trial, period int) {
+func (m *surrogate) update(s *Searcher, trials []*trial) {
 	if m.encoding == nil {
 		m.encoding = newEncoding(s.space)
 	}
@@ -64,15 +72,18 @@ func (m *surrogate) update(s *Searcher, trials []*trial, period int) {
 		due = next
 	}
 	if m.process == nil || due != m.fitted {
-		m.process, m.fitted = &gp.Process{Kernel: m.fit(s.choose(s.done[:due], mostFitted))}, due
+		telling, _ := s.sift(s.choose(due, mostFitted))
+		m.process, m.fitted, m.held = &gp.Process{Kernel: m.fit(telling)}, due, nil
 	}
-	if period != m.period {
-		m.process.Truncate(0)
+	same := 0
+	for same < min(len(trials), len(m.held)) && trials[same] == m.held[same] {
+		same++
 	}
-	m.period = period
-	for _, t := range trials[m.process.Len():] {
-		m.process.Add(m.encoding.features(t.point))
+	m.process.Truncate(same)
+	for _, t := range trials[same:] {
+		m.process.Add(m.encoding.features(t.point), max(t.draws, 1))
 	}
+	m.held = trials
 }
 
 func (m *surrogate) fit(trials []*trial) gp.Kernel {
@@ -80,11 +91,11 @@ func (m *surrogate) fit(trials []*trial) gp.Kernel {
 	if warps == nil {
 		return gp.Kernel{Weights: prior.Weights, Noise: prior.Noise}
 	}
-	x := make([][]float64, len(trials))
+	x, draws := make([][]float64, len(trials)), make([]int, len(trials))
 	for i, t := range trials {
-		x[i] = m.encoding.features(t.point)
+		x[i], draws[i] = m.encoding.features(t.point), max(t.draws, 1)
 	}
-	return gp.Fit(x, prior, func(p *gp.Process) float64 {
+	return gp.Fit(x, draws, prior, func(p *gp.Process) float64 {
 		_, likelihood := observe(p, warps)
 		return likelihood
 	})

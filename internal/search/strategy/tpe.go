@@ -17,7 +17,7 @@ func (t tpe) propose(s *Searcher, random *rand.Rand) space.Point {
 	if len(s.done) < t.startup {
 		return nil
 	}
-	trials, _ := s.recalled()
+	trials, _ := s.sift(s.recalled())
 	losses := scalars(trials, random)
 	var good, bad []space.Point
 	for rank, i := range order(losses) {

@@ -217,6 +217,12 @@ def _conclude(answer: Message, originals: Originals) -> Experiment:
     return experiment
 
 
+def _name_of(check: Constraint) -> str:
+    name, code = getattr(check, "__name__", None), getattr(check, "__code__", None)
+    place = f" ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" if code else ""
+    return f"the function {name or repr(check)[:80]}{place}"
+
+
 class _Session:
     """Runs the driver's own functions for a search, until that ends."""
 
@@ -246,11 +252,11 @@ class _Session:
     def _permit(self, question: Message) -> None:
         params = self.originals.restore(question["value"])
         try:
-            permitted = all(check(params) for check in self.checks)
+            unmet = next((_name_of(check) for check in self.checks if not check(params)), None)
         except BaseException as error:
             self._fail(question, "a constraint", error)
         else:
-            self.bridge.answer(question, json.dumps(permitted))
+            self.bridge.answer(question, json.dumps(unmet))
 
     def _steer(self, question: Message) -> None:
         assert self.engine
