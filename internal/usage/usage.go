@@ -45,12 +45,16 @@ func (m *Meter) Sample(first int, trees [][]process.Info, gpus []gpu.Load) (samp
 		for _, info := range tree {
 			pids, spent = append(pids, info.PID), spent+info.CPU
 		}
+		used := memory.Used(pids, 0)
+		if used == 0 && memory.Measurable {
+			continue // it is exiting, and has given its memory back
+		}
 		cores := max(spent-m.spent[place], 0).Seconds() / now.Sub(m.last).Seconds()
 		own := gpus
 		if each := len(gpus) / len(trees); len(gpus)%len(trees) == 0 {
 			own = gpus[place*each:][:each]
 		}
-		m.spent[place], sample = spent, append(sample, Process{first + place, math.Round(100*cores) / 100, memory.Used(pids, 0), own})
+		m.spent[place], sample = spent, append(sample, Process{first + place, math.Round(100*cores) / 100, used, own})
 	}
 	m.last = now
 	return sample
