@@ -96,7 +96,7 @@ func (f Function[Config, Return]) submit(ctx context.Context, config Config, o O
 	defer file.Close()
 	plan, err := fit.Options{
 		Workers: cmp.Or(o.Workers, 1), MinWorkers: o.MinWorkers, WorkersPerNode: o.WorkersPerNode, Resources: o.Resources,
-		Scheduler: o.Scheduler, Config: o.Config, Input: input,
+		Scheduler: o.Scheduler, Config: o.Config, Input: input, Summary: encoded,
 		Origin: origin.Origin{Parts: origin.PartsOf(f.name, encoded), Resume: o.Resume},
 		Role: spec.Role{
 			Name: f.name, Entrypoint: reexec.Entrypoint, Args: []string{workerMode}, Preload: spec.PreloadNone, MaxRetries: o.MaxFailures,

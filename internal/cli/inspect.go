@@ -13,6 +13,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/roster"
+	"github.com/corral-ml/corral/internal/settings"
 	"github.com/corral-ml/corral/internal/suggest"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/spec"
@@ -116,15 +117,11 @@ func (c *cli) listCommand() *cobra.Command {
 			if state != "" && !slices.Contains(states, strings.ToLower(state)) {
 				return usagef("unknown state %q; %s", state, suggest.Hint(state, states))
 			}
-			settings, err := c.loadConfig()
+			config, err := c.loadConfig()
 			if err != nil {
 				return err
 			}
-			statuses, err := c.statuses(command.Context(), cmp.Or(schedulerName, settings.ListScheduler))
-			if err != nil {
-				return err
-			}
-			return c.printList(slices.DeleteFunc(statuses, func(s spec.AppStatus) bool { return state != "" && !strings.EqualFold(state, string(s.State)) }))
+			return c.list(command.Context(), cmp.Or(schedulerName, config.ListScheduler), state)
 		},
 	}
 	command.Flags().StringVarP(&schedulerName, "scheduler", "s", "", "list only this scheduler's jobs")
@@ -132,31 +129,41 @@ func (c *cli) listCommand() *cobra.Command {
 	return c.withJSON(command)
 }
 
-// statuses returns every job's status. One that cannot be read hides no other.
-func (c *cli) statuses(ctx context.Context, schedulerName string) ([]spec.AppStatus, error) {
-	jobs, err := roster.New(c.runner).Jobs(ctx, schedulerName)
-	statuses := make([]spec.AppStatus, len(jobs))
-	for i, job := range jobs {
-		if statuses[i] = job.AppStatus; job.Unreadable {
+// list shows the jobs in a state, or all. One that cannot be read hides no other.
+func (c *cli) list(ctx context.Context, schedulerName, state string) error {
+	all := roster.New(c.runner)
+	jobs, err := all.Jobs(ctx, schedulerName)
+	if err != nil {
+		return err
+	}
+	for _, job := range jobs {
+		if job.Unreadable {
 			c.say("warning: %s", job.Message)
 		}
 	}
-	return statuses, err
-}
-
-func (c *cli) printList(statuses []spec.AppStatus) error {
+	jobs = slices.DeleteFunc(jobs, func(job *roster.Job) bool { return state != "" && !strings.EqualFold(state, string(job.State)) })
 	if c.json {
+		statuses := make([]spec.AppStatus, len(jobs))
+		for i, job := range jobs {
+			statuses[i] = job.AppStatus
+		}
 		return c.printJSON(statuses)
 	}
-	if len(statuses) == 0 {
+	if len(jobs) == 0 {
 		c.say("no jobs to list; corral run starts one")
 		return nil
 	}
+	newest := slices.Clone(jobs)
+	slices.Reverse(newest)
+	differences := all.Differences(ctx, newest)
 	rows := [][]string{{"HANDLE", "NAME", "STATE", "RESTARTS", "SUBMITTED", "ELAPSED"}}
-	for _, s := range statuses {
-		row := []string{s.Handle.String(), s.Name, string(s.State), "", "", ""}
+	if len(differences) > 0 {
+		rows[0] = append(rows[0], "DIFFERS IN")
+	}
+	for _, s := range jobs {
+		row := []string{s.Handle.String(), s.Name, string(s.State), "", "", "", settings.Sentence(differences[s.Handle])}
 		if !s.Submitted.IsZero() {
-			row[3], row[4], row[5] = strconv.Itoa(s.NumRestarts), s.Submitted.Local().Format(time.DateTime), units.FormatDuration(explain.Elapsed(s))
+			row[3], row[4], row[5] = strconv.Itoa(s.NumRestarts), s.Submitted.Local().Format(time.DateTime), units.FormatDuration(explain.Elapsed(s.AppStatus))
 		}
 		rows = append(rows, row)
 	}

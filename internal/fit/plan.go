@@ -5,6 +5,7 @@ package fit
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/corral-ml/corral/internal/coordinator"
 	"github.com/corral-ml/corral/internal/origin"
 	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/settings"
 	"github.com/corral-ml/corral/internal/storage"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
@@ -31,6 +33,8 @@ type Options struct {
 	// Input is the file that holds the function's config. Dir is the working directory, by default the caller's.
 	// Project, if set, is the job's in its place, though the config files are still those of Dir.
 	Input, Dir, Project string
+	// Summary is the config as JSON, for people to tell runs apart by.
+	Summary json.RawMessage `json:",omitempty"`
 	// Origin, if it has parts, keeps a named run from being resumed by another training.
 	Origin origin.Origin `json:",omitzero"`
 	// Complete, if set, finishes the role once its scheduler's options are known.
@@ -68,7 +72,8 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	} else if role.Checkpoints.Name != "" {
 		o.Origin.Attach(&role)
 	}
-	plan, err := r.Plan(ctx, spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}}, options)
+	app := spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}, Metadata: settings.Metadata(o.Summary, role)}
+	plan, err := r.Plan(ctx, app, options)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/settings"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -137,4 +138,25 @@ func (r *Roster) read(ctx context.Context, handle spec.Handle) *Job {
 		job.Pool = protocol.IsPool(described.App)
 	}
 	return job
+}
+
+// mostCompared bounds the jobs that Differences reads, since it keeps nothing.
+const mostCompared = 50
+
+// Differences returns what sets each of the first mostCompared jobs apart from the others that run its program.
+func (r *Roster) Differences(ctx context.Context, jobs []*Job) map[spec.Handle][]settings.Setting {
+	jobs = jobs[:min(len(jobs), mostCompared)]
+	runs := make([]settings.Run, len(jobs))
+	for i, job := range jobs {
+		if described, err := r.runner.Describe(ctx, job.Handle); err == nil && !job.Pool { // its status tells of any error
+			runs[i] = settings.Of(described.App)
+		}
+	}
+	found := map[spec.Handle][]settings.Setting{}
+	for i, own := range settings.Differences(runs) {
+		if own != nil {
+			found[jobs[i].Handle] = own
+		}
+	}
+	return found
 }

@@ -171,7 +171,7 @@ class Trainer:
     def _pack(self, file: IO[bytes], tune: Callable[[Any], Any] | None) -> tuple[Any, Any]:
         """Write the workers' input, and return what Go needs of the training and the driver."""
         from corral._actor.driver import describe_driver
-        from corral._train import origin, parcel
+        from corral._train import origin, parcel, summary
         from corral._train.worker import Work
 
         if Trainer._loading:
@@ -202,6 +202,8 @@ class Trainer:
             "GroupIfTorch": self._group_if_torch,
             "Edition": _edition(self._function),
         }
+        if not tune:  # a trial is known by its params
+            training["Summary"] = summary.summary(self._function, self._config)
         if self._training["Role"]["checkpoints"]["name"]:
             training["Origin"] = {"parts": origin.parts(self._function, self._config)}
         training.setdefault("Origin", {})["resume"] = self._resume
