@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/flags"
 	"github.com/corral-ml/corral/internal/journal"
 	"github.com/corral-ml/corral/internal/terminal"
@@ -94,10 +95,10 @@ func (c *cli) printBest(e *search.Experiment, most int) error {
 	if strings.Contains(e.Mode, ",") {
 		trials, most = e.Front(), len(trials)
 	}
-	return c.printTrials(e, trials[:min(most, len(trials))])
+	return c.printTrials(e, trials[:min(most, len(trials))], meritOf)
 }
 
-func (c *cli) printTrials(e *search.Experiment, trials []search.Model) error {
+func (c *cli) printTrials(e *search.Experiment, trials []search.Model, score func(search.Model) string) error {
 	if len(trials) == 0 {
 		return nil
 	}
@@ -112,8 +113,10 @@ func (c *cli) printTrials(e *search.Experiment, trials []search.Model) error {
 			cause = fmt.Sprintf("the same network as trial %d", *m.Twin)
 		} else if m.Cause != nil {
 			cause = fmt.Sprintf("%.100s", m.Cause.Message)
+		} else if m.Outdated {
+			cause = explain.Outdated
 		}
-		rows = append(rows, []string{strconv.Itoa(m.ID), string(m.State), scoreOf(m), took, m.Params.String(), cause})
+		rows = append(rows, []string{strconv.Itoa(m.ID), string(m.State), score(m), took, m.Params.String(), cause})
 	}
 	return c.printTable(rows)
 }
@@ -130,16 +133,29 @@ func scoreOf(m search.Model) string {
 	return cmp.Or(strings.Join(words, ", "), "-")
 }
 
+// meritOf returns what a trial is ranked by.
+func meritOf(m search.Model) string {
+	if r := m.Repeats; r != nil {
+		return explain.Mean(r.Count, r.Mean, r.Stderr)
+	}
+	return scoreOf(m)
+}
+
 func (c *cli) searchShowCommand() *cobra.Command {
-	var all bool
+	var all, log bool
 	var trial *int
-	command := c.onSearch("show", "Show a search's progress, best trials and failures", func(_ context.Context, name string) error {
+	command := c.onSearch("show", "Show a search's progress, best trials and failures", func(ctx context.Context, name string) error {
+		if log && (trial == nil || c.json) {
+			return usagef("--log prints one trial's output as it is; give it --trial ID, and no --json")
+		}
 		e, err := search.Open(name)
 		switch {
 		case err != nil:
 			return err
 		case trial != nil && (*trial < 0 || *trial >= len(e.Trials)):
 			return usagef("there is no trial %d; the ids count from 0, and %s has %d", *trial, e.Name, len(e.Trials))
+		case log:
+			return c.printTrialLog(ctx, e, *trial)
 		case trial != nil:
 			return c.showTrial(e, e.Trials[*trial])
 		case c.json:
@@ -149,6 +165,7 @@ func (c *cli) searchShowCommand() *cobra.Command {
 	})
 	command.Flags().BoolVar(&all, "all", false, "list every trial, in order")
 	command.Flags().Var(flags.Value(&trial), "trial", "show one trial, with its curve and the cause of its failure")
+	command.Flags().BoolVar(&log, "log", false, "with --trial, print what that trial has printed")
 	return c.withJSON(command)
 }
 
@@ -156,11 +173,14 @@ func (c *cli) showSearch(e *search.Experiment, all bool) error {
 	const shown = 10
 	fmt.Fprintln(c.stdout, terminal.Printable(e.String()))
 	fmt.Fprintf(c.stdout, "%s engine, %s strategy, seed %d, mode %s\n", e.Engine, terminal.Printable(cmp.Or(e.Strategy, "its own")), *cmp.Or(e.Seed, new(int64)), e.Mode)
+	if e.Pool != "" {
+		fmt.Fprintln(c.stdout, "pool", terminal.Printable(e.Pool))
+	}
 	if e.Message != "" {
 		fmt.Fprint(c.stdout, quoted(e.Message))
 	}
 	if fmt.Fprintln(c.stdout); all {
-		return c.printTrials(e, e.Trials)
+		return c.printTrials(e, e.Trials, scoreOf)
 	} else if err := c.printBest(e, shown); err != nil {
 		return err
 	}
@@ -168,7 +188,7 @@ func (c *cli) showSearch(e *search.Experiment, all bool) error {
 	if len(others) > 0 && len(e.Ranked()) > 0 {
 		fmt.Fprintln(c.stdout)
 	}
-	return c.printTrials(e, others[max(0, len(others)-shown):])
+	return c.printTrials(e, others[max(0, len(others)-shown):], scoreOf)
 }
 
 func (c *cli) showTrial(e *search.Experiment, m search.Model) error {
@@ -176,7 +196,13 @@ func (c *cli) showTrial(e *search.Experiment, m search.Model) error {
 		return c.printJSON(m)
 	}
 	rows := [][]string{{"trial:", fmt.Sprintf("%d of %s, %s", m.ID, e.Name, m.State)}, {"params:", string(m.Params)}, {"score:", scoreOf(m)}}
+	if m.Outdated {
+		rows = append(rows, []string{"unranked:", "it " + explain.Outdated})
+	} else if m.Repeats != nil {
+		rows = append(rows, []string{"repeats:", meritOf(m)})
+	}
 	for _, row := range [][]string{
+		{"seed:", strconv.FormatInt(m.Seed, 10)},
 		{"result:", string(m.Metrics)}, {"curve:", strings.Trim(fmt.Sprintf("%.6g", m.Curve), "[]")}, {"job:", m.Job}, {"network:", m.Network}, {"ran:", m.Note}, {"files:", e.Folder(m.ID)},
 	} {
 		if row[1] != "" {
@@ -189,6 +215,25 @@ func (c *cli) showTrial(e *search.Experiment, m search.Model) error {
 	err := c.printTable(rows)
 	if m.Cause != nil {
 		fmt.Fprint(c.stdout, quoted("it "+m.Cause.Message+"\n"+m.Cause.Output))
+	}
+	return err
+}
+
+// A byteCount is how much has been written to it.
+type byteCount int
+
+func (n *byteCount) Write(data []byte) (int, error) {
+	*n += byteCount(len(data))
+	return len(data), nil
+}
+
+func (c *cli) printTrialLog(ctx context.Context, e *search.Experiment, trial int) error {
+	var written byteCount
+	err := e.WriteLog(ctx, io.MultiWriter(c.stdout, &written), trial)
+	if twin := e.Trials[trial].Twin; err == nil && written == 0 && twin != nil {
+		c.say("trial %d was not run, since it is the same network as trial %d", trial, *twin)
+	} else if err == nil && written == 0 {
+		c.say("trial %d has printed nothing", trial)
 	}
 	return err
 }
@@ -212,12 +257,12 @@ func (c *cli) searchListCommand() *cobra.Command {
 					c.say("warning: %v", err)
 					continue
 				}
-				trials, best := strconv.Itoa(len(e.Trials)), cmp.Or(e.Best(), new(search.Model))
+				trials, best := strconv.Itoa(e.Used()), cmp.Or(e.Best(), new(search.Model))
 				if e.MaxTrials > 0 {
 					trials += "/" + strconv.Itoa(e.MaxTrials)
 				}
-				entries = append(entries, entry{e.Name, e.State, e.Created, len(e.Trials), e.Best()})
-				rows = append(rows, []string{e.Name, string(e.State), trials, scoreOf(*best), e.Created.Local().Format("2006-01-02 15:04")})
+				entries = append(entries, entry{e.Name, e.State, e.Created, e.Used(), e.Best()})
+				rows = append(rows, []string{e.Name, string(e.State), trials, meritOf(*best), e.Created.Local().Format("2006-01-02 15:04")})
 			}
 			switch {
 			case err != nil:

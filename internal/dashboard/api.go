@@ -9,6 +9,7 @@ import (
 	"math"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/corral-ml/corral/internal/logs"
@@ -41,6 +42,7 @@ func (s server) api() http.Handler {
 		state := c.choice("state", "pending", "running", "succeeded", "failed", "cancelled", "unknown")
 		filter := watch.JobFilter{
 			Text: c.text("q"), Scheduler: c.choice("scheduler", w.Schedulers()...), State: spec.State(strings.ToUpper(state)), Pools: c.flag("pools"), Page: c.page(),
+			Held: strings.FieldsFunc(c.text("held"), func(r rune) bool { return r == ',' }),
 		}
 		return func() (any, error) { return w.Jobs(c.Context(), filter) }
 	})
@@ -69,7 +71,14 @@ func (s server) api() http.Handler {
 	plain("POST "+job+"/cancel", func(c *call) (any, error) { return w.Cancel(c.Context(), c.handle()) })
 	plain("POST "+job+"/rerun", func(c *call) (any, error) { return w.Rerun(c.Context(), c.handle()) })
 
-	plain("GET /api/searches", func(c *call) (any, error) { return w.Searches(c.Context()) })
+	route("GET /api/searches", func(c *call) func() (any, error) {
+		pool := c.text("pool")
+		return func() (any, error) {
+			list, err := w.Searches(c.Context())
+			list.Searches = slices.DeleteFunc(list.Searches, func(row watch.SearchRow) bool { return pool != "" && row.Pool != pool })
+			return list, err
+		}
+	})
 	plain("GET "+searched, func(c *call) (any, error) { return w.Search(c.PathValue("name")) })
 	plain("POST "+searched+"/stop", func(c *call) (any, error) { return w.Stop(c.Context(), c.PathValue("name")) })
 	route("GET "+searched+"/trials", func(c *call) func() (any, error) {
@@ -80,6 +89,16 @@ func (s server) api() http.Handler {
 	route("GET "+searched+"/trials/{trial}", func(c *call) func() (any, error) {
 		id := c.trial()
 		return func() (any, error) { return w.Trial(c.PathValue("name"), id) }
+	})
+	route("GET "+searched+"/trials/{trial}/log", func(c *call) func() (any, error) {
+		name, id, whole := c.PathValue("name"), c.trial(), c.flag("whole")
+		return func() (any, error) {
+			if !whole {
+				return w.TrialLog(c.Context(), name, id)
+			}
+			write, err := w.WholeTrialLog(c.Context(), name, id)
+			return download{fmt.Sprintf("%s-%d.log", name, id), "text/plain; charset=utf-8", write}, err
+		}
 	})
 	route("POST "+searched+"/trials/{trial}/stop", func(c *call) func() (any, error) {
 		id := c.trial()

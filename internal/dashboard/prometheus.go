@@ -75,7 +75,7 @@ func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 			e.add("search_trials", float64(count), "search", row.Name, "state", string(state))
 		}
 		if row.Best != nil {
-			e.add("search_best_score", row.Best.Scores[0], "search", row.Name)
+			e.add("search_best_score", row.Best.Merit()[0], "search", row.Name)
 		}
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
@@ -99,7 +99,7 @@ func (s server) addJob(ctx context.Context, e exposition, row watch.JobRow) {
 			return
 		}
 		add("pool_drivers", float64(pool.Drivers))
-		actors := map[string]int{"waiting": 0, "starting": 0, "alive": 0, "stopping": 0}
+		actors := map[string]int{"waiting": 0, "starting": 0, "alive": 0, "stopping": 0, "dead": len(pool.Dead)}
 		for _, actor := range pool.Actors {
 			actors[actor.State]++
 		}

@@ -149,6 +149,9 @@ func windowOf(data []byte, start, size int64) Window {
 	return w
 }
 
+// LinesOf splits a stream's bytes.
+func LinesOf(data []byte) []Line { return windowOf(data, 0, 0).Lines }
+
 func shown(line []byte) string {
 	line = bytes.TrimRight(line, " \r\n")
 	return terminal.Printable(strings.ReplaceAll(string(line[bytes.LastIndexByte(line, '\r')+1:]), "\t", "    "))

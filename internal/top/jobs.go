@@ -13,6 +13,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/settings"
 	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/internal/watch"
@@ -101,7 +102,11 @@ func (d drawer) jobs(at place) (screen, error) {
 	}
 	cells := [][]string{{"JOB", "STATE", "ON", "RESTARTS", "ELAPSED", ""}}
 	for _, job := range list.Jobs {
-		cells = append(cells, []string{job.ID, string(job.State), job.Scheduler, strconv.Itoa(job.Restarts), seconds(job.Elapsed), cmp.Or(job.Note, sentence(job.Latest))})
+		note := cmp.Or(job.Note, sentence(job.Latest))
+		if job.Differs != nil {
+			note = strings.TrimSpace(note + "  (" + settings.Sentence(job.Differs) + ")")
+		}
+		cells = append(cells, []string{job.ID, string(job.State), job.Scheduler, strconv.Itoa(job.Restarts), seconds(job.Elapsed), note})
 	}
 	if d.width < roomy { // the cause matters more than the scheduler and the restarts
 		for i := range cells {
@@ -153,7 +158,7 @@ func addRanks(s *screen, ranks []watch.Rank) {
 	for _, rank := range ranks[:min(len(ranks), mostRows)] {
 		line := []string{rank.Role, strconv.Itoa(rank.Rank), string(rank.State), rank.Hostname, "-", "-", ""}
 		if used := rank.Usage; used != nil {
-			line[4], line[5] = fmt.Sprintf("%.0f%%", 100*used.CPU), units.FormatBytes(used.Memory)
+			line[4], line[5] = fmt.Sprintf("%.0f%%", 100*used.CPU), units.FormatShare(used.Memory, 0)
 			for _, load := range used.GPUs {
 				line[6] += fmt.Sprintf("%s: %d%%, %s  ", load.Name, load.Percent, units.FormatShare(load.Memory, load.Total))
 			}

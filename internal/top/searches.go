@@ -8,10 +8,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/terminal"
 	"github.com/corral-ml/corral/internal/watch"
 	"github.com/corral-ml/corral/search"
 )
+
+// tracebackLines is how much of a failed search's output stands above its trials.
+const tracebackLines = 8
 
 func progress(r watch.SearchRow) string {
 	text := terminal.Bar(r.Progress()) + strconv.Itoa(r.Used)
@@ -28,6 +32,24 @@ func scores(t *watch.Trial) string {
 		return "-"
 	}
 	return strings.Trim(fmt.Sprintf("%.6g", t.Scores), "[]")
+}
+
+// merit is the mean of a trial's repeats, or else its scores.
+func merit(t *watch.Trial) string {
+	if t == nil || t.Repeats == nil {
+		return scores(t)
+	}
+	return explain.Mean(t.Repeats.Count, t.Repeats.Mean, t.Repeats.Stderr)
+}
+
+// remark says what a trial's score alone does not.
+func remark(t *watch.Trial) string {
+	if t.Outdated {
+		return explain.Outdated
+	} else if t.Repeats != nil {
+		return merit(t)
+	}
+	return ""
 }
 
 func params(t watch.Trial) string {
@@ -48,7 +70,7 @@ func (d drawer) searches(at place) (screen, error) {
 	}
 	cells := [][]string{{"SEARCH", "STATE", "TRIALS", "BEST", "ELAPSED", ""}}
 	for _, r := range all {
-		cells = append(cells, []string{r.Name, string(r.State), progress(r), scores(r.Best), seconds(r.Elapsed), r.Message})
+		cells = append(cells, []string{r.Name, string(r.State), progress(r), merit(r.Best), seconds(r.Elapsed), lines(r.Message)[0]})
 	}
 	text := table(cells)
 	s := screen{head: text[:1], keys: "enter open  "}
@@ -83,17 +105,21 @@ func (d drawer) search(at place) (screen, error) {
 		return screen{}, err
 	}
 	list, err := d.watcher.Trials(at.search, order.query)
+	why := lines(found.Message)
 	s := screen{keys: "enter open  o order  x stop a trial  ", head: []string{
-		bold(strings.TrimSuffix(fmt.Sprintf("%s: %s after %s; %s", found.Name, found.State, seconds(found.Elapsed), found.Message), "; ")),
+		bold(strings.TrimSuffix(fmt.Sprintf("%s: %s after %s; %s", found.Name, found.State, seconds(found.Elapsed), why[0]), "; ")),
 		fmt.Sprintf("%s trials: %d running, %d trained, %d stopped, %d failed", progress(found.SearchRow),
 			found.Counts[search.Running], found.Counts[search.Trained], found.Counts[search.Stopped], found.Counts[search.Failed]),
 	}}
+	for _, line := range why[max(1, len(why)-tracebackLines):] {
+		s.head = append(s.head, terminal.Printable("  | "+line))
+	}
 	if best := found.Best; best != nil {
-		s.head = append(s.head, terminal.Printable(fmt.Sprintf("best %s: %s, from trial %d at %s", found.Metrics[0], scores(best), best.ID, params(*best))))
+		s.head = append(s.head, terminal.Printable(fmt.Sprintf("best %s: %s, from trial %d at %s", found.Metrics[0], merit(best), best.ID, params(*best))))
 	}
 	cells := [][]string{{"TRIAL", "STATE", "SCORE", "TOOK", "PARAMS (" + order.name + ")"}}
 	for _, t := range list.Trials {
-		cells = append(cells, []string{strconv.Itoa(t.ID), string(t.State), scores(&t), seconds(t.Duration), params(t) + "  " + t.Note})
+		cells = append(cells, []string{strconv.Itoa(t.ID), string(t.State), scores(&t), seconds(t.Duration), params(t) + "  " + cmp.Or(t.Note, remark(&t))})
 	}
 	text := table(cells)
 	s.head = append(s.head, shownOf(len(list.Trials), list.Total), text[0])
@@ -109,7 +135,10 @@ func (d drawer) trial(at place) (screen, error) {
 		return screen{}, err
 	}
 	s := screen{head: []string{bold(fmt.Sprintf("trial %d of %s %s", t.ID, at.search, cmp.Or(t.Note, "is "+string(t.State))))}, keys: "x stop  ", actions: d.stopTrial(at.search, t.ID)}
-	cells := [][]string{{"", ""}, {"score", scores(&t.Trial)}, {"curve", sparkline(t.Curve.Values, 60)}, {"result", sentence(t.Metrics)}, {"files", t.Folder}}
+	cells := [][]string{
+		{"", ""}, {"score", strings.TrimSuffix(scores(&t.Trial)+"; "+remark(&t.Trial), "; ")}, {"curve", sparkline(t.Curve.Values, 60)},
+		{"result", sentence(t.Metrics)}, {"seed", strconv.FormatInt(t.Seed, 10)}, {"files", t.Folder},
+	}
 	for _, p := range t.Params {
 		cells = append(cells, []string{"  " + p.Name, p.Value})
 	}
@@ -117,5 +146,11 @@ func (d drawer) trial(at place) (screen, error) {
 	for _, line := range lines(t.Output) {
 		s.say(terminal.Printable(line))
 	}
-	return s, nil
+	log, err := d.watcher.TrialLog(d.ctx, at.search, t.ID)
+	if len(log.Lines) > 0 {
+		const fewestLines = 10
+		s.say(faint("OUTPUT"))
+		s.say(log.Lines[max(0, len(log.Lines)-max(d.height-len(s.head)-len(s.rows)-3, fewestLines)):]...)
+	}
+	return s, err
 }

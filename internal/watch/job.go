@@ -15,6 +15,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/roster"
+	"github.com/corral-ml/corral/internal/settings"
 	"github.com/corral-ml/corral/internal/usage"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
@@ -24,6 +25,7 @@ import (
 // A Job is all about one that is small enough to send at once.
 type Job struct {
 	JobRow
+	settings.Run
 	Status spec.AppStatus `json:"status"`
 	Dir    string         `json:"dir"`
 	// Commands has each role's, as a shell would take it.
@@ -126,7 +128,7 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	files := logs.Files(o.root, everyReplica)
 	job := &Job{
 		JobRow: rowOf(&roster.Job{AppStatus: o.status, Pool: protocol.IsPool(o.App)}), Status: o.status, Dir: o.Dir, Commands: map[string]string{},
-		Timeline: timelineOf(o.App, o.status, events), Ranks: ranksOf(o, files), Warning: o.warning,
+		Timeline: timelineOf(o.App, o.status, events), Ranks: ranksOf(o, files), Warning: o.warning, Run: settings.Of(o.App),
 		Outputs:   outputsOf(files, func(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || sizeOf(f) > 0) }),
 		Reporters: outputsOf(files, func(f logs.File) bool { return f.Stream == logs.Reports && f.Rank >= 0 }),
 	}

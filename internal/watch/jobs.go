@@ -8,6 +8,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/explain"
 	"github.com/corral-ml/corral/internal/roster"
+	"github.com/corral-ml/corral/internal/settings"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -20,6 +21,8 @@ type JobFilter struct {
 	Text, Scheduler string
 	State           spec.State
 	Pools           bool
+	// Held are jobs, as SCHEDULER/ID, of which the asker wants to know whether they are Gone.
+	Held []string
 	Page
 }
 
@@ -31,6 +34,8 @@ type JobList struct {
 	Jobs   []JobRow           `json:"jobs"`
 	// Reading says that some are UNKNOWN only because they have yet to be read.
 	Reading bool `json:"reading"`
+	// Gone are those of the filter's Held that do not exist.
+	Gone []string `json:"gone,omitempty"`
 }
 
 // A JobRow is a job in a list.
@@ -47,6 +52,8 @@ type JobRow struct {
 	// Note is its cause, or why it waits. Latest is its last report.
 	Note   string   `json:"note"`
 	Latest []Metric `json:"latest,omitempty"`
+	// Differs is what sets it apart from the other runs of its program on its page.
+	Differs []settings.Setting `json:"differs,omitempty"`
 }
 
 // Handle returns the job's.
@@ -90,12 +97,20 @@ func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
 		}
 	}
 	list.Total = len(open) + len(others)
-	for _, job := range pageOf(append(open, others...), filter.Page) {
+	page := pageOf(append(open, others...), filter.Page)
+	differences := w.roster.Differences(context.WithoutCancel(ctx), page)
+	for _, job := range page {
 		row := rowOf(job)
-		if len(list.Jobs) < reportsRead && row.Note == "" {
+		if row.Differs = differences[job.Handle]; len(list.Jobs) < reportsRead && row.Note == "" {
 			row.Latest = latest(job.LogDir)
 		}
 		list.Jobs = append(list.Jobs, row)
+	}
+	for _, key := range filter.Held {
+		scheduler, id, _ := strings.Cut(key, "/")
+		if !slices.ContainsFunc(all, func(job *roster.Job) bool { return job.Handle.ID == id && job.Handle.Scheduler == scheduler }) {
+			list.Gone = append(list.Gone, key)
+		}
 	}
 	return list, err
 }

@@ -19,7 +19,7 @@ type Search struct {
 	SearchRow
 	Engine   string `json:"engine"`
 	Strategy string `json:"strategy"`
-	// Records are the trials that beat all before them in the first objective, and Sample some of all that were trained.
+	// Records are the trials that beat all before them in the first objective, and Sample some of all that are ranked.
 	Records []Record `json:"records"`
 	Sample  []Trial  `json:"sample"`
 	// Front is the Pareto front, if there are several objectives. It is thinned if FrontSize is greater.
@@ -71,22 +71,19 @@ func (w *Watcher) Search(name string) (s Search, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
 		s = Search{SearchRow: e.row(), Engine: e.Engine, Strategy: e.Strategy, Curves: []Curve{}}
 		var trained, curved, running []int
-		sign := e.sign(0)
 		for id := range e.Trials {
 			m := &e.Trials[id]
 			if len(m.Curve) > 0 && m.State == search.Running {
 				running = append(running, id)
-			} else if len(m.Curve) > 0 {
+			} else if len(m.Curve) > 0 && !m.Outdated {
 				curved = append(curved, id)
 			}
-			if m.State != search.Trained {
-				continue
-			} else if trained = append(trained, id); len(s.Records) == 0 || sign*m.Scores[0] < sign*s.Records[len(s.Records)-1].Score {
-				s.Records = append(s.Records, Record{id, m.Scores[0]})
+			if e.ranking.place(m) > 0 {
+				trained = append(trained, id)
 			}
 		}
-		ranked := e.sorted(slices.Clone(trained), TrialQuery{Sort: "score"})
-		s.Records, s.Sample = spreadOf(s.Records, mostRecords), e.trials(union(ranked[:min(len(ranked), plottedBest)], spreadOf(trained, plottedOthers)))
+		ranked := e.ranking.ids
+		s.Records, s.Sample = spreadOf(e.records(), mostRecords), e.trials(union(ranked[:min(len(ranked), plottedBest)], spreadOf(trained, plottedOthers)))
 		for _, id := range union(ranked[:min(len(ranked), curvesBest)], spreadOf(curved, curvesOthers), spreadOf(running, curvesOthers)) {
 			if m := &e.Trials[id]; len(m.Curve) > 0 {
 				s.Curves = append(s.Curves, curveOf(m))

@@ -31,6 +31,8 @@ type SearchRow struct {
 	Metrics []string `json:"metrics"`
 	Modes   []string `json:"modes"`
 	Best    *Trial   `json:"best"`
+	// Pool is the handle of the one that its trials last ran in.
+	Pool string `json:"pool,omitempty"`
 
 	modified time.Time
 }
@@ -47,7 +49,10 @@ func (r SearchRow) Progress() float64 {
 	return min(share, 1)
 }
 
-type experiment struct{ *search.Experiment }
+type experiment struct {
+	*search.Experiment
+	ranking ranking
+}
 
 func (*experiment) close() {}
 
@@ -61,7 +66,7 @@ func (e *experiment) sign(objective int) float64 {
 
 func (e *experiment) row() SearchRow {
 	row := SearchRow{
-		Name: e.Name, State: e.State, Message: e.Message, Created: e.Created, Used: e.Used(), MaxTrials: e.MaxTrials,
+		Name: e.Name, Pool: e.Pool, State: e.State, Message: e.Message, Created: e.Created, Used: e.Used(), MaxTrials: e.MaxTrials,
 		Elapsed: e.Elapsed.Seconds(), MaxDuration: time.Duration(e.MaxDuration).Seconds(), Counts: map[search.State]int{}, Metrics: slices.Clone(e.Metrics),
 	}
 	for i, mode := range strings.Split(e.Mode, ",") {
@@ -72,18 +77,20 @@ func (e *experiment) row() SearchRow {
 	if len(e.Metrics) == 0 && len(row.Modes) == 1 {
 		row.Metrics[0] = "score"
 	}
-	var best *search.Model
-	sign := e.sign(0)
 	for i := range e.Trials {
-		m := &e.Trials[i]
-		if row.Counts[m.State]++; m.State == search.Trained && (best == nil || sign*m.Scores[0] < sign*best.Scores[0]) {
-			best = m
-		}
+		row.Counts[e.Trials[i].State]++
 	}
-	if best != nil {
-		row.Best = new(e.trial(best))
+	if ids := e.ranking.ids; len(ids) > 0 {
+		row.Best = new(e.trial(&e.Trials[ids[0]]))
 	}
 	return row
+}
+
+// snapshot returns a copy whose trials a later look does not change.
+func (e *experiment) snapshot() *search.Experiment {
+	own := *e.Experiment
+	own.Trials = slices.Clone(own.Trials)
+	return &own
 }
 
 // withSearch has act look at the search with that whole name, as it is now.
@@ -95,13 +102,14 @@ func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
 	return w.experiments.use(name, func() (*experiment, error) {
 		e, err := search.Open(name)
 		opened = true
-		return &experiment{e}, err
+		return &experiment{Experiment: e}, err
 	}, func(e *experiment) error {
 		if !opened {
 			if err := e.Refresh(); err != nil {
 				return err
 			}
 		}
+		e.rank()
 		return act(e)
 	})
 }
@@ -181,6 +189,7 @@ func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row Sea
 		if err := e.Stop(ctx, trials...); err != nil {
 			return Refuse(err)
 		}
+		e.rank()
 		row = e.row()
 		return nil
 	})
@@ -190,8 +199,7 @@ func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row Sea
 // Export returns a function that writes a search as it is now, in "csv" or "json". A slow reader then holds up nobody.
 func (w *Watcher) Export(name, format string) (write func(io.Writer) error, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
-		own := *e.Experiment
-		own.Trials = slices.Clone(own.Trials)
+		own := e.snapshot()
 		if write = map[string]func(io.Writer) error{"csv": own.WriteCSV, "json": own.WriteJSON}[format]; write == nil {
 			return Refuse(fmt.Errorf("the format is csv or json, not %q", format))
 		}

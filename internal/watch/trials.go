@@ -21,11 +21,31 @@ type Trial struct {
 	State  search.State `json:"state"`
 	Params []Param      `json:"params"`
 	Scores []float64    `json:"scores"`
+	// Rank is its configuration's, from 1, or 0 if it has none. Repeats is set if other trials have the same params.
+	Rank    int      `json:"rank"`
+	Repeats *Repeats `json:"repeats,omitempty"`
+	// Outdated says that an earlier version of the objective ran it.
+	Outdated bool `json:"outdated,omitempty"`
 	// Latest is the last intermediate result of one that has no score.
 	Latest string `json:"latest,omitempty"`
 	// Duration is in seconds. Note completes a sentence about one that was not trained.
 	Duration float64 `json:"duration"`
 	Note     string  `json:"note,omitempty"`
+}
+
+// Repeats are search.Repeats, with the API's names.
+type Repeats struct {
+	Count  int       `json:"count"`
+	Mean   []float64 `json:"mean"`
+	Stderr []float64 `json:"stderr"`
+}
+
+// Merit returns the scores that it is judged by.
+func (t Trial) Merit() []float64 {
+	if t.Repeats != nil {
+		return t.Repeats.Mean
+	}
+	return t.Scores
 }
 
 // A Param is as text for people, and as a Number too if it is one. A nested one is named as in "optimiser/lr".
@@ -49,6 +69,7 @@ func (e *experiment) duration(m *search.Model) float64 {
 
 func (e *experiment) trial(m *search.Model) Trial {
 	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: e.duration(m)}
+	t.Rank, t.Repeats, t.Outdated = e.ranking.place(m), (*Repeats)(m.Repeats), m.Outdated
 	if len(m.Scores) == 0 && len(m.Curve) > 0 {
 		t.Latest = strconv.FormatFloat(m.Curve[len(m.Curve)-1], 'g', 4, 64)
 	}
@@ -123,10 +144,15 @@ func (e *experiment) keyFor(column string) func(*search.Model) sortKey {
 		}
 		sign := e.sign(objective)
 		return func(m *search.Model) sortKey {
-			if objective >= len(m.Scores) {
+			switch place := e.ranking.place(m); {
+			case objective >= len(m.Scores):
 				return missing
+			case place == 0:
+				return sortKey{number: sign * m.Scores[objective], class: 1}
+			case objective == 0:
+				return sortKey{number: float64(place)}
 			}
-			return sortKey{number: sign * m.Scores[objective]}
+			return sortKey{number: sign * meritOf(m)[objective]}
 		}
 	}
 	return nil
@@ -186,6 +212,8 @@ func (w *Watcher) Trials(name string, q TrialQuery) (list TrialList, err error) 
 // A TrialDetail is all about one trial.
 type TrialDetail struct {
 	Trial
+	// Seed is text, since JavaScript would round it.
+	Seed    int64    `json:"seed,string"`
 	Metrics []Metric `json:"metrics"`
 	Curve   Curve    `json:"curve"`
 	// Output is a failed trial's traceback or last lines. Job is its handle, if it was one.
@@ -200,19 +228,26 @@ type TrialDetail struct {
 	Mutations []graph.Mutation `json:"mutations,omitempty"`
 }
 
-// Trial returns one trial.
-func (w *Watcher) Trial(name string, id int) (t TrialDetail, err error) {
-	err = w.withSearch(name, func(e *experiment) error {
+// withTrial has act look at a search that has the trial.
+func (w *Watcher) withTrial(name string, id int, act func(*experiment)) error {
+	return w.withSearch(name, func(e *experiment) error {
 		if id < 0 || id >= len(e.Trials) {
 			return notFound(fmt.Errorf("the search %s has no trial %d", name, id))
 		}
+		act(e)
+		return nil
+	})
+}
+
+// Trial returns one trial.
+func (w *Watcher) Trial(name string, id int) (t TrialDetail, err error) {
+	err = w.withTrial(name, id, func(e *experiment) {
 		m := &e.Trials[id]
 		t = TrialDetail{Trial: e.trial(m), Metrics: metricsOf(m.Metrics), Curve: curveOf(m), Job: m.Job, Folder: e.Folder(id), Ran: m.Note, Twin: m.Twin, Mutations: m.Mutations}
 		if m.Cause != nil {
 			t.Output = m.Cause.Output
 		}
-		t.Layers = e.layers(m)
-		return nil
+		t.Seed, t.Layers = m.Seed, e.layers(m)
 	})
 	return t, err
 }

@@ -1,6 +1,8 @@
 """The dashboard, in a real browser and through its API."""
 
 import csv
+import ctypes
+import dataclasses
 import http.client
 import json
 import os
@@ -12,14 +14,13 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
+from browsing import Tunnel, checked_page, chromium, column, confirm, named
 from conftest import PATIENCE, Eager, command, detach, eventually, reached, release, wait_at
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 import corral
-from corral import search
-
-expect.set_options(timeout=1000 * PATIENCE)
+from corral import search, train
 
 HOSTILE = '<img src=x onerror="document.title=1">"\\'
 
@@ -82,36 +83,14 @@ def ui(own_home):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, ui):
-    """A page that must raise no error, and ask no other server for anything."""
-    page, faults = browser.new_page(), []
-    page.set_default_timeout(1000 * PATIENCE)
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda m: "Failed to load" in m.text or faults.append(m.text))
-    page.on("request", lambda r: r.url.startswith(ui.origin) or faults.append(r.url))
-    page.goto(ui.address)
-    yield page
-    assert page.locator("main img").count() == 0
-    page.close()
-    assert not faults
-
-
-def named(page, role, name):
-    return page.get_by_role(role, name=name, exact=isinstance(name, str))
-
-
-def confirm(page, label):
-    named(page, "button", label).first.click()
-    named(page.get_by_role("dialog"), "button", label).click()
-
-
-def column(page, table, number):
-    return named(page, "table", table).locator(f"tbody td:nth-child({number})")
+    with checked_page(browser, ui.origin, f"/?token={ui.token}") as page:
+        yield page
 
 
 @pytest.mark.slow
@@ -185,6 +164,120 @@ def test_jobs_are_filtered_compared_and_opened_by_keyboard(page, ui):
     page.go_back()
     expect(named(page, "searchbox", "Filter by name or cause")).to_have_value("oserror")
 
+    page.goto(f"{ui.origin}/jobs?state=failed&ticked=local/{good},local/{bad}")
+    expect(named(page, "button", "Compare 2")).to_be_enabled()  # though the filter hides one
+    command("delete", good)
+    expect(named(page, "button", "Compare 1")).to_be_disabled()
+    page.goto(f"{ui.origin}/jobs/local/%E0")
+    expect(page.get_by_role("alert")).to_contain_text("%E0")
+
+
+@pytest.mark.slow
+def test_early_failures_and_a_growing_log_are_read_through_a_tunnel(browser, ui):
+    script = """
+        import os, time
+        if (attempt := int(os.environ["CORRAL_ATTEMPT"])) < 3:
+            raise ValueError(f"bad batch {attempt}")
+        print("waiting", flush=True)
+        while not os.path.exists("gate"):
+            time.sleep(0.01)
+        print("the awaited line", flush=True)
+        time.sleep(3600)
+    """
+    job, tunnel = detach(script, "--max_retries", "3"), Tunnel(ui.port)
+
+    def an_hour_on(route):
+        answer = route.fetch().json()
+        route.fulfill(json={**answer, "elapsed": answer["elapsed"] + 3600})
+
+    with checked_page(browser, tunnel.origin, f"/jobs/local/{job}?token={ui.token}") as page:
+        page.route(f"**/api/jobs/local/{job}", an_hour_on)
+        expect(named(page, "img", re.compile("Attempt 3 .*running, 1 h"))).to_be_visible()
+        causes = [re.compile(f"ValueError: bad batch {n}$") for n in range(3)]
+        expect(named(page, "group", "Latest failures").get_by_role("button")).to_have_text(causes)
+        expect(page.locator("summary")).not_to_contain_text("restart_args")
+        for number, cause in enumerate(causes):
+            bar = named(page, "button", re.compile(f"Attempt {number} of"))
+            assert bar.bounding_box()["width"] >= 40
+            bar.click()
+            why = named(page, "region", f"Why attempt {number} ended")
+            expect(why.get_by_role("heading")).to_have_text(cause)
+        page.unroute_all(behavior="wait")
+
+        box = named(page, "searchbox", "Search the logs")
+        box.fill("awaited")
+        box.press("Enter")
+        expect(page.get_by_role("status")).to_have_text("0 matching lines")
+        tunnel.cut()
+        expect(page.get_by_role("alert").first).to_contain_text("is the tunnel up?")
+        release()
+        tunnel.down = False
+        expect(named(page, "log", "stdout")).to_contain_text("the awaited line")
+        box.press("Enter")
+        expect(page.get_by_role("status")).to_have_text("1 matching line")
+        confirm(page, "Cancel job")
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"{job} cancelled")
+
+
+def heights(page, colour):
+    """Return the share of a chart's height that the line of that colour spans."""
+    script = """(canvas, name) => {
+        const probe = document.body.appendChild(document.createElement("i"));
+        probe.style.color = `var(--${name})`;
+        const wanted = getComputedStyle(probe).color.match(/\\d+/g).map(Number), rows = new Set();
+        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        for (let at = 0; at < data.length; at += 4) {
+            const same = wanted.every((part, i) => Math.abs(data[at + i] - part) < 8);
+            if (same && data[at + 3] > 100) rows.add(Math.floor(at / 4 / canvas.width));
+        }
+        return rows.size / canvas.height;
+    }"""
+    return page.locator("canvas").evaluate(script, colour)
+
+
+def test_trainings_are_told_apart(page, ui):
+    @dataclasses.dataclass
+    class Config:
+        lr: float
+        model: dict
+        hf_token: str = "made-up-token"
+        epochs: int = 20
+
+    def descend(config):
+        for step in range(config.epochs):
+            train.report({"step": step, "loss": (1 - config.lr) ** (2 * step)})
+
+    configs = [(0.1, "cnn"), (0.3, HOSTILE), (3, "cnn")]
+    runs = [
+        train.Trainer(descend, Config(lr, {"kind": kind}), process_group=False).start()
+        for lr, kind in configs
+    ]
+    jobs = [run.wait() and run.handle.rpartition("/")[2] for run in runs]
+    lines = command("list").splitlines()[1:]
+    for line, (lr, kind) in zip(lines, configs, strict=True):
+        assert line.endswith(f"  lr={lr} model/kind={kind}")
+    assert "made-up" not in command("describe", "--json", "last")
+    differences = [f"lr {lr}model/kind {kind}" for lr, kind in reversed(configs)]
+    expect(column(page, "Jobs", 4)).to_have_text(differences)
+    for job in jobs:
+        named(page, "checkbox", f"Compare {job}").check()
+    named(page, "button", "Compare 3").click()
+    headings = named(page, "table", "Runs").locator("th")
+    expect(headings).to_have_text(["Job", "lr", "model/kind", "State", "Runs"])
+    expect(column(page, "Runs", 3)).to_have_text(["0.1", "0.3", "3"])
+    expect(column(page, "Runs", 6)).to_have_text(["descend()"] * 3)
+
+    expect(page.locator(".chart small")).to_have_text("outliers go to 2.75e+11")
+    eventually(lambda: heights(page, "blue") > 0.5)
+    named(page, "link", "All values").click()
+    eventually(lambda: heights(page, "blue") < 0.05)
+    named(page, "checkbox", f"Show {jobs[2]}").uncheck()
+    page.reload()
+    expect(named(page, "img", "loss of 2 jobs").locator("canvas")).to_be_visible()
+    eventually(lambda: heights(page, "blue") > 0.5)
+    named(page, "link", jobs[0]).click()
+    expect(page.locator(".facts")).to_contain_text("epochs 20hf_token ***lr 0.1")
+
 
 def test_a_chart_takes_any_numbers(page, ui):
     job = detach("""
@@ -226,6 +319,7 @@ def test_a_long_log_is_read_in_both_directions(page, ui):
 
 def test_a_finished_search_is_explored(page, ui):
     def objective(params):
+        print(f"\x1b[1m0%\rtrying\x1b[0m {params['x']}", HOSTILE)
         if params["x"] == 3:
             raise ValueError(HOSTILE)
         for epoch in range(3):
@@ -249,6 +343,8 @@ def test_a_finished_search_is_explored(page, ui):
     page.mouse.down()
     page.mouse.move(box["x"] + 14, box["y"] + 70)
     page.mouse.up()
+    expect(page).to_have_url(re.compile("param%3Ax="))
+    page.reload()
     expect(named(page, "img", "Parallel coordinates of 4 trials")).to_be_visible()
 
     expect(column(page, "Trials", 3)).to_have_text(list("0011224455\N{EN DASH}\N{EN DASH}"))
@@ -264,6 +360,55 @@ def test_a_finished_search_is_explored(page, ui):
     expect(column(page, "Trials", 2)).to_have_text(["failed"] * 2)
     column(page, "Trials", 1).first.get_by_role("link").click()
     expect(named(page, "region", "Cause")).to_contain_text(f"ValueError: {HOSTILE}")
+
+    named(page, "link", "a?b #1%").click()
+    named(page, "region", "Best trial").get_by_role("link").click()
+    expect(named(page, "log", "Output")).to_have_text(f"trying 0 {HOSTILE}")
+    with page.expect_download() as download:
+        named(page, "link", "Download").click()
+    printed = command("search", "show", "last", "--trial", page.url.rpartition("/")[2], "--log")
+    assert printed == Path(download.value.path()).read_text().strip()
+    assert printed.endswith(f"trying\x1b[0m 0 {HOSTILE}")
+    assert "give it --trial" in command("search", "show", "last", "--log", code=2)
+    named(page, "link", "a?b #1%").click()
+    named(page, "link", re.compile("^search-")).click()
+    named(page, "link", "a?b #1%").click()
+    expect(named(page, "region", "Best trial")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_search_is_shown_as_it_ranks_itself(page, ui):
+    def objective(params):
+        if params["x"] == "lucky" and not os.path.exists("drawn"):
+            Path("drawn").touch()
+            return -5
+        return {"steady": 2, "lucky": 15, "poor": 30}[params["x"]]
+
+    space = {"x": search.choice("lucky", "steady", "poor")}
+    options = {"strategy": "random", "seed": 0, "max_trials": 24, "concurrency": 1}
+    search.run(objective, space, mode="min", repeat=True, name="noisy", **options)
+    page.goto(f"{ui.origin}/searches/noisy")
+    expect(named(page, "region", "Best trial")).to_contain_text(re.compile(r"\d trials2 ± 0"))
+    expect(column(page, "Trials", 4)).to_have_count(24)
+    order = column(page, "Trials", 4).all_inner_texts()
+    assert order == sorted(order, key=["steady", "lucky", "poor"].index)
+    first = min(t["id"] for t in ui.get("/searches/noisy/trials")["trials"] if t["scores"] == [2])
+    assert ui.get("/searches/noisy")["records"][-1] == {"id": first, "score": 2}
+    assert gauges(ui)["corral_search_best_score",] == 2
+    for words in (["show", "noisy"], ["list"]):
+        assert "2 ± 0 (mean of " in command("search", *words)
+
+
+def test_a_failed_search_keeps_its_lines(page, ui):
+    def objective(params):
+        raise KeyError("no such column")
+
+    with pytest.raises(search.SearchFailedError):
+        search.run(objective, {"x": search.uniform(0, 1)}, mode="min", max_trials=200, name="bad")
+    page.goto(f"{ui.origin}/searches/bad")
+    cause = named(page, "region", "Cause")
+    expect(cause.get_by_role("heading")).not_to_contain_text("Traceback")
+    assert re.search(r"in objective\n +raise KeyError", cause.locator("pre").inner_text())
 
 
 @pytest.mark.slow
@@ -290,6 +435,8 @@ def test_a_trial_is_drawn_and_stopped(page, ui):
     expect(column(page, "Trials", 2)).to_have_text([re.compile("^running"), "stopped"])
     confirm(page, "Stop search")
     expect(page.get_by_role("heading", level=1)).to_have_text("nets interrupted")
+    expect(page.locator(".meter")).to_have_text("1 trial")  # the other has yet to end
+    assert re.search(r"^nets +interrupted +1 ", command("search", "list"), re.M)
 
 
 def test_a_pool_shows_its_actors_and_what_waits(page, ui):
@@ -313,6 +460,47 @@ def test_a_pool_shows_its_actors_and_what_waits(page, ui):
     expect(named(page, "log", "stdout")).to_have_text("held")
     assert gauges(ui)["corral_pool_actors", "waiting"] == 1
     del waiter
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.get_by_text("exited with code 3")).to_be_visible()
+
+
+def test_dead_actors_are_shown_also_once_their_pool_has_ended(page, ui):
+    @corral.remote_class
+    class Broken:
+        def __init__(self):
+            raise OSError(f"{HOSTILE} refuses {os.environ['HUB_TOKEN']}")
+
+        def use(self):
+            pass
+
+    pool = corral.connect(cpu=1, env={"HUB_TOKEN": "made-up-token"})
+    crasher, hog = Eager(), Eager.options(max_memory=50)()
+    for call in (
+        crasher.do(lambda _: ctypes.string_at(0)),
+        hog.do(lambda _: (b"x" * (100 << 20), wait_at("never"))),
+    ):
+        with pytest.raises(corral.ActorDiedError):
+            call.get()
+    with pytest.raises(OSError, match="refuses"):
+        Broken().use()
+    corral.kill(Eager())
+    causes = ["was killed by SIGSEGV", "over its max_memory of 50 MiB", f"{HOSTILE} refuses ***"]
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{ui.origin}/pools/local/{pool.handle.rpartition('/')[2]}")
+    for state in ("running", "succeeded"):
+        expect(page.get_by_role("heading", level=1)).to_contain_text(state)
+        expect(column(page, "Actors", 3)).to_have_text(["dead"] * 3)
+        rows = re.findall(r"^\d .* dead .*", command("pool", "status", pool.handle), re.M)
+        for row, cause in zip(sorted(rows), causes, strict=True):
+            assert row.endswith(cause)
+            expect(page.locator("tr.aside .bad").filter(has_text=cause)).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        corral.disconnect()
+    page.get_by_text("Traceback", exact=True).click()
+    expect(page.locator("tr.aside pre").first).to_contain_text("in __init__")
+    assert "made-up" not in json.dumps(
+        ui.get(page.url.replace(f"{ui.origin}/pools", "/jobs") + "/pool")
+    )
 
 
 def gauges(ui):

@@ -1,5 +1,6 @@
 """corral top, in a real terminal."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -94,10 +95,14 @@ def test_pools_and_searches(top):
     top.shows("^pool-.* running")
     top.press("Enter")
     top.shows("1 driver, 2 actors", r"Runner .* alive .*iB of 300 MiB", "waiting .*waits for")
+    with pytest.raises(corral.ActorDiedError):
+        actors[0].do(lambda _: os._exit(3)).get()
+    top.shows("Runner .* dead .*actor 1")
     del actors
     corral.disconnect()
 
     def objective(params):
+        print("trying", params["x"], flush=True)
         return params["x"] if params["x"] < 3 else wait_at("never")
 
     options = {"strategy": "grid", "max_trials": 4, "name": "slow", "detach": True}
@@ -108,6 +113,10 @@ def test_pools_and_searches(top):
     top.press("Enter")
     top.shows("best first")
     top.press("o", "o")
+    top.shows(r"\(running\)", r"^\d +running")
+    top.press("Enter")
+    top.shows("^OUTPUT\n+trying [3-8]$")
+    top.press("Escape")
     top.shows(r"\(running\)", r"^\d +running")
     top.press("x")
     top.shows(r"stop trial \d\?")

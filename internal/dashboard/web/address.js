@@ -10,6 +10,15 @@ export function href(segments, query = {}) {
 
 export const param = (name) => new URLSearchParams(location.search).get(name) ?? "";
 
+/** Returns a parameter that is a list. */
+export const listed = (name) => param(name).split(",").filter(Boolean);
+
+/** Puts an item into such a list, or takes it out. */
+export const mark = (name, item, present) => amend({ [name]: [...listed(name).filter((other) => other !== item), ...(present ? [item] : [])].join(",") });
+
+/** Returns the page of a job's handle, in "jobs" or "pools". */
+export const hrefOfHandle = (section, handle) => href([section, ...handle.split("://corral/")]);
+
 /** Returns the present address with some of its query changed. */
 export function amended(changes) {
   const query = new URLSearchParams(location.search);
@@ -44,5 +53,14 @@ export function useAddress() {
       go(link.getAttribute("href"));
     });
   }, []);
-  return location.pathname.split("/").filter(Boolean).map(decodeURIComponent);
+  return location.pathname.split("/").filter(Boolean).map(decoded);
+}
+
+/** Takes a segment that is not valid UTF-8 as it is, so that the page can say that nothing has that name. */
+function decoded(segment) {
+  try {
+    return decodeURIComponent(segment);
+  } catch {
+    return segment;
+  }
 }

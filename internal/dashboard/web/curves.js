@@ -1,9 +1,9 @@
 // Charts of what jobs have reported, for one job and for several.
-import { amend, href, param } from "./address.js";
+import { amend, href, listed, mark, param } from "./address.js";
 import { api, ask, repeat, unfinished, useData } from "./api.js";
-import { Chart, PALETTE } from "./chart.js";
+import { boundOf, Chart, Fit, PALETTE } from "./chart.js";
 import { count, processName } from "./format.js";
-import { Choices, Empty, Filter, Problem, Section, Select, State, useTitle, Waiting } from "./parts.js";
+import { Choices, Empty, Filter, Problem, Section, Select, State, Table, useTitle, Waiting } from "./parts.js";
 import { html, useEffect, useState } from "./view.js";
 
 const axisOf = (counters) =>
@@ -60,6 +60,22 @@ export function Metrics({ job, live }) {
     <//>`;
 }
 
+/** The legend: each job with the settings in which they differ, and a box that hides its curves. */
+function Runs({ jobs }) {
+  const read = jobs.filter((job) => !job.problem);
+  const valueOf = (job, name) => job.settings.find((setting) => setting.name === name)?.value;
+  const names = [...new Set(read.flatMap((job) => job.settings.map((setting) => setting.name)))].filter((name) => new Set(read.map((job) => valueOf(job, name))).size > 1);
+  const row = (job) => html`
+    <tr key=${job.key}>
+      <td class="tick"><input type="checkbox" aria-label=${`Show ${job.id}`} checked=${!listed("hide").includes(job.key)} onChange=${(event) => mark("hide", job.key, !event.target.checked)} /></td>
+      <td class="name"><span class="swatch" style=${{ background: `var(--${job.colour})` }} /> <a class="row" href=${href(job.path)}>${job.id}</a></td>
+      ${names.map((name) => html`<td class="name" title=${valueOf(job, name)}>${valueOf(job, name) ?? "–"}</td>`)}
+      <td><${State} state=${job.state} /></td>
+      <td class="rest note" title=${job.problem ?? job.program}>${job.problem ?? html`<code>${job.program}</code>`}</td>
+    </tr>`;
+  return html`<div class="legend"><${Table} label="Runs" headings=${[html`<td />`, "Job", ...names.map((name) => html`<th>${name}</th>`), "State", "Runs"]}>${jobs.map(row)}<//></div>`;
+}
+
 export function Compare() {
   useTitle("Compare");
   const wanted = [...new Set(new URLSearchParams(location.search).getAll("job"))];
@@ -73,29 +89,34 @@ export function Compare() {
         return { ...own, ...job, ...curves };
       } catch (error) {
         if (![404, 500].includes(error.status)) throw error;
-        return { ...own, id: key, state: "unreadable", commands: [error.message], series: [], total: 0 };
+        return { ...own, id: key, state: "unreadable", problem: error.message, settings: [], series: [], total: 0 };
       }
     }));
     if (!signal.aborted) setState({ jobs });
     return jobs.some(unfinished) ? "soon" : jobs.some((job) => ["RUNNING", "PENDING", "UNKNOWN"].includes(job.state));
   }, (error) => setState(({ jobs }) => ({ jobs, error }))), [String(wanted), param("metric")]);
   if (!jobs) return html`<${Waiting} error=${error} />`;
-  const names = [...new Set(jobs.flatMap((job) => job.series.map((series) => series.name)))];
+  const shown = jobs.filter((job) => !listed("hide").includes(job.key));
+  const charts = [...new Set(shown.flatMap((job) => job.series.map((series) => series.name)))].map((name) => {
+    const have = shown.map((job) => [job, job.series.find((series) => series.name === name)]).filter(([, series]) => series);
+    return { name, have, bound: boundOf(have.map(([, series]) => series.traces.flatMap((trace) => trace.values))) };
+  });
   return html`
-    <header class="title"><h1>Compare ${count(jobs.length, "job")}</h1><div class="controls"><${Filter} name="metric" label="Filter metrics" /><${Scales} /></div></header>
+    <header class="title">
+      <h1>Compare ${count(jobs.length, "job")}</h1>
+      <div class="controls"><${Filter} name="metric" label="Filter metrics" />${charts.some((chart) => chart.bound) && html`<${Fit} />`}<${Scales} /></div>
+    </header>
     <${Problem} error=${error} />
-    <ul class="legend">${jobs.map((job) => html`
-      <li><span class="swatch" style=${{ background: `var(--${job.colour})` }} /><a href=${href(job.path)}>${job.id}</a><${State} state=${job.state} />
-        <code>${Object.values(job.commands ?? {})[0]}</code></li>`)}</ul>
-    ${!names.length && html`<${Empty} title="Nothing to compare">Tick jobs that have reported metrics in <a href="/">the list</a>.<//>`}
-    <div class="charts">${names.map((name) => {
-      const have = jobs.map((job) => [job, job.series.find((series) => series.name === name)]).filter(([, series]) => series);
+    <${Runs} jobs=${jobs} />
+    ${!charts.length && html`<${Empty} title="Nothing to compare">
+      ${shown.length < jobs.length ? "Tick more of these." : html`Tick jobs that have reported metrics in <a href="/">the list</a>.`}<//>`}
+    <div class="charts">${charts.map(({ name, have, bound }) => {
       const x = axisOf(have.map(([, series]) => series.counter));
       const lines = have.flatMap(([job, series]) => linesOf(series, x, Date.parse(job.submitted) / 1000, job.colour, job.id));
       return html`
         <figure key=${name}>
           <figcaption><span>${name}</span><span>${have.map(([job, series]) => html`<b style=${{ color: `var(--${job.colour})` }}>${series.last}</b>`)}</span></figcaption>
-          <${Chart} title=${`${name} of ${count(have.length, "job")}`} lines=${lines} x=${x} log=${param("y") === "log"} height=${280} />
+          <${Chart} title=${`${name} of ${count(have.length, "job")}`} lines=${lines} x=${x} log=${param("y") === "log"} bound=${bound} height=${280} />
         </figure>`;
     })}</div>
     ${jobs.some((job) => job.total > job.series.length) && html`<p class="note">Some metrics are left out. The filter finds them.</p>`}`;

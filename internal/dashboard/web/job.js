@@ -10,19 +10,24 @@ import { html, useState } from "./view.js";
 
 const RANKS_SHOWN = 16;
 const CHECKPOINTS_SHOWN = 10;
+const RESTARTS_SHOWN = 5;
 
 const REASONS = {
   error: "Error", signal: "Killed by a signal", oom: "Out of memory", hang: "Hang", timeout: "Timeout",
   preempted: "Pre-empted", node_lost: "Node lost", start: "Could not start",
 };
 
+function sentence({ role, replica, rank, hostname, message }) {
+  const who = role && `${rank == null ? `${role}/${replica}` : `rank ${rank} (${role}/${replica})`}${hostname ? ` on ${hostname}` : ""} `;
+  return `${who || ""}${message}`;
+}
+
 function Cause({ failure, title, job }) {
-  const { role, replica, rank, attempt, hostname } = failure;
-  const who = role && `${rank == null ? `${role}/${replica}` : `rank ${rank} (${role}/${replica})`}${hostname && ` on ${hostname}`} `;
+  const { role, replica, rank, attempt } = failure;
   return html`
     <div class="cause" role="region" aria-label=${title}>
       <small>${title} · ${REASONS[failure.reason] ?? failure.reason}</small>
-      <h3>${who}${failure.message}</h3>
+      <h3>${sentence(failure)}</h3>
       ${failure.output && html`<pre>${failure.output.join("\n")}</pre>`}
       <${Facts} facts=${[["At", failure.location && html`<code>${failure.location}</code>`], ["Hint", failure.hint], ["Others", failure.others], ["Exit code", failure.exit_code]]} />
       ${failure.stacks && html`<${StackList} stacks=${failure.stacks} job=${job} />`}
@@ -30,41 +35,49 @@ function Cause({ failure, title, job }) {
     </div>`;
 }
 
+function Notices({ notices, news }) {
+  return notices.length > 0 && html`
+    <details>
+      <summary>${count(notices.length, "notice")}<span>${news?.text}</span></summary>
+      <ol class="notices">${notices.map((notice) => html`<li><time>${when(notice.time)}</time>${notice.text}</li>`)}</ol>
+    </details>`;
+}
+
 function Timeline({ job }) {
   const { attempts, notices } = job.timeline;
   const keyOf = (attempt) => `${attempt.lane}/${attempt.number}`;
   const open = attempts.find((attempt) => keyOf(attempt) === param("cause") && attempt.failure);
+  const toggle = (attempt) => ({ "aria-expanded": attempt === open, onClick: () => amend({ cause: attempt === open ? "" : keyOf(attempt) }) });
   const began = Date.parse(job.submitted);
   const [start, end] = [(attempt) => Date.parse(attempt.started), (attempt) => (attempt.ended ? Date.parse(attempt.ended) : began + 1000 * job.elapsed)];
   const span = Math.max(1000 * job.elapsed, ...attempts.map((attempt) => end(attempt) - began), 1);
-  const bar = (attempt) => {
+  // Bars and the gaps between them share a lane by their times, once each bar has the width that a finger needs.
+  const share = (from, to) => ({ flexGrow: (1e4 * Math.max(to - from, 0)) / span });
+  const bar = (attempt, i, lane) => {
     const took = duration(Math.max(end(attempt) - start(attempt), 0) / 1000);
     const label = `Attempt ${attempt.number} of ${attempt.lane}: ${attempt.state.toLowerCase()}, ${took}`;
-    const shared = {
-      class: `attempt ${attempt.state.toLowerCase()}`, title: label, "aria-label": label,
-      style: { left: `${(100 * (start(attempt) - began)) / span}%`, width: `${(100 * (end(attempt) - start(attempt))) / span}%` },
-    };
+    const shared = { class: `attempt ${attempt.state.toLowerCase()}`, title: label, "aria-label": label, style: share(start(attempt), end(attempt)) };
     const text = html`<span>#${attempt.number} <small>${attempt.failure && attempt.state === "FAILED" ? `${REASONS[attempt.failure.reason]} · ` : ""}${took}</small></span>`;
-    return attempt.failure
-      ? html`<button ...${shared} aria-expanded=${attempt === open} onClick=${() => amend({ cause: attempt === open ? "" : keyOf(attempt) })}>${text}</button>`
-      : html`<span ...${shared} role="img">${text}</span>`;
+    return html`
+      <span class="note gap" style=${share(i ? end(lane[i - 1]) : began, start(attempt))}>${attempt.number === 0 && html`<small>starting</small>`}</span>
+      ${attempt.failure ? html`<button ...${shared} ...${toggle(attempt)}>${text}</button>` : html`<span ...${shared} role="img">${text}</span>`}
+      ${i === lane.length - 1 && html`<span class="gap" style=${share(end(attempt), began + span)} />`}`;
   };
+  // The cause of the job's own end is at the top of the page.
+  const restarts = attempts.filter((attempt) => attempt.state === "FAILED" && attempt.failure && attempt.ended !== job.status.ended).slice(-RESTARTS_SHOWN);
+  // A restart's cause says more than the advice that follows it.
+  const since = Math.max(...attempts.filter((attempt) => attempt.number > 0).map(start), 0);
+  const news = notices.findLast((notice) => Date.parse(notice.time) > since);
   return html`
     <${Section} title="Attempts" aside=${attempts.some((attempt) => attempt.failure) && html`<span class="note">Choose an attempt to see why it ended</span>`}>
       ${attempts.length ? html`
         <div class="lanes">${[...new Set(attempts.map((attempt) => attempt.lane))].map((lane) => html`
-          <span>${lane}</span>
-          <div>
-            <span class="note" style=${{ width: `${(100 * (start(attempts[0]) - began)) / span}%` }}>${attempts[0].number === 0 && html`<small>starting</small>`}</span>
-            ${attempts.filter((attempt) => attempt.lane === lane).map(bar)}
-          </div>`)}
+          <span>${lane}</span><div>${attempts.filter((attempt) => attempt.lane === lane).map(bar)}</div>`)}
         </div>` : html`<p class="note">None has started.</p>`}
+      ${restarts.length > 0 && html`<div class="restarts" role="group" aria-label="Latest failures">${restarts.map((attempt) => html`
+        <button ...${toggle(attempt)}><span class="note">#${attempt.number}</span><span class="bad">${sentence(attempt.failure)}</span></button>`)}</div>`}
       ${open && html`<${Cause} failure=${open.failure} title=${`Why attempt ${open.number} ended`} job=${job} />`}
-      ${notices.length > 0 && html`
-        <details>
-          <summary>${count(notices.length, "notice")}<span>${notices.at(-1).text}</span></summary>
-          <ol class="notices">${notices.map((notice) => html`<li><time>${when(notice.time)}</time>${notice.text}</li>`)}</ol>
-        </details>`}
+      <${Notices} notices=${notices} news=${news} />
     <//>`;
 }
 
@@ -99,7 +112,7 @@ function Ranks({ job, live }) {
       <td><a class="row" href=${amended({ usage: keyOf(rank) })}>${processName(rank, job)}</a></td>
       <td class="wide">${rank.hostname}</td>
       <td>${rank.usage ? html`<${Meter} share=${rank.usage.cpu / cores}>${Math.round(100 * rank.usage.cpu)}%<//>` : "–"}</td>
-      <td>${rank.usage ? bytes(rank.usage.memory) : "–"}</td>
+      <td>${rank.usage?.memory ? bytes(rank.usage.memory) : "–"}</td>
       ${gpus > 0 && html`<td>${rank.usage?.gpus?.map((gpu) => html`<${Meter} share=${gpu.percent / 100}>#${gpu.name} ${gpu.percent}%, ${bytes(gpu.memory)} of ${bytes(gpu.total)}<//>`)}</td>`}
       <td class="number"><button class="quiet" aria-label=${`Log of ${processName(rank, job)}`} onClick=${() => showLog(rank)}>Log</button></td>
     </tr>`;
@@ -129,9 +142,15 @@ function Checkpoints({ job }) {
     <//>`;
 }
 
+function whatRuns({ function: name, settings, commands }) {
+  if (name) return [["Function", html`<code>${name}</code>`], ["Settings", html`<${Pairs} pairs=${settings} />`]];
+  return Object.entries(commands).map(([role, command], _, all) => [all.length > 1 ? role : "Command", html`<code>${command}</code>`]);
+}
+
 export function Job({ scheduler, id }) {
   const path = ["jobs", scheduler, id];
   const { data: job, error } = useData(api(path));
+  const searches = useData(job?.pool && api(["searches"], { pool: job.status.handle }), job?.state === "RUNNING").data?.searches;
   useTitle(job ? `${id} ${job.state.toLowerCase()}` : id);
   if (!job) return html`<${Waiting} error=${error} />`;
   const ended = ["SUCCEEDED", "FAILED", "CANCELLED"].includes(job.state);
@@ -152,9 +171,10 @@ export function Job({ scheduler, id }) {
     ${[status.msg, job.warning].map((text) => text && html`<p class="notice">${text}</p>`)}
     <${Facts} facts=${[
       ["Name", job.name], ["Scheduler", scheduler], ["Submitted", when(job.submitted)], ["Elapsed", duration(job.elapsed)], ["Restarts", String(job.restarts)],
-      ...(job.pool ? [] : [["Folder", html`<code>${job.dir}</code>`], ...Object.entries(job.commands).map(([role, command], _, all) => [all.length > 1 ? role : "Command", html`<code>${command}</code>`])]),
+      ...(job.pool ? [["Searches", searches?.length > 0 && searches.map(({ name }) => html`<a class="apart" href=${href(["searches", name])}>${name}</a>`)]]
+        : [["Folder", html`<code>${job.dir}</code>`], ...whatRuns(job)]),
     ]} />
-    ${job.pool ? html`<${Pool} job=${job} />` : html`
+    ${job.pool ? html`<${Pool} job=${job} live=${live} /><${Notices} notices=${job.timeline.notices} />` : html`
       <${Timeline} job=${job} /><${Metrics} job=${job} live=${live} /><${Ranks} job=${job} live=${live} /><${Checkpoints} job=${job} />`}
     <${Logs} job=${job} live=${live} />`;
 }

@@ -1,8 +1,8 @@
-import { amend, go, href, param } from "./address.js";
+import { amend, go, href, listed, mark, param } from "./address.js";
 import { api, useData } from "./api.js";
 import { duration, when } from "./format.js";
 import { Choices, Empty, Filter, offset, Pager, Pairs, Problem, Select, State, Table, useTitle, Waiting } from "./parts.js";
-import { html } from "./view.js";
+import { html, useEffect } from "./view.js";
 
 const STATES = ["running", "pending", "failed", "succeeded", "cancelled", "unknown"];
 const SCHEDULERS = ["local", "docker", "slurm", "kubernetes"];
@@ -13,19 +13,24 @@ export function Jobs({ pools = false }) {
   const title = pools ? "Pools" : "Jobs";
   useTitle(title);
   const filters = { q: param("q"), state: param("state"), scheduler: param("scheduler") };
-  const { data, error } = useData(api(["jobs"], { ...filters, pools, offset: offset() }));
-  const [ticked, setTicked] = [param("ticked").split(",").filter(Boolean), (all) => amend({ ticked: all.join(",") })];
+  const ticked = listed("ticked");
+  const { data, error } = useData(api(["jobs"], { ...filters, pools, offset: offset(), held: ticked.join(",") }));
+  useEffect(() => data?.gone?.forEach((key) => mark("ticked", key, false)), [data]);
+  const differs = data?.jobs.some((job) => job.differs);
   const countOf = (state) => data?.counts[state.toUpperCase()] ?? 0;
   const states = STATES.filter((state) => countOf(state) || state === filters.state).map((state) => [state, state, countOf(state)]);
   const filtered = Object.values(filters).some(Boolean) || offset();
   const row = (job) => {
     const key = `${job.scheduler}/${job.id}`;
-    const tick = (event) => setTicked(event.target.checked ? [...ticked, key] : ticked.filter((other) => other !== key));
+    const tick = (event) => mark("ticked", key, event.target.checked);
+    const settings = job.differs && html`<${Pairs} pairs=${job.differs} />`;
     return html`
       <tr key=${key}>
         ${!pools && html`<td class="tick">${!job.pool && html`<input type="checkbox" aria-label=${`Compare ${job.id}`} checked=${ticked.includes(key)} onChange=${tick} />`}</td>`}
-        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a>${job.pool && !pools && html` <span class="note">pool</span>`}<div class="narrow note">${job.note}</div></td>
+        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a>${job.pool && !pools && html` <span class="note">pool</span>`}
+          <div class="narrow note">${settings}</div><div class="narrow note">${job.note}</div></td>
         <td><${State} state=${job.state} /></td>
+        ${differs && html`<td class="wide differs" title=${job.differs?.map(({ name, value }) => `${name}=${value}`).join("\n")}>${settings}</td>`}
         <td class="wide rest ${job.state === "FAILED" ? "bad" : ""}" title=${job.note}>${job.note || html`<${Pairs} pairs=${job.latest ?? []} />`}</td>
         <td class="wide">${job.scheduler}</td>
         <td class="wide number">${job.restarts || ""}</td>
@@ -49,7 +54,7 @@ export function Jobs({ pools = false }) {
       <${Problem} error=${error} />
       ${states.length > 0 && html`<${Choices} name="state" label="State" also=${{ offset: "" }} options=${[["", "all", STATES.reduce((sum, state) => sum + countOf(state), 0)], ...states]} />`}
       ${data.jobs.length ? html`
-        <${Table} label=${title} headings=${[...(pools ? ["Pool"] : [html`<td />`, "Job"]), "State", "~Cause or last report", "~On", "~>Restarts", "~>Submitted", "~>Elapsed"]}>${data.jobs.map(row)}<//>
+        <${Table} label=${title} headings=${[...(pools ? ["Pool"] : [html`<td />`, "Job"]), "State", ...(differs ? ["~Differs in"] : []), "~Cause or last report", "~On", "~>Restarts", "~>Submitted", "~>Elapsed"]}>${data.jobs.map(row)}<//>
         <${Pager} total=${data.total} />
       ` : filtered ? html`<${Empty} title="Nothing matches"><a href=${location.pathname}>Clear the filters</a><//>`
         : pools ? html`<${Empty} title="No pools yet" command="corral pool start --cpu 4">A pool runs actors. <code>corral.connect()</code> makes one, and so does this:<//>`

@@ -124,6 +124,7 @@ function Matches({ job, path, query }) {
 
 export function Logs({ job, live }) {
   const path = ["jobs", job.scheduler, job.id];
+  const [asked, setAsked] = useState(0); // the same text may be asked for again, of a log that has grown
   const named = (key) => job.outputs.find((output) => keyOf(output) === key);
   const process = named(param("log")) ?? (param("log") ? null : job.outputs[job.first_output]);
   if (!job.outputs.length) return html`<${Section} title="Logs"><p class="note">Nothing has been written${live && " yet"}.</p><//>`;
@@ -132,6 +133,7 @@ export function Logs({ job, live }) {
   const search = (event) => {
     event.preventDefault();
     amend({ find: event.target.elements.text.value });
+    setAsked(asked + 1);
   };
   const aside = html`
     <form role="search" onSubmit=${search}>
@@ -143,7 +145,7 @@ export function Logs({ job, live }) {
       options=${[["", "latest attempt"], ...process.attempts.map((each) => [each, `attempt ${each}`])]} />`}`;
   return html`
     <${Section} title="Logs" aside=${aside}>
-      ${query.q && html`<${Matches} key=${JSON.stringify(query)} job=${job} path=${path} query=${query} />`}
+      ${query.q && html`<${Matches} key=${JSON.stringify([query, asked])} job=${job} path=${path} query=${query} />`}
       <div class="streams">
         ${process ? html`<${Streams} key=${`${keyOf(process)} ${attempt} ${param("at")}`} ...${{ path, process, attempt, live, job }} />` : html`<p class="note">That process has no log.</p>`}
       </div>

@@ -2,62 +2,95 @@
 import { amend, param } from "./address.js";
 import { count, number } from "./format.js";
 import { Section, Select, useWidth } from "./parts.js";
+import { meritOf } from "./searches.js";
 import { html, useMemo, useState } from "./view.js";
 
 const [HEIGHT, TOP, BOTTOM, SIDE, LEAST_GAP, MOST_TICKS] = [300, 34, 26, 64, 96, 12];
 
-/** Returns an axis, whose place() is from 0 to 1. A trial that lacks the parameter passes below it. */
-function axisOf(name, values) {
+// A trial that lacks a parameter passes below its axis.
+const ABSENT = -0.08;
+
+/**
+ * Returns an axis, whose places are from 0 to 1. Its boundsOf() gives the values between two places, which is
+ * how the address has a range, since places move as trials come. Its placesOf() does the reverse.
+ */
+function axisOf(key, name, values) {
   const present = values.filter(Boolean);
   if (present.some((value) => value.number == null)) {
     const texts = [...new Set(present.map((value) => value.value))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
     const places = new Map(texts.map((text, i) => [text, texts.length > 1 ? i / (texts.length - 1) : 0.5]));
     const ticks = [...places].filter((_, i) => i % Math.ceil(texts.length / MOST_TICKS) === 0);
-    return { name, places: values.map((value) => value && places.get(value.value)), ticks };
+    const marks = [[null, ABSENT], ...places];
+    const boundsOf = (low, high) => {
+      const within = marks.filter(([, place]) => place >= low && place <= high);
+      return within.length ? [within[0][0], within.at(-1)[0]] : null;
+    };
+    const placesOf = (bounds) => bounds.map((text, end) => new Map(marks).get(text) + (end ? 0.02 : -0.02));
+    return { key, name, places: values.map((value) => (value ? places.get(value.value) : ABSENT)), ticks, boundsOf, placesOf };
   }
   const numbers = present.map((value) => value.number).sort((a, b) => a - b);
   const [least, most] = [numbers[0], numbers.at(-1)];
   const log = least > 0 && most / least >= 50 && numbers[numbers.length >> 1] < most / 4;
   const [to, from] = log ? [Math.log, Math.exp] : [Number, Number];
-  const place = (value) => (most > least ? (to(value) - to(least)) / (to(most) - to(least)) : 0.5);
+  const [origin, length] = most > least ? [to(least), to(most) - to(least)] : [to(least) - 0.5, 1];
+  const place = (value) => (to(value) - origin) / length;
+  const digits = Math.min(4 + Math.max(Math.round(Math.log10(Math.abs(origin) / length)), 0), 17);
+  const boundsOf = (...places) => places.map((at) => Number(from(origin + at * length).toPrecision(digits)));
   const distinct = [...new Set(numbers)];
   const even = [0, 0.25, 0.5, 0.75, 1].map((share) => from(to(least) + share * (to(most) - to(least))));
   const ticks = distinct.length <= 6 ? distinct : numbers.every(Number.isInteger) ? even.map(Math.round) : even;
-  return { name, places: values.map((value) => value && place(value.number)), ticks: ticks.map((tick) => [number(tick, 3), place(tick)]) };
+  return {
+    key, name, places: values.map((value) => (value ? place(value.number) : ABSENT)), ticks: ticks.map((tick) => [number(tick, 3), place(tick)]),
+    boundsOf, placesOf: (bounds) => bounds.map(place),
+  };
+}
+
+/** Returns the two places that the address gives an axis. An edited address may give none that make sense. */
+function rangeOf(axis) {
+  try {
+    const places = axis.placesOf(JSON.parse(param(axis.key)));
+    return places.length === 2 && places.every(Number.isFinite) ? places : null;
+  } catch {
+    return null;
+  }
 }
 
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
 export function Parallel({ search, open }) {
   const [box, room] = useWidth();
-  const [ranges, setRanges] = useState({});
+  const [drag, setDrag] = useState();
   const { trials, axes } = useMemo(() => {
-    const sign = search.modes[0] === "max" ? 1 : -1;
-    const trials = search.sample.toSorted((a, b) => sign * (a.scores[0] - b.scores[0]) || b.id - a.id); // the best are drawn last
+    const trials = search.sample.toSorted((a, b) => b.rank - a.rank || b.id - a.id); // the best are drawn last
     const names = [...new Set(trials.flatMap((trial) => trial.params.map((p) => p.name)))];
     return { trials, axes: [
-      ...names.map((name) => axisOf(name, trials.map((trial) => trial.params.find((p) => p.name === name)))),
-      ...search.metrics.map((metric, i) => axisOf(metric, trials.map((trial) => ({ number: trial.scores[i] })))),
+      ...names.map((name) => axisOf(`param:${name}`, name, trials.map((trial) => trial.params.find((p) => p.name === name)))),
+      ...search.metrics.map((metric, i) => axisOf(`score:${i}`, metric, trials.map((trial) => ({ number: meritOf(trial)[i] })))),
     ] };
   }, [search]);
   const width = Math.max(room, 2 * SIDE + LEAST_GAP * (axes.length - 1));
   const gap = (width - 2 * SIDE) / Math.max(axes.length - 1, 1);
   const across = (axis) => SIDE + axis * gap;
-  const down = (place) => (place == null ? HEIGHT - 6 : HEIGHT - BOTTOM - place * (HEIGHT - TOP - BOTTOM));
+  const down = (place) => HEIGHT - BOTTOM - place * (HEIGHT - TOP - BOTTOM);
   const first = trials.length - (Number(param("top")) || trials.length);
-  const kept = trials.map((_, i) => i >= first && Object.entries(ranges).every(([axis, [a, b]]) => {
-    const y = down(axes[axis]?.places[i]);
-    return y >= Math.min(a, b) && y <= Math.max(a, b);
-  }));
-  const brush = (axis) => {
-    const at = (event) => event.clientY - event.target.ownerSVGElement.getBoundingClientRect().top;
+  const ranges = axes.map((axis) => (drag?.key === axis.key ? [drag.from, drag.to] : rangeOf(axis))?.toSorted((a, b) => a - b));
+  const kept = trials.map((_, i) => i >= first && axes.every(({ places }, n) => !ranges[n] || (places[i] >= ranges[n][0] && places[i] <= ranges[n][1])));
+  const brush = ({ key, boundsOf }) => {
+    const at = (event) => (down(0) - event.clientY + event.target.ownerSVGElement.getBoundingClientRect().top) / (down(0) - down(1));
     return {
       onPointerDown: (event) => {
         event.target.setPointerCapture(event.pointerId);
-        setRanges({ ...ranges, [axis]: [at(event), at(event)] });
+        setDrag({ key, from: at(event), to: at(event) });
       },
-      onPointerMove: (event) => event.buttons && ranges[axis] && setRanges({ ...ranges, [axis]: [ranges[axis][0], at(event)] }),
-      onPointerUp: () => setRanges(Object.fromEntries(Object.entries(ranges).filter(([, [a, b]]) => Math.abs(a - b) > 3))),
+      onPointerMove: (event) => drag?.key === key && setDrag({ ...drag, to: at(event) }),
+      onPointerUp: (event) => {
+        if (drag?.key !== key) return;
+        const [low, high] = [drag.from, at(event)].sort((a, b) => a - b);
+        const bounds = high - low > 0.012 && boundsOf(low, high); // a click clears it
+        amend({ [key]: bounds && JSON.stringify(bounds) });
+        setDrag();
+      },
+      onPointerCancel: () => setDrag(),
     };
   };
   const line = (trial, i) => {
@@ -65,13 +98,13 @@ export function Parallel({ search, open }) {
     const style = kept[i] ? { stroke: `color-mix(in oklab, var(--orange) ${Math.round(100 * merit ** 4)}%, var(--blue))`, opacity: Math.min(1, 8 / Math.sqrt(trials.length)) * (0.3 + 0.7 * merit ** 4) } : {};
     return html`
       <polyline key=${trial.id} class=${kept[i] ? "kept" : ""} style=${style} onClick=${() => open(trial.id)} points=${axes.map((axis, n) => `${across(n)},${down(axis.places[i]).toFixed(1)}`).join(" ")}>
-        <title>Trial ${trial.id}: ${number(trial.scores[0], 6)}</title>
+        <title>Trial ${trial.id}: ${number(meritOf(trial)[0], 6)}</title>
       </polyline>`;
   };
   const shown = count(kept.filter(Boolean).length, "trial");
   const aside = html`
     <span class="note">${shown}, the better in orange. Drag along an axis to narrow them.</span>
-    ${Object.keys(ranges).length > 0 && html`<button onClick=${() => setRanges({})}>Clear</button>`}
+    ${ranges.some(Boolean) && html`<button onClick=${() => amend(Object.fromEntries(axes.map((axis) => [axis.key, ""])))}>Clear</button>`}
     <${Select} label="Trials shown" value=${param("top")} onPick=${(top) => amend({ top })} options=${[["", "All"], ...[5, 20, 100].filter((n) => n < trials.length).map((n) => [n, `Best ${n}`])]} />`;
   return html`
     <${Section} title="Parameters" aside=${aside}>
@@ -83,8 +116,8 @@ export function Parallel({ search, open }) {
               <line y1=${TOP} y2=${HEIGHT - BOTTOM} />
               <text class="axis" y="16">${clipped(axis.name, Math.min(gap, 2 * SIDE) / 7.5)}<title>${axis.name}</title></text>
               ${axis.ticks.map(([text, place]) => html`<text x="-6" y=${down(place) + 4}>${clipped(text, 10)}</text>`)}
-              ${ranges[n] && html`<rect class="range" x="-7" width="14" rx="3" y=${Math.min(...ranges[n])} height=${Math.abs(ranges[n][1] - ranges[n][0])} />`}
-              <rect class="brush" x="-14" width="28" y=${TOP - 10} height=${HEIGHT - TOP + 10} ...${brush(n)} />
+              ${ranges[n] && html`<rect class="range" x="-7" width="14" rx="3" y=${down(ranges[n][1])} height=${down(ranges[n][0]) - down(ranges[n][1])} />`}
+              <rect class="brush" x="-14" width="28" y=${TOP - 10} height=${HEIGHT - TOP + 10} ...${brush(axis)} />
             </g>`)}
         </svg>`}
       </div>
