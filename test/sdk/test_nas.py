@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import os
+import pickle
 import random
 import runpy
 import subprocess
@@ -174,8 +175,8 @@ class Optional(nn.Module):
         super().__init__()
         self.bonus = nas.choice("bonus", [None, 5])
 
-    def forward(self, x):
-        x = x + 1 if isinstance(x, torch.Tensor) else x[0]
+    def forward(self, x, step=1):
+        x = x + step if isinstance(x, torch.Tensor) else x[0]
         return x if self.bonus is None else x * 2
 
 
@@ -269,6 +270,7 @@ def test_a_space_initialises_its_mutable_layers_as_it_is_written():
     graph = captured(Vision, VISION)
     assert isinstance(graph, Vision) and list(graph.state_dict()) == list(model.state_dict())
     torch.testing.assert_close(graph.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert type(pickle.loads(pickle.dumps(captured(nn.Tanh, {})))) is nn.Tanh
     with pytest.raises(ValueError, match=r"MutableConv2d at 'lift' was initialised.*as a class"):
         nas.build(Vision(), VISION)
     with pytest.raises(RuntimeError, match=r"get a candidate with nas\.build"):
@@ -327,6 +329,7 @@ def test_a_graph_gives_way_to_what_an_evaluator_sets_on_its_model():
     plain = [changed(nas.build(Vision, VISION, 0), change) for change in changes]
     assert [changed(captured(Vision, VISION), change) for change in changes] == plain
     assert len(set(map(str, plain))) == 4
+    assert captured(Optional, {"bonus": 5})(torch.ones(1), step=2) == 6
 
 
 def test_an_export_starts_as_its_candidate_does_and_loads_the_trained_one():

@@ -61,8 +61,8 @@ class Draws(TorchFunctionMode):
         steps, usual = None if exact else self.steps(tensor), self.steps(default)
         if steps == usual if steps or usual else torch.equal(tensor.cpu(), default):
             return []
-        flat = tensor.detach().flatten()
-        if not steps and bool((flat == flat[0]).all()):
+        flat = tensor.detach().flatten()  # a lone number is no sign of a constant
+        if not (steps and len(flat) == 1) and bool((flat == flat[0]).all()):
             return [f"{{}}.fill_({literals.constant(flat[0].item())['python']})"]
         return steps
 

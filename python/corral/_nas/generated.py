@@ -85,6 +85,7 @@ class Fitted:
         self.model, self.mutated = model, mutated
         self.places: dict[str, str] = {}
         self.imports = source.partition("\n\n")[0].splitlines()
+        self.inputs = source.rpartition(_FORWARD)[2].partition("\n")[0].count(",")
         within = {id(model): "self"}
         for module in model.modules():
             for name, child in module._modules.items():
@@ -92,8 +93,8 @@ class Fitted:
         added = {}
         for match in _MADE.finditer(source.rpartition(_FORWARD)[0]):
             attribute = match[1] or match[3]
-            path, name = sources.get(attribute, (None, None))
-            owner = None if path is None else modules.get(path)
+            path, name = sources.get(attribute, ("", None))
+            owner = modules.get(path) if attribute in sources else None
             if owner is None or id(owner) not in within:
                 added[attribute] = match[2] or match[4]
             else:
@@ -146,10 +147,11 @@ class Fitted:
         forward: Callable[..., Any] = define("\n".join(lines), "forward")
         return forward
 
-    def install(self, forward: Callable[..., Any]) -> None:
+    def install(self, forward: Callable[..., Any], *checks: Callable[[Any, Any], None]) -> None:
         """Have the model run a forward, or its own once it is not as the graph was captured.
 
-        An evaluator may set an attribute that forward reads, or a hook or a mode of an inner part.
+        An evaluator may give an optional argument, or set an attribute that forward reads, or a
+        hook or a mode of an inner part. Each check gets the first call's arguments and keywords.
         """
         kind, mutated, model = type(self.model), self.mutated, self.model
         parts = [part for part in model.modules() if not literals.is_layer(part)]
@@ -165,15 +167,22 @@ class Fitted:
                 *(child for part in parts for child in part._modules.values()),
             ]
 
-        captured = [False, False, *condition()[2:]]
+        captured, pending = [False, False, *condition()[2:]], list(checks)
 
         def run(own: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            while pending:
+                pending.pop()(args, kwargs)
             now = condition()
             alike = len(now) == len(captured) and all(map(operator.is_, now, captured))
-            chosen = forward if mutated or (alike and own is model) else kind.forward
+            alike = alike and own is model and len(args) + len(kwargs) == self.inputs
+            chosen = forward if mutated or alike else kind.forward
             return chosen(own, *args, **kwargs)
 
-        model.__class__ = type(kind.__name__, (kind,), {"forward": run})
+        def reduce(own: nn.Module, _: int) -> Any:
+            return object.__new__, (kind,), vars(own)  # a pickle or a copy is the plain candidate
+
+        methods = {"forward": run} if mutated else {"forward": run, "__reduce_ex__": reduce}
+        model.__class__ = type(kind.__name__, (kind,), methods)
 
 
 def fit(builder: Builder, source: str, sources: Sources, mutated: bool = False) -> Fitted:

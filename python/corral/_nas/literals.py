@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 Value = dict[str, Any]
 _MOST_ELEMENTS = 4_000_000
@@ -116,7 +117,8 @@ def recording() -> Iterator[None]:
 def settings(layer: nn.Module) -> list[dict[str, Any]]:
     """Return the arguments that make a layer again, in one spelling for all that are alike."""
     kind, problem = type(layer), "it has been changed since it was made"
-    if any(vars(layer)[name] for name in vars(layer) if name.endswith(HOOKS)):
+    own = "_initialize_hook" in vars(layer)  # a lazy layer has one
+    if sum(len(vars(layer)[name]) for name in HOOKS) > own:
         raise CaptureError(f"a {kind.__name__} has hooks")
     for args, kwargs in filter(None, (_from_attributes(layer), vars(layer).get(_MADE_WITH))):
         try:
@@ -139,6 +141,9 @@ def _from_attributes(layer: nn.Module) -> tuple[list[Any], dict[str, Any]] | Non
         if name == "bias" and not isinstance(value, bool):
             # A norm that is not affine has none, whatever it was told.
             value = value is not None or getattr(layer, "weight", True) is None
+        if name == "dtype":
+            found = {one.dtype for one in layer.parameters()} - {torch.float32}
+            value = found.pop() if found else None
         if isinstance(value, tuple) and "Conv" in type(layer).__name__ and len(set(value)) == 1:
             value = value[0]
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -156,5 +161,6 @@ def _outline(layer: nn.Module) -> list[Any]:
     def public(module: nn.Module) -> Any:
         return {k: repr(v) for k, v in vars(module).items() if k[0] != "_" and k != "training"}
 
-    weights = [(name, value.shape, value.dtype) for name, value in layer.state_dict().items()]
+    state = layer.state_dict().items()
+    weights = [(name, is_lazy(value) or value.shape, value.dtype) for name, value in state]
     return [weights, *((name, type(part), public(part)) for name, part in layer.named_modules())]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,7 +39,9 @@ class Objective:
 
     def _corral_prepare(self) -> None:
         """Do once, in the worker, what each of the trials that it forks would do."""
-        training.prepare(self.evaluator.data if isinstance(self.evaluator, Evaluator) else None)
+        if isinstance(self.evaluator, Evaluator):
+            importlib.import_module("torch._dynamo")  # as the first optimiser would, for a second
+            training.prepare(self.evaluator.data)
 
     def __call__(self, params: dict[str, Any]) -> Any:
         call = trial.this_call()
@@ -72,16 +75,17 @@ class Objective:
         if "source" not in task:
             return builder.model
 
-        def make(source: str, shared: generated.Shared | None = None) -> nn.Module:
-            fitted = generated.fit(builder, source, self.sources, source != unmutated)
-            forward = shared.joined(fitted, task["rest"]) if shared else fitted.compiled(source)
-            fitted.install(forward)
-            return fitted.model
+        source, unmutated = task["source"], task.get("unmutated", task["source"])
 
-        unmutated = task.get("unmutated", task["source"])
-        model = make(task["source"], shared)
-        proof.demand(model, lambda: (builder.model, make(unmutated)))
-        return model
+        def prove(args: Any, kwargs: Any) -> None:
+            plain = generated.fit(builder, unmutated, self.sources)
+            plain.install(plain.compiled(unmutated))
+            proof.compare(builder.model, plain.model, args, kwargs)
+
+        fitted = generated.fit(builder, source, self.sources, source != unmutated)
+        forward = shared.joined(fitted, task["rest"]) if shared else fitted.compiled(source)
+        fitted.install(forward, prove)
+        return fitted.model
 
     def _train_together(self, call: trial.Call) -> None:
         members: dict[training.Learner, Member] = {}

@@ -7,7 +7,6 @@ without a word.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,19 +16,8 @@ from corral._nas.chance import Chance
 from corral._nas.literals import CaptureError
 
 
-def demand(model: nn.Module, make: Callable[[], tuple[nn.Module, nn.Module]]) -> None:
-    """Have the model's first call compare the original and the generated module that make gives."""
-    pending = [make]
-
-    def compare(own: nn.Module, args: Any, kwargs: Any) -> None:
-        own._forward_pre_hooks.pop(hook.id, None)  # it may be a copy of the model
-        if pending:
-            _compare(*pending.pop()(), args, kwargs)
-
-    hook = model.register_forward_pre_hook(compare, with_kwargs=True)
-
-
-def _compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
+def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
+    """Fail if they differ for an input, in either mode."""
     device = next((tensor.device for tensor in _tensors((args, kwargs))), torch.device("cpu"))
 
     def outcome(module: nn.Module, training: bool) -> list[torch.Tensor]:

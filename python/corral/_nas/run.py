@@ -48,7 +48,7 @@ class Plan:
             capture = Capture(model, self.survey)
         encoded, self.sources = Originals().encode(self.parameters), capture.sources
         declared = isinstance(evaluator, Evaluator)
-        self.network = {
+        self.network: dict[str, Any] = {
             "graph": capture.json,
             "options": {
                 k: encoded[k]["_value"] for k, c in self.survey.choices.items() if c.candidates

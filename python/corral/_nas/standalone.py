@@ -19,7 +19,7 @@ from corral._nas.modules import Frozen
 
 # That many bytes of weights go in the source even if it has a file that they could be beside.
 _MOST_WITHIN = 1 << 20
-_MOST_SPELT = 16
+_MOST_SPELT = 64
 
 
 def write(fitted: generated.Fitted, flat: str, draws: Draws, path: Path | None) -> str:
@@ -35,7 +35,6 @@ def write(fitted: generated.Fitted, flat: str, draws: Draws, path: Path | None) 
         methods = [_method("__init__(self)", outline.lines + setup)]
         if outline.frozen:
             evaluating = [f"{part}.eval()" for part in outline.frozen]
-            methods[0] += "        self.train()\n"
             body = ["super().train(mode)", *evaluating, "return self"]
             if "self" in outline.frozen:
                 body = ["return super().train(False)"]
@@ -109,6 +108,8 @@ class _Outline:
                 self.lines.append(f"{within} = {made}")
             if child is not None and id(child) not in self.known:
                 self._fill(child, within, made)
+                if module.training and not child.training:
+                    self.lines.append(f"{within}.eval()")
 
     def _layer(self, layer: nn.Module, place: str) -> None:
         fixed = [name for name, one in layer.named_parameters() if not one.requires_grad]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import importlib
 import math
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -53,18 +52,17 @@ class Learner:
         self.score = self.total / self.count
 
 
-def prepare(data: Data | None) -> None:
-    """Load the data, and what an optimiser imports, in a process that is going to fork."""
+def prepare(data: Data) -> None:
+    """Load the data in a process that is going to fork."""
 
     def refuse() -> None:
         raise RuntimeError("a fork cannot use its parent's CUDA")
 
-    importlib.import_module("torch._dynamo")
     threads, initialise = torch.get_num_threads(), torch.cuda._lazy_init
     torch.set_num_threads(1)  # a fork would wait for threads that it has not got
     torch.cuda._lazy_init = refuse
     try:
-        for part in ("train", "valid") if data else ():
+        for part in "train", "valid":
             with suppress(Exception):  # each trial then tries for itself, and shows any error
                 data.load(part)
     finally:

@@ -17,7 +17,7 @@ def tensors_of(module: nn.Module, recurse: bool = True) -> Iterator[tuple[str, t
 
 
 def has_numbers(tensor: torch.Tensor) -> bool:
-    return not (isinstance(tensor, nn.parameter.UninitializedTensorMixin) or tensor.is_meta)
+    return not (nn.parameter.is_lazy(tensor) or tensor.is_meta)
 
 
 def digest(tensors: Iterable[torch.Tensor]) -> str:
