@@ -72,6 +72,46 @@ func (*Lab) CrashOnce(mark string) string {
 	return "again"
 }
 
+// Save writes a file, and is slower than an actor's grace.
+func (*Lab) Save(path string) error {
+	time.Sleep(1500 * time.Millisecond)
+	return os.WriteFile(path, nil, 0o600)
+}
+
+func (*Lab) Delegate(ctx context.Context, other *actor.Handle, path string) {
+	actor.Go[any](ctx, other, "Save", path)
+}
+
+func (*Lab) Bounce(ctx context.Context, route []*actor.Handle) (bool, error) {
+	if len(route) == 0 {
+		return false, nil
+	}
+	stuck, err := actor.All(ctx, actor.Go[bool](ctx, route[0], "Bounce", route[1:]))
+	if errors.Is(err, actor.ErrDeadlock) {
+		return true, nil
+	}
+	return err == nil && stuck[0], err
+}
+
+// Linger is slow, while another goroutine waits for a call to this actor.
+func (*Lab) Linger(ctx context.Context, self *actor.Handle) error {
+	failed := make(chan error, 1)
+	go func() {
+		_, err := actor.Call[int](ctx, self, "PID")
+		failed <- err
+	}()
+	select {
+	case err := <-failed:
+		return err
+	case <-time.After(time.Second):
+		return nil
+	}
+}
+
+func (*Lab) AskSelf(ctx context.Context, self *actor.Handle) (int, error) {
+	return actor.Call[int](ctx, self, "PID")
+}
+
 func (*Lab) Spawn(ctx context.Context) (*actor.Handle, error) {
 	return actor.PoolOf(ctx).Start(ctx, "Counter", actor.Options{}, 100)
 }
@@ -107,7 +147,7 @@ func connect(t *testing.T, options actor.PoolOptions) fixture {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute) // only turns a hang into a failure
 	t.Cleanup(cancel)
 	f := fixture{t, must(actor.Connect(ctx, options)), ctx}
-	t.Cleanup(f.Close)
+	t.Cleanup(func() { f.Shutdown(t.Context()) }) // which has ended by then
 	return f
 }
 
@@ -273,6 +313,29 @@ func TestOutputIsLabelledAndCloseEndsAll(t *testing.T) {
 	f.equal(stdout.String(), "[Lab 1] hello\n")
 	f.equal(errors.Is(syscall.Kill(pid, 0), syscall.ESRCH), true)
 	f.matches(f.failure(lab, "PID"), "left the pool")
+}
+
+func TestCloseWaitsForCallsAndForThoseThatTheyMake(t *testing.T) {
+	f := connect(t, actor.PoolOptions{})
+	direct, passed := filepath.Join(t.TempDir(), "direct"), filepath.Join(t.TempDir(), "passed")
+	writer, middle := f.lab(actor.Options{}), f.lab(actor.Options{})
+	must(actor.Call[int](f.ctx, middle, "PID"))
+	actor.Go[any](f.ctx, middle, "Save", direct)
+	actor.Go[any](f.ctx, middle, "Delegate", writer, passed)
+	middle.Release()
+	f.Close()
+	must(os.Stat(direct))
+	must(os.Stat(passed))
+}
+
+func TestADeadlockIsAnError(t *testing.T) {
+	f := connect(t, actor.PoolOptions{Nodes: 2})
+	one, other, double := f.lab(actor.Options{}), f.lab(actor.Options{}), f.lab(actor.Options{MaxConcurrency: 2})
+	f.matches(f.failure(one, "AskSelf", one), `deadlock: actor 1 \(Lab\), in AskSelf, waits for a call to itself`)
+	f.equal(must(actor.Call[bool](f.ctx, one, "Bounce", []*actor.Handle{other, one})), true)
+	f.equal(must(actor.Call[bool](f.ctx, double, "Bounce", []*actor.Handle{double})), false)
+	f.equal(must(actor.Call[bool](f.ctx, double, "Bounce", []*actor.Handle{double, double})), true)
+	must(actor.Call[any](f.ctx, one, "Linger", one))
 }
 
 func TestAFailureThatNobodyReadsIsLogged(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/client"
+	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
 // A Future is the result of a call that may not have ended. Given as an argument of
@@ -24,6 +25,8 @@ type Future[R any] struct {
 }
 
 type result[R any] struct {
+	pool   *Pool
+	call   protocol.Awaited
 	value  R
 	err    error
 	unread *unread
@@ -37,10 +40,8 @@ func (f *Future[R]) Get(ctx context.Context) (R, error) {
 	select {
 	case <-f.done:
 	default:
-		select {
-		case <-f.done:
-		case <-ctx.Done():
-			return *new(R), context.Cause(ctx)
+		if err := f.pool.await(ctx, f.done, func() []protocol.Awaited { return []protocol.Awaited{f.call} }); err != nil {
+			return *new(R), err
 		}
 	}
 	if f.unread != nil {
@@ -105,17 +106,17 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 		f.settle(actor.pool, err)
 		return f
 	}
-	p.pending.Add(1)
-	p.client.Call(ctx, actor.id, &client.Call{
+	call := &client.Call{
 		Method: method, Bytes: encoded.bytes, After: encoded.after, Encode: encoded.finish, Retries: actor.face.Retries,
 		Done: func(result frame.Payload, err error) {
-			p.pending.Add(-1)
 			if encoded.release(); err == nil {
 				err = p.decodePayload(result, &f.value, "the result of "+method)
 			}
 			f.settle(actor.pool, public(err))
 		},
-	})
+	}
+	p.client.Call(ctx, actor.id, call)
+	f.pool, f.call = p, call.ID()
 	return f
 }
 
@@ -160,6 +161,8 @@ func All[R any](ctx context.Context, futures ...*Future[R]) ([]R, error) {
 	defer fail(nil)
 	results := make([]R, len(futures))
 	var waiting sync.WaitGroup
+	var pool *Pool
+	var calls []protocol.Awaited
 	for i, future := range futures {
 		get := func() {
 			var err error
@@ -171,7 +174,18 @@ func All[R any](ctx context.Context, futures ...*Future[R]) ([]R, error) {
 		case <-future.done:
 			get()
 		default:
+			pool, calls = future.pool, append(calls, future.call)
 			waiting.Go(get)
+		}
+	}
+	if pool != nil && pool.turns != nil {
+		all := make(chan struct{})
+		go func() {
+			waiting.Wait()
+			close(all)
+		}()
+		if err := pool.await(ctx, all, func() []protocol.Awaited { return calls }); err != nil {
+			fail(err)
 		}
 	}
 	if waiting.Wait(); ctx.Err() != nil {

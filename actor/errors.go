@@ -34,9 +34,15 @@ func (e *DiedError) Error() string { return e.Message }
 // ErrNoRoom marks a request that no node of the pool could ever meet.
 var ErrNoRoom = errors.New("the pool has no room")
 
-type noRoom struct{ error }
+// ErrDeadlock marks a method's wait for a call that cannot end before that method has. The call is still made.
+var ErrDeadlock = errors.New("deadlock")
 
-func (noRoom) Is(target error) bool { return target == ErrNoRoom }
+type marked struct {
+	error
+	mark error
+}
+
+func (m marked) Is(target error) bool { return target == m.mark }
 
 // public turns a fault into one of this package's errors.
 func public(err error) error {
@@ -51,7 +57,9 @@ func public(err error) error {
 	case fault.Kind == protocol.Unavailable:
 		return &DiedError{Reason: spec.ReasonNodeLost, Message: fault.Message}
 	case fault.Kind == protocol.NoRoom:
-		return noRoom{err}
+		return marked{err, ErrNoRoom}
+	case fault.Kind == protocol.Deadlock:
+		return marked{err, ErrDeadlock}
 	}
 	return err
 }

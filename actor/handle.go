@@ -101,7 +101,20 @@ func (p *Pool) Find(ctx context.Context, name string) (*Handle, error) {
 }
 
 // Ready waits until the actor has a place and its constructor has returned, or fails with a *DiedError.
-func (h *Handle) Ready(ctx context.Context) error { return h.ask(ctx, protocol.Locate) }
+func (h *Handle) Ready(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var answer error
+	answered := make(chan struct{})
+	go func() {
+		answer = h.ask(ctx, protocol.Locate)
+		close(answered)
+	}()
+	if err := h.pool.await(ctx, answered, func() []protocol.Awaited { return []protocol.Awaited{{Actor: h.id}} }); err != nil {
+		return err
+	}
+	return answer
+}
 
 // Kill ends the actor for good, whoever else holds it, and waits until its processes are gone.
 func (h *Handle) Kill(ctx context.Context) error { return h.ask(ctx, protocol.Kill) }

@@ -16,6 +16,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"os/signal"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,8 +24,12 @@ import (
 	"github.com/corral-ml/corral/internal/gateway"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/units"
 	"github.com/corral-ml/corral/spec"
 )
+
+// quietWait is how long Close waits before it says for what.
+const quietWait = 2 * time.Second
 
 // PoolOptions say which pool to use. The zero value makes one on this machine.
 type PoolOptions struct {
@@ -55,8 +60,9 @@ type PoolOptions struct {
 type Pool struct {
 	client  *client.Client
 	session *gateway.Session // nil inside an actor
+	turns   *turns           // nil outside one
+	closing sync.Mutex
 	closed  atomic.Bool
-	pending atomic.Int64
 	unread  sync.Map // with *unread keys
 }
 
@@ -110,17 +116,54 @@ func (p *Pool) Handle() spec.Handle {
 	return p.session.Handle()
 }
 
-// Close ends this program's actors, but for named ones in a lasting pool, and the
-// pool itself if Connect made it. Inside an actor it does nothing.
-func (p *Pool) Close() {
+// Close waits for the calls that have been made, also those of actors, unless Ctrl-C ends that wait. It then
+// ends this program's actors, but for named ones in a lasting pool, and the pool itself if Connect
+// made it. Inside an actor it does nothing.
+func (p *Pool) Close() { p.Shutdown(context.Background()) }
+
+// Shutdown is Close, which abandons the calls that are left when ctx ends, and logs that.
+func (p *Pool) Shutdown(ctx context.Context) {
 	if p.session == nil {
 		return
 	}
-	if first := !p.closed.Swap(true); first && p.pending.Load() > 0 {
-		log.Printf("corral: abandoned %d unfinished calls; wait for their futures before Close", p.pending.Load())
+	p.closing.Lock()
+	defer p.closing.Unlock()
+	if !p.closed.Load() {
+		p.settle(ctx)
 	}
+	p.closed.Store(true)
 	for failure := range p.unread.Range {
 		failure.(*unread).log()
 	}
 	p.session.Close(false)
+}
+
+func (p *Pool) settle(ctx context.Context) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
+	defer stop()
+	brief, cancel := context.WithTimeout(ctx, quietWait)
+	defer cancel()
+	if p.client.Settle(brief) == nil {
+		return
+	}
+	if left := p.unfinished(); left != "" && ctx.Err() == nil {
+		log.Printf("corral: waiting for %s; Ctrl-C ends the wait", left)
+	}
+	if p.client.Settle(ctx) == nil {
+		return
+	}
+	if left := p.unfinished(); left != "" {
+		log.Printf("corral: abandoned %s", left)
+	}
+}
+
+// unfinished words what Close waits for, or returns "".
+func (p *Pool) unfinished() string {
+	if count, method := p.client.Pending(); count > 0 {
+		return fmt.Sprintf("%s, such as %s", units.Count(count, "unfinished call"), method)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), quietWait)
+	defer cancel()
+	answer, _ := p.client.Ask(ctx, protocol.Message{Op: protocol.Settle, Flag: true}) // a failure names nothing
+	return answer.Text
 }

@@ -47,7 +47,9 @@ func work([]string) error {
 	if unread != nil {
 		return nil // it is no longer wanted
 	}
-	w := &worker{pool: &Pool{client: c}, class: order.Actor.Face.Class, running: make(chan struct{}, max(1, order.Actor.MaxConcurrency))}
+	slots := max(1, order.Actor.MaxConcurrency)
+	pool := &Pool{client: c, turns: &turns{slots: slots, begun: map[uint64]uint64{}}}
+	w := &worker{pool: pool, class: order.Actor.Face.Class, running: make(chan struct{}, slots)}
 	ctx, unwanted := context.WithCancel(context.WithValue(context.Background(), poolKey{}, w.pool))
 	go func() {
 		defer unwanted()
@@ -62,6 +64,7 @@ func work([]string) error {
 	if err != nil {
 		return err
 	}
+	c.KeepForErrands()
 	go wire.Accept(listener, func(conn net.Conn) { w.serve(ctx, frame.NewConn(conn)) })
 	_ = lifeline.Send(protocol.Message{Op: protocol.Started}.Frame()) // ctx ends too
 	<-ctx.Done()
@@ -69,6 +72,7 @@ func work([]string) error {
 		w.running <- struct{}{}
 	}
 	if closer, is := actor.Interface().(io.Closer); is {
+		_ = lifeline.Send(protocol.Message{Op: protocol.Exiting, Flag: true}.Frame()) // or nobody waits for it
 		return closer.Close()
 	}
 	return nil
@@ -104,17 +108,20 @@ func (w *worker) serve(ctx context.Context, conn *frame.Conn) {
 			call.Close()
 			return
 		}
+		w.running <- struct{}{}
+		ctx := w.pool.turns.begin(ctx, turn{protocol.Turn{Caller: dial.Client, Number: call.ID}, call.Name})
 		run := func() {
 			w.pool.client.Adopt(meta.Holds...)
 			answer := w.answer(ctx, call, dial.Client)
 			w.pool.client.Unpin(meta.Holds...)
+			w.pool.client.KeepForErrands()
 			<-w.running
 			sending.Lock()
 			defer sending.Unlock()
 			_ = conn.Send(answer) // the caller has gone
 			answer.Close()
 		}
-		if w.running <- struct{}{}; cap(w.running) == 1 {
+		if cap(w.running) == 1 {
 			run()
 		} else {
 			go run()

@@ -207,6 +207,11 @@ func (c *Conn) sendSegment(f Frame) error {
 	return err
 }
 
+// CloseWrite has the peer of a Unix socket read its end, and lets it go on sending.
+func (c *Conn) CloseWrite() {
+	_ = c.unix.CloseWrite() // it fails if the peer has gone
+}
+
 // Close ends the connection, and any Receive or Send that is blocked.
 func (c *Conn) Close() {
 	_ = c.stream.Close() // the peer sees its end either way

@@ -20,7 +20,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// leaveLimit is how long a driver waits for its actors, and then its own pool, to end.
+// leaveLimit is how long a driver waits for its own pool to end, and for its actors beyond their exit handlers.
 const leaveLimit = 10 * time.Second
 
 // A Session is a driver's time in a pool.
@@ -31,6 +31,8 @@ type Session struct {
 	// made says that the pool is this driver's own.
 	made   bool
 	closed atomic.Bool
+	// hearings counts the starts and the ends of calls to hear.
+	hearings atomic.Int64
 	// Explain says why the pool has gone.
 	Explain func() string
 }
@@ -70,7 +72,12 @@ func Open(ctx context.Context, options Options, driver Driver, hear func(protoco
 		return nil, err
 	}
 	if err = s.open(ctx, options.lease(), notify); err == nil {
-		s.Client, _, err = client.Connect(ctx, s.socket, protocol.Message{Op: protocol.Drive, Flag: s.made}, client.Hooks{Hear: hear, Explain: s.Explain})
+		counted := func(m protocol.Message) {
+			s.hearings.Add(1)
+			defer s.hearings.Add(1)
+			hear(m)
+		}
+		s.Client, _, err = client.Connect(ctx, s.socket, protocol.Message{Op: protocol.Drive, Flag: s.made}, client.Hooks{Hear: counted, Explain: s.Explain})
 	}
 	if err == nil {
 		err = cargo.deliver(ctx, s.Client)
@@ -141,15 +148,10 @@ func (s *Session) Close(vanished bool) {
 	if s.closed.Swap(true) {
 		return
 	}
+	heard := s.Client != nil && s.leave(vanished)
+	s.close()
 	ctx, cancel := context.WithTimeout(context.Background(), leaveLimit)
 	defer cancel()
-	heard := false
-	if s.Client != nil {
-		answer, _ := s.Client.Ask(ctx, protocol.Message{Op: protocol.Leave, Flag: vanished})
-		heard = answer.Request != 0
-		s.Client.Close()
-	}
-	s.close()
 	if !s.made || heard && !s.attached() {
 		return
 	}
@@ -161,6 +163,26 @@ func (s *Session) Close(vanished bool) {
 	ctx, cancel = context.WithTimeout(context.Background(), leaveLimit)
 	defer cancel()
 	_, _ = s.runner.Cancel(ctx, s.job.Handle) // failing that, the pool ends itself for want of a driver
+}
+
+// leave reports whether the head has answered. It waits for as long as output comes, or is being shown.
+func (s *Session) leave(vanished bool) bool {
+	defer s.Client.Close()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		defer cancel()
+		for before := int64(-1); before%2 != 0 || before != s.hearings.Load(); {
+			before = s.hearings.Load()
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(protocol.ExitLimit + leaveLimit):
+			}
+		}
+	}()
+	answer, _ := s.Client.Ask(ctx, protocol.Message{Op: protocol.Leave, Flag: vanished})
+	return answer.Request != 0
 }
 
 // attached reports whether a pool that this process makes ends with it.

@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "classes": ("RemoteClass", "go_class", "remote_class"),
-    "errors": ("ActorDiedError", "ObjectLostError", "PoolError", "RemoteError", "ResourceError",
-               "SerializationError"),
+    "errors": ("ActorDiedError", "DeadlockError", "ObjectLostError", "PoolError", "RemoteError",
+               "ResourceError", "SerializationError"),
     "executor": ("Executor",),
     "futures": ("Future",),
     "handles": ("ActorHandle", "get_actor", "kill"),
@@ -18,10 +18,10 @@ _HOMES = {
 }  # fmt: skip
 
 __all__ = [
-    "ActorDiedError", "ActorHandle", "Bundle", "Executor", "Future", "ObjectLostError", "ObjectRef",
-    "Pool", "PoolError", "RemoteClass", "RemoteError", "Reservation", "ResourceError",
-    "SerializationError", "connect", "disconnect", "get", "get_actor", "go_class", "kill", "put",
-    "remote_class", "reserve", "wait",
+    "ActorDiedError", "ActorHandle", "Bundle", "DeadlockError", "Executor", "Future",
+    "ObjectLostError", "ObjectRef", "Pool", "PoolError", "RemoteClass", "RemoteError",
+    "Reservation", "ResourceError", "SerializationError", "connect", "disconnect", "get",
+    "get_actor", "go_class", "kill", "put", "remote_class", "reserve", "wait",
 ]  # fmt: skip
 
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from corral._actor.classes import RemoteClass, go_class, remote_class
     from corral._actor.errors import (
         ActorDiedError,
+        DeadlockError,
         ObjectLostError,
         PoolError,
         RemoteError,

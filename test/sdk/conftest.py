@@ -68,7 +68,7 @@ def own_home(folder, monkeypatch):
     """Starts with no job and no search, and cancels those that are left."""
     monkeypatch.setenv("CORRAL_HOME", str(folder / "home"))
     yield
-    corral.disconnect()
+    corral.disconnect(timeout=0)
     for job in json.loads(command("list", "--json")):
         command("cancel", "--force", job["handle"])
 
@@ -80,7 +80,7 @@ def folder(request, tmp_path, monkeypatch):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     monkeypatch.chdir(tmp_path)
     yield tmp_path
-    corral.disconnect()
+    corral.disconnect(timeout=0)
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def two_nodes():
 def lasting():
     handle = command("pool", "start", "--cpu", "1")
     yield handle
-    corral.disconnect()
+    corral.disconnect(timeout=0)
     command("pool", "stop", handle)
 
 

@@ -1,9 +1,10 @@
 import asyncio
+import concurrent.futures
 import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -273,6 +274,32 @@ def test_interruptions_at_any_point_leave_the_proxy_usable():
     """)
 
 
+def test_an_interrupted_read_keeps_its_result():
+    run("""
+        import random, signal, corral
+        corral.connect()
+        @corral.remote_class(wait=False)
+        class A:
+            def echo(self, x): return x
+        a, armed = A(), False
+        def interrupt(*_):
+            if armed: raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        for count in range(1000):
+            value = bytes(random.choice([1] * 18 + [100_000, 300_000]))
+            future = a.echo(value)
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-4))
+                future.get()
+                armed = False
+            except KeyboardInterrupt:
+                armed = False
+            assert future.get() == value
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """)
+
+
 def use_in_child(inherited, results):
     results.put((inherited.echo("inherited"), Runner().echo("own")))
 
@@ -328,19 +355,54 @@ def test_an_executor_uses_the_workers_that_have_room(pool):
         assert "exited with code 3" in str(executor.submit(int).exception())
 
 
-def test_at_exit_tasks_finish_and_abandoned_calls_are_named():
-    stdout, stderr = run("""
-        import time, corral
-        corral.connect()
-        @corral.remote_class(wait=False)
-        class A:
-            def forever(self): time.sleep(600)
-        A().forever()
-        executor = corral.Executor(1)
-        for word in "abc": executor.submit(print, word)
-    """)
-    assert stdout == "".join(f"[Executor 2] {word}\n" for word in "abc")
-    assert "abandoned 1 unfinished calls, such as A.forever" in stderr
+def test_an_executor_has_as_many_workers_as_fit():
+    pool = corral.connect(cpu=1, resources={"licence": 0.3})
+    with corral.Executor(n_cpu=0.2):
+        assert len(pool.status()["actors"]) == 5
+    eventually(lambda: not pool.status()["actors"])
+    with corral.Executor(n_cpu=0.1, resources={"licence": 0.1}):
+        assert len(pool.status()["actors"]) == 3
+
+
+def test_the_standard_ways_to_wait(pool):
+    slow, quick = Eager(), Eager()
+    held, failed, plain = slow.hold(result=1), quick.fail(KeyError()), Future()
+    everything = [held, failed, plain]
+    assert concurrent.futures.wait(everything, return_when="FIRST_EXCEPTION").done == {failed}
+    arrivals = concurrent.futures.as_completed(everything)
+    assert next(arrivals) is failed
+    release()
+    assert next(arrivals) is held
+    plain.set_result(None)
+    assert list(arrivals) == [plain]
+    many = [quick.echo(x) for x in range(500)]
+    assert concurrent.futures.wait(many) == (set(many), set())
+    assert not held.cancel()
+
+    async def gather():
+        late = slow.hold("second")
+        done, pending = await asyncio.wait([late, quick.echo()], return_when="FIRST_COMPLETED")
+        assert (len(done), pending) == (1, {late})
+        release("second")
+        return await asyncio.gather(late, quick.echo(1), asyncio.wrap_future(quick.echo(2)))
+
+    assert asyncio.run(gather()) == [None, 1, 2]
+
+
+def test_wait_looks_no_further_than_it_must(pool):
+    class Watched(corral.ObjectRef):
+        _done = property(lambda _: pytest.fail("it has looked at the whole list"))
+
+    actor = Eager()
+    futures = [actor.echo(x) for x in range(3)]
+    corral.get(futures)
+    pending, order = [*futures, Watched(None)], []
+    for _ in futures:
+        done, pending = corral.wait(pending)
+        order += done
+    assert order == futures
+    with pytest.raises(TypeError, match="not int"):
+        corral.wait([1])
 
 
 def test_a_future_is_passed_as_it_was_returned(pool):

@@ -3,6 +3,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -21,10 +22,16 @@ type Client struct {
 	outbox  *queue.Queue[protocol.Message]
 	explain func() string
 	ended   context.Context
+	errands errands
 
 	mu       sync.Mutex
 	requests map[uint64]chan protocol.Message
 	holds    map[uint64]*hold
+	// calls counts those that have been made, and pending has those that have not ended.
+	calls   uint64
+	pending map[uint64]*Call
+	// drained is sent to, if there is room, when none is left.
+	drained chan struct{}
 }
 
 // Hooks are optional.
@@ -45,6 +52,7 @@ func Connect(ctx context.Context, socket string, greeting protocol.Message, hook
 	c := &Client{
 		socket: socket, conn: conn, outbox: queue.New[protocol.Message](), explain: hooks.Explain, ended: ended,
 		requests: map[uint64]chan protocol.Message{}, holds: map[uint64]*hold{},
+		pending: map[uint64]*Call{}, drained: make(chan struct{}, 1),
 	}
 	go c.outbox.Each(func(m protocol.Message) {
 		_ = conn.Send(m.Frame()) // receive sees a failure too
@@ -100,14 +108,21 @@ func (c *Client) Tell(m protocol.Message) {
 	}
 }
 
-// Ask is Tell for a request. A reply with a fault is also returned as the error.
-func (c *Client) Ask(ctx context.Context, m protocol.Message) (answer protocol.Message, err error) {
+// Request is Tell for a request, and returns where its reply will come, unless the connection ends.
+func (c *Client) Request(m protocol.Message) chan protocol.Message {
 	reply := make(chan protocol.Message, 1)
-	m.Request = protocol.NewID()
+	m.Request = cmp.Or(m.Request, protocol.NewID())
 	c.mu.Lock()
 	c.requests[m.Request] = reply
 	c.mu.Unlock()
 	c.Tell(m)
+	return reply
+}
+
+// Ask sends a request, and waits. A reply with a fault is also returned as the error.
+func (c *Client) Ask(ctx context.Context, m protocol.Message) (answer protocol.Message, err error) {
+	m.Request = protocol.NewID()
+	reply := c.Request(m)
 	select {
 	case answer = <-reply:
 		reply <- answer

@@ -54,13 +54,17 @@ func (c *Client) Unpin(ids ...uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, id := range ids {
-		h := c.holds[id]
-		if h.pins--; h.pins > 0 {
-			continue
-		}
-		if delete(c.holds, id); h.link != nil {
-			close(h.link.calls)
-		}
-		c.Tell(protocol.Message{Op: protocol.Release, Holds: []uint64{id}})
+		c.unpin(id)
 	}
+}
+
+func (c *Client) unpin(id uint64) {
+	h := c.holds[id]
+	if h.pins--; h.pins > 0 {
+		return
+	}
+	if delete(c.holds, id); h.link != nil {
+		close(h.link.calls)
+	}
+	c.Tell(protocol.Message{Op: protocol.Release, Holds: []uint64{id}})
 }

@@ -33,9 +33,13 @@ type Call struct {
 	// Done is called once, with the result and the holds in it pinned, or with an error.
 	Done func(frame.Payload, error)
 
+	id      protocol.Awaited
 	payload frame.Payload
 	holds   []uint64
 }
+
+// ID returns what names a call that has been queued.
+func (call *Call) ID() protocol.Awaited { return call.id }
 
 // A link carries one client's calls to one actor, in order, through its restarts.
 type link struct {
@@ -49,7 +53,6 @@ type link struct {
 	conn   *frame.Conn
 	life   uint64
 	broken chan struct{}
-	sent   uint64
 	ending error
 
 	mu       sync.Mutex
@@ -61,6 +64,8 @@ func (call *Call) tokens() int { return min(call.Bytes/(queueBytes/queueLength),
 // Call queues a call to an actor that is pinned. It waits only while the queue is full.
 func (c *Client) Call(ctx context.Context, actor uint64, call *Call) {
 	c.mu.Lock()
+	c.calls++
+	call.id, c.pending[c.calls] = protocol.Awaited{Actor: actor, Number: c.calls}, call
 	h := c.holds[actor]
 	if h.pins++; h.link == nil {
 		h.link = &link{
@@ -114,7 +119,13 @@ func (l *link) finish(call *Call, result frame.Payload, err error) {
 	call.payload.Close()
 	l.giveRoom(call.tokens())
 	call.Done(result, err)
-	l.client.Unpin(l.actor)
+	c := l.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unpin(l.actor)
+	if delete(c.pending, call.id.Number); len(c.pending) == 0 && len(c.drained) == 0 {
+		c.drained <- struct{}{}
+	}
 }
 
 func (l *link) run() {
@@ -176,8 +187,7 @@ func (l *link) send(call *Call) {
 		l.finish(call, frame.Payload{}, l.ending)
 		return
 	}
-	l.sent++
-	f := frame.Frame{Kind: frame.Call, ID: l.sent, Name: call.Method, Payload: call.payload.Share()}
+	f := frame.Frame{Kind: frame.Call, ID: call.id.Number, Name: call.Method, Payload: call.payload.Share()}
 	defer f.Close()
 	if len(call.holds) > 0 {
 		l.client.Tell(protocol.Message{Op: protocol.Grant, Client: l.life, Holds: call.holds})

@@ -36,6 +36,8 @@ type actor struct {
 	node  *Node
 	taken stock
 	alive bool
+	// overlooked is set if its errand has kept it from a collection of cycles.
+	overlooked bool
 
 	restarts, stillborn int
 	lastDeath           *protocol.Fault
@@ -278,11 +280,14 @@ func (h *Head) died(life *client, report protocol.Message) {
 		r.answer(*cmp.Or(a.ending, &protocol.Message{Fault: cause}))
 	}
 	a.mourners = nil
-	if h.dismiss(life); a.ending == nil {
+	h.dismiss(life)
+	h.dismissStallsOn(a)
+	if h.rest(a); a.ending == nil {
 		h.restart(a)
 	} else if h.actors[a.id] != nil {
 		h.bury(a)
 	}
+	h.seeOff(a.driver)
 }
 
 func (h *Head) restart(a *actor) {

@@ -120,6 +120,22 @@ func (s stock) fits(need parts) bool {
 	return fits
 }
 
+// times returns how often s could meet a need that is not empty.
+func (s stock) times(need parts) int {
+	most := int64(math.MaxInt32)
+	for name, count := range need {
+		most = min(most, s.parts[name]/count)
+	}
+	if share := need[protocol.GPU]; share > 0 && share < whole {
+		var shares int64 // a fraction comes from one GPU
+		for _, free := range s.gpus {
+			shares += free / share
+		}
+		most = min(most, shares)
+	}
+	return int(most)
+}
+
 func (s stock) take(taken stock) { s.add(taken, -1) }
 func (s stock) give(given stock) { s.add(given, 1) }
 

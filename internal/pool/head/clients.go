@@ -16,8 +16,13 @@ type client struct {
 	environment uint64
 	actor       *actor
 	promised    map[uint64]bool
-	// memory is a life's, in bytes, as last measured.
-	memory int64
+
+	// These are a life's. Its memory is in bytes, as last measured.
+	memory   int64
+	stalls   map[protocol.Turn]*stall
+	begun    map[uint64]uint64
+	errand   string
+	flushing bool
 
 	// The rest is a driver's.
 	number     int
@@ -26,12 +31,13 @@ type client struct {
 	listener   *request
 	furnishing request
 	unprepared map[*Node]bool
+	settlers   []request
 	// leaving waits for the driver's actors to be gone.
 	leaving *request
 }
 
 func (h *Head) newClient(driver *client, environment uint64) *client {
-	c := &client{id: protocol.NewID(), driver: driver, environment: environment, promised: map[uint64]bool{}}
+	c := &client{id: protocol.NewID(), driver: driver, environment: environment, promised: map[uint64]bool{}, stalls: map[protocol.Turn]*stall{}}
 	h.clients[c.id] = c
 	return c
 }
@@ -84,6 +90,7 @@ func (h *Head) hangUp(n *Node, id uint64) {
 	h.early = slices.DeleteFunc(h.early, func(r request) bool { return r.node == n && r.Conn == id })
 	c := n.conns[id]
 	delete(n.conns, id)
+	h.finishIfUnheard()
 	switch {
 	case !c.made || h.clients[c.client.id] == nil:
 	case c.client.driver != c.client:
@@ -162,6 +169,12 @@ func (h *Head) leave(r request) {
 	} else {
 		h.endIfDeserted(h.settings.Lease)
 	}
+	for _, a := range h.actors {
+		if a.driver == c && a.life != nil && a.ending == nil {
+			a.life.flushing = true
+			a.node.send(protocol.Message{Op: protocol.Flush, Client: a.life.id})
+		}
+	}
 	c.leaving = &r
 	h.seeOff(c)
 }
@@ -172,12 +185,21 @@ func (h *Head) seeOff(driver *client) {
 		return
 	}
 	for _, a := range h.actors {
-		if a.driver == driver && a.ending != nil {
+		if a.driver == driver && (a.ending != nil || a.life != nil && a.life.flushing) {
 			return
 		}
 	}
 	driver.leaving.answer(protocol.Message{Flag: h.ending})
-	if driver.leaving, driver.listener = nil, nil; h.ending {
+	if h.ending {
+		h.farewell = driver.leaving
+	}
+	driver.leaving, driver.listener = nil, nil
+	h.finishIfUnheard()
+}
+
+func (h *Head) finishIfUnheard() {
+	if r := h.farewell; r != nil && r.node.conns[r.Conn].client == nil {
+		h.farewell = nil
 		h.finish()
 	}
 }

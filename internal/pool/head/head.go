@@ -41,6 +41,8 @@ type Head struct {
 	// comings counts the drivers that have come, and ending is set when the pool's last one has gone.
 	comings int
 	ending  bool
+	// farewell is the Leave that has ended the pool. Its sender hangs up once it has shown all output.
+	farewell *request
 	// census is the one that is under way, if any.
 	census *census
 	// dead and lost are kept for the status.
@@ -204,6 +206,10 @@ func (h *Head) handleNode(r request) {
 	case c.actor == nil:
 	case r.Op == protocol.Started:
 		c.actor.started(r.Face)
+		h.rest(c.actor)
+	case r.Op == protocol.Flush:
+		c.flushing = false
+		h.seeOff(c.driver)
 	case r.Op == protocol.Died:
 		h.died(c, r.Message)
 		h.place()
@@ -218,7 +224,8 @@ var handlers = map[protocol.Op]func(*Head, request){
 	protocol.Grant: (*Head).grant, protocol.Release: (*Head).release,
 	protocol.Create: (*Head).create, protocol.Locate: (*Head).locate, protocol.Mourn: (*Head).mourn,
 	protocol.Find: (*Head).find, protocol.Kill: (*Head).kill,
-	protocol.Reserve: (*Head).reserve, protocol.Await: (*Head).await,
+	protocol.Reserve: (*Head).reserve, protocol.Await: (*Head).await, protocol.Fit: (*Head).fit,
+	protocol.Stalled: (*Head).stall, protocol.Resumed: (*Head).resume, protocol.Busy: (*Head).busy, protocol.Settle: (*Head).settle,
 }
 
 func (h *Head) handleClient(r request) {

@@ -180,6 +180,8 @@ func TestTheLease(t *testing.T) {
 			r.drive(false)
 			expect(t, r, time.Hour, false)
 			r.ask(owner, protocol.Message{Op: protocol.Leave})
+			expect(t, r, time.Hour, false) // it may be slow to show its actors' output
+			r.ask(owner, protocol.Message{Op: protocol.Gone})
 			expect(t, r, 0, true)
 		},
 		"the driver dies, and another comes and goes": func(t *testing.T, r *rig) {
@@ -196,5 +198,75 @@ func TestTheLease(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { story(t, newRig(protocol.Settings{Lease: lease}, 1)) })
 		})
+	}
+}
+
+func TestOnlyWaitsThatCannotEndAreDeadlocks(t *testing.T) {
+	// A wait is that of an actor's running call, which is its caller's of that number. Actors count from 1.
+	type wait struct {
+		actor, caller, number int
+		stall                 protocol.Stall
+		begun                 map[int]uint64
+	}
+	on := func(slots, spare int, calls ...[2]uint64) protocol.Stall {
+		s := protocol.Stall{Slots: slots, Spare: spare}
+		for _, call := range calls {
+			s.On = append(s.On, protocol.Awaited{Actor: call[0], Number: call[1]})
+		}
+		return s
+	}
+	type call = [2]uint64
+	for name, c := range map[string]struct {
+		waits    []wait
+		deadlock bool
+	}{
+		"each is queued at the other":   {[]wait{{1, 3, 1, on(1, 0, call{2, 1}), nil}, {2, 3, 2, on(1, 0, call{1, 1}), nil}}, true},
+		"an answer is on its way":       {[]wait{{1, 3, 1, on(1, 0, call{2, 1}), nil}, {2, 3, 2, on(1, 0, call{1, 1}), map[int]uint64{1: 1}}}, false},
+		"a slot is free":                {[]wait{{1, 3, 1, on(2, 0, call{1, 1}), nil}}, false},
+		"no slot is free":               {[]wait{{1, 3, 1, on(2, 0, call{1, 1}), nil}, {1, 1, 1, on(2, 0, call{1, 2}), map[int]uint64{1: 1}}}, true},
+		"the other slot's wait can end": {[]wait{{1, 3, 1, on(2, 0, call{2, 1}), nil}, {1, 3, 2, on(2, 0, call{1, 2}), nil}}, false},
+		"another call would do":         {[]wait{{1, 3, 1, on(1, 1, call{1, 1}, call{2, 2}), nil}}, false},
+		"both calls are needed":         {[]wait{{1, 3, 1, on(1, 0, call{1, 1}, call{2, 2}), nil}}, true},
+		"through a running call":        {[]wait{{2, 1, 1, on(9, 0, call{1, 1}), map[int]uint64{1: 1}}, {1, 3, 1, on(1, 0, call{2, 1}), nil}}, true},
+	} {
+		r := newRig(protocol.Settings{Lasting: true}, 1)
+		driver, _ := r.drive(false)
+		for id := range uint64(3) {
+			r.ask(driver, protocol.Message{Op: protocol.Create, ID: id + 1, Actor: &protocol.Actor{}})
+		}
+		lives := append([]uint64{0}, r.lives()...)
+		var verdict protocol.Message
+		for _, w := range c.waits {
+			if verdict.Fault != nil {
+				t.Errorf("%s: too early: %v", name, verdict.Fault)
+			}
+			w.stall.Turn, w.stall.Begun = protocol.Turn{Caller: lives[w.caller], Number: uint64(w.number)}, map[uint64]uint64{}
+			for caller, number := range w.begun {
+				w.stall.Begun[lives[caller]] = number
+			}
+			r.ask(lives[w.actor], protocol.Message{Op: protocol.Hello, Client: lives[w.actor]})
+			verdict = r.ask(lives[w.actor], protocol.Message{Op: protocol.Stalled, Stall: &w.stall})
+		}
+		if (verdict.Fault != nil && verdict.Fault.Kind == protocol.Deadlock) != c.deadlock {
+			t.Errorf("%s: got %v", name, verdict.Fault)
+		}
+	}
+}
+
+func TestHowManyActorsFit(t *testing.T) {
+	r := newRig(protocol.Settings{Lasting: true}, 2)
+	driver, _ := r.drive(false)
+	r.ask(driver, protocol.Message{Op: protocol.Reserve, ID: 1, Bundles: []protocol.Amounts{{"GPU": 1}}})
+	for want, a := range map[int]protocol.Actor{
+		4:  {},
+		20: {Resources: protocol.Amounts{"CPU": 0.2}},
+		12: {Resources: protocol.Amounts{"CPU": 1.0 / 3}},
+		8:  {Resources: protocol.Amounts{"CPU": 0, "GPU": 0.4}},
+		2:  {Resources: protocol.Amounts{"GPU": 2}},
+		5:  {Resources: protocol.Amounts{"GPU": 0.2}, Reservation: 1},
+	} {
+		if got := r.ask(driver, protocol.Message{Op: protocol.Fit, Actor: &a}); got.Count != want {
+			t.Errorf("%v: got %d, %v; want %d", a.Resources, got.Count, got.Fault, want)
+		}
 	}
 }

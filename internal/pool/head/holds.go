@@ -92,8 +92,8 @@ func (h *Head) release(r request) {
 }
 
 func (h *Head) free(e *entity) {
-	if h.entities[e.id] == nil || e.actor != nil && h.named[e.actor.Name] == e.actor {
-		return // a name holds its actor
+	if h.entities[e.id] == nil || e.actor != nil && (h.named[e.actor.Name] == e.actor || h.errand(e.actor) != "") {
+		return // a name or an errand holds its actor
 	}
 	delete(h.entities, e.id)
 	for holder := range e.holders {
@@ -141,6 +141,12 @@ func (h *Head) collectCycles() {
 	}
 	for _, a := range h.named {
 		reach(a.id)
+	}
+	for _, a := range h.actors {
+		if !reached[a.id] && h.errand(a) != "" {
+			a.overlooked = true
+			reach(a.id)
+		}
 	}
 	for _, e := range h.entities {
 		if !reached[e.id] {

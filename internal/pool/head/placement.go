@@ -3,6 +3,7 @@ package head
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -92,6 +93,32 @@ func (h *Head) neverFits(a *actor) string {
 		return ""
 	}
 	return fmt.Sprintf("needs %s, and no node has that much: they have %s; ask for less, or start a larger pool", a.need, h.survey(totalOf))
+}
+
+// fit counts as if nothing else ran. An actor that states no CPU is still given one, where there are any.
+func (h *Head) fit(r request) {
+	a, fault := h.consider(r)
+	if fault != nil {
+		r.fail(fault)
+		return
+	}
+	var places []stock
+	if a.bundle != nil {
+		places = append(places, a.bundle.taken)
+	} else {
+		for _, n := range h.nodes {
+			places = append(places, n.total)
+		}
+	}
+	count := 0
+	for _, place := range places {
+		need := maps.Clone(a.need)
+		if _, stated := a.Resources[protocol.CPU]; len(need) == 0 || !stated && place.parts[protocol.CPU] >= whole {
+			need[protocol.CPU] = whole
+		}
+		count += place.times(need)
+	}
+	r.answer(protocol.Message{Count: count})
 }
 
 func totalOf(n *Node) stock { return n.total }

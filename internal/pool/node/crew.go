@@ -77,6 +77,8 @@ func (c *crew) obey(m protocol.Message) {
 		c.deaths.Write(reports.Record{Dead: m.Dead}.Line())
 	case m.Op == protocol.Measure:
 		go func() { c.node.toHead.Put(protocol.Message{Op: protocol.Measure, Memory: c.measure()}) }()
+	case m.Op == protocol.Flush && c.lives[m.Client] != nil:
+		go c.lives[m.Client].flush()
 	case m.Op == protocol.Stop && c.lives[m.Client] != nil:
 		c.lives[m.Client].stop(protocol.Death(protocol.Killed, "was stopped"), m.Flag)
 	}

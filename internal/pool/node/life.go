@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	// exitGrace is how long an actor that is no longer wanted has to run its exit handlers.
+	// exitGrace is how long an actor that is no longer wanted has to reach its exit handlers, and to exit after them.
 	exitGrace = time.Second
 	// exitCost is well over the CPU time that an interpreter takes to exit.
 	exitCost = 50 * time.Millisecond
@@ -43,11 +43,14 @@ type life struct {
 	id, actorID uint64
 	actor       protocol.Actor
 	process     atomic.Pointer[started]
+	output      atomic.Pointer[logs.Capture]
 
 	// asked ends when it should exit, and forced when it must.
 	asked, forced context.Context
 	ask, force    context.CancelFunc
 	overdue       atomic.Bool
+	// exiting is set while its exit handlers run.
+	exiting atomic.Bool
 	// ending is the first known reason for its end.
 	ending atomic.Pointer[protocol.Message]
 	// talking is held while the process's connection may have something to read.
@@ -84,6 +87,11 @@ func (l *life) forceLater() {
 	}
 	others := slices.DeleteFunc(l.crew.all(), func(other *life) bool { return other == l || other.asked.Err() == nil })
 	time.Sleep(time.Duration(len(others)) * exitCost / time.Duration(runtime.GOMAXPROCS(0)))
+	for waited := time.Duration(0); l.exiting.Load() && waited < protocol.ExitLimit && l.forced.Err() == nil && l.crew.ctx.Err() == nil; waited += exitGrace {
+		if time.Sleep(exitGrace); !l.exiting.Load() {
+			time.Sleep(exitGrace)
+		}
+	}
 	l.overdue.Store(true)
 	l.force()
 }
@@ -111,6 +119,7 @@ func (l *life) run() protocol.Message {
 	}
 	defer output.Close()
 	output.Tap(fmt.Sprintf("[%s %d] ", l.actor.Face.Class, l.Number), toDriver{l, false}, toDriver{l, true})
+	l.output.Store(output)
 	kernelKills := memory.KernelKills()
 	p, err := l.start(output, devices)
 	if err != nil {
@@ -151,6 +160,14 @@ func (l *life) start(output *logs.Capture, devices []string) (*started, error) {
 	return e.start(l.asked, l.actor, warm.Worker{Env: own, Output: output})
 }
 
+// flush passes on what the process has written so far, and says so.
+func (l *life) flush() {
+	if output := l.output.Load(); output != nil {
+		output.Tails()
+	}
+	l.crew.node.toHead.Put(protocol.Message{Op: protocol.Flush, Client: l.id})
+}
+
 // A toDriver passes one of an actor's streams to its driver.
 type toDriver struct {
 	life   *life
@@ -173,7 +190,8 @@ func (t toDriver) Write(lines []byte) (int, error) {
 func (l *life) converse(conn *frame.Conn, first protocol.Message) {
 	l.talking.Lock()
 	defer l.talking.Unlock()
-	defer context.AfterFunc(l.asked, conn.Close)()
+	defer context.AfterFunc(l.asked, conn.CloseWrite)()
+	defer context.AfterFunc(l.forced, conn.Close)()
 	work := l.crew.node.object(l.actorID)
 	if work.Fault != nil {
 		l.stop(protocol.Death(spec.ReasonStart, "could not get its arguments: %v", work.Fault), false)
@@ -193,6 +211,8 @@ func (l *life) converse(conn *frame.Conn, first protocol.Message) {
 		}
 		if m.Op == protocol.Started {
 			l.crew.node.toHead.Put(protocol.Message{Op: protocol.Started, Client: l.id, Face: m.Face})
+		} else if m.Op == protocol.Exiting {
+			l.exiting.Store(m.Flag)
 		} else if m.Fault != nil {
 			m.Fault.Kind, m.Fault.Reason, m.Fault.Message = protocol.Dead, string(spec.ReasonStart), "could not start: "+m.Fault.Message
 			// The pool stores its dead actors' causes.

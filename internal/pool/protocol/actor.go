@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/corral-ml/corral/internal/workspace"
 )
@@ -14,6 +15,9 @@ const (
 	NodeVariable = "CORRAL_POOL_SOCKET"
 	LifeVariable = "CORRAL_ACTOR_LIFE"
 )
+
+// ExitLimit is how long the exit handlers of an actor that is no longer wanted may take.
+const ExitLimit = 30 * time.Second
 
 // Amounts are resources by name: "CPU", "GPU", "memory" in bytes, and any others.
 type Amounts map[string]float64
@@ -63,6 +67,32 @@ type Life struct {
 	Environment     uint64
 	// GPUs are places in the node's list.
 	GPUs []int
+}
+
+// A Turn is a call as its actor knows it. The zero value is the constructor.
+type Turn struct {
+	Caller uint64 `cbor:"caller,omitempty"`
+	// Number rises with each call that its caller makes, to any actor.
+	Number uint64 `cbor:"number,omitempty"`
+}
+
+// An Awaited is a call as its caller knows it. Number 0 is the constructor.
+type Awaited struct {
+	_             struct{} `cbor:",toarray"`
+	Actor, Number uint64
+}
+
+// A Stall is a running call's wait for others.
+type Stall struct {
+	Turn
+	Method string `cbor:"method,omitempty"`
+	// The wait ends when all but Spare of On have.
+	On    []Awaited `cbor:"on,omitempty"`
+	Spare int       `cbor:"spare,omitempty"`
+	// Slots is how many such waits keep the actor from beginning another call.
+	Slots int `cbor:"slots,omitempty"`
+	// Begun has the Number of the last call that it has begun, by caller.
+	Begun map[uint64]uint64 `cbor:"begun,omitempty"`
 }
 
 // A Host is what a node offers. A driver's gateway offers nothing.
@@ -122,6 +152,7 @@ const (
 	Dead        FaultKind = "died"
 	Lost        FaultKind = "lost" // an object
 	Unencodable FaultKind = "unencodable"
+	Deadlock    FaultKind = "deadlock"
 	Invalid     FaultKind = "invalid"
 	NoRoom      FaultKind = "no_room"
 	Unavailable FaultKind = "unavailable" // the pool, or its interpreter

@@ -15,7 +15,7 @@ import (
 )
 
 // Version changes whenever an older process could not follow a newer one.
-const Version = 1
+const Version = 2
 
 // An Op says what a message asks or tells. A reply has none.
 type Op string
@@ -56,6 +56,16 @@ const (
 	Await   Op = "await"
 	// Inspect is answered with Status. Flag: once the nodes have measured their actors' memory.
 	Inspect Op = "inspect"
+	// Fit asks how many actors like Actor the pool could run at once. Reply: Count.
+	Fit Op = "fit"
+	// Stalled says that an actor has waited a while for calls. It fails if they can never end, and is
+	// answered after Resumed, which takes it back, or if it is to be said again.
+	Stalled Op = "stall"
+	Resumed Op = "resume"
+	// Busy says that calls such as Text have outlasted the method that made them, or with no Text that none is left.
+	Busy Op = "busy"
+	// Settle waits until none of the driver's actors is Busy or being constructed. Flag: answer at once, with one such thing as Text.
+	Settle Op = "settle"
 	// Leave ends a driver. Flag: it died, and another may take its place. From a node, it takes no more actors.
 	Leave Op = "leave"
 )
@@ -65,8 +75,10 @@ const (
 	// Dial opens calls from Client to the life ID on Node.
 	Dial Op = "dial"
 	// Work comes from the new life Client. Reply: Actor, Socket, and the constructor's payload.
-	// The life then sends Started, or Died, and exits when the connection ends.
+	// The life then sends Started, or Died, and exits when it reads the connection's end.
 	Work Op = "work"
+	// Exiting follows that end, with Flag before the life's exit handlers, and without after them.
+	Exiting Op = "exiting"
 )
 
 // Between a node and the head.
@@ -83,6 +95,7 @@ const (
 	Record   Op = "record"   // Dead, for the head's node to store
 	Free     Op = "free"     // object ID
 	Output   Op = "output"   // Client wrote the payload. Flag: to stderr
+	Flush    Op = "flush"    // and back, after the Output of all that Client has written
 	Measure  Op = "measure"  // and back, with the Memory of each life
 	Notice   Op = "notice"   // Text, and the ID and Fault if it tells of a death
 )
@@ -100,6 +113,7 @@ type Message struct {
 	ID      uint64    `cbor:"id,omitempty"`
 	Client  uint64    `cbor:"client,omitempty"`
 	Node    int       `cbor:"node,omitempty"`
+	Count   int       `cbor:"count,omitempty"`
 	Flag    bool      `cbor:"flag,omitempty"`
 	Text    string    `cbor:"text,omitempty"`
 	Socket  string    `cbor:"socket,omitempty"`
@@ -110,6 +124,7 @@ type Message struct {
 	Actor  *Actor  `cbor:"actor,omitempty"`
 	Face   *Face   `cbor:"face,omitempty"`
 	Life   *Life   `cbor:"life,omitempty"`
+	Stall  *Stall  `cbor:"stall,omitempty"`
 	Host   *Host   `cbor:"host,omitempty"`
 	Fault  *Fault  `cbor:"fault,omitempty"`
 	Status *Status `cbor:"status,omitempty"`

@@ -57,12 +57,12 @@ class RemoteClass:
         if "futures" not in hold.face:
             started = pool.request({"op": "locate", "id": hold.id})
             try:
-                fault = started._await()
+                pool.loop.wait(started.done, None, lambda: ([hold.id], 1))
             except BaseException:  # nobody will have its handle, and a name would keep it
                 pool.tell({"op": "kill", "id": hold.id})
                 raise
-            if fault and started._payload[1]:
-                raise faults.raised(fault, started._payload[1])
+            if started._fault and started._payload[1]:
+                raise faults.raised(started._fault, started._payload[1])
             started._check()
             hold.show(started._fields["face"])
         return ActorHandle(hold)

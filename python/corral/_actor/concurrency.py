@@ -26,7 +26,7 @@ class _Threaded(Actor):
     """Its threads start as they are needed. While all are busy, no more calls are read."""
 
     def __init__(self, birth: Birth) -> None:
-        super().__init__(birth.session, birth.construct())
+        super().__init__(birth)
         self._calls: queue.SimpleQueue[tuple[Caller, Frame]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._unstarted = birth.concurrency
@@ -50,9 +50,14 @@ class _Asynchronous(Actor):
     """All its methods run in the main thread's event loop, and another thread reads the calls."""
 
     def __init__(self, birth: Birth, loop: Any) -> None:
-        super().__init__(birth.session, birth.construct())
+        from asyncio import current_task
+
+        super().__init__(birth)
         self._loop, self.stopping = loop, False
-        self._room = threading.Semaphore(birth.concurrency or _ASYNC_CONCURRENCY)
+        slots, thread = birth.concurrency or _ASYNC_CONCURRENCY, threading.get_ident()
+        self._room = threading.Semaphore(slots)
+        self.stalls.open(slots, lambda: threading.get_ident() == thread and current_task(loop))
+        self.taken = {}  # a call has begun only once the event loop has come to it
         self._tasks: set[Any] = set()  # the loop itself keeps none alive
 
     def take(self, caller: Caller, frame: Frame) -> None:
@@ -71,8 +76,12 @@ class _Asynchronous(Actor):
         task.add_done_callback(self._tasks.discard)
 
     async def _answer(self, caller: Caller, frame: Frame, arguments: Any) -> None:
+        from asyncio import current_task
         from inspect import iscoroutine
 
+        task = current_task()
+        self.turns[task] = caller.client, frame[2], frame[3]
+        self.stalls.begun[caller.client] = frame[2]
         try:
             result = self.perform(frame, arguments)
             if iscoroutine(result):
@@ -85,6 +94,7 @@ class _Asynchronous(Actor):
         else:
             self.succeed(caller, frame, result)
         finally:
+            del self.turns[task]
             self._room.release()
 
 

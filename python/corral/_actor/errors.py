@@ -29,6 +29,12 @@ class ObjectLostError(RemoteError):
     __module__ = "corral"
 
 
+class DeadlockError(RuntimeError):
+    """A method waits for a call that cannot end before that method has. The call is still made."""
+
+    __module__ = "corral"
+
+
 class SerializationError(TypeError):
     """A value cannot travel."""
 

@@ -16,6 +16,7 @@ from corral._actor import session
 from corral._actor.classes import remote_class
 from corral._actor.futures import Future
 from corral._actor.helper import Helper
+from corral._actor.pool import disconnect
 
 _Task = tuple["concurrent.futures.Future[Any]", Callable[..., Any], Any, Any]
 
@@ -56,13 +57,9 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         pool = session.require("corral.Executor")
         if max_workers is None:
-            nodes = pool.ask({"op": "inspect"})._fields["status"]["nodes"]
-            stated = actor_options.request(actor_options.check(options), {})["resources"]
-            needs = {name: amount for name, amount in {"CPU": 1, **stated}.items() if amount} or {
-                "CPU": 1
-            }
-            room = (min(node["total"].get(k, 0) // v for k, v in needs.items()) for node in nodes)
-            max_workers = max(1, int(sum(room)))
+            actor = actor_options.request(actor_options.check(options), {"class": "Executor"})
+            actor["max_restarts"] = -1
+            max_workers = max(1, pool.ask({"op": "fit", "actor": actor})._fields.get("count", 0))
         if max_workers < 1:
             raise ValueError(f"max_workers must be 1 or more, not {max_workers}")
         for name in options.keys() & {"wait", "name", "max_restarts", "max_concurrency"}:
@@ -74,11 +71,12 @@ class Executor(concurrent.futures.Executor):
         self._tasks: deque[_Task] = deque()
         self._changed = threading.Condition()
         self._unfinished, self._shut, self._pid = 0, False, os.getpid()
+        _collector.start()
         # A worker takes tasks only once it has a place. One that cannot start fails them.
         for worker in self._workers:
             located = pool.request({"op": "locate", "id": worker._corral_hold.id})
             self._then(located, functools.partial(self._employ, worker))
-        atexit.register(self.shutdown)
+        atexit.register(self._at_exit)
 
     @staticmethod
     def _then(future: Future, step: Callable[[], None]) -> None:
@@ -161,8 +159,14 @@ class Executor(concurrent.futures.Executor):
             while self._workers:
                 hold = self._workers.pop()._corral_hold
                 hold.session.tell({"op": "kill", "id": hold.id, "flag": True})
-            atexit.unregister(self.shutdown)
+            atexit.unregister(self._at_exit)
             self._changed.notify_all()
+
+    def _at_exit(self) -> None:
+        try:
+            self.shutdown()
+        except KeyboardInterrupt:  # it ends the wait for all calls
+            disconnect(timeout=0)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more tasks. The workers end after the last, which exit also waits for."""

@@ -13,6 +13,7 @@ Fault = dict[str, str]
 _MESSAGE_LIMIT = 4000
 _TRACEBACK_LIMIT = 100_000
 _REFUSALS: dict[str, type[Exception]] = {
+    "deadlock": errors.DeadlockError,
     "invalid": ValueError,
     "lost": errors.ObjectLostError,
     "no_room": errors.ResourceError,

@@ -7,6 +7,7 @@ import resource
 import socket
 import struct
 from collections import deque
+from itertools import starmap
 from typing import Any
 
 from corral._actor import cbor, segments
@@ -23,6 +24,7 @@ _MAX_META = 16 << 20
 _READ_SIZE = 64 << 10
 _ANCILLARY = socket.CMSG_SPACE(4)
 _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
+_ONE_READ = ((_READ_SIZE, _ANCILLARY, _CLOSE_ON_EXEC),)
 # A script may have restored SIGPIPE's default, which is to end the process.
 NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
 
@@ -96,11 +98,35 @@ class Reader:
         self._rest = b""
         self._segments: deque[Segment] = deque()
         self._unread: deque[Frame] = deque()
+        # What receive has read, and nobody has taken.
+        self.arrived: list[Any] = []
+
+    def receive(self) -> tuple[int, int, bytes] | None:
+        """Add to arrived. If that is then one bare frame, return its id, codec and body."""
+        arrived = self.arrived
+        try:
+            # No Python code runs between the read and the list, and so no signal's handler.
+            arrived.extend(starmap(self._receive, _ONE_READ))
+        except BlockingIOError:
+            return None
+        except ConnectionError:
+            arrived.append((b"", (), 0, None))
+        data = arrived[0][0]
+        if self._rest or len(arrived) > 1 or len(data) < _HEADER_SIZE:
+            return None
+        kind, codec, large, name, meta, number, size = _HEADER.unpack_from(data)
+        if kind != RESULT or large or name or meta or len(data) != _HEADER_SIZE + size:
+            return None
+        return number, codec, data[_HEADER_SIZE:]
 
     def read(self) -> list[Frame]:
-        """Read once, and return the frames that this completes."""
+        """Take the oldest of arrived, or else read once. Return the frames that this completes."""
         try:
-            data, rights, _, _ = self._receive(_READ_SIZE, _ANCILLARY, _CLOSE_ON_EXEC)
+            data, rights, _, _ = (
+                self.arrived.pop(0)
+                if self.arrived
+                else self._receive(_READ_SIZE, _ANCILLARY, _CLOSE_ON_EXEC)
+            )
         except BlockingIOError:
             return []
         except ConnectionError:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import pickle
 import threading
 import weakref
 from collections.abc import Callable, Generator
+from concurrent.futures._base import FINISHED, RUNNING
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +21,21 @@ if TYPE_CHECKING:
     from corral._actor.holds import Hold
     from corral._actor.session import Session
 
-_callbacks = Helper("corral-callbacks")
+callbacks = Helper("corral-callbacks")
+# A callback may wait for another future, so this is not the same thread.
+_announcer = Helper("corral-futures")
 _DECODED = -1
 
 
-class Future(values.Held):
-    """The result of a call. It can be read many times, awaited, or passed to another call."""
+class Future(values.Held, concurrent.futures.Future[Any]):
+    """The result of a call. It can be read many times, awaited, or passed to another call.
+
+    It has none of its base class's state until that module's wait or as_completed asks for it.
+    """
 
     __module__ = "corral"
     __slots__ = (
-        *("__weakref__", "_done", "_fault", "_fields", "_label", "_passing", "_payload"),
+        *("_done", "_fault", "_fields", "_label", "_passing", "_payload"),
         *("_references", "_session", "_unread", "_watchers"),
     )
     # The codec, the body, and the holds that it needs; or _DECODED and the value.
@@ -49,10 +56,22 @@ class Future(values.Held):
         """Return whether the call has ended, well or badly."""
         return self._done
 
+    def running(self) -> bool:
+        """Return whether the call has yet to end, since none can be cancelled."""
+        return not self._done
+
+    def cancel(self) -> bool:
+        """Return False: a call that has been made runs."""
+        return False
+
+    def cancelled(self) -> bool:
+        """Return False."""
+        return False
+
     def result(self, timeout: float | None = None) -> Any:
         """Return the call's value, or raise its exception. TimeoutError ends only the wait."""
         if self._await(timeout):
-            raise self._exception()
+            raise self._error()
         for stored in self._passing:
             stored.wait()
         return self._value()
@@ -85,24 +104,67 @@ class Future(values.Held):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Wait as result does, and return the call's exception, or None."""
-        return self._exception() if self._await(timeout) else None
+        return self._error() if self._await(timeout) else None
 
-    def add_done_callback(self, callback: Callable[[Future], object]) -> None:
+    def add_done_callback(self, fn: Callable[[Future], object]) -> None:
         """Have one of Corral's threads call back with this future, once it is done."""
-        self._watch(lambda future: _callbacks.run(lambda: callback(future)))
+        if getattr(fn, "__module__", None) == "asyncio.tasks":  # asyncio.wait needs its own loop
+            watcher = _in_event_loop(fn)
+        else:
+            callbacks.start()
+
+            def watcher(future: Future) -> None:
+                callbacks.run(lambda: fn(future))
+
+        vars(watcher)["callback"] = fn
+        self._watch(watcher)
+
+    def remove_done_callback(self, fn: Callable[[Future], object]) -> int:
+        """Take back a callback that is not due yet, and return how often it had been added."""
+        with self._session.loop.lock:
+            before = self._watchers or []
+            self._watchers = [w for w in before if getattr(w, "callback", None) != fn]
+            return len(before) - len(self._watchers)
+
+    @property
+    def _condition(self) -> threading.Condition:  # type: ignore[override]
+        """Set up, or bring up to date, the _state and _waiters that this guards."""
+        state = vars(self)
+        if "guard" not in state:
+            state.setdefault("_state", RUNNING)
+            state.setdefault("_waiters", [])
+            state.setdefault("guard", threading.Condition())
+            if not self._done:
+                _announcer.start()
+                self._watch(lambda future: _announcer.run(future._announce))
+        if self._done:
+            self._announce()
+        guard: threading.Condition = state["guard"]
+        return guard
+
+    def _get_snapshot(self) -> tuple[bool, bool, Any, BaseException | None]:
+        """From Python 3.14, asyncio.wrap_future reads a future that is done through this."""
+        error = self.exception()
+        return True, False, None if error else self.result(), error
+
+    def _announce(self) -> None:
+        with vars(self)["guard"]:
+            if self._state != FINISHED:
+                self._state = FINISHED
+                for waiter in self._waiters:
+                    (waiter.add_exception if self._fault else waiter.add_result)(self)
 
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
 
         if not self._done:
-            loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-            def wake(_: Future) -> None:
-                with suppress(RuntimeError):  # the event loop has closed
-                    loop.call_soon_threadsafe(ended.set)
-
+            woken, stalls = asyncio.Event(), self._session.loop.stalls
+            wake = _in_event_loop(lambda _: woken.set())
             self._watch(wake)
-            yield from ended.wait().__await__()
+            if stalls and stalls.in_task():
+                yield from stalls.linger(self, woken, wake).__await__()
+            else:
+                yield from woken.wait().__await__()
         return self.result()
 
     def __repr__(self) -> str:
@@ -115,16 +177,19 @@ class Future(values.Held):
         return objects.reference_to(self, plain)._corral_pack(plain)
 
     def _await(self, timeout: float | None = None) -> Fault | None:
-        if not self._done and not self._session.loop.wait(self.done, timeout):
+        if not self._done and not self._session.loop.wait(self.done, timeout, self._needs):
             raise TimeoutError(f"{self._label} has not ended within {timeout} s")
         return self._fault
+
+    def _needs(self) -> tuple[list[Future], int]:
+        return [self], 1
 
     def _check(self, timeout: float | None = None) -> None:
         # An exception in a local variable would make a cycle, and keep handles alive.
         if self._await(timeout):
-            raise self._exception()
+            raise self._error()
 
-    def _exception(self) -> BaseException:
+    def _error(self) -> BaseException:
         assert self._fault
         self._mark_read()
         return faults.exception(self._fault, self._payload[1])
@@ -160,6 +225,19 @@ class Future(values.Held):
         if not self._done and fault.get("reason") != "killed":
             self._unread = _Unread(self._label, fault)
         self._finish(0, pickled, holds, fault)
+
+
+def _in_event_loop(callback: Callable[[Future], object]) -> Callable[[Future], None]:
+    """Return a watcher that has the running event loop call back."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def watcher(future: Future) -> None:
+        with suppress(RuntimeError):  # the event loop has closed
+            loop.call_soon_threadsafe(callback, future)
+
+    return watcher
 
 
 class _Unread:

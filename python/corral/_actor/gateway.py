@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PROTOCOL_VERSION = 1
+_PROTOCOL_VERSION = 2
 _NO_SIGNAL = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 

@@ -128,7 +128,7 @@ class ActorHandle(values.Held):
 def _destroy(actor: Hold) -> None:
     """End an actor after this process's calls, as PARL's destroy does."""
     if actor.link and not actor.link.drained():
-        actor.session.loop.wait(actor.link.drained)
+        actor.link.drain()
     actor.session.ask({"op": "kill", "id": actor.id, "flag": True})
 
 

@@ -17,21 +17,42 @@ class Helper:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], object] | threading.Event] = queue.SimpleQueue()
         self._started = threading.Lock()
+        # It changes with each task that ends.
+        self.progress = 0
 
     def run(self, task: Callable[[], object]) -> None:
         """Queue a task. What it raises is logged."""
         self._tasks.put(task)
+        self.start()
+
+    def start(self) -> None:
+        """Get ready for tasks that may come at exit, when Python starts no more threads."""
         if self._started.acquire(False):
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 
+    def catch_up(self, timeout: float | None) -> bool:
+        """Wait for the tasks that have been queued, and return False if that takes too long."""
+        if not self._started.locked() or threading.current_thread().name == self._name:
+            return True
+        reached = threading.Event()
+        self._tasks.put(reached)
+        return reached.wait(timeout)
+
     def _serve(self) -> None:
         while True:
-            try:
-                self._tasks.get()()
-            except BaseException as error:
-                log_error("a future's callback raised", error)
+            self._do(self._tasks.get())
+
+    def _do(self, task: Callable[[], object] | threading.Event) -> None:
+        if isinstance(task, threading.Event):
+            task.set()
+            return
+        try:
+            task()
+        except BaseException as error:
+            log_error("a future's callback raised", error)
+        self.progress += 1
 
 
 def log_error(text: str, error: BaseException) -> None:

@@ -11,6 +11,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from threading import get_ident
 from typing import Any
 
 from corral._actor import cbor, classes, faults, frames, futures, handles, pool, session, values
@@ -18,14 +19,19 @@ from corral._actor.caller import Caller
 from corral._actor.errors import SerializationError
 from corral._actor.frames import CALL, FAILURE, INLINE_LIMIT, PICKLE, PLAIN, READ, RESULT, Frame
 from corral._actor.loop import MOST_EVENTS, READABLE, Poll
+from corral._actor.stalls import Stalls
 from corral._actor.values import ATOMS
 
 
 class Actor:
     """Runs one call at a time, on the main thread."""
 
-    def __init__(self, pool_session: session.Session, instance: Any) -> None:
-        self.session, self.instance, self.name = pool_session, instance, type(instance).__name__
+    def __init__(self, birth: Birth) -> None:
+        self.session, self.stalls, self.errands = birth.session, birth.stalls, birth.session.errands
+        self.instance = instance = birth.construct()
+        self.name = type(instance).__name__
+        self.stalls.open(max(1, birth.concurrency))
+        self.turns, self.taken = self.stalls.turns, self.stalls.begun
         self.state: Any = getattr(instance, "__dict__", ())
         self.methods: list[str] = classes.face_of(type(instance))["methods"]
 
@@ -35,6 +41,7 @@ class Actor:
 
     def take(self, caller: Caller, frame: Frame) -> None:
         """Answer a call, or see that it is."""
+        self.turns[get_ident()] = caller.client, frame[2], frame[3]
         try:
             result = self.perform(frame, self.unpack(frame))
         except SystemExit:
@@ -76,6 +83,8 @@ class Actor:
 
     def succeed(self, caller: Caller, frame: Frame, result: Any) -> None:
         """Send a call's result."""
+        if self.errands.fresh:
+            self.errands.keep_actor()
         plain = frame[1] == PLAIN
         if not plain and type(result) in ATOMS:
             data = pickle.dumps(result, 5)
@@ -94,6 +103,7 @@ class Actor:
 
     def fail(self, caller: Caller, frame: Frame, error: BaseException) -> None:
         """Send a call's exception."""
+        self.errands.keep_actor()
         contents = values.Contents(self.session)
         fault, pickled = faults.describe(self.label(frame[3]), error, frame[1] == PLAIN, contents)
         fields = {**self._grant(caller, contents), "fault": fault}
@@ -124,6 +134,7 @@ class Actor:
         listener.listen(4096)
         poll.register(listener.fileno(), READABLE)
         poll.register(lifeline.fileno(), READABLE)
+        self.errands.keep_actor()
         face = {"class": self.name, "methods": self.visible_methods()}
         with suppress(ConnectionError):  # it is no longer wanted, as the poll shows
             frames.send_message(lifeline, {"op": "started", "face": face})
@@ -155,7 +166,9 @@ class Actor:
             return False
         calls.reverse()
         while calls:
+            number = calls[-1][2]
             self.take(caller, calls.pop())  # nothing here keeps its segment
+            self.taken[caller.client] = number
         return True
 
 
@@ -195,6 +208,7 @@ class Birth:
         self.socket: str = order["socket"]
         self.concurrency: int = order["actor"].get("max_concurrency", 0)
         self.session = session.current = session.Session(path, life)
+        self.stalls = self.session.loop.stalls = Stalls(self.session)
         pool.adopt(self.session, os.environ["CORRAL_POOL"])
         self.session.loading = True
         try:
@@ -213,6 +227,11 @@ class Birth:
         except BaseException as error:
             self._die("its constructor", error)
 
+    def report_exit(self, handlers_run: bool) -> None:
+        """Tell the node whether exit handlers run, which it gives more time."""
+        with suppress(OSError):
+            frames.send_message(self.lifeline, {"op": "exiting", "flag": handlers_run})
+
     def _die(self, stage: str, error: BaseException) -> None:
         fault, pickled = faults.describe(stage, error)
         with suppress(ConnectionError):
@@ -230,13 +249,30 @@ def main() -> None:
         return
     # Collecting the template's objects would be much of an exit, and gains nothing.
     atexit.unregister(gc.unfreeze)
-    atexit.register(futures.log_unread)
+    atexit.register(_after_handlers, birth)
     if birth.concurrency > 1 or _has_coroutines(birth.cls):
         from corral._actor import concurrency
 
         concurrency.serve(birth, _has_coroutines(birth.cls))
     else:
-        Actor(birth.session, birth.construct()).serve(birth.lifeline, birth.socket)
+        Actor(birth).serve(birth.lifeline, birth.socket)
+    atexit.register(_before_handlers, birth)
+
+
+def _before_handlers(birth: Birth) -> None:
+    # The one of multiprocessing waits for children, which may never end, so it is put last.
+    if util := sys.modules.get("multiprocessing.util"):
+        atexit.unregister(util._exit_function)
+    birth.report_exit(True)
+
+
+def _after_handlers(birth: Birth) -> None:
+    if birth.session.errands.gather():
+        birth.session.loop.wait(birth.session.errands.over)
+    futures.log_unread()
+    birth.report_exit(False)
+    if util := sys.modules.get("multiprocessing.util"):
+        util._exit_function()
 
 
 def _has_coroutines(cls: type) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C out of steps that cannot be resumed."""
+"""Keeps Ctrl-C, and other signals whose handlers raise, out of steps that cannot be resumed."""
 
 from __future__ import annotations
 
@@ -9,19 +9,33 @@ from typing import Any
 
 # The module signal converts to and from enums, which takes longer than the steps do.
 _signal: Any = importlib.import_module("_signal")
+_SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGUSR1
 
 
 def undisturbed(step: Callable[[], None]) -> None:
-    """Run a brief step, and only then the handler of any SIGINT that came meanwhile."""
-    handler = _signal.getsignal(_signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    """Run a brief step, and only then the handlers of those signals that came meanwhile."""
+    if threading.current_thread() is not threading.main_thread():
         step()
         return
+    handlers: dict[int, Any] = {}
     caught: list[Any] = []
+    holding = True
+
+    def hold(number: int, frame: object) -> None:
+        if holding:
+            caught.append((number, frame))
+        else:  # another's exception has left this in place
+            handlers[number](number, frame)
+
     try:
-        _signal.signal(_signal.SIGINT, lambda *details: caught.append(details))
+        for number in _SIGNALS:
+            if callable(handler := _signal.getsignal(number)):
+                handlers[number] = handler
+                _signal.signal(number, hold)
         step()
     finally:
-        _signal.signal(_signal.SIGINT, handler)
-    if caught:
-        handler(*caught[0])
+        holding = False
+        for number, handler in handlers.items():
+            _signal.signal(number, handler)
+    for number, frame in caught:
+        handlers[number](number, frame)

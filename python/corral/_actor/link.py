@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import socket
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from corral._actor import cbor, faults, frames
@@ -48,20 +47,20 @@ class Call:
 
 
 class Link:
-    """All but send_alone, submit and drained need the loop's lock."""
+    """All but send_alone, submit, drained and drain need the loop's lock."""
 
     def __init__(self, actor: Hold) -> None:
         self._session, self._loop, self._actor = actor.session, actor.session.loop, actor.id
         self._retries: int = actor.face.get("retries", 0)
+        self._errands = actor.session.errands.fresh if "futures" in actor.face else None
         self._queued: deque[Call] = deque()
         # Those in flight may have run, but for the _unsent: none of their _data has gone.
         self._in_flight: dict[int, Call] = {}
         self._unsent: list[Call] = []
         self._data = b""
-        self._count = self._weight = self._life = 0
+        self._weight = self._life = 0
         self._socket: socket.socket | None = None
         self._asking = self._full = False
-        self._intact = True  # but while a read is under way
         self._ending: tuple[Fault, Any] | None = None
 
     def send_alone(self, future: Future, actor: Hold, name: bytes, body: bytes) -> bool:
@@ -69,10 +68,13 @@ class Link:
 
         It does what submit would, in fewer steps.
         """
-        with self._loop.lock:
+        loop = self._loop
+        with loop.lock:
             if self._in_flight or self._queued or self._data or self._retries or not self._socket:
                 return False
-            number = self._count = self._count + 1
+            number = loop.calls = loop.calls + 1
+            if self._errands is not None:
+                self._errands.add(self)
             try:
                 self._in_flight[number] = Call(future, actor, body)
                 # A Unix socket takes so small a frame whole, or not at all.
@@ -93,17 +95,22 @@ class Link:
         meta = cbor.dumps({"holds": call.grants}) if call.grants else b""
         if self._in_flight or self._queued:
             while not self._has_room():
-                loop.wait(self._has_room)
+                loop.wait(self._has_room, None, self._needs_one)
         with loop.lock:
             if self._ending:
                 call.future._fail_call(*self._ending)
                 return
-            call.number = self._count = self._count + 1
+            call.number = loop.calls = loop.calls + 1
+            if self._errands is not None:
+                self._errands.add(self)
             call.data = frames.pack(kind, call.number, name, meta, codec, body)
             self._weight += call.weight
             self._queued.append(call)
             for future in call.after or ():
                 future._watch(lambda _: loop.unflushed.add(self))
+            if self._socket and not self._in_flight and len(self._queued) == 1:
+                self._flush()  # an interruption can lose only this call, whose future nobody has
+                return
             if len(self._in_flight) < _BUSY:
                 self.flush()
                 return
@@ -117,6 +124,9 @@ class Link:
     def _has_room(self) -> bool:
         return len(self._queued) + len(self._in_flight) < _MOST_CALLS and self._weight < _MOST_BYTES
 
+    def _needs_one(self) -> tuple[list[Future], int]:
+        return self.pending(), 1
+
     def pending(self) -> list[Future]:
         """Return the calls that have not been answered."""
         return [call.future for call in (*self._in_flight.values(), *self._queued)]
@@ -125,14 +135,50 @@ class Link:
         """Return whether every call has been answered."""
         return not self._queued and not self._in_flight
 
+    def drain(self) -> None:
+        """Wait until every call has been answered."""
+        self._loop.wait(self.drained, None, lambda: (calls := self.pending(), len(calls)))
+
+    def oldest(self) -> Future:
+        """Return the first of the pending calls."""
+        return next(iter(self._in_flight.values() or self._queued)).future
+
+    def is_connected(self) -> bool:
+        """Return whether its actor is known to run."""
+        return self._socket is not None
+
+    def needed(self) -> list[int]:
+        """Return what its pending calls need this process to hold."""
+        if self.drained():
+            return []
+        return [self._actor, *(number for call in self._queued for number in call.grants)]
+
+    def answered_through(self, number: int) -> bool:
+        """Return whether no call of that number, or an earlier one, is pending."""
+        if self._in_flight:
+            return next(iter(self._in_flight)) > number
+        return not self._queued or self._queued[0].number > number
+
+    def ids_of(self, futures: set[Future]) -> list[tuple[int, int]]:
+        """Return the actor and the number of each of those calls that is pending here."""
+        calls = *self._in_flight.items(), *((call.number, call) for call in self._queued)
+        return [(self._actor, number) for number, call in calls if call.future in futures]
+
+    def prerequisites(self, futures: set[Future]) -> Iterator[Future]:
+        """Yield the futures that must end before those calls can all be sent."""
+        needed = False
+        for call in reversed(self._queued):
+            if needed := needed or call.future in futures:
+                yield from call.after or ()
+
     def flush(self) -> None:
-        """Send all that can go without blocking."""
+        """Finish a read that was interrupted, and send all that can go without blocking."""
+        if self._socket and self._reader.arrived:
+            undisturbed(self._read)
         if self._socket is None:
             self._locate()
-        elif len(self._in_flight) + len(self._queued) > 1:
+        elif self._queued or self._data or self._full:
             undisturbed(self._flush)
-        else:
-            self._flush()
 
     def _flush(self) -> None:
         assert self._socket
@@ -177,29 +223,36 @@ class Link:
     def read(self) -> None:
         """Take the answers that have arrived."""
         try:
-            if len(self._in_flight) > 1:
+            lone = self._reader.receive()
+            if lone and (call := self._in_flight.get(lone[0])) and not call.future._watchers:
+                # Each of these steps may be cut short and done again, so no signal has to wait.
+                call.future._finish(lone[1], lone[2])
+                del self._in_flight[lone[0]]
+                self._weight -= call.weight
+                self._reader.arrived.clear()
+            elif self._reader.arrived:
                 undisturbed(self._read)
-            else:
-                self._read()
-        except BaseException as error:
-            if not self._intact:
-                self._abandon(error)
+        except BaseException:
+            self._loop.unflushed.add(self)
+            self.flush()
             raise
 
     def _read(self) -> None:
-        self._intact = False
         try:
-            for _, codec, number, _, meta, body in self._reader.read():
-                if call := self._in_flight.get(number):
-                    if meta:
-                        self._finish_with(call, frames.fields_of(meta), codec, body)
-                    else:
-                        call.future._finish(codec, body)
-                    self._weight -= call.weight
-                    del self._in_flight[number]
+            while self._reader.arrived:
+                for _, codec, number, _, meta, body in self._reader.read():
+                    if call := self._in_flight.get(number):
+                        if meta:
+                            self._finish_with(call, frames.fields_of(meta), codec, body)
+                        else:
+                            call.future._finish(codec, body)
+                        self._weight -= call.weight
+                        del self._in_flight[number]
         except EOFError:
             self._mourn()
-        self._intact = True
+        except BaseException as error:
+            self._abandon(error)
+            raise
 
     def _finish_with(self, call: Call, fields: dict[str, Any], codec: int, body: Any) -> None:
         if "methods" in fields:
@@ -217,7 +270,8 @@ class Link:
     def _ask(self, request: dict[str, Any], then: Callable[[Future], None]) -> None:
         answer = self._session.request(request)
         answer._watch(then)
-        self._asking = not answer._done
+        if not answer._done:
+            self._asking = True
 
     def _connect(self, answer: Future) -> None:
         self._asking = False
@@ -239,14 +293,9 @@ class Link:
                 "client": session.id,
             }
             frames.send_message(self._socket, dial)
-        except (
-            FileNotFoundError,
-            ConnectionError,
-        ):  # it has just died, and the head will soon know
+        except (FileNotFoundError, ConnectionError):  # it has just died
             self.hang_up()
-            retry = threading.Timer(0.01, self._flush_later)
-            retry.daemon = True
-            retry.start()
+            self._ask({"op": "mourn", "id": self._actor, "client": place["client"]}, self._bury)
             return
         except OSError as error:
             self.hang_up()
@@ -257,11 +306,6 @@ class Link:
         self._life, self._reader = place["client"], frames.Reader(self._socket)
         self._loop.watch(self._socket.fileno(), self)
         self._loop.unflushed.add(self)
-
-    def _flush_later(self) -> None:
-        with self._loop.lock:
-            self._loop.unflushed.add(self)
-            self._loop.changed()
 
     def hang_up(self) -> None:
         """Close the connection, and queue again the calls that it has not carried."""
@@ -294,9 +338,8 @@ class Link:
         self._locate()
 
     def _abandon(self, error: BaseException) -> None:
-        """Start afresh after an exception, such as Ctrl-C's, has cut a read or a write short."""
+        """Start afresh after an exception has cut a read or a write short."""
         self.hang_up()
-        self._intact = True
         lost, self._in_flight = self._in_flight, {}
         self._queued = deque(call for call in self._queued if call.number not in lost)
         message = f"{error!r} cut the connection, so this result is lost; the actor goes on"

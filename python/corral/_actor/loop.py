@@ -10,11 +10,17 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from corral._actor.errors import PoolError
+
+if TYPE_CHECKING:
+    from corral._actor.stalls import Stalls
+
+# Returns the futures, or the ids of starting actors, that a wait is for, and how many must end.
+Needs = Callable[[], tuple[Sequence[object], int]]
 
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's are the same
 _NAP = 0.002
@@ -67,13 +73,15 @@ class Loop:
         self.asleep = False
         self.visits = 0
         self.failures = 0
+        # The number of the last call, to any actor.
+        self.calls = 0
+        self.stalls: Stalls | None = None  # an actor's
         self._seat = threading.RLock()  # which knows its owner
         self._sitting = False
         self._followers: dict[threading.Lock, Callable[[], bool]] = {}
         self._alarm, self._bell = os.pipe()
         os.set_blocking(self._bell, False)
         self.poll.register(self._alarm, READABLE)
-        self._thread: threading.Thread | None = None
         self._closed = self._forked = False
 
     def check_entry(self) -> None:
@@ -84,13 +92,14 @@ class Loop:
                 "just now; have it set a flag for your loop"
             )
 
+    def start(self) -> None:
+        """Start the background thread."""
+        threading.Thread(target=self._stand_in, name="corral-calls", daemon=True).start()
+
     def watch(self, fd: int, polled: Polled) -> None:
         """Add a connection."""
         self.polled[fd] = polled
         self.poll.register(fd, READABLE)
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._stand_in, name="corral-calls", daemon=True)
-            self._thread.start()
 
     def forget(self, fd: int) -> None:
         """Remove a connection, before it is closed."""
@@ -172,10 +181,14 @@ class Loop:
         """Read what has arrived, if nobody else is at it."""
         self._sit(bool, 0)
 
-    def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
+    def wait(
+        self, done: Callable[[], bool], timeout: float | None = None, needs: Needs | None = None
+    ) -> bool:
         """Wait until done says so, and return False if that takes longer than timeout."""
         if self._forked:
             raise PoolError("a call that was made before a fork is answered only in the parent")
+        if self.stalls and needs and timeout is None:
+            return self.stalls.wait(done, needs)
         self.check_entry()
         self.visits += 1
         left, deadline = _LONGEST_WAIT, 0.0 if timeout is None else time.monotonic() + timeout

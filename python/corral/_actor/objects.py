@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
+from operator import length_hint
 from typing import Any, TypeVar
 
 from corral._actor import cbor, faults, frames, session, values
@@ -48,6 +49,11 @@ class ObjectRef(values.Held):
             {"op": "await", "id": self._hold.id}
         )
         return self._stored
+
+    @property
+    def _done(self) -> bool:
+        """Raises AttributeError until its readiness has been asked for."""
+        return self._stored._done  # type: ignore[union-attr]
 
     def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
         number = self._hold.id
@@ -107,6 +113,7 @@ def reference_to(future: Future, plain: bool) -> ObjectRef:
         if future._done:
             _fulfil(hold, future, plain, stored)
         else:
+            _fulfiller.start()
             future._watch(lambda done: _fulfiller.run(lambda: _fulfil(hold, done, plain, stored)))
             future._passing += (stored,)
         future._references[plain] = ObjectRef(hold)
@@ -143,11 +150,6 @@ def _futures_of(items: Iterable[Future | ObjectRef], caller: str) -> list[Future
     return futures
 
 
-def _wait(futures: list[Future], done: Callable[[], bool], timeout: float | None) -> bool:
-    pending = next((future for future in futures if not future._done), None)
-    return pending is None or done() or pending._session.loop.wait(done, timeout)
-
-
 def get(
     items: Future | ObjectRef | Iterable[Future | ObjectRef], timeout: float | None = None
 ) -> Any:
@@ -174,13 +176,17 @@ def get(
         leading, failures = at, seen
         return at == len(futures)
 
-    if not _wait(futures, settled, timeout):
+    def needs() -> tuple[list[Future], int]:
+        return futures, len(futures)
+
+    pending = next((future for future in futures if not future._done), None)
+    if pending and not settled() and not pending._session.loop.wait(settled, timeout, needs):
         late = [future._label for future in futures if not future._done] or ["one"]
         share = f"{len(late)} of {len(futures)} results"
         raise TimeoutError(f"{share}, such as that of {late[0]}, have not come within {timeout} s")
     for future in futures:
         if future._fault:
-            raise future._exception()
+            raise future._error()
     return [future.result() for future in futures]
 
 
@@ -191,16 +197,43 @@ def wait(
 
     Both lists keep the order given. One that has failed counts as done.
     """
-    listed = list(items)
-    unasked = [item for item in listed if isinstance(item, ObjectRef) and not item._stored]
-    futures = _futures_of(listed, "wait")
-    if unasked:  # the head answers in order, so after this it has named all that are there
-        unasked[0]._hold.session.ask({"op": "release"})
-    if listed and not 1 <= num_returns <= len(listed):
-        raise ValueError(f"num_returns must be from 1 to {len(listed)}, not {num_returns}")
-    _wait(futures, lambda: sum([future._done for future in futures]) >= num_returns, timeout)
-    done: list[Awaited] = []
-    rest: list[Awaited] = []
-    for item, future in zip(listed, futures, strict=True):
-        (done if future._done and len(done) < num_returns else rest).append(item)
+    # A loop may call this once for each future of a long list. So it copies that only once, and
+    # looks no further into it than it must.
+    rest = list(items)
+    if not rest:
+        return [], []
+    if not 1 <= num_returns <= len(rest):
+        raise ValueError(f"num_returns must be from 1 to {len(rest)}, not {num_returns}")
+    places: list[int] = []
+
+    def enough() -> bool:
+        nonlocal places
+        found, unseen = [], iter(rest)
+        for item in unseen:
+            if item._done:
+                found.append(len(rest) - 1 - length_hint(unseen))
+                if len(found) == num_returns:
+                    break
+        places = found
+        return len(found) == num_returns
+
+    def prepare() -> bool:
+        unasked = [item for item in rest if isinstance(item, ObjectRef) and not item._stored]
+        _futures_of(rest, "wait")
+        if unasked:  # the head answers in order, so after this it has named all that are there
+            unasked[0]._hold.session.ask({"op": "release"})
+        return enough()
+
+    try:
+        ready = enough()
+    except AttributeError:  # a reference that is new here, or what is no future
+        ready = prepare()
+    if not ready and (pending := next((item for item in rest if not item._done), None)):
+        loop = _futures_of([pending], "wait")[0]._session.loop
+        loop.wait(enough, timeout, lambda: (_futures_of(rest, "wait"), num_returns))
+    elif not ready:
+        enough()
+    done = [rest[place] for place in places]
+    for place in reversed(places):
+        del rest[place]
     return done, rest

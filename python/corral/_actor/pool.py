@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from _thread import RLock
 
 from corral._actor.driver import describe_driver, own_path
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 
     from corral._actor.session import Session
 
-_LEAVE_SECONDS = 10
+# How long a driver waits for its calls after Ctrl-C, and after an error, which may mean that
+# they will never end.
+_INTERRUPTED_SECONDS = 2
+_FAILED_SECONDS = 30
 
 
 class Pool:
@@ -156,8 +160,8 @@ def _open(request: dict[str, Any]) -> Pool:
         return [f.removeprefix(here + os.sep) for f in folders]
 
     opened.new_paths, session.current = new_paths, opened
-    atexit.unregister(disconnect)
-    atexit.register(disconnect)
+    atexit.unregister(_at_exit)
+    atexit.register(_at_exit)
     pool = Pool(opened, answer["text"])
     pool._gateway, pool._request = gateway, request
     return pool
@@ -169,19 +173,43 @@ def adopt(session: Session, handle: str) -> None:
     _pool = Pool(session, handle)
 
 
-def disconnect() -> None:
+def disconnect(timeout: float | None = None) -> None:
     """End this driver's actors, but for named ones in a lasting pool, and a pool of its own.
 
-    It runs at exit anyway. In an actor or a forked child it does nothing.
+    It first waits for the calls that have been made, until Ctrl-C or the timeout. By default that
+    is none, but 30 seconds after an error. It runs at exit anyway. In an actor or a forked child
+    it does nothing.
     """
     global _pool
-    with _lock:
-        if _pool is None or _pool._gateway is None:
-            return
-        from corral._actor import session
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be 0 or more, not {timeout}")
+    pool = _pool
+    if pool is None or pool._gateway is None:
+        return
+    from corral._actor import session
 
-        pool, gateway, _pool, session.current = _pool, _pool._gateway, None, None
-        try:
-            pool._session.leave(_LEAVE_SECONDS)
-        finally:
-            gateway.close()
+    try:
+        pool._session.finish(_patience(sys.exc_info()[1]) if timeout is None else timeout)
+    finally:
+        with _lock:
+            if _pool is pool:
+                _pool = session.current = None
+                try:
+                    pool._session.leave()
+                finally:
+                    pool._gateway.close()
+
+
+def _patience(error: BaseException | None) -> float | None:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return None
+    return _INTERRUPTED_SECONDS if isinstance(error, KeyboardInterrupt) else _FAILED_SECONDS
+
+
+def _at_exit() -> None:
+    # At a prompt, the last error has not ended the program.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    try:  # noqa: SIM105
+        disconnect(_patience(error))
+    except KeyboardInterrupt:
+        pass  # it has ended the wait

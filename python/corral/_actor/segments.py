@@ -17,6 +17,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 _MOST_SPARES = 8
@@ -69,7 +70,8 @@ def _copy(target: memoryview, source: Any) -> None:
     """One core cannot fill the memory bus, and NumPy copies without the interpreter's lock."""
     numpy = sys.modules.get("numpy")
     count = min(len(source) // _BYTES_PER_THREAD, _MOST_THREADS)
-    if count < 2 or numpy is None:
+    # At exit, Python starts no more threads.
+    if count < 2 or numpy is None or not threading.main_thread().is_alive():
         target[:] = source
         return
     first, *rest = zip(
@@ -134,7 +136,8 @@ def _keep(spare: _Spare) -> None:
         _spares[:] = *_spares[1 - _MOST_SPARES :], spare
         if not _sweeping:
             _sweeping = True
-            threading.Thread(target=_sweep, name="corral-segments", daemon=True).start()
+            with suppress(RuntimeError):  # as at exit, when Python starts no more threads
+                threading.Thread(target=_sweep, name="corral-segments", daemon=True).start()
 
 
 def _sweep() -> None:

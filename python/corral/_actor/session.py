@@ -9,22 +9,28 @@ import resource
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from corral._actor import frames
+from corral._actor.errands import Errands
 from corral._actor.errors import PoolError
 from corral._actor.faults import Fault
-from corral._actor.futures import Future, log_unread
+from corral._actor.futures import Future, callbacks, log_unread
 from corral._actor.holds import Hold, Holds, Trace
 from corral._actor.link import Link
 from corral._actor.loop import Loop
 from corral._actor.segments import Segment
 
 _MOST_DESCRIPTORS = 65536
-# How long a leaving driver waits for its calls. One of them may never end.
-_LAST_CALLS_SECONDS = 2
+# How long a leaving driver waits for its calls before it says so.
+_QUIET_SECONDS = 2
+# How often it looks whether they wait for room.
+_ROOM_SECONDS = 0.25
+# How long it waits for its actors to end while they print nothing. They have 30 s to exit.
+_LEAVE_SECONDS = 40
 _LEFT = {"kind": "unavailable", "reason": "killed", "message": "this process has left the pool"}
 
 current: Session | None = None
@@ -66,7 +72,10 @@ class Session:
         self._begin(forked=False)
 
     def _begin(self, forked: bool) -> None:
-        self.loop = Loop()
+        self.loop, self._forked = Loop(), forked
+        self.errands = Errands(self)
+        # The starts and the ends of showing what the pool has sent.
+        self._showings = 0
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.holds = Holds(self, self._outbox.put)
         self._numbers = itertools.count(1)
@@ -111,6 +120,10 @@ class Session:
         self._reader = threads[0]
         for thread in threads:
             thread.start()
+        self.loop.start()
+        # A child of multiprocessing runs no other exit handlers.
+        if self._forked and (util := sys.modules.get("multiprocessing.util")):
+            util.Finalize(None, self.finish, (None,), exitpriority=0)
 
     def tell(self, fields: dict[str, Any]) -> None:
         """Send a message that needs no answer."""
@@ -154,8 +167,14 @@ class Session:
         """Return the link for an actor's calls, which lasts as long as its hold."""
         with self.loop.lock:
             if actor.link is None:
-                actor.link = self.holds.traces[actor.id].link = Link(actor)
+                actor.link = Link(actor)
+                if trace := self.holds.traces.get(actor.id):  # unless _make_room has let it go
+                    trace.link = actor.link
             return actor.link
+
+    def links(self) -> list[Link]:
+        """Return the links to all actors that this process has called, and holds."""
+        return [trace.link for trace in list(self.holds.traces.values()) if trace.link]
 
     def update_methods(self, actor: int, methods: Iterable[str]) -> None:
         """Note which of an actor's methods no attribute hides."""
@@ -175,6 +194,7 @@ class Session:
         if trace.link:
             with self.loop.lock:
                 trace.link.hang_up()
+                self.errands.fresh.discard(trace.link)
         return {"op": "release", "holds": [trace.id]}
 
     def _read(self, peer: socket.socket) -> None:
@@ -189,7 +209,9 @@ class Session:
 
     def _hear(self, number: int, fields: dict[str, Any], codec: int, body: Any) -> None:
         if not number:
+            self._showings += 1
             show(fields, body)
+            self._showings += 1
             return
         with self.loop.lock:
             if future := self._requests.pop(number, None):
@@ -207,25 +229,78 @@ class Session:
         self.loop.close()
 
     def _end_calls(self, fault: Fault) -> None:
-        for trace in list(self.holds.traces.values()):
-            if trace.link:
-                trace.link.end(fault)
+        for link in self.links():
+            link.end(fault)
 
-    def leave(self, timeout: float) -> None:
-        """End a driver's session, once its actors have ended and their output has been shown."""
-        links = [trace.link for trace in list(self.holds.traces.values()) if trace.link]
-        self.loop.wait(lambda: all(link.drained() for link in links), _LAST_CALLS_SECONDS)
-        log_unread()
+    def finish(self, timeout: float | None) -> None:
+        """Wait for the calls that have been made and their callbacks, and say so if it is long."""
+        began = time.monotonic()
+        if timeout is None or timeout > _QUIET_SECONDS:
+            if self._settle(began + _QUIET_SECONDS):
+                return
+            what = self._unfinished() or "a future's callback"
+            limit = "" if timeout is None else f" up to {timeout:g} s"
+            show({"op": "notice", "text": f"waiting{limit} for {what}; Ctrl-C ends the wait"}, b"")
+        self._settle(None if timeout is None else began + timeout)
+
+    def _settle(self, deadline: float | None) -> bool:
+        def left() -> float:
+            return (
+                threading.TIMEOUT_MAX if deadline is None else max(0, deadline - time.monotonic())
+            )
+
+        while True:
+            before = callbacks.progress
+            self.errands.gather()
+            while not self.loop.wait(self.errands.over, min(_ROOM_SECONDS, left())):
+                if not left():
+                    return False
+                self._make_room()
+            if not callbacks.catch_up(left()):
+                return False
+            if callbacks.progress == before:  # or else they may have made more calls
+                return self._forked or self.loop.wait(self.request({"op": "settle"}).done, left())
+
+    def _make_room(self) -> None:
+        """Let go of idle actors, if all that is left waits for room that nothing else will free."""
+        if any(link.is_connected() and not link.drained() for link in self.links()):
+            return
+        census = self.request({"op": "inspect"})
+        if not self.loop.wait(census.done, _ROOM_SECONDS) or census._fault:
+            return
+        states = {actor["state"] for actor in census._fields["status"]["actors"]}
+        if states - {"alive"} != {"waiting"}:
+            return
         with self.loop.lock:
-            if late := [future._label for link in links for future in link.pending()]:
-                text = f"abandoned {len(late)} unfinished calls, such as {late[0]}"
-                text += "; wait for them with corral.get"
-                show({"op": "notice", "text": text}, b"")
-            left = self.request({"op": "leave"})
-            self._end_calls(_LEFT)
-            self._leaving = True
+            needed = {number for link in self.links() for number in link.needed()}
+            for trace in list(self.holds.traces.values()):
+                if (hold := trace()) and hold.face and hold.id not in needed:
+                    self.tell(self._release(trace))
+
+    def _unfinished(self) -> str:
+        """Word the calls that have not ended, or else what an actor has yet to finish."""
+        with self.loop.lock:
+            late = [future._label for link in self.links() for future in link.pending()]
+        if late:
+            return f"{len(late)} unfinished call{'s' * (len(late) > 1)}, such as {late[0]}"
+        answer = self.request({"op": "settle", "flag": True})
+        heard = self.loop.wait(answer.done, _QUIET_SECONDS) and not answer._fault
+        return str(answer._fields.get("text", "")) if heard else ""
+
+    def leave(self) -> None:
+        """End a driver's session, once its actors have ended and their output has been shown."""
         try:
-            self.loop.wait(left.done, timeout)
+            log_unread()
+            if what := self._unfinished():
+                show({"op": "notice", "text": f"abandoned {what}"}, b"")
+            with self.loop.lock:
+                left = self.request({"op": "leave"})
+                self._end_calls(_LEFT)
+                self._leaving = True
+            before = -1
+            while not left._done and (before % 2 or before != self._showings):
+                before = self._showings
+                self.loop.wait(left.done, _LEAVE_SECONDS)
         finally:
             with self.loop.lock:
                 self._end(_LEFT)
