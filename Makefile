@@ -51,6 +51,8 @@ bench: build viewers
 	$(VENV)/bin/python bench/dashboard.py bin/corral
 	go test -run '^$$' -bench . -p 1 ./search/graph ./internal/coordinator ./internal/hub
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA))
+	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA)) --failures 0.25 --seeds 50
+	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA)) --noise 0.05 --seeds 20
 	test/backends/with-clusters.sh $(VENV)/bin/python bench/clusters.py bin/corral
 
 wheel: $(PYTHON_ENV)

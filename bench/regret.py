@@ -1,9 +1,13 @@
 """Compares the default strategy's regret with that of Optuna's samplers.
 
 Usage: python bench/regret.py CORRAL_BINARY [--data FOLDER] [--seeds N] [--gp-seeds N] [--keep FILE]
+       [--failures SHARE] [--noise SCALE]
 
 The folder holds nas-bench-macro_cifar10.json and nmt-hpo/. Optuna's results follow from its version
 and the seed, so --keep saves them for the next run.
+
+With --failures that share of the trials crash, whatever their params. With --noise each score is
+off by that multiple of the regret that one random draw in ten beats. Both compare with TPE alone.
 """
 
 import argparse
@@ -13,13 +17,14 @@ import statistics
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy
 import optuna
-from regret_tasks import Function, Table, load
+import regret_conditions
+from regret_tasks import Function, Table, Task, load
 
 BUDGETS = 50, 100, 200
 MULTIVARIATE = "multivariate TPE"
@@ -29,12 +34,10 @@ SAMPLERS: dict[str, Callable[..., optuna.samplers.BaseSampler]] = {
     "CMA-ES": optuna.samplers.CmaEsSampler,
     "GP": optuna.samplers.GPSampler,
 }
-Task = Function | Table
 
 
 def regrets(task: Task, losses: list[float]) -> list[float]:
-    least = task.least if isinstance(task, Function) else -max(task.rows.values())
-    return [max(0, min(losses[:budget]) - least) for budget in BUDGETS]
+    return [max(0, min(losses[:budget]) - task.least) for budget in BUDGETS]
 
 
 def ours(task: Task, seed: int) -> list[float]:
@@ -49,15 +52,16 @@ def ours(task: Task, seed: int) -> list[float]:
     return regrets(task, [trial.score for trial in trials])
 
 
-def objective_of(task: Task) -> Callable[[optuna.Trial], float]:
+def suggester(task: Task) -> Callable[[optuna.Trial], Sequence[float]]:
     if isinstance(task, Function):
-        return lambda trial: task.loss(
-            [trial.suggest_float(f"x{i}", *bounds) for i, bounds in enumerate(task.bounds)]
-        )
-    rows, scores = numpy.array(list(task.rows)), list(task.rows.values())
+        return lambda trial: [
+            trial.suggest_float(f"x{i}", *bounds) for i, bounds in enumerate(task.bounds)
+        ]
+    listed = list(task.rows)
+    rows = numpy.array(listed)
     greatest = rows.max(axis=0)
 
-    def objective(trial: optuna.Trial) -> float:
+    def suggest(trial: optuna.Trial) -> Sequence[float]:
         row = tuple(
             trial.suggest_int(f"x{i}", 0, int(most))
             if task.ordered
@@ -65,16 +69,17 @@ def objective_of(task: Task) -> Callable[[optuna.Trial], float]:
             for i, most in enumerate(greatest)
         )
         if row in task.rows:
-            return -task.rows[row]
+            return row
         # A hole costs Optuna nothing: it gets the nearest row.
-        return -scores[int((((rows - row) / greatest) ** 2).sum(axis=1).argmin())]
+        return listed[int((((rows - row) / greatest) ** 2).sum(axis=1).argmin())]
 
-    return objective
+    return suggest
 
 
 def theirs(task: Task, sampler: str, seed: int) -> list[float]:
     study = optuna.create_study(sampler=SAMPLERS[sampler](seed=seed))
-    study.optimize(objective_of(task), n_trials=BUDGETS[-1])
+    suggest = suggester(task)
+    study.optimize(lambda trial: task.loss(suggest(trial)), n_trials=BUDGETS[-1])
     return regrets(task, [trial.values[0] for trial in study.trials])
 
 
@@ -122,6 +127,30 @@ def compare(name: str, task: Task, peers: Peers, seeds: int, gp_seeds: int) -> N
         print("|", " | ".join([name if i == 0 else "", str(budget), *cells, met]), "|", flush=True)
 
 
+def compare_clean(tasks: dict[str, Task], peers: Peers, seeds: int, gp_seeds: int) -> None:
+    print(f"over {seeds} seeds ({gp_seeds} for GP).\n")
+    print("| Problem | Trials | Corral |", " | ".join(SAMPLERS), "| Target met |")
+    print("|---|" + "--:|" * (len(SAMPLERS) + 2) + "---|")
+    for name, task in tasks.items():
+        compare(name, task, peers, seeds, gp_seeds)
+
+
+def compare_rough(tasks: dict[str, Task], failures: float, noise: float, seeds: int) -> None:
+    own = {"Corral": False, **({"Corral with `repeat`": True} if noise else {})}
+    peers = MULTIVARIATE, "TPE"
+    print(f"over {seeds} seeds of {regret_conditions.TRIALS} trials.\n")
+    print("| Problem |", " | ".join([*own, *peers]), "|")
+    print("|---|" + "--:|" * (len(own) + len(peers)))
+    for name, task in tasks.items():
+        conditions = regret_conditions.Conditions(failures, noise * regret_conditions.spread(task))
+        corral = partial(regret_conditions.ours, task, conditions)
+        peer = partial(regret_conditions.theirs, task, conditions, suggest=suggester(task))
+        runs = [partial(corral, repeat=repeat) for repeat in own.values()]
+        runs += [partial(peer, sampler=SAMPLERS[sampler]) for sampler in peers]
+        cells = [cell([run(seed) for seed in range(seeds)]) for run in runs]
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Compare regret with Optuna's.")
     parser.add_argument("corral", type=os.path.abspath)
@@ -129,19 +158,19 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--gp-seeds", type=int, default=30, help="a GP run takes 20 s")
     parser.add_argument("--keep", type=Path)
+    parser.add_argument("--failures", type=float, default=0)
+    parser.add_argument("--noise", type=float, default=0)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
     os.environ["PATH"] = os.path.dirname(args.corral) + os.pathsep + os.environ["PATH"]
     print(f"Optuna {optuna.__version__}. Mean regret and its standard error, ", end="")
-    print(f"over {args.seeds} seeds ({args.gp_seeds} for GP).\n")
-    print("| Problem | Trials | Corral |", " | ".join(SAMPLERS), "| Target met |")
-    print("|---|" + "--:|" * (len(SAMPLERS) + 2) + "---|")
-    peers = Peers(args.keep)
     with tempfile.TemporaryDirectory() as os.environ["CORRAL_HOME"]:
-        for name, task in load(args.data).items():
-            compare(name, task, peers, args.seeds, args.gp_seeds)
+        if args.failures or args.noise:
+            compare_rough(load(args.data), args.failures, args.noise, args.seeds)
+        else:
+            compare_clean(load(args.data), Peers(args.keep), args.seeds, args.gp_seeds)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,16 @@ class Table:
     rows: dict[Row, float]
     ordered: bool
 
+    def loss(self, row: Sequence[float]) -> float:
+        return -self.rows[tuple(map(int, row))]
+
+    @property
+    def least(self) -> float:
+        return -max(self.rows.values())
+
+
+Task = Function | Table
+
 
 def branin(x: Sequence[float]) -> float:
     valley = x[1] - 5.1 / (4 * math.pi**2) * x[0] ** 2 + 5 / math.pi * x[0] - 6
@@ -82,7 +92,7 @@ def translation(path: Path) -> Table:
     return Table(path, "bleu", dict(zip(rows, bleu, strict=True)), ordered=True)
 
 
-def load(data: Path | None) -> dict[str, Function | Table]:
+def load(data: Path | None) -> dict[str, Task]:
     """Return the functions, after the public tables if there is a folder of them."""
     if data is None:
         return {**FUNCTIONS}

@@ -127,16 +127,16 @@ func TestAStoppedTrialNeverLeads(t *testing.T) {
 }
 
 // repeated runs a search with noise, and returns each configuration's draws.
-func repeated(t *testing.T, s *Searcher, count int, loss func(string) float64) (tried []string, draws map[string][]float64) {
+func repeated(t *testing.T, s *Searcher, count int, loss func(string) float64) (draws map[string][]float64) {
 	s.repeat, draws = true, map[string][]float64{}
 	for len(s.begun) < count {
 		s.Spent = float64(len(s.begun)) / float64(count)
-		tried = append(tried, play(t, s, 1, 1, func(params string) []float64 {
+		play(t, s, 1, 1, func(params string) []float64 {
 			draws[params] = append(draws[params], loss(params))
 			return draws[params][len(draws[params])-1:]
-		})...)
+		})
 	}
-	return tried, draws
+	return draws
 }
 
 func winner(draws map[string][]float64) (params string) {
@@ -160,7 +160,7 @@ func TestUnderRepeatTheBestMeanIsTheTrueBest(t *testing.T) {
 		for seed := range uint64(20) {
 			random := rand.New(rand.NewPCG(seed, 7))
 			s := searcher(t, name, `{"x": {"_type": "randint", "_value": [0, 10]}}`, seed)
-			_, draws := repeated(t, s, 100, func(params string) float64 { return gjson.Get(params, "x").Num + 1.2*random.NormFloat64() })
+			draws := repeated(t, s, 100, func(params string) float64 { return gjson.Get(params, "x").Num + 1.2*random.NormFloat64() })
 			if winner(draws) != `{"x":0}` {
 				wrong++
 			}
@@ -176,12 +176,12 @@ func TestUnderRepeatTheWinnerIsKnownWellWhereNothingRepeatsByChance(t *testing.T
 	for name := range learners {
 		for seed := range uint64(3) {
 			random := rand.New(rand.NewPCG(seed, 7))
-			_, draws := repeated(t, searcher(t, name, cube, seed), 80, func(params string) float64 { return dip(params) + 0.1*random.NormFloat64() })
+			draws := repeated(t, searcher(t, name, cube, seed), 80, func(params string) float64 { return dip(params) + 0.1*random.NormFloat64() })
 			if count := len(draws[winner(draws)]); count < 4 {
 				t.Errorf("%s's winner has %d draws", name, count)
 			}
 		}
-		if _, draws := repeated(t, searcher(t, name, cube, 1), 80, dip); len(draws) != 80-leastRepeats {
+		if draws := repeated(t, searcher(t, name, cube, 1), 80, dip); len(draws) != 80-leastRepeats {
 			t.Errorf("with no noise, %s tries only %d", name, len(draws))
 		}
 	}
