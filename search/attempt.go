@@ -77,7 +77,7 @@ func (l *ledger) begin(id int, params Params, t tally) {
 	}
 	output := filepath.Join(l.outputs(l.run), strconv.Itoa(id))
 	a := &attempt{ledger: l, id: id, tally: t, cancelLimit: func() {}}
-	a.task = trial.Task{Search: l.name, ID: id, Params: json.RawMessage(l.models[id].Params), Seed: seed, Output: output}
+	a.task = trial.Task{Search: l.name, ID: id, Params: json.RawMessage(l.models[id].Params), Seed: seed, Repeat: l.repeat, Output: output}
 	l.attempts = append(l.attempts, a)
 	l.backEnd.start(a)
 }

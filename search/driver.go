@@ -46,7 +46,7 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	keeper := newKeeper(file)
 	l := newLedger(d.setup, d.record.Name, runName(d.record.Name, d.record.Created), p, newStatus(d.record.Output))
 	d.ledger, l.store, l.paced = l, keeper.keep, d.record.Custom == nil
-	l.seed, l.log = *d.record.Seed, d.logger()
+	l.seed, l.repeat, l.log = *d.record.Seed, d.record.Repeat, d.logger()
 	if p.state != ExperimentDone {
 		cancelAll(ctx, p)
 	}

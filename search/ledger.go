@@ -32,6 +32,7 @@ type ledger struct {
 	name, run string
 	status    *terminal.Status
 	seed      int64
+	repeat    bool
 	// store, if set, keeps each event, and log each trial's output.
 	store func(event) error
 	log   func(trial int, text []byte)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/gateway"
 	"github.com/corral-ml/corral/internal/home"
+	"github.com/corral-ml/corral/internal/origin"
 	"github.com/corral-ml/corral/internal/process"
 	"github.com/corral-ml/corral/internal/pyjob"
 	"github.com/corral-ml/corral/search/graph"
@@ -42,9 +43,20 @@ func Network(ctx context.Context, model, evaluator string) (o Objective, space j
 // ExportModel returns a trial's model as a Python module that needs only PyTorch, and writes it to path unless that is empty. It has the candidate's
 // state_dict keys and initial weights, of which over a megabyte go in a file beside it. It runs the search's model space, in the search's Python.
 func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, mutators ...graph.Mutator) (source string, err error) {
-	flat, err := e.Objective.Source(m.Params, mutators...)
-	if err != nil {
-		return "", err
+	python := e.Objective.work.Python
+	request := map[string]any{"params": m.Params, "seed": m.Seed, "repeat": e.Repeat, "mutated": mutators != nil, "source": ""}
+	switch {
+	case python == nil || python.Training != nil:
+		return "", errors.New("only a search of a model space has a model to export")
+	case python.Network != nil:
+		request["graph"] = python.Network.Graph
+		if request["source"], err = e.Objective.Source(m.Params, mutators...); err != nil {
+			return "", err
+		}
+	case e.past.revision().Files != nil: // no graph has been kept, so its code must be as it was
+		if edits := origin.Differences(e.past.revision().Files, origin.Files(e.Dir, e.Objective.work.Sources)); len(edits) > 0 {
+			return "", fmt.Errorf("the code of %s has been edited: %s; undo that, or use nas.export", e.Name, origin.Brief(edits))
+		}
 	}
 	f, err := folderOf(e.Name)
 	if err == nil && path != "" {
@@ -53,11 +65,9 @@ func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, muta
 	if err != nil {
 		return "", err
 	}
-	python := e.Objective.work.Python
-	request, _ := json.Marshal(map[string]any{ // its JSON has been read before
-		"input": f.file("input"), "graph": python.Network.Graph, "params": m.Params, "source": flat, "mutated": mutators != nil, "path": path,
-	})
-	script := script{code: "from corral._nas.export import export_for_go; export_for_go()", input: request, driver: python.Driver, dir: e.Dir, env: e.Env}
+	request["input"], request["path"] = f.file("input"), path
+	input, _ := json.Marshal(request) // its JSON has been read before
+	script := script{code: "from corral._nas.export import export_for_go; export_for_go()", input: input, driver: python.Driver, dir: e.Dir, env: e.Env}
 	if err := script.run(ctx, &source); err != nil {
 		return "", fmt.Errorf("export trial %d of %s: %w", m.ID, e.Name, err)
 	}
@@ -93,6 +103,9 @@ func (s script) run(ctx context.Context, result any) error {
 		if python, err = process.Find("python", ".", env["PATH"]); err != nil {
 			return err
 		}
+	}
+	if self, err := os.Executable(); err == nil { // where the SDK looks for corral
+		env.Prepend("PATH", filepath.Dir(self))
 	}
 	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, python, slices.Concat([]string{"-c", s.code}, s.args)...)

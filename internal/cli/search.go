@@ -314,7 +314,7 @@ func (c *cli) searchExportCommand() *cobra.Command {
 	})
 	command.Flags().StringVarP(&path, "output", "o", "", "the file to write (default stdout)")
 	command.Flags().StringVar(&format, "format", "", "csv or json (default csv, unless the file's name ends in .json)")
-	command.Flags().BoolVar(&model, "model", false, "write the best model's source, for a search by base or cgo")
+	command.Flags().BoolVar(&model, "model", false, "write the best model's source, for an architecture search")
 	command.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
 	return c.withJSON(command)
 }

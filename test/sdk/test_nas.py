@@ -623,6 +623,29 @@ def test_equal_networks_train_once_and_the_best_stands_alone():
     subprocess.run([sys.executable, "-c", check], check=True, env={"PATH": ""})
 
 
+@pytest.mark.slow
+def test_repeats_are_trained_anew_and_any_engine_resumes_and_exports_them():
+    def search_with(engine, max_trials):
+        space = nn.Sequential(pretrained(), nas.MutableLinear(2, nas.ValueChoice([1, 2])))
+        bonus = {"bonus": search.choice(0)}
+        options = {"repeat": True, "name": "again", "resume": True, "strategy": "random"}
+        options.update(engine=engine, max_trials=max_trials, hyperparameters=bonus)
+        return space, nas.run(space, first_output, mode="max", **options)
+
+    search_with("cgo", 3)
+    space, exp = search_with("py", 6)
+    assert len({trial.score for trial in exp.trials}) == 6
+    assert not any(trial.twin is not None or trial.outdated for trial in exp.trials)
+    assert (
+        command("search", "export", "again", "--model")
+        == nas.export(space, exp.best.params).strip()
+    )
+
+
+def first_output(make_model, bonus):
+    return make_model()(IMAGES).flatten()[0].item() + bonus
+
+
 def test_a_mutators_later_decisions_depend_on_its_earlier_ones():
     def space():
         return nn.Sequential(nn.Linear(2, 2), nas.Placeholder("slot"), nn.Tanh())

@@ -46,13 +46,13 @@ class Builder:
         self.choices, self.seed = choices, seed
         told: dict[Place, Picks] = {}
         while True:
-            run = Construction(seed, choices, told)
+            run = self._run = Construction(seed, choices, told)
             root = construct(space, run)
             self.sample = Survey(root, known=choices, path=path).sample(choices)
             news = {
                 mutable.place: mutable.picks_in(self.sample)
                 for mutable in self._misfits(root)
-                if mutable.token == run.token and mutable.place not in told
+                if mutable.token is run.token and mutable.place not in told
             }
             if not news:
                 break
@@ -65,7 +65,7 @@ class Builder:
         self.model = self.settle(root)
 
     def _fits(self, mutable: Mutable) -> bool:
-        return mutable.picks == mutable.picks_in(self.sample)
+        return mutable.token is self._run.token and mutable.picks == mutable.picks_in(self.sample)
 
     def _misfits(self, module: nn.Module) -> Iterator[Mutable]:
         """Yield the candidate's Mutable layers that have been made with other values than its."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from corral._nas.chance import Chance
-from corral._nas.values import Sample, ValueChoice
+from corral._nas.values import Sample, Token, ValueChoice
 
 # Which of a run's Mutable layers one is: its count, after those of any that it is within.
 Place = tuple[int, ...]
@@ -25,7 +24,7 @@ class Construction:
 
     def __init__(self, seed: int | None, params: Sample, told: Mapping[Place, Picks]) -> None:
         self.seed, self.params, self.told = seed, params, told
-        self.token = uuid.uuid4().int
+        self.token = Token()
         # The ids of the modules with choices that it has made or copied.
         self.own: set[int] = set()
         self._counts = [0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,11 +16,12 @@ from corral._nas.candidate import Builder, Space
 from corral._nas.capture import Capture
 from corral._nas.draws import Draws
 from corral._nas.mutators import Mutator
+from corral._nas.objective import Objective
 from corral._nas.run import Plan
 from corral._nas.survey import Survey, walk
 from corral._search.bridge import Bridge
 from corral._search.space import Originals
-from corral._train import parcel
+from corral._search.template import Function
 
 
 def export(
@@ -64,15 +64,20 @@ def export(
 def export_for_go() -> None:
     """Export a stored search's candidate, as standard input asks, and print the source as JSON."""
     request = json.load(sys.stdin)
-    data = memoryview(Path(request["input"]).read_bytes())
-    objective, originals = pickle.loads(data[parcel.read_header(data)[1] :])
-    params = originals.restore(request["params"])
-    plan = Plan(objective.space, None, True, params)
-    if _layers(plan.network["graph"]) != _layers(request["graph"]):
-        sys.exit("the model space has been edited since the search; undo that, or use nas.export")
-    builder, draws = _built(objective.space, params, objective.seed)
-    flat, mutated, path = request["source"], request["mutated"], request["path"] or None
-    print("\n" + json.dumps(_write(builder, draws, flat, objective.sources, mutated, path)))
+    function = Function(Path(request["input"]).read_bytes())
+    objective, path = function.objective, request["path"] or None
+    if not isinstance(objective, Objective):
+        sys.exit("only a search by nas.run has a model to export")
+    params, seed = function.originals.restore(request["params"]), objective.seed_for(request)
+    if not request["source"]:
+        source = export(objective.space, params, path, model_seed=seed)
+    else:
+        graph = Plan(objective.space, None, True, params).network["graph"]
+        if _layers(graph) != _layers(request["graph"]):
+            sys.exit("its model space has been edited; undo that, or use nas.export")
+        built = _built(objective.space, params, seed)
+        source = _write(*built, request["source"], objective.sources, request["mutated"], path)
+    print("\n" + json.dumps(source))
 
 
 def _layers(graph: dict[str, Any]) -> list[Any]:

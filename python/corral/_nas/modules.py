@@ -9,16 +9,18 @@ import math
 import operator
 import random
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
 from corral._nas import construction, literals, weights
+from corral._nas.chance import Chance
 from corral._nas.values import (
     Sample,
     Symbol,
+    Token,
     ValueChoice,
     has_choices,
     leaves_in,
@@ -219,7 +221,7 @@ class Mutable(Undecided):
     picks: construction.Picks | None = None
     fresh = ""
     # The token of the construction that has made it, and its place there.
-    token: int | None = None
+    token: Token | None = None
     place: construction.Place = ()
 
     def __init__(self, kind: type[nn.Module], arguments: inspect.BoundArguments) -> None:
@@ -250,7 +252,7 @@ class Mutable(Undecided):
             samples.insert(0, run.sample(self.place, list(leaves_in(self.arguments))))
         for sample in samples:
             # The candidate may lack this layer. If it has it, building it raises the same.
-            with suppress(Exception), run.at(self.place) if run else nullcontext():
+            with suppress(Exception), run.at(self.place) if run else Chance(0):
                 made = self.construct(sample)
                 vars(made)["forward"] = self._rehearse
                 vars(self).update(made=made, picks=self.picks_in(sample), fresh=_condition(made))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -37,18 +38,29 @@ class Objective:
     def __post_init__(self) -> None:
         self.__name__ = name_of(self.space)
 
+    @property
+    def _corral_origin(self) -> SimpleNamespace:
+        """What its scores depend on, which is the same under each engine."""
+        own = {name: getattr(self, name) for name in ("space", "evaluator", "limits", "seed")}
+        return SimpleNamespace(**own, mutators=getattr(self, "mutators", []))
+
     def _corral_prepare(self) -> None:
         """Do once, in the worker, what each of the trials that it forks would do."""
         if isinstance(self.evaluator, Evaluator):
             importlib.import_module("torch._dynamo")  # as the first optimiser would, for a second
-            training.prepare(self.evaluator.data)
+            with suppress(Exception):  # each trial then tries for itself, and shows the error
+                self.evaluator.data.load("train")
+                self.evaluator.data.load("valid")
 
     def __call__(self, params: dict[str, Any]) -> Any:
         call = trial.this_call()
         assert call
         if "members" in call.task:
             return self._train_together(call)
-        make_model, seed = functools.partial(self._make, params, call.task), self._seed(call.task)
+        make_model, seed = (
+            functools.partial(self._make, params, call.task),
+            self.seed_for(call.task),
+        )
         if self.limits:
             limits.check(make_model(), self.limits)
         if isinstance(self.evaluator, FunctionalEvaluator):
@@ -61,7 +73,7 @@ class Objective:
             trial.report_intermediate_result(learner.score)
         return learner.score
 
-    def _seed(self, task: dict[str, Any]) -> int:
+    def seed_for(self, task: dict[str, Any]) -> int:
         """Repeats of a candidate would be alike with the one seed that all others have."""
         return int(task["seed"]) if task.get("repeat") else self.seed
 
@@ -71,7 +83,7 @@ class Objective:
     def _make(
         self, params: dict[str, Any], task: dict[str, Any], shared: generated.Shared | None = None
     ) -> nn.Module:
-        builder = Builder(self.space, params, self._seed(task))
+        builder = Builder(self.space, params, self.seed_for(task))
         if "source" not in task:
             return builder.model
 
@@ -121,4 +133,4 @@ class Objective:
         own = shared.setdefault(device, generated.Shared(start)) if start else None
         model = self._make(member.params, task, own)
         evaluator = evaluators.decided(self.evaluator, self._sample(member.params))
-        return training.Learner(model, evaluator, self._seed(task), device)
+        return training.Learner(model, evaluator, self.seed_for(task), device)

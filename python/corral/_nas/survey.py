@@ -9,7 +9,7 @@ from torch import nn
 
 from corral._nas.chance import Chance
 from corral._nas.modules import InputChoice, Mutable, Undecided, undecided
-from corral._nas.values import Symbol, ValueChoice, combinations, leaves_in, resolve
+from corral._nas.values import Symbol, Token, ValueChoice, combinations, leaves_in, resolve
 from corral._search.space import Originals
 
 # A case gives some labels the values that they may have.
@@ -54,7 +54,7 @@ class Survey:
         """Known are the labels that its search has had. The path is the model's own."""
         self.choices: dict[str, ValueChoice] = {}
         self._cases: dict[str, list[Case]] = {}
-        self._labels: dict[int, str] = {}
+        self._labels: dict[Token, str] = {}
         self._known = known
         if model is not None:
             self.adopt(model, path)

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -50,24 +50,6 @@ class Learner:
         if not self.count:
             raise ValueError("the valid data has no example")
         self.score = self.total / self.count
-
-
-def prepare(data: Data) -> None:
-    """Load the data in a process that is going to fork."""
-
-    def refuse() -> None:
-        raise RuntimeError("a fork cannot use its parent's CUDA")
-
-    threads, initialise = torch.get_num_threads(), torch.cuda._lazy_init
-    torch.set_num_threads(1)  # a fork would wait for threads that it has not got
-    torch.cuda._lazy_init = refuse
-    try:
-        for part in "train", "valid":
-            with suppress(Exception):  # each trial then tries for itself, and shows any error
-                data.load(part)
-    finally:
-        torch.cuda._lazy_init = initialise
-        torch.set_num_threads(threads)
 
 
 def device_for(place: int) -> torch.device:

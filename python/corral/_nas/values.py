@@ -7,7 +7,6 @@ import itertools
 import math
 import operator
 import random
-import uuid
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -91,6 +90,13 @@ def _is_alike(a: Any, b: Any) -> bool:
     return type(a) is type(b) and bool(a == b)
 
 
+class Token:
+    """An identity that copies share. It has no state, which would differ from run to run."""
+
+    def __deepcopy__(self, _: object) -> Token:
+        return self
+
+
 class ValueChoice(Symbol):
     """One of the candidates, or a draw from a parameter such as search.loguniform(1e-4, 1).
 
@@ -104,10 +110,10 @@ class ValueChoice(Symbol):
             raise ValueError(f"a choice needs a list of candidates, not {candidates!r}")
         self.parameter, self.label = dict(candidates), label
         # Copies of a choice have its token, and so are one decision too.
-        self.token = uuid.uuid4().int
+        self.token = Token()
 
     @property
-    def key(self) -> str | int:
+    def key(self) -> str | Token:
         return self.label or self.token
 
     @property

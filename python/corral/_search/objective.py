@@ -140,6 +140,7 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: 
         kind = type(objective).__name__
         raise TypeError(f"an objective is a function, a Trainer, a command or a table, not {kind}")
     python = pickled_function(objective, given, originals, file)
+    objective = getattr(objective, "_corral_origin", objective)  # as a model space has
     return {"python": python, **_origin([objective, given.get("initializer")], None, originals)}
 
 
