@@ -37,15 +37,21 @@ def timed(*args: object) -> float:
 
 
 def compare(patches: Path, runs: int) -> None:
-    works = "trivial_corral", "trivial_ray", "trivial_optuna", "tpe_corral", "tpe_optuna"
+    works = ["trivial_corral", "trivial_ray", "trivial_optuna", "tpe_corral", "tpe_optuna"]
+    works += "forked_corral", "torch_corral"
     rounds = [[measure(work, patches) for work in works] for _ in range(runs)]
-    ours, ray, sqlite, our_tpe, their_tpe = map(list, zip(*rounds, strict=True))
+    ours, ray, sqlite, our_tpe, their_tpe, forked, heavy = map(list, zip(*rounds, strict=True))
     median = statistics.median
     print("| Work | Corral | Peer | Result | Target |\n|---|--:|--:|--:|--:|")
-    for peer, theirs in ("Ray Tune", ray), ("Optuna on SQLite", sqlite):
-        gain = median(ours) / median(theirs)
-        cells = f"{spread(ours)} | {peer}: {spread(theirs)} | **{gain:.0f}x**"
-        print(f"| trivial Python trials a second, stored | {cells} | 40x |")
+    for work, own, peer, theirs, target in (
+        ("trivial Python trials a second, stored", ours, "Ray Tune", ray, "30x"),
+        ("trivial Python trials a second, stored", ours, "Optuna on SQLite", sqlite, "30x"),
+        ("the same, each in a fork", forked, "Optuna on SQLite", sqlite, "30x"),
+        ("the same, with PyTorch loaded", heavy, "Optuna on SQLite", sqlite, ""),
+    ):
+        gain = median(own) / median(theirs)
+        cells = f"{spread(own)} | {peer}: {spread(theirs)} | **{gain:.1f}x**"
+        print(f"| {work} | {cells} | {target} |")
     gain = median(their_tpe) / median(our_tpe)
     cells = f"{spread(our_tpe)} | Optuna in memory: {spread(their_tpe)} | **{gain:.1f}x**"
     print(f"| 1,000 TPE trials of 8 floats (s) | {cells} | 10x |")

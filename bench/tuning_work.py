@@ -49,6 +49,23 @@ def trivial_corral() -> float:
     return rate([t.score for t in ours(stamp, 5000, strategy="random", concurrency=2).trials])
 
 
+def forked_corral(objective: Any = None, trials: int = 2000) -> float:
+    """Trivial trials that could change their process, and so each get a fork."""
+    calls: list[object] = []
+
+    def counting(params: object) -> float:
+        calls.append(objective and objective(params))
+        return time.time()
+
+    return rate([t.score for t in ours(counting, trials, strategy="random", concurrency=2).trials])
+
+
+def torch_corral() -> float:
+    import torch
+
+    return forked_corral(lambda _: torch.zeros(1), 300)
+
+
 def trivial_optuna() -> float:
     study, _ = theirs(stamp, 200, "random", f"sqlite:///{os.getpid()}.db")
     return rate([trial.value for trial in study.trials])

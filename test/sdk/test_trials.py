@@ -15,6 +15,7 @@ import pytest
 from conftest import alive, command, run
 
 from corral import search, train
+from corral._search.purity import is_pure
 
 STEPS = {"x": search.randint(0, 100)}
 
@@ -189,6 +190,27 @@ def test_each_trial_has_its_own_output(capsys):
     for number in range(6):
         log = Path(os.environ["CORRAL_HOME"], f"searches/printing/logs/{number}.log").read_text()
         assert sorted(log.splitlines()) == ["no line end", f"out {number}"]
+
+
+WIDTH, SIZES = 3, [1]
+
+
+def formula(params, scale=2):
+    search.report_intermediate_result(0)
+    return scale * sum(math.sin(value) for value in params.values()) + WIDTH
+
+
+def test_only_a_function_that_can_change_nothing_does_without_a_fork():
+    def assigns(_):
+        global WIDTH
+        WIDTH = 4
+
+    held = []
+    others = [assigns, lambda _: SIZES.pop(), lambda _: held.pop(), lambda _, seen=[]: seen.pop()]
+    others += [lambda _: os.chdir("/"), lambda _: setattr(math, "pi", 3), lambda _: [math][0]]
+    others += [lambda _: formula.__globals__, lambda _: [Alike(n) for n in (1, 2)], Alike(1)]
+    assert is_pure(formula) and is_pure(lambda params: -formula(params))
+    assert [function for function in others if is_pure(function)] == []
 
 
 class Alike:

@@ -8,7 +8,6 @@ import pickle
 import sys
 import warnings
 from base64 import b64decode, b64encode
-from functools import reduce
 from types import FunctionType
 from typing import Any
 
@@ -19,9 +18,10 @@ Places = dict[tuple[str, ...], dict[str, tuple[Any, Any]]]
 
 
 def _in_script(name: str) -> Any:
-    return reduce(
-        lambda holder, part: getattr(holder, part, None), name.split("."), sys.modules["__main__"]
-    )
+    found: Any = sys.modules["__main__"]
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]

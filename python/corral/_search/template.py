@@ -21,7 +21,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from corral import _rank, _worker
-from corral._search import forking, leftovers, seeds, trial
+from corral._search import forking, leftovers, purity, seeds, trial
 from corral._search.perform import Failure, failure_of, perform
 from corral._train import parcel
 from corral._train.function import adopt_script
@@ -57,7 +57,8 @@ class Function:
     def __init__(self, stored: bytes) -> None:
         data = memoryview(stored)
         self._parts = pickle.loads(data[parcel.read_header(data)[1] :])
-        self.objective, self.originals, self.initializer = (*self._parts, None)[:3]
+        self.objective, self.originals, *others = self._parts
+        self.initializer = others[0] if others else None
 
     def loader(self) -> Callable[[], object]:
         """Return what loads it in a process that a trial spawns."""
@@ -70,33 +71,12 @@ class Function:
         return partial(pickle.loads, pickled)
 
 
-class _Folders:
-    """Makes trials' folders, and takes away those that stay empty.
-
-    Renaming costs a fraction of making or removing, so an empty one is set aside for the next
-    trial. The search removes it at its end.
-    """
-
-    def __init__(self) -> None:
-        self._spare = f"/.spare-{os.urandom(6).hex()}"
-
-    def make(self, path: str) -> None:
-        try:
-            os.rename(path.rpartition("/")[0] + self._spare, path)
-        except OSError:
-            os.makedirs(path)
-
-    def take_if_empty(self, path: str) -> None:
-        if not os.listdir(path) and not os.path.islink(path):
-            os.rename(path, path.rpartition("/")[0] + self._spare)
-
-
 class Template:
     """A trial has the main thread, as in a script."""
 
     def __init__(self, orders: int, replies: int) -> None:
         self._orders, self._replies = orders, replies
-        self._home, self._folders = os.getcwd(), _Folders()
+        self._home = os.getcwd()
         self._changed_environment = False
 
     def serve(self, stored: list[bytes]) -> None:
@@ -107,15 +87,17 @@ class Template:
             return
         self._files = leftovers.buffered_files()
         leftovers.flush(self._files)
-        obstacle = forking.obstacle()
+        function = self._function
+        pure = purity.is_pure((function.objective, *function.originals.options()))
+        obstacle = "" if pure else forking.obstacle()
         send(self._replies, json.dumps({"note": obstacle and self._explain(obstacle)}))
-        if not obstacle:
+        if not obstacle and not pure:
             self._fork_for_each()
         self._keep_pipes_from_children()
-        shared = self._function.initializer is not None
+        shared = pure or function.initializer is not None
         while True:
             call = self._begin()
-            failure = perform(self._function.objective, self._function.originals.copies, call)
+            failure = perform(function.objective, function.originals.copies, call)
             spoiled = not shared or (failure is not None and _spoils_the_gpu(failure))
             leftovers.finish(self._files) if spoiled else leftovers.flush(self._files)
             self._end(call, failure, spoiled)
@@ -245,8 +227,6 @@ class Template:
         task = self._order()["task"]
         for one in task.get("members", [task]):
             one["output"] = os.path.join(self._home, one["output"])
-            with suppress(OSError):  # a trial that needs the folder says so
-                self._folders.make(one["output"])
         call = trial.current = trial.Call(task, self._hear)
         os.environ.update(call.names)
         seeds.seed_generators(self._generators, task["seed"])
@@ -258,9 +238,6 @@ class Template:
         return "stop" in self._order()
 
     def _end(self, call: trial.Call, failure: Failure | None, spoiled: bool) -> None:
-        for one in call.task.get("members", [call.task]):
-            with suppress(OSError):
-                self._folders.take_if_empty(one["output"])
         send(self._replies, call.reply(ended=True, failure=failure, spoiled=spoiled))
 
 

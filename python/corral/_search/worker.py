@@ -8,6 +8,7 @@ import select
 import sys
 import traceback
 from contextlib import suppress
+from typing import Any
 
 from corral._search import template
 
@@ -16,12 +17,33 @@ _CHUNK = 1 << 16
 _MOST_LAST_CHUNKS = 32
 
 
+class _Folders:
+    """Makes trials' folders, and takes away those that stay empty.
+
+    Renaming costs a fraction of making or removing, so an empty one is set aside for the next
+    trial. The search removes it at its end.
+    """
+
+    def __init__(self) -> None:
+        self._spare = f"/.spare-{os.urandom(6).hex()}"
+
+    def make(self, path: str) -> None:
+        try:
+            os.rename(path.rpartition("/")[0] + self._spare, path)
+        except OSError:
+            os.makedirs(path)
+
+    def take_if_empty(self, path: str) -> None:
+        if not os.listdir(path) and not os.path.islink(path):
+            os.rename(path, path.rpartition("/")[0] + self._spare)
+
+
 class Worker:
     """It ends as its template does, and that as a trial which has crashed."""
 
     def __init__(self, stored: bytes) -> None:
         self._stored, self._pid = [stored], 0
-        self._order = ""
+        self._heading, self._trials, self._folders = b"", list[str](), _Folders()
         # The streams on which the trial has yet to be named.
         self._unheaded: set[int] = set()
 
@@ -30,7 +52,7 @@ class Worker:
         if not self._pid:
             self._start()
         if order.startswith('{"task"'):
-            self._order, self._unheaded = order, {1, 2}
+            self._begin(json.loads(order))
         with suppress(BrokenPipeError):  # the replies have ended too
             template.send(self._orders, order)
         reply, ended = b"", False
@@ -43,11 +65,23 @@ class Worker:
                 else:
                     ended = True
         for _ in range(_MOST_LAST_CHUNKS):
-            if not [self._relay(fd) for fd, _ in self._poll.poll(0) if fd != self._replies]:
+            if not (ready := [fd for fd, _ in self._poll.poll(0) if fd != self._replies]):
                 break
+            for fd in ready:
+                self._relay(fd)
         if ended:
             template.end_as(os.waitpid(self._pid, 0)[1])
+        for folder in self._trials if b'"ended": true' in reply else ():
+            with suppress(OSError):
+                self._folders.take_if_empty(folder)
         return reply.decode()
+
+    def _begin(self, order: dict[str, Any]) -> None:
+        self._heading, self._unheaded, task = order["heading"].encode(), {1, 2}, order["task"]
+        self._trials = [one["output"] for one in task.get("members", [task])]
+        for folder in self._trials:
+            with suppress(OSError):  # a trial that needs it says so
+                self._folders.make(folder)
 
     def _start(self) -> None:
         (orders, self._orders), (self._replies, replies) = os.pipe(), os.pipe()
@@ -77,6 +111,6 @@ class Worker:
         number, data = self._streams[fd], os.read(fd, _CHUNK)
         if number in self._unheaded:
             self._unheaded.remove(number)
-            data = json.loads(self._order)["heading"].encode() + data
+            data = self._heading + data
         while data:
             data = data[os.write(number, data) :]
