@@ -53,6 +53,8 @@ func (n Node) scalarJSON() string {
 		return strconv.FormatBool(slices.Contains([]string{"yes", "on"}, strings.ToLower(value)))
 	case tag == "!!int" && strings.Trim(value, "-_0123456789") == "" && json.Valid([]byte(strings.ReplaceAll(value, "_", ""))):
 		return strings.ReplaceAll(value, "_", "")
+	case tag == "!!float" && strings.HasSuffix(strings.ToLower(value), ".inf"): // which JSON has only as text
+		return quote(strings.TrimPrefix(value[:len(value)-len(".inf")], "+") + "Infinity")
 	case err == nil && json.Valid([]byte(value)):
 		return value
 	case err == nil && strings.ContainsAny(value, ".+") && !math.IsInf(number, 0): // such as .5

@@ -188,7 +188,7 @@ def test_each_trial_has_its_own_output(capsys):
     scores(objective, 6, concurrency=2, name="printing", quiet=False)
     assert "[trial 4] out 4\n" in capsys.readouterr().err
     for number in range(6):
-        log = Path(os.environ["CORRAL_HOME"], f"searches/printing/logs/{number}.log").read_text()
+        log = command("search", "show", "printing", "--trial", str(number), "--log")
         assert sorted(log.splitlines()) == ["no line end", f"out {number}"]
 
 
@@ -240,6 +240,15 @@ def test_options_stay_distinct_and_unchanged():
     with pytest.raises(RuntimeError, match=r'no search called "opt".*did you mean "options"'):
         search.load("opt")
     assert "give the whole name" in command("search", "show", "opt", "--json", code=1)
+
+
+def test_a_script_gets_an_infinity_as_a_number():
+    Path("space.yaml").write_text("x: {_type: choice, _value: [-.inf]}")
+    code = (
+        "from corral import search as s; s.report_final_result(+(s.get_next_parameter()['x'] < 0))"
+    )
+    for space in "space.yaml", {"x": search.choice(-math.inf)}:
+        assert scores(["python", "-c", code], 1, space) == [1]
 
 
 EDITED = """

@@ -131,7 +131,7 @@ def run(
         ValueError, TypeError: if it could never run. Nothing has been started.
         SearchFailedError: with the cause.
     """
-    originals = Originals()
+    originals = Originals(for_command=isinstance(objective, (list, tuple)))
     request: dict[str, Any] = {"Resume": bool(resume), "Detach": bool(detach)}
     request.update(RetryFailed=bool(retry_failed), KeepScores=bool(keep_scores))
     if isinstance(space, (str, os.PathLike)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import os
 import pickle
 import sys
@@ -194,9 +195,10 @@ def _training(trainer: Any, originals: Originals, file: IO[bytes]) -> Any:
 def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
     from corral._search import seeds
 
+    trial.get_output_dir()
     seeds.seed_generators(seeds.generators_in(function, config), trial.get_seed())
     seeds.seed_libraries(trial.get_seed() + int(os.environ.get("RANK", 0)))
-    return {**config, **originals.restore(trial.get_next_parameter())}
+    return {**config, **originals.restore(json.loads(os.environ["CORRAL_PARAMS"]))}
 
 
 def _look_up(bridge: Bridge, function: Any, originals: Originals, question: Message) -> None:

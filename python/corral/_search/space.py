@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -91,7 +92,9 @@ def _plain(value: Any) -> Any:
 class Originals:
     """A space's options, by what stands for them, since JSON cannot hold classes or tuples."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_command: bool = False) -> None:
+        """A command gets only the JSON, and so an infinity in the spelling that it reads back."""
+        self._for_command = for_command
         self._by_place: dict[tuple[str, ...], dict[str, tuple[Any, Any]]] = {}
 
     def encode(self, space: Any, place: tuple[str, ...] = ()) -> Any:
@@ -129,6 +132,8 @@ class Originals:
         if type(option).__module__ == "numpy" and not getattr(option, "shape", True):
             option = option.tolist()
         plain = label = json.loads(json.dumps(_plain(option)))
+        if self._for_command and isinstance(option, float) and math.isinf(option):
+            plain = label = json.dumps(option)
         known = self._by_place.setdefault(place, {})
         if (taken := known.get(json.dumps(plain))) and not _same(taken[1], option):
             earlier = (own for own, other in known.values() if _same(other, option))

@@ -96,8 +96,13 @@ def get_next_parameter() -> dict[str, Any]:
         warnings.warn("this is no trial of a search, so it has no parameters", stacklevel=2)
         return {}
     get_output_dir()
-    params: dict[str, Any] = json.loads(os.environ["CORRAL_PARAMS"])
+    params: dict[str, Any] = json.loads(os.environ["CORRAL_PARAMS"], object_hook=_with_infinities)
     return params
+
+
+def _with_infinities(values: dict[str, Any]) -> dict[str, Any]:
+    """JSON has them only as text."""
+    return {k: float(v) if v in ("Infinity", "-Infinity") else v for k, v in values.items()}
 
 
 get_next_parameters = get_next_parameter
