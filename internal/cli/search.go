@@ -109,11 +109,12 @@ func (c *cli) printTrials(e *search.Experiment, trials []search.Model, score fun
 			took = units.FormatDuration(m.Ended - m.Started)
 		}
 		cause := m.Note
-		if m.Twin != nil {
+		switch {
+		case m.Twin != nil:
 			cause = fmt.Sprintf("the same network as trial %d", *m.Twin)
-		} else if m.Cause != nil {
+		case m.Cause != nil:
 			cause = fmt.Sprintf("%.100s", m.Cause.Message)
-		} else if m.Outdated {
+		case m.Outdated:
 			cause = explain.Outdated
 		}
 		rows = append(rows, []string{strconv.Itoa(m.ID), string(m.State), score(m), took, m.Params.String(), cause})
@@ -233,7 +234,7 @@ func (c *cli) printTrialLog(ctx context.Context, e *search.Experiment, trial int
 	if twin := e.Trials[trial].Twin; err == nil && written == 0 && twin != nil {
 		c.say("trial %d was not run, since it is the same network as trial %d", trial, *twin)
 	} else if err == nil && written == 0 {
-		c.say("trial %d has printed nothing", trial)
+		c.say("trial %d has no output", trial)
 	}
 	return err
 }

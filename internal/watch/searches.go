@@ -27,6 +27,8 @@ type SearchRow struct {
 	Elapsed     float64              `json:"elapsed"`
 	MaxDuration float64              `json:"max_duration"`
 	Counts      map[search.State]int `json:"counts"`
+	// Outdated counts the trained trials that are not ranked, since an earlier version of the objective ran them.
+	Outdated int `json:"outdated"`
 	// Metrics and Modes have an entry for each objective. Best is the best trial in the first.
 	Metrics []string `json:"metrics"`
 	Modes   []string `json:"modes"`
@@ -78,7 +80,10 @@ func (e *experiment) row() SearchRow {
 		row.Metrics[0] = "score"
 	}
 	for i := range e.Trials {
-		row.Counts[e.Trials[i].State]++
+		m := &e.Trials[i]
+		if row.Counts[m.State]++; m.Outdated && m.State == search.Trained {
+			row.Outdated++
+		}
 	}
 	if ids := e.ranking.ids; len(ids) > 0 {
 		row.Best = new(e.trial(&e.Trials[ids[0]]))

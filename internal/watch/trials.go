@@ -212,8 +212,7 @@ func (w *Watcher) Trials(name string, q TrialQuery) (list TrialList, err error) 
 // A TrialDetail is all about one trial.
 type TrialDetail struct {
 	Trial
-	// Seed is text, since JavaScript would round it.
-	Seed    int64    `json:"seed,string"`
+	Seed    int64    `json:"seed,omitempty"`
 	Metrics []Metric `json:"metrics"`
 	Curve   Curve    `json:"curve"`
 	// Output is a failed trial's traceback or last lines. Job is its handle, if it was one.

@@ -386,15 +386,20 @@ def test_a_search_is_shown_as_it_ranks_itself(page, ui):
 
     space = {"x": search.choice("lucky", "steady", "poor")}
     options = {"strategy": "random", "seed": 0, "max_trials": 24, "concurrency": 1}
-    search.run(objective, space, mode="min", repeat=True, name="noisy", **options)
+    options |= {"mode": "min", "repeat": True, "name": "noisy"}
+    search.run(lambda _: -9, space, **{**options, "max_trials": 1})
+    search.run(objective, space, resume=True, **options)
     page.goto(f"{ui.origin}/searches/noisy")
     expect(named(page, "region", "Best trial")).to_contain_text(re.compile(r"\d trials2 ± 0"))
     expect(column(page, "Trials", 4)).to_have_count(24)
-    order = column(page, "Trials", 4).all_inner_texts()
+    expect(page.locator(".notice")).to_contain_text("leave out 1 earlier trial")
+    expect(column(page, "Trials", 6).last).to_contain_text("earlier version")
+    order = column(page, "Trials", 4).all_inner_texts()[:-1]
     assert order == sorted(order, key=["steady", "lucky", "poor"].index)
     first = min(t["id"] for t in ui.get("/searches/noisy/trials")["trials"] if t["scores"] == [2])
     assert ui.get("/searches/noisy")["records"][-1] == {"id": first, "score": 2}
     assert gauges(ui)["corral_search_best_score",] == 2
+    assert "earlier version" in command("search", "show", "noisy", "--trial", "0")
     for words in (["show", "noisy"], ["list"]):
         assert "2 ± 0 (mean of " in command("search", *words)
 

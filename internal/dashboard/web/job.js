@@ -64,7 +64,8 @@ function Timeline({ job }) {
       ${i === lane.length - 1 && html`<span class="gap" style=${share(end(attempt), began + span)} />`}`;
   };
   // The cause of the job's own end is at the top of the page.
-  const restarts = attempts.filter((attempt) => attempt.state === "FAILED" && attempt.failure && attempt.ended !== job.status.ended).slice(-RESTARTS_SHOWN);
+  const restarts = attempts.filter((attempt) => attempt.state === "FAILED" && attempt.failure && attempt.ended !== job.status.ended)
+    .sort((a, b) => end(a) - end(b)).slice(-RESTARTS_SHOWN);
   // A restart's cause says more than the advice that follows it.
   const since = Math.max(...attempts.filter((attempt) => attempt.number > 0).map(start), 0);
   const news = notices.findLast((notice) => Date.parse(notice.time) > since);

@@ -128,6 +128,7 @@ export function Search({ name }) {
     ${search.state === "failed" ? html`
       <div class="cause" role="region" aria-label="Cause"><small>Cause</small><h3>${headline(search)}</h3>${output && html`<pre>${output}</pre>`}</div>
     ` : search.message && search.state !== "done" && html`<p class="notice">${search.message}</p>`}
+    ${search.outdated > 0 && html`<p class="notice">The objective has changed, so the ranking and the plots leave out ${count(search.outdated, "earlier trial")}.</p>`}
     <${Facts} facts=${[
       ["Budget", html`<${Budget} search=${search} />`], ["Goal", metrics.map((metric, i) => `${modes[i]} ${metric}`).join(", ")], ["Strategy", search.strategy],
       ["Engine", search.engine], ["Started", when(search.created)], [search.engine === "benchmark" ? "Simulated time" : "Elapsed", duration(search.elapsed)],

@@ -21,7 +21,7 @@ function Output({ name, trial }) {
     <span class="note">${log.cut && "The end of "}${bytes(log.size)}</span><a class="button" download href=${api(path, { whole: true, token: token() })}>Download</a>`;
   return html`
     <${Section} title="Output" aside=${aside}>
-      ${!log ? html`<${Waiting} error=${error} />` : !log.size ? html`<p class="note">It has printed nothing${live && " so far"}.</p>` : html`
+      ${!log ? html`<${Waiting} error=${error} />` : !log.size ? html`<p class="note">There is none${live && " so far"}.</p>` : html`
         <div class="stream"><div class="lines" ref=${box} tabindex="0" role="log" aria-live="off" aria-label="Output" onScroll=${scrolled}>
           ${log.lines.map((line) => html`<div>${line}</div>`)}
         </div></div>`}

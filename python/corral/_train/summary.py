@@ -43,7 +43,7 @@ def _fields(value: Any, depth: int) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     kind = type(value)
     if hasattr(kind, "model_fields"):  # pydantic's
-        return vars(value)
+        return dict(vars(value))
     if depth > 0 and not kind.__name__.endswith(("Namespace", "Config")):
         return None
     # A config often has its defaults as class attributes, or is a class itself.
