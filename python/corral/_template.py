@@ -72,7 +72,8 @@ def _open_files() -> dict[int, str]:
     return targets
 
 
-def _threads_that_a_fork_loses() -> int:
+def threads_that_a_fork_loses() -> int:
+    """Return how many there are beside this one."""
     # Pools that survive a fork, such as OpenBLAS's, shut down for the first one.
     if (pid := os.fork()) == 0:
         os._exit(0)
@@ -134,7 +135,7 @@ def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[
         "loaded": sorted(_worker.preloaded),
         "opened": sorted(set(_open_files().values()) - set(files.values())),
         "cuda": torch is not None and torch.cuda.is_initialized(),
-        "threads": _threads_that_a_fork_loses(),
+        "threads": threads_that_a_fork_loses(),
     }
 
 

@@ -8,6 +8,8 @@ import sys
 import threading
 from contextlib import suppress
 
+from corral._template import threads_that_a_fork_loses
+
 # Opened by the first call of CUDA or ROCm, even one that only counts the devices.
 _GPU_DRIVERS = "/dev/nvidia-uvm", "/dev/kfd"
 # The threads of pools that a fork would wait for in vain: TensorFlow's, JAX's and Polars'.
@@ -36,7 +38,7 @@ def obstacle() -> str:
         with suppress(OSError), open(f"{task}/comm") as file:
             if (name := file.read().strip()).startswith(_NATIVE_POOLS):
                 return f"started the thread {name}"
-    return "" if len(tasks) == 1 else _end_openmp_threads()
+    return _end_openmp_threads() if len(tasks) > 1 and threads_that_a_fork_loses() else ""
 
 
 def _end_openmp_threads() -> str:

@@ -37,7 +37,7 @@ def finish(files: list[Any]) -> None:
         _join_threads()
     atexit._run_exitfuncs()
     if multiprocessing := sys.modules.get("multiprocessing.util"):
-        multiprocessing._run_finalizers(0)  # only those that this process has made
+        multiprocessing._run_finalizers()  # only those that this process has made
     flush([*buffered_files(), *files])
 
 
@@ -62,6 +62,8 @@ def _join_threads() -> None:
 
 def end_group(group: int) -> None:
     """End the processes of a trial that has exited. Trackers of shared memory clean up first."""
+    with suppress(OSError):  # LLVM's OpenMP removes this only at a full exit
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{group}_{os.getuid()}")  # noqa: S108
     with suppress(OSError):  # once none is left
         os.killpg(group, signal.SIGTERM)
         deadline = time.monotonic() + _GRACE
