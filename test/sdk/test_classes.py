@@ -1,6 +1,8 @@
+import dis
 import os
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from conftest import Eager, Runner, eventually, run
 
 import corral
+from corral._actor import chains
 
 
 @corral.remote_class
@@ -85,6 +88,120 @@ def test_attributes(pool, wait):
         setattr(account, name, np.arange(3.0))
         assert getattr(account, name).tolist() == [0, 1, 2]
     assert not hasattr(account, "missing")
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_change_within_an_attribute_takes_effect(pool, wait):
+    actor, inner = Runner.options(wait=wait)(), Runner([])
+    actor.config, actor.items, actor.array = {"old": 0, "deep": {"n": 1}}, [], np.zeros(3)
+    actor.account, actor.inner = Account._original(), inner
+    actor.config["lr"] = 1
+    actor.config["deep"]["n" if wait else "N".lower()] += 2
+    del actor.config["old"]
+    actor.config.update(flag=True)
+    actor.items.extend([3, 1, 2])
+    actor.items.sort(reverse=True)
+    least = actor.items.pop()  # in an assert, pytest would give the list a variable
+    actor.array.fill(2)
+    actor.array[1:] *= 2
+    actor.account.balance += 5
+    actor.inner.kept.append("through two actors")
+    assert actor.config == {"deep": {"n": 3}, "lr": 1, "flag": True}
+    assert (least, actor.items, actor.account.balance) == (1, [3, 2], 5)
+    assert actor.array.tolist() == [2, 4, 4]
+    assert inner.kept == ["through two actors"]
+    del actor.items
+    assert not hasattr(actor, "items")
+
+
+def test_a_copy_of_an_attribute_is_plain_and_its_own(pool):
+    actor = Runner({"items": [1]})
+    actor.account = Account._original()
+    config, items, account = actor.kept, actor.kept["items"], actor.account
+    config["lr"] = 1
+    items.append(2)
+    account.deposit(1)
+    assert (type(config), type(items), actor.kept) == (dict, list, {"items": [1]})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        audit = actor.account.audit()
+    assert audit == "method"
+    with pytest.warns(RuntimeWarning, match=r"Runner.account.deposit\(\) has changed a copy"):
+        actor.account.deposit(1)
+
+
+STEPS = {
+    0: "y = a.x; f(a.x); d[a.x] = 1; d[k] = a.x; d.k = a.x; (a.x + 1).b; (y := a.x).b; a.x(1).b; "
+    "(a.x or d)[0]; [a.x][0]; (a.x, 1)[0]; (-a.x).b; p, q = a.x; a.x += 1; 0 < a.x < 2; d[a.x].b; "
+    "f(a.x, d[k]); f(a.x, d.k); [i.b for i in a.x]; y = z = a.x; f'{a.x}'.b; a.x(*d).b; d[a.x:].b",
+    1: "a.x[0] = 1; a.x.b = 1; a.x[k] += 1; a.x.b += 1; del a.x[f(k)]; a.x[1:2] = d; a.x[1:] += d; "
+    "a.x.b(1).c; a.x[k if d else 0] = 1; a.x[k or 0] = 1; a.x[k, d[k].b] = 1; a.x[f'{k}'] = 1; "
+    "a.x[[i for i in d]] = 1; a.x.b(k=1); a.x.b(*d); a.x[()] = 1; (a.x[0] + 1).b; f(a.x.b, d[0])",
+    3: "a.x.b[0].c = 1; a.x[0][1].b(); y = a.x.b.c[k]; a.x[0][1][2] += 1",
+}
+
+
+@pytest.mark.parametrize("steps", STEPS)
+@pytest.mark.parametrize("frame", ["{}", "def g(a, d, f, k): {}"])
+def test_the_steps_from_an_attribute_are_counted(steps, frame):
+    for statement in STEPS[steps].split("; "):
+        code = compile(frame.format(statement), "", "exec")
+        code = code if frame == "{}" else code.co_consts[0]
+        read = next(i for i in dis.get_instructions(code) if i.argval == "x")
+        assert chains.steps_after(code, read.offset, "x") == steps, statement
+
+
+def test_an_actor_pickles_what_the_script_defines():
+    Path("library.py").write_text("import corral\n@corral.remote_class\nclass Imported: pass")
+    run("""
+        import copy, pickle, corral, library
+        class Late:
+            class Inner: pass
+        def double(x): return 2 * x
+        @corral.remote_class
+        class Saver:
+            def save(self, value):
+                self.value = value
+                return pickle.dumps([copy.deepcopy(self), library.Imported._original()], 2)
+        corral.connect()
+        saver = Saver()
+        for value in Late.Inner(), Late(), double:
+            loaded, imported = pickle.loads(saver.save(value))
+            assert type(loaded) is Saver._original and isinstance(imported, library.Imported)
+            assert loaded.value is double or type(loaded.value) is type(value)
+    """)
+
+
+def test_a_member_of_an_enum_arrives_as_itself():
+    run("""
+        import enum, corral
+        class Level(str, enum.Enum):
+            LOW = "low"
+            SMALL = "low"
+            name = "shadows an attribute"
+            def is_low(self, low=None): return self is DEFAULT[0]
+        DEFAULT = [Level.LOW, {Level.LOW: 0}]
+        class Access(enum.Flag):
+            NONE, READ, WRITE, BOTH, RUN = 0, 1, 2, 3, 4
+        class Planet(enum.Enum):
+            EARTH = 6, 1
+            def __init__(self, mass, moons): self.moons = moons
+        class Mark(enum.Enum):
+            ONE, OTHER = object(), float("nan")
+        @corral.remote_class
+        class A:
+            def echo(self, x): return x, x._name_, list(type(x).__members__)
+            def check(self, low, both, earth):
+                assert low is Level.SMALL is Level("low") and low.is_low() and low.upper() == "LOW"
+                assert both is Access.BOTH is Access.READ | Access.WRITE and ~both is Access.RUN
+                return earth.moons, list(Planet)
+        corral.connect()
+        a = A()
+        for x in [*Level, *Access, Access.NONE, Access.READ | Access.RUN, *Planet, *Mark] * 2:
+            back, *names = a.echo(x)
+            assert back is x and names == [x._name_, list(type(x).__members__)], x
+        assert a.check(Level.LOW, Access.BOTH, Planet.EARTH) == (1, [Planet.EARTH])
+    """)
 
 
 def test_an_attribute_hides_a_method(pool):

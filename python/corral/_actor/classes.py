@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any, Union, overload
 
-from corral._actor import faults, session, values
+from corral._actor import faults, names, session, values
 from corral._actor import options as actor_options
 from corral._actor.arguments import Arguments
 from corral._actor.errors import PoolError
@@ -26,6 +26,8 @@ class RemoteClass:
     def __init__(self, original: Any, options: dict[str, Any]) -> None:
         own = {"__name__": original.__name__, "__doc__": original.__doc__}
         vars(self).update(own, _original=original, _options=options)
+        if isinstance(original, type):
+            names.allow_instances(original)
 
     def options(self, **options: Any) -> RemoteClass:
         """Return the same class with other options, which are those of remote_class."""
@@ -127,15 +129,15 @@ def _extend_path(folders: list[str]) -> None:
 
 def packages_of(definitions: Iterable[Any], pickled: set[str]) -> list[str]:
     """Return the packages that loading some classes or functions is known to import."""
-    names = set(pickled)
+    found = set(pickled)
     for home in {str(getattr(definition, "__module__", "")) for definition in definitions}:
         module = sys.modules.get(home)
         for value in list(vars(module).values()) if module and home != "__main__" else ():
             if type(value) is ModuleType:
-                names.add(value.__name__)
+                found.add(value.__name__)
             elif type(value) in (type, FunctionType):
-                names.add(str(value.__module__))
-    return sorted({name.partition(".")[0] for name in names} & sys.modules.keys())
+                found.add(str(value.__module__))
+    return sorted({name.partition(".")[0] for name in found} & sys.modules.keys())
 
 
 def _super(*args: Any) -> Any:
@@ -153,10 +155,10 @@ def _mend_super(cls: type) -> None:
         while isinstance(function, FunctionType):
             code = function.__code__
             if "super" in code.co_names and cls.__name__ in code.co_names + code.co_freevars:
-                names = tuple(
+                mended = tuple(
                     "_corral_super" if name == "super" else name for name in code.co_names
                 )
-                function.__code__ = code.replace(co_names=names)
+                function.__code__ = code.replace(co_names=mended)
                 function.__globals__["_corral_super"] = _super
             function = getattr(function, "__wrapped__", None)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import pickle
+import sys
+from collections.abc import Callable
 from typing import Any
 
-from corral._actor import cbor, session, values
+from corral._actor import cbor, chains, parts, session, values
 from corral._actor.arguments import Arguments
 from corral._actor.frames import CALL, INLINE_LIMIT, MAX_NAME, PICKLE, READ, WRITE
 from corral._actor.futures import Future
@@ -88,6 +90,9 @@ class ActorHandle(values.Held):
             return lambda: _destroy(actor)
         if not actor.methods:
             return Method(actor, name)
+        caller = sys._getframe().f_back
+        if caller and (steps := chains.steps_after(caller.f_code, caller.f_lasti, name)):
+            return parts.Part(self, ((getattr, name),), steps)
         value = _submit(actor, READ, name, (), {}).result()
         if value is not Method:
             return value
@@ -95,13 +100,11 @@ class ActorHandle(values.Held):
         return Method(actor, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        actor = self._corral_hold
-        if "go" in actor.face:
-            raise AttributeError("a Go actor has only methods")
-        future = _submit(actor, WRITE, name, (value,), {})
-        actor.methods -= {name}
-        if "futures" not in actor.face:
-            future.result()
+        assign(self, (), setattr, name, value)
+        self._corral_hold.methods -= {name}
+
+    def __delattr__(self, name: str) -> None:
+        assign(self, (), delattr, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return Method(self._corral_hold, "__call__")(*args, **kwargs)
@@ -123,6 +126,26 @@ class ActorHandle(values.Held):
 
     def __repr__(self) -> str:
         return f"<ActorHandle of {self._corral_hold.face['class']} {self._corral_hold.id:x}>"
+
+
+def write(
+    handle: ActorHandle, path: parts.Path, how: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Future:
+    """Have an actor call how with a part of itself and the arguments."""
+    actor = handle._corral_hold
+    if "go" in actor.face:
+        raise AttributeError("a Go actor has only methods")
+    if not path and how is setattr:  # the usual write needs nothing but its value
+        return _submit(actor, WRITE, args[0], args[1:], {})
+    name = str(path[0][1] if path else args[0])
+    return _submit(actor, WRITE, name, (*args, path, how), kwargs)
+
+
+def assign(handle: ActorHandle, path: parts.Path, how: Callable[..., Any], *args: Any) -> None:
+    """Write, and wait for that if the actor's calls block."""
+    future = write(handle, path, how, *args)
+    if "futures" not in handle._corral_hold.face:
+        future.result()
 
 
 def _destroy(actor: Hold) -> None:

@@ -14,7 +14,19 @@ from contextlib import suppress
 from threading import get_ident
 from typing import Any
 
-from corral._actor import cbor, classes, faults, frames, futures, handles, pool, session, values
+from corral._actor import (
+    cbor,
+    classes,
+    faults,
+    frames,
+    futures,
+    handles,
+    names,
+    parts,
+    pool,
+    session,
+    values,
+)
 from corral._actor.caller import Caller
 from corral._actor.errors import SerializationError
 from corral._actor.frames import CALL, FAILURE, INLINE_LIMIT, PICKLE, PLAIN, READ, RESULT, Frame
@@ -75,7 +87,9 @@ class Actor:
             # A copy of a bound method would act on a copy of its object.
             bound = callable(value) and getattr(value, "__self__", None) is not None
             return handles.Method if bound else value
-        return setattr(self.instance, name, *args)
+        if len(args) == 1:
+            return setattr(self.instance, name, *args)
+        return parts.change(self.instance, *args[-2:], *args[:-2], **kwargs)
 
     def label(self, name: bytes) -> str:
         """Name a method in messages."""
@@ -190,6 +204,7 @@ def _load(order: dict[str, Any], codec: int, body: Any) -> tuple[type, Any, Any]
     else:
         from corral._actor import pickler
 
+        names.hosting = True
         _, cls, args, kwargs = values.decode(codec, body)
         pickler.make_own(cls)
     return cls._original if isinstance(cls, classes.RemoteClass) else cls, args, kwargs

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import io
 import pickle
 import sys
 import weakref
+from enum import Enum
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from corral._actor import enums, names
 from corral._actor.values import Contents, Held
 
 # A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
@@ -35,13 +38,14 @@ def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -
 
     file = io.BytesIO()
     pickler = _Pickler(file, 5, in_band)
-    pickler.contents = contents
+    pickler.contents, pickler.rebuilt_enums = contents, {}
     pickler.dump(value)
     return file.getvalue()
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     contents: Contents
+    rebuilt_enums: dict[type, bool]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -49,7 +53,11 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return self._reduce_class(value)
         if kind is FunctionType:
             self.contents.packages.add(str(value.__module__))
-            return super().reducer_override(value)
+            reduced = super().reducer_override(value)
+            if value.__module__ != "__main__" or _name_of(value) is None:
+                return reduced
+            make, args, state, _, _, fill = reduced
+            return make, args, (fill, state), None, None, _fill_function
         if kind is _CACHED and value.__module__ == "__main__":  # which would go by its name
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:
@@ -67,7 +75,17 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.contents.packages.add("torch")
             return _reduce_tensor(value)
+        elif issubclass(kind, Enum) and self._is_rebuilt(kind):
+            return enums.reduce_member(value)
+        elif copyreg.dispatch_table.get(kind) is names.reduce_instance:  # type: ignore[attr-defined]
+            return value.__reduce_ex__(5)  # its class needs no name here
         return NotImplemented
+
+    def _is_rebuilt(self, enum: type) -> bool:
+        if enum not in self.rebuilt_enums:
+            by_value = super().reducer_override(enum) is not NotImplemented
+            self.rebuilt_enums[enum] = by_value and enums.can_rebuild(enum)
+        return self.rebuilt_enums[enum]
 
     def _reduce_class(self, cls: type) -> Any:
         self.contents.packages.add(str(cls.__module__))
@@ -84,7 +102,17 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if cls not in _followers:
             _own.add(cls)
         make, args, state, _, _, fill = reduced
-        return make, args, (fill, state), None, None, _fill
+        if issubclass(cls, Enum) and enums.can_rebuild(cls):
+            args, fill, state = enums.reduce_class(cls, args, fill, state)
+        named = _name_of(cls) if cls.__module__ == "__main__" else None
+        naming = () if named is None else (cls.__qualname__, named)
+        return make, args, (fill, state, *naming), None, None, _fill
+
+
+def _name_of(defined: Any) -> Any:
+    """Return what has a definition's name in the script: itself, its remote class, or else None."""
+    named = names.find("__main__", defined.__qualname__)
+    return named if names.original(named) is defined else None
 
 
 def _cached(function: Any, settings: dict[str, Any]) -> Any:
@@ -99,12 +127,21 @@ def _original_class(module: str, name: str) -> Any:
     return getattr(__import__(module, fromlist=[name]), name)._original
 
 
-def _fill(cls: type, filling: tuple[Any, Any]) -> None:
+def _fill(cls: type, filling: tuple[Any, ...]) -> None:
     """Leave a class alone that has come home, or its methods would get copies of their globals."""
-    fill, state = filling
+    fill, state, *naming = filling
     if cls not in _own:
         fill(cls, state)
         _followers.add(cls)
+        if naming:
+            cls.__qualname__ = naming[0]
+            names.publish(*naming)
+
+
+def _fill_function(function: FunctionType, filling: tuple[Any, Any]) -> None:
+    fill, state = filling
+    fill(function, state)
+    names.publish(function.__qualname__, function, replace=False)  # each arrival is a new copy
 
 
 def make_own(cls: type) -> None:

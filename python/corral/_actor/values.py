@@ -81,7 +81,8 @@ def small_pickle(value: object, contents: Contents | None = None) -> bytes:
     return data
 
 
-def _parts(value: object, plain: bool, contents: Contents) -> tuple[int, list[Any]]:
+def parts_of(value: object, plain: bool, contents: Contents) -> tuple[int, list[Any]]:
+    """Return a value's codec, and its bytes in parts."""
     if plain:
         from corral._actor import plain as plain_codec
 
@@ -103,7 +104,7 @@ def encode(
 ) -> tuple[int, frames.Body]:
     """Return a value's codec and body. Named gives the value's parts, for an error to blame."""
     try:
-        codec, parts = _parts(value, plain, contents)
+        codec, parts = parts_of(value, plain, contents)
     except PoolError:
         raise
     except Exception as error:
@@ -138,7 +139,7 @@ def _blame(named: dict[str, object], plain: bool, error: Exception) -> str:
 
     def fails(value: object) -> bool:
         try:
-            _parts(value, plain, Contents(None))
+            parts_of(value, plain, Contents(None))
         except Exception:
             return True
         return False

@@ -1,0 +1,144 @@
+"""The parts of an actor's attributes, as in actor.config["lr"] = 1 or actor.items.append(1)."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import warnings
+import zlib
+from collections.abc import Callable, MutableMapping, MutableSequence, MutableSet
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from corral._actor import chains, values
+
+if TYPE_CHECKING:
+    from corral._actor.handles import ActorHandle
+
+# The way from an actor to a part: getattr or getitem, and the name or the key, for each step.
+Path = tuple[tuple[Callable[[Any, Any], Any], Any], ...]
+
+_CONTAINERS = MutableMapping, MutableSequence, MutableSet
+_CONTAINER_CHANGES = frozenset({
+    "add", "append", "appendleft", "clear", "difference_update", "discard", "extend", "extendleft",
+    "insert", "intersection_update", "move_to_end", "pop", "popitem", "popleft", "remove",
+    "reverse", "rotate", "setdefault", "sort", "subtract", "symmetric_difference_update", "update",
+    "__setitem__", "__delitem__",
+})  # fmt: skip
+_ARRAY_CHANGES = frozenset({"fill", "itemset", "partition", "put", "resize", "setfield", "sort"})
+
+
+def change(target: Any, path: Path, how: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """In the actor, call how with the part and the arguments."""
+    from corral._actor.handles import ActorHandle, write
+
+    for at, (step, key) in enumerate(path):
+        if isinstance(target, ActorHandle):  # the rest of the way is another actor's
+            return write(target, path[at:], how, *args, **kwargs).result()
+        target = step(target, key)
+    return how(target, *args, **kwargs)
+
+
+def _call(part: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(part, name)(*args, **kwargs)
+
+
+class Part:
+    """Stands for a part until the expression's last step. No variable ever holds one.
+
+    A write goes to the actor. A read gives what a copy of the attribute would.
+    """
+
+    __slots__ = ("_state",)
+
+    def __init__(self, actor: ActorHandle, path: Path, steps: int) -> None:
+        object.__setattr__(self, "_state", (actor, path, steps))
+
+    def __getattribute__(self, name: str) -> Any:
+        return _read(self, getattr, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _read(self, operator.getitem, key)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _write(self, setattr, name, value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _write(self, operator.setitem, key, value)
+
+    def __delattr__(self, name: str) -> None:
+        _write(self, delattr, name)
+
+    def __delitem__(self, key: Any) -> None:
+        _write(self, operator.delitem, key)
+
+
+def _write(part: Part, how: Callable[..., Any], *args: Any) -> None:
+    from corral._actor.handles import assign
+
+    actor, path, _ = object.__getattribute__(part, "_state")
+    assign(actor, path, how, *args)
+
+
+def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
+    from corral._actor.handles import write
+
+    actor, path, steps = object.__getattribute__(part, "_state")
+    if steps > 1:
+        return Part(actor, (*path, (step, key)), steps - 1)
+    copy = actor
+    for earlier, its_key in path:
+        copy = earlier(copy, its_key)
+    value = step(copy, key)
+    if step is not getattr or not callable(value) or getattr(value, "__self__", None) is not copy:
+        return value
+    if (changes := _changes(copy, key)) is None:
+        return _watched(value, _spell(actor._corral_hold.face["class"], (*path, (step, key))))
+    if changes:
+        return lambda *args, **kwargs: write(actor, path, _call, key, *args, **kwargs).result()
+    return value
+
+
+def _changes(owner: object, method: str) -> bool | None:
+    """Return whether a method changes its object, or None if only trying will show."""
+    kind = type(owner)
+    if isinstance(owner, _CONTAINERS) and method in _CONTAINER_CHANGES:
+        return True
+    if kind.__module__ == "numpy":
+        return method in _ARRAY_CHANGES
+    if kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
+        return method.endswith("_") and not method.endswith("__")
+    if kind.__module__ in ("builtins", "collections") or isinstance(owner, (type, values.Held)):
+        return False
+    return None
+
+
+def _watched(method: Any, spelt: str) -> Callable[..., Any]:
+    """Return a copy's method, which warns if it changes a copy that the caller does not keep."""
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        before = _digest(method.__self__)
+        result, caller = method(*args, **kwargs), sys._getframe(1)
+        kept = result is method.__self__ and not chains.is_dropped(caller.f_code, caller.f_lasti)
+        if not kept and _digest(method.__self__) != before:
+            warnings.warn(
+                f"{spelt}() has changed a copy, and not the actor; call it from one of the "
+                "actor's methods, or read the attribute into a variable if you mean the copy",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return result
+
+    return watched
+
+
+def _digest(value: object) -> int:
+    digest = 0
+    with suppress(Exception):  # a change may be that it can no longer be pickled
+        for piece in values.parts_of(value, False, values.Contents(None))[1]:
+            digest = zlib.crc32(piece, digest)
+    return digest
+
+
+def _spell(name: str, path: Path) -> str:
+    return name + "".join(f".{key}" if step is getattr else f"[{key!r}]" for step, key in path)
