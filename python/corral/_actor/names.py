@@ -42,7 +42,7 @@ def publish(name: str, value: Any, replace: bool = True) -> None:
 
 def allow_instances(cls: type) -> None:
     """Have the instances of a class pickled by its name, though a remote class may take that."""
-    copyreg.dispatch_table.setdefault(cls, reduce_instance)  # type: ignore[attr-defined]
+    copyreg.dispatch_table.setdefault(cls, reduce_instance)
 
 
 def reduce_instance(instance: Any) -> Any:

@@ -15,7 +15,8 @@ from typing import Any
 import cloudpickle
 
 from corral._actor import enums, names
-from corral._actor.values import Contents, Held
+from corral._actor.overlaps import Overlaps
+from corral._actor.values import Contents, Deferred, Held
 
 # A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
 _OUT_OF_BAND = 4096
@@ -36,16 +37,24 @@ def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -
         buffers.append(memory)
         return False
 
-    file = io.BytesIO()
-    pickler = _Pickler(file, 5, in_band)
-    pickler.contents, pickler.rebuilt_enums = contents, {}
-    pickler.dump(value)
-    return file.getvalue()
+    overlaps, buffered, held = None, len(buffers or ()), len(contents.holds)
+    while True:
+        file = io.BytesIO()
+        pickler = _Pickler(file, 5, in_band)
+        pickler.contents, pickler.rebuilt_enums = contents, {}
+        pickler.tensors, pickler.overlaps = [], overlaps
+        pickler.dump(value)
+        if overlaps or len(pickler.tensors) < 2 or not (overlaps := Overlaps(pickler.tensors)).runs:
+            return file.getvalue()
+        # Only now is it known which tensors share memory, so it is pickled again.
+        del (buffers or [])[buffered:], contents.holds[held:]
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     contents: Contents
     rebuilt_enums: dict[type, bool]
+    tensors: list[Any]
+    overlaps: Overlaps | None
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -74,12 +83,22 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                 return value.copy().__reduce_ex__(5)
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.contents.packages.add("torch")
-            return _reduce_tensor(value)
+            return self._reduce_tensor(value)
         elif issubclass(kind, Enum) and self._is_rebuilt(kind):
             return enums.reduce_member(value)
-        elif copyreg.dispatch_table.get(kind) is names.reduce_instance:  # type: ignore[attr-defined]
+        elif copyreg.dispatch_table.get(kind) is names.reduce_instance:
             return value.__reduce_ex__(5)  # its class needs no name here
         return NotImplemented
+
+    def _reduce_tensor(self, tensor: Any) -> Any:
+        if not _is_ordinary(tensor):
+            return NotImplemented
+        if not (tensor.is_conj() or tensor.is_neg()):
+            self.tensors.append(tensor)
+            if self.overlaps and (view := self.overlaps.reduce(tensor)):
+                details = tensor.requires_grad, type(tensor).__name__ == "Parameter"
+                return _with_grad, (Deferred(view[0], *view[1]), *details)
+        return _reduce_dense(tensor)
 
     def _is_rebuilt(self, enum: type) -> bool:
         if enum not in self.rebuilt_enums:
@@ -154,18 +173,18 @@ def make_own(cls: type) -> None:
                 script.update({**member.__globals__, **script})
 
 
-def _reduce_tensor(tensor: Any) -> Any:
+def _is_ordinary(tensor: Any) -> bool:
     import torch
 
-    ordinary = tensor.device.type == "cpu" and tensor.layout == torch.strided
-    if (
-        not ordinary
-        or tensor.is_quantized
-        or tensor.is_nested
-        or vars(tensor)
-        or not tensor.numel()
-    ):
-        return NotImplemented
+    plain = tensor.device.type == "cpu" and tensor.layout == torch.strided
+    return plain and not (
+        tensor.is_quantized or tensor.is_nested or vars(tensor) or not tensor.numel()
+    )
+
+
+def _reduce_dense(tensor: Any) -> Any:
+    import torch
+
     if not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last):
         return _channels_last, (
             tensor.permute(0, 2, 3, 1).detach(),
