@@ -382,7 +382,7 @@ def test_the_standard_ways_to_wait(pool):
     async def gather():
         late = slow.hold("second")
         done, pending = await asyncio.wait([late, quick.echo()], return_when="FIRST_COMPLETED")
-        assert (len(done), pending) == (1, {late})
+        assert (len(done), len(pending), late.done()) == (1, 1, False)
         release("second")
         return await asyncio.gather(late, quick.echo(1), asyncio.wrap_future(quick.echo(2)))
 

@@ -178,7 +178,7 @@ def test_a_member_of_an_enum_arrives_as_itself():
         class Level(str, enum.Enum):
             LOW = "low"
             SMALL = "low"
-            name = "shadows an attribute"
+            title = "shadows a method"
             def is_low(self, low=None): return self is DEFAULT[0]
         DEFAULT = [Level.LOW, {Level.LOW: 0}]
         class Access(enum.Flag):

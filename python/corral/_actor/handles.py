@@ -26,20 +26,24 @@ def _submit(
     if len(spelt) > MAX_NAME:
         raise ValueError(f"a method's or an attribute's name has at most {MAX_NAME} bytes")
     link, plain = actor.link or actor.session.link_to(actor), "go" in face
-    if not plain and not kwargs and ATOMS.issuperset(map(type, args)):
-        data = pickle.dumps((args, kwargs), 5)
-        if kind == CALL and len(data) <= SMALL and link.send_alone(future, actor, spelt, data):
-            return future
-        if len(data) <= INLINE_LIMIT:
-            link.submit(Call(future, actor, data), kind, spelt, PICKLE)
-            return future
-    arguments = Arguments(actor.session, future._label, plain)
-    codec, body = arguments.encode(args, kwargs)
-    call = Call(future, actor, body)
-    call.grants = [hold.id for hold in arguments.holds]
-    call.keep, call.after = (actor, arguments.holds, arguments.borrowed), arguments.after
-    link.submit(call, kind, spelt, codec)
-    return future
+    try:
+        if not plain and not kwargs and ATOMS.issuperset(map(type, args)):
+            data = pickle.dumps((args, kwargs), 5)
+            if kind == CALL and len(data) <= SMALL and link.send_alone(future, actor, spelt, data):
+                return future
+            if len(data) <= INLINE_LIMIT:
+                link.submit(Call(future, actor, data), kind, spelt, PICKLE)
+                return future
+        arguments = Arguments(actor.session, future._label, plain)
+        codec, body = arguments.encode(args, kwargs)
+        call = Call(future, actor, body)
+        call.grants = [hold.id for hold in arguments.holds]
+        call.keep, call.after = (actor, arguments.holds, arguments.borrowed), arguments.after
+        link.submit(call, kind, spelt, codec)
+        return future
+    except BaseException:
+        actor.session.loop.unlock()
+        raise
 
 
 class Method:

@@ -92,6 +92,11 @@ class Loop:
                 "just now; have it set a flag for your loop"
             )
 
+    def unlock(self) -> None:
+        """Mend the lock after an exception. Python 3.14 may raise Ctrl-C's just as it is taken."""
+        while self._is_locked_here():
+            self.lock.release()
+
     def start(self) -> None:
         """Start the background thread."""
         threading.Thread(target=self._stand_in, name="corral-calls", daemon=True).start()
@@ -192,15 +197,19 @@ class Loop:
         self.check_entry()
         self.visits += 1
         left, deadline = _LONGEST_WAIT, 0.0 if timeout is None else time.monotonic() + timeout
-        while True:
-            if timeout is not None:
-                left = min(max(0.0, deadline - time.monotonic()), _LONGEST_WAIT)
-            if not self._sit(done, left):
-                self._follow(done, left)
-            if done():
-                return True
-            if left == 0:
-                return False
+        try:
+            while True:
+                if timeout is not None:
+                    left = min(max(0.0, deadline - time.monotonic()), _LONGEST_WAIT)
+                if not self._sit(done, left):
+                    self._follow(done, left)
+                if done():
+                    return True
+                if left == 0:
+                    return False
+        except BaseException:
+            self.unlock()
+            raise
 
     def _follow(self, done: Callable[[], bool], timeout: float) -> None:
         gate, heir = threading.Lock(), False

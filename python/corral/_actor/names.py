@@ -6,7 +6,6 @@ import copyreg
 import functools
 import importlib
 import sys
-from types import SimpleNamespace
 from typing import Any
 
 # Set in an actor, whose __main__ stands in for its driver's script.
@@ -32,9 +31,10 @@ def publish(name: str, value: Any, replace: bool = True) -> None:
         return
     home = sys.modules["__main__"]
     *outer, last = name.split(".")
-    for part in outer:
+    for depth, part in enumerate(outer, 1):
         if not hasattr(home, part):  # that class has not come
-            setattr(home, part, SimpleNamespace())
+            naming = {"__module__": "__main__", "__qualname__": ".".join(outer[:depth])}
+            setattr(home, part, type(part, (), naming))
         home = getattr(home, part)
     if original(getattr(home, last, None)) is not original(value):
         setattr(home, last, value)
