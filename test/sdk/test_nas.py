@@ -22,7 +22,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from corral import nas, search
 from corral._nas.export import _source
 from corral._nas.run import Plan
+from corral._nas.survey import Stored
 from corral._nas.training import _moved
+from corral._search.space import Originals
 
 IMAGES = torch.randn(6, 2, 4, 4, generator=torch.Generator().manual_seed(0))
 
@@ -180,9 +182,14 @@ class Optional(nn.Module):
         return x if self.bonus is None else x * 2
 
 
+@functools.cache
+def plan_of(space):
+    return Plan(space, None, True)
+
+
 def captured(space, params, **task):
     """Return a candidate as a worker makes it under base."""
-    plan = Plan(space, None, True)
+    plan = plan_of(space)
     task = {"source": _source(plan.network, params, []), **task}
     return plan.objective([], 0, [])._make(params, task)
 
@@ -371,6 +378,19 @@ def test_a_sum_of_inputs_is_one_candidate_for_each_set():
     assert sorted(captured(space, params)([1, 10, 100]) for params in found) == [11, 101, 110]
     assert nas.build(space, {"skip/0": 2, "skip/1": 2})([1, 10, 100]) == 200  # as once stored
     assert len(candidates(lambda: nas.InputChoice(3, 2, "concat"))) == 9
+
+
+def test_options_that_are_equal_or_made_anew_stay_distinct():
+    def space():
+        model = nn.Module()
+        model.value = nas.choice("value", [1, 1.0, True, (1,), [1], lambda: 2, lambda: 3])
+        return model
+
+    for option in 1, 1.0, True, (1,), [1]:
+        assert repr(nas.build(space, {"value": option}).value) == repr(option)
+    stored = Originals().encode(Plan(space, None, False).parameters)["value"]["_value"]
+    found = [nas.build(space, Stored(value=option)).value for option in stored]
+    assert repr([v() if callable(v) else v for v in found]) == "[1, 1.0, True, (1,), [1], 2, 3]"
 
 
 class Drawn(nn.Linear):

@@ -63,8 +63,7 @@ func (n *Network) decide(values map[string]gjson.Result) (*graph.Graph, error) {
 	choices := graph.Choices{}
 	for label, value := range values {
 		options, isChoice := n.Options[label]
-		wanted := space.Canonical(value)
-		switch place := slices.IndexFunc(options, func(option json.RawMessage) bool { return space.Canonical(gjson.ParseBytes(option)) == wanted }); {
+		switch place := placeOf(value, options); {
 		case isChoice && place < 0:
 			return nil, fmt.Errorf("%s is not among the values of %q", value.Raw, label)
 		case isChoice:
@@ -77,6 +76,19 @@ func (n *Network) decide(values map[string]gjson.Result) (*graph.Graph, error) {
 	}
 	return n.parsed.Decide(choices)
 }
+
+// placeOf returns a value's index among some options, or -1. So 1 finds 1.0, unless it is an option itself.
+func placeOf(value gjson.Result, options []json.RawMessage) int {
+	place, wanted := -1, space.Canonical(value)
+	for i, text := range options {
+		if option := gjson.ParseBytes(text); space.Canonical(option) == wanted && (place < 0 || spelling(option) == spelling(value)) {
+			place = i
+		}
+	}
+	return place
+}
+
+func spelling(value gjson.Result) string { return value.Get("@ugly").Raw }
 
 // nameOf returns a decision's parameter. A label has one for each list of candidates that it comes with.
 func (n *Network) nameOf(label string, candidates []string) string {
@@ -149,7 +161,7 @@ func (n *Network) Rest(params string) string {
 func Key(params string, labels []string) (key string) {
 	values := gjson.Parse(params).Map()
 	for _, label := range labels {
-		key += space.Canonical(values[label]) + "\x00"
+		key += spelling(values[label]) + "\x00"
 	}
 	return key
 }

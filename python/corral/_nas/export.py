@@ -18,7 +18,7 @@ from corral._nas.draws import Draws
 from corral._nas.mutators import Mutator
 from corral._nas.objective import Objective
 from corral._nas.run import Plan
-from corral._nas.survey import Survey, walk
+from corral._nas.survey import Stored, Survey, walk
 from corral._search.bridge import Bridge
 from corral._search.space import Originals
 from corral._search.template import Function
@@ -64,11 +64,11 @@ def export(
 def export_for_go() -> None:
     """Export a stored search's candidate, as standard input asks, and print the source as JSON."""
     request = json.load(sys.stdin)
-    function = Function(Path(request["input"]).read_bytes())
-    objective, path = function.objective, request["path"] or None
+    objective = Function(Path(request["input"]).read_bytes()).objective
+    path = request["path"] or None
     if not isinstance(objective, Objective):
         sys.exit("only a search by nas.run has a model to export")
-    params, seed = function.originals.restore(request["params"]), objective.seed_for(request)
+    params, seed = Stored(request["params"]), objective.seed_for(request)
     if not request["source"]:
         source = export(objective.space, params, path, model_seed=seed)
     else:

@@ -17,7 +17,7 @@ from corral._nas import evaluators, generated, limits, proof, training
 from corral._nas.candidate import Builder, Space
 from corral._nas.chance import Chance
 from corral._nas.evaluators import Evaluator, FunctionalEvaluator
-from corral._nas.survey import Survey
+from corral._nas.survey import Stored, Survey
 from corral._nas.values import resolve
 from corral._search import trial
 from corral._search.member import Member
@@ -57,10 +57,8 @@ class Objective:
         assert call
         if "members" in call.task:
             return self._train_together(call)
-        make_model, seed = (
-            functools.partial(self._make, params, call.task),
-            self.seed_for(call.task),
-        )
+        params, seed = Stored(call.task["params"]), self.seed_for(call.task)
+        make_model = functools.partial(self._make, params, call.task)
         if self.limits:
             limits.check(make_model(), self.limits)
         if isinstance(self.evaluator, FunctionalEvaluator):
@@ -128,9 +126,10 @@ class Objective:
     ) -> training.Learner:
         assert isinstance(self.evaluator, Evaluator)
         task, device = member.task, training.device_for(member.place)
+        params = Stored(task["params"])
         if self.limits:
-            limits.check(self._make(member.params, task), self.limits)
+            limits.check(self._make(params, task), self.limits)
         own = shared.setdefault(device, generated.Shared(start)) if start else None
-        model = self._make(member.params, task, own)
-        evaluator = evaluators.decided(self.evaluator, self._sample(member.params))
+        model = self._make(params, task, own)
+        evaluator = evaluators.decided(self.evaluator, self._sample(params))
         return training.Learner(model, evaluator, self.seed_for(task), device)

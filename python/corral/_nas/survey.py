@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
@@ -39,6 +40,10 @@ def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
     yield path, module
     for name, child, _ in branches(module):
         yield from walk(child, _join(path, name))
+
+
+class Stored(dict[str, Any]):
+    """Params as JSON holds them, where [1, 2] may stand for a tuple, and text for a function."""
 
 
 class Survey:
@@ -100,10 +105,15 @@ class Survey:
         """Return params with each option as the space has it, also if they have been stored."""
         originals = Originals()
         originals.encode({label: choice.parameter for label, choice in self.choices.items()})
-        sample = originals.restore(dict(params))
+        sample = dict(params)
         for label, choice in self.choices.items():
-            if label in sample:
-                sample[label] = choice.option(choice.pick(sample))
+            if label not in sample:
+                continue
+            if isinstance(params, Stored) or not choice.has(sample[label]):
+                # An object that another run of the space's code has made is known by its repr.
+                plain = json.loads(json.dumps(sample[label], default=repr))
+                sample.update(originals.restore({label: plain}))
+            sample[label] = choice.option(choice.pick(sample))
         return sample
 
     def space(self) -> dict[str, Any]:

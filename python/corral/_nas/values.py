@@ -87,7 +87,7 @@ def _condition(test: Any, yes: Any, no: Any) -> Any:
 
 
 def _is_alike(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and bool(a == b)
+    return a is b or (type(a) is type(b) and (a == b) is True and repr(a) == repr(b))
 
 
 class Token:
@@ -136,6 +136,10 @@ class ValueChoice(Symbol):
                 if same(option, value):
                     return index
         raise ValueError(f"{self.label!r} is one of {self.candidates}, not {value!r}")
+
+    def has(self, value: Any) -> bool:
+        """Return whether a value is one of its options, in type too. A range has any."""
+        return self.candidates is None or any(_is_alike(one, value) for one in self.candidates)
 
     def option(self, pick: Any) -> Any:
         """Undo pick."""
