@@ -38,6 +38,12 @@ func (v searchView) count(states ...string) (count int) {
 	return count
 }
 
+// keepsTrialFiles checks the size of all the trials' files of that name.
+func (u *user) keepsTrialFiles(name, size string) {
+	u.Helper()
+	u.matches(&u.command("sh", "-c", "find . -path '*/corral-runs/*/"+name+"' -exec cat {} + | wc -c").start().exits(0).stdout, size)
+}
+
 const oneRange = `{"x": {"_type": "uniform", "_value": [0, 1]}}`
 
 // heldTrial reports its share of the GPUs. The fourth waits while the file "hold" exists.
@@ -52,7 +58,7 @@ func init() {
 		if b.name != "docker" { // whose test daemon has no GPUs to give
 			flags = append(flags, "--gpu", "0.5")
 		}
-		driver := u.start(append(flags, "--", "sh", "-c", heldTrial+"; true")...)
+		driver := u.start(append(flags, "--", "sh", "-c", heldTrial+"; echo ran")...)
 		u.awaitFiles("held")
 		u.await("the others", func() bool { return u.search("n").count("trained") == 4 })
 		driver.kill()
@@ -63,6 +69,7 @@ func init() {
 				u.Errorf("trial %d is %+v", id, trial)
 			}
 		}
+		u.matches(&u.corral(0, "search", "show", "n", "--trial", "3", "--log").stdout, `^ran$`)
 		u.awaitJobs()
 	}
 	conformance["a search's trials are jobs"] = func(u *user, _ backEnd) {
@@ -82,8 +89,14 @@ time.sleep(600 * (x > 0.5))`)
 		u.write("helper.py", "def square(x): return x * x")
 		u.write("tune.py", `import sys, helper
 from corral import search
-print(search.run(lambda p: helper.square(p["x"]), {"x": search.randint(2, 6)}, mode="max", concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
+def objective(p):
+    print("trying", p["x"])
+    (search.get_output_dir() / "model").write_bytes(bytes(p["x"] << 20))
+    return helper.square(p["x"])
+print(search.run(objective, {"x": search.randint(2, 6)}, mode="max", concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
 		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, `^25\.0$`)
+		u.matches(&u.corral(0, "search", "show", "last", "--trial", "3", "--log").stdout, `^trying \d$`)
+		u.keepsTrialFiles("model", `^14680064$`)
 		u.awaitJobs()
 	}
 	slowConformance["candidates train fused"] = func(u *user, b backEnd) {
@@ -125,7 +138,7 @@ func (u *user) awaitJobs() {
 
 func TestASearchOnATerminalKeepsToOneLine(t *testing.T) {
 	u := newUser(t, "space.json", oneRange, "hold", "")
-	run := u.command("corral", "search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "8", "--", "sh", "-c", heldTrial+"; true")
+	run := u.command("corral", "search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "8", "--", "sh", "-c", heldTrial+"; echo ran")
 	run.Stdout, run.Stderr = nil, nil
 	terminal, err := pty.StartWithSize(run.Cmd, &pty.Winsize{Rows: 24, Cols: 70})
 	u.check(err)

@@ -40,9 +40,11 @@ type crew struct {
 	slots    int
 	timeout  time.Duration
 	seed     int64
-	// say passes a worker's note on, once.
-	say     func(string)
-	closing atomic.Bool
+	// say passes a note on, once.
+	say func(string)
+	// fetchInto is the driver's working directory, if trials' files would otherwise end with the pool.
+	fetchInto string
+	closing   atomic.Bool
 
 	// hired counts the workers that are starting, idle or busy. Idle has room for them all.
 	mu    sync.Mutex
@@ -59,8 +61,12 @@ type hire struct {
 
 func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 	c := &crew{slots: site.Slots, timeout: site.Timeout, seed: site.Seed, idle: make(chan hire, site.Slots), reuse: site.Reuse || work.Python != nil}
-	var said sync.Once
-	c.say = func(note string) { said.Do(func() { site.Say(note) }) }
+	var said sync.Map
+	c.say = func(note string) {
+		if _, before := said.LoadOrStore(note, true); !before {
+			site.Say(note)
+		}
+	}
 	output := sorter{shown: site.Output, log: site.Log, owners: map[stream]string{}}
 	if work.Function == "" && work.Python == nil {
 		output.shown = io.Discard
@@ -102,6 +108,12 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 		return nil, err
 	}
 	site.Pooled(c.session.Handle())
+	if lost, err := losesFiles(ctx, c.session.Handle()); err != nil {
+		c.Close()
+		return nil, err
+	} else if lost {
+		c.fetchInto = site.Dir
+	}
 	return c, nil
 }
 
@@ -285,6 +297,9 @@ func (c *crew) converse(ctx context.Context, worker uint64, task Task, listener 
 		next = order{Stop: ctx.Err() != nil}
 		for _, report := range answer.Reports {
 			next.Stop = !listener.Report(report) || next.Stop
+		}
+		if answer.Ended {
+			c.fetchAll(worker, task)
 		}
 		if answer.Failure != nil {
 			return !answer.Spoiled, answer.Failure

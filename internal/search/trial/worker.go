@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -26,6 +27,8 @@ type order struct {
 	Task    *Task  `json:"task,omitempty"`
 	Heading string `json:"heading,omitempty"`
 	Stop    bool   `json:"stop,omitempty"`
+	// Fetch asks for the next Chunk of the archive of that folder, whose trial has ended.
+	Fetch string `json:"fetch,omitempty"`
 }
 
 // A reply comes when the trial has ended, or waits to hear whether it should.
@@ -36,7 +39,8 @@ type reply struct {
 	// Spoiled says that the process is of no use to another trial.
 	Spoiled bool `json:"spoiled"`
 	// Note is for the user, on how the function has been loaded.
-	Note string `json:"note,omitempty"`
+	Note  string `json:"note,omitempty"`
+	Chunk []byte `json:"chunk,omitempty"`
 }
 
 // A brief is what a Go worker is constructed from.
@@ -74,6 +78,8 @@ type worker struct {
 	// stop ends the trial's context, and asking says that the trial waits on stops.
 	stop   func()
 	asking bool
+	// archive is that of the folder that is being fetched.
+	archive io.Reader
 }
 
 func newWorker(data []byte) (*worker, error) {
@@ -100,6 +106,9 @@ func (w *worker) Step(ctx context.Context, request string) (string, error) {
 	switch err := json.Unmarshal([]byte(request), &o); {
 	case err != nil:
 		return "", err
+	case o.Fetch != "":
+		answer, err := json.Marshal(w.nextChunk(o.Fetch))
+		return string(answer), err
 	case o.Task != nil:
 		var own context.Context
 		own, w.stop = context.WithCancel(ctx)

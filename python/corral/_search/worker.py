@@ -7,35 +7,15 @@ import os
 import select
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from corral._search import template
+from corral._search import folders, template
 
 _CHUNK = 1 << 16
 # A process that outlives its trial may print for ever.
 _MOST_LAST_CHUNKS = 32
-
-
-class _Folders:
-    """Makes trials' folders, and takes away those that stay empty.
-
-    Renaming costs a fraction of making or removing, so an empty one is set aside for the next
-    trial. The search removes it at its end.
-    """
-
-    def __init__(self) -> None:
-        self._spare = f"/.spare-{os.urandom(6).hex()}"
-
-    def make(self, path: str) -> None:
-        try:
-            os.rename(path.rpartition("/")[0] + self._spare, path)
-        except OSError:
-            os.makedirs(path)
-
-    def take_if_empty(self, path: str) -> None:
-        if not os.listdir(path) and not os.path.islink(path):
-            os.rename(path, path.rpartition("/")[0] + self._spare)
 
 
 class Worker:
@@ -43,12 +23,15 @@ class Worker:
 
     def __init__(self, stored: bytes) -> None:
         self._stored, self._pid = [stored], 0
-        self._heading, self._trials, self._folders = b"", list[str](), _Folders()
+        self._heading, self._trials, self._folders = b"", list[str](), folders.Folders()
+        self._chunks: Iterator[str] | None = None
         # The streams on which the trial has yet to be named.
         self._unheaded: set[int] = set()
 
     def step(self, order: str) -> str:
         """Pass an order on, and the output that follows, and return the reply."""
+        if order.startswith('{"fetch"'):
+            return json.dumps(self._next_chunk(json.loads(order)["fetch"]))
         if not self._pid:
             self._start()
         if order.startswith('{"task"'):
@@ -75,6 +58,15 @@ class Worker:
             with suppress(OSError):
                 self._folders.take_if_empty(folder)
         return reply.decode()
+
+    def _next_chunk(self, folder: str) -> dict[str, Any]:
+        chunks, self._chunks = self._chunks or folders.chunks_of(folder), None
+        try:
+            if chunk := next(chunks, ""):
+                self._chunks = chunks
+        except OSError as error:
+            return {"failure": {"reason": "error", "message": str(error)}}
+        return {"chunk": chunk}
 
     def _begin(self, order: dict[str, Any]) -> None:
         self._heading, self._unheaded, task = order["heading"].encode(), {1, 2}, order["task"]

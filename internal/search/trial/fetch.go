@@ -1,0 +1,116 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/spec"
+)
+
+// chunkSize is how much of a folder's archive a reply holds.
+const chunkSize = 4 << 20
+
+// losesFiles reports whether what is written in a pool's working directory ends with it.
+func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
+	if pool.Scheduler != "kubernetes" {
+		return false, nil
+	}
+	r, err := runner.New()
+	if err != nil {
+		return false, err
+	}
+	job, err := r.Describe(ctx, pool)
+	return job.Config.Text("volume") == "", err
+}
+
+// fetchAll saves the files of a task that has ended. An absolute path is a place that the user has provided.
+func (c *crew) fetchAll(worker uint64, task Task) {
+	tasks := task.Members
+	if tasks == nil {
+		tasks = []Task{task}
+	}
+	for _, one := range tasks {
+		if c.fetchInto == "" || filepath.IsAbs(one.Output) {
+			continue
+		} else if err := c.fetch(worker, one.Output); err != nil {
+			c.say(fmt.Sprintf("warning: the files of trial %d could not be copied from its pod, and end with it: %v", one.ID, err))
+		}
+	}
+}
+
+// fetch copies a trial's folder, if it has one, from its worker to the same place below fetchInto.
+func (c *crew) fetch(worker uint64, folder string) error {
+	archive := &chunks{next: func() ([]byte, error) {
+		answer, err := c.step(context.Background(), worker, order{Fetch: folder})
+		if err == nil && answer.Failure != nil {
+			err = answer.Failure
+		}
+		return answer.Chunk, err
+	}}
+	destination := filepath.Join(c.fetchInto, folder)
+	landing := filepath.Join(filepath.Dir(destination), "."+filepath.Base(destination)+".partial")
+	if err := os.MkdirAll(landing, 0o777); err != nil {
+		return err
+	}
+	defer os.RemoveAll(landing)
+	err := new(workspace.Listing).Extract(archive, landing)
+	if _, rest := io.Copy(io.Discard, archive); err != nil || rest != nil {
+		return errors.Join(err, rest)
+	}
+	landed := filepath.Join(landing, filepath.Base(folder))
+	entries, _ := os.ReadDir(landed) // there may be none
+	for _, entry := range entries {
+		path := filepath.Join(destination, entry.Name()) // an earlier attempt may have left it
+		if err := errors.Join(os.MkdirAll(destination, 0o777), os.RemoveAll(path), os.Rename(filepath.Join(landed, entry.Name()), path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// chunks reads until next returns nothing, or fails.
+type chunks struct {
+	next func() ([]byte, error)
+	held []byte
+	err  error
+}
+
+func (c *chunks) Read(into []byte) (int, error) {
+	if len(c.held) == 0 && c.err == nil {
+		if c.held, c.err = c.next(); len(c.held) == 0 && c.err == nil {
+			c.err = io.EOF
+		}
+	}
+	if len(c.held) == 0 {
+		return 0, c.err
+	}
+	n := copy(into, c.held)
+	c.held = c.held[n:]
+	return n, nil
+}
+
+// nextChunk answers an order to fetch. The last reply for a folder has no chunk.
+func (w *worker) nextChunk(folder string) (r reply) {
+	if w.archive == nil {
+		if _, absent := os.Stat(folder); absent != nil {
+			return r
+		}
+		reader, writer := io.Pipe()
+		w.archive = reader
+		go func() { writer.CloseWithError(workspace.Pack(writer, folder)) }()
+	}
+	var err error
+	if r.Chunk, err = io.ReadAll(io.LimitReader(w.archive, chunkSize)); err != nil {
+		r = reply{Failure: &Failure{Reason: spec.ReasonError, Message: err.Error()}}
+	}
+	if len(r.Chunk) == 0 {
+		w.archive = nil
+	}
+	return r
+}
