@@ -8,7 +8,7 @@ import (
 
 // withTMPDIR gives the user one that is short enough for sockets.
 func (u *user) withTMPDIR() *user {
-	dir, err := os.MkdirTemp("/tmp", "t") //nolint:usetesting // a test's own is too long
+	dir, err := os.MkdirTemp("/tmp", "t") // a test's own is too long
 	u.check(err)
 	u.env = append(u.env, "TMPDIR="+dir)
 	u.Cleanup(func() {

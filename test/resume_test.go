@@ -103,7 +103,7 @@ func TestTimeoutsOutlastAStoppedFirstAgent(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			u := newUser(t)
 			u.corral(124, "run", flag, "2s", "sh", "-c", "kill -STOP $PPID; exec sleep 600")
-			u.failure(reason)
+			_ = u.failure(reason)
 		})
 	}
 }
@@ -140,7 +140,7 @@ def beat():
 beat()
 queue.Queue().get()`)
 	u.corral(124, "run", "--hang_timeout", "3s", "--preload", "none", "sh", "-c", "python job.py | tee log")
-	u.failure(spec.ReasonHang)
+	_ = u.failure(spec.ReasonHang)
 }
 
 func TestAnExceptionIsNotLostOnTheWayOut(t *testing.T) {

@@ -254,7 +254,7 @@ func (l *ledger) shed() {
 		if d.shed || d.storing > 0 || d.standing.state > undecided {
 			continue
 		}
-		own := append(waiting[d.first.rank], d)
+		own := slices.Concat(waiting[d.first.rank], []*draft{d})
 		if len(own) > max(l.keep+1, mostWaiting) {
 			i := 1
 			if own[0].passed == l.team.Ranks {

@@ -3,7 +3,6 @@ package hub
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -168,21 +167,6 @@ func (u *upload) next() (done bool) {
 }
 
 func (u *upload) fail() { u.ask(u.rank, Call{Stored: &Stored{Name: u.answer.Name, Failed: true}}) }
-
-// manifests returns those in the storage with that suffix, oldest first.
-func (w *world) manifests(suffix string) (all []checkpoint.Manifest) {
-	for name, data := range w.store.files {
-		if strings.HasSuffix(name, suffix) && !strings.Contains(name, "/") {
-			var m checkpoint.Manifest
-			if err := json.Unmarshal(data, &m); err != nil {
-				w.Fatalf("%s: %v", name, err)
-			}
-			all = append(all, m)
-		}
-	}
-	slices.SortFunc(all, func(a, b checkpoint.Manifest) int { return strings.Compare(a.Name, b.Name) })
-	return all
-}
 
 // view returns the files that a rank would get.
 func (w *world) view(m checkpoint.Manifest, rank int) map[string]string {

@@ -92,7 +92,7 @@ func KindOf(path string) Kind {
 	case cached && !folder.saysCheckpoint(), strings.Contains(file.text, "cache"), !format && file.has(logWords),
 		!format && slices.Contains(folders, "wandb"):
 		return None
-	case file.is(resultTypes), file.has(settingWords) && !(format && file.has(modelWords)):
+	case file.is(resultTypes), file.has(settingWords) && (!format || !file.has(modelWords)):
 		return Result
 	case file.saysCheckpoint(), format && folder.saysCheckpoint(),
 		(format || file.is(arrayTypes)) && (file.has(modelWords) || file.has(stateWords)):

@@ -145,7 +145,7 @@ func (t *Tracker) mayBeUntold(path string, kind Kind, telling bool) bool {
 	case telling && file.is(pythonTypes):
 		return false
 	case t.Python:
-		return kind >= State && !(telling && file.is(plainTypes))
+		return kind >= State && (!telling || !file.is(plainTypes))
 	}
 	return true
 }
