@@ -279,7 +279,7 @@ def test_a_space_initialises_its_mutable_layers_as_it_is_written():
     torch.testing.assert_close(graph.state_dict(), model.state_dict(), rtol=0, atol=0)
     assert type(pickle.loads(pickle.dumps(captured(nn.Tanh, {})))) is nn.Tanh
     with pytest.raises(ValueError, match=r"MutableConv2d at 'lift' was initialised.*as a class"):
-        nas.build(Vision(), VISION)
+        nas.run(Vision(), len, mode="min")
     with pytest.raises(RuntimeError, match=r"get a candidate with nas\.build"):
         Vision()(IMAGES)
 
@@ -321,7 +321,7 @@ def test_parts_that_are_made_outside_the_space_serve_each_candidate():
         assert not torch.equal(copies[0].weight, copies[1].weight)
 
 
-def test_a_graph_gives_way_to_what_an_evaluator_sets_on_its_model():
+def test_a_graph_runs_until_an_evaluator_goes_beyond_it(monkeypatch):
     def changed(model, change):
         model.eval()(IMAGES)
         change(model)
@@ -337,6 +337,9 @@ def test_a_graph_gives_way_to_what_an_evaluator_sets_on_its_model():
     assert [changed(captured(Vision, VISION), change) for change in changes] == plain
     assert len(set(map(str, plain))) == 4
     assert captured(Optional, {"bonus": 5})(torch.ones(1), step=2) == 6
+    (model := captured(Vision, VISION).to("cpu"))(IMAGES)
+    monkeypatch.delattr(Residual, "forward")
+    assert model.train()(IMAGES).shape == model.eval()(IMAGES).shape == (6, 3)
 
 
 def test_an_export_starts_as_its_candidate_does_and_loads_the_trained_one():

@@ -28,7 +28,20 @@ def construct(space: Space, run: Construction) -> nn.Module:
     parts = (Mutable.of(part) or part for part in model.modules())
     if any(isinstance(part, Undecided) and id(part) not in run.own for part in parts):
         model = copy.deepcopy(model)  # the next candidate will be given the same part
-    return undecided(model)
+    model = undecided(model)
+    for path, part in walk(model):
+        if isinstance(part, Mutable) and part.token is not run.token:
+            _demand_unchanged(part, path)
+    return model
+
+
+def _demand_unchanged(mutable: Mutable, path: str) -> None:
+    if mutable.is_changed():
+        raise ValueError(
+            f"the Mutable{mutable.kind.__name__} at {path!r} was initialised or changed before its "
+            "choices were known, which a candidate would lose; give the space as a class or a "
+            "function, and make the layer inside that"
+        )
 
 
 def build(space: Space, choices: Sample, seed: int | None = None) -> nn.Module:
@@ -110,12 +123,7 @@ class Builder:
         # It was made before the space's code ran, or these values make no layer.
         remake = functools.partial(mutable.remake, self.sample)
         inner = Builder(remake, self.choices, derived(self.seed, path), path)
-        if mutable.is_changed():
-            raise ValueError(
-                f"the Mutable{mutable.kind.__name__} at {path!r} was initialised or changed before "
-                "its choices were known, which a candidate would lose; give the space as a class "
-                "or a function, and make the layer inside that"
-            )
+        _demand_unchanged(mutable, path)
         self.modules.update(inner.modules)
         return inner.model
 

@@ -93,13 +93,13 @@ class Fitted:
         added = {}
         for match in _MADE.finditer(source.rpartition(_FORWARD)[0]):
             attribute = match[1] or match[3]
-            path, name = sources.get(attribute, ("", None))
+            path, tensor = sources.get(attribute, ("", None))
             owner = modules.get(path) if attribute in sources else None
             if owner is None or id(owner) not in within:
                 added[attribute] = match[2] or match[4]
             else:
                 place = within[id(owner)]
-                self.places[attribute] = place if name is None else reach(owner, place, name)
+                self.places[attribute] = reach(owner, place, tensor) if tensor else place
         if mutated:
             kept = {sources[attribute][0] for attribute in self.places}
             layers = {id(modules.get(path)) for path, name in sources.values() if name is None}
