@@ -202,8 +202,10 @@ func (c *cli) showTrial(e *search.Experiment, m search.Model) error {
 	} else if m.Repeats != nil {
 		rows = append(rows, []string{"repeats:", meritOf(m)})
 	}
+	if m.Seed != 0 {
+		rows = append(rows, []string{"seed:", strconv.FormatInt(m.Seed, 10)})
+	}
 	for _, row := range [][]string{
-		{"seed:", strconv.FormatInt(m.Seed, 10)},
 		{"result:", string(m.Metrics)}, {"curve:", strings.Trim(fmt.Sprintf("%.6g", m.Curve), "[]")}, {"job:", m.Job}, {"network:", m.Network}, {"ran:", m.Note}, {"files:", e.Folder(m.ID)},
 	} {
 		if row[1] != "" {

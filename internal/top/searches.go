@@ -137,7 +137,10 @@ func (d drawer) trial(at place) (screen, error) {
 	s := screen{head: []string{bold(fmt.Sprintf("trial %d of %s %s", t.ID, at.search, cmp.Or(t.Note, "is "+string(t.State))))}, keys: "x stop  ", actions: d.stopTrial(at.search, t.ID)}
 	cells := [][]string{
 		{"", ""}, {"score", strings.TrimSuffix(scores(&t.Trial)+"; "+remark(&t.Trial), "; ")}, {"curve", sparkline(t.Curve.Values, 60)},
-		{"result", sentence(t.Metrics)}, {"seed", strconv.FormatInt(t.Seed, 10)}, {"files", t.Folder},
+		{"result", sentence(t.Metrics)}, {"files", t.Folder},
+	}
+	if t.Seed != 0 {
+		cells = append(cells, []string{"seed", strconv.FormatInt(t.Seed, 10)})
 	}
 	for _, p := range t.Params {
 		cells = append(cells, []string{"  " + p.Name, p.Value})

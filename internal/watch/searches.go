@@ -54,6 +54,8 @@ func (r SearchRow) Progress() float64 {
 type experiment struct {
 	*search.Experiment
 	ranking ranking
+	// modified is from before it was last read.
+	modified time.Time
 }
 
 func (*experiment) close() {}
@@ -100,7 +102,8 @@ func (e *experiment) snapshot() *search.Experiment {
 
 // withSearch has act look at the search with that whole name, as it is now.
 func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
-	if _, err := search.Modified(name); errors.Is(err, fs.ErrNotExist) || errors.As(err, new(*search.InputError)) {
+	modified, err := search.Modified(name)
+	if errors.Is(err, fs.ErrNotExist) || errors.As(err, new(*search.InputError)) {
 		return notFound(fmt.Errorf("there is no search called %q", name))
 	}
 	opened := false
@@ -109,11 +112,14 @@ func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
 		opened = true
 		return &experiment{Experiment: e}, err
 	}, func(e *experiment) error {
-		if !opened {
+		if !opened && e.State != search.ExperimentRunning && e.modified.Equal(modified) {
+			return act(e) // ranking a large search takes longer than any answer
+		} else if !opened {
 			if err := e.Refresh(); err != nil {
 				return err
 			}
 		}
+		e.modified = modified
 		e.rank()
 		return act(e)
 	})
