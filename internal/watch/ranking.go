@@ -8,26 +8,29 @@ import (
 
 // A ranking is a search's own, by ids.
 type ranking struct {
-	// ids has a trial for each configuration, from the best, and places has where each configuration stands, from 1.
+	// ids has a trial for each configuration, from the best. places has where each trial's configuration stands, from 1, or 0.
 	ids    []int
-	places map[search.Params]int
+	places []int32
 }
 
 func (e *experiment) rank() {
 	ranked := e.Ranked()
-	e.ranking = ranking{make([]int, len(ranked)), make(map[search.Params]int, len(ranked))}
+	r, ofRepeats := ranking{make([]int, len(ranked)), make([]int32, len(e.Trials))}, map[*search.Repeats]int32{}
 	for i := range ranked {
-		e.ranking.ids[i], e.ranking.places[ranked[i].Params] = ranked[i].ID, i+1
+		m := &ranked[i]
+		r.ids[i], r.places[m.ID], ofRepeats[m.Repeats] = m.ID, int32(i+1), int32(i+1)
 	}
+	for id := range e.Trials {
+		if m := &e.Trials[id]; m.Repeats != nil {
+			r.places[id] = ofRepeats[m.Repeats]
+		} else if r.places[id] == 0 && m.Twin != nil && !m.Outdated {
+			r.places[id] = r.places[*m.Twin]
+		}
+	}
+	e.ranking = r
 }
 
-// place returns 0 for a trial that is not ranked.
-func (r ranking) place(m *search.Model) int {
-	if m.State != search.Trained || m.Outdated {
-		return 0
-	}
-	return r.places[m.Params]
-}
+func (r ranking) place(m *search.Model) int { return int(r.places[m.ID]) }
 
 // meritOf returns the scores that a trial is judged by.
 func meritOf(m *search.Model) []float64 {
