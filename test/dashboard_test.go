@@ -15,29 +15,43 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// dashboard starts one, and returns what waits for a path's answer to match.
-func (u *user) dashboard() (shows func(path, pattern string), stop func()) {
+// A dashboard is a running corral ui.
+type dashboard struct {
+	*command
+	origin, token string
+}
+
+func (u *user) dashboard() dashboard {
 	ui := u.start("ui", "--port", "0")
 	u.await("its address", func() bool { return strings.HasSuffix(ui.stdout.String(), "\n") })
 	origin, token, _ := strings.Cut(strings.TrimSpace(ui.stdout.String()), "/?")
-	shows = func(path, pattern string) {
-		u.Helper()
-		var body []byte
-		if !eventually(func() bool {
-			response, err := http.Get(origin + "/api" + path + "&" + token)
-			u.check(err)
-			defer response.Body.Close()
-			body, _ = io.ReadAll(response.Body)
-			return regexp.MustCompile(pattern).Match(body)
-		}) {
-			u.Fatalf("%s never matched %q: %s", path, pattern, body)
-		}
-	}
-	return shows, func() {
-		u.check(ui.Process.Signal(syscall.SIGTERM))
-		ui.exits(0)
+	return dashboard{ui, origin, token}
+}
+
+// shows waits for a path's answer to match.
+func (d dashboard) shows(path, pattern string) {
+	d.user.Helper()
+	var body []byte
+	if !eventually(func() bool {
+		response, err := http.Get(d.origin + "/api" + path + "&" + d.token)
+		d.user.check(err)
+		defer response.Body.Close()
+		body, _ = io.ReadAll(response.Body)
+		return regexp.MustCompile(pattern).Match(body)
+	}) {
+		d.user.Fatalf("%s never matched %q: %s", path, pattern, body)
 	}
 }
+
+func (d dashboard) stop() {
+	d.user.check(d.Process.Signal(syscall.SIGTERM))
+	d.exits(0)
+}
+
+func pathOf(handle string) string { return "/jobs/" + strings.Replace(handle, "://corral", "", 1) }
+
+// browsed gains the clusters with their build tag. Each looks at the running job and pool below in a browser.
+var browsed = map[string]func(ui dashboard, job, pool string){}
 
 func init() {
 	conformance["the dashboard follows it"] = func(u *user, b backEnd) {
@@ -46,20 +60,22 @@ from corral import train
 train.report({"step": 1, "loss": 0.25})
 if os.environ["RANK"] == "1":
     print("hello from afar")
-signal.pause()`)
+while True: signal.pause()`)
 		job := u.detach("-s", b.name, "-j", "2x1", "train.py")
 		pool := strings.TrimSpace(u.corral(0, "pool", "start", "-s", b.name, "--cpu", "1").stdout.String())
-		shows, stop := u.dashboard()
-		pathOf := func(handle string) string { return "/jobs/" + strings.Replace(handle, "://corral", "", 1) }
-		shows(pathOf(job)+"?", `("state":"RUNNING","usage":\{"rank":\d,"cpu":[\d.]+,"memory":[1-9].*){2}`)
-		shows(pathOf(job)+"/curves?role=train&rank=1", `"steps":\[1\],.*"values":\[0.25\]`)
-		shows(pathOf(job)+"/find?q=afar", `"replica":1,"rank":1,.*"hello from afar"`)
-		shows(pathOf(pool)+"/pool?", `"free":\{"CPU":1`)
+		ui := u.dashboard()
+		ui.shows(pathOf(job)+"?", `("state":"RUNNING","usage":\{"rank":\d,"cpu":[\d.]+,"memory":[1-9].*){2}`)
+		ui.shows(pathOf(job)+"/curves?role=train&rank=1", `"steps":\[1\],.*"values":\[0.25\]`)
+		ui.shows(pathOf(job)+"/find?q=afar", `"replica":1,"rank":1,.*"hello from afar"`)
+		ui.shows(pathOf(pool)+"/pool?", `"free":\{"CPU":1`)
+		if browse := browsed[b.name]; browse != nil {
+			browse(ui, job, pool)
+		}
 		u.corral(0, "cancel", job)
 		u.corral(0, "pool", "stop", pool)
-		shows("/jobs?", `"counts":\{"CANCELLED":2\}`)
-		shows(pathOf(job)+"/log?role=train&replica=1&rank=1", `"hello from afar"`)
-		stop()
+		ui.shows("/jobs?", `"counts":\{"CANCELLED":2\}`)
+		ui.shows(pathOf(job)+"/log?role=train&replica=1&rank=1", `"hello from afar"`)
+		ui.stop()
 		if left, _ := os.ReadDir(filepath.Join(u.dir, ".state/cache/mirrors")); len(left) > 0 {
 			u.Errorf("it has left %v", left)
 		}

@@ -16,12 +16,15 @@ import os, sys, time, corral
 from worker import Worker
 pool = corral.connect(sys.argv[1], nodes=2)
 first, second = [Worker.options(wait=False, max_restarts=1)() for _ in range(2)]
-second.do(int).get()
+others = [Worker.options(wait=False)() for _ in range(2)]
+corral.get([second.do(int), others[1].do(int)])
 pending = second.do(time.sleep, 600)
 open("host", "w").write(pool.status()["nodes"][1]["hostname"])
 print(pending.exception())
 print("moved to", second.do(lambda: os.environ["CORRAL_REPLICA_ID"]).get())
 while len(pool.status()["nodes"]) != int(sys.argv[2]): time.sleep(0.05)
+open("recovered", "w").write("yes")
+while not os.path.exists("seen"): time.sleep(0.05)
 print(corral.get([Worker.options(wait=False)().do(int, 7) for _ in range(4)]))
 `
 
@@ -43,6 +46,7 @@ func TestSlurmPoolOutlivesANode(t *testing.T) {
 		power("start-node", node)
 		u.await("the node", func() bool { return u.shell("sinfo -h -o '%D %t'") == "3 idle" })
 	}()
+	u.seesALostNode(false)
 	u.matches(&driver.exits(0).stdout, `was lost with its node`, `^moved to 0$`, `^\[7, 7, 7, 7\]$`)
 	u.corral(0, "wait", "last")
 }
@@ -53,6 +57,7 @@ func TestKubernetesPoolTakesAReplacementPod(t *testing.T) {
 	driver := u.python("driver.py", "kubernetes", "2").start()
 	u.awaitFiles("host")
 	u.shell("admin delete pods -l batch.kubernetes.io/job-completion-index=1")
+	u.seesALostNode(true)
 	u.matches(&driver.exits(0).stdout, `its node`, `^moved to 0$`, `^\[7, 7, 7, 7\]$`)
 	u.corral(0, "wait", "last")
 }
