@@ -20,6 +20,9 @@ MAX_NAME = 255
 
 _HEADER = struct.Struct("<BBBBIQQ")
 _HEADER_SIZE = _HEADER.size
+# It takes the kind, the codec, 1 for a segment, the name's and the meta's lengths, the id and the
+# body's length. The quickest paths use it in the place of pack.
+header = _HEADER.pack
 _MAX_META = 16 << 20
 _READ_SIZE = 64 << 10
 _ANCILLARY = socket.CMSG_SPACE(4)

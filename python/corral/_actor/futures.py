@@ -70,7 +70,9 @@ class Future(values.Held, concurrent.futures.Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         """Return the call's value, or raise its exception. TimeoutError ends only the wait."""
-        if self._await(timeout):
+        if not self._done and not self._session.loop.wait(self.done, timeout, self._needs):
+            raise self._late(timeout)
+        if self._fault:
             raise self._error()
         for stored in self._passing:
             stored.wait()
@@ -178,8 +180,11 @@ class Future(values.Held, concurrent.futures.Future[Any]):
 
     def _await(self, timeout: float | None = None) -> Fault | None:
         if not self._done and not self._session.loop.wait(self.done, timeout, self._needs):
-            raise TimeoutError(f"{self._label} has not ended within {timeout} s")
+            raise self._late(timeout)
         return self._fault
+
+    def _late(self, timeout: float | None) -> TimeoutError:
+        return TimeoutError(f"{self._label} has not ended within {timeout} s")
 
     def _needs(self) -> tuple[list[Future], int]:
         return [self], 1

@@ -13,6 +13,7 @@ from corral._actor.frames import CALL, INLINE_LIMIT, MAX_NAME, PICKLE, READ, WRI
 from corral._actor.futures import Future
 from corral._actor.holds import Hold
 from corral._actor.link import SMALL, Call
+from corral._actor.loop import REENTERED
 from corral._actor.plain import HANDLE_TAG
 from corral._actor.values import ATOMS
 
@@ -20,7 +21,8 @@ from corral._actor.values import ATOMS
 def _submit(
     actor: Hold, kind: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Future:
-    actor.session.loop.check_entry()
+    if actor.session.loop.is_locked_here():
+        raise RuntimeError(REENTERED)
     face, spelt = actor.face, name.encode()
     future = Future(actor.session, f"{face['class']}.{name}")
     if len(spelt) > MAX_NAME:

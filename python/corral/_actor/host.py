@@ -103,7 +103,9 @@ class Actor:
         if not plain and type(result) in ATOMS:
             data = pickle.dumps(result, 5)
             if len(data) <= INLINE_LIMIT and len(self.state) == caller.attributes:
-                caller.send(frames.pack(RESULT, frame[2], b"", b"", PICKLE, data), data)
+                caller.send(
+                    frames.header(RESULT, PICKLE, 0, 0, 0, frame[2], len(data)) + data, data
+                )
                 return
         contents = values.Contents(self.session)
         try:

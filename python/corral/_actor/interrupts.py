@@ -14,7 +14,7 @@ _SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGUSR1
 
 def undisturbed(step: Callable[[], None]) -> None:
     """Run a brief step, and only then the handlers of those signals that came meanwhile."""
-    if threading.current_thread() is not threading.main_thread():
+    if threading.get_ident() != threading.main_thread().ident:
         step()
         return
     handlers: dict[int, Any] = {}

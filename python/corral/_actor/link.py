@@ -64,26 +64,29 @@ class Link:
         self._ending: tuple[Fault, Any] | None = None
 
     def send_alone(self, future: Future, actor: Hold, name: bytes, body: bytes) -> bool:
-        """Send a small call at once if no other is pending, and return whether it went.
+        """Send a small call at once if it has no batch to wait for, and return whether it went.
 
         It does what submit would, in fewer steps.
         """
-        loop = self._loop
+        loop, in_flight = self._loop, self._in_flight
+        if len(in_flight) >= _BUSY:
+            return False
         with loop.lock:
-            if self._in_flight or self._queued or self._data or self._retries or not self._socket:
+            if self._queued or self._data or self._retries or not self._socket:
                 return False
             number = loop.calls = loop.calls + 1
             if self._errands is not None:
                 self._errands.add(self)
             try:
-                self._in_flight[number] = Call(future, actor, body)
+                in_flight[number] = Call(future, actor, body)
+                head = frames.header(CALL, PICKLE, 0, len(name), 0, number, len(body))
                 # A Unix socket takes so small a frame whole, or not at all.
-                self._socket.send(frames.pack(CALL, number, name, b"", PICKLE, body), NO_SIGNAL)
+                self._socket.send(head + name + body, NO_SIGNAL)
             except (BlockingIOError, ConnectionError):
-                del self._in_flight[number]
+                del in_flight[number]
                 return False
-            except BaseException as error:
-                self._abandon(error)
+            except BaseException:
+                in_flight.pop(number, None)  # it may have gone, but nobody has its future
                 raise
             return True
 

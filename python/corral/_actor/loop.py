@@ -26,6 +26,11 @@ READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's are the same
 _NAP = 0.002
 # A signal that comes just before a wait begins, or to another thread, is handled only after it.
 _LONGEST_WAIT = 0.25
+# For code that runs in the midst of a step, which could only deadlock or undo it.
+REENTERED = (
+    "a signal's handler or a finaliser has interrupted Corral, and cannot use the pool just now; "
+    "have it set a flag for your loop"
+)
 
 
 class _PortablePoll:
@@ -65,7 +70,7 @@ class Loop:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._is_locked_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
+        self.is_locked_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
         self.poll = Poll()
         self.polled: dict[int, Polled] = {}
         self.unflushed: set[Polled] = set()
@@ -84,17 +89,9 @@ class Loop:
         self.poll.register(self._alarm, READABLE)
         self._closed = self._forked = False
 
-    def check_entry(self) -> None:
-        """Refuse code that runs in the midst of a step, which could only deadlock or undo it."""
-        if self._is_locked_here():
-            raise RuntimeError(
-                "a signal's handler or a finaliser has interrupted Corral, and cannot use the pool "
-                "just now; have it set a flag for your loop"
-            )
-
     def unlock(self) -> None:
         """Mend the lock after an exception. Python 3.14 may raise Ctrl-C's just as it is taken."""
-        while self._is_locked_here():
+        while self.is_locked_here():
             self.lock.release()
 
     def start(self) -> None:
@@ -192,9 +189,8 @@ class Loop:
         """Wait until done says so, and return False if that takes longer than timeout."""
         if self._forked:
             raise PoolError("a call that was made before a fork is answered only in the parent")
-        if self.stalls and needs and timeout is None:
-            return self.stalls.wait(done, needs)
-        self.check_entry()
+        if self.is_locked_here():
+            raise RuntimeError(REENTERED)
         self.visits += 1
         left, deadline = _LONGEST_WAIT, 0.0 if timeout is None else time.monotonic() + timeout
         try:
@@ -207,6 +203,8 @@ class Loop:
                     return True
                 if left == 0:
                     return False
+                if self.stalls and needs and timeout is None:
+                    return self.stalls.wait(done, needs)
         except BaseException:
             self.unlock()
             raise
