@@ -136,7 +136,7 @@ def main() -> None:
         try:
             page = visit(browser, url, f"{training}?cause=train/0", 1280, "light")
             page.get_by_text("step 600: loss").wait_for(timeout=120_000)
-            page.set_viewport_size({"width": 1280, "height": 925})
+            page.set_viewport_size({"width": 1280, "height": 960})
             page.screenshot(path=ROOT / "docs/dashboard.png")
             if folder:
                 pages = {"job": training, **other_pages(training)}
