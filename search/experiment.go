@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -75,12 +76,16 @@ func (p *past) used() int { return p.spent - p.counts[Queued] - p.counts[Running
 
 // Ranked returns a trained trial for each configuration, from the best in the first metric. Of equals, the earlier comes first.
 // One that has Repeats goes by their mean, less a standard error. Trials that are Outdated are left out.
-func (e *Experiment) Ranked() []Model { return e.pick(e.ranking.order()) }
+func (e *Experiment) Ranked() []Model { return e.pick(e.Order()) }
+
+// Order returns the ids of Ranked.
+func (e *Experiment) Order() []int { return e.ranking.order() }
 
 // Front returns those of Ranked that no other beats in every metric.
 func (e *Experiment) Front() []Model { return e.pick(e.ranking.front()) }
 
 func (e *Experiment) pick(ids []int) (models []Model) {
+	models = slices.Grow(models, len(ids))
 	for _, id := range ids {
 		models = append(models, e.Trials[id])
 	}

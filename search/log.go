@@ -36,8 +36,10 @@ func (d *driver) logger() func(trial int, text []byte) {
 // WriteLog writes what a trial has printed so far, on both streams. That may be nothing.
 func (e *Experiment) WriteLog(ctx context.Context, w io.Writer, trial int) error {
 	f, err := folderOf(e.Name)
-	if err = errors.Join(err, e.past.known([]int{trial})); err != nil {
+	if err != nil {
 		return err
+	} else if trial < 0 || trial >= len(e.Trials) {
+		return noSuchTrial(trial, len(e.Trials))
 	}
 	m := e.Trials[trial]
 	if m.Job != "" {

@@ -28,6 +28,10 @@ type past struct {
 	jobs []string
 	pool string
 
+	// firsts holds the first id that had each params, and equals all that have them, under that id, if they are several.
+	firsts map[Params]int
+	equals map[int][]*Model
+
 	revisions []revision
 	// outdated counts the models that are.
 	outdated int
@@ -50,11 +54,12 @@ func (p *past) apply(e event) error {
 		return nil
 	}
 	if p.counts == nil {
-		p.counts = map[State]int{}
+		p.counts, p.firsts, p.equals = map[State]int{}, map[Params]int{}, map[int][]*Model{}
 	}
 	if *e.ID == len(p.models) && e.Params != "" {
 		p.models = append(p.models, &Model{ID: *e.ID, State: Queued, Params: e.Params})
 		p.count(p.models[*e.ID], 1)
+		p.group(p.models[*e.ID])
 	} else if *e.ID < 0 || *e.ID >= len(p.models) || e.State == Trained && len(e.Scores) == 0 {
 		return errors.New("it does not follow from the lines before")
 	}
@@ -136,7 +141,11 @@ func (p *past) model(id int) Model {
 
 func (p *past) known(ids []int) error {
 	if place := slices.IndexFunc(ids, func(id int) bool { return id < 0 || id >= len(p.models) }); place >= 0 {
-		return refused(fmt.Errorf("there is no trial %d; the ids count from 0, and %d have been submitted", ids[place], len(p.models)))
+		return noSuchTrial(ids[place], len(p.models))
 	}
 	return nil
+}
+
+func noSuchTrial(id, count int) error {
+	return refused(fmt.Errorf("there is no trial %d; the ids count from 0, and %d have been submitted", id, count))
 }

@@ -23,37 +23,62 @@ type ranking struct {
 	repeats map[int]*Repeats
 }
 
+// group notes a new model's params.
+func (p *past) group(m *Model) {
+	first, known := p.firsts[m.Params]
+	if !known {
+		p.firsts[m.Params] = m.ID
+		return
+	} else if p.equals[first] == nil {
+		p.equals[first] = []*Model{p.models[first]}
+	}
+	p.equals[first] = append(p.equals[first], m)
+}
+
 // rank counts each mean as one standard error worse than it is, so that a single lucky draw does not beat many good ones.
 func (p *past) rank(g goal) ranking {
-	r := ranking{make([][]float64, len(p.models)), map[int]*Repeats{}}
-	groups := make(map[Params][]*Model, p.counts[Trained])
+	r, metrics := ranking{make([][]float64, len(p.models)), map[int]*Repeats{}}, len(g.signs)
+	all := make([]float64, metrics*len(p.models))
+	place := func(id int, scores []float64) {
+		r.losses[id] = all[id*metrics:][:metrics]
+		for i, score := range scores {
+			r.losses[id][i] = g.signs[i] * score
+		}
+	}
 	for _, m := range p.models {
-		// A twin's result is a copy, and so no further draw.
-		if m.State == Trained && !m.Outdated && len(m.Scores) == len(g.signs) && (m.Twin == nil || groups[m.Params] == nil) {
-			groups[m.Params] = append(groups[m.Params], m)
+		if m.State == Trained && !m.Outdated && len(m.Scores) == metrics {
+			place(m.ID, m.Scores)
 		}
 	}
 	var repeated []*Repeats
-	for _, group := range groups {
-		if len(group) > 1 {
-			repeated = append(repeated, summarise(group))
-			for _, m := range group {
-				r.repeats[m.ID] = repeated[len(repeated)-1]
+	for _, equals := range p.equals {
+		var group []*Model
+		for _, m := range equals {
+			if r.losses[m.ID] != nil && (m.Twin == nil || group == nil) { // a twin's result is a copy, and so no further draw
+				group = append(group, m)
 			}
+			r.losses[m.ID] = nil
+		}
+		if len(group) == 1 {
+			place(group[0].ID, group[0].Scores)
+		} else if group != nil {
+			repeats := summarise(group)
+			for _, m := range group {
+				r.repeats[m.ID] = repeats
+			}
+			gap := func(m *Model) float64 { return math.Abs(m.Scores[0] - repeats.Mean[0]) }
+			place(slices.MinFunc(group, func(a, b *Model) int { return cmp.Compare(gap(a), gap(b)) }).ID, repeats.Mean)
+			repeated = append(repeated, repeats)
 		}
 	}
-	noise := noiseOf(repeated, len(g.signs))
-	for _, group := range groups {
-		typical, scores := group[0], group[0].Scores
-		if repeats := r.repeats[typical.ID]; repeats != nil {
-			scores = repeats.Mean
-			typical = slices.MinFunc(group, func(a, b *Model) int {
-				return cmp.Compare(math.Abs(a.Scores[0]-scores[0]), math.Abs(b.Scores[0]-scores[0]))
-			})
-		}
-		r.losses[typical.ID] = g.losses(scores)
-		for i, deviation := range noise {
-			r.losses[typical.ID][i] += deviation / math.Sqrt(float64(len(group)))
+	for i, deviation := range noiseOf(repeated, metrics) {
+		for id, losses := range r.losses {
+			if count := 1; losses != nil {
+				if repeats := r.repeats[id]; repeats != nil {
+					count = repeats.Count
+				}
+				losses[i] += deviation / math.Sqrt(float64(count))
+			}
 		}
 	}
 	return r
@@ -96,7 +121,7 @@ func (r ranking) order() (ids []int) {
 			ids = append(ids, id)
 		}
 	}
-	slices.SortStableFunc(ids, func(a, b int) int { return cmp.Compare(r.losses[a][0], r.losses[b][0]) })
+	slices.SortFunc(ids, func(a, b int) int { return cmp.Or(cmp.Compare(r.losses[a][0], r.losses[b][0]), a-b) })
 	return ids
 }
 

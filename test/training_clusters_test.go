@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/minio/minio-go/v7"
@@ -229,8 +228,8 @@ func (u *user) withS3() *minio.Client {
 	}
 	program, err := filepath.Abs("../.tools/seaweedfs/bin/weed")
 	u.check(err)
-	server := exec.Command(program, args...)
-	server.Dir, server.SysProcAttr = u.dir+"/s3", &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	server := exec.Command("setpriv", append([]string{"--pdeathsig", "KILL", program}, args...)...)
+	server.Dir = u.dir + "/s3"
 	u.check(server.Start())
 	u.Cleanup(func() {
 		_ = server.Process.Kill()

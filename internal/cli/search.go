@@ -186,7 +186,7 @@ func (c *cli) showSearch(e *search.Experiment, all bool) error {
 		return err
 	}
 	others := slices.DeleteFunc(slices.Clone(e.Trials), func(m search.Model) bool { return m.State != search.Running && m.State != search.Failed })
-	if len(others) > 0 && len(e.Ranked()) > 0 {
+	if len(others) > 0 && len(e.Order()) > 0 {
 		fmt.Fprintln(c.stdout)
 	}
 	return c.printTrials(e, others[max(0, len(others)-shown):], scoreOf)

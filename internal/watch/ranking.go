@@ -14,11 +14,9 @@ type ranking struct {
 }
 
 func (e *experiment) rank() {
-	ranked := e.Ranked()
-	r, ofRepeats := ranking{make([]int, len(ranked)), make([]int32, len(e.Trials))}, map[*search.Repeats]int32{}
-	for i := range ranked {
-		m := &ranked[i]
-		r.ids[i], r.places[m.ID], ofRepeats[m.Repeats] = m.ID, int32(i+1), int32(i+1)
+	r, ofRepeats := ranking{e.Order(), make([]int32, len(e.Trials))}, map[*search.Repeats]int32{}
+	for i, id := range r.ids {
+		r.places[id], ofRepeats[e.Trials[id].Repeats] = int32(i+1), int32(i+1)
 	}
 	for id := range e.Trials {
 		if m := &e.Trials[id]; m.Repeats != nil {

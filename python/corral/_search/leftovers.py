@@ -63,7 +63,7 @@ def _join_threads() -> None:
 def end_group(group: int) -> None:
     """End the processes of a trial that has exited. Trackers of shared memory clean up first."""
     with suppress(OSError):  # LLVM's OpenMP removes this only at a full exit
-        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{group}_{os.getuid()}")  # noqa: S108
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{group}_{os.getuid()}")
     with suppress(OSError):  # once none is left
         os.killpg(group, signal.SIGTERM)
         deadline = time.monotonic() + _GRACE
