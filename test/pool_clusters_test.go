@@ -89,6 +89,27 @@ print(Worker().do(hold, os.getcwd()))`)
 	u.corral(0, "wait", handle)
 }
 
+func TestSlurmPoolGoesOnAfterASuspension(t *testing.T) {
+	u := newUser(t, "worker.py", workerModule, "driver.py", `
+import os, time, corral
+from worker import Worker
+pool = corral.connect("slurm", nodes=2, lease=5)
+workers = [Worker(), Worker()]
+before = [worker.do(os.getpid) for worker in workers]
+open("ready", "w").write(pool.handle)
+while not os.path.exists("resumed"): time.sleep(0.01)
+print([worker.do(os.getpid) for worker in workers] == before)`)
+	u.onSlurm("slurm")
+	driver := u.python("driver.py").start()
+	u.awaitFiles("ready")
+	job := u.shell("squeue -h -o %i --name " + idOf(u.read("ready")))
+	u.shell("scontrol suspend " + job + "; sleep 20; scontrol resume " + job) // beyond the silence and the lease
+	u.write("resumed", "yes")
+	u.matches(&driver.exits(0).stdout, "^True$")
+	u.matches(&driver.stderr, `calls wait until the pool runs again: Slurm job \d+ is suspended`)
+	u.corral(0, "wait", "last")
+}
+
 func TestKubernetesPoolNamesAnImageWithoutPython(t *testing.T) {
 	u := newUser(t)
 	u.onKubernetes(false)

@@ -36,7 +36,8 @@ type way struct {
 	// socket is a node's: the pool's first if that is on this machine, and else gateway's, in folder.
 	socket, folder string
 	gateway        *node.Node
-	notify         func(string)
+	// announcer is the gateway, for the goroutine that dials again.
+	announcer atomic.Pointer[node.Node]
 	// suspended is set once the driver has been told so.
 	suspended atomic.Bool
 }
@@ -62,7 +63,7 @@ func (w *way) open(ctx context.Context, lease time.Duration, notify func(string)
 		return err
 	}
 	var err error
-	if w.notify = notify; !w.local() {
+	if !w.local() {
 		if w.folder, err = home.SocketFolder(); err != nil {
 			return err
 		}
@@ -70,6 +71,7 @@ func (w *way) open(ctx context.Context, lease time.Duration, notify func(string)
 	}
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 		if w.gateway, err = node.NewGateway(ctx, w.socket, lease, w.dial); err == nil {
+			w.announcer.Store(w.gateway)
 			break
 		} else if ctx.Err() != nil || errors.As(err, new(tether.Final)) {
 			return err
@@ -117,8 +119,8 @@ func (w *way) dial(ctx context.Context) (net.Conn, error) {
 	} else if errors.As(statusErr, new(*spec.UnknownJobError)) {
 		return nil, tether.Final{Err: statusErr}
 	} else if status.State == spec.Pending && strings.Contains(status.Message, "is suspended") {
-		if !w.suspended.Swap(true) {
-			w.notify("calls wait until the pool runs again: " + status.Message)
+		if n := w.announcer.Load(); n != nil && !w.suspended.Swap(true) {
+			n.Announce("calls wait until the pool runs again: " + status.Message)
 		}
 		return nil, tether.ErrSuspended
 	}

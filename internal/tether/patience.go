@@ -28,8 +28,7 @@ func (p *patience) runsOut(stop <-chan struct{}) bool {
 			return false
 		case <-time.After(step):
 		}
-		// The first step after a renewal is only a part of one.
-		if time.Duration(p.used.Add(int64(step))) > p.limit {
+		if time.Duration(p.used.Add(int64(step))) >= p.limit {
 			return true
 		}
 	}
@@ -37,7 +36,8 @@ func (p *patience) runsOut(stop <-chan struct{}) bool {
 
 // listen calls read with the carrier, whose reads fail once it has brought nothing for SilenceLimit.
 func listen(carrier net.Conn, read func(io.Reader) error) error {
-	in, stop := &attentive{carrier, &patience{limit: SilenceLimit}}, make(chan struct{})
+	// The first tick after a renewal is only a part of one.
+	in, stop := &attentive{carrier, &patience{limit: SilenceLimit + tick}}, make(chan struct{})
 	defer close(stop)
 	go func() {
 		if in.silence.runsOut(stop) {

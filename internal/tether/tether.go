@@ -23,6 +23,8 @@ const (
 	beatPeriod = time.Second
 	// SilenceLimit is how long a carrier may bring nothing before it counts as broken.
 	SilenceLimit = 10 * time.Second
+	// wakeGrace is added to the lease after this end has been suspended: the peer learns of its waking from the scheduler, late.
+	wakeGrace = time.Minute
 	// window bounds the bytes that are kept for sending again.
 	window    = 8 << 20
 	chunkSize = 256 << 10
@@ -48,12 +50,14 @@ type Conn struct {
 	received, reported uint64
 	beatDue, closing   bool
 	carriers           int
-	err                error
-	done               chan struct{}
+	// lastRan is when this process was last seen to run, and woke when that followed a suspension.
+	lastRan, woke time.Time
+	err           error
+	done          chan struct{}
 }
 
 func newConn(lease time.Duration) *Conn {
-	c := &Conn{lease: lease, done: make(chan struct{})}
+	c := &Conn{lease: lease, lastRan: time.Now(), done: make(chan struct{})}
 	c.changed.L = &c.mu
 	go func() {
 		for {
@@ -61,7 +65,10 @@ func newConn(lease time.Duration) *Conn {
 			case <-c.done:
 				return
 			case <-time.After(beatPeriod):
-				c.update(func() { c.beatDue = true })
+				c.update(func() {
+					c.beatDue = true
+					c.noteRunning()
+				})
 			}
 		}
 	}()
@@ -120,7 +127,15 @@ func (c *Conn) Err() error {
 	return c.err
 }
 
-// end and detach need the lock.
+// noteRunning, end and detach need the lock.
+func (c *Conn) noteRunning() {
+	now := time.Now()
+	if now.Sub(c.lastRan) > SilenceLimit/2 {
+		c.woke = now
+	}
+	c.lastRan = now
+}
+
 func (c *Conn) end(err error) {
 	if c.err == nil {
 		c.err = err
@@ -178,6 +193,9 @@ func (c *Conn) lose(carrier net.Conn, err error) {
 			return
 		}
 		last, lease := c.carriers, &patience{limit: c.lease}
+		if c.noteRunning(); time.Since(c.woke) < wakeGrace {
+			lease.limit += wakeGrace
+		}
 		go func() {
 			lease.runsOut(c.done)
 			c.update(func() {

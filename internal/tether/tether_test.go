@@ -139,6 +139,20 @@ func TestTheLeaseStandsStillWhileThePeerIsSuspended(t *testing.T) {
 	})
 }
 
+func TestAnEndThatHasJustWokenWaitsLonger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := new(line)
+		client, server := l.open(t, 5*time.Second)
+		server.update(func() { server.lastRan = server.lastRan.Add(-time.Hour) })
+		l.suspended.Store(true)
+		l.dead.Store(true)
+		time.Sleep(45 * time.Second)
+		l.dead.Store(false)
+		l.suspended.Store(false)
+		exchange(t, client, server, 1000)
+	})
+}
+
 func TestCloseDeliversAndThenEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, server := new(line).open(t, time.Minute)

@@ -38,6 +38,15 @@ func (c *client) send(m protocol.Message) {
 	}
 }
 
+// Announce sends each of the node's clients a notice.
+func (n *Node) Announce(text string) {
+	n.locked(func() {
+		for _, c := range n.clients {
+			c.send(protocol.Message{Op: protocol.Notice, Text: text})
+		}
+	})
+}
+
 func (n *Node) listen() error {
 	listener, err := net.Listen("unix", n.host.Socket)
 	if err != nil {

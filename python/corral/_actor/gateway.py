@@ -72,6 +72,12 @@ class Gateway:
             return {"fault": {"kind": "unavailable", "message": "Corral's gateway has died"}}
         return message
 
+    def explain(self) -> str:
+        """Wait for it to say why the pool has gone. The session has had its later notices too."""
+        while "fault" not in (message := self.receive()):
+            pass
+        return str(message["fault"]["message"])
+
     def close(self) -> None:
         """Say that this driver has not died, and wait for the gateway to end."""
         self._send(cbor.dumps(None))

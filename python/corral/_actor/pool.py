@@ -146,9 +146,7 @@ def _open(request: dict[str, Any]) -> Pool:
             session.show(answer, b"")
         if "fault" in answer:
             raise faults.exception(answer["fault"])
-        opened = session.Session(
-            answer["socket"], answer["client"], lambda: gateway.receive()["fault"]["message"]
-        )
+        opened = session.Session(answer["socket"], answer["client"], gateway.explain)
         opened.tell({"op": "listen"})
     except BaseException:
         gateway.close()
