@@ -6,7 +6,6 @@ Only the caller's bytecode shows the difference. What this cannot follow counts 
 from __future__ import annotations
 
 import dis
-import functools
 from types import CodeType
 
 # The instructions that take a step from a value, and how many operands lie above that value.
@@ -26,13 +25,25 @@ _POPS = "POP_TOP", "POP_JUMP", "JUMP_IF", "NOT_TAKEN"
 _FOLLOWED = "JUMP_FORWARD", "FOR_ITER", "SEND"
 _ENDS = "RETURN", "RAISE", "RERAISE", "JUMP_BACKWARD", "JUMP_ABSOLUTE"
 
+_MOST_COUNTED = 4096
+# By the code's id, since hashing a script's code is slow. Each entry keeps its code alive.
+_counted: dict[tuple[int, int, str], tuple[int, CodeType]] = {}
 
-@functools.lru_cache(4096)
+
 def steps_after(code: CodeType, offset: int, name: str) -> int:
     """Return how many attributes and items are taken in a row from the attribute being read there.
 
     Nothing else sees the values in between. The last step may also be a write, or both.
     """
+    key = id(code), offset, name
+    if (entry := _counted.get(key)) is None:
+        if len(_counted) >= _MOST_COUNTED:
+            _counted.clear()
+        entry = _counted[key] = _count_steps(code, offset, name), code
+    return entry[0]
+
+
+def _count_steps(code: CodeType, offset: int, name: str) -> int:
     every, at = _instructions(code, offset)
     if not _pushes_one(every[at]) or every[at].argval != name:
         return 0
