@@ -45,8 +45,10 @@ func (t *turns) begin(ctx context.Context, call turn) context.Context {
 func (p *Pool) await(ctx context.Context, done <-chan struct{}, calls func() []protocol.Awaited) error {
 	for {
 		var stalled <-chan time.Time
-		if _, limited := ctx.Deadline(); p != nil && p.turns != nil && !limited {
-			stalled = time.After(stallAfter)
+		if p != nil && p.turns != nil {
+			if _, limited := ctx.Deadline(); !limited {
+				stalled = time.After(stallAfter)
+			}
 		}
 		select {
 		case <-done:

@@ -29,6 +29,7 @@ def test_exit_waits_for_calls_and_all_that_follows_from_them():
     driver = start(
         WRITER
         + """
+    corral._actor.session._QUIET_SECONDS = 0.1
     writer = Writer()
     writer.save("first").add_done_callback(lambda _: Writer().delegate(Writer(), "passed"))
     Writer("constructor")

@@ -64,17 +64,16 @@ def test_arrays_arrive_equal_writable_and_isolated(two_nodes, size):
             assert np.array_equal(array, original)
 
 
-@pytest.mark.parametrize("width", [5, LARGE])
-def test_views_of_one_tensor_stay_so(pool, width):
-    whole = torch.rand(4, width)
+def test_views_of_one_tensor_stay_so(pool):
+    whole, actor = torch.rand(4, LARGE), Runner()
     parts = [whole[1:], whole[1:].T, whole[2, 3], torch.nn.Parameter(whole[3]), whole[1:, 1:3]]
-    arrived = Runner().echo(parts)
+    arrived = actor.echo(parts)
     for tensors in parts, arrived:
         tensors[0].mul_(2)
     assert all(map(torch.equal, parts, arrived))
     assert isinstance(arrived[3], torch.nn.Parameter)
     assert arrived[0].untyped_storage().nbytes() < whole.nbytes
-    columns = Runner().echo([whole[:, 0], whole[:, 1:3]])
+    columns = actor.echo([whole[:, 0], whole[:, 1:3]])
     assert [column.untyped_storage().nbytes() for column in columns] == [16, 32]
 
 

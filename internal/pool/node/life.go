@@ -209,11 +209,12 @@ func (l *life) converse(conn *frame.Conn, first protocol.Message) {
 			m.Close()
 			m.Payload = frame.Payload{}
 		}
-		if m.Op == protocol.Started {
+		switch {
+		case m.Op == protocol.Started:
 			l.crew.node.toHead.Put(protocol.Message{Op: protocol.Started, Client: l.id, Face: m.Face})
-		} else if m.Op == protocol.Exiting {
+		case m.Op == protocol.Exiting:
 			l.exiting.Store(m.Flag)
-		} else if m.Fault != nil {
+		case m.Fault != nil:
 			m.Fault.Kind, m.Fault.Reason, m.Fault.Message = protocol.Dead, string(spec.ReasonStart), "could not start: "+m.Fault.Message
 			// The pool stores its dead actors' causes.
 			m.Fault.Message, m.Fault.Traceback = l.crew.Recorder.Masked(m.Fault.Message), l.crew.Recorder.Masked(m.Fault.Traceback)
