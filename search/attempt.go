@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/internal/units"
@@ -149,7 +151,10 @@ func (a *attempt) Report(r trial.Report) (goOn bool) {
 // conclude takes the final result. A function that has reported its scores may return the same, or what is no score.
 func (a *attempt) conclude(r trial.Report) error {
 	g := a.ledger.goal
-	if _, noScore := g.scores(r.Value, len(g.signs)); noScore != nil && r.Kind == trial.Returned && (a.final != nil || a.row != nil) {
+	_, noScore := g.scores(r.Value, len(g.signs))
+	// Beside a reported score, the only number in a dict is as likely to be something else.
+	guessed := a.final != nil && g.metrics == nil && bytes.HasPrefix(r.Value, []byte("{")) && !gjson.GetBytes(r.Value, "default").Exists()
+	if (noScore != nil || guessed) && r.Kind == trial.Returned && (a.final != nil || a.row != nil) {
 		return nil
 	} else if a.final == nil {
 		a.final = r.Value

@@ -26,6 +26,7 @@ type revision struct {
 // revision describes the objective as it is now. Given says that a program has just passed it, and that it is not the stored one.
 func (s *setup) revision(given bool) revision {
 	r := revision{Parts: map[string]origin.Part{}}
+	stored, _ := record{Options: Options{Config: s.Config}}.withhold() // a new key is no new objective
 	switch work := s.Objective.work; {
 	case work.Python != nil || work.Parts != nil:
 		r.Parts, r.Files, r.Live = work.Parts, origin.Files(s.Dir, work.Sources), given
@@ -36,8 +37,11 @@ func (s *setup) revision(given bool) revision {
 		r.Parts["the function's name"] = origin.Text(work.Function)
 	case work.Shell != "" || work.Command != nil:
 		r.Files = origin.Files(s.Dir, origin.Sources(s.Dir, slices.Concat(work.Command, []string{work.Shell})))
-		stored, _ := record{Options: Options{Config: s.Config}}.withhold() // a new key is no new objective
 		r.Parts["the command"] = origin.Text(fmt.Sprintf("%q %q %q", stored.Objective.work.Command, stored.Objective.work.Shell, work.Ranks))
+	}
+	if len(r.Parts) > 0 && len(stored.Env) > 0 {
+		r.Parts = maps.Clone(r.Parts)
+		r.Parts["env"] = origin.Text(fmt.Sprint(stored.Env))
 	}
 	return r
 }

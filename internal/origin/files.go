@@ -18,6 +18,7 @@ var (
 	sourceName = regexp.MustCompile(`(?i)(>\s*)?([^\s=;&|'"()<>]+\.(?:py|sh|r|jl))\b`)
 	// Any other file that a command names may well be its output, as a config is after such a flag.
 	inputName  = regexp.MustCompile(`(?i)\.(py|sh|r|jl|ya?ml|toml)$`)
+	configFlag = regexp.MustCompile(`(?i)^-(c$|.*(conf|cfg|setting))`)
 	outputFlag = regexp.MustCompile(`(?i)^-(o$|.*(out|save|dump|write|log|result))`)
 	moduleFlag = regexp.MustCompile(`(?:^|\s)-m\s+([\w.]+)`)
 	importLine = regexp.MustCompile(`(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[^\n#]+)`)
@@ -110,7 +111,7 @@ func Sources(dir string, argv []string) (paths []string) {
 		if strings.HasPrefix(word, "-") {
 			flag, word, _ = strings.Cut(word, "=")
 		}
-		if i == 0 && strings.Contains(word, "/") && !filepath.IsAbs(word) || inputName.MatchString(word) && !outputFlag.MatchString(flag) {
+		if i == 0 && strings.Contains(word, "/") && !filepath.IsAbs(word) || (inputName.MatchString(word) || configFlag.MatchString(flag)) && !outputFlag.MatchString(flag) {
 			visit(filepath.Dir(within(dir, word)), within(dir, word))
 		}
 	}

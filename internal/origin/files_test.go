@@ -26,11 +26,12 @@ func TestACommandsSourcesAreWhatItRunsAndNotWhatItWrites(t *testing.T) {
 	write(t, dir, map[string]string{
 		"train.py": "import os, data as d\ndef f():\n    from nets import (\n  resnet,\n)\n", "data.py": "", "plot.py": "",
 		"nets/__init__.py": "", "nets/resnet.py": "from .blocks import Block\n", "nets/blocks.py": "", "nets/unused.py": "",
-		"run.sh": "sed s/a/b/ x > made.py; python made.py; python -m nets.blocks\n", "made.py": "", "in.yaml": "", "out.yaml": "", "solve": "",
+		"run.sh": "sed s/a/b/ x > made.py; python made.py; python -m nets.blocks\n", "made.py": "", "in.yaml": "", "out.yaml": "", "solve": "", "c.json": "", "r.json": "",
 	})
 	for command, want := range map[string]string{
-		"python train.py": "data.py nets/__init__.py nets/blocks.py nets/resnet.py train.py",
-		"sh run.sh":       "nets/__init__.py nets/blocks.py run.sh",
+		"python train.py":            "data.py nets/__init__.py nets/blocks.py nets/resnet.py train.py",
+		"solver --cfg c.json r.json": "c.json",
+		"sh run.sh":                  "nets/__init__.py nets/blocks.py run.sh",
 		"./solve --config=in.yaml --output out.yaml": "in.yaml solve",
 	} {
 		if got := strings.Join(slices.Sorted(maps.Keys(Files(dir, Sources(dir, strings.Fields(command))))), " "); got != want {

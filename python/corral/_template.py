@@ -24,7 +24,7 @@ _CHANNEL_FD = 3
 
 
 @contextmanager
-def _recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
+def recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
     """Add to reads each variable that Python code looks up, with the module that does."""
     environ: Any = type(os.environ)
     lookup, listing = environ.__getitem__, environ.__iter__
@@ -115,7 +115,7 @@ def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[
     # The interpreter adds the script's folder only after start-up.
     if folder:
         sys.path.insert(0, folder)
-    with _recording_reads(reads), _recording_generators():
+    with recording_reads(reads), _recording_generators():
         for module in [*modules, *lazy]:
             try:
                 _import(module)

@@ -39,7 +39,7 @@ def test_a_function_is_tuned_by_warm_workers_that_it_has_to_itself():
 def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
     def objective(params):
         kind = params["x"]
-        if kind in ("twice", "reports", "both", "differs", "model", "path"):
+        if kind in ("twice", "reports", "both", "differs", "model", "path", "more"):
             search.report_final_result(1)
         if kind == "twice":
             search.report_final_result(2)
@@ -61,6 +61,7 @@ def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
             "differs": 2,
             "model": Namespace(),
             "path": "model.pt",
+            "more": {"epochs": 3},
             "nan": math.nan,
             "text": "good",
             "vague": {"a": 1, "b": 2},
@@ -72,6 +73,7 @@ def test_each_misbehaviour_has_its_cause_and_the_search_goes_on():
         "both": "trained",
         "model": "trained",
         "path": "trained",
+        "more": "trained",
         "differs": "failed result reported a final result twice: 1, and then 2",
         "twice": "failed result reported a final result twice: 1, and then 2",
         "nothing": "failed result ended with no result",

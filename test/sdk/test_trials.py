@@ -3,6 +3,7 @@
 import enum
 import json
 import math
+import multiprocessing
 import os
 import random
 import subprocess
@@ -107,16 +108,22 @@ def test_what_a_trial_leaves_ends_with_it_and_what_it_wrote_is_kept():
     Path("rows").write_text("first\nsecond\n")
     Path("files.py").write_text("rows, log, kept = open('rows'), open('log', 'a'), []")
 
+    def save():
+        with open("late", "a") as late:
+            late.write(".")
+
     def objective(params):
         import atexit
 
         assert files.rows.readline() == "first\n" and threading.active_count() == 1
         assert not any(map(alive, Path("pids").read_text().split()))
-        Path("pids").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+        subprocess.run("sleep 600 >/dev/null 2>&1 & echo $! >pids", shell=True)
+        files.kept.append(subprocess.Popen("sleep 0.05; printf . >>late", shell=True))
+        multiprocessing.get_context("fork").Process(target=save).start()
         threading.Thread(target=time.sleep, args=[600], daemon=True).start()
         files.log.write("shared ")
         files.kept.append(open("own", "a"))  # noqa: SIM115
-        atexit.register(files.kept[0].write, "own ")
+        atexit.register(files.kept[-1].write, "own ")
         os.chdir("/")
         return 0
 
@@ -129,6 +136,48 @@ def test_what_a_trial_leaves_ends_with_it_and_what_it_wrote_is_kept():
         files.rows.close()
         files.log.close()
     assert (Path("log").read_text(), Path("own").read_text()) == ("shared " * 3, "own " * 3)
+    assert Path("late").read_text() == "." * 6
+
+
+LIFE = """
+    import os, sys, tempfile
+    from corral import search
+    import config
+
+    sys.path.insert(0, "site-packages")
+
+    def set_up():
+        import atexit
+        config.scratch = tempfile.TemporaryDirectory(dir=".")
+        atexit.register(lambda: open("ended", "a").write("."))
+
+    def objective(params):
+        if params["x"] == 3:
+            os.environ["MODE"] = "10"
+        import tracker, tuned, late
+        open("late.py", "w").write("VALUE = -1")
+        assert os.path.isdir(config.scratch.name) and not os.path.exists("ended")
+        return config.EPOCHS + tuned.MODE + late.VALUE
+
+    config.EPOCHS = 100
+    first = [{"x": x} for x in (1, 2, 3)]
+    options = dict(mode="min", first=first, initializer=set_up, env={"PYTHONPATH": "site-packages"})
+    print([t.score for t in search.run(objective, {"x": search.choice(1, 2, 3)}, **options).trials])
+"""
+
+
+def test_trials_have_the_scripts_settings_its_first_code_and_their_own_exit_handlers():
+    os.mkdir("site-packages")
+    for name, text in {
+        "config": "EPOCHS = 1",
+        "late": "VALUE = 1",
+        "site-packages/tracker": "import atexit, os\natexit.register(os.system, 'printf . >>sent')",
+        "site-packages/tuned": "import os; MODE = int(os.getenv('MODE', 0))",
+    }.items():
+        Path(f"{name}.py").write_text(text)
+    assert run(LIFE)[0] == "[101.0, 101.0, 111.0]\n"
+    assert Path("sent").read_text().startswith("...") and Path("ended").read_text() == "."
+    assert not list(Path().glob("tmp*"))
 
 
 THREADED = """
@@ -252,9 +301,11 @@ def test_a_script_gets_an_infinity_as_a_number():
 
 
 EDITED = """
-    import argparse, enum
+    import argparse, enum, time
     from corral import search
     import helper
+
+    START = time.time()
 
     class Kind(enum.Enum):
         ONLY = 1
@@ -264,8 +315,11 @@ EDITED = """
     parser.add_argument("offset", type=int)
     args = parser.parse_args()
 
+    def fit(args, params):
+        return getattr(helper, "base")() + args.offset + params["x"]
+
     def objective(params):
-        return helper.base() + args.offset + params["x"]
+        return fit(args, params) + 0 * START
 
     space = {"x": search.uniform(0, 1), "kind": search.choice(Kind)}
     search.run(objective, space, mode="min", max_trials=args.trials, name="edited", resume=True)
@@ -290,5 +344,10 @@ def test_scores_of_an_edited_objective_are_not_ranked_with_the_earlier_ones():
     Path("helper.py").write_text("def base(): return 100\n")
     command("search", "resume", "edited", "--max_trials", "5")
     assert standing() == ([1, 1, 1, 1, 0], 100)
+    Path("helper.py").write_text("def base(): return 1000\n")
+    run(EDITED, "6", "0")
+    Path("helper.py").write_text("def base(): return 20000\n")
+    run(EDITED, "7", "0")
+    assert standing() == ([1] * 6 + [0], 20000)
     command("search", "resume", "edited", "--keep_scores")
-    assert standing() == ([0] * 5, 0)
+    assert standing()[0] == [0] * 7

@@ -39,7 +39,8 @@ type crew struct {
 	reuse    bool
 	slots    int
 	timeout  time.Duration
-	seed     int64
+	// loading is each worker's first order.
+	loading order
 	// say passes a note on, once.
 	say func(string)
 	// fetchInto is the driver's working directory, if trials' files would otherwise end with the pool.
@@ -60,11 +61,17 @@ type hire struct {
 }
 
 func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
-	c := &crew{slots: site.Slots, timeout: site.Timeout, seed: site.Seed, idle: make(chan hire, site.Slots), reuse: site.Reuse || work.Python != nil}
+	c := &crew{slots: site.Slots, timeout: site.Timeout, idle: make(chan hire, site.Slots), reuse: site.Reuse || work.Python != nil}
 	var said sync.Map
 	c.say = func(note string) {
 		if _, before := said.LoadOrStore(note, true); !before {
 			site.Say(note)
+		}
+	}
+	c.loading = order{Seed: site.Seed, Sources: map[string][]byte{}}
+	for _, path := range work.Sources {
+		if text, err := os.ReadFile(path); err == nil { // or else its import says what is wrong
+			c.loading.Sources[path] = text
 		}
 	}
 	output := sorter{shown: site.Output, log: site.Log, owners: map[stream]string{}}
@@ -270,7 +277,7 @@ func (c *crew) load(worker uint64) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout+loadTime, late)
 		defer cancel()
 	}
-	answer, err := c.step(ctx, worker, order{Seed: c.seed})
+	answer, err := c.step(ctx, worker, c.loading)
 	if f := answer.Failure; f != nil {
 		return fmt.Errorf("loading the function in a worker %s\n%s", f.Message, f.Output)
 	} else if answer.Note != "" {

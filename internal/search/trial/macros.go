@@ -44,7 +44,9 @@ func (w Work) CheckMacros(params []string) error {
 		inShell = inShell || i > 0 && strings.HasSuffix(filepath.Base(w.Command[i-1]), "sh") && strings.HasPrefix(word, "-")
 		for _, match := range macro.FindAllStringSubmatch(word, -1) {
 			name := match[2]
-			switch {
+			switch formatted, _, _ := strings.Cut(name, ":"); {
+			case match[1] == "" && !slices.Contains(params, name) && slices.Contains(params, formatted):
+				return fmt.Errorf("the command has ${%s}, and a parameter takes no format or default; write ${%s}", name, formatted)
 			case match[1] != "" || slices.Contains(params, name) || !plainName.MatchString(name):
 			case w.Ranks != "" && slices.Contains(jobMacros, match[0]):
 			case inShell && isVariable(name, word, params):

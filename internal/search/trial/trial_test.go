@@ -12,7 +12,7 @@ import (
 func TestAMacroThatNothingWouldExpandIsRefused(t *testing.T) {
 	for command, fine := range map[string]bool{
 		"train|--lr=${lr}": true, "train|${lrr}": false, "train|${LR}": false, "train|${HOME}": false, "train|${lr.max}": false,
-		"train|$${lrr}": true, "train|${oc.env:HOME}": true, "train|${app_id}": false,
+		"train|${lr:.3f}": false, "train|$${lrr}": true, "train|${oc.env:HOME}": true, "train|${app_id}": false,
 		"sh|-c|train ${lr} ${SCRATCH}": true, "bash|-ec|train ${lrr}": false, "sh|-c|train ${LR}": false,
 		"sh|-c|for fold in 1 2; do out=o; train ${fold} ${out}; done": true,
 	} {

@@ -23,10 +23,12 @@ const pulse = 200 * time.Millisecond
 
 // An order begins a trial, or else answers the last reply. A worker's first has it load its function, under the search's Seed.
 type order struct {
-	Seed    int64  `json:"seed,omitempty"`
-	Task    *Task  `json:"task,omitempty"`
-	Heading string `json:"heading,omitempty"`
-	Stop    bool   `json:"stop,omitempty"`
+	Seed int64 `json:"seed,omitempty"`
+	// Sources are the function's modules as they were when the search began, by their paths.
+	Sources map[string][]byte `json:"sources,omitempty"`
+	Task    *Task             `json:"task,omitempty"`
+	Heading string            `json:"heading,omitempty"`
+	Stop    bool              `json:"stop,omitempty"`
 	// Fetch asks for the next Chunk of the archive of that folder, whose trial has ended.
 	Fetch string `json:"fetch,omitempty"`
 }

@@ -10,11 +10,15 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-# The seconds that a trial's threads have to end, and then its processes.
+from corral import _rank
+
+# The seconds that a trial's threads have to end, and then its child processes.
 _GRACE = 2.0
 _BUFFERED = frozenset((io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom))
 
@@ -31,33 +35,79 @@ def flush(files: Iterable[Any]) -> None:
             file.flush()
 
 
+@contextmanager
+def holding_exit_handlers(held: list[Callable[[], object]]) -> Iterator[None]:
+    """Keep those of the user's own code from the trials. They tidy up what all trials share."""
+    register = atexit.register
+
+    def sort(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not _rank.is_users(sys._getframe(1).f_code.co_filename):
+            return register(handler, *args, **kwargs)
+        held.append(partial(handler, *args, **kwargs))
+        return handler
+
+    atexit.register = sort
+    try:
+        yield
+    finally:
+        atexit.register = register
+
+
+def begin() -> None:
+    """In a trial's fork, give up the finalisers of what all trials share, such as a folder."""
+    weakref.finalize._registry.clear()  # type: ignore[attr-defined]
+
+
 def finish(files: list[Any]) -> None:
-    """In a trial's process, wait for its threads, run its exit handlers and flush its files."""
+    """Wait for this process's threads and children, run its exit handlers and flush its files."""
     if threading.active_count() > 1:
-        _join_threads()
+        _await("threads", _threads, threading._shutdown)  # type: ignore[attr-defined]
+    if multiprocessing := sys.modules.get("multiprocessing.process"):
+        children = [child for child in multiprocessing.active_children() if not child.daemon]
+        if children and not _await("processes", lambda: children, partial(_join, children)):
+            for child in children:
+                child.kill()
     atexit._run_exitfuncs()
-    if multiprocessing := sys.modules.get("multiprocessing.util"):
-        multiprocessing._run_finalizers()  # only those that this process has made
-    flush([*buffered_files(), *files])
+    made = gc.get_objects()
+    if subprocess := sys.modules.get("subprocess"):
+        running = [one for one in made if type(one) is subprocess.Popen and one.poll() is None]
+        if running and not _await("processes", lambda: running, partial(_join, running)):
+            for command in running:
+                command.terminate()  # it may have left the trial's group
+    flush([*(one for one in made if type(one) in _BUFFERED), *files])
 
 
-def _join_threads() -> None:
+def _threads() -> list[threading.Thread]:
+    return [t for t in threading.enumerate() if t is not threading.main_thread() and not t.daemon]
+
+
+def _join(processes: list[Any]) -> None:
+    while processes:
+        (getattr(processes[-1], "join", None) or processes[-1].wait)()
+        processes.pop()
+
+
+class _Overdue(BaseException):
+    pass
+
+
+def _await(kind: str, left: Callable[[], list[Any]], wait: Callable[[], object]) -> bool:
+    """Return whether wait has returned in time, and otherwise say what is left."""
+
     def overdue(*_: object) -> None:
-        raise TimeoutError
+        raise _Overdue
 
     signal.signal(signal.SIGALRM, overdue)
     signal.setitimer(signal.ITIMER_REAL, _GRACE)
     try:
-        threading._shutdown()  # type: ignore[attr-defined]
+        wait()
         signal.setitimer(signal.ITIMER_REAL, 0)
-    except TimeoutError:
-        others = (t for t in threading.enumerate() if t is not threading.main_thread())
-        names = ", ".join(thread.name for thread in others if not thread.daemon)
-        print(
-            f"corral: warning: the trial has ended, and so do its threads: {names}; "
-            "join any that must finish",
-            file=sys.stderr,
-        )
+    except _Overdue:
+        names = ", ".join(str(getattr(one, "name", None) or one.args) for one in left())
+        message = f"the trial has ended, and so do its {kind}: {names}"
+        print(f"corral: warning: {message}; wait for any that must finish", file=sys.stderr)
+        return False
+    return True
 
 
 def end_group(group: int) -> None:

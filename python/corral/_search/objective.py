@@ -43,7 +43,7 @@ def describe(
     objective: Any, given: Mapping[str, Any], originals: Originals, bridge: Bridge, detach: bool
 ) -> dict[str, Any]:
     """Return a request's arguments, for those of an engine."""
-    from corral._train import origin
+    from corral._search.identity import Identity
     from corral._train.trainer import duration_text
 
     _check(given)
@@ -69,7 +69,7 @@ def describe(
             initializer()
     if callable(objective) and config.get("engine") == "benchmark":
         request["Lookup"] = True
-        config["objective"] = {"parts": origin.describe(objective, None, {}, called_here=True)[0]}
+        config["objective"] = Identity(objective, None, {}, called_here=True).for_go
         bridge.handlers["lookup"] = functools.partial(_look_up, bridge, objective, originals)
         return request
     with open(bridge.input, "wb") as file:
@@ -120,6 +120,7 @@ def _check_function(function: Any) -> None:
 
 
 def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: IO[bytes]) -> Any:
+    from corral._search.identity import Identity
     from corral._train.trainer import Trainer
 
     if isinstance(objective, (list, tuple)):
@@ -136,26 +137,28 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: 
         return {"table": {**vars(objective), "where": where}}
     if isinstance(objective, Trainer):
         python = _training(objective, originals, file)
-        return {"python": python, **_origin([objective._function], objective._config, originals)}
+        others: dict[str, Any] = {"an option": originals.options()}
+        return {"python": python, **Identity(objective._function, objective._config, others).for_go}
     if not callable(objective):
         kind = type(objective).__name__
         raise TypeError(f"an objective is a function, a Trainer, a command or a table, not {kind}")
-    python = pickled_function(objective, given, originals, file)
-    objective = getattr(objective, "_corral_origin", objective)  # as a model space has
-    return {"python": python, **_origin([objective, given.get("initializer")], None, originals)}
-
-
-def _origin(functions: list[Any], config: Any, originals: Originals) -> dict[str, Any]:
-    """Return what Go tells by whether the objective is still the same."""
-    from corral._train import origin
-
-    others = {"the initializer": functions[1:], "an option": originals.options()}
-    parts, sources = origin.describe(functions[0], config, others)
-    return {"parts": parts, "sources": sources}
+    others = {"the initializer": given.get("initializer"), "an option": originals.options()}
+    code = getattr(objective, "_corral_origin", objective)  # as a model space has
+    identity = Identity(code, None, others)
+    extras = {"initializer": given.get("initializer"), "assigned": identity.assigned()}
+    extras["names"] = [name for name in identity.names if name.isupper()]
+    return {
+        "python": pickled_function(objective, given, originals, file, extras),
+        **identity.for_go,
+    }
 
 
 def pickled_function(
-    function: Any, given: Mapping[str, Any], originals: Originals, file: IO[bytes]
+    function: Any,
+    given: Mapping[str, Any],
+    originals: Originals,
+    file: IO[bytes],
+    extras: Any = None,
 ) -> Any:
     from corral._actor import classes, pickler, values
     from corral._actor.driver import describe_driver
@@ -164,7 +167,7 @@ def pickled_function(
     contents, name = values.Contents(None), name_of(function)
     parcel.write_header(file)
     try:
-        file.write(pickler.dumps((function, originals, given.get("initializer")), contents, None))
+        file.write(pickler.dumps((function, originals, extras or {}), contents, None))
     except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
         raise TypeError(
             f"{name} or its space cannot be pickled: {error}; make such things inside the function"

@@ -28,10 +28,12 @@ def _return(call: trial.Call, result: object) -> None:
     try:
         text = encode_value(result)
     except (TypeError, ValueError, RuntimeError):
-        if not call.has_result:  # or else it may well be the model
+        if call.has_result:  # it may well be the model
+            return
+        if isinstance(result, (dict, list, tuple)):
             raise
-    else:
-        call.report("returned", text)
+        text = encode_value(f"a {type(result).__name__}")
+    call.report("returned", text)
 
 
 def failure_of(error: BaseException) -> Failure | None:

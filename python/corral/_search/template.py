@@ -15,12 +15,14 @@ import pickle
 import resource
 import signal
 import sys
+from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
-from corral import _rank, _worker
+from corral import _rank, _template, _worker
 from corral._search import forking, leftovers, purity, seeds, trial
 from corral._search.perform import Failure, failure_of, perform
 from corral._train import parcel
@@ -51,6 +53,19 @@ def end_as(status: int) -> NoReturn:
     os._exit(os.WEXITSTATUS(status))
 
 
+def _pin_sources(sources: dict[str, str]) -> None:
+    """Import the user's modules as they were when the search began, whatever is edited since."""
+    loader: Any = SourceFileLoader
+    get_code = loader.get_code
+
+    def get_pinned_code(self: SourceFileLoader, name: str) -> Any:
+        if (source := sources.get(os.path.abspath(self.path))) is None:
+            return get_code(self, name)
+        return self.source_to_code(b64decode(source), self.path)
+
+    loader.get_code = get_pinned_code
+
+
 class Function:
     """A stored objective, with the options of its space."""
 
@@ -58,7 +73,11 @@ class Function:
         data = memoryview(stored)
         self._parts = pickle.loads(data[parcel.read_header(data)[1] :])
         self.objective, self.originals, *others = self._parts
-        self.initializer = others[0] if others else None
+        extras = others[0] if others else {}
+        self.initializer = extras.get("initializer")
+        self.names = set(extras.get("names", ()))
+        for (module, name), value in extras.get("assigned", {}).items():
+            setattr(importlib.import_module(module), name, value)
 
     def loader(self) -> Callable[[], object]:
         """Return what loads it in a process that a trial spawns."""
@@ -78,11 +97,17 @@ class Template:
         self._orders, self._replies = orders, replies
         self._home = os.getcwd()
         self._changed_environment = False
+        self._exit_handlers: list[Callable[[], object]] = []
+        self._is_trial = False
 
     def serve(self, stored: list[bytes]) -> None:
         """Load the one function in the list, which is let go, and run trials until no more come."""
-        seeds.seed_libraries(self._order().get("seed", 0))
-        if failure := self._load(stored):
+        first = self._order()
+        seeds.seed_libraries(first.get("seed", 0))
+        _pin_sources(first.get("sources", {}))
+        with leftovers.holding_exit_handlers(self._exit_handlers):
+            failure = self._load(stored)
+        if failure:
             send(self._replies, json.dumps({"failure": failure}))
             return
         self._files = leftovers.buffered_files()
@@ -99,7 +124,7 @@ class Template:
             call = self._begin()
             failure = perform(function.objective, function.originals.copies, call)
             spoiled = not shared or (failure is not None and _spoils_the_gpu(failure))
-            leftovers.finish(self._files) if spoiled else leftovers.flush(self._files)
+            self._finish() if spoiled else leftovers.flush(self._files)
             self._end(call, failure, spoiled)
             os.chdir(self._home)
 
@@ -148,8 +173,10 @@ class Template:
                 self._be_trial(notes)
             _, status = os.waitpid(pid, 0)
             leftovers.end_group(pid)
-            if status or not notes[0]:
+            if status:
                 end_as(status)
+            if not notes[0]:
+                self._exit()
             for fd, position in positions.items():
                 os.lseek(fd, position, os.SEEK_SET)
             imported, notes[0] = notes[1 : notes.find(b"\0", 1)], 0
@@ -176,8 +203,8 @@ class Template:
 
     def _be_trial(self, notes: mmap.mmap) -> NoReturn:
         os.setpgid(0, 0)
-        atexit._clear()  # those are for the end of what all trials share
-        known, pid = len(sys.modules), os.getpid()
+        leftovers.begin()
+        known, pid, self._is_trial = len(sys.modules), os.getpid(), True
         call = self._begin()
         failure = perform(self._function.objective, self._function.originals.restore, call)
         if os.getpid() == pid:
@@ -202,24 +229,38 @@ class Template:
                 end_as(status)
             return False
         seeds.seed_libraries(0)
-        for name in modules:
-            with suppress(Exception):  # a trial that needs it finds that too
-                importlib.import_module(name)
+        reads: set[tuple[str, str]] = set()
+        with _template.recording_reads(reads):
+            for name in modules:
+                with suppress(Exception):  # a trial that needs it finds that too
+                    importlib.import_module(name)
         drawn = seeds.next_draws()
         seeds.seed_libraries(0)
-        if drawn != seeds.next_draws() or forking.obstacle():
+        # Another trial may set a variable that the function names, and then import the package.
+        named = self._function.names.intersection(name for name, _ in reads)
+        if named or drawn != seeds.next_draws() or forking.obstacle():
             os._exit(0)
         leftovers.flush(())
         gc.freeze()
         fit[0] = 1
         return True
 
+    def _exit(self) -> NoReturn:
+        """End, since the worker does, or a trial has called os._exit(0)."""
+        self._finish()
+        os._exit(0)
+
+    def _finish(self) -> None:
+        while self._exit_handlers:
+            atexit.register(self._exit_handlers.pop(0))
+        leftovers.finish(self._files)
+
     def _order(self) -> dict[str, Any]:
         data = b""
         while not data.endswith(b"\n"):
             data += (more := os.read(self._orders, 1 << 16))
             if not more:
-                os._exit(0)
+                os._exit(0) if self._is_trial else self._exit()
         order: dict[str, Any] = json.loads(data.decode())
         return order
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import select
@@ -94,10 +95,16 @@ class Worker:
             finally:
                 os._exit(1)  # the frames below are the actor's
         self._pid, self._stored, self._poll = pid, [], select.poll()
+        atexit.register(self._stop)
         os.close(orders)
         os.close(replies)
         for fd in self._replies, *self._streams:
             self._poll.register(fd, select.POLLIN)
+
+    def _stop(self) -> None:
+        """Let the template run its exit handlers."""
+        os.close(self._orders)
+        os.waitpid(self._pid, 0)
 
     def _relay(self, fd: int) -> None:
         number, data = self._streams[fd], os.read(fd, _CHUNK)

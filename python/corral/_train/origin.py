@@ -38,37 +38,16 @@ _INCIDENTAL = {
 }
 
 
-def parts(function: Any, config: Any) -> Parts:
+def parts(function: Any, config: Any, digests: Digests | None = None) -> Parts:
     """Return the function, each name that it uses and each value of the config, for Go."""
-    return _parts(_Digests(), function, config)
-
-
-def describe(
-    function: Any, config: Any, others: Mapping[str, Any], called_here: bool = False
-) -> tuple[Parts, list[str]]:
-    """Return an objective's parts and those others, and the files of the own modules behind them.
-
-    Each trial gets generators of its own. A function that is called here may also fill its lists.
-    """
-    from corral._search.seeds import is_generator
-
-    def is_state(value: object) -> bool:
-        return is_generator(value) or (called_here and isinstance(value, (list, dict, set)))
-
-    digests = _Digests(is_state)
-    found = _parts(digests, function, config)
-    found |= {name: {"digest": digests.of(value)} for name, value in others.items()}
-    return found, sorted(code.co_filename for code in _imported([*digests.modules]).values())
-
-
-def _parts(digests: _Digests, function: Any, config: Any) -> Parts:
+    digests = digests or Digests()
     found = digests.split("config", config)
     while isinstance(function, functools.partial):
         bound: dict[Any, Any] = {**dict(enumerate(function.args)), **function.keywords}
         found |= digests.split("the partial's arguments", bound)
         function = function.func
     digests.note(function)
-    if not isinstance(function, FunctionType) or not _is_own(function):
+    if not isinstance(function, FunctionType) or not is_own(function):
         return found | digests.split("the function", function)
     found["the function"] = {"digest": digests.of(function.__code__)}
     used = {name: value for name, value in _used(function) if value is not function}
@@ -77,7 +56,7 @@ def _parts(digests: _Digests, function: Any, config: Any) -> Parts:
     return found
 
 
-def _is_own(thing: Any) -> bool:
+def is_own(thing: Any) -> bool:
     """Tell the user's code, which is compared, from a library's, which is only named."""
     if isinstance(thing, FunctionType):
         file = thing.__code__.co_filename
@@ -133,7 +112,7 @@ def _imports_of(function: FunctionType) -> list[str]:
     return list(_imports(function.__code__, function.__globals__.get("__package__")))
 
 
-def _imported(names: list[str]) -> dict[str, CodeType]:
+def imported(names: list[str]) -> dict[str, CodeType]:
     """Return the code of the own modules among the names, and of those that they import."""
     found: dict[str, CodeType] = {}
     while names:
@@ -165,24 +144,20 @@ def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     for name, value in known.items():
         if isinstance(value, ModuleType):
-            taken = sorted(attributes & vars(value).keys()) if _is_own(value) else []
+            taken = sorted(attributes & vars(value).keys()) if is_own(value) else []
             yield from ((f"{name}.{each}", vars(value)[each]) for each in taken)
-        elif type(value) is Namespace and (flags := _taken_from(name, steps)):
-            # The script's other flags, such as its budget, are nothing to the function.
-            yield name, {flag: getattr(value, flag, None) for flag in sorted(flags)}
+            if is_own(value) and _is_used_whole(name, steps):
+                yield name, value
         elif not name.startswith("__") or name == "__class__":
             yield name, value
-    modules = _imported(_imports_of(function))
+    modules = imported(_imports_of(function))
     yield from ((f"module {name}", module) for name, module in modules.items())
 
 
-def _taken_from(name: str, steps: list[dis.Instruction]) -> set[str] | None:
-    """Return the attributes that the steps read of a name, or None if they use it whole."""
-    uses = [
-        after for step, after in pairwise(steps) if step.argval == name and "LOAD" in step.opname
-    ]
-    only_read = uses and all(use.opname == "LOAD_ATTR" for use in uses)
-    return {use.argval for use in uses} if only_read else None
+def _is_used_whole(name: str, steps: list[dis.Instruction]) -> bool:
+    """Return whether the steps do more with a name than read its attributes."""
+    uses = [use for step, use in pairwise(steps) if step.argval == name and "LOAD" in step.opname]
+    return any(use.opname not in ("LOAD_ATTR", "LOAD_METHOD") for use in uses)
 
 
 def _steps(code: CodeType) -> list[Any]:
@@ -209,15 +184,17 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-class _Digests:
+class Digests:
     """Digests values by what they hold.
 
     A parameter counts by its shape alone, since a new model has random ones.
     """
 
-    def __init__(self, is_state: Callable[[object], bool] = lambda _: False) -> None:
-        """A value that is_state picks counts by its type alone."""
-        self._is_state, self._depth = is_state, 0
+    def __init__(self, essence: Callable[[Any], Any] = lambda value: value) -> None:
+        """Each value counts by what essence makes of it."""
+        self._essence, self._depth = essence, 0
+        self.names: set[str] = set()
+        """The names and strings in the code that has been seen."""
         self.modules: set[str] = set()
         """Those that the code which has been seen comes from, or imports."""
         self._known: dict[int, tuple[Any, str]] = {}
@@ -225,7 +202,7 @@ class _Digests:
     def note(self, code: Any) -> None:
         """Add to the modules."""
         self.modules.add(str(getattr(code, "__module__", None) or getattr(code, "__name__", "")))
-        if isinstance(code, FunctionType) and _is_own(code):
+        if isinstance(code, FunctionType) and is_own(code):
             held = (
                 code.__globals__.get(n) for each in _codes(code.__code__) for n in each.co_names
             )
@@ -234,10 +211,9 @@ class _Digests:
 
     def split(self, name: str, value: Any, depth: int = 0) -> Parts:
         """Return a value as one part or, if it has a few named values, as those."""
+        value = self._essence(value)
         if type(value) in (type(None), bool, int, float) and len(repr(value)) < 30:
             return {name: {"value": repr(value)}}
-        if self._is_state(value):
-            return {name: {"digest": type(value).__name__}}
         fields = _fields(value)
         if fields is not None and depth < 4 and len(fields) <= _MOST_PARTS:
             found: Parts = {}
@@ -267,7 +243,7 @@ class _Digests:
         return " ".join(repr(each) if type(each) in _PLAIN else self.of(each) for each in values)
 
     def _describe(self, value: Any) -> str:
-        if self._is_state(value):
+        if (value := self._essence(value)) is None:
             return ""
         if type(value) in (list, tuple):
             return self._all(value)
@@ -289,13 +265,15 @@ class _Digests:
 
     def _describe_code(self, value: Any) -> str:
         if isinstance(value, CodeType):
+            texts = (each for each in value.co_consts if isinstance(each, str))
+            self.names.update(value.co_names, value.co_varnames, texts)
             return self._all([value.co_argcount, *_steps(value)])
         if isinstance(value, MethodType):
             return self._all([value.__func__, value.__self__])
         self.note(value)
         if isinstance(value, ModuleType):
-            return value.__name__
-        if not _is_own(value):
+            return self._all([value.__name__, *imported([value.__name__]).values()])
+        if not is_own(value):
             inner = inspect.unwrap(value) if isinstance(value, FunctionType) else value
             return f"{value.__qualname__} {'' if inner is value else self.of(inner)}"
         if isinstance(value, FunctionType):
