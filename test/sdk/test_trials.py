@@ -1,6 +1,7 @@
 """A function's trial depends on its params and its seed alone."""
 
 import enum
+import gzip
 import json
 import math
 import multiprocessing
@@ -124,6 +125,8 @@ def test_what_a_trial_leaves_ends_with_it_and_what_it_wrote_is_kept():
         files.log.write("shared ")
         files.kept.append(open("own", "a"))  # noqa: SIM115
         atexit.register(files.kept[-1].write, "own ")
+        files.kept.append(gzip.open("rows.gz", "at"))  # noqa: SIM115
+        files.kept[-1].write("row ")
         os.chdir("/")
         return 0
 
@@ -136,6 +139,7 @@ def test_what_a_trial_leaves_ends_with_it_and_what_it_wrote_is_kept():
         files.rows.close()
         files.log.close()
     assert (Path("log").read_text(), Path("own").read_text()) == ("shared " * 3, "own " * 3)
+    assert gzip.decompress(Path("rows.gz").read_bytes()) == b"row " * 3
     assert Path("late").read_text() == "." * 6
 
 

@@ -34,6 +34,10 @@ class Identity:
         self._describe(code, function, config, others)
         self.names = code.names
         """The names and strings in the user's code."""
+        if "import_module" in code.names:
+            named = [name for name in code.names if name.replace(".", "_").isidentifier()]
+            code.modules.update(modules := origin.imported(named))
+            others = {**others, **{f"the module {name}": each for name, each in modules.items()}}
         parts = self._describe(origin.Digests(self._essence), function, config, others)
         files = (each.co_filename for each in origin.imported([*code.modules]).values())
         self.for_go = {"parts": parts, "sources": sorted(map(os.path.abspath, files))}

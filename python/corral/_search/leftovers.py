@@ -21,6 +21,7 @@ from corral import _rank
 # The seconds that a trial's threads have to end, and then its child processes.
 _GRACE = 2.0
 _BUFFERED = frozenset((io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom))
+_ARCHIVES = frozenset(("GzipFile", "BZ2File", "LZMAFile", "ZipFile"))
 
 
 def buffered_files() -> list[Any]:
@@ -74,6 +75,11 @@ def finish(files: list[Any]) -> None:
         if running and not _await("processes", lambda: running, partial(_join, running)):
             for command in running:
                 command.terminate()  # it may have left the trial's group
+    flush(one for one in made if type(one) is io.TextIOWrapper)
+    for one in made:
+        if type(one).__name__ in _ARCHIVES:  # which is whole only once it is closed
+            with suppress(Exception):  # the trial's result stands
+                one.close()
     flush([*(one for one in made if type(one) in _BUFFERED), *files])
 
 
