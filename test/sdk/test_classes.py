@@ -114,6 +114,16 @@ def test_a_change_within_an_attribute_takes_effect(pool, wait):
     assert not hasattr(actor, "items")
 
 
+def test_what_a_dict_finds_is_changed_in_the_actor(pool):
+    actor = Runner({})
+    actor.kept.setdefault("loss", []).append(1)
+    actor.kept.get("loss").append(2)
+    actor.kept.setdefault("best", {})["epoch"] = 3
+    actor.kept.get("absent", []).append(4)
+    assert actor.kept == {"loss": [1, 2], "best": {"epoch": 3}}
+    assert (actor.kept.get("loss"), actor.kept.get("loss")[0]) == ([1, 2], 1)
+
+
 def test_a_copy_of_an_attribute_is_plain_and_its_own(pool):
     actor = Runner({"items": [1]})
     actor.account = Account._original()

@@ -1,4 +1,5 @@
 import asyncio
+import concurrent.futures
 import os
 
 import pytest
@@ -46,9 +47,23 @@ def test_each_kind_of_cycle_is_named(two_nodes):
     assert corral.get([alone.echo(1), one.echo(2), other.echo(3)]) == [1, 2, 3]
 
 
+def test_a_wait_through_the_standard_library_is_seen_too(pool):
+    def through(_, itself, wait):
+        return list(wait([itself.echo()]))
+
+    actors = Eager(), Eager()
+    waits = concurrent.futures.wait, concurrent.futures.as_completed
+    for future in [one.do(through, one, wait) for one, wait in zip(actors, waits, strict=True)]:
+        with pytest.raises(corral.DeadlockError, match="waits for a call to itself"):
+            future.get(100)
+
+
 def test_waits_that_can_end_are_left_alone(pool):
     def either(_, itself, slow):
         return corral.wait([itself.echo(), slow.hold(result="slow")])[0][0].get()
+
+    def either_of_the_standard(_, itself, slow):
+        return next(concurrent.futures.as_completed([itself.echo(), slow.hold(result="too")])).get()
 
     def after_an_answer(_, other, slow):
         answered = other.do(lambda _: release("answered"))
@@ -66,10 +81,12 @@ def test_waits_that_can_end_are_left_alone(pool):
     waits = [first.do(either, first, Eager()), second.do(after_an_answer, third, Eager())]
     waits.append(fourth.do(in_a_thread, fourth))
     waits.append(double.do(lambda _, itself: itself.hold().get(), double))
+    fifth = Eager()
+    waits.append(fifth.do(either_of_the_standard, fifth, Eager()))
     eventually(lambda: os.path.exists("answered"))
     waits.append(third.do(lambda _, caller: caller.echo().get(), second))
     # Two deadlocks in a row take longer than any of these to be reported.
     for _ in range(2):
         assert isinstance(clock.do(bounce, [clock]).exception(), corral.DeadlockError)
     release()
-    assert corral.get(waits) == ["slow", [None, None], None, None, None]
+    assert corral.get(waits) == ["slow", [None, None], None, None, "too", None]

@@ -34,6 +34,7 @@ def steps_after(code: CodeType, offset: int, name: str) -> int:
     """Return how many attributes and items are taken in a row from the attribute being read there.
 
     Nothing else sees the values in between. The last step may also be a write, or both.
+    With no name, they are counted from the result of the call there.
     """
     key = id(code), offset, name
     if (entry := _counted.get(key)) is None:
@@ -45,7 +46,7 @@ def steps_after(code: CodeType, offset: int, name: str) -> int:
 
 def _count_steps(code: CodeType, offset: int, name: str) -> int:
     every, at = _instructions(code, offset)
-    if not _pushes_one(every[at]) or every[at].argval != name:
+    if not (_pushes_one(every[at]) and every[at].argval == name if name else _calls(every[at])):
         return 0
     count = above = 0
     while (at := at + 1) < len(every):
@@ -78,6 +79,10 @@ def is_dropped(code: CodeType, offset: int) -> bool:
 def _instructions(code: CodeType, offset: int) -> tuple[list[dis.Instruction], int]:
     every = [i for i in dis.get_instructions(code) if i.opname not in ("EXTENDED_ARG", "NOP")]
     return every, max(place for place, i in enumerate(every) if i.offset <= offset)
+
+
+def _calls(step: dis.Instruction) -> bool:
+    return step.opname.startswith("CALL")
 
 
 def _operands(step: dis.Instruction) -> int | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import concurrent.futures
 import pickle
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures._base import FINISHED, RUNNING
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from corral._actor import faults, values
@@ -20,6 +22,7 @@ from corral._actor.helper import Helper, log_error
 if TYPE_CHECKING:
     from corral._actor.holds import Hold
     from corral._actor.session import Session
+    from corral._actor.stalls import Stalls
 
 callbacks = Helper("corral-callbacks")
 # A callback may wait for another future, so this is not the same thread.
@@ -134,7 +137,8 @@ class Future(values.Held, concurrent.futures.Future[Any]):
         state = vars(self)
         if "guard" not in state:
             state.setdefault("_state", RUNNING)
-            state.setdefault("_waiters", [])
+            stalls = self._session.loop.stalls
+            state.setdefault("_waiters", _Waiters(stalls) if stalls else [])
             state.setdefault("guard", threading.Condition())
             if not self._done:
                 _announcer.start()
@@ -230,6 +234,21 @@ class Future(values.Held, concurrent.futures.Future[Any]):
         if not self._done and fault.get("reason") != "killed":
             self._unread = _Unread(self._label, fault)
         self._finish(0, pickled, holds, fault)
+
+
+class _Waiters(list[Any]):
+    """Those of concurrent.futures, in an actor, where their waits may be deadlocks."""
+
+    def __init__(self, stalls: Stalls) -> None:
+        self._stalls = stalls
+
+    def append(self, waiter: Any) -> None:
+        super().append(waiter)
+        # Only its caller knows all that it waits for, which may be others' futures too.
+        futures = sys._getframe(1).f_locals.get("fs", ())
+        if "wait" not in vars(waiter.event) and all(isinstance(f, Future) for f in futures):
+            needs_all = getattr(waiter, "stop_on_exception", True) is False
+            waiter.event.wait = partial(self._stalls.wait_for, waiter.event, [*futures], needs_all)
 
 
 def _in_event_loop(callback: Callable[[Future], object]) -> Callable[[Future], None]:

@@ -94,9 +94,22 @@ def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
         return value
     if (changes := _changes(copy, key)) is None:
         return _watched(value, _spell(actor._corral_hold.face["class"], (*path, (step, key))))
-    if changes:
-        return lambda *args, **kwargs: write(actor, path, _call, key, *args, **kwargs).result()
-    return value
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if changes:
+            result = write(actor, path, _call, key, *args, **kwargs).result()
+        else:
+            result = value(*args, **kwargs)
+        if finds and args and (changes or args[0] in mapping):
+            caller = sys._getframe(1)
+            if more := chains.steps_after(caller.f_code, caller.f_lasti, ""):
+                return Part(actor, (*path, (operator.getitem, args[0])), more)
+        return result
+
+    # What these return is a part too, as in actor.history.setdefault("loss", []).append(1).
+    mapping: Any = copy
+    finds = isinstance(mapping, MutableMapping) and key in ("get", "setdefault")
+    return method if changes or finds else value
 
 
 def _changes(owner: object, method: str) -> bool | None:

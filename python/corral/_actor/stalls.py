@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import get_ident
+from threading import Event, get_ident
 from typing import TYPE_CHECKING, Any
 
 from corral._actor.futures import Future
@@ -46,6 +46,17 @@ class Stalls:
                 if not done():
                     verdict._check()
         return True
+
+    def wait_for(
+        self, event: Event, futures: list[Future], needs_all: bool, timeout: float | None = None
+    ) -> bool:
+        """Wait for an event that is set once all those futures are done, or one more of them."""
+        pending = [future for future in futures if not future._done]
+        enough = all if needs_all else any
+        if timeout is None and pending and not Event.wait(event, _AFTER_SECONDS):
+            count = len(pending) if needs_all else 1
+            self.wait(lambda: enough(future._done for future in pending), lambda: (pending, count))
+        return Event.wait(event, timeout)
 
     def in_task(self) -> bool:
         """Return whether this is the task of an async actor's call."""
