@@ -113,9 +113,9 @@ func (e *Experiment) folder(trial int) string {
 }
 
 // String says in a sentence how far the search has got.
-func (e *Experiment) String() string { return e.past.summary(e.Options, e.goal) }
+func (e *Experiment) String() string { return e.past.summary(e.Options, e.goal, e.ranking) }
 
-func (p *past) summary(o Options, g goal) string {
+func (p *past) summary(o Options, g goal, ranking ranking) string {
 	text := fmt.Sprintf("the search %s %s", o.Name, map[ExperimentState]string{
 		ExperimentRunning: "is running", ExperimentDone: "is done", ExperimentInterrupted: "was interrupted", ExperimentFailed: "failed",
 	}[p.state])
@@ -132,7 +132,7 @@ func (p *past) summary(o Options, g goal) string {
 	if p.outdated > 0 {
 		text += fmt.Sprintf(", %d of them under an earlier objective", p.outdated)
 	}
-	if ranking := p.rank(g); len(g.signs) > 1 {
+	if len(g.signs) > 1 {
 		text += fmt.Sprintf("; its Pareto front has %s", units.Count(len(ranking.front()), "trial"))
 	} else if best := ranking.best(); best >= 0 {
 		text += fmt.Sprintf("; the best is trial %d, with %s", best, ranking.describe(p.models[best]))

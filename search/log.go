@@ -59,7 +59,7 @@ func (e *Experiment) WriteLog(ctx context.Context, w io.Writer, trial int) error
 			return err
 		}
 	}
-	if work := e.Objective.work; (work.Command != nil || work.Shell != "") && m.Attempts > 0 {
+	if e.Objective.work.IsCommand() && m.Attempts > 0 {
 		return fmt.Errorf("the output of trial %d is not on this machine, at %s; from Kubernetes it comes when the trial ends", trial, own.Path)
 	}
 	return nil

@@ -47,7 +47,7 @@ func (o Objective) name() string {
 		return w.Function
 	case len(w.Command) > 1 && strings.HasSuffix(w.Command[1], ".py"):
 		return stem(w.Command[1])
-	case w.Shell != "" || len(w.Command) > 0 || o.function != nil || o.runner != nil:
+	case w.IsCommand() || o.function != nil || o.runner != nil:
 		return "search"
 	}
 	return ""

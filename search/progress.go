@@ -107,8 +107,9 @@ func (p *progress) look() (share float64, counts, best string) {
 	}
 	if began := time.Now(); began.After(p.due) {
 		ranking := l.rank(l.goal)
-		if p.best, p.due = "", time.Now().Add(100*time.Since(began)); ranking.best() >= 0 {
-			p.best = "; best " + ranking.describe(l.models[ranking.best()])
+		p.best, p.due = "", time.Now().Add(100*time.Since(began))
+		if id := ranking.best(); id >= 0 {
+			p.best = "; best " + ranking.describe(l.models[id])
 		}
 	}
 	return share, counts, ", " + l.now().Round(time.Second).String() + p.best
@@ -120,7 +121,7 @@ func (p *progress) finish() {
 	p.look()
 	p.ledger.status.Show("")
 	if !p.stillborn() {
-		p.ledger.status.Say(look(p.ledger, func() string { return p.ledger.summary(p.record.Options, p.setup.goal) }))
+		p.ledger.status.Say(look(p.ledger, func() string { return p.ledger.summary(p.record.Options, p.setup.goal, p.ledger.rank(p.setup.goal)) }))
 	}
 }
 

@@ -11,8 +11,9 @@ import (
 
 // Repeats sum up the trials that were trained with equal params. Mean and its standard error have a value for each metric.
 type Repeats struct {
-	Count        int
-	Mean, Stderr []float64
+	Count  int       `json:"count"`
+	Mean   []float64 `json:"mean"`
+	Stderr []float64 `json:"stderr"`
 }
 
 // A ranking compares configurations, each by the mean of its trials.

@@ -77,7 +77,7 @@ func (f folder) deliver(ctx context.Context, request []byte) (taken bool, err er
 // serveRequests goes on until ctx ends. It removes each request that it has carried out or refused.
 func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc) {
 	var edits <-chan time.Time
-	if work := d.setup.Objective.work; work.Command != nil || work.Shell != "" { // each trial reads its files anew
+	if d.setup.Objective.work.IsCommand() { // each trial reads its files anew
 		edits = time.Tick(editPeriod)
 	}
 	for ticks := time.Tick(requestPeriod); ; {

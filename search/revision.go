@@ -35,7 +35,7 @@ func (s *setup) revision(given bool) revision {
 		r.Parts["the table's columns"] = origin.Text(fmt.Sprint(work.Table.Params, work.Table.Where))
 	case work.Function != "":
 		r.Parts["the function's name"] = origin.Text(work.Function)
-	case work.Shell != "" || work.Command != nil:
+	case work.IsCommand():
 		r.Files = origin.Files(s.Dir, origin.Sources(s.Dir, slices.Concat(work.Command, []string{work.Shell})))
 		r.Parts["the command"] = origin.Text(fmt.Sprintf("%q %q %q", stored.Objective.work.Command, stored.Objective.work.Shell, work.Ranks))
 	}
@@ -63,7 +63,6 @@ func (p *past) revise(r revision) {
 		if r.Keep {
 			m.revision = r.Number
 		}
-		m.Outdated = false
 		p.date(m)
 	}
 }

@@ -22,8 +22,8 @@ type Trial struct {
 	Params []Param      `json:"params"`
 	Scores []float64    `json:"scores"`
 	// Rank is its configuration's, from 1, or 0 if it has none. Repeats is set if other trials have the same params.
-	Rank    int      `json:"rank"`
-	Repeats *Repeats `json:"repeats,omitempty"`
+	Rank    int             `json:"rank"`
+	Repeats *search.Repeats `json:"repeats,omitempty"`
 	// Outdated says that an earlier version of the objective ran it.
 	Outdated bool `json:"outdated,omitempty"`
 	// Latest is the last intermediate result of one that has no score.
@@ -31,13 +31,6 @@ type Trial struct {
 	// Duration is in seconds. Note completes a sentence about one that was not trained.
 	Duration float64 `json:"duration"`
 	Note     string  `json:"note,omitempty"`
-}
-
-// Repeats are search.Repeats, with the API's names.
-type Repeats struct {
-	Count  int       `json:"count"`
-	Mean   []float64 `json:"mean"`
-	Stderr []float64 `json:"stderr"`
 }
 
 // Merit returns the scores that it is judged by.
@@ -69,7 +62,7 @@ func (e *experiment) duration(m *search.Model) float64 {
 
 func (e *experiment) trial(m *search.Model) Trial {
 	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: e.duration(m)}
-	t.Rank, t.Repeats, t.Outdated = e.ranking.place(m), (*Repeats)(m.Repeats), m.Outdated
+	t.Rank, t.Repeats, t.Outdated = e.ranking.place(m), m.Repeats, m.Outdated
 	if len(m.Scores) == 0 && len(m.Curve) > 0 {
 		t.Latest = strconv.FormatFloat(m.Curve[len(m.Curve)-1], 'g', 4, 64)
 	}

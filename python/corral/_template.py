@@ -64,7 +64,8 @@ def _recording_generators() -> Iterator[None]:
         generator.seed = seed
 
 
-def _open_files() -> dict[int, str]:
+def open_files() -> dict[int, str]:
+    """Return what each descriptor leads to."""
     targets = {}
     for fd in os.listdir("/proc/self/fd"):
         with suppress(OSError):  # the listing's own
@@ -110,7 +111,7 @@ def _import(target: str) -> None:
 def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[str, object]:
     """Import the modules, and return what the agent needs to judge a fork safe."""
     reads: set[tuple[str, str]] = set()
-    files = _open_files()
+    files = open_files()
     inherited = [fd for fd in files if os.get_inheritable(fd)]
     # The interpreter adds the script's folder only after start-up.
     if folder:
@@ -131,9 +132,9 @@ def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[
         "version": "{}.{}".format(*sys.version_info),
         "reads": sorted({name for name, _ in reads}),
         "fixed": sorted({name for name, reader in reads if reader not in _worker.RANK_READERS}),
-        "descriptors": [fd for fd in _open_files() if fd not in inherited and fd != _CHANNEL_FD],
+        "descriptors": [fd for fd in open_files() if fd not in inherited and fd != _CHANNEL_FD],
         "loaded": sorted(_worker.preloaded),
-        "opened": sorted(set(_open_files().values()) - set(files.values())),
+        "opened": sorted(set(open_files().values()) - set(files.values())),
         "cuda": torch is not None and torch.cuda.is_initialized(),
         "threads": threads_that_a_fork_loses(),
     }

@@ -75,7 +75,7 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 		}
 	}
 	output := sorter{shown: site.Output, log: site.Log, owners: map[stream]string{}}
-	if work.Function == "" && work.Python == nil {
+	if work.IsCommand() {
 		output.shown = io.Discard
 	}
 	c.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: site.Resources, MaxMemoryMB: int(math.Ceil(site.Resources[protocol.Memory] / units.MB))}

@@ -31,11 +31,7 @@ func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
 
 // fetchAll saves the files of a task that has ended. An absolute path is a place that the user has provided.
 func (c *crew) fetchAll(worker uint64, task Task) {
-	tasks := task.Members
-	if tasks == nil {
-		tasks = []Task{task}
-	}
-	for _, one := range tasks {
+	for _, one := range task.trials() {
 		if c.fetchInto == "" || filepath.IsAbs(one.Output) {
 			continue
 		} else if err := c.fetch(worker, one.Output); err != nil {

@@ -43,12 +43,6 @@ func openJobs(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 
 func (*jobs) Close() {}
 
-// literal keeps a job's macros from expanding in text.
-var literal = strings.NewReplacer(
-	spec.MacroAppID, "$"+spec.MacroAppID, spec.MacroImgRoot, "$"+spec.MacroImgRoot,
-	spec.MacroRank0Env, "$"+spec.MacroRank0Env, spec.MacroReplicaID, "$"+spec.MacroReplicaID,
-).Replace
-
 func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
 	task, argv := j.work.command(task)
 	env, name := process.Env(j.site.Env).With(task.Env()), task.Env()["NNI_TRIAL_JOB_ID"]

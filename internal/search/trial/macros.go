@@ -22,6 +22,14 @@ var plainName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 
 var jobMacros = []string{spec.MacroAppID, spec.MacroImgRoot, spec.MacroRank0Env, spec.MacroReplicaID}
 
+// literal keeps a job's macros from expanding in text.
+func literal(text string) string {
+	for _, name := range jobMacros {
+		text = strings.ReplaceAll(text, name, "$"+name)
+	}
+	return text
+}
+
 // expand puts the params' values into a word of a command.
 func expand(word string, params []byte) string {
 	values := gjson.ParseBytes(params).Map()

@@ -20,11 +20,8 @@ var (
 // It travels with that output, so it also divides the pool's log.
 func (t Task) heading() string {
 	var ids []string
-	for _, member := range t.Members {
-		ids = append(ids, strconv.Itoa(member.ID))
-	}
-	if ids == nil {
-		ids = []string{strconv.Itoa(t.ID)}
+	for _, one := range t.trials() {
+		ids = append(ids, strconv.Itoa(one.ID))
 	}
 	return "--- output of trial " + strings.Join(ids, ",") + " ---\n"
 }

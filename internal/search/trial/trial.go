@@ -42,6 +42,9 @@ type Work struct {
 	Sources []string               `json:"sources,omitempty"`
 }
 
+// IsCommand reports whether each trial is a program, with or without a shell.
+func (w Work) IsCommand() bool { return len(w.Command) > 0 || w.Shell != "" }
+
 // Python is a function that has been pickled into Input. With Training, that is a Trainer's input.
 type Python struct {
 	Name     string            `json:"name"`
@@ -69,6 +72,14 @@ type Task struct {
 	Repeat bool `json:"repeat,omitempty"`
 	// Rest is a member's source without what is shared.
 	Rest string `json:"rest,omitempty"`
+}
+
+// trials returns its members, or else itself.
+func (t Task) trials() []Task {
+	if len(t.Members) > 0 {
+		return t.Members
+	}
+	return []Task{t}
 }
 
 // Env returns the variables that describe the task to its processes.

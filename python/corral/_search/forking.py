@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from corral._template import threads_that_a_fork_loses
+from corral._template import open_files, threads_that_a_fork_loses
 
 # Opened by the first call of CUDA or ROCm, even one that only counts the devices.
 _GPU_DRIVERS = "/dev/nvidia-uvm", "/dev/kfd"
@@ -17,25 +17,19 @@ _NATIVE_POOLS = "tf_", "polars-"
 _OMP_PAUSE_SOFT = 1
 
 
-def _entries(folder: str) -> list[str]:
-    return [f"{folder}/{name}" for name in os.listdir(folder)]
-
-
 def obstacle() -> str:
     """Return what a fork would lose, to follow "has", or else get this process ready for one."""
     if sys.platform != "linux":
         return "run on a system where a fork is not safe"
-    for link in _entries("/proc/self/fd"):
-        with suppress(OSError):  # the listing's own
-            if os.readlink(link).startswith(_GPU_DRIVERS):
-                return "used the GPU"
+    if any(path.startswith(_GPU_DRIVERS) for path in open_files().values()):
+        return "used the GPU"
     for thread in threading.enumerate():
         # The one that tqdm starts only redraws its bars.
         if thread is not threading.main_thread() and type(thread).__name__ != "TMonitor":
             return f"started the thread {thread.name}"
-    tasks = _entries("/proc/self/task")
+    tasks = os.listdir("/proc/self/task")
     for task in tasks:
-        with suppress(OSError), open(f"{task}/comm") as file:
+        with suppress(OSError), open(f"/proc/self/task/{task}/comm") as file:
             if (name := file.read().strip()).startswith(_NATIVE_POOLS):
                 return f"started the thread {name}"
     return _end_openmp_threads() if len(tasks) > 1 and threads_that_a_fork_loses() else ""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import pickle
-import sys
 import warnings
 from base64 import b64decode, b64encode
 from types import FunctionType
@@ -13,28 +12,24 @@ from typing import Any
 
 import cloudpickle
 
+from corral._actor import names
+
 _FORMAT = 1
 Places = dict[tuple[str, ...], dict[str, tuple[Any, Any]]]
-
-
-def _in_script(name: str) -> Any:
-    found: Any = sys.modules["__main__"]
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         is_code = isinstance(value, (type, FunctionType))
-        if is_code and value.__module__ == "__main__" and _in_script(value.__qualname__) is value:
+        in_script = is_code and value.__module__ == "__main__"
+        if in_script and names.find("__main__", value.__qualname__) is value:
             return _own_or_copy, (value.__qualname__, cloudpickle.dumps(value))
         return super().reducer_override(value)
 
 
 def _own_or_copy(name: str, pickled: bytes) -> Any:
     """Prefer the running script's class or function, which is what it will compare with."""
-    own = _in_script(name)
+    own = names.find("__main__", name)
     return own if getattr(own, "__qualname__", None) == name else pickle.loads(pickled)
 
 

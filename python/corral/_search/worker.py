@@ -31,12 +31,13 @@ class Worker:
 
     def step(self, order: str) -> str:
         """Pass an order on, and the output that follows, and return the reply."""
-        if order.startswith('{"fetch"'):
-            return json.dumps(self._next_chunk(json.loads(order)["fetch"]))
+        fields = json.loads(order)
+        if "fetch" in fields:
+            return json.dumps(self._next_chunk(fields["fetch"]))
         if not self._pid:
             self._start()
-        if order.startswith('{"task"'):
-            self._begin(json.loads(order))
+        if "task" in fields:
+            self._begin(fields)
         with suppress(BrokenPipeError):  # the replies have ended too
             template.send(self._orders, order)
         reply, ended = b"", False

@@ -23,6 +23,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from corral._rank import is_users
+
 Parts = dict[str, dict[str, str]]
 
 _MOST_PARTS = 200
@@ -30,7 +32,6 @@ _DEEPEST = 60
 # A larger array that maps a file is not read whole. It counts by that file and its first values.
 _LARGEST_MAPPED, _MAPPED_HEAD = 1 << 30, 1 << 16
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
-_INSTALLED = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)), "<frozen")
 # What a class has for its place in a file, its help and Python's own bookkeeping.
 _INCIDENTAL = {
     *("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__", "__slotnames__"),
@@ -64,12 +65,8 @@ def is_own(thing: Any) -> bool:
         module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
         if getattr(module, "__name__", "__main__") == "__main__":
             return True
-        file = getattr(module, "__dict__", {}).get("__file__") or _INSTALLED[0]
-    return _is_own_file(file)
-
-
-def _is_own_file(file: str) -> bool:
-    return not file.startswith(_INSTALLED) and "-packages/" not in file
+        file = getattr(module, "__dict__", {}).get("__file__") or os.__file__
+    return is_users(file)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -100,7 +97,7 @@ def _sources(name: str) -> Iterator[tuple[str, str]]:
     with suppress(ImportError, ValueError):
         spec = find_spec(words[0]) if words[0] != "__main__" else None
         for count in range(1, len(words) + 1):
-            if not spec or (spec.origin and not _is_own_file(spec.origin)):
+            if not spec or (spec.origin and not is_users(spec.origin)):
                 return
             if spec.origin and spec.origin.endswith(".py"):
                 yield ".".join(words[:count]), spec.origin
