@@ -5,6 +5,8 @@ VENV ?= .venv
 export PATH := $(abspath bin):$(abspath $(VENV))/bin:$(PATH)
 PYTHON_ENV := $(VENV)/.ready
 LINTER := .tools/golangci-lint
+# The linter's cache holds absolute paths, so one that is shared replays findings from other checkouts.
+export GOLANGCI_LINT_CACHE := $(abspath .tools/lint-cache)
 # The linter does the vetting, and no debugger reads these builds.
 TEST_FLAGS := -race -trimpath -vet=off -gcflags=all=-dwarf=false
 test test-all: export CORRAL_TEST_BIN := $(abspath bin)
