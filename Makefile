@@ -51,7 +51,7 @@ bench: build viewers
 	$(VENV)/bin/python bench/tuning.py bin/corral $(if $(DATA),--data $(DATA))
 	$(VENV)/bin/python bench/fusion.py bin/corral
 	$(VENV)/bin/python bench/dashboard.py bin/corral
-	go test -run '^$$' -bench . -p 1 ./search/graph ./internal/coordinator ./internal/hub
+	go test -run '^$$' -bench . -p 1 ./search/graph ./internal/job/coordinator ./internal/training/ranksync
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA))
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA)) --failures 0.25 --seeds 50
 	$(VENV)/bin/python bench/regret.py bin/corral $(if $(DATA),--data $(DATA)) --noise 0.05 --seeds 20

@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/corral-ml/corral/internal/cli"
-	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/host/reexec"
 )
 
 // Init must come first in the main function, or TestMain, of a program that

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/corral-ml/corral"
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )

@@ -22,7 +22,7 @@ import (
 
 	"github.com/corral-ml/corral"
 	"github.com/corral-ml/corral/actor"
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 	"github.com/corral-ml/corral/spec"
 )
 

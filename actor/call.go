@@ -10,9 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
 // A Future is the result of a call that may not have ended. Given as an argument of

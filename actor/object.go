@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
 // A Ref is a hold on a value in the pool, which each node fetches at most once. Given as

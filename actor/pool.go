@@ -21,10 +21,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -59,7 +59,7 @@ type PoolOptions struct {
 // A Pool is nodes that run actors. It is safe for concurrent use.
 type Pool struct {
 	client  *client.Client
-	session *gateway.Session // nil inside an actor
+	session *pooljob.Session // nil inside an actor
 	turns   *turns           // nil outside one
 	closing sync.Mutex
 	closed  atomic.Bool
@@ -68,8 +68,8 @@ type Pool struct {
 
 // Connect returns a pool once it can run actors, which on a cluster means a wait in its queue.
 func Connect(ctx context.Context, o PoolOptions) (*Pool, error) {
-	options := gateway.Options{
-		Pool: o.Pool, Shape: gateway.Shape{Nodes: o.Nodes, CPU: o.CPU, Image: o.Image, Setup: o.Setup}, Resources: o.Resources, Config: o.Config, Lease: o.Lease,
+	options := pooljob.Options{
+		Pool: o.Pool, Shape: pooljob.Shape{Nodes: o.Nodes, CPU: o.CPU, Image: o.Image, Setup: o.Setup}, Resources: o.Resources, Config: o.Config, Lease: o.Lease,
 	}
 	if o.GPU != 0 {
 		options.GPU = &o.GPU
@@ -78,7 +78,7 @@ func Connect(ctx context.Context, o PoolOptions) (*Pool, error) {
 		options.Memory = fmt.Sprint(o.MemMB, "MiB")
 	}
 	stdout, stderr := cmp.Or[io.Writer](o.Stdout, os.Stdout), cmp.Or[io.Writer](o.Stderr, os.Stderr)
-	session, err := gateway.Open(ctx, options, gateway.Driver{Files: o.Files, Env: o.Env, Python: o.Python}, func(m protocol.Message) {
+	session, err := pooljob.Open(ctx, options, pooljob.Driver{Files: o.Files, Env: o.Env, Python: o.Python}, func(m protocol.Message) {
 		switch {
 		case m.Op == protocol.Notice:
 			fmt.Fprintf(stderr, "corral: %s\n", m.Text)

@@ -13,9 +13,9 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
 var constructors = map[string]reflect.Value{}

@@ -10,11 +10,11 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/wire"
 )
 
 func init() { reexec.Register(protocol.WorkerMode, work) }

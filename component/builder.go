@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/flags"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -76,7 +76,7 @@ func TestShapesAndNames(t *testing.T) {
 }
 
 func TestAnAcceptedShapeCanRun(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		var role spec.Role
 		text := rapid.StringMatching(`([-+]?[0-3]?:)?([0-3]{0,2}x)?[-+ ]?[0-3]{0,2}`).Draw(t, "shape")
 		if parseShape(text, &role) == nil && (role.Procs < 1 || role.MinReplicas < 1 || role.NumReplicas < role.MinReplicas || strings.ContainsAny(text, "-+ ")) {
@@ -86,8 +86,8 @@ func TestAnAcceptedShapeCanRun(t *testing.T) {
 }
 
 func TestTrailingArgumentsAreUntouched(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
-		args := rapid.SliceOf(property.Soup("-", "--", "j", "help", "script", "=", " ", ",", "'", "$")).Draw(t, "args")
+	proptest.Check(t, func(t *rapid.T) {
+		args := rapid.SliceOf(proptest.Soup("-", "--", "j", "help", "script", "=", " ", ",", "'", "$")).Draw(t, "args")
 		app, _, err := build("dist.ddp", append([]string{"--script", "a.py", "--"}, args...))
 		if err != nil || !slices.Equal(app.Roles[0].Args[1:], args) {
 			t.Fatalf("got %+v, %v", app, err)
@@ -96,9 +96,9 @@ func TestTrailingArgumentsAreUntouched(t *testing.T) {
 }
 
 func TestAnyCommandLineGivesAnAppOrOneLine(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		c := rapid.SampledFrom(All()).Draw(t, "component")
-		line := property.Soup("-", "--", "-j ", "-m ", "--env ", "--debug ", "--gpu ", "-h ", "--tee ", "2", "x", "=", "a ", " ", "é").Draw(t, "line")
+		line := proptest.Soup("-", "--", "-j ", "-m ", "--env ", "--debug ", "--gpu ", "-h ", "--tee ", "2", "x", "=", "a ", " ", "é").Draw(t, "line")
 		if app, _, err := c.Build(strings.Split(line, " ")); err == nil && len(app.Roles) != 1 || err != nil && strings.Contains(err.Error(), "\n") {
 			t.Fatalf("got %+v, %v", app, err)
 		}

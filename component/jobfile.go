@@ -12,10 +12,10 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/corral-ml/corral/internal/pairs"
-	"github.com/corral-ml/corral/internal/textfile"
-	"github.com/corral-ml/corral/internal/units"
-	"github.com/corral-ml/corral/internal/yamldoc"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
+	"github.com/corral-ml/corral/internal/text/textfile"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/text/yamldoc"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -139,7 +139,7 @@ func readRole(n yamldoc.Node) (role spec.Role, shell bool, err error) {
 	text, number := yamldoc.Node.Text, yamldoc.Node.Int
 	duration := yamldoc.Parsed(unmarshal[spec.Duration])
 	list := func(n yamldoc.Node) ([]string, error) {
-		return words(n, func(text string) ([]string, error) { return pairs.List(text), nil })
+		return words(n, func(text string) ([]string, error) { return keyvalue.List(text), nil })
 	}
 	secrets := func(n yamldoc.Node) error {
 		names, err := list(n)

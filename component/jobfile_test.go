@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -94,8 +94,8 @@ func TestJobFileErrorsHaveTheirLine(t *testing.T) {
 
 func TestAnyTextGivesAValidAppOrNamesTheFile(t *testing.T) {
 	dir := t.TempDir()
-	property.Check(t, func(t *rapid.T) {
-		text := "roles:\n  a:\n    command: x\n" + property.Soup(
+	proptest.Check(t, func(t *rapid.T) {
+		text := "roles:\n  a:\n    command: x\n" + proptest.Soup(
 			"\n", "\n    ", "\n  ", "env: ", "resource: ", "procs: ", "command: ", "<<: ", "&x ", "*x ", "[", "]", "{", "}", ", ", "- ", "2", "b: ", "? ", "---",
 		).Draw(t, "text")
 		if app, err := readJob(dir, text); err == nil && app.Validate() != nil || err != nil && !strings.Contains(err.Error(), "job.yaml:") {

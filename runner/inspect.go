@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/coordinator"
+	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/spec"
 )
 

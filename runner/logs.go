@@ -10,10 +10,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/logs"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -70,7 +70,7 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 	if processes > 1 {
 		printer.Prefix = logs.Prefixes(job.App)
 	}
-	query := backend.LogQuery{
+	query := jobdir.LogQuery{
 		Wanted:     func(source scheduler.Source) bool { return options.wants(job.App, source) },
 		WholeLines: processes > 1 || options.Match != nil || options.JSON, Follow: options.Follow,
 	}

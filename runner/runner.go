@@ -19,9 +19,9 @@ import (
 	"github.com/corral-ml/corral/internal/backend/kubernetes"
 	"github.com/corral-ml/corral/internal/backend/local"
 	"github.com/corral-ml/corral/internal/backend/slurm"
-	"github.com/corral-ml/corral/internal/home"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/host/home"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )

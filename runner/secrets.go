@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/credential"
+	"github.com/corral-ml/corral/internal/store/credential"
 	"github.com/corral-ml/corral/scheduler"
 )
 

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/agent"
-	"github.com/corral-ml/corral/internal/coordinator"
-	"github.com/corral-ml/corral/internal/descriptors"
-	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/host/fdlimit"
+	"github.com/corral-ml/corral/internal/job/agent"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -84,7 +84,7 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	}
 	checkSecrets(plan, options.rerun)
 	if name == defaultScheduler { // elsewhere only the agents know their limit
-		plan.Obstacle = cmp.Or(plan.Obstacle, descriptors.CheckApp(job.App))
+		plan.Obstacle = cmp.Or(plan.Obstacle, fdlimit.CheckApp(job.App))
 	}
 	return plan, nil
 }

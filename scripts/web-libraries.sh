@@ -2,7 +2,7 @@
 # Fetches the dashboard's libraries again, with their licences. They are committed, so that a build needs no Node.
 set -euo pipefail
 
-lib=$(cd "$(dirname "$0")/../internal/dashboard/web" && pwd)/lib
+lib=$(cd "$(dirname "$0")/../internal/ui/dashboard/web" && pwd)/lib
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 rm -rf "$lib" && mkdir "$lib" && cd "$work"

@@ -16,9 +16,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/trial"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/spec"
 )
 

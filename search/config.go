@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/pairs"
 	"github.com/corral-ml/corral/internal/search/stopper"
 	"github.com/corral-ml/corral/internal/search/table"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
+	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/search/graph"
 	"github.com/corral-ml/corral/spec"
 )
@@ -138,7 +138,7 @@ func (c Config) resolve(path string) (s *setup, err error) {
 			return nil, err
 		}
 	}
-	s.Mode = strings.Join(pairs.List(c.Mode), ",")
+	s.Mode = strings.Join(keyvalue.List(c.Mode), ",")
 	s.backEnd, err = engines[s.Engine](s)
 	return s, err
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/search/graph"
 )
 

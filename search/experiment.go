@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 // An ExperimentState is a whole search's. One in any state but the first can be resumed.

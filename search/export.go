@@ -14,10 +14,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/search/table"
-	"github.com/corral-ml/corral/internal/spreadsheet"
+	"github.com/corral-ml/corral/internal/text/spreadsheet"
+	"github.com/corral-ml/corral/internal/training/reports"
 )
 
 // columns gathers the names of cells, in the order in which they first come.

@@ -15,12 +15,12 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/claim"
-	"github.com/corral-ml/corral/internal/home"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/stored"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/claim"
+	"github.com/corral-ml/corral/internal/host/home"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/store/versions"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 const (
@@ -119,8 +119,8 @@ func (f folder) record() (r record, err error) {
 	if err != nil {
 		return r, err
 	}
-	switch err = stored.Decode("the search "+f.name(), data, formatVersion, &r); {
-	case stored.IsNewer(err):
+	switch err = versions.Decode("the search "+f.name(), data, formatVersion, &r); {
+	case versions.IsNewer(err):
 		return r, err
 	case err != nil:
 		return r, fmt.Errorf("%s is damaged; corral search delete removes the search", f.file("search.json"))

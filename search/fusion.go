@@ -14,7 +14,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/search/fused"
 	"github.com/corral-ml/corral/internal/search/trial"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/search/graph"
 	"github.com/corral-ml/corral/spec"
 )

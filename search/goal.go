@@ -9,9 +9,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/pairs"
-	"github.com/corral-ml/corral/internal/reports"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/training/reports"
 )
 
 // A goal says what a result's scores are, and which way is better. All else works on losses, for which less is.
@@ -21,7 +21,7 @@ type goal struct {
 }
 
 func newGoal(mode string, metrics []string) (g goal, err error) {
-	for _, word := range pairs.List(mode) {
+	for _, word := range keyvalue.List(mode) {
 		sign := map[string]float64{"min": 1, "minimize": 1, "max": -1, "maximize": -1}[word]
 		if g.signs = append(g.signs, sign); sign == 0 {
 			return g, fmt.Errorf("the mode is min or max, not %q", word)

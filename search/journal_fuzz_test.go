@@ -7,11 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 func FuzzAJournalsCountsAddUp(f *testing.F) {
-	property.Seeds(f, `{"v":1,"at":1,"search":"running"}
+	proptest.Seeds(f, `{"v":1,"at":1,"search":"running"}
 {"v":1,"at":2,"id":0,"state":"running","params":{"a":1}}
 {"v":1,"at":3,"id":0,"value":0.5}
 {"v":1,"at":4,"id":0,"state":"failed","cause":{"reason":"error"}}
@@ -20,7 +20,7 @@ func FuzzAJournalsCountsAddUp(f *testing.F) {
 {"v":1,"at":7,"id":0,"state":"trained","scores":[1]}
 {"v":1,"at":8,"id"`, `{"v":1,"id":7,"state":"running"}`+"\n", `{"v":1,"id":0,"state":"stopped","params":{}}`+"\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		p, _, err := folder(filepath.Dir(property.File(t, "journal.jsonl", text))).read()
+		p, _, err := folder(filepath.Dir(proptest.File(t, "journal.jsonl", text))).read()
 		if err != nil && !strings.Contains(err.Error(), "journal.jsonl") {
 			t.Error("the file is not named:", err)
 		}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/text/terminal"
 )
 
 // A backEnd is what differs between engines. Its methods do not call the ledger, but for open, advance and the functions that they are given.

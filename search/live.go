@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/spec"
 )

@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/runner"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral"
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 	"github.com/corral-ml/corral/search"
 )
 

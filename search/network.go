@@ -14,11 +14,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/gateway"
-	"github.com/corral-ml/corral/internal/home"
-	"github.com/corral-ml/corral/internal/origin"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/driver/pooljob"
+	"github.com/corral-ml/corral/internal/host/home"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/host/pycmd"
+	"github.com/corral-ml/corral/internal/training/provenance"
 	"github.com/corral-ml/corral/search/graph"
 )
 
@@ -54,8 +54,8 @@ func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, muta
 			return "", err
 		}
 	case e.past.revision().Files != nil: // no graph has been kept, so its code must be as it was
-		if edits := origin.Differences(e.past.revision().Files, origin.Files(e.Dir, e.Objective.work.Sources)); len(edits) > 0 {
-			return "", fmt.Errorf("the code of %s has been edited: %s; undo that, or use nas.export", e.Name, origin.Brief(edits))
+		if edits := provenance.Differences(e.past.revision().Files, provenance.Files(e.Dir, e.Objective.work.Sources)); len(edits) > 0 {
+			return "", fmt.Errorf("the code of %s has been edited: %s; undo that, or use nas.export", e.Name, provenance.Brief(edits))
 		}
 	}
 	f, err := folderOf(e.Name)
@@ -80,7 +80,7 @@ type script struct {
 	args  []string
 	input []byte
 	// Where the driver's interpreter or the folder is not on this machine, the python on PATH or the working directory will do.
-	driver gateway.Driver
+	driver pooljob.Driver
 	dir    string
 	env    map[string]string
 }
@@ -90,7 +90,7 @@ func (s script) run(ctx context.Context, result any) error {
 	if err != nil {
 		return err
 	}
-	sdk, err := pyjob.InstallSDK(filepath.Join(state, "sdk"))
+	sdk, err := pycmd.InstallSDK(filepath.Join(state, "sdk"))
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/table"
 	"github.com/corral-ml/corral/internal/search/trial"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/train"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/terminal"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/terminal"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/poll"
-	"github.com/corral-ml/corral/internal/stored"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/store/versions"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -98,7 +98,7 @@ func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc
 			if !strings.HasSuffix(path, ".json") || err != nil {
 				continue
 			}
-			if err := stored.Decode(path, data, formatVersion, &r); err != nil {
+			if err := versions.Decode(path, data, formatVersion, &r); err != nil {
 				if atomicfile.Publish(path+refusalSuffix, []byte(err.Error())) != nil {
 					continue // or its sender would take it for done
 				}

@@ -11,10 +11,10 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/corral-ml/corral/internal/claim"
-	"github.com/corral-ml/corral/internal/credential"
-	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/host/claim"
+	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/search/trial"
+	"github.com/corral-ml/corral/internal/store/credential"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -6,17 +6,17 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/origin"
 	"github.com/corral-ml/corral/internal/search/stopper"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/training/provenance"
 )
 
 // A revision is what the objective was from some point on. Scores are compared only within one Number.
 type revision struct {
 	Number int `json:"number"`
 	// Parts are the function and what it uses, or the command. Files are the code that trials read anew.
-	Parts map[string]origin.Part `json:"parts,omitempty"`
-	Files map[string]origin.Part `json:"files,omitempty"`
+	Parts map[string]provenance.Part `json:"parts,omitempty"`
+	Files map[string]provenance.Part `json:"files,omitempty"`
 	// Live says that the Parts were taken from a function at the same time as the Files, and so cover all that it uses of them.
 	Live bool `json:"live,omitempty"`
 	// Keep makes all earlier scores its own.
@@ -25,23 +25,23 @@ type revision struct {
 
 // revision describes the objective as it is now. Given says that a program has just passed it, and that it is not the stored one.
 func (s *setup) revision(given bool) revision {
-	r := revision{Parts: map[string]origin.Part{}}
+	r := revision{Parts: map[string]provenance.Part{}}
 	stored, _ := record{Options: Options{Config: s.Config}}.withhold() // a new key is no new objective
 	switch work := s.Objective.work; {
 	case work.Python != nil || work.Parts != nil:
-		r.Parts, r.Files, r.Live = work.Parts, origin.Files(s.Dir, work.Sources), given
+		r.Parts, r.Files, r.Live = work.Parts, provenance.Files(s.Dir, work.Sources), given
 	case work.Table != nil:
-		r.Files = origin.Files(s.Dir, []string{work.Table.Path})
-		r.Parts["the table's columns"] = origin.Text(fmt.Sprint(work.Table.Params, work.Table.Where))
+		r.Files = provenance.Files(s.Dir, []string{work.Table.Path})
+		r.Parts["the table's columns"] = provenance.Text(fmt.Sprint(work.Table.Params, work.Table.Where))
 	case work.Function != "":
-		r.Parts["the function's name"] = origin.Text(work.Function)
+		r.Parts["the function's name"] = provenance.Text(work.Function)
 	case work.IsCommand():
-		r.Files = origin.Files(s.Dir, origin.Sources(s.Dir, slices.Concat(work.Command, []string{work.Shell})))
-		r.Parts["the command"] = origin.Text(fmt.Sprintf("%q %q %q", stored.Objective.work.Command, stored.Objective.work.Shell, work.Ranks))
+		r.Files = provenance.Files(s.Dir, provenance.Sources(s.Dir, slices.Concat(work.Command, []string{work.Shell})))
+		r.Parts["the command"] = provenance.Text(fmt.Sprintf("%q %q %q", stored.Objective.work.Command, stored.Objective.work.Shell, work.Ranks))
 	}
 	if len(r.Parts) > 0 && len(stored.Env) > 0 {
 		r.Parts = maps.Clone(r.Parts)
-		r.Parts["env"] = origin.Text(fmt.Sprint(stored.Env))
+		r.Parts["env"] = provenance.Text(fmt.Sprint(stored.Env))
 	}
 	return r
 }
@@ -49,12 +49,12 @@ func (s *setup) revision(given bool) revision {
 // changesFrom names what differs. Parts that an earlier release did not record are not known to.
 func (r revision) changesFrom(before revision) (changes []string) {
 	if len(before.Parts) > 0 && len(r.Parts) > 0 {
-		changes = origin.Differences(before.Parts, r.Parts)
+		changes = provenance.Differences(before.Parts, r.Parts)
 	}
 	if r.Live && before.Live || len(before.Parts) == 0 {
 		return changes
 	}
-	return append(changes, origin.Differences(before.Files, r.Files)...)
+	return append(changes, provenance.Differences(before.Files, r.Files)...)
 }
 
 func (p *past) revise(r revision) {
@@ -94,7 +94,7 @@ func (l *ledger) revise(now revision) {
 	} else if !now.Keep && len(l.revisions) > 0 && maps.Equal(now.Files, last.Files) && maps.Equal(now.Parts, last.Parts) {
 		return
 	}
-	what := "the objective has changed: " + origin.Brief(changes)
+	what := "the objective has changed: " + provenance.Brief(changes)
 	if len(changes) > 0 && !now.Keep && l.idle() && l.exhausted() {
 		l.status.Say("warning: " + what + "; the scores are still those of before, since the budget is used up")
 		return

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/claim"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/claim"
 	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/search/strategy"
 )

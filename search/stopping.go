@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/stopper"
+	"github.com/corral-ml/corral/internal/training/reports"
 )
 
 // A detail is what an intermediate result has beside its first metric. Every number in it is finite.

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/claim"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/host/claim"
+	"github.com/corral-ml/corral/internal/host/poll"
 	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/internal/store/journal"
 )
 
 // Open reads a stored search, which may be running. The name may be "last".

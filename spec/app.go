@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 // An App is a job's definition: roles that start, restart and end together.

@@ -3,7 +3,7 @@ package spec
 import (
 	"fmt"
 
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 // A HandleError reports text that is not a handle.

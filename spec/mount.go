@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/pairs"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 // A MountType says what a Mount's source is.
@@ -83,7 +83,7 @@ func ParseMounts(text, home string) ([]Mount, error) {
 
 func (m *Mount) set(key, value string) (err error) {
 	if key == "readonly" {
-		m.ReadOnly, err = pairs.Bool(value)
+		m.ReadOnly, err = keyvalue.Bool(value)
 		return err
 	}
 	field := map[string]*string{"src": &m.Src, "dst": &m.Dst, "perm": &m.Permissions}[key]

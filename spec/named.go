@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 var (

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/pairs"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 // An OptionType is the type of a run option's value.
@@ -105,7 +105,7 @@ func (o RunOption) Convert(value any) (any, error) {
 	case StringOption:
 		converted, ok = value.(string)
 	case BoolOption:
-		parsed, err := pairs.Bool(fmt.Sprint(value))
+		parsed, err := keyvalue.Bool(fmt.Sprint(value))
 		converted, ok = parsed, err == nil
 	case IntOption:
 		number, isNumber := toFloat(value)
@@ -135,7 +135,7 @@ func toFloat(value any) (float64, bool) {
 func toList(value any) ([]string, bool) {
 	switch value := value.(type) {
 	case string:
-		return pairs.List(value), true
+		return keyvalue.List(value), true
 	case []string:
 		return value, true
 	case []any:
@@ -154,7 +154,7 @@ func toMap(value any) (map[string]string, bool) {
 	case map[string]string:
 		return value, true
 	case string:
-		for _, item := range pairs.List(value) {
+		for _, item := range keyvalue.List(value) {
 			key, text, found := strings.Cut(item, ":")
 			entries[key], ok = text, ok && found
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -34,7 +34,7 @@ func TestHandles(t *testing.T) {
 			t.Errorf("ParseHandle(%q) gave %v", text, err)
 		}
 	}
-	property.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		want := spec.Handle{Scheduler: rapid.StringMatching(`\w+`).Draw(t, "scheduler"), ID: rapid.StringMatching(`[^/]+`).Draw(t, "id")}
 		if got, err := spec.ParseHandle(want.String()); got != want || err != nil {
 			t.Fatalf("got %v, %v", got, err)
@@ -52,8 +52,8 @@ func TestOnlyBracedMacrosExpand(t *testing.T) {
 	if role.Args[1] != "$${app_id}" {
 		t.Error("Apply changed its argument")
 	}
-	property.Check(t, func(t *rapid.T) {
-		text := property.Soup("$", "$$", "{", "}", "${", "$app_id ", "${HOME}", "\\", "é").Draw(t, "text")
+	proptest.Check(t, func(t *rapid.T) {
+		text := proptest.Soup("$", "$$", "{", "}", "${", "$app_id ", "${HOME}", "\\", "é").Draw(t, "text")
 		if got := macros.Apply(spec.Role{Args: []string{text}}).Args[0]; got != text {
 			t.Fatalf("%q became %q", text, got)
 		}
@@ -70,8 +70,8 @@ func TestMounts(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" || err != nil {
 		t.Error(err, diff)
 	}
-	property.Check(t, func(t *rapid.T) {
-		text := property.Soup("type=bind,", "type=device,", "type=x,", "src=/a,", "dst=/b,", "readonly,", "perm=rx,", "=", "src=/a,dst=/b,").Draw(t, "text")
+	proptest.Check(t, func(t *rapid.T) {
+		text := proptest.Soup("type=bind,", "type=device,", "type=x,", "src=/a,", "dst=/b,", "readonly,", "perm=rx,", "=", "src=/a,dst=/b,").Draw(t, "text")
 		mounts, err := spec.ParseMounts(text, "")
 		if role := (spec.Role{Name: "r", Entrypoint: "x", NumReplicas: 1, Mounts: mounts}); err == nil && role.Validate() != nil {
 			t.Fatalf("%q parsed to the invalid %+v", text, mounts)

@@ -9,8 +9,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/corral-ml/corral/internal/envname"
-	"github.com/corral-ml/corral/internal/pairs"
+	"github.com/corral-ml/corral/internal/text/envname"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
 )
 
 // Limits far above real use, so that a slip of the finger is refused at once.
@@ -134,7 +134,7 @@ func (r Role) checkPorts() error {
 }
 
 func (r Role) checkPreload() error {
-	for _, module := range pairs.List(r.Preload) {
+	for _, module := range keyvalue.List(r.Preload) {
 		for part := range strings.SplitSeq(module, ".") {
 			if part == "" || strings.ContainsFunc(part, func(c rune) bool { return c != '_' && !unicode.IsLetter(c) && !unicode.IsDigit(c) }) {
 				return fmt.Errorf("preload %q is not a Python module; write auto, none or a list such as torch,pandas", module)

@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 )
 
 var (

@@ -13,10 +13,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/corral-ml/corral/internal/checkpoint"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/storage"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/store/storage"
+	"github.com/corral-ml/corral/internal/training/checkpoint"
 )
 
 // testdata/formats is the folder /home/me of a user who ran a job and two searches, and shown/ is what the commands said then.

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/corral-ml/corral"
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 )
 
 // TestMain puts this binary on PATH as corral, so that the race detector also watches the command, the keeper

@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 )
 
 func TestScripts(t *testing.T) {

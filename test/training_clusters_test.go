@@ -15,7 +15,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/corral-ml/corral/internal/claim"
+	"github.com/corral-ml/corral/internal/host/claim"
 	"github.com/corral-ml/corral/spec"
 )
 

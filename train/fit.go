@@ -10,11 +10,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/corral-ml/corral/internal/fit"
-	"github.com/corral-ml/corral/internal/origin"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/reports"
-	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/driver/trainjob"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/text/terminal"
+	"github.com/corral-ml/corral/internal/training/provenance"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -89,15 +89,15 @@ func (f Function[Config, Return]) submit(ctx context.Context, config Config, o O
 	if err != nil {
 		return nil, handle, fmt.Errorf("encode the config of %s: %w", f.name, err)
 	}
-	file, input, err := fit.NewInput(encoded)
+	file, input, err := trainjob.NewInput(encoded)
 	if err != nil {
 		return nil, handle, err
 	}
 	defer file.Close()
-	plan, err := fit.Options{
+	plan, err := trainjob.Options{
 		Workers: cmp.Or(o.Workers, 1), MinWorkers: o.MinWorkers, WorkersPerNode: o.WorkersPerNode, Resources: o.Resources,
 		Scheduler: o.Scheduler, Config: o.Config, Input: input, Summary: encoded,
-		Origin: origin.Origin{Parts: origin.PartsOf(f.name, encoded), Resume: o.Resume},
+		Origin: provenance.Origin{Parts: provenance.PartsOf(f.name, encoded), Resume: o.Resume},
 		Role: spec.Role{
 			Name: f.name, Entrypoint: reexec.Entrypoint, Args: []string{workerMode}, Preload: spec.PreloadNone, MaxRetries: o.MaxFailures,
 			Checkpoints: o.Checkpoints, Image: o.Image, Setup: o.Setup, Env: o.Env, Secrets: o.Secrets,
@@ -106,8 +106,8 @@ func (f Function[Config, Return]) submit(ctx context.Context, config Config, o O
 		},
 	}.Plan(ctx, r)
 	if err == nil {
-		handle, err = fit.Submit(ctx, r, plan, detached, o.say)
-		fit.RememberEnv(handle, o.Env)
+		handle, err = trainjob.Submit(ctx, r, plan, detached, o.say)
+		trainjob.RememberEnv(handle, o.Env)
 	}
 	return r, handle, err
 }
@@ -118,7 +118,7 @@ func (f Function[Config, Return]) Wait(ctx context.Context, handle spec.Handle, 
 	if err != nil {
 		return nil, err
 	}
-	watcher := fit.Watcher{
+	watcher := trainjob.Watcher{
 		Stdout: cmp.Or[io.Writer](watch.Stdout, os.Stdout), Stderr: cmp.Or[io.Writer](watch.Stderr, os.Stderr), Say: watch.say, Failure: watch.OnFailure,
 	}
 	if watch.OnReport != nil {

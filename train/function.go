@@ -13,11 +13,11 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/agent"
-	"github.com/corral-ml/corral/internal/coordinator"
-	"github.com/corral-ml/corral/internal/desk"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/agent"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/training/rankapi"
+	"github.com/corral-ml/corral/internal/training/reports"
 )
 
 const workerMode = "_train_worker"
@@ -75,7 +75,7 @@ func work([]string) (err error) {
 		if err != nil {
 			outcome.Traceback = strings.TrimSpace(kind + ": " + err.Error())
 		}
-		if _, endErr := w.ask(desk.Request{Op: desk.End, Outcome: &outcome}); err == nil {
+		if _, endErr := w.ask(rankapi.Request{Op: rankapi.End, Outcome: &outcome}); err == nil {
 			err = endErr
 		}
 		if err != nil {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/corral-ml/corral/internal/fit"
-	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/driver/trainjob"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -50,14 +50,14 @@ func rowOf(row reports.Row) Row {
 	return Row{Rank: row.Rank, Attempt: row.Attempt, Time: row.Time, Metrics: reports.Decode(row.Metrics)}
 }
 
-func resultOf[Return any](r *runner.Runner, left *fit.Result) (*Result[Return], error) {
+func resultOf[Return any](r *runner.Runner, left *trainjob.Result) (*Result[Return], error) {
 	result := &Result[Return]{Status: left.Status, Metrics: reports.Decode(left.Metrics), Returns: make([]Return, len(left.Returns))}
 	for _, row := range left.Rows {
 		result.History = append(result.History, rowOf(row))
 	}
 	for i, c := range left.Checkpoints {
 		kept := Checkpoint{Name: c.Name, Metrics: reports.Decode(c.Metrics), Location: left.Run + "/" + c.Name, fetch: func(ctx context.Context) (string, error) {
-			return fit.Fetch(ctx, r, left.Status.Handle, left.Run, c.Name)
+			return trainjob.Fetch(ctx, r, left.Status.Handle, left.Run, c.Name)
 		}}
 		if result.Checkpoints, result.Latest = append(result.Checkpoints, kept), &kept; i == left.Best {
 			result.Best = &kept

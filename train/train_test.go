@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/corral-ml/corral"
-	"github.com/corral-ml/corral/internal/testhome"
+	"github.com/corral-ml/corral/internal/testkit/testhome"
 	"github.com/corral-ml/corral/spec"
 	"github.com/corral-ml/corral/train"
 )

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/corral-ml/corral/internal/desk"
-	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/training/rankapi"
+	"github.com/corral-ml/corral/internal/training/reports"
 )
 
 // Metrics are one row: numbers, text, and slices and maps of them. NaN and infinity are allowed.
@@ -39,11 +39,11 @@ type Worker struct {
 // a job it returns a rank that is alone, has no checkpoint, and whose reports go nowhere.
 func Join() (*Worker, error) {
 	w := &Worker{WorldSize: 1, LocalWorldSize: 1}
-	address := os.Getenv(desk.SocketVariable)
+	address := os.Getenv(rankapi.SocketVariable)
 	if address == "" {
 		return w, nil
 	}
-	place, err := strconv.Atoi(os.Getenv(desk.PlaceVariable))
+	place, err := strconv.Atoi(os.Getenv(rankapi.PlaceVariable))
 	if err == nil {
 		w.conn, err = net.Dial("unix", address)
 	}
@@ -51,7 +51,7 @@ func Join() (*Worker, error) {
 		return nil, fmt.Errorf("reach the job's agent: %w", err)
 	}
 	w.replies = json.NewDecoder(bufio.NewReader(w.conn))
-	reply, err := w.ask(desk.Request{Op: desk.Hello, Place: place})
+	reply, err := w.ask(rankapi.Request{Op: rankapi.Hello, Place: place})
 	if err != nil {
 		return nil, err
 	}
@@ -60,13 +60,13 @@ func Join() (*Worker, error) {
 	return w, nil
 }
 
-func (w *Worker) ask(request desk.Request) (reply desk.Reply, err error) {
+func (w *Worker) ask(request rankapi.Request) (reply rankapi.Reply, err error) {
 	if w.conn == nil {
-		return desk.Reply{Data: request.Data}, nil
+		return rankapi.Reply{Data: request.Data}, nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err = json.NewEncoder(w.conn).Encode(request); err == nil && (request.Op != desk.Report || request.Checkpoint != "") {
+	if err = json.NewEncoder(w.conn).Encode(request); err == nil && (request.Op != rankapi.Report || request.Checkpoint != "") {
 		err = w.replies.Decode(&reply)
 	}
 	if err != nil {
@@ -93,7 +93,7 @@ type Part struct {
 
 // Save is Report with a checkpoint, whose files may be changed or removed once it returns.
 func (w *Worker) Save(metrics Metrics, part Part) (err error) {
-	request := desk.Request{Op: desk.Report, Sharded: part.Sharded, Background: part.Background}
+	request := rankapi.Request{Op: rankapi.Report, Sharded: part.Sharded, Background: part.Background}
 	if request.Metrics, err = json.Marshal(reports.Encode(map[string]any(metrics))); err != nil {
 		err = fmt.Errorf("encode the metrics: %w", err)
 	} else if part.Path != "" {
@@ -102,7 +102,7 @@ func (w *Worker) Save(metrics Metrics, part Part) (err error) {
 	if err == nil {
 		_, err = w.ask(request)
 	} else if part.Path != "" { // or the rank's next part could be taken for this one
-		_, _ = w.ask(desk.Request{Op: desk.Refuse, Sharded: part.Sharded})
+		_, _ = w.ask(rankapi.Request{Op: rankapi.Refuse, Sharded: part.Sharded})
 	}
 	return err
 }
@@ -110,7 +110,7 @@ func (w *Worker) Save(metrics Metrics, part Part) (err error) {
 // Checkpoint returns the folder to resume from, which is only for reading, or "". All
 // ranks get the same one. To a rank that has saved one since, it gives the latest.
 func (w *Worker) Checkpoint() (string, error) {
-	reply, err := w.ask(desk.Request{Op: desk.Checkpoint})
+	reply, err := w.ask(rankapi.Request{Op: rankapi.Checkpoint})
 	return reply.Path, err
 }
 
@@ -129,19 +129,19 @@ func (w *Worker) ShouldStop() bool {
 			}
 		}()
 	})
-	reply, err := w.ask(desk.Request{Op: desk.ShouldStop, PID: os.Getpid(), Shielded: true})
+	reply, err := w.ask(rankapi.Request{Op: rankapi.ShouldStop, PID: os.Getpid(), Shielded: true})
 	return reply.Stop || err != nil
 }
 
 // Barrier waits until every rank has called it. It fails if one has finished without.
 func (w *Worker) Barrier() error {
-	_, err := w.ask(desk.Request{Op: desk.Meet, Kind: "barrier"})
+	_, err := w.ask(rankapi.Request{Op: rankapi.Meet, Kind: "barrier"})
 	return err
 }
 
 // Broadcast returns rank 0's value on every rank. It travels as JSON.
 func Broadcast[T any](w *Worker, value T) (shared T, err error) {
-	request := desk.Request{Op: desk.Meet, Kind: "broadcast from rank 0"}
+	request := rankapi.Request{Op: rankapi.Meet, Kind: "broadcast from rank 0"}
 	if w.Rank == 0 {
 		if request.Data, err = json.Marshal(value); err != nil {
 			return shared, err

@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -31,7 +32,7 @@ type Scheduler interface {
 	// and spec.Unknown while the back end cannot be reached.
 	Status(ctx context.Context, id string) (spec.AppStatus, error)
 	// Logs passes the job's output to emit, in order, until emit fails.
-	Logs(ctx context.Context, id string, query LogQuery, emit func(scheduler.Output) error) error
+	Logs(ctx context.Context, id string, query jobdir.LogQuery, emit func(scheduler.Output) error) error
 	// Dial connects to a running job's coordinator, over mutual TLS with the job's
 	// key. It only dials out, through the scheduler where the job cannot be reached.
 	Dial(ctx context.Context, id string) (net.Conn, error)
@@ -50,14 +51,4 @@ type Sizer interface {
 	// NodeSizes returns the most that one replica could ask of each kind of node. It
 	// returns none if it cannot tell.
 	NodeSizes(ctx context.Context, config spec.RunConfig) []spec.Resource
-}
-
-// A LogQuery selects output.
-type LogQuery struct {
-	// Wanted picks the sources.
-	Wanted func(scheduler.Source) bool
-	// WholeLines holds each line back until it ends, unless it is a progress bar.
-	WholeLines bool
-	// Follow goes on until the job has ended.
-	Follow bool
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/corral-ml/corral/internal/config"
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/pyjob"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/host/pycmd"
+	"github.com/corral-ml/corral/internal/text/flags"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/terminal"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/search"
 	"github.com/corral-ml/corral/spec"
@@ -76,7 +76,7 @@ func (c *cli) rootCommand() *cobra.Command {
 		Example: `  corral run train.py --lr 0.1
   corral run -j 2x4 --max_retries 3 train.py
   corral why last`,
-		Version:       pyjob.Version(),
+		Version:       pycmd.Version(),
 		SilenceErrors: true, SilenceUsage: true,
 		Args: cobra.ArbitraryArgs,
 		// So that a mistyped command is named, not the flags that follow it.

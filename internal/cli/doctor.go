@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/gpu"
-	"github.com/corral-ml/corral/internal/home"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/home"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 type finding struct {

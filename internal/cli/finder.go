@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/corral-ml/corral/component"
-	"github.com/corral-ml/corral/internal/plugins"
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/config/plugins"
+	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/gc"
-	"github.com/corral-ml/corral/internal/terminal"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/cli/gc"
+	"github.com/corral-ml/corral/internal/text/terminal"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 func (c *cli) gcCommand() *cobra.Command {

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/explain"
-	"github.com/corral-ml/corral/internal/roster"
-	"github.com/corral-ml/corral/internal/settings"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/job/settings"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/ui/explain"
+	"github.com/corral-ml/corral/internal/ui/joblist"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -131,7 +131,7 @@ func (c *cli) listCommand() *cobra.Command {
 
 // list shows the jobs in a state, or all. One that cannot be read hides no other.
 func (c *cli) list(ctx context.Context, schedulerName, state string) error {
-	all := roster.New(c.runner)
+	all := joblist.New(c.runner)
 	jobs, err := all.Jobs(ctx, schedulerName)
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (c *cli) list(ctx context.Context, schedulerName, state string) error {
 			c.say("warning: %s", job.Message)
 		}
 	}
-	jobs = slices.DeleteFunc(jobs, func(job *roster.Job) bool { return state != "" && !strings.EqualFold(state, string(job.State)) })
+	jobs = slices.DeleteFunc(jobs, func(job *joblist.Job) bool { return state != "" && !strings.EqualFold(state, string(job.State)) })
 	if c.json {
 		statuses := make([]spec.AppStatus, len(jobs))
 		for i, job := range jobs {

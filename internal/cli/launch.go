@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"github.com/corral-ml/corral/internal/explain"
-	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/ui/explain"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"

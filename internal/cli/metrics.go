@@ -16,9 +16,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/reports"
-	"github.com/corral-ml/corral/internal/spreadsheet"
-	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/text/spreadsheet"
+	"github.com/corral-ml/corral/internal/text/terminal"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )

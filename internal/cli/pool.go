@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/explain"
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/gateway"
+	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/reports"
-	"github.com/corral-ml/corral/internal/roster"
-	"github.com/corral-ml/corral/internal/terminal"
+	"github.com/corral-ml/corral/internal/text/flags"
+	"github.com/corral-ml/corral/internal/text/terminal"
+	"github.com/corral-ml/corral/internal/training/reports"
+	"github.com/corral-ml/corral/internal/ui/explain"
+	"github.com/corral-ml/corral/internal/ui/joblist"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -35,7 +35,7 @@ func (c *cli) poolCommand() *cobra.Command {
 }
 
 func (c *cli) poolStartCommand() *cobra.Command {
-	var options gateway.Options
+	var options pooljob.Options
 	var config, resources map[string]string
 	var how launch
 	command := &cobra.Command{
@@ -86,7 +86,7 @@ func parseAmounts(resources map[string]string) (amounts protocol.Amounts, err er
 func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launch) error {
 	err := c.carryOut(ctx, plan, launch{detach: true, dryRun: how.dryRun})
 	if err == nil && !how.dryRun && (how.wait || !plan.Queued) {
-		_, err = gateway.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
+		_, err = pooljob.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
 	}
 	return err
 }
@@ -100,7 +100,7 @@ func (c *cli) onPool(name, short string, act func(context.Context, scheduler.Job
 			if len(args) == 0 {
 				job, err = c.onlyPool(command.Context())
 			} else {
-				job, err = gateway.Find(command.Context(), c.runner, args[0])
+				job, err = pooljob.Find(command.Context(), c.runner, args[0])
 			}
 			if err != nil {
 				return err
@@ -111,8 +111,8 @@ func (c *cli) onPool(name, short string, act func(context.Context, scheduler.Job
 }
 
 func (c *cli) onlyPool(ctx context.Context) (scheduler.Job, error) {
-	pools, err := roster.New(c.runner).Jobs(ctx, "")
-	pools = slices.DeleteFunc(pools, func(job *roster.Job) bool { return !job.Pool || job.State.Terminal() })
+	pools, err := joblist.New(c.runner).Jobs(ctx, "")
+	pools = slices.DeleteFunc(pools, func(job *joblist.Job) bool { return !job.Pool || job.State.Terminal() })
 	switch {
 	case err != nil:
 		return scheduler.Job{}, err
@@ -128,7 +128,7 @@ func (c *cli) poolStatus(ctx context.Context, job scheduler.Job) error {
 	status, err := c.runner.Status(ctx, job.Handle)
 	pool := protocol.Idle()
 	if err == nil && status.State == spec.Running {
-		pool, err = gateway.Inspect(ctx, c.runner, job, func(string) {})
+		pool, err = pooljob.Inspect(ctx, c.runner, job, func(string) {})
 	} else if err == nil && status.State.Terminal() {
 		var history reports.History
 		err = c.runner.Logs(ctx, job.Handle, runner.LogOptions{Reports: history.Add})

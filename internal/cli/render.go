@@ -13,8 +13,8 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/corral-ml/corral/internal/terminal"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/terminal"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )

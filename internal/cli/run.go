@@ -13,8 +13,8 @@ import (
 
 	"github.com/corral-ml/corral/component"
 	"github.com/corral-ml/corral/internal/config"
-	"github.com/corral-ml/corral/internal/coordinator"
-	"github.com/corral-ml/corral/internal/flags"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )

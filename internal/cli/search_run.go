@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/flags"
-	_ "github.com/corral-ml/corral/internal/search/bridge" // a Python driver starts this program as one
-	"github.com/corral-ml/corral/internal/search/nni"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/compat/nni"
+	_ "github.com/corral-ml/corral/internal/sdkserver" // a Python driver starts this program as one
+	"github.com/corral-ml/corral/internal/text/flags"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/search"
 	"github.com/corral-ml/corral/spec"
 )

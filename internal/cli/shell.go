@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/corral-ml/corral/component"
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/pyjob"
+	"github.com/corral-ml/corral/internal/host/pycmd"
+	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/search"
 )
@@ -21,7 +21,7 @@ func (c *cli) versionCommand() *cobra.Command {
 	return c.withJSON(&cobra.Command{
 		Use: "version", Short: "Print Corral's version, and what it was built from", Args: takes(0, 0),
 		RunE: func(*cobra.Command, []string) error {
-			facts := map[string]string{"version": pyjob.Version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH, "commit": "unknown"}
+			facts := map[string]string{"version": pycmd.Version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH, "commit": "unknown"}
 			if build, known := debug.ReadBuildInfo(); known {
 				for _, setting := range build.Settings {
 					if setting.Key == "vcs.revision" {

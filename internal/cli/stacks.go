@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/explain"
+	"github.com/corral-ml/corral/internal/ui/explain"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/corral-ml/corral/component"
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/plugins"
+	"github.com/corral-ml/corral/internal/config/plugins"
+	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/spec"
 )
 

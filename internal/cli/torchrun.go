@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/torchrun"
+	"github.com/corral-ml/corral/internal/compat/torchrun"
+	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"

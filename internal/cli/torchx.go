@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/preflight"
-	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/job/preflight"
+	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )

@@ -19,10 +19,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/dashboard"
-	"github.com/corral-ml/corral/internal/top"
-	"github.com/corral-ml/corral/internal/watch"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/ui/dashboard"
+	"github.com/corral-ml/corral/internal/ui/monitor"
+	"github.com/corral-ml/corral/internal/ui/top"
 )
 
 const (
@@ -32,8 +32,8 @@ const (
 )
 
 // watching calls act with a watcher, and a context that a signal ends.
-func (c *cli) watching(ctx context.Context, act func(context.Context, *watch.Watcher) error) error {
-	watcher, err := watch.New(c.runner)
+func (c *cli) watching(ctx context.Context, act func(context.Context, *monitor.Watcher) error) error {
+	watcher, err := monitor.New(c.runner)
 	if err != nil {
 		return err
 	}
@@ -65,13 +65,13 @@ func (c *cli) uiCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%w; choose another --port, or 0 for any that is free", err)
 			}
-			return c.watching(command.Context(), func(ctx context.Context, watcher *watch.Watcher) error {
+			return c.watching(command.Context(), func(ctx context.Context, watcher *monitor.Watcher) error {
 				server := &http.Server{Handler: dashboard.New(watcher, token), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 				defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 				hostname, _ := os.Hostname()
 				fmt.Fprintf(c.stdout, "http://%s/?token=%s\n", listener.Addr(), url.QueryEscape(token))
 				c.say("open that address; from another machine, first run: ssh -L %d:127.0.0.1:%[1]d %s", listener.Addr().(*net.TCPAddr).Port, hostname)
-				go func() { _, _ = watcher.Jobs(ctx, watch.JobFilter{Page: watch.Page{Limit: 1}}) }() // while the browser opens
+				go func() { _, _ = watcher.Jobs(ctx, monitor.JobFilter{Page: monitor.Page{Limit: 1}}) }() // while the browser opens
 				if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 					return err
 				}
@@ -114,7 +114,9 @@ func (c *cli) topCommand() *cobra.Command {
 			if !isFile || !term.IsTerminal(int(screen.Fd())) || !term.IsTerminal(int(c.stdin.Fd())) || os.Getenv("TERM") == "dumb" {
 				return usagef("top needs a full-screen terminal, as with ssh -t; in a script, use corral list --json")
 			}
-			return c.watching(command.Context(), func(ctx context.Context, watcher *watch.Watcher) error { return top.Run(ctx, watcher, c.stdin, screen) })
+			return c.watching(command.Context(), func(ctx context.Context, watcher *monitor.Watcher) error {
+				return top.Run(ctx, watcher, c.stdin, screen)
+			})
 		},
 	}
 }

@@ -13,12 +13,12 @@ import (
 	"sync"
 
 	"github.com/corral-ml/corral/component"
-	"github.com/corral-ml/corral/internal/flags"
-	"github.com/corral-ml/corral/internal/pairs"
-	"github.com/corral-ml/corral/internal/plugins"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/textfile"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/config/plugins"
+	"github.com/corral-ml/corral/internal/text/flags"
+	"github.com/corral-ml/corral/internal/text/keyvalue"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/textfile"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -218,7 +218,7 @@ func count(text string) (int, error) {
 }
 
 func mapOf[T any](text string, parse func(string) (T, error)) (map[string]T, error) {
-	list, err := pairs.Parse(text)
+	list, err := keyvalue.Parse(text)
 	values := map[string]T{}
 	for i := 0; err == nil && i < len(list); i++ {
 		values[list[i].Key], err = parse(list[i].Value)

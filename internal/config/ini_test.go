@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 func TestParseINI(t *testing.T) {
@@ -28,8 +28,8 @@ func TestParseINI(t *testing.T) {
 }
 
 func TestNoLineIsDroppedInSilence(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
-		text := "[s]\n" + property.Soup("\n", "\n ", "\n\t", "[t]", "a", "b", "X", "=", ": ", "%", "\nk=").Draw(t, "text")
+	proptest.Check(t, func(t *rapid.T) {
+		text := "[s]\n" + proptest.Soup("\n", "\n ", "\n\t", "[t]", "a", "b", "X", "=", ": ", "%", "\nk=").Draw(t, "text")
 		sections, err := parseINI("f", text)
 		if err != nil && !strings.HasPrefix(err.Error(), "f:") || err == nil && strings.Count(fmt.Sprint(sections), "X") != strings.Count(text, "X") {
 			t.Fatalf("got %v, %v", sections, err)

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 // A Mutator edits a candidate. It must depend on nothing but the graph and its decisions.

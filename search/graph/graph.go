@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/stored"
+	"github.com/corral-ml/corral/internal/store/versions"
 )
 
 // version is the JSON form's. It rises when an older reader would misread a graph.
@@ -75,7 +75,7 @@ type Setting struct {
 // Parse reads and checks a graph's JSON form.
 func Parse(data []byte) (*Graph, error) {
 	g := new(Graph)
-	if err := stored.Decode("the graph", data, version, g); stored.IsNewer(err) {
+	if err := versions.Decode("the graph", data, version, g); versions.IsNewer(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("the graph is damaged: %w", err)

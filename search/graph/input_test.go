@@ -5,12 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 	"github.com/corral-ml/corral/search/graph"
 )
 
 func FuzzAGraphKeepsItsHashAndSourceWhenStored(f *testing.F) {
-	property.Seeds(f, space, string(candidate(strings.ReplaceAll(space, "mean", "sum"), 1, 3).JSON()), `{"v": 1, "nodes": [null]}`,
+	proptest.Seeds(f, space, string(candidate(strings.ReplaceAll(space, "mean", "sum"), 1, 3).JSON()), `{"v": 1, "nodes": [null]}`,
 		`{"v": 1, "nodes": [{"name": "x", "kind": "input"}, {"name": "w", "kind": "tensor", "target": "buffer", "attribute": "w", "args": [{"python": "1"}]},
 		{"name": "a", "kind": "function", "target": "operator.iadd", "args": [{"node": "x"}, {"node": "w"}]},
 		{"name": "g", "kind": "function", "target": "operator.getitem", "args": [{"node": "a"}, {"group": "slice", "items": [{"python": "1"}]}]},

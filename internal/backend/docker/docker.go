@@ -21,11 +21,11 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/keeper"
-	"github.com/corral-ml/corral/internal/preflight"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/relay"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/job/preflight"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/transport/tunnel"
 	"github.com/corral-ml/corral/scheduler"
 )
 
@@ -36,18 +36,18 @@ type docker struct{ jobdir.Store }
 
 // New returns the Docker scheduler that keeps its state under home, an absolute path.
 func New(home string) backend.Scheduler {
-	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock, Tunnel: tunnel}}
+	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock, Tunnel: dial}}
 }
 
-// tunnel goes through the engine, since a job's network need not be routable from here.
-func tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
+// dial goes through the engine, since a job's network need not be routable from here.
+func dial(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
 	engine, _, err := connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer engine.Close()
 	command, err := engine.ExecCreate(ctx, containerOf(record.Handle.ID, jobdir.Task{}), client.ExecCreateOptions{
-		AttachStdin: true, AttachStdout: true, Cmd: []string{record.Program, relay.Mode, address},
+		AttachStdin: true, AttachStdout: true, Cmd: []string{record.Program, tunnel.Mode, address},
 	})
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	return relay.Through(func(_ context.Context, stdin io.Reader, stdout io.Writer) error {
+	return tunnel.Through(func(_ context.Context, stdin io.Reader, stdout io.Writer) error {
 		defer attached.Close()
 		go func() {
 			_, _ = io.Copy(attached.Conn, stdin)

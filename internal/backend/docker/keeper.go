@@ -15,11 +15,11 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
-	"github.com/corral-ml/corral/internal/coordinator"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/keeper"
-	"github.com/corral-ml/corral/internal/poll"
-	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -22,10 +22,10 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/remotecommand"
 
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/relay"
-	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/internal/transport/tunnel"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -80,8 +80,8 @@ func (k *kubernetes) tunnel(ctx context.Context, record jobdir.Record, _ string)
 	if err != nil || pod == "" {
 		return nil, errors.Join(errors.New("the job's first pod is not running"), err)
 	}
-	return relay.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
-		return a.run(ctx, pod, []string{programOf(record.Config), relay.Mode, fmt.Sprint("127.0.0.1:", coordinatorPort)}, stdin, stdout)
+	return tunnel.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+		return a.run(ctx, pod, []string{programOf(record.Config), tunnel.Mode, fmt.Sprint("127.0.0.1:", coordinatorPort)}, stdin, stdout)
 	}), nil
 }
 

@@ -9,9 +9,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/poll"
+	"github.com/corral-ml/corral/internal/host/poll"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/store/logs"
 )
 
 // A pod's log has a numbered frame for each line of its replica's output. It reads

@@ -17,9 +17,9 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/poll"
-	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )

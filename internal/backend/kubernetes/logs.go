@@ -17,9 +17,8 @@ import (
 
 	core "k8s.io/api/core/v1"
 
-	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -42,7 +41,7 @@ type timed struct {
 
 // Logs reads the pods' logs in rounds. Unlike a stream, that needs no special case
 // for a pod that is replaced, a connection that drops, or the order of lines.
-func (k *kubernetes) Logs(ctx context.Context, id string, query backend.LogQuery, emit func(scheduler.Output) error) error {
+func (k *kubernetes) Logs(ctx context.Context, id string, query jobdir.LogQuery, emit func(scheduler.Output) error) error {
 	a, record, err := k.open(id)
 	if err != nil {
 		return err
@@ -107,7 +106,7 @@ func missing(at time.Time, why string) timed {
 }
 
 // logsFromVolume fetches the job's log files, and plays them as a local job's.
-func (k *kubernetes) logsFromVolume(ctx context.Context, record jobdir.Record, query backend.LogQuery, emit func(scheduler.Output) error) error {
+func (k *kubernetes) logsFromVolume(ctx context.Context, record jobdir.Record, query jobdir.LogQuery, emit func(scheduler.Output) error) error {
 	dir := k.Dir(record.Handle.ID)
 	landing, err := os.MkdirTemp(string(dir), "logs")
 	if err != nil {
@@ -122,7 +121,7 @@ func (k *kubernetes) logsFromVolume(ctx context.Context, record jobdir.Record, q
 }
 
 // readPods returns what is new in the pods' logs.
-func readPods(ctx context.Context, a *api, record jobdir.Record, pods []core.Pod, feeds map[string]*feed, query backend.LogQuery) (all []timed, err error) {
+func readPods(ctx context.Context, a *api, record jobdir.Record, pods []core.Pod, feeds map[string]*feed, query jobdir.LogQuery) (all []timed, err error) {
 	for _, pod := range pods {
 		if pod.Spec.NodeName == "" {
 			continue

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/corral-ml/corral/internal/preflight"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/job/preflight"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )

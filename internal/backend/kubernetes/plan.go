@@ -12,14 +12,14 @@ import (
 
 	core "k8s.io/api/core/v1"
 
-	"github.com/corral-ml/corral/internal/agent"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/keeper"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/agent"
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/job/preflight"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/preflight"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/units"
-	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )

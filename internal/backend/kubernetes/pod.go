@@ -18,11 +18,11 @@ import (
 
 	core "k8s.io/api/core/v1"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/keeper"
-	"github.com/corral-ml/corral/internal/reexec"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	core "k8s.io/api/core/v1"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
 )
 
 // savesKey holds the job's journal.Saves in its ConfigMap.

@@ -10,8 +10,8 @@ import (
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/corral-ml/corral/internal/credential"
-	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/store/credential"
+	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 )
 

@@ -15,10 +15,10 @@ import (
 	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/pyjob"
-	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/workspace"
 )
 
 // setUp makes the pod's job folder and working directory from what was shipped.
@@ -70,7 +70,7 @@ func (p *pod) setUp(args []string) error {
 			return err
 		}
 	}
-	if r.SDKDir, err = pyjob.InstallSDK(filepath.Join(scratchPath, "sdk")); err != nil {
+	if r.SDKDir, err = pycmd.InstallSDK(filepath.Join(scratchPath, "sdk")); err != nil {
 		return err
 	}
 	return p.dir.Write(p.record)

@@ -12,9 +12,9 @@ import (
 	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/stored"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/store/versions"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -57,10 +57,10 @@ func TestARecordedStateOpensAndANewerOneIsRefused(t *testing.T) {
 	for key, text := range state.Data {
 		state.Data[key] = strings.ReplaceAll(text, `"v":1`, `"v":2`)
 	}
-	if _, err := recordIn(state); !stored.IsNewer(err) {
+	if _, err := recordIn(state); !versions.IsNewer(err) {
 		t.Error("a pod:", err)
 	}
-	if err := now.ask(t.Context(), a, dir, record); !stored.IsNewer(err) {
+	if err := now.ask(t.Context(), a, dir, record); !versions.IsNewer(err) {
 		t.Error("a client:", err)
 	}
 }

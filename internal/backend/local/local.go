@@ -9,11 +9,11 @@ import (
 	"runtime"
 
 	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/keeper"
-	"github.com/corral-ml/corral/internal/memory"
-	"github.com/corral-ml/corral/internal/rendezvous"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/host/memory"
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/job/rendezvous"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 )
 

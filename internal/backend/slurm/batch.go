@@ -12,13 +12,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/coordinator"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/keeper"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/transport/wire"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/preflight"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/job/preflight"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )

@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 	"github.com/corral-ml/corral/spec"
 )
 
 func FuzzParseLimit(f *testing.F) {
-	property.Seeds(f, "10", "10:30", "1:00:00", "2-3", "2-3:04:05", "UNLIMITED", "1-2-3", "1:2-3", "65535-65535:65535:65535")
+	proptest.Seeds(f, "10", "10:30", "1:00:00", "2-3", "2-3:04:05", "UNLIMITED", "1-2-3", "1:2-3", "65535-65535:65535:65535")
 	f.Fuzz(func(t *testing.T, text string) {
 		limit := parseLimit(text)
 		if limit != 0 && !regexp.MustCompile(`^(\d+-)?\d+(:\d+){0,2}$`).MatchString(text) {
@@ -62,7 +62,7 @@ func TestARecordedReceiptOpensAndANewerOneIsRefused(t *testing.T) {
 		t.Errorf("got %+v", presence)
 	}
 	sample, _ := os.ReadFile(receiptFile("testdata"))
-	dir := jobdir.Dir(filepath.Dir(property.File(t, "slurm.json", strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1))))
+	dir := jobdir.Dir(filepath.Dir(proptest.File(t, "slurm.json", strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1))))
 	if presence := new(queue).probe(t.Context(), dir, jobdir.Record{}); presence.State != spec.Unknown || !strings.Contains(presence.Message, "slurm.json was written by a newer Corral (format 2)") {
 		t.Errorf("got %+v", presence)
 	}

@@ -12,10 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/journal"
-	"github.com/corral-ml/corral/internal/stored"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/store/versions"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -112,7 +112,7 @@ func (q *queue) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record)
 	}
 	known := receipt{At: time.Now()} // if its submitter died before writing one
 	data, _ := os.ReadFile(receiptFile(dir))
-	if err := stored.Decode(receiptFile(dir), data, receiptVersion, &known); stored.IsNewer(err) {
+	if err := versions.Decode(receiptFile(dir), data, receiptVersion, &known); versions.IsNewer(err) {
 		return jobdir.Presence{State: spec.Unknown, Message: err.Error()}
 	}
 	if known.Final != "" {

@@ -18,13 +18,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/atomicfile"
 	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/credential"
-	"github.com/corral-ml/corral/internal/jobdir"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/relay"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/store/credential"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/transport/tunnel"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -40,19 +40,19 @@ type slurm struct {
 // New returns the Slurm scheduler that keeps its state under home, an absolute path.
 func New(home string) backend.Scheduler {
 	q := &queue{}
-	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe, Tunnel: tunnel}, q}
+	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe, Tunnel: dial}, q}
 }
 
-// tunnel goes through a job step, since sites often wall their nodes off from the login hosts.
-func tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
+// dial goes through a job step, since sites often wall their nodes off from the login hosts.
+func dial(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
 	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--user="+strconv.Itoa(os.Getuid()), "--name="+record.Handle.ID, "--format=%i")
 	if err != nil || len(rows) == 0 {
 		return nil, errors.Join(errors.New("squeue does not list the job"), err)
 	}
 	id, _, _ := strings.Cut(rows[0][0], "+")
-	return relay.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+	return tunnel.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 		var stderr bytes.Buffer
-		srun := exec.CommandContext(ctx, "srun", "--jobid="+id, "--overlap", "--nodes=1", "--ntasks=1", "--unbuffered", "--quiet", record.Program, relay.Mode, address)
+		srun := exec.CommandContext(ctx, "srun", "--jobid="+id, "--overlap", "--nodes=1", "--ntasks=1", "--unbuffered", "--quiet", record.Program, tunnel.Mode, address)
 		srun.Env, srun.Dir, srun.Stdout, srun.Stderr = submitEnv(os.Getenv("PATH")), "/", stdout, &stderr
 		srun.Cancel = func() error { return nil } // the end of its stdin ends it cleanly
 		srun.WaitDelay = 10 * time.Second

@@ -7,9 +7,9 @@ import (
 	"context"
 	"sync"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/queue"
+	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/queue"
 )
 
 // A Client is safe for concurrent use.

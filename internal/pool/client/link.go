@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/corral-ml/corral/internal/descriptors"
-	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
 const (
@@ -211,7 +211,7 @@ func (l *link) connect() {
 		}
 		conn, err := frame.Dial(place.Socket)
 		if errors.Is(err, syscall.EMFILE) {
-			l.ending = protocol.Faultf(protocol.Unavailable, "cannot connect to the actor: %v", descriptors.Explain(err))
+			l.ending = protocol.Faultf(protocol.Unavailable, "cannot connect to the actor: %v", fdlimit.Explain(err))
 			return
 		} else if err != nil {
 			time.Sleep(10 * time.Millisecond) // it has just died, and the head will soon know

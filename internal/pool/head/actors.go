@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/tether"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/transport/reconnect"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -19,7 +19,7 @@ const (
 	firstBackoff  = 100 * time.Millisecond
 	mostStillborn = 5
 	// mournLimit is how long a caller who has lost an actor waits for word of its death.
-	mournLimit = tether.SilenceLimit
+	mournLimit = reconnect.SilenceLimit
 )
 
 type actor struct {

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 // A rig plays a pool's nodes, and notes what the head tells them.
@@ -78,7 +78,7 @@ func TestNothingIsOverbookedAndAllComesBack(t *testing.T) {
 		some := rapid.SampledFrom([]float64{0, 0.1, 1.0 / 3, 0.5, 1, 2})
 		return protocol.Amounts{"CPU": some.Draw(t, "CPU"), "GPU": some.Draw(t, "GPU")}
 	})
-	property.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		r := newRig(protocol.Settings{Lasting: true}, 3)
 		driver, _ := r.drive(false)
 		ids := []uint64{0}

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 var strategies = []string{"pack", "spread", "strict_pack", "strict_spread"}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 // censusLimit is how long an inspection waits for nodes to measure their actors.

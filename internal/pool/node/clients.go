@@ -6,10 +6,10 @@ import (
 	"net"
 	"sync/atomic"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/queue"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/queue"
 )
 
 // outputBacklog is how much output may wait for a driver. Beyond it, output is only logged.

@@ -8,12 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral-ml/corral/internal/frame"
-	"github.com/corral-ml/corral/internal/gpu"
-	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/queue"
-	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/queue"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -74,7 +73,7 @@ func (c *crew) obey(m protocol.Message) {
 			c.node.toHead.Put(ending)
 		})
 	case m.Op == protocol.Record:
-		c.deaths.Write(reports.Record{Dead: m.Dead}.Line())
+		c.deaths.Write(c.DeathRecord(*m.Dead))
 	case m.Op == protocol.Measure:
 		go func() { c.node.toHead.Put(protocol.Message{Op: protocol.Measure, Memory: c.measure()}) }()
 	case m.Op == protocol.Flush && c.lives[m.Client] != nil:

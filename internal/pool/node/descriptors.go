@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/corral-ml/corral/internal/descriptors"
+	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
@@ -18,7 +18,7 @@ func (n *Node) watchDescriptors() {
 			return
 		case <-ticker.C:
 		}
-		if err := descriptors.Exhausted(); err != nil {
+		if err := fdlimit.Exhausted(); err != nil {
 			told = n.tellDriver(fmt.Sprintf("warning: the pool's node on %s cannot pass calls on: %v", n.host.Hostname, err))
 		}
 	}

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/reexec"
-	"github.com/corral-ml/corral/internal/warm"
-	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/internal/supervise/warm"
 )
 
 // An environment is a driver's code and interpreter, made ready on this node.

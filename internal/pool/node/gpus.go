@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/host/gpu"
 )
 
 // gpus turns the head's places into devices. A borrowed place gets whichever

@@ -14,16 +14,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral-ml/corral/internal/cause"
-	"github.com/corral-ml/corral/internal/credential"
-	"github.com/corral-ml/corral/internal/descriptors"
-	"github.com/corral-ml/corral/internal/frame"
-	"github.com/corral-ml/corral/internal/gpu"
-	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/host/fdlimit"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/memory"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/warm"
+	"github.com/corral-ml/corral/internal/store/credential"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/supervise/cause"
+	"github.com/corral-ml/corral/internal/supervise/warm"
+	"github.com/corral-ml/corral/internal/transport/frame"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -105,7 +105,7 @@ func (l *life) notify(format string, args ...any) {
 func (l *life) run() protocol.Message {
 	defer l.force()
 	failed := func(err error) protocol.Message {
-		fault := protocol.Death(spec.ReasonStart, "could not start: %v", descriptors.Explain(err))
+		fault := protocol.Death(spec.ReasonStart, "could not start: %v", fdlimit.Explain(err))
 		return *cmp.Or(l.ending.Load(), &protocol.Message{Fault: fault})
 	}
 	devices, err := l.crew.gpus.acquire(l.asked, l.GPUs, func() { l.notify("waiting for GPUs that other Corral jobs hold") })

@@ -10,10 +10,10 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/queue"
-	"github.com/corral-ml/corral/internal/tether"
+	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/queue"
+	"github.com/corral-ml/corral/internal/transport/reconnect"
 )
 
 // A peer is another node. Those that are not the head's dial each other when they first need to.
@@ -24,7 +24,7 @@ type peer struct {
 }
 
 // link divides a stream into many, each with its own flow control, and serves those that the peer opens.
-func (n *Node) link(stream *tether.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) *yamux.Session {
+func (n *Node) link(stream *reconnect.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) *yamux.Session {
 	const forever = 1 << 62 // only the tether judges the peer dead
 	link, _ := side(stream, &yamux.Config{
 		AcceptBacklog: 1024, KeepAliveInterval: forever, ConnectionWriteTimeout: forever,
@@ -50,7 +50,7 @@ func (n *Node) serveCarrier(carrier net.Conn) {
 	}
 }
 
-func whyLost(stream *tether.Conn) error {
+func whyLost(stream *reconnect.Conn) error {
 	if err := stream.Err(); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
@@ -83,9 +83,9 @@ func (n *Node) route(id int) *yamux.Session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.address != "" && (p.link == nil || p.link.IsClosed()) {
-		ctx, cancel := context.WithTimeout(n.ctx, tether.SilenceLimit)
+		ctx, cancel := context.WithTimeout(n.ctx, reconnect.SilenceLimit)
 		defer cancel()
-		stream, err := tether.Dial(ctx, 0, func(ctx context.Context) (net.Conn, error) { return n.key.Dial(ctx, p.address) })
+		stream, err := reconnect.Dial(ctx, 0, func(ctx context.Context) (net.Conn, error) { return n.key.Dial(ctx, p.address) })
 		if err != nil {
 			p.address, p.link = "", n.headLink // as where a firewall opens only the coordinator's port
 		} else {
@@ -95,7 +95,7 @@ func (n *Node) route(id int) *yamux.Session {
 	return p.link
 }
 
-func (n *Node) serveRemote(conn *frame.Conn, link *yamux.Session, stream *tether.Conn) {
+func (n *Node) serveRemote(conn *frame.Conn, link *yamux.Session, stream *reconnect.Conn) {
 	defer conn.Close()
 	switch first, err := protocol.Receive(conn); {
 	case err != nil:
@@ -113,7 +113,7 @@ func (n *Node) serveRemote(conn *frame.Conn, link *yamux.Session, stream *tether
 }
 
 // serveMember connects another node to the head, until it is lost.
-func (n *Node) serveMember(conn *frame.Conn, host protocol.Host, link *yamux.Session, stream *tether.Conn) {
+func (n *Node) serveMember(conn *frame.Conn, host protocol.Host, link *yamux.Session, stream *reconnect.Conn) {
 	outbox := queue.New[protocol.Message]()
 	defer outbox.Close()
 	defer context.AfterFunc(n.ctx, outbox.Close)()

@@ -14,12 +14,12 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/queue"
-	"github.com/corral-ml/corral/internal/tether"
-	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/queue"
+	"github.com/corral-ml/corral/internal/transport/reconnect"
+	"github.com/corral-ml/corral/internal/transport/wire"
 )
 
 // headNode is the number of the node that has the head.
@@ -42,7 +42,7 @@ type Node struct {
 	headSocket string
 
 	crew     *crew // nil on a gateway
-	acceptor tether.Acceptor
+	acceptor reconnect.Acceptor
 	ctx      context.Context
 	end      context.CancelCauseFunc
 	// writers counts the clients that have yet to be sent all that is for them.
@@ -109,7 +109,7 @@ func (n *Node) lead(h *head.Head) {
 }
 
 func (n *Node) join(ctx context.Context, lease time.Duration, dial Dialer) error {
-	stream, err := tether.Dial(ctx, lease, dial)
+	stream, err := reconnect.Dial(ctx, lease, dial)
 	if err != nil {
 		return err
 	}

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/gpu"
-	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/warm"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/supervise/warm"
 )
 
 const (

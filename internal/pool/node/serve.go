@@ -8,15 +8,15 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/gpu"
-	"github.com/corral-ml/corral/internal/logs"
-	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/memory"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/units"
-	"github.com/corral-ml/corral/internal/warm"
-	"github.com/corral-ml/corral/internal/wire"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/supervise/warm"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/transport/wire"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -41,6 +41,8 @@ type Site struct {
 	Finish   func()
 	// DialHead is for the others.
 	DialHead Dialer
+	// DeathRecord encodes a dead actor as a line of the job's reports.
+	DeathRecord func(protocol.DeadActor) []byte
 }
 
 // A Write is a change that a process has made to its environment.

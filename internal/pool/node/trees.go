@@ -5,10 +5,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/corral-ml/corral/internal/memory"
+	"github.com/corral-ml/corral/internal/host/memory"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/spec"
 )
 

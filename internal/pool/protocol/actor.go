@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/internal/store/workspace"
 )
 
 // WorkerMode is the first argument of a Go program that is to be an actor.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"github.com/corral-ml/corral/internal/frame"
+	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
 // Version changes whenever an older process could not follow a newer one.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/gpu"
+	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -6,11 +6,11 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 func TestFrontIsWhatNothingBeats(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		width := rapid.IntRange(1, 3).Draw(t, "objectives")
 		losses := rapid.SliceOf(rapid.SliceOfN(rapid.SampledFrom([]float64{-1, 0, 1, 2}), width, width)).Draw(t, "losses")
 		var want []int

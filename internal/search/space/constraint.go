@@ -13,7 +13,7 @@ import (
 	"github.com/expr-lang/expr/parser"
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 // Constrain adds a constraint such as "width % heads == 0". It holds wherever a parameter that it names is not in use,

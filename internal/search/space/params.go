@@ -13,7 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
 // Quote returns text as a JSON string.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/textfile"
-	"github.com/corral-ml/corral/internal/yamldoc"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/textfile"
+	"github.com/corral-ml/corral/internal/text/yamldoc"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 func parse(t *testing.T, text string) *Space {
@@ -102,7 +102,7 @@ func anySpace(t *rapid.T, depth int) (members []string) {
 }
 
 func TestTheGridHasEachPointThatCanBeDrawnOnce(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		s, err := Parse([]byte("{" + strings.Join(anySpace(t, 0), ",") + "}"))
 		if err != nil {
 			t.Fatal(err)

@@ -4,22 +4,22 @@ import (
 	"math"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/recipe"
+	"github.com/corral-ml/corral/internal/search/methodspec"
 )
 
 // A rule says whether the trial under review is behind. Another trial is ahead of it only if it is
 // better in every objective, so that one which no other beats is never stopped.
 type rule interface{ behind(r review) bool }
 
-var rules = map[string]recipe.Method[rule]{
+var rules = map[string]methodspec.Method[rule]{
 	"median": {
-		Settings: map[string]recipe.Setting{"grace": {Default: 1, Least: 0}, "trials": {Default: 3, Least: 1}},
+		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Least: 0}, "trials": {Default: 3, Least: 1}},
 		Make: func(v map[string]float64) rule {
 			return median{grace: math.Floor(v["grace"]), trials: int(v["trials"])}
 		},
 	},
 	"asha": {
-		Settings: map[string]recipe.Setting{"grace": {Default: 1, Least: 1}, "factor": {Default: 3, Least: 2}},
+		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Least: 1}, "factor": {Default: 3, Least: 2}},
 		Make:     func(v map[string]float64) rule { return asha{grace: math.Floor(v["grace"]), factor: int(v["factor"])} },
 	},
 }

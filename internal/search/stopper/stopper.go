@@ -8,7 +8,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/recipe"
+	"github.com/corral-ml/corral/internal/search/methodspec"
 )
 
 // A trial is compared with the latest mostPeers others, so that a verdict costs no more as a search goes on.
@@ -41,7 +41,7 @@ type entry struct {
 
 // New follows a recipe.
 func New(name string) (*Stopper, error) {
-	r, err := recipe.Make("early stopping", name, rules)
+	r, err := methodspec.Make("early stopping", name, rules)
 	return &Stopper{rule: r, curves: map[int]*curve{}}, err
 }
 

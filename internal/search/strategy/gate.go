@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 // Constraints that nothing has met yet get this much patience, and leastRefusals however slow they are.

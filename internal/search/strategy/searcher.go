@@ -13,7 +13,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/recipe"
+	"github.com/corral-ml/corral/internal/search/methodspec"
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
@@ -39,11 +39,11 @@ type method interface {
 }
 
 type (
-	settings = map[string]recipe.Setting
+	settings = map[string]methodspec.Setting
 	values   = map[string]float64
 )
 
-var methods = map[string]recipe.Method[method]{
+var methods = map[string]methodspec.Method[method]{
 	"random": {Make: func(values) method { return chance{} }},
 	"grid":   {Make: func(values) method { return new(grid) }},
 	"evolution": {
@@ -93,7 +93,7 @@ type Searcher struct {
 
 // New follows a recipe. With repeat, equal params are draws of one mean, and may be proposed again.
 func New(name string, s *space.Space, seed uint64, repeat bool) (*Searcher, error) {
-	m, err := recipe.Make("strategy", cmp.Or(name, Default), methods)
+	m, err := methodspec.Make("strategy", cmp.Or(name, Default), methods)
 	if _, isGrid := m.(*grid); isGrid && repeat {
 		err = errors.New("a grid has each configuration once; leave out repeat, or add a parameter for the seed")
 	} else if whole := s.Grid(1); isGrid && !whole.Numbered() {

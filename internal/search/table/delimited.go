@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/search/space"
-	"github.com/corral-ml/corral/internal/spreadsheet"
+	"github.com/corral-ml/corral/internal/text/spreadsheet"
 )
 
 // mostTitles is how many lines may come before the header.

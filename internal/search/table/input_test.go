@@ -7,17 +7,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral-ml/corral/internal/property"
 	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 func FuzzEachRowIsInTheTablesSpace(f *testing.F) {
-	property.Seeds(f, "a,b,y,curve,duration\n0.1,relu,1.5,\"[1, nan]\",2\n007,'=x,,,\n", "Title;;\r\na;b;y\r\n0,1;é;1,5\r\nTotal;;1,5\r\n", "a\tb\ty\n.1\t[1]\t-2e3\n",
+	proptest.Seeds(f, "a,b,y,curve,duration\n0.1,relu,1.5,\"[1, nan]\",2\n007,'=x,,,\n", "Title;;\r\na;b;y\r\n0,1;é;1,5\r\nTotal;;1,5\r\n", "a\tb\ty\n.1\t[1]\t-2e3\n",
 		`{"a": 1, "b": {"c": [1]}, "y": [1, 2]}`+"\n"+`{"a": NaN, "y": "3"}`, `{"x": {"a": "|none~0|+|skip~0|conv~1|", "b": 1, "y": 1}}`, `{"01": {"mean_acc": 1}, "10": {"mean_acc": 2}}`,
 		`{"trials": [{"id": 0, "state": "trained", "params": {"a": 1}, "score": [1, 2]}]}`, "id,state,a,score,duration,curve,cause\n0,trained,1,2,3,[],\n",
 		`{"hyperparams": {"a": 1}, "perplexity_curve": [2], "perplexity_optimal": 2}`+"\n"+`{"hyperparams": {"b": 1}, "perplexity_optimal": 2}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		path := property.File(t, "table", text)
+		path := proptest.File(t, "table", text)
 		table, err := Load(Source{Path: path, Params: []string{"a", "b"}}, []string{"y"})
 		if err != nil {
 			if table, err = Load(Source{Path: path}, nil); err != nil {

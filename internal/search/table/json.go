@@ -9,7 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/corral-ml/corral/internal/search/space"
-	"github.com/corral-ml/corral/internal/textfile"
+	"github.com/corral-ml/corral/internal/text/textfile"
 )
 
 // keyColumn holds the keys of a table that is one object.

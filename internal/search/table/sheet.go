@@ -12,8 +12,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/corral-ml/corral/internal/search/space"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/textfile"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/textfile"
 )
 
 // These are far above any benchmark.

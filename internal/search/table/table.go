@@ -11,9 +11,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/corral-ml/corral/internal/search/space"
-	"github.com/corral-ml/corral/internal/suggest"
-	"github.com/corral-ml/corral/internal/textfile"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/textfile"
+	"github.com/corral-ml/corral/internal/text/units"
 )
 
 // A Source names a table, and says what its columns are.

@@ -11,8 +11,8 @@ import (
 	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 
-	"github.com/corral-ml/corral/internal/property"
 	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/internal/testkit/proptest"
 )
 
 // load takes the files as names and contents in turn, and reads the first.
@@ -134,8 +134,8 @@ func TestBadTablesAreRefusedByLine(t *testing.T) {
 }
 
 func TestACellIsInertAndReadsBack(t *testing.T) {
-	property.Check(t, func(t *rapid.T) {
-		text := property.Soup("=", "-", "@", "'", "1", "0", " ", "\t", "\r", "true", "[", "]", `"`, "a", ",", ".").Draw(t, "text")
+	proptest.Check(t, func(t *rapid.T) {
+		text := proptest.Soup("=", "-", "@", "'", "1", "0", " ", "\t", "\r", "true", "[", "]", `"`, "a", ",", ".").Draw(t, "text")
 		cell := Cell(space.Quote(text))
 		if back := gjson.Parse(cellOf(strings.TrimSpace(cell), false)); back.Type != gjson.String || back.Str != text || strings.ContainsAny(cell[:1], "=+-@\t\r") {
 			t.Fatalf("%q is written as %q, and read as %s", text, cell, back.Raw)

@@ -15,13 +15,13 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/corral-ml/corral/internal/cause"
-	"github.com/corral-ml/corral/internal/credential"
-	"github.com/corral-ml/corral/internal/logs"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/reports"
 	"github.com/corral-ml/corral/internal/search/space"
+	"github.com/corral-ml/corral/internal/store/credential"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/supervise/cause"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/spec"
 )
 

@@ -16,14 +16,14 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/config"
-	"github.com/corral-ml/corral/internal/fit"
-	"github.com/corral-ml/corral/internal/frame"
-	"github.com/corral-ml/corral/internal/gateway"
-	"github.com/corral-ml/corral/internal/jobdir"
+	"github.com/corral-ml/corral/internal/driver/pooljob"
+	"github.com/corral-ml/corral/internal/driver/trainjob"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/units"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/transport/frame"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -32,7 +32,7 @@ const loadTime = time.Minute
 
 // A crew runs trials on a pool's actors. A Python worker forks for each. Any other serves one, so that its end sweeps up after it.
 type crew struct {
-	session *gateway.Session
+	session *pooljob.Session
 	actor   protocol.Actor
 	// argument is the constructor's.
 	argument any
@@ -79,7 +79,7 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 		output.shown = io.Discard
 	}
 	c.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: site.Resources, MaxMemoryMB: int(math.Ceil(site.Resources[protocol.Memory] / units.MB))}
-	var driver gateway.Driver
+	var driver pooljob.Driver
 	if python := work.Python; python != nil {
 		driver, c.actor.Face, c.actor.Source, c.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
 		c.argument, err = os.ReadFile(python.Input)
@@ -97,7 +97,7 @@ func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 	if driver.Env = site.Env; work.Python != nil { // or the order of a set would differ between runs
 		driver.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(site.Env)
 	}
-	c.session, err = gateway.Open(ctx, options, driver, func(m protocol.Message) {
+	c.session, err = pooljob.Open(ctx, options, driver, func(m protocol.Message) {
 		switch {
 		case m.Op != protocol.Notice:
 			output.take(m)
@@ -133,7 +133,7 @@ func CheckScheduler(name string) error {
 		return nil
 	}
 	ctx := context.Background()
-	pool, absent := gateway.Find(ctx, r, name)
+	pool, absent := pooljob.Find(ctx, r, name)
 	if absent != nil && !strings.Contains(name, "://") {
 		return err
 	} else if status, _ := r.Status(ctx, pool.Handle); absent != nil || status.State.Terminal() {
@@ -151,9 +151,9 @@ func threads(site Site) int {
 }
 
 // poolFor describes the site's pool. A new one has room for every slot, on as few nodes as may be.
-func poolFor(ctx context.Context, site Site) (gateway.Options, error) {
-	options := gateway.Options{
-		Pool: site.Scheduler, Shape: gateway.Shape{Nodes: site.Nodes, Image: site.Image, Setup: site.Setup}, Config: site.Config,
+func poolFor(ctx context.Context, site Site) (pooljob.Options, error) {
+	options := pooljob.Options{
+		Pool: site.Scheduler, Shape: pooljob.Shape{Nodes: site.Nodes, Image: site.Image, Setup: site.Setup}, Config: site.Config,
 		Dir: site.Dir, Path: site.Path, Submitted: site.Submitted,
 	}
 	r, err := runner.New()
@@ -166,7 +166,7 @@ func poolFor(ctx context.Context, site Site) (gateway.Options, error) {
 	if err != nil {
 		return options, err
 	}
-	bundle := fit.Bundle{protocol.CPU: 1}
+	bundle := trainjob.Bundle{protocol.CPU: 1}
 	for name, amount := range site.Resources {
 		bundle[name] = amount
 	}

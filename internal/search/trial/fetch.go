@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/corral-ml/corral/internal/workspace"
+	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )

@@ -14,10 +14,10 @@ import (
 
 	"github.com/corral-ml/corral/component"
 	"github.com/corral-ml/corral/internal/config"
-	"github.com/corral-ml/corral/internal/fit"
-	"github.com/corral-ml/corral/internal/poll"
-	"github.com/corral-ml/corral/internal/process"
-	"github.com/corral-ml/corral/internal/reports"
+	"github.com/corral-ml/corral/internal/driver/trainjob"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -70,7 +70,7 @@ func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
 	role := &app.Roles[0]
 	app.Name, role.Env, role.Image, role.Setup, options.Path = name, env, j.site.Image, j.site.Setup, j.site.Path
 	if len(j.site.Resources) > 0 {
-		if _, role.Resource, err = fit.Bundle(j.site.Resources).Spread(role.Procs, 1, nil, false); err != nil {
+		if _, role.Resource, err = trainjob.Bundle(j.site.Resources).Spread(role.Procs, 1, nil, false); err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +103,7 @@ func (j *jobs) Run(ctx context.Context, task Task, listener Listener) error {
 		}
 	})
 	j.site.Submitted(plan.Job.Handle)
-	handle, err := fit.Submit(ctx, j.runner, plan, false, func(string) {})
+	handle, err := trainjob.Submit(ctx, j.runner, plan, false, func(string) {})
 	if err != nil {
 		return err
 	}

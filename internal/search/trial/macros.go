@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/suggest"
+	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/spec"
 )
 

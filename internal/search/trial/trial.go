@@ -11,11 +11,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/envname"
-	"github.com/corral-ml/corral/internal/gateway"
-	"github.com/corral-ml/corral/internal/origin"
-	"github.com/corral-ml/corral/internal/process"
+	"github.com/corral-ml/corral/internal/driver/pooljob"
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/search/table"
+	"github.com/corral-ml/corral/internal/text/envname"
+	"github.com/corral-ml/corral/internal/training/provenance"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -38,8 +38,8 @@ type Work struct {
 	Unwrap bool `json:"unwrap,omitempty"`
 
 	// Parts describe a Python function, and Sources are the files of the user's modules that it imports.
-	Parts   map[string]origin.Part `json:"parts,omitempty"`
-	Sources []string               `json:"sources,omitempty"`
+	Parts   map[string]provenance.Part `json:"parts,omitempty"`
+	Sources []string                   `json:"sources,omitempty"`
 }
 
 // IsCommand reports whether each trial is a program, with or without a shell.
@@ -49,9 +49,9 @@ func (w Work) IsCommand() bool { return len(w.Command) > 0 || w.Shell != "" }
 type Python struct {
 	Name     string            `json:"name"`
 	Input    string            `json:"input"`
-	Driver   gateway.Driver    `json:"driver"`
+	Driver   pooljob.Driver    `json:"driver"`
 	Imports  []string          `json:"imports,omitempty"`
-	Training *gateway.Training `json:"training,omitempty"`
+	Training *pooljob.Training `json:"training,omitempty"`
 	Network  *Network          `json:"network,omitempty"`
 }
 

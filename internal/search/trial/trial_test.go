@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral-ml/corral/internal/frame"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
 func TestAMacroThatNothingWouldExpandIsRefused(t *testing.T) {

@@ -1,0 +1,105 @@
+// Package pooljob is how a driver gets a pool: it submits the pool's job or finds
+// it, joins it, and sends it the driver's code. A Go driver calls it, and a Python
+// driver starts it as a child.
+package pooljob
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/pool/head"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+const defaultLease = 30 * time.Second
+
+// A Shape describes a new pool. Its amounts are each node's. The tags make it the flags of corral pool start.
+type Shape struct {
+	Name  string `cbor:"name" help:"the pool's name (default pool)"`
+	Nodes int    `cbor:"nodes" help:"how many nodes (default 1)"`
+	CPU   int    `cbor:"cpu" flag:"cpu" help:"CPUs for each node (default 1 on a cluster, and here a share of all)"`
+	GPU   *int   `cbor:"gpu" flag:"gpu" help:"GPUs for each node (default none on a cluster, and here those that are free)"`
+	// Memory is a size, as in "64GiB".
+	Memory string `cbor:"memory" help:"memory for each node, as in 64GiB"`
+	Image  string `cbor:"image" help:"the image that nodes run in"`
+	Setup  string `cbor:"setup" help:"a shell command for each node to run first"`
+}
+
+// Options say which pool to use, or what kind to make.
+type Options struct {
+	// Pool is a scheduler's name, or empty for "local", to make a pool. Otherwise it names a job.
+	Pool string `cbor:"pool"`
+	Shape
+	// Resources are custom ones, and Config the scheduler's run options, which config files add to.
+	Resources protocol.Amounts `cbor:"resources"`
+	Config    spec.RunConfig   `cbor:"cfg"`
+	// Lease is how long a cluster's pool waits for a driver that has vanished.
+	Lease time.Duration `cbor:"lease"`
+	// Dir and Path are the driver's working directory and PATH, by default this process's.
+	Dir, Path string `cbor:"-"`
+	// Submitted, if set, hears of a new pool just before it is.
+	Submitted func(spec.Handle) `cbor:"-"`
+}
+
+// Plan returns the job of a new pool.
+func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Config, lasting bool) (*scheduler.Plan, error) {
+	name, merged, err := files.For(r, o.Pool, o.Config)
+	if err != nil {
+		return nil, err
+	}
+	role, err := o.role(ctx, protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: name == "local"})
+	if err != nil {
+		return nil, err
+	}
+	return r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged, Dir: o.Dir, Path: o.Path})
+}
+
+func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {
+	role = spec.Role{
+		Name: protocol.RoleName, Entrypoint: protocol.Entrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
+		NoRequeue: true, // it would come back with none of its actors
+	}
+	if o.CPU < 0 || o.GPU != nil && *o.GPU < 0 || o.Lease < 0 {
+		return role, errors.New("a pool's cpu, gpu and lease cannot be negative")
+	}
+	if o.CPU > 0 {
+		role.Resource.CPU, role.Resource.Defaulted.CPU = o.CPU, false
+	}
+	if o.GPU != nil {
+		role.Resource.GPU, role.Resource.Defaulted.GPU = *o.GPU, false
+	} else if settings.Local {
+		settings.Borrowed, _ = gpu.Visible(ctx) // most machines have none
+	}
+	if o.Memory != "" {
+		if role.Resource.MemMB, err = units.ParseMB(o.Memory); err != nil {
+			return role, fmt.Errorf("memory: %w", err)
+		}
+		role.Resource.Defaulted.MemMB = false
+	}
+	for name := range o.Resources {
+		if own := strings.ToLower(name); slices.Contains([]string{"cpu", "gpu", "memory"}, own) {
+			return role, fmt.Errorf("%s is not a custom resource; set it with the pool's own %s", name, own)
+		}
+	}
+	if err := head.CheckAmounts(o.Resources); err != nil {
+		return role, err
+	}
+	if !settings.Local && !settings.Lasting {
+		settings.Lease = o.lease()
+	}
+	role.Args, err = settings.Args()
+	return role, err
+}
+
+func (o Options) lease() time.Duration { return cmp.Or(o.Lease, defaultLease) }

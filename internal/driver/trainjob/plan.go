@@ -1,0 +1,114 @@
+// Package trainjob runs a training function as a job, for the Go and the Python API alike: it
+// plans the job, follows it, and gathers its result.
+package trainjob
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/job/settings"
+	"github.com/corral-ml/corral/internal/store/storage"
+	"github.com/corral-ml/corral/internal/training/checkpoint"
+	"github.com/corral-ml/corral/internal/training/provenance"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Options describe a training.
+type Options struct {
+	// Role has the function's name, its workers' command and how they are looked after. Its shape follows from the rest.
+	Role                                spec.Role
+	Workers, MinWorkers, WorkersPerNode int
+	Resources                           Bundle
+	Scheduler                           string
+	Config                              spec.RunConfig
+	// Input is the file that holds the function's config. Dir is the working directory, by default the caller's.
+	// Project, if set, is the job's in its place, though the config files are still those of Dir.
+	Input, Dir, Project string
+	// Summary is the config as JSON, for people to tell runs apart by.
+	Summary json.RawMessage `json:",omitempty"`
+	// Origin, if it has parts, keeps a named run from being resumed by another training.
+	Origin provenance.Origin `json:",omitzero"`
+	// Complete, if set, finishes the role once its scheduler's options are known.
+	Complete func(*spec.Role, scheduler.Job) error `json:"-"`
+}
+
+// Plan returns the training's job, with the run options of the config files.
+func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, error) {
+	options, warnings, err := config.JobOptions(r, o.Dir, o.Scheduler, o.Config)
+	if err != nil {
+		return nil, err
+	}
+	if options.Input = o.Input; o.Project != "" {
+		options.Dir = o.Project
+	}
+	role := o.Role
+	role.Env = process.Env(role.Env).With(process.Env{coordinator.TrainerVariable: role.Name})
+	if role.MaxRetries == -1 {
+		role.MaxRetries = coordinator.Unlimited
+	}
+	if o.Complete != nil {
+		job := scheduler.Job{
+			Handle: spec.Handle{Scheduler: options.Scheduler}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config,
+		}
+		if err := o.Complete(&role, job); err != nil {
+			return nil, err
+		}
+	}
+	nodes, cluster := r.NodeSizes(ctx, options)
+	if err := o.shape(&role, nodes, cluster); err != nil {
+		return nil, err
+	}
+	if o.Origin.Resume && role.Checkpoints.Name == "" {
+		return nil, errors.New("resume needs the name of the run to go on from")
+	} else if role.Checkpoints.Name != "" {
+		o.Origin.Attach(&role)
+	}
+	app := spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}, Metadata: settings.Metadata(o.Summary, role)}
+	plan, err := r.Plan(ctx, app, options)
+	if err != nil {
+		return nil, err
+	}
+	plan.Warnings = slices.Concat(warnings, plan.Warnings)
+	return plan, cmp.Or(plan.Obstacle, o.checkOrigin(ctx, plan.Job))
+}
+
+// checkOrigin refuses another training's run before the submit, if the run is a folder that this machine sees.
+// The job checks again as it starts, wherever the run is.
+func (o Options) checkOrigin(ctx context.Context, job scheduler.Job) error {
+	run := checkpoint.Location(job, o.Role.Checkpoints, job.Dir)
+	if o.Role.Checkpoints.Name == "" || storage.IsRemote(run) || job.Handle.Scheduler == "kubernetes" {
+		return nil
+	}
+	if mismatch, found := errors.AsType[provenance.Mismatch](o.Origin.Check(ctx, storage.Folder(run))); found {
+		return mismatch
+	}
+	return nil
+}
+
+// Submit starts a planned job. Unless it is detached or on a cluster, it ends with this process.
+func Submit(ctx context.Context, r *runner.Runner, plan *scheduler.Plan, detached bool, say func(string)) (spec.Handle, error) {
+	for _, warning := range plan.Warnings {
+		say("warning: " + warning)
+	}
+	for _, note := range plan.Notes {
+		say(note)
+	}
+	attachment, after := &scheduler.Attachment{}, ""
+	if detached || plan.Queued {
+		attachment, after = nil, "; it goes on if this process dies"
+	}
+	handle, err := r.Submit(ctx, plan, attachment)
+	if err == nil {
+		say(fmt.Sprintf("started %s%s", handle, after))
+	}
+	return handle, err
+}

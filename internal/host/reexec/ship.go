@@ -1,0 +1,40 @@
+package reexec
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+)
+
+// Ship keeps under root a copy of the agent for arch, or of this very program if arch is empty, and
+// returns its path, so that a queued job is unaffected by an upgrade. Each build is copied once.
+func Ship(root, arch string) (string, error) {
+	path, err := Self()
+	if arch != "" {
+		path, err = Agent(arch)
+	}
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	original, _ := os.Executable()
+	build := sha256.Sum256(fmt.Append(nil, original, path, info.Size(), info.ModTime().UnixNano()))
+	copied := filepath.Join(root, fmt.Sprintf("%x", build[:8]), "corral")
+	if _, err := os.Stat(copied); err != nil {
+		data, err := os.ReadFile(path)
+		if err = errors.Join(err, os.MkdirAll(filepath.Dir(copied), 0o700)); err == nil {
+			err = atomicfile.Write(copied, data)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return copied, os.Chmod(copied, 0o755)
+}

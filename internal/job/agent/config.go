@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Mode is the first argument of an agent process.
+const Mode = "_agent"
+
+// These keys in a role's metadata give TORCHELASTIC_RUN_ID, ROLE_NAME and MASTER_ADDR, which torchrun lets each node choose.
+const (
+	RunIDKey    = "rdzv_id"
+	RoleNameKey = "role_name"
+	MasterKey   = "master_addr"
+)
+
+// An agent reads Instructions from this descriptor, and takes their end as its
+// parent's death. Those after it are locks, held until the agent exits.
+const instructionsFD = 3
+
+// An Instruction goes from an agent's parent to the agent. One field is set.
+type Instruction struct {
+	// Config comes first.
+	Config *Config `json:",omitempty"`
+	// Forward is for the coordinator.
+	Forward *coordinator.Report `json:",omitempty"`
+	// Signal names one for the ranks.
+	Signal string `json:",omitempty"`
+	// Hurry cuts every grace period short.
+	Hurry bool `json:",omitempty"`
+}
+
+// Config is all that an agent needs to run one replica.
+type Config struct {
+	JobID   string
+	App     spec.App
+	Role    int
+	Replica int
+	// Env has the last word in the replica's environment.
+	Env map[string]string
+	// Locks counts the descriptors after the instructions'.
+	Locks int
+	// OwnKeeper says that its parent keeps this replica alone, and not the whole job.
+	OwnKeeper bool
+
+	// Host is the address at which other replicas reach this one. The coordinator
+	// listens on Bind, a host and port of which either may be empty.
+	Host, Bind string
+	// PastJournals are those of the job's earlier lives, if it has been requeued.
+	PastJournals []string
+	// Granted is how many replicas Slurm has started. Other schedulers may add more, and leave it zero.
+	Granted int
+	// Run is the path or URL of the role's checkpoints, and Input the file that has travelled with the job.
+	Run, Input string
+	// Fleeting says that WorkDir ends with its pod.
+	Fleeting bool
+	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
+	CodeDir string
+	// The first agent writes the coordinator's address to AddressFile.
+	KeyFile, AddressFile, JournalFile, SavesFile string
+	// MaxLog is how many bytes of output the replica keeps.
+	MaxLog int64
+	// Socket is a free path, short and in a private folder.
+	Socket                            string
+	WorkDir, LogDir, SDKDir, CacheDir string
+}
+
+func (c Config) id() coordinator.ReplicaID {
+	return coordinator.ReplicaID{Role: c.App.Roles[c.Role].Name, Replica: c.Replica}
+}
+
+// Macros returns the macros' values for a replica that runs in workDir.
+func Macros(jobID, workDir string, replica int) spec.Macros {
+	return spec.Macros{ImgRoot: workDir, AppID: jobID, ReplicaID: replica, Rank0Env: rank0Variable}
+}
+
+// chosen returns the text at a key of the role's metadata, or else the usual one.
+func (c Config) chosen(key, usual string) string {
+	if text, given := c.App.Roles[c.Role].Metadata[key].(string); given {
+		return text
+	}
+	return usual
+}

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/training/ranksync"
+	"github.com/corral-ml/corral/internal/transport/wire"
+)
+
+// dialLimit gives up on an address whose machine has gone, so that a new one is looked up.
+const dialLimit = 10 * time.Second
+
+// meet connects to the coordinator, which the job's first agent starts. That
+// agent must stay until served is closed.
+func meet(ctx context.Context, c Config, training *ranksync.Hub, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
+	key, err := wire.LoadKey(c.KeyFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	done := make(chan struct{})
+	if c.Role != 0 || c.Replica != 0 {
+		close(done)
+	} else if err := host(c, key, training, pool, done); err != nil {
+		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
+	defer cancel()
+	for pacer := new(poll.Pacer); ; {
+		if conn, err = dial(ctx, key, c.AddressFile); err == nil {
+			wire.WatchPeer(conn)
+			return conn, done, nil
+		}
+		if over := pacer.Wait(ctx, false); over != nil {
+			return nil, nil, fmt.Errorf("reach the coordinator: %w (%w)", over, err)
+		}
+	}
+}
+
+func host(c Config, key wire.Key, training *ranksync.Hub, pool chan<- net.Conn, done chan<- struct{}) error {
+	listener, err := key.Listen(c.Bind)
+	if err != nil {
+		return err
+	}
+	machine := coordinator.NewMachine(c.App, time.Now())
+	if machine.Grant(c.Granted); len(c.PastJournals) > 0 {
+		lives := make([][]journal.Event, len(c.PastJournals))
+		for i, path := range c.PastJournals {
+			if lives[i], err = (&journal.Reader{Path: path}).Next(); err != nil {
+				return err
+			}
+		}
+		saves, err := journal.ReadSaves(c.SavesFile)
+		if err != nil {
+			return err
+		}
+		machine.Resume(lives, saves)
+	}
+	store, err := journal.Create(c.JournalFile)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer close(done)
+		defer store.Close()
+		coordinator.Serve(listener, machine, coordinator.Records{Journal: store, SavesFile: c.SavesFile}, training, pool)
+	}()
+	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))
+}
+
+// dial fails until the coordinator has published its address, and listens there.
+func dial(ctx context.Context, key wire.Key, addressFile string) (net.Conn, error) {
+	_, _ = os.ReadDir(filepath.Dir(addressFile)) // or NFS would remember for a minute that the file is missing
+	address, err := os.ReadFile(addressFile)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	defer cancel()
+	return key.Dial(ctx, string(address))
+}

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"context"
+	"io"
+	"os"
+	"time"
+
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/host/usage"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/training/reports"
+)
+
+// firstSample spares the shortest jobs any.
+const firstSample = time.Second
+
+// measure records what the ranks use, whether or not anyone is watching. Stopping it does not wait for a sample.
+func (r *run) measure() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	log, meter, env := r.recorder.Reports(r.number, logs.UsageRank), usage.NewMeter(), r.starter.Command.Env
+	go func() {
+		for pause := firstSample; len(r.ranks) > 0; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			began, loads := time.Now(), r.gpuLoads(process.ParseEnv(env))
+			all, trees := r.reaper.Descendants(process.All), make([][]process.Info, len(r.ranks))
+			for place, k := range r.ranks {
+				trees[place] = treeOf(k, all)
+			}
+			if sample := meter.Sample(r.ranks[0].number, trees, loads); sample != nil {
+				log.Write(reports.Record{Time: time.Now().UTC().Truncate(time.Millisecond), Usage: sample}.Line())
+			}
+			pause = meter.Pause(time.Since(began))
+		}
+	}()
+	return func() {
+		cancel()
+		log.Close()
+	}
+}
+
+// gpuLoads returns those of the GPUs that the ranks see, or none if they cannot be had.
+func (r *run) gpuLoads(env process.Env) []gpu.Load {
+	visible, set := env[gpu.VisibleVariable]
+	program, err := process.Find(gpu.LoadQuery[0], "/", env["PATH"])
+	if err != nil || set && visible == "" {
+		return nil
+	}
+	output, input, err := os.Pipe()
+	if err != nil {
+		return nil
+	}
+	defer output.Close()
+	_, err = r.reaper.Start(process.Command{Path: program, Argv: gpu.LoadQuery, Env: env.List(), Files: []*os.File{input, input, input}, Tethered: true})
+	if _ = input.Close(); err != nil {
+		return nil
+	}
+	text, _ := io.ReadAll(output) // the attempt's end also ends a query that hangs
+	return gpu.ParseLoads(string(text), visible, set)
+}

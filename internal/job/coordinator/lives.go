@@ -1,0 +1,51 @@
+package coordinator
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/spec"
+)
+
+// TrainerVariable is in the environment of a role that runs a training function, and names it.
+const TrainerVariable = "CORRAL_TRAINER"
+
+// Resume carries on from the journals of the job's earlier lives: attempts,
+// retries and time used; and from what they saved. Call it first.
+func (m *Machine) Resume(lives [][]journal.Event, saves journal.Saves) {
+	m.saves = saves
+	for _, events := range lives {
+		for _, event := range events {
+			id := ReplicaID{event.Role, event.Replica}
+			if r := m.byID[id]; r != nil && event.Kind == journal.ReplicaChanged && event.State == spec.Running {
+				r.attempt = event.Attempt
+			} else if event.Kind == journal.Restarted {
+				m.historyOf(scope(id)).restarts++
+			}
+		}
+		if len(events) > 0 {
+			lasted := events[len(events)-1].Time.Sub(events[0].Time).Round(time.Millisecond)
+			m.began = m.began.Add(-lasted)
+			m.stalls.add(journal.Ending(events), lasted)
+		}
+	}
+	failure := &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Attempt: max(m.replicas[0].attempt, 0), Message: "the job lost its machines"}
+	if ending := journal.Ending(lives[len(lives)-1]); ending != nil && ending.Failure != nil {
+		failure = ending.Failure
+	}
+	m.journal(journal.Event{Kind: journal.Requeued, Failure: failure, Text: fmt.Sprintf("%v; the job has come back, which uses no retry", failure)})
+	m.remind()
+}
+
+// remind goes with every restart, since a script that starts from scratch could overwrite its own checkpoints.
+func (m *Machine) remind() {
+	if len(m.saves.Notes) > 0 { // whoever left them resumes for the script
+		return
+	}
+	text := "resuming is the script's job: --restart_args adds arguments to a restart, and --no_requeue keeps a job down once it loses its machines"
+	if m.app.Roles[0].Env[TrainerVariable] != "" {
+		text = "resuming is the function's job, from its last checkpoint; no_requeue keeps a job down once it loses its machines"
+	}
+	m.journal(journal.Event{Kind: journal.Noticed, Text: text})
+}

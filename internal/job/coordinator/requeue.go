@@ -1,0 +1,80 @@
+package coordinator
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Bad luck can pre-empt a job several times before its first save. So many times in a row, each within
+// briefLife and with nothing saved, are more likely the job's own doing.
+const (
+	mostBriefStalls = 10
+	briefLife       = 10 * time.Minute
+)
+
+const (
+	notResumableHint = "raise -cfg time; or, to have it requeued, make it resume with train.get_checkpoint() or " +
+		"--restart_args, or give --requeue if it resumes by itself"
+	noRequeueHint = "raise -cfg time, or leave out --no_requeue"
+	stalledHint   = "it saved nothing new in this run or the one before, so it was not requeued again; " +
+		"raise -cfg time, or save more often, and check that it resumes"
+)
+
+// stalls counts the latest lives in a row that were interrupted without getting further, and the brief ones likewise.
+type stalls struct{ all, brief int }
+
+func (s *stalls) add(ending *journal.Event, lasted time.Duration) {
+	switch {
+	case ending == nil || !ending.Stalled:
+		*s = stalls{}
+	case lasted < briefLife:
+		*s = stalls{s.all + 1, s.brief + 1}
+	default:
+		*s = stalls{s.all + 1, 0}
+	}
+}
+
+// heedTimeLimit stops a job that resumes once its scheduler's time limit is near. Any other gets all of its time.
+func (m *Machine) heedTimeLimit() {
+	switch {
+	case !m.limitNear || m.ending != nil:
+	case m.saves.Resumable(m.app):
+		m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
+			Reason: spec.ReasonPreempted, Attempt: max(m.replicas[0].attempt, 0), ExitCode: timeoutCode, Signal: "SIGUSR1",
+			Message: "Slurm has warned that the job's time limit is near",
+		}})
+		m.stoppedForLimit = true
+	default:
+		m.notice(m.replicas[0], "warning: the job's time limit is near. It has not shown that it resumes, "+
+			"so it runs to the limit and is not requeued; "+notResumableHint)
+	}
+}
+
+// decideRequeue records, in the ending of a job that has been pre-empted, whether it may come back.
+func (m *Machine) decideRequeue(ending *journal.Event) {
+	if protocol.IsPool(m.app) {
+		return
+	}
+	ending.Stalled = !m.gotFurther
+	m.stalls.add(ending, m.now.Sub(m.lifeBegan))
+	switch {
+	case !m.saves.Resumable(m.app):
+		ending.LimitHint = notResumableHint
+	case !journal.Requeues(m.app):
+		ending.LimitHint = noRequeueHint
+	case m.stalls.all > 1:
+		ending.LimitHint = stalledHint
+	}
+	switch failure := ending.Failure; {
+	case m.stoppedForLimit && ending.LimitHint != "":
+		failure.Reason, failure.Hint = spec.ReasonTimeout, ending.LimitHint
+	case m.stalls.brief >= mostBriefStalls:
+		ending.Final = true
+		failure.Hint = fmt.Sprintf("it was stopped %d times in a row before it had saved anything new, "+
+			"so it does not come back; find what sends it SIGTERM, or save more often", mostBriefStalls)
+	}
+}

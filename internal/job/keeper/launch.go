@@ -1,0 +1,127 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/store/credential"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/scheduler"
+)
+
+// The keeper's descriptors. The lifeline is a pipe whose end cancels the job,
+// unless a byte comes first to say that the job is detached.
+const (
+	aliveFD    = 3
+	lifelineFD = 4
+)
+
+// A Launch starts a job's keeper on this machine.
+type Launch struct {
+	// Mode names a main function that calls Serve.
+	Mode string
+	// Path is the keeper's PATH.
+	Path   string
+	Attach *scheduler.Attachment
+}
+
+// Start records the job and starts its keeper, in a session of its own.
+func (l Launch) Start(store jobdir.Store, job scheduler.Job, request jobdir.Request) error {
+	_, alive, err := store.Create(job, request)
+	if err != nil {
+		return err
+	}
+	defer alive.Close()
+	dir := store.Dir(job.Handle.ID)
+	env := slices.Concat(os.Environ(), []string{"PATH=" + l.Path}, credential.Environ(job.Withheld))
+	start := func(stdin *os.File) error { return l.spawn(dir, env, alive, stdin) }
+	switch {
+	case l.Attach == nil || l.Attach.Stdin == nil || job.App.Processes() > 1:
+		err = start(nil)
+	case term.IsTerminal(int(l.Attach.Stdin.Fd())):
+		err = relay(l.Attach.Stdin, start)
+	default:
+		err = start(l.Attach.Stdin)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("start the job: %w", err), os.RemoveAll(string(dir)))
+	}
+	return nil
+}
+
+func (l Launch) spawn(dir jobdir.Dir, env []string, alive, stdin *os.File) error {
+	path, argv, err := reexec.Command(l.Mode, string(dir))
+	if err != nil {
+		return err
+	}
+	log, err := openOwnLog(dir)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	theirs, lifeline, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	command := &exec.Cmd{
+		Path: path, Args: argv, Env: env, Dir: "/", Stdout: log, Stderr: log,
+		ExtraFiles: []*os.File{alive, theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if stdin != nil {
+		command.Stdin = stdin
+	}
+	if l.Attach == nil {
+		_, err = lifeline.Write([]byte{0})
+	}
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		return errors.Join(err, lifeline.Close())
+	}
+	go func() {
+		_ = command.Wait() // the job's folder tells how it went
+		_ = lifeline.Close()
+	}()
+	return nil
+}
+
+func openOwnLog(dir jobdir.Dir) (*os.File, error) {
+	return os.OpenFile(dir.OwnLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+// relay gives start a pipe that carries what is typed. The job is in another
+// session, and would read the terminal itself past job control.
+func relay(terminal *os.File, start func(stdin *os.File) error) error {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	if err := start(theirs); err != nil {
+		return errors.Join(err, ours.Close())
+	}
+	// In the background, a read then fails where it would have suspended us.
+	signal.Ignore(syscall.SIGTTIN)
+	go func() {
+		defer ours.Close()
+		for {
+			if _, err := io.Copy(struct{ io.Writer }{ours}, struct{ io.Reader }{terminal}); !errors.Is(err, syscall.EIO) {
+				return
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+	}()
+	return nil
+}

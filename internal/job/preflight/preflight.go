@@ -1,0 +1,112 @@
+// Package preflight finds, before anything starts, what would keep a job from running.
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/host/memory"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/host/pycmd"
+	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Script fails if the role runs a Python script that is not in dir, or a launcher in each rank.
+func Script(dir string, role spec.Role) error {
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return fmt.Errorf("the job's working directory, %s, is gone", dir)
+	}
+	if err := pycmd.CheckLauncher(role, role.Entrypoint, role.Args); err != nil {
+		return err
+	}
+	python, _ := pycmd.Parse(role.Entrypoint, role.Args)
+	if role.Setup != "" || role.Image != "" && filepath.IsAbs(python.Script) {
+		return nil // the set-up may fetch it, or the image hold it
+	}
+	return python.CheckScript(dir)
+}
+
+// Program fails if the role's program, script or module is not on this machine.
+func Program(ctx context.Context, dir, path string, role spec.Role) error {
+	role.Image = ""
+	if role.Setup != "" || role.Entrypoint == protocol.Entrypoint || role.Entrypoint == reexec.Entrypoint {
+		return Script(dir, role)
+	}
+	env := process.ParseEnv(os.Environ()).With(process.Env{"PATH": path}).With(role.Env)
+	program, err := process.Find(role.Entrypoint, dir, env["PATH"])
+	if err != nil {
+		return err
+	}
+	python, _ := pycmd.Parse(role.Entrypoint, role.Args)
+	return cmp.Or(Script(dir, role), python.CheckModule(ctx, program, dir, env.List()))
+}
+
+// GPUs returns the devices that a job may choose from, or fails if they number less than count.
+func GPUs(ctx context.Context, count int) ([]gpu.Device, error) {
+	if count == 0 {
+		return nil, nil
+	}
+	asked := "the job asks for " + units.Count(count, "GPU")
+	devices, err := gpu.Visible(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%s, and none was found: %w", asked, err)
+	}
+	if len(devices) >= count {
+		return devices, nil
+	}
+	if list, set := os.LookupEnv(gpu.VisibleVariable); set {
+		return nil, fmt.Errorf("%s and %s=%q leaves %d; ask for fewer, or widen it", asked, gpu.VisibleVariable, list, len(devices))
+	}
+	return nil, fmt.Errorf("%s and this machine has %d; ask for fewer", asked, len(devices))
+}
+
+// mostProcesses stops a slip such as -j 1000x8 from swamping the machine.
+const mostProcesses = 4096
+
+// Size fails if this machine could never hold all of app's replicas.
+func Size(app spec.App) error {
+	if app.Processes() > mostProcesses {
+		return fmt.Errorf("the job has %d processes, and one machine takes at most %d; lower -j or the replicas", app.Processes(), mostProcesses)
+	}
+	total := 0
+	for _, role := range app.Roles {
+		if limit, stated := role.Resource.StatedMemMB(); stated {
+			total += limit * role.NumReplicas
+		}
+	}
+	if total == 0 {
+		return nil
+	}
+	if machine := memory.MachineMB(); machine > 0 && total > machine {
+		return fmt.Errorf("the job asks for %s of memory in all and this machine has %s; ask for less", units.FormatMB(total), units.FormatMB(machine))
+	}
+	return nil
+}
+
+// Image returns the role's image, or else the one in the run options.
+func Image(config spec.RunConfig, role spec.Role) string {
+	return cmp.Or(role.Image, config.Text("image"))
+}
+
+// NoImage is the error of a scheduler that cannot run the role without an image.
+func NoImage(role spec.Role) error {
+	return &spec.OptionError{Name: "image", Problem: fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)}
+}
+
+// StatesGPUs reports whether any role says how many GPUs it wants, even none.
+func StatesGPUs(app spec.App) bool {
+	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool { _, stated := role.Resource.StatedGPU(); return stated })
+}
+
+// IdleGPUs is the warning for a job that states no GPUs, where there are some.
+func IdleGPUs(where string) string {
+	return where + " has GPUs, and the job asks for none; add --gpu N, or --gpu 0 to say that you mean it"
+}

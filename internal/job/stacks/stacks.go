@@ -1,0 +1,162 @@
+// Package stacks finds where ranks are in their Python code, and which of them the others wait for.
+package stacks
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/supervise/cause"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Stopped starts the note of a rank that a signal or a debugger has suspended, and Silent is that of one whose agent gave no answer.
+const (
+	Stopped  = "stopped"
+	Silent   = "out of reach: its agent does not answer"
+	finished = "finished"
+	inIO     = "in uninterruptible I/O, as on a stuck file system or device"
+)
+
+// CannotRun is why such ranks are suspects.
+const CannotRun = "it cannot run"
+
+// Group joins the stacks that are alike, and puts each role's suspects first.
+func Group(samples []spec.Stack) (groups []spec.Stack) {
+	slices.SortFunc(samples, func(a, b spec.Stack) int {
+		return cmp.Or(cmp.Compare(a.Role, b.Role), slices.Compare(a.Ranks, b.Ranks))
+	})
+	for start := 0; start < len(samples); {
+		var role []spec.Stack
+		for name := samples[start].Role; start < len(samples) && samples[start].Role == name; start++ {
+			role = join(role, samples[start])
+		}
+		suspect(role)
+		slices.SortStableFunc(role, func(a, b spec.Stack) int {
+			return cmp.Or(cmp.Compare(b.Suspect, a.Suspect), cmp.Compare(len(a.Ranks), len(b.Ranks)))
+		})
+		groups = append(groups, role...)
+	}
+	return groups
+}
+
+func join(groups []spec.Stack, sample spec.Stack) []spec.Stack {
+	i := slices.IndexFunc(groups, func(g spec.Stack) bool { return g.Note == sample.Note && slices.Equal(g.Frames, sample.Frames) })
+	if i < 0 {
+		return append(groups, sample)
+	}
+	groups[i].Ranks = append(groups[i].Ranks, sample.Ranks...)
+	for _, host := range sample.Hosts {
+		if !slices.Contains(groups[i].Hosts, host) {
+			groups[i].Hosts = append(groups[i].Hosts, host)
+		}
+	}
+	return groups
+}
+
+// suspect marks the groups that the best of the tests picks out.
+func suspect(groups []spec.Stack) {
+	mark := func(why string, picks func(spec.Stack) bool) (marked bool) {
+		for i := range groups {
+			if picks(groups[i]) {
+				groups[i].Suspect, marked = why, true
+			}
+		}
+		return marked
+	}
+	if mark(CannotRun, func(g spec.Stack) bool {
+		return strings.HasPrefix(g.Note, Stopped) || g.Note == Silent || g.Note == inIO
+	}) {
+		return
+	}
+	if slices.ContainsFunc(groups, waits) && mark("the others wait in a collective, and it does not", func(g spec.Stack) bool { return g.Frames != nil && !waits(g) }) {
+		return
+	}
+	if len(groups) == 2 && (groups[0].Note == finished) != (groups[1].Note == finished) {
+		mark("the others have finished", func(g spec.Stack) bool { return g.Note != finished })
+		return
+	}
+	fewest := slices.MinFunc(groups, func(a, b spec.Stack) int { return cmp.Compare(len(a.Ranks), len(b.Ranks)) })
+	if slices.ContainsFunc(groups, func(g spec.Stack) bool { return len(g.Ranks) > len(fewest.Ranks) }) {
+		mark("most ranks are elsewhere", func(g spec.Stack) bool { return g.Frames != nil && len(g.Ranks) == len(fewest.Ranks) })
+	}
+}
+
+// waiting holds the places at which a rank waits for the others. DDP does so at the end of a backward pass.
+var waiting = []string{"/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/torch/cuda/", "/corral/_train/"}
+
+func waits(s spec.Stack) bool {
+	return len(s.Frames) > 0 && slices.ContainsFunc(waiting, func(place string) bool { return strings.Contains(s.Frames[0], place) })
+}
+
+// Deadlocked reports whether each rank has finished or waits in a collective, and none is storing a checkpoint.
+func Deadlocked(groups []spec.Stack) bool {
+	stores := func(frame string) bool {
+		return strings.Contains(frame, "/torch/distributed/checkpoint/") || strings.Contains(frame, "/corral/_train/")
+	}
+	return !slices.ContainsFunc(groups, func(g spec.Stack) bool {
+		return g.Note != finished && (!waits(g) || slices.ContainsFunc(g.Frames, stores))
+	})
+}
+
+// delegating holds the places at which a main thread waits for other threads or processes to do the work.
+var delegating = []string{" in join", " in _shutdown", "/concurrent/futures/", "/multiprocessing/pool.py", "/subprocess.py", "/asyncio/"}
+
+// Delegates reports whether a main thread waits, within a library, for work that goes on elsewhere.
+func Delegates(frames []string) bool {
+	for _, frame := range frames {
+		if !cause.IsLibrary(frame) {
+			break
+		}
+		if slices.ContainsFunc(delegating, func(place string) bool { return strings.Contains(frame, place) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// Importing reports whether any rank is importing a module.
+func Importing(groups []spec.Stack) bool {
+	return slices.ContainsFunc(groups, func(g spec.Stack) bool {
+		return slices.ContainsFunc(g.Frames, func(frame string) bool { return strings.HasPrefix(frame, "<frozen importlib") })
+	})
+}
+
+// Location returns the innermost frame of the user's own code, or else the innermost of all.
+func Location(s spec.Stack) string {
+	i := slices.IndexFunc(s.Frames, func(frame string) bool { return !cause.IsLibrary(frame) })
+	if len(s.Frames) == 0 {
+		return ""
+	}
+	return s.Frames[max(i, 0)]
+}
+
+// adapters is where Corral's wrappers of libraries are. Their frames would hide the call that a rank is in.
+const adapters = "/corral/_adapters/"
+
+// parse reads what Python's faulthandler writes.
+func parse(dump string) (main []string, others [][]string) {
+	const mostFrames = 60
+	for block := range strings.SplitSeq(dump, "\n\n") {
+		var frames []string
+		for line := range strings.Lines(block) {
+			if frame := cause.ReadFrame(strings.TrimSuffix(line, "\n")); frame != "" && !strings.Contains(frame, adapters) && len(frames) < mostFrames {
+				frames = append(frames, frame)
+			}
+		}
+		if !strings.HasPrefix(block, "Thread ") {
+			main = append(main, frames...)
+		} else if frames != nil {
+			others = append(others, frames)
+		}
+	}
+	return main, others
+}
+
+func stoppedNote(pid int, own bool) string {
+	if own {
+		return Stopped + " by a signal, such as SIGSTOP, or by a debugger"
+	}
+	return fmt.Sprintf("%s in part: its process %d is suspended, as by SIGSTOP", Stopped, pid)
+}

@@ -1,0 +1,201 @@
+// Package jobdir keeps each job in a folder under Corral's home.
+package jobdir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/claim"
+	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/store/versions"
+	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/scheduler"
+)
+
+// recordVersion is also that of the folder as a whole, and of the frames in a pod's log.
+const recordVersion = 1
+
+// A Dir is the path of a job's folder.
+type Dir string
+
+func (d Dir) file(name string) string { return filepath.Join(string(d), name) }
+
+// RecordFile holds the Record. A folder without one is not a job yet.
+func (d Dir) RecordFile() string { return d.file("job.json") }
+
+// Journal is the coordinator's journal. A job that is requeued starts a new life,
+// counting from 0, with a journal of its own, which an old coordinator cannot touch.
+func (d Dir) Journal(life int) string { return d.file(fmt.Sprintf("journal.%d.jsonl", life)) }
+
+// Lives returns the lives that have a journal, in order.
+func (d Dir) Lives() (lives []int) {
+	entries, _ := os.ReadDir(string(d)) // a deleted job has none
+	for _, entry := range entries {
+		if number, found := strings.CutPrefix(entry.Name(), "journal."); found {
+			if life, err := strconv.Atoi(strings.TrimSuffix(number, ".jsonl")); err == nil {
+				lives = append(lives, life)
+			}
+		}
+	}
+	slices.Sort(lives)
+	return lives
+}
+
+// Code is where the workspace's snapshot is unpacked.
+func (d Dir) Code() string { return d.file("code") }
+
+// KeeperJournal holds what the coordinator cannot know: a wait for GPUs, or its own death.
+func (d Dir) KeeperJournal() string { return d.file("keeper.jsonl") }
+
+// OwnLog takes the stderr of the keeper and the agents.
+func (d Dir) OwnLog() string { return d.file("corral.log") }
+
+// Input is the job's copy of the file that travels with it.
+func (d Dir) Input() string { return d.file("input") }
+
+// Key is the job's TLS key.
+func (d Dir) Key() string { return d.file("key.pem") }
+
+// Address is where the coordinator publishes its address.
+func (d Dir) Address(life int) string { return d.file(fmt.Sprintf("address.%d", life)) }
+
+// Logs is the default folder for the job's output.
+func (d Dir) Logs() string { return d.file("logs") }
+
+// A Record is written once, at submit.
+type Record struct {
+	Version int `json:"v"`
+	scheduler.Job
+	Request Request `json:"request"`
+	Supplies
+}
+
+// Supplies are the paths of what a job's processes use and do not own.
+type Supplies struct {
+	SDKDir   string `json:"sdk_dir"`
+	CacheDir string `json:"cache_dir"`
+	// Program is the copy of this program that other machines run.
+	Program string `json:"program,omitempty"`
+	// Snapshot is the archive of Request.Workspace.
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+// A Request is what keepers need beyond the job itself.
+type Request struct {
+	Host string `json:"host"`
+	// LogDir is empty for the default.
+	LogDir string `json:"log_dir,omitempty"`
+	// GPUs are the devices to choose from. With AssignGPUs unset, none is assigned.
+	GPUs       []gpu.Device `json:"gpus,omitempty"`
+	AssignGPUs bool         `json:"assign_gpus"`
+	// Tasks lists the replicas in the order of a scheduler's own tasks or containers.
+	Tasks []Task `json:"tasks,omitempty"`
+	// Arch is that of the Linux agent that travels with the tasks.
+	Arch string `json:"arch,omitempty"`
+	// StorageRoot is where a relative storage starts, if not at the working directory.
+	StorageRoot string `json:"storage_root,omitempty"`
+	// Fleeting says that the working directory ends with its pod.
+	Fleeting bool `json:"fleeting,omitempty"`
+	// Workspace, if set, is the code that travels with the job.
+	Workspace *workspace.Listing `json:"workspace,omitempty"`
+}
+
+// A Task is a replica, by its role's index. The first one hosts the coordinator.
+type Task struct {
+	Role    int `json:"role"`
+	Replica int `json:"replica"`
+}
+
+// LogDir returns the folder of the job's output.
+func (d Dir) LogDir(record Record) string {
+	if record.Request.LogDir != "" {
+		return record.Request.LogDir
+	}
+	return d.Logs()
+}
+
+// create makes the folder and returns the lock that marks the job alive.
+func (d Dir) create(record *Record) (alive *os.File, err error) {
+	if err := os.MkdirAll(filepath.Dir(string(d)), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(string(d), 0o700); err != nil {
+		return nil, err
+	}
+	if alive, err = os.OpenFile(d.file("alive"), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+		err = syscall.Flock(int(alive.Fd()), syscall.LOCK_EX)
+	}
+	var key []byte
+	if err == nil {
+		key, err = wire.NewKey()
+	}
+	if err == nil {
+		err = atomicfile.Publish(d.Key(), key)
+	}
+	if err == nil && record.Input != "" {
+		err, record.Input = CopyPath(record.Input, d.Input()), d.Input()
+	}
+	if err == nil {
+		err = d.Write(*record)
+	}
+	if err != nil {
+		_ = alive.Close()
+		return nil, errors.Join(err, os.RemoveAll(string(d)))
+	}
+	return alive, nil
+}
+
+// Write records the job in a folder that exists.
+func (d Dir) Write(record Record) error {
+	record.Version = recordVersion
+	return atomicfile.WriteJSON(d.RecordFile(), record)
+}
+
+// Record reads the job's record.
+func (d Dir) Record() (record Record, err error) {
+	data, err := os.ReadFile(d.RecordFile())
+	if err != nil {
+		return record, err
+	}
+	return ParseRecord(d.RecordFile(), data)
+}
+
+// ParseRecord reads a record, which its errors call what.
+func ParseRecord(what string, data []byte) (record Record, err error) {
+	if err = versions.Decode(what, data, recordVersion, &record); err == nil {
+		err = record.App.Validate()
+	}
+	if err != nil && !versions.IsNewer(err) {
+		err = fmt.Errorf("%s is damaged (%w); corral delete removes the job", what, err)
+	}
+	return record, err
+}
+
+// Alive reports whether the keeper or any agent still runs. It goes by their lock, so no process id is ever trusted.
+func (d Dir) Alive() (bool, error) { return claim.Locked(d.file("alive")) }
+
+// RequestCancel asks the keeper to cancel the job, from any host that shares the folder.
+func (d Dir) RequestCancel(force bool) error {
+	if force {
+		return os.WriteFile(d.file("kill"), nil, 0o600)
+	}
+	return os.WriteFile(d.file("cancel"), nil, 0o600)
+}
+
+// CancelRequested reports what RequestCancel has asked for.
+func (d Dir) CancelRequested() (cancel, force bool) {
+	// A listing, unlike a look-up, is fresh on NFS.
+	entries, _ := os.ReadDir(string(d))
+	for _, entry := range entries {
+		cancel, force = cancel || entry.Name() == "cancel", force || entry.Name() == "kill"
+	}
+	return cancel || force, force
+}

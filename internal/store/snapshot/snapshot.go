@@ -1,0 +1,137 @@
+// Package snapshot has a job that runs in the submit folder read its code and config as they were at submit.
+//
+// Every path that the job sees is the submit folder's, so all that it writes lands there. Only the text of code
+// and config comes from the snapshot's copy. Once the job has changed such a file, it is released: its copy is
+// removed, and so every node and every later attempt reads the job's own.
+//
+// This package serves programs and shells, and the SDK's _snapshot.py serves Python.
+package snapshot
+
+import (
+	"bufio"
+	"cmp"
+	_ "embed" // for the shells' hook
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/host/pycmd"
+)
+
+//go:embed hook.sh
+var hook []byte
+
+// A Copy is a snapshot that has been unpacked in a job's folder.
+type Copy struct {
+	// Dir holds the files of the folder Of.
+	Dir, Of string
+}
+
+// SetupMarker is the file that a batch script writes before its own set-up lines.
+func (c Copy) SetupMarker() string { return c.Dir + ".setup" }
+
+// ReleaseChanged releases the files that have been changed in the submit folder since a time.
+func (c Copy) ReleaseChanged(since time.Time) error {
+	return filepath.WalkDir(c.Dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			var live unix.Stat_t
+			absent := unix.Stat(c.Of+strings.TrimPrefix(path, c.Dir), &live)
+			if absent == nil && !time.Unix(live.Ctim.Unix()).Before(since) {
+				err = os.Remove(path)
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // another node was first
+		}
+		return err
+	})
+}
+
+// Command returns what runs the copy of a program that is named by its path. A script for Python or a shell goes
+// to its interpreter, whose hook reads the copy and leaves the script its own path.
+func (c Copy) Command(program string, args []string) (string, []string) {
+	if python, isPython := pycmd.Parse(program, args); isPython {
+		at := slices.Index(args, python.Script)
+		if python.Script != "" && strings.ContainsAny(python.Letters, "IES") { // these shut the hook out
+			args = slices.Concat(args[:at], []string{cmp.Or(c.find(python.Script), python.Script)}, args[at+1:])
+		}
+		return program, args
+	}
+	copied := c.find(program)
+	if copied == "" || !strings.ContainsRune(program, '/') {
+		return program, args
+	}
+	if words := interpreter(copied); words != nil {
+		return words[0], slices.Concat(words[1:], []string{program}, args)
+	}
+	return copied, args
+}
+
+// find returns a file's copy, or "" if it was left out or has been released.
+func (c Copy) find(path string) string {
+	if filepath.IsAbs(path) {
+		path, _ = filepath.Rel(c.Of, path) // both are absolute
+	}
+	copied := filepath.Join(c.Dir, path)
+	root, _ := filepath.EvalSymlinks(c.Dir) // without it, no copy is found either
+	if target, err := filepath.EvalSymlinks(copied); err != nil || !strings.HasPrefix(target, root+"/") {
+		return ""
+	}
+	return copied
+}
+
+// interpreter returns the command in a script's first line, if it is one that has a hook.
+func interpreter(script string) []string {
+	file, err := os.Open(script)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	line, _ := bufio.NewReader(file).ReadSlice('\n') // a binary's is cut short
+	rest, isScript := strings.CutPrefix(string(line), "#!")
+	words := strings.Fields(rest)
+	if len(words) > 1 && filepath.Base(words[0]) == "env" {
+		words = words[1:]
+	}
+	if !isScript || len(words) == 0 {
+		return nil
+	}
+	switch _, isPython := pycmd.Parse(words[0], nil); {
+	case filepath.Base(words[0]) == "sh":
+		words[0] = "sh" // so that it is found on PATH
+	case filepath.Base(words[0]) != "bash" && !isPython:
+		return nil
+	}
+	return words
+}
+
+// HookShells has the shells that start in env run their scripts' copies. Bash reads the hook as it starts.
+// Plain sh has no such file, so the hook stands in for it on PATH.
+func (c Copy) HookShells(env process.Env) error {
+	const suffix = ".hook"
+	path := filepath.Join(c.Dir+suffix, "sh")
+	err := os.MkdirAll(filepath.Dir(path), 0o700)
+	if _, absent := os.Stat(path); absent != nil { // on NFS, replacing it would break another node's shell
+		err = cmp.Or(err, atomicfile.Publish(path, hook))
+	}
+	if err = cmp.Or(err, os.Chmod(path, 0o700)); err != nil {
+		return fmt.Errorf("install the hook for shell scripts: %w", err)
+	}
+	// A job that was submitted from inside another has that one's hook.
+	if !strings.HasSuffix(env["BASH_ENV"], suffix+"/sh") {
+		env["CORRAL_BASH_ENV"] = env["BASH_ENV"]
+	}
+	env["BASH_ENV"] = path
+	env.Prepend("PATH", filepath.Dir(path))
+	delete(env, "CORRAL_SHELL")
+	return nil
+}

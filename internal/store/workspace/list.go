@@ -1,0 +1,145 @@
+// Package workspace takes snapshots of the folder that a job is submitted from,
+// so that its code travels with no image build, and later edits do not reach it.
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/text/units"
+)
+
+// A Listing is what a snapshot of Root would hold.
+type Listing struct {
+	Root    string     `json:"root"`
+	Files   int        `json:"files"`
+	Bytes   int64      `json:"bytes"`
+	LeftOut []Omission `json:"left_out"`
+	entries []entry
+	// askedForCredential says that an ignore file has brought one back.
+	askedForCredential bool
+}
+
+// An Omission is a file or a whole folder that stays behind.
+type Omission struct {
+	Path   string `json:"path"`
+	Why    string `json:"why"`
+	Folder bool   `json:"folder,omitempty"`
+}
+
+type entry struct {
+	path string
+	fs.FileInfo
+}
+
+// List walks root. It never enters private, the folder of Corral's own state.
+func List(ctx context.Context, root, private string) (*Listing, error) {
+	l := &Listing{Root: root, LeftOut: []Omission{}}
+	state, _ := os.Stat(private)
+	if err := l.walk(ctx, ".", rules{private: state}); err != nil {
+		return nil, fmt.Errorf("read the workspace: %w; mend that, or list the file in %s", err, IgnoreFile)
+	}
+	return l, nil
+}
+
+func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
+	children, err := os.ReadDir(filepath.Join(l.Root, dir))
+	if err != nil {
+		return err
+	}
+	rules, err := inherited.enter(ctx, l.Root, dir, children)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
+		if child.Name() == "__pycache__" {
+			continue
+		}
+		info, err := child.Info()
+		if os.IsNotExist(err) || os.SameFile(rules.private, info) {
+			continue // removed meanwhile, or ours
+		} else if err != nil {
+			return err
+		}
+		e := entry{path.Join(dir, child.Name()), info}
+		inner := rules
+		if inner.excluded = rules.exclude(l.Root, e); inner.excluded != "" && !rules.reachInto(e) {
+			l.LeftOut = append(l.LeftOut, Omission{e.path, inner.excluded, e.IsDir()})
+			continue
+		}
+		if rules.asksFor(e) && e.isCredential(l.Root) {
+			inner.trusted, l.askedForCredential = true, true
+		}
+		if l.entries = append(l.entries, e); !e.IsDir() {
+			l.Files, l.Bytes = l.Files+1, l.Bytes+e.Size()
+		} else if err := l.walk(ctx, e.path, inner); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Blame returns a sentence if text, the report of a failure, names something that was left out.
+func (l *Listing) Blame(text string) string {
+	if !strings.Contains(text, "No such file") && !strings.Contains(text, "not found") && !strings.Contains(text, "not exist") {
+		return ""
+	}
+	for _, omission := range l.LeftOut {
+		if strings.Contains(text, omission.Path) && regexp.MustCompile(`(^|[\s'"/])`+regexp.QuoteMeta(omission.Path)+`($|[\s'"/:])`).MatchString(text) {
+			return fmt.Sprintf("%s was left out of the job's snapshot (%s); put it on the job's volume, or add !%[1]s to %[3]s", omission.Path, omission.Why, IgnoreFile)
+		}
+	}
+	return ""
+}
+
+// Check fails if the snapshot would be over limitMB, naming its largest files.
+func (l *Listing) Check(limitMB int) error {
+	if l.Bytes <= int64(limitMB)*units.MB {
+		return nil
+	}
+	bySize := slices.SortedFunc(slices.Values(l.entries), func(a, b entry) int { return cmp.Compare(b.Size(), a.Size()) })
+	var largest []string
+	for _, e := range bySize {
+		if !e.IsDir() && len(largest) < 3 {
+			largest = append(largest, fmt.Sprintf("%s (%s)", e.path, units.FormatBytes(e.Size())))
+		}
+	}
+	return fmt.Errorf("the workspace is %s, over the limit of %s; its largest files are %s; list data in %s, or raise -cfg max_workspace",
+		units.FormatBytes(l.Bytes), units.FormatMB(limitMB), strings.Join(largest, ", "), IgnoreFile)
+}
+
+// Summary gives the size, the first few omissions, and the credentials that stay behind.
+func (l *Listing) Summary() string {
+	const mostOthers, mostCredentials = 5, 30
+	text := fmt.Sprintf("%s, %s", units.Count(l.Files, "file"), units.FormatBytes(l.Bytes))
+	var others, credentials []string
+	for _, omission := range l.LeftOut {
+		if omission.Why == whyCredential {
+			credentials = append(credentials, omission.Path)
+		} else {
+			others = append(others, omission.Path)
+		}
+	}
+	if len(others) > 0 {
+		text += "; left out: " + firstOf(others, mostOthers)
+	}
+	if len(credentials) > 0 {
+		text += fmt.Sprintf("; left out as credentials: %s (!NAME in %s sends one)", firstOf(credentials, mostCredentials), IgnoreFile)
+	}
+	return text
+}
+
+func firstOf(names []string, most int) string {
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}

@@ -1,0 +1,166 @@
+package workspace
+
+import (
+	"archive/tar"
+	"bufio"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+)
+
+// An archive opens with a comment, as one of git's does: versionComment and its version. Any tar passes over that.
+const (
+	versionComment = "corral "
+	archiveVersion = 1
+)
+
+func newArchive(w io.Writer) (*tar.Writer, error) {
+	archive := tar.NewWriter(w)
+	return archive, archive.WriteHeader(&tar.Header{
+		Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": versionComment + strconv.Itoa(archiveVersion)},
+	})
+}
+
+// Store puts the snapshot in dir as a tar file named after its content, and
+// returns that file's path. If no file's status has changed since the last one
+// of this folder, it reads none of them.
+func (l *Listing) Store(dir string) (archive string, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	memo := filepath.Join(dir, fmt.Sprintf("%x.last", sha256.Sum256([]byte(l.Root))))
+	statuses, trusted := l.fingerprint()
+	last, _ := os.ReadFile(memo)
+	if name, unchanged := strings.CutPrefix(string(last), statuses); unchanged {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			return filepath.Join(dir, name), nil
+		}
+	}
+	if archive, err = l.write(dir); err != nil {
+		return "", fmt.Errorf("take a snapshot of the workspace: %w", err)
+	}
+	if trusted {
+		err = atomicfile.Publish(memo, []byte(statuses+filepath.Base(archive)))
+	}
+	return archive, err
+}
+
+// fingerprint digests every entry's status. It is not to be trusted later if a
+// file is so fresh that another edit could get the same time stamp.
+func (l *Listing) fingerprint() (digest string, trusted bool) {
+	sum, now := sha256.New(), time.Now()
+	trusted = true
+	fmt.Fprintln(sum, archiveVersion)
+	for _, e := range l.entries {
+		fmt.Fprintf(sum, "%s\x00%d\x00", e.path, e.Mode())
+		if e.IsDir() {
+			continue
+		}
+		changed, tick := changeTime(e), 20*time.Millisecond
+		if changed.Nanosecond() == 0 { // as on Lustre
+			tick = 2 * time.Second
+		}
+		trusted = trusted && now.Sub(changed) > tick
+		fmt.Fprintf(sum, "%d %d %d\x00", e.Size(), e.ModTime().UnixNano(), changed.UnixNano())
+	}
+	return fmt.Sprintf("%x ", sum.Sum(nil)), trusted
+}
+
+func (l *Listing) write(dir string) (path string, err error) {
+	file, err := os.CreateTemp(dir, ".partial-*")
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	sum := sha256.New()
+	if err := l.Archive(io.MultiWriter(file, sum)); err != nil {
+		return "", err
+	}
+	path = filepath.Join(dir, fmt.Sprintf("%x.tar", sum.Sum(nil)))
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if err := file.Sync(); err != nil {
+		return "", err
+	}
+	return path, atomicfile.Rename(file.Name(), path)
+}
+
+// Archive writes the snapshot as a tar file.
+func (l *Listing) Archive(w io.Writer) error {
+	buffered := bufio.NewWriterSize(w, 1<<20)
+	archive, err := newArchive(buffered)
+	if err != nil {
+		return err
+	}
+	buffer := make([]byte, 128<<10)
+	for _, e := range l.entries {
+		if err := l.add(archive, e, buffer); err != nil {
+			return err
+		}
+	}
+	return errors.Join(archive.Close(), buffered.Flush())
+}
+
+// Pack writes the file or folder at path, whole, for Extract.
+func Pack(w io.Writer, path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	archive, err := newArchive(w)
+	if err != nil {
+		return err
+	}
+	l, buffer := &Listing{Root: filepath.Dir(path)}, make([]byte, 128<<10)
+	err = filepath.Walk(path, func(name string, info fs.FileInfo, err error) error {
+		if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+			return err
+		}
+		relative, _ := filepath.Rel(l.Root, name) // it is below the root
+		return l.add(archive, entry{relative, info}, buffer)
+	})
+	return errors.Join(err, archive.Close())
+}
+
+// add writes no time or owner, so that equal content gives equal bytes.
+func (l *Listing) add(archive *tar.Writer, e entry, buffer []byte) (err error) {
+	source := filepath.Join(l.Root, e.path)
+	header := &tar.Header{Name: e.path, Mode: int64(e.Mode().Perm()), Format: tar.FormatGNU}
+	switch {
+	case e.IsDir():
+		header.Typeflag = tar.TypeDir
+		return archive.WriteHeader(header)
+	case e.Mode()&fs.ModeSymlink != 0:
+		if header.Linkname, err = os.Readlink(source); err != nil {
+			return err
+		}
+		header.Typeflag = tar.TypeSymlink
+		return archive.WriteHeader(header)
+	}
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header.Typeflag, header.Size = tar.TypeReg, e.Size()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	// A file that is growing, such as a log, is taken as it was listed.
+	n, err := io.CopyBuffer(archive, io.LimitReader(file, e.Size()), buffer)
+	if err == nil && n < e.Size() {
+		err = fmt.Errorf("%s changed while it was read; submit again", e.path)
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+package cause
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/spec"
+)
+
+// outputLines keeps a whole report to about a dozen lines.
+const outputLines = 6
+
+// An Account is all that an agent knows about a process that is ending.
+type Account struct {
+	// Exit is nil while the process still runs.
+	Exit *process.Exit
+	// Raise is the exception that the process itself reported before any signal of ours.
+	Raise *Raise
+	// Inner is the exception that has ended a Python process behind the wrapper, which may have survived it.
+	Inner *Raise
+	// InFlight is one that a process was handling as it entered its last collective, or began to exit.
+	InFlight *Raise
+	// Printed is a traceback that a wrapper's child had just written when it was signalled.
+	Printed *Raise
+	// AfterCollective says that it began to exit just after a collective, which may have brought word of another rank's error.
+	AfterCollective bool
+	// Stopped says that Corral has signalled it.
+	Stopped bool
+	// KernelKilled says that the kernel has killed something for lack of memory.
+	KernelKilled   bool
+	Stdout, Stderr logs.Tail
+}
+
+// Evidence weighs the account. The caller fills in whose it is.
+func (a Account) Evidence() Evidence {
+	e := Evidence{Kind: BadExit, Failure: spec.Failure{Reason: spec.ReasonError, ExitCode: 1}}
+	f := &e.Failure
+	f.Output, f.Log = LastOutput(a.Stdout, a.Stderr)
+	raise, doubtful := a.exceptions()
+	if a.Exit != nil && !a.Stopped {
+		f.ExitCode, f.Signal, f.Message = max(a.Exit.Code, 1), a.Exit.SignalName(), a.Exit.String()
+	}
+	switch {
+	case raise != nil && (f.Signal == "" || a.Exit.Signal == syscall.SIGABRT || raise.Kind() == Exception):
+		// A crash while shutting down is not what went wrong.
+	case a.Stopped && doubtful != nil && !doubtful.Kind().Symptom():
+		// The rank might have survived it, so it outranks only symptoms.
+		f.Message, f.Location = "raised "+doubtful.Summary(), doubtful.Location
+		return e
+	case a.Stopped:
+		e.Kind = Stopped
+		return e
+	case a.Exit.Signal == syscall.SIGKILL && a.KernelKilled:
+		e.Kind, f.Reason, f.Message = Killed, spec.ReasonOOM, "was killed by the kernel, which ran out of memory"
+		return e
+	case a.Exit.Signal != 0:
+		e.Kind, f.Reason = Killed, spec.ReasonSignal
+		if throw := findNativeThrow(a.Stderr.Lines); throw != nil && a.Exit.Signal == syscall.SIGABRT {
+			e.Kind, f.Message = throw.Kind(), f.Message+" after "+throw.Summary()
+		}
+		return e
+	case a.Exit.Code == 0:
+		if e.Kind = CleanExit; doubtful != nil && !doubtful.Kind().Symptom() {
+			f.Message, f.Location = "raised "+doubtful.Summary()+", and "+f.Message, doubtful.Location
+		}
+		return e
+	default:
+		raise = cmp.Or(doubtful, FindTraceback(a.Stderr.Lines))
+	}
+	if raise != nil {
+		e.Kind, f.Message, f.Location = raise.Kind(), "raised "+raise.Summary(), raise.Location
+		if e.Origin, e.Early = raise.Origin, a.Exit == nil; raise.Origin == Hidden {
+			f.Hint = "an exit in a finally block hid this exception"
+		}
+	} else if kind := classify(last(a.Stderr.Lines) + "\n" + last(a.Stdout.Lines)); kind.Symptom() {
+		e.Kind = kind // it caught the error, printed it and left
+	} else if a.AfterCollective {
+		e.Origin = Shared
+	}
+	return e
+}
+
+// exceptions returns the one that has surely failed the process, and one that would explain it if it failed.
+func (a Account) exceptions() (sure, doubtful *Raise) {
+	sure, doubtful = a.Raise, cmp.Or(a.Inner, a.InFlight, a.Printed)
+	if a.InFlight == nil || a.InFlight.Kind().Symptom() {
+		return sure, doubtful
+	}
+	// A collective that is entered on the way out matches none of its peers', so it hangs, breaks or aborts.
+	last := cmp.Or(a.Raise, a.Inner)
+	broke := last != nil && last.Kind().Symptom() || last == nil && a.Exit != nil && a.Exit.Signal == syscall.SIGABRT
+	if broke || last == nil && a.InFlight.Origin == Fatal && (a.Exit == nil || a.Stopped) {
+		held := *a.InFlight
+		held.Origin = Caught
+		return &held, nil
+	}
+	return sure, doubtful
+}
+
+// LastOutput returns the last lines of both streams, favouring the one written
+// last, and that stream's file.
+func LastOutput(stdout, stderr logs.Tail) (lines []string, path string) {
+	earlier, later := stdout, stderr
+	// Writes this close together arrive in either order, and errors belong last.
+	if len(later.Lines) == 0 || earlier.Written.Sub(later.Written).Milliseconds() > 20 {
+		earlier, later = later, earlier
+	}
+	first, second := readable(earlier.Lines), readable(later.Lines)
+	second = second[max(0, len(second)-outputLines+min(len(first), 2)):]
+	first = first[max(0, len(first)-outputLines+len(second)):]
+	return slices.Concat(first, second), later.Path
+}
+
+// readable drops the marks that make sense only in a whole traceback.
+func readable(lines []string) []string {
+	var kept []string
+	for _, line := range lines[max(0, len(lines)-3*outputLines):] {
+		if strings.HasPrefix(line, "[rank") {
+			line = rankMark().ReplaceAllString(line, "")
+		}
+		if strings.Trim(line, " ^~") != "" {
+			kept = append(kept, clip(line, 200))
+		}
+	}
+	return kept
+}
+
+func last(lines []string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	return lines[len(lines)-1]
+}

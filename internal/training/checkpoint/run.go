@@ -1,0 +1,101 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/host/claim"
+	"github.com/corral-ml/corral/internal/host/poll"
+	"github.com/corral-ml/corral/internal/store/storage"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+const (
+	defaultStorage = "corral-runs"
+	markerName     = ".corral-job"
+	// lockWait lets a job's last life let go of the run, and markerWait lets a file cross a network file system.
+	lockWait   = 3 * time.Second
+	markerWait = 5 * time.Second
+)
+
+// Location returns the path or URL of a role's run. A relative storage starts at root.
+func Location(job scheduler.Job, policy spec.Checkpoints, root string) string {
+	cut := strings.LastIndexByte(job.Handle.ID, '-')
+	unique := job.Handle.ID[:cut+1] + job.Submitted.UTC().Format("20060102-150405") + job.Handle.ID[max(cut, 0):]
+	place, name := cmp.Or(policy.Storage, defaultStorage), cmp.Or(policy.Name, unique)
+	switch {
+	case storage.IsRemote(place):
+		return strings.TrimSuffix(place, "/") + "/" + name
+	case filepath.IsAbs(place):
+		return filepath.Join(place, name)
+	}
+	return filepath.Join(root, place, name)
+}
+
+// MarksRun reports whether a file of that name shows its folder to be a run of checkpoints.
+func MarksRun(name string) bool { return name == markerName }
+
+// Claim makes a run this job's until lock is closed, and leaves a token in it for the job's nodes to find.
+// The lock is nil in S3, which has none.
+func Claim(ctx context.Context, store storage.Store, job string) (token string, lock *os.File, err error) {
+	if _, here := store.(storage.Folder); here {
+		if lock, err = lockRun(ctx, store); err != nil {
+			return "", nil, err
+		}
+		// Or the next snapshot of the project would take the checkpoints along.
+		if _, absent := os.Stat(store.Locate(".gitignore")); absent != nil {
+			err = storage.Write(ctx, store, ".gitignore", "*\n")
+		}
+	}
+	token = job + "\n" + rand.Text() + "\n"
+	if err = cmp.Or(err, storage.Write(ctx, store, markerName, token)); err != nil {
+		_ = lock.Close()
+		return "", nil, err
+	}
+	return token, lock, nil
+}
+
+func lockRun(ctx context.Context, store storage.Store) (*os.File, error) {
+	if err := atomicfile.MkdirAll(store.Locate(""), 0o777); err != nil {
+		return nil, err
+	}
+	file, err := claim.Lock(ctx, store.Locate(".lock"), lockWait)
+	if errors.Is(err, claim.ErrHeld) {
+		marker, _ := storage.Read(ctx, store, markerName)
+		other, _, _ := strings.Cut(string(marker), "\n")
+		err = fmt.Errorf("the run %s is in use by the job %s; cancel that, or choose another name", store.Locate(""), other)
+	}
+	return file, err
+}
+
+// CheckShared fails unless this machine sees the token that Claim left.
+func CheckShared(ctx context.Context, store storage.Store, token string) error {
+	waiting, cancel := context.WithTimeout(ctx, markerWait)
+	defer cancel()
+	for pacer := new(poll.Pacer); ; {
+		if folder, here := store.(storage.Folder); here {
+			_, _ = storage.Folder(filepath.Dir(string(folder))).List(ctx) // for NFS's sake
+			_, _ = folder.List(ctx)
+		}
+		found, err := storage.Read(ctx, store, markerName)
+		if string(found) == token {
+			return nil
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if pacer.Wait(waiting, false) != nil {
+			return fmt.Errorf("the storage %s is not shared: a file that the first replica wrote there cannot be seen from this one; "+
+				"choose a folder that every node mounts, or s3://", store.Locate(""))
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package rankapi
+
+import (
+	"encoding/json"
+
+	"github.com/corral-ml/corral/internal/training/reports"
+)
+
+// A rank finds its desk, and its own place among the replica's processes, in these variables.
+const (
+	SocketVariable = "CORRAL_DESK"
+	PlaceVariable  = "CORRAL_DESK_PLACE"
+)
+
+// A Request is a line of JSON from a rank. Each has a Reply, apart from a report with no checkpoint.
+type Request struct {
+	Op Op `json:"op"`
+	// Place and PID say who is asking.
+	Place int `json:"place,omitempty"`
+	PID   int `json:"pid,omitempty"`
+	// Shielded says that the process catches SIGTERM only so that it can go on asking whether to stop.
+	Shielded bool `json:"shielded,omitempty"`
+
+	Metrics json.RawMessage `json:"metrics,omitempty"`
+	// Checkpoint is an absolute path.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Sharded    *bool  `json:"sharded,omitempty"`
+	Background bool   `json:"background,omitempty"`
+	// Detached says that another thread is doing the training, and Raising that an exception is being handled.
+	Detached bool `json:"detached,omitempty"`
+	Raising  bool `json:"raising,omitempty"`
+
+	Kind    string           `json:"kind,omitempty"`
+	Data    []byte           `json:"data,omitempty"`
+	Outcome *reports.Outcome `json:"outcome,omitempty"`
+}
+
+// An Op says what a request is for.
+type Op string
+
+// The operations.
+const (
+	Hello      Op = "hello"      // comes first on each connection, with Place, and gets a Context
+	Report     Op = "report"     // Metrics, and perhaps a Checkpoint
+	Refuse     Op = "refuse"     // a report with a checkpoint has failed in the rank; Sharded and Detached
+	Checkpoint Op = "checkpoint" // gets a Path, or none
+	ShouldStop Op = "stop"       // PID and Shielded; gets Stop
+	Meet       Op = "meet"       // Kind and perhaps Data; gets the Data
+	End        Op = "end"        // the training function's Outcome
+)
+
+// A Reply answers a Request.
+type Reply struct {
+	Error   string   `json:"error,omitempty"`
+	Context *Context `json:"context,omitempty"`
+	Path    string   `json:"path,omitempty"`
+	Stop    bool     `json:"stop,omitempty"`
+	Data    []byte   `json:"data,omitempty"`
+}
+
+// A Context is a rank's place in its attempt.
+type Context struct {
+	Rank           int `json:"rank"`
+	WorldSize      int `json:"world_size"`
+	LocalRank      int `json:"local_rank"`
+	LocalWorldSize int `json:"local_world_size"`
+	NodeRank       int `json:"node_rank"`
+	Attempt        int `json:"attempt"`
+	// Run is the path or URL of its checkpoints.
+	Run string `json:"run"`
+}

@@ -1,0 +1,54 @@
+package rankapi
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/corral-ml/corral/internal/training/ranksync"
+)
+
+// agreeLimit ends the wait for a replica that may have been lost.
+const agreeLimit = 3 * time.Second
+
+// A stopper gives every rank the same answer to its nth should_stop, with no call
+// between replicas until a stop is due. It then finds the most calls that any rank has
+// made, and says yes from the next one on.
+type stopper struct {
+	mu    sync.Mutex
+	calls map[int]int // by place
+	// yesFrom is 0 until a stop is due.
+	yesFrom  int
+	shielded sync.Map
+}
+
+func (s *stopper) ask(place int, request Request) bool {
+	s.shielded.Store(request.PID, request.Shielded)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.calls == nil {
+		s.calls = map[int]int{}
+	}
+	s.calls[place]++
+	return s.yesFrom > 0 && s.calls[place] >= s.yesFrom
+}
+
+// AskToStop makes should_stop true. Every replica of the team that is running must call it.
+func (d *Desk) AskToStop() {
+	d.stop.mu.Lock()
+	defer d.stop.mu.Unlock()
+	most := 0
+	for _, calls := range d.stop.calls {
+		most = max(most, calls)
+	}
+	ctx, cancel := context.WithTimeout(d.waiting, agreeLimit)
+	defer cancel()
+	answer, _ := d.ask(ctx, d.ranks[0], ranksync.Call{Agree: &most})
+	d.stop.yesFrom = max(most, answer.Count) + 1
+}
+
+// Shielded reports whether a process outlives SIGTERM only so that it can ask should_stop.
+func (d *Desk) Shielded(pid int) bool {
+	is, _ := d.stop.shielded.Load(pid)
+	return is == true
+}

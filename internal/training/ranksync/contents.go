@@ -1,0 +1,151 @@
+package ranksync
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/corral-ml/corral/internal/training/checkpoint"
+)
+
+type sum = checkpoint.Sum
+
+// contents says where a draft's files are. Each different content of a name is stored once: the first to be
+// offered in the checkpoint's folder, and any other in the folder of a rank that gave it.
+type contents struct {
+	// owners has the part whose file of each name is in the checkpoint's folder, and common that file once it is.
+	owners map[string]*part
+	common map[string]sum
+	// holders has the part that stores each of the rest.
+	holders map[sum]*part
+	// varied says that ranks' folders have been used.
+	varied bool
+}
+
+func newContents() contents {
+	return contents{owners: map[string]*part{}, common: map[string]sum{}, holders: map[sum]*part{}}
+}
+
+// assign says which of a part's files it is to store in the checkpoint's folder.
+func (c *contents) assign(p *part) (copies []checkpoint.Copy) {
+	for _, name := range p.Names {
+		_, taken := c.owners[name]
+		if copies = append(copies, checkpoint.Copy{Name: name, SumOnly: taken}); !taken {
+			c.owners[name] = p
+		}
+	}
+	return copies
+}
+
+// take records a part's sums, and returns the files that it must store in its rank's folder. It cannot wait for
+// the owner's sum, so a file may be stored twice until arrange finds that out.
+func (c *contents) take(p *part, sums []sum) (own []checkpoint.Copy) {
+	p.sums = sums
+	for _, file := range sums {
+		switch owner := c.owners[file.Name]; {
+		case owner == p:
+			c.common[file.Name] = file
+		case c.common[file.Name] == file, c.holders[file] != nil, shareFolder(owner, p):
+		default:
+			c.holders[file], c.varied = p, true
+			own = append(own, checkpoint.Copy{Name: file.Name})
+		}
+	}
+	return own
+}
+
+func shareFolder(a, b *part) bool {
+	return a.Folder == b.Folder && a.Inode == b.Inode && a.At.clock() == b.At.clock()
+}
+
+// torn returns a file that changed between two ranks' readings of one folder, or "". All parts must be stored.
+func (d *draft) torn() string {
+	for _, p := range d.parts {
+		for _, file := range p.sums {
+			if d.common[file.Name] != file && d.holders[file] == nil {
+				return p.Folder + "/" + file.Name
+			}
+		}
+	}
+	return ""
+}
+
+// byRank returns the parts with the lowest rank's first, and a rank's last before its earlier ones.
+func (d *draft) byRank() []*part {
+	parts := slices.Clone(d.parts)
+	slices.Reverse(parts)
+	slices.SortStableFunc(parts, func(a, b *part) int { return cmp.Compare(a.rank, b.rank) })
+	return parts
+}
+
+// A move renames a file in the storage or, with no destination, removes it.
+type move struct{ from, to string }
+
+// arrange returns the moves that leave the lowest rank's files in the checkpoint's folder, and no file twice.
+// It takes them as made.
+func (d *draft) arrange() (moves []move) {
+	if !d.varied {
+		return nil
+	}
+	held := func(file sum) string {
+		return checkpoint.RankFolder(d.name, d.holders[file].rank) + "/" + file.Name
+	}
+	seen := map[string]bool{}
+	for _, p := range d.byRank() {
+		for _, file := range p.sums {
+			if there, place := d.common[file.Name], d.name+"/"+file.Name; !seen[file.Name] && there != file {
+				if d.holders[there] == nil {
+					d.holders[there] = d.owners[file.Name]
+					moves = append(moves, move{place, held(there)})
+				}
+				moves = append(moves, move{held(file), place})
+				d.common[file.Name], d.owners[file.Name] = file, d.holders[file]
+				delete(d.holders, file)
+			}
+			seen[file.Name] = true
+		}
+	}
+	for file := range d.holders {
+		if d.common[file.Name] == file {
+			moves = append(moves, move{from: held(file)})
+			delete(d.holders, file)
+		}
+	}
+	if d.varied = len(d.holders) > 0; !d.varied {
+		moves = append(moves, move{from: checkpoint.RanksFolder(d.name)})
+	}
+	return moves
+}
+
+// manifest describes the parts that are stored.
+func (d *draft) manifest() checkpoint.Manifest {
+	m := checkpoint.Manifest{Name: d.name, Parts: d.count, Metrics: json.RawMessage("{}")}
+	parts := slices.DeleteFunc(d.byRank(), func(p *part) bool { return p.Refused })
+	if len(parts) > 0 {
+		m.Metrics = parts[0].Metrics
+	}
+	variants := map[sum]int{}
+	for _, p := range parts {
+		m.NonFinite = append(m.NonFinite, p.At.Rows.NonFinite...)
+		for _, file := range p.sums {
+			holder := d.holders[file]
+			if holder == nil || d.common[file.Name] == file {
+				continue
+			}
+			if _, listed := variants[file]; !listed {
+				variants[file] = len(m.Variants)
+				m.Variants = append(m.Variants, checkpoint.Variant{File: file.File, Holder: holder.rank})
+			}
+			variant := &m.Variants[variants[file]]
+			variant.Ranks = append(variant.Ranks, p.rank)
+		}
+	}
+	for _, file := range d.common {
+		m.Files = append(m.Files, file.File)
+	}
+	slices.SortFunc(m.Files, func(a, b checkpoint.File) int { return strings.Compare(a.Name, b.Name) })
+	slices.Sort(m.NonFinite)
+	m.NonFinite = slices.Compact(m.NonFinite)
+	return m
+}

@@ -1,0 +1,70 @@
+package ranksync
+
+import (
+	"math/big"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A kind is the parts whose files have the same names but for their numbers, as "shard0" and "shard1" do.
+// It remembers which ranks have given such parts, since they will give them again.
+type kind struct {
+	patterns []string // sorted
+	// givers have offered one, and lowest is the first of them. company has been in a whole checkpoint with one.
+	givers, company rankSet
+	lowest          int
+	// commits counts the whole checkpoints that have had one.
+	commits int
+}
+
+var (
+	numbers     = regexp.MustCompile(`[0-9a-f]{16,}|[0-9]+`)
+	rankNumbers = regexp.MustCompile(`(?i)(?:rank|shard)[-_]?([0-9]+)`)
+)
+
+func patternsOf(names []string) []string {
+	patterns := make([]string, len(names))
+	for i, name := range names {
+		patterns[i] = numbers.ReplaceAllLiteralString(name, "#")
+	}
+	slices.Sort(patterns)
+	return slices.Compact(patterns)
+}
+
+func (k *kind) within(patterns []string) bool {
+	return !slices.ContainsFunc(k.patterns, func(pattern string) bool {
+		_, found := slices.BinarySearch(patterns, pattern)
+		return !found
+	})
+}
+
+// alike reports whether two ranks' parts look like shards of one checkpoint. The lower rank may have more
+// files, such as an index.
+func alike(a *kind, rankA int, b *kind, rankB int) bool {
+	if rankA > rankB {
+		a, b = b, a
+	}
+	return b.within(a.patterns)
+}
+
+// namesRank reports whether files are named for that rank, and for no other.
+func namesRank(names []string, rank int) bool {
+	matches := rankNumbers.FindAllStringSubmatch(strings.Join(names, "\n"), -1)
+	return matches != nil && !slices.ContainsFunc(matches, func(match []string) bool {
+		number, _ := strconv.Atoi(match[1])
+		return number != rank
+	})
+}
+
+// A rankSet's zero value is empty. It must not be copied.
+type rankSet struct{ bits big.Int }
+
+func (s *rankSet) add(rank int)          { s.bits.SetBit(&s.bits, rank, 1) }
+func (s *rankSet) addAll(other *rankSet) { s.bits.Or(&s.bits, &other.bits) }
+func (s *rankSet) has(rank int) bool     { return s.bits.Bit(rank) == 1 }
+
+func (s *rankSet) within(other *rankSet) bool {
+	return new(big.Int).AndNot(&s.bits, &other.bits).Sign() == 0
+}

@@ -1,0 +1,139 @@
+package frame
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/corral-ml/corral/internal/testkit/proptest"
+)
+
+type stream struct{ *bytes.Buffer }
+
+func (stream) Close() error { return nil }
+
+func encoded(t interface{ Fatal(...any) }, frames ...Frame) []byte {
+	s := stream{new(bytes.Buffer)}
+	for _, f := range frames {
+		if err := NewConn(s).Send(f); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return s.Bytes()
+}
+
+func large(t testing.TB) Frame {
+	payload, err := NewPayload(Plain, bytes.Repeat([]byte("large"), InlineLimit))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(payload.Close)
+	return Frame{Kind: Result, ID: 2, Payload: payload}
+}
+
+var small = Frame{Kind: Call, ID: 1, Name: "step", Meta: []byte{0xa0}, Payload: Payload{Codec: Pickle, Inline: []byte("small")}}
+
+// checkDecoder holds that whatever is accepted encodes to the very bytes that it came from.
+func checkDecoder(t interface{ Fatal(...any) }, data []byte) {
+	conn := NewConn(stream{bytes.NewBuffer(bytes.Clone(data))})
+	for {
+		f, err := conn.Receive()
+		if errors.Is(err, io.EOF) && len(data) > 0 {
+			t.Fatal("a cut frame passed for a clean end")
+		} else if err != nil {
+			return
+		}
+		again := encoded(t, f)
+		if f.Close(); !bytes.HasPrefix(data, again) {
+			t.Fatal("accepted what it would not write:", f)
+		}
+		data = data[len(again):]
+	}
+}
+
+func FuzzReceive(f *testing.F) {
+	f.Add(encoded(f, small, small))
+	f.Add(encoded(f, large(f))[:100])
+	f.Fuzz(func(t *testing.T, data []byte) { checkDecoder(t, data) })
+}
+
+func TestDamagedFramesAreRefusedOrReadAsWritten(t *testing.T) {
+	sound := encoded(t, small, small, small)
+	proptest.Check(t, func(t *rapid.T) {
+		data := bytes.Clone(sound[:rapid.IntRange(1, len(sound)).Draw(t, "length")])
+		for range rapid.IntRange(0, 3).Draw(t, "changes") {
+			data[rapid.IntRange(0, len(data)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
+		}
+		checkDecoder(t, data)
+	})
+}
+
+func TestOversizedFramesAreRefusedFromTheirHeader(t *testing.T) {
+	for name, change := range map[string]func([]byte){
+		"meta":    func(b []byte) { binary.LittleEndian.PutUint32(b[4:], maxMeta+1) },
+		"inline":  func(b []byte) { binary.LittleEndian.PutUint64(b[16:], InlineLimit+1) },
+		"segment": func(b []byte) { b[2] = 1; binary.LittleEndian.PutUint64(b[16:], 1<<63) },
+	} {
+		data := encoded(t, small)
+		change(data)
+		if _, err := NewConn(stream{bytes.NewBuffer(data)}).Receive(); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func socketPair(t *testing.T) (ends [2]*Conn) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	for i := 0; err == nil && i < len(ends); i++ {
+		file := os.NewFile(uintptr(fds[i]), "")
+		var conn net.Conn
+		conn, err = net.FileConn(file)
+		err, ends[i] = errors.Join(err, file.Close()), NewConn(conn)
+		t.Cleanup(ends[i].Close)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return ends
+}
+
+func TestSegmentsCrossASpliceBetweenMachines(t *testing.T) {
+	near, far := socketPair(t), socketPair(t)
+	here, there := net.Pipe()
+	go Splice(near[1], NewConn(here))
+	go Splice(NewConn(there), far[0])
+	sent := []Frame{small, large(t), small, large(t)}
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	sender.Go(func() {
+		for _, f := range sent {
+			_ = near[0].Send(f)
+		}
+	})
+	for _, want := range sent {
+		got, err := far[1].Receive()
+		if err != nil || !bytes.Equal(encoded(t, got), encoded(t, want)) {
+			t.Fatalf("frame %d did not arrive whole: %v", want.ID, err)
+		}
+		got.Close()
+	}
+}
+
+func TestASegmentShorterThanItsFrameSaysIsRefused(t *testing.T) {
+	ends, lying := socketPair(t), large(t)
+	lying.Segment.size++
+	if err := ends[0].Send(lying); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ends[1].Receive(); !errors.Is(err, ErrMalformed) {
+		t.Errorf("got %v", err)
+	}
+}

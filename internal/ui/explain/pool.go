@@ -1,0 +1,50 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/corral-ml/corral/internal/pool/head"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/text/units"
+)
+
+// Pool counts what a pool holds.
+func Pool(pool *protocol.Status) string {
+	return fmt.Sprintf("%s, %s, %s of %s", units.Count(pool.Drivers, "driver"), units.Count(len(pool.Actors), "actor"),
+		units.Count(pool.Objects, "object"), units.FormatBytes(pool.ObjectBytes))
+}
+
+// Nodes returns a table with a header, whose cells have yet to be made printable.
+func Nodes(pool *protocol.Status) [][]string {
+	rows := [][]string{{"NODE", "HOST", "HAS", "FREE"}}
+	for _, node := range pool.Nodes {
+		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, head.Describe(node.Total), head.Describe(node.Free)})
+	}
+	for _, node := range pool.Lost {
+		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, "-", "lost: " + node.Message})
+	}
+	return rows
+}
+
+// Actors is as Nodes. The dead come last.
+func Actors(pool *protocol.Status) [][]string {
+	rows := [][]string{{"ACTOR", "CLASS", "NAME", "STATE", "NODE", "RESERVES", "MEMORY", "RESTARTS", ""}}
+	actors := slices.Clone(pool.Actors)
+	for _, dead := range pool.Dead {
+		actors = append(actors, dead.ActorStatus)
+	}
+	for _, actor := range actors {
+		node := "-"
+		if actor.Replica != nil {
+			node = strconv.Itoa(*actor.Replica)
+		}
+		rows = append(rows, []string{
+			strconv.Itoa(actor.Number), actor.Class, cmp.Or(actor.Name, "-"), actor.State, node, head.Describe(actor.Resources),
+			units.FormatShare(actor.Memory, actor.MaxMemory), strconv.Itoa(actor.Restarts), actor.Message,
+		})
+	}
+	return rows
+}

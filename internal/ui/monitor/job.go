@@ -1,0 +1,286 @@
+package monitor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/corral-ml/corral/internal/host/usage"
+	"github.com/corral-ml/corral/internal/job/settings"
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/training/reports"
+	"github.com/corral-ml/corral/internal/ui/joblist"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A Job is all about one that is small enough to send at once.
+type Job struct {
+	JobRow
+	settings.Run
+	Status spec.AppStatus `json:"status"`
+	Dir    string         `json:"dir"`
+	// Commands has each role's, as a shell would take it.
+	Commands map[string]string `json:"commands"`
+	Timeline Timeline          `json:"timeline"`
+	Ranks    []Rank            `json:"ranks"`
+	// Outputs are the processes that have logs, and Reporters those that have metrics.
+	Outputs   []Output `json:"outputs"`
+	Reporters []Output `json:"reporters"`
+	// FirstOutput is the place of the one to show first: the rank that failed, or else the first that has written.
+	FirstOutput int `json:"first_output"`
+	// Storage is where the Checkpoints are. They are those that are kept, oldest first.
+	Storage     string       `json:"storage"`
+	Checkpoints []Checkpoint `json:"checkpoints"`
+	// Warning says why some output or metrics may be missing.
+	Warning string `json:"warning,omitempty"`
+}
+
+// A Rank is one process of a replica's latest attempt. Its Usage is the last sample, if it has run long enough for one.
+type Rank struct {
+	Role     string         `json:"role"`
+	Rank     int            `json:"rank"`
+	Replica  int            `json:"replica"`
+	Hostname string         `json:"hostname"`
+	State    spec.State     `json:"state"`
+	Usage    *usage.Process `json:"usage"`
+}
+
+// An Output is a process, and the attempts in which it wrote.
+type Output struct {
+	Role     string `json:"role"`
+	Replica  int    `json:"replica"`
+	Rank     int    `json:"rank"`
+	Attempts []int  `json:"attempts"`
+}
+
+// A Checkpoint is one that has been committed.
+type Checkpoint struct {
+	Name    string   `json:"name"`
+	Metrics []Metric `json:"metrics"`
+}
+
+// A Metric is one of a row's, as text for people.
+type Metric struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	field reports.Field
+}
+
+// Number returns its value in full, if that is one.
+func (m Metric) Number() (float64, bool) { return m.field.Number() }
+
+func metricsOf(row json.RawMessage) []Metric {
+	metrics := []Metric{}
+	for _, field := range reports.Fields(row) {
+		metrics = append(metrics, Metric{field.Name, field.Brief(), field})
+	}
+	return metrics
+}
+
+// An opened is a job, and the folder on this machine that has its logs.
+type opened struct {
+	scheduler.Job
+	status        spec.AppStatus
+	root, warning string
+}
+
+func (w *Watcher) open(ctx context.Context, handle spec.Handle) (o opened, err error) {
+	if o.Job, err = w.runner.Describe(ctx, handle); err == nil {
+		o.status, err = w.runner.Status(ctx, handle)
+	}
+	if err != nil {
+		return o, classify(err)
+	}
+	if o.root = o.status.LogDir; !filepath.IsAbs(o.root) {
+		o.root, o.warning, err = w.mirror(ctx, o.Handle)
+	}
+	return o, err
+}
+
+func classify(err error) error {
+	if errors.As(err, new(*spec.UnknownJobError)) || errors.As(err, new(*spec.UnknownSchedulerError)) {
+		return notFound(err)
+	}
+	return err
+}
+
+func everyReplica(string, int) bool { return true }
+
+// Job returns a job's state and parts.
+func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
+	o, err := w.open(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	events, err := jobdir.Store{Home: w.home, Scheduler: o.Handle.Scheduler}.Dir(o.Handle.ID).Events()
+	if err != nil {
+		return nil, err
+	}
+	files := logs.Files(o.root, everyReplica)
+	job := &Job{
+		JobRow: rowOf(&joblist.Job{AppStatus: o.status, Pool: protocol.IsPool(o.App)}), Status: o.status, Dir: o.Dir, Commands: map[string]string{},
+		Timeline: timelineOf(o.App, o.status, events), Ranks: ranksOf(o, files), Warning: o.warning, Run: settings.Of(o.App),
+		Outputs:   outputsOf(files, func(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || sizeOf(f) > 0) }),
+		Reporters: outputsOf(files, func(f logs.File) bool { return f.Stream == logs.Reports && f.Rank >= 0 }),
+	}
+	for _, role := range o.App.Roles {
+		job.Commands[role.Name] = shellquote.Join(append([]string{role.Entrypoint}, role.Args...)...)
+	}
+	job.Latest = latest(o.root)
+	job.FirstOutput = firstOutput(job.Outputs, files, o.status.Failure)
+	job.Storage, job.Checkpoints, err = checkpointsOf(files)
+	return job, err
+}
+
+func sizeOf(file logs.File) int64 {
+	info, err := os.Stat(file.Path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+func outputsOf(files []logs.File, wanted func(logs.File) bool) []Output {
+	outputs, places := []Output{}, map[logs.Source]int{}
+	for _, file := range files {
+		if !wanted(file) {
+			continue
+		}
+		key := logs.Source{Role: file.Role, Replica: file.Replica, Rank: file.Rank}
+		if _, known := places[key]; !known {
+			places[key], outputs = len(outputs), append(outputs, Output{Role: file.Role, Replica: file.Replica, Rank: file.Rank})
+		}
+		if own := &outputs[places[key]]; !slices.Contains(own.Attempts, file.Attempt) {
+			own.Attempts = append(own.Attempts, file.Attempt)
+		}
+	}
+	return outputs
+}
+
+// ranksOf finds each replica's ranks by their logs, since an elastic group numbers them afresh in each attempt.
+func ranksOf(o opened, files []logs.File) []Rank {
+	type key struct {
+		role string
+		rank int
+	}
+	replicas, samples := map[string][]spec.ReplicaStatus{}, map[key]*usage.Process{}
+	for _, role := range o.status.Roles {
+		replicas[role.Role] = role.Replicas
+	}
+	ranks := []Rank{}
+	for _, file := range files {
+		if protocol.IsPool(o.App) || file.Replica >= len(replicas[file.Role]) || file.Replica < 0 {
+			continue
+		}
+		replica := replicas[file.Role][file.Replica]
+		switch {
+		case file.Attempt != replica.Attempt || o.App.Elastic() && !o.status.State.Terminal() && replica.State != spec.Running:
+		case file.Rank >= 0 && file.Stream == spec.Stdout:
+			ranks = append(ranks, Rank{Role: file.Role, Rank: file.Rank, Replica: file.Replica, Hostname: replica.Hostname, State: replica.State})
+		case file.Rank == logs.UsageRank:
+			record, _ := reports.Last(file, func(r reports.Record) bool { return r.Usage != nil })
+			for _, p := range record.Usage {
+				samples[key{file.Role, p.Rank}] = &p
+			}
+		}
+	}
+	for i, rank := range ranks {
+		if f := o.status.Failure; f != nil && f.Rank != nil && rank.State == spec.Failed && (f.Role != rank.Role || *f.Rank != rank.Rank) {
+			ranks[i].State = spec.Cancelled
+		}
+		ranks[i].Usage = samples[key{rank.Role, rank.Rank}]
+	}
+	return ranks
+}
+
+func firstOutput(outputs []Output, files []logs.File, failure *spec.Failure) int {
+	var wanted logs.Source
+	if failure != nil && failure.Rank != nil {
+		wanted = logs.Source{Role: failure.Role, Replica: failure.Replica, Rank: *failure.Rank}
+	} else if place := slices.IndexFunc(files, func(f logs.File) bool { return f.Stream != logs.Reports && f.Rank != logs.PreloadRank && sizeOf(f) > 0 }); place >= 0 {
+		wanted = files[place].Source
+	}
+	return max(0, slices.IndexFunc(outputs, func(o Output) bool {
+		return o.Role == wanted.Role && o.Replica == wanted.Replica && o.Rank == wanted.Rank
+	}))
+}
+
+// latest returns the last row of the first rank that reports, among the roles' first replicas.
+func latest(root string) []Metric {
+	if !filepath.IsAbs(root) {
+		return nil
+	}
+	var newest *logs.File
+	for _, file := range logs.Files(root, func(_ string, replica int) bool { return replica == 0 }) {
+		if file.Stream == logs.Reports && file.Rank >= 0 && (newest == nil || newest.Rank == file.Rank && newest.Role == file.Role) {
+			newest = &file
+		}
+	}
+	if newest == nil {
+		return nil
+	}
+	record, _ := reports.Last(*newest, func(r reports.Record) bool { return r.Metrics != nil })
+	return metricsOf(record.Metrics)
+}
+
+// historyOf reads the reports of one of Corral's own ranks, which have no rows.
+func historyOf(files []logs.File, rank int) (*reports.History, error) {
+	history := new(reports.History)
+	for _, file := range files {
+		if file.Rank == rank {
+			data, err := os.ReadFile(file.Path)
+			if err = errors.Join(err, history.Add(scheduler.Output{Source: scheduler.Source(file.Source), Data: data})); err != nil {
+				return history, err
+			}
+		}
+	}
+	return history, nil
+}
+
+func checkpointsOf(files []logs.File) (storage string, kept []Checkpoint, err error) {
+	history, err := historyOf(files, logs.CheckpointsRank)
+	kept = []Checkpoint{}
+	for _, c := range history.Checkpoints {
+		kept = append(kept, Checkpoint{c.Name, metricsOf(c.Metrics)})
+	}
+	return history.Run, kept, err
+}
+
+// Stacks returns where a running job's ranks are.
+func (w *Watcher) Stacks(ctx context.Context, handle spec.Handle) ([]spec.Stack, error) {
+	stacks, err := w.runner.Stacks(ctx, handle, false)
+	if err == nil && len(stacks) == 0 {
+		err = errors.New("no rank is running at this moment, as during a set-up or a restart; try again")
+	}
+	return stacks, classify(err)
+}
+
+// Cancel stops a job, and returns once it has ended.
+func (w *Watcher) Cancel(ctx context.Context, handle spec.Handle) (JobRow, error) {
+	status, err := w.runner.Cancel(ctx, handle)
+	return rowOf(&joblist.Job{AppStatus: status}), classify(err)
+}
+
+// Rerun submits a job again, detached, as corral rerun does.
+func (w *Watcher) Rerun(ctx context.Context, handle spec.Handle) (JobRow, error) {
+	job, err := w.runner.Describe(ctx, handle)
+	if err != nil {
+		return JobRow{}, classify(err)
+	} else if protocol.IsPool(job.App) {
+		return JobRow{}, Refuse(errors.New("a pool is not run again; corral pool start makes a new one"))
+	}
+	if handle, err = w.runner.Run(context.WithoutCancel(ctx), job.App, runner.OptionsOf(job)); err != nil {
+		return JobRow{}, Refuse(err)
+	}
+	status, err := w.runner.Status(ctx, handle)
+	return rowOf(&joblist.Job{AppStatus: status}), err
+}

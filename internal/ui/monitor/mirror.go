@@ -1,0 +1,118 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral-ml/corral/internal/job/keeper"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/training/reports"
+	"github.com/corral-ml/corral/runner"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A mirror follows the output of a job that shares no folder with this machine, into files like a local job's.
+type mirror struct {
+	root    string
+	output  logs.Copy
+	stop    context.CancelFunc
+	began   time.Time
+	done    chan struct{}
+	warning atomic.Pointer[string]
+	failed  atomic.Bool
+}
+
+// mirror returns where a job's output is arriving, and what is wrong with it.
+func (w *Watcher) mirror(ctx context.Context, handle spec.Handle) (root, warning string, err error) {
+	var m *mirror
+	err = w.mirrors.use(handle.String(), func() (*mirror, error) { return w.newMirror(handle) }, func(own *mirror) error {
+		m = own
+		return nil
+	})
+	if err != nil {
+		return "", "", err
+	}
+	select { // an ended job's then comes whole, the first time
+	case <-m.done:
+	case <-ctx.Done():
+	case <-time.After(time.Until(m.began.Add(patience))):
+	}
+	if m.failed.Load() {
+		w.mirrors.drop(handle.String())
+	}
+	return m.root, *m.warning.Load(), nil
+}
+
+func (w *Watcher) newMirror(handle spec.Handle) (*mirror, error) {
+	job, err := w.runner.Describe(context.Background(), handle)
+	if err != nil {
+		return nil, err
+	}
+	record := jobdir.Record{Job: job}
+	limit := record.MaxLog() * int64(len(keeper.AllTasks(job.App)))
+	parent := filepath.Join(w.home, "cache", "mirrors")
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return nil, err
+	}
+	root, err := os.MkdirTemp(parent, handle.ID+".")
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	m := &mirror{root: root, output: logs.NewCopy(limit), stop: stop, began: time.Now(), done: make(chan struct{})}
+	warn := func(text string) { m.warning.Store(&text) }
+	warn("")
+	go func() {
+		defer close(m.done)
+		if err := w.runner.Logs(ctx, handle, runner.LogOptions{Raw: m.store, Reports: m.store, Notice: reports.Gaps(warn), Follow: true}); err != nil {
+			warn("its output could not be fetched: " + err.Error())
+			m.failed.Store(true)
+		}
+	}()
+	return m, nil
+}
+
+func (m *mirror) store(output scheduler.Output) error {
+	source := logs.Source(output.Source)
+	if source.Stream != spec.Stdout && source.Stream != spec.Stderr && source.Stream != logs.Reports {
+		return nil // it names a file, and has come from a pod
+	}
+	if source.Stream != logs.Reports {
+		return m.output.Append(logs.FileOf(m.root, source), output.Data)
+	}
+	if err := appendTo(logs.FileOf(m.root, source), output.Data); err != nil || source.Rank != logs.UsageRank {
+		return err
+	}
+	// A rank is known by its logs, and one that is silent sends none.
+	for _, rank := range reports.Measured(output.Data) {
+		source.Rank, source.Stream = rank, spec.Stdout
+		if err := m.output.Append(logs.FileOf(m.root, source), nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func appendTo(to logs.File, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(to.Path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(to.Path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Close())
+}
+
+func (m *mirror) close() {
+	m.stop()
+	<-m.done
+	_ = os.RemoveAll(m.root) // it is in the cache
+}

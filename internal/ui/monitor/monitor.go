@@ -1,0 +1,73 @@
+// Package monitor turns jobs, pools and searches into what a dashboard shows. It reads the files that
+// the commands read, and each answer is of bounded size however large they are.
+package monitor
+
+import (
+	"errors"
+	"time"
+
+	"github.com/corral-ml/corral/internal/host/home"
+	"github.com/corral-ml/corral/internal/ui/joblist"
+	"github.com/corral-ml/corral/runner"
+)
+
+// patience is how long an answer waits for slow schedulers and long journals, before it shows what it has.
+const patience = 600 * time.Millisecond
+
+// The kinds of error that are the asker's.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrRefused  = errors.New("refused")
+)
+
+type kindError struct {
+	error
+	kind error
+}
+
+func (e kindError) Is(target error) bool { return target == e.kind }
+
+func notFound(err error) error { return kindError{err, ErrNotFound} }
+
+// Refuse marks an error as ErrRefused.
+func Refuse(err error) error { return kindError{err, ErrRefused} }
+
+// A Watcher is safe for concurrent use.
+type Watcher struct {
+	runner *runner.Runner
+	roster *joblist.Roster
+	home   string
+
+	curves      shelf[*curves]
+	mirrors     shelf[*mirror]
+	pools       shelf[*pool]
+	experiments shelf[*experiment]
+	summaries   summaries
+}
+
+// New returns a watcher of a runner's jobs, and of the searches in the same home.
+func New(r *runner.Runner) (*Watcher, error) {
+	dir, err := home.Dir()
+	w := &Watcher{runner: r, roster: joblist.New(r), home: dir}
+	w.curves.room, w.mirrors.room, w.pools.room, w.experiments.room = 32, 16, 16, 2
+	return w, err
+}
+
+// Schedulers returns their names.
+func (w *Watcher) Schedulers() []string { return w.runner.Schedulers() }
+
+// Close ends its connections, and removes the output that it has fetched from clusters.
+func (w *Watcher) Close() {
+	w.mirrors.clear()
+	w.pools.clear()
+}
+
+// A Page selects from a list. With no Limit, it has all from Offset.
+type Page struct{ Offset, Limit int }
+
+func pageOf[T any](all []T, p Page) []T {
+	if all = all[min(p.Offset, len(all)):]; p.Limit > 0 {
+		return all[:min(p.Limit, len(all))]
+	}
+	return all
+}

@@ -1,0 +1,110 @@
+package monitor
+
+import (
+	"slices"
+
+	"github.com/corral-ml/corral/search"
+)
+
+// A plot gets the best few trials, and others that are evenly spread.
+const (
+	plottedBest, plottedOthers = 100, 400
+	curvesBest, curvesOthers   = 10, 30
+	mostOnFront, mostRecords   = 500, 1000
+	curvePoints                = 400
+)
+
+// A Search is what its plots need.
+type Search struct {
+	SearchRow
+	Engine   string `json:"engine"`
+	Strategy string `json:"strategy"`
+	// Records are the trials that beat all before them in the first objective, and Sample some of all that are ranked.
+	Records []Record `json:"records"`
+	Sample  []Trial  `json:"sample"`
+	// Front is the Pareto front, if there are several objectives. It is thinned if FrontSize is greater.
+	Front     []Trial `json:"front"`
+	FrontSize int     `json:"front_size"`
+	Curves    []Curve `json:"curves"`
+}
+
+// A Record is a best so far.
+type Record struct {
+	ID    int     `json:"id"`
+	Score float64 `json:"score"`
+}
+
+// A Curve is a trial's intermediate results, which count from 1.
+type Curve struct {
+	ID     int          `json:"id"`
+	State  search.State `json:"state"`
+	Steps  Numbers      `json:"steps"`
+	Values Numbers      `json:"values"`
+}
+
+func curveOf(m *search.Model) Curve {
+	curve := Curve{ID: m.ID, State: m.State}
+	for _, place := range spread(len(m.Curve), curvePoints) {
+		curve.Steps, curve.Values = append(curve.Steps, float64(place+1)), append(curve.Values, m.Curve[place])
+	}
+	return curve
+}
+
+// spread returns up to most places among count, from the first to the last.
+func spread(count, most int) (places []int) {
+	for i := range min(count, most) {
+		places = append(places, i*(count-1)/max(min(count, most)-1, 1))
+	}
+	return places
+}
+
+func spreadOf[T any](all []T, most int) []T {
+	some := []T{}
+	for _, place := range spread(len(all), most) {
+		some = append(some, all[place])
+	}
+	return some
+}
+
+// Search returns a search's overview.
+func (w *Watcher) Search(name string) (s Search, err error) {
+	err = w.withSearch(name, func(e *experiment) error {
+		s = Search{SearchRow: e.row(), Engine: e.Engine, Strategy: e.Strategy, Curves: []Curve{}}
+		var trained, curved, running []int
+		for id := range e.Trials {
+			m := &e.Trials[id]
+			if len(m.Curve) > 0 && m.State == search.Running {
+				running = append(running, id)
+			} else if len(m.Curve) > 0 && !m.Outdated {
+				curved = append(curved, id)
+			}
+			if e.ranking.place(m) > 0 {
+				trained = append(trained, id)
+			}
+		}
+		ranked := e.ranking.ids
+		s.Records, s.Sample = spreadOf(e.records(), mostRecords), e.trials(union(ranked[:min(len(ranked), plottedBest)], spreadOf(trained, plottedOthers)))
+		for _, id := range union(ranked[:min(len(ranked), curvesBest)], spreadOf(curved, curvesOthers), spreadOf(running, curvesOthers)) {
+			if m := &e.Trials[id]; len(m.Curve) > 0 {
+				s.Curves = append(s.Curves, curveOf(m))
+			}
+		}
+		front := e.front(len(s.Modes))
+		s.Front, s.FrontSize = e.trials(spreadOf(front, mostOnFront)), len(front)
+		return nil
+	})
+	return s, err
+}
+
+func (e *experiment) front(objectives int) (ids []int) {
+	if objectives > 1 {
+		for _, m := range e.Front() {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+func union(lists ...[]int) []int {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+}

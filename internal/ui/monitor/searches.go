@@ -1,0 +1,220 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/corral-ml/corral/search"
+)
+
+// A SearchRow is a search in a list. Its State is empty if it has not been read, and its Message then says why.
+type SearchRow struct {
+	Name    string                 `json:"name"`
+	State   search.ExperimentState `json:"state"`
+	Message string                 `json:"message"`
+	Created time.Time              `json:"created,omitzero"`
+	// Used counts against MaxTrials, and Elapsed against MaxDuration, in seconds. A zero is no limit.
+	Used        int                  `json:"used"`
+	MaxTrials   int                  `json:"max_trials"`
+	Elapsed     float64              `json:"elapsed"`
+	MaxDuration float64              `json:"max_duration"`
+	Counts      map[search.State]int `json:"counts"`
+	// Outdated counts the trained trials that are not ranked, since an earlier version of the objective ran them.
+	Outdated int `json:"outdated"`
+	// Metrics and Modes have an entry for each objective. Best is the best trial in the first.
+	Metrics []string `json:"metrics"`
+	Modes   []string `json:"modes"`
+	Best    *Trial   `json:"best"`
+	// Pool is the handle of the one that its trials last ran in.
+	Pool string `json:"pool,omitempty"`
+
+	modified time.Time
+}
+
+// Progress returns the share of the budget that is used, or -1 if there is none.
+func (r SearchRow) Progress() float64 {
+	share := -1.0
+	if r.MaxTrials > 0 {
+		share = float64(r.Used) / float64(r.MaxTrials)
+	}
+	if r.MaxDuration > 0 {
+		share = max(share, r.Elapsed/r.MaxDuration)
+	}
+	return min(share, 1)
+}
+
+type experiment struct {
+	*search.Experiment
+	ranking ranking
+	// modified is from before it was last read.
+	modified time.Time
+}
+
+func (*experiment) close() {}
+
+// sign makes an objective's scores into losses.
+func (e *experiment) sign(objective int) float64 {
+	if strings.HasPrefix(strings.Split(e.Mode, ",")[objective], "max") {
+		return -1
+	}
+	return 1
+}
+
+func (e *experiment) row() SearchRow {
+	row := SearchRow{
+		Name: e.Name, Pool: e.Pool, State: e.State, Message: e.Message, Created: e.Created, Used: e.Used(), MaxTrials: e.MaxTrials,
+		Elapsed: e.Elapsed.Seconds(), MaxDuration: time.Duration(e.MaxDuration).Seconds(), Counts: map[search.State]int{}, Metrics: slices.Clone(e.Metrics),
+	}
+	for i, mode := range strings.Split(e.Mode, ",") {
+		if row.Modes = append(row.Modes, mode[:len("min")]); i >= len(e.Metrics) {
+			row.Metrics = append(row.Metrics, fmt.Sprint("score", i+1))
+		}
+	}
+	if len(e.Metrics) == 0 && len(row.Modes) == 1 {
+		row.Metrics[0] = "score"
+	}
+	for i := range e.Trials {
+		m := &e.Trials[i]
+		if row.Counts[m.State]++; m.Outdated && m.State == search.Trained {
+			row.Outdated++
+		}
+	}
+	if ids := e.ranking.ids; len(ids) > 0 {
+		row.Best = new(e.trial(&e.Trials[ids[0]]))
+	}
+	return row
+}
+
+// snapshot returns a copy whose trials a later look does not change.
+func (e *experiment) snapshot() *search.Experiment {
+	own := *e.Experiment
+	own.Trials = slices.Clone(own.Trials)
+	return &own
+}
+
+// withSearch has act look at the search with that whole name, as it is now.
+func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
+	modified, err := search.Modified(name)
+	if errors.Is(err, fs.ErrNotExist) || errors.As(err, new(*search.InputError)) {
+		return notFound(fmt.Errorf("there is no search called %q", name))
+	}
+	opened := false
+	return w.experiments.use(name, func() (*experiment, error) {
+		e, err := search.Open(name)
+		opened = true
+		return &experiment{Experiment: e}, err
+	}, func(e *experiment) error {
+		if !opened && e.State != search.ExperimentRunning && e.modified.Equal(modified) {
+			return act(e) // ranking a large search takes longer than any answer
+		} else if !opened {
+			if err := e.Refresh(); err != nil {
+				return err
+			}
+		}
+		e.modified = modified
+		e.rank()
+		return act(e)
+	})
+}
+
+// summaries keeps the searches' rows, so that a listing opens only those that have changed.
+type summaries struct {
+	mu   sync.Mutex
+	rows map[string]SearchRow
+	// round is closed when the reading under way is done.
+	round chan struct{}
+}
+
+// A SearchList has the newest first. Reading says that some have yet to be read.
+type SearchList struct {
+	Searches []SearchRow `json:"searches"`
+	Reading  bool        `json:"reading"`
+}
+
+// Searches lists them all.
+func (w *Watcher) Searches(ctx context.Context) (SearchList, error) {
+	names, err := search.List()
+	slices.Reverse(names)
+	s := &w.summaries
+	s.mu.Lock()
+	if s.round == nil {
+		known := s.rows
+		s.rows, s.round = map[string]SearchRow{}, make(chan struct{})
+		maps.Insert(s.rows, maps.All(known))
+		maps.DeleteFunc(s.rows, func(name string, _ SearchRow) bool { return !slices.Contains(names, name) })
+		go w.summarise(names, known)
+	}
+	round := s.round
+	s.mu.Unlock()
+	select {
+	case <-round:
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := SearchList{Searches: []SearchRow{}}
+	for _, name := range names {
+		row, read := s.rows[name]
+		if !read {
+			row, list.Reading = SearchRow{Name: name, Message: "it is still being read"}, true
+		}
+		list.Searches = append(list.Searches, row)
+	}
+	return list, err
+}
+
+func (w *Watcher) summarise(names []string, known map[string]SearchRow) {
+	s := &w.summaries
+	for _, name := range names {
+		modified, _ := search.Modified(name) // opening it says what is wrong
+		row, read := known[name]
+		if read && row.modified.Equal(modified) && row.State != search.ExperimentRunning && row.State != "" {
+			continue
+		}
+		if err := w.withSearch(name, func(e *experiment) error { row = e.row(); return nil }); err != nil {
+			row = SearchRow{Name: name, Message: err.Error()}
+		}
+		row.modified = modified
+		s.mu.Lock()
+		s.rows[name] = row
+		s.mu.Unlock()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.round)
+	s.round = nil
+}
+
+// Stop cancels some of a running search's trials or, given none, interrupts it.
+func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row SearchRow, err error) {
+	err = w.withSearch(name, func(e *experiment) error {
+		if err := e.Stop(ctx, trials...); err != nil {
+			return Refuse(err)
+		}
+		e.rank()
+		row = e.row()
+		return nil
+	})
+	return row, err
+}
+
+// Export returns a function that writes a search as it is now, in "csv" or "json". A slow reader then holds up nobody.
+func (w *Watcher) Export(name, format string) (write func(io.Writer) error, err error) {
+	err = w.withSearch(name, func(e *experiment) error {
+		own := e.snapshot()
+		if write = map[string]func(io.Writer) error{"csv": own.WriteCSV, "json": own.WriteJSON}[format]; write == nil {
+			return Refuse(fmt.Errorf("the format is csv or json, not %q", format))
+		}
+		return nil
+	})
+	return write, err
+}
