@@ -13,8 +13,8 @@ import (
 
 	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/job/coordinator"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/training/reports"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -48,7 +48,7 @@ func (r *Runner) Signal(ctx context.Context, handle spec.Handle, name string) er
 func (r *Runner) Stacks(ctx context.Context, handle spec.Handle, allThreads bool) ([]spec.Stack, error) {
 	if job, err := r.Describe(ctx, handle); err != nil {
 		return nil, err
-	} else if protocol.IsPool(job.App) {
+	} else if workload.Of(job.App).OnDemand {
 		return nil, errors.New("a pool has no ranks; corral pool status shows its actors")
 	}
 	answer, err := r.ask(ctx, handle, coordinator.Report{Survey: &coordinator.Survey{AllThreads: allThreads}})

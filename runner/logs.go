@@ -10,10 +10,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -138,7 +138,7 @@ func (o LogOptions) count(app spec.App) (int, error) {
 	if replicas == 0 {
 		return 0, fmt.Errorf("the job has no role %q; %s", o.Role, suggest.Hint(o.Role, roles))
 	}
-	if protocol.IsPool(app) { // its ranks are its actors' numbers, which have no end
+	if workload.Of(app).OnDemand { // its ranks are its actors' numbers, which have no end
 		return map[bool]int{true: 1, false: 2}[len(o.Ranks) == 1], inRange("replica", o.Replicas, replicas)
 	}
 	if err := cmp.Or(inRange("replica", o.Replicas, replicas), inRange("rank", o.Ranks, ranks)); err != nil {

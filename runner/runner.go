@@ -15,18 +15,13 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/backend"
-	"github.com/corral-ml/corral/internal/backend/docker"
-	"github.com/corral-ml/corral/internal/backend/kubernetes"
-	"github.com/corral-ml/corral/internal/backend/local"
-	"github.com/corral-ml/corral/internal/backend/slurm"
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/poll"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
-
-const defaultScheduler = "local"
 
 // A Runner is safe for concurrent use. It holds no state of its own: every
 // Runner with the same home sees the same jobs.
@@ -40,9 +35,11 @@ func New() (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{schedulers: map[string]backend.Scheduler{
-		"local": local.New(dir), "docker": docker.New(dir), "slurm": slurm.New(dir), "kubernetes": kubernetes.New(dir),
-	}}, nil
+	r := &Runner{schedulers: map[string]backend.Scheduler{}}
+	for _, definition := range registry.All {
+		r.schedulers[definition.Name] = definition.New(dir)
+	}
+	return r, nil
 }
 
 // Schedulers returns the schedulers' names, sorted.
@@ -52,10 +49,11 @@ func (r *Runner) Schedulers() []string { return slices.Sorted(maps.Keys(r.schedu
 // name, which may be an alias or empty for the default. It fails with a
 // *spec.UnknownSchedulerError.
 func (r *Runner) Scheduler(name string) (string, spec.RunOptions, error) {
-	usual := cmp.Or(aliases[name], name, defaultScheduler)
-	if r.schedulers[usual] == nil {
+	definition, found := registry.Find(name)
+	if !found {
 		return "", nil, &spec.UnknownSchedulerError{Name: name, Known: r.Schedulers()}
 	}
+	usual := definition.Name
 	return usual, slices.Concat(r.schedulers[usual].Options(), spec.RunOptions{jobdir.MaxLogOption}, torchxOptions(usual)), nil
 }
 

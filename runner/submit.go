@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/job/agent"
 	"github.com/corral-ml/corral/internal/job/coordinator"
@@ -83,7 +84,7 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 		plan.Warnings = append(plan.Warnings, surprises(role, job.App.Elastic())...)
 	}
 	checkSecrets(plan, options.rerun)
-	if name == defaultScheduler { // elsewhere only the agents know their limit
+	if registry.Capabilities(name).Local { // elsewhere only the agents know their limit
 		plan.Obstacle = cmp.Or(plan.Obstacle, fdlimit.CheckApp(job.App))
 	}
 	return plan, nil

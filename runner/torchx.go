@@ -5,29 +5,16 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/spec"
 )
 
-// aliases holds TorchX's names for our schedulers.
-var aliases = map[string]string{"local_cwd": "local", "local_docker": "docker"}
-
-// torchxOptions returns the run options of TorchX's that a scheduler takes, so that command lines and configs carry over, and has no use for.
-func torchxOptions(scheduler string) (options spec.RunOptions) {
-	add := func(name string, kind spec.OptionType, why string) {
-		options = append(options, spec.RunOption{Name: name, Type: kind, Help: "has no effect: " + why})
-	}
-	if scheduler == "slurm" {
-		add("job_dir", spec.StringOption, "the code is always a snapshot, and the job runs in the working directory")
-	}
-	if scheduler == "docker" || scheduler == "kubernetes" {
-		add("image_repo", spec.StringOption, "the code travels without a new image")
-		add("quiet", spec.BoolOption, "no image is built")
-	}
-	if scheduler == "kubernetes" {
-		add("validate_spec", spec.BoolOption, "the cluster checks the job at submit")
-		add("reserved_millicpu", spec.IntOption, "use patch to change a pod's requests")
-		add("reserved_memmb", spec.IntOption, "use patch to change a pod's requests")
-		add("efa_device_count", spec.IntOption, "set devices in a [resource:NAME] of the config")
+// torchxOptions returns the run options of TorchX's that a scheduler takes, and has no use for.
+func torchxOptions(scheduler string) spec.RunOptions {
+	definition, _ := registry.Find(scheduler)
+	options := slices.Clone(definition.IgnoredOptions)
+	for i := range options {
+		options[i].Help = "has no effect: " + options[i].Help
 	}
 	return options
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/spec"
@@ -36,7 +37,7 @@ func newLive(s *setup) (backEnd, error) {
 		return nil, errors.New("ReuseWorkers is for a registered Go function; leave it out")
 	case work.Ranks != "" && s.Nodes > 0:
 		return nil, errors.New("each trial is a job of its own, so there is no pool to have nodes; leave them out")
-	case len(work.Command) > 0 && s.Image+s.Setup == "" && (s.Scheduler == "" || s.Scheduler == "local"):
+	case len(work.Command) > 0 && s.Image+s.Setup == "" && registry.Capabilities(s.Scheduler).Local:
 		if _, err := process.Find(work.Command[0], s.Dir, s.path); err != nil && s.Env["PATH"] == "" {
 			return nil, err
 		}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -102,7 +102,7 @@ func (c *cli) checkAttempts(ctx context.Context, handle spec.Handle, options run
 	if len(options.Attempts) == 0 {
 		return nil
 	}
-	if job, err := c.runner.Describe(ctx, handle); err != nil || protocol.IsPool(job.App) {
+	if job, err := c.runner.Describe(ctx, handle); err != nil || workload.Of(job.App).OnDemand {
 		return err // each actor counts its own
 	}
 	status, err := c.runner.Status(ctx, handle)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/backend/local"
 	"github.com/corral-ml/corral/internal/compat/torchrun"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/runner"
@@ -27,7 +28,7 @@ func (c *cli) torchrunCommand() *cobra.Command {
 			} else if err != nil {
 				return usageError{err}
 			}
-			plan, err := c.runner.Plan(ctx, launch.App, runner.Options{Scheduler: "local", Config: launch.Config})
+			plan, err := c.runner.Plan(ctx, launch.App, runner.Options{Scheduler: local.Definition.Name, Config: launch.Config})
 			if err == nil {
 				err = plan.Obstacle
 			}

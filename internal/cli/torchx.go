@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/job/preflight"
 	"github.com/corral-ml/corral/internal/text/flags"
@@ -52,7 +53,7 @@ func (f torchxFlags) applyTorchX(t target, app *spec.App, options *runner.Option
 	if f.workspace == nil {
 		return warnings, nil
 	}
-	dir, local := strings.TrimPrefix(*f.workspace, "file://"), options.Scheduler == "local"
+	dir, local := strings.TrimPrefix(*f.workspace, "file://"), registry.Capabilities(options.Scheduler).Local
 	here, _ := os.Stat(".")
 	there, err := os.Stat(dir)
 	switch {
@@ -71,7 +72,8 @@ func (f torchxFlags) applyTorchX(t target, app *spec.App, options *runner.Option
 
 // settleImage treats a role's image as TorchX does, which requires one of every role, has a default, and uses none on Slurm.
 func settleImage(t target, role *spec.Role, options runner.Options) (warning string) {
-	inPython, contained := t.function != nil || t.ready, options.Scheduler == "docker" || options.Scheduler == "kubernetes"
+	can := registry.Capabilities(options.Scheduler)
+	inPython, contained := t.function != nil || t.ready, can.Containers
 	switch {
 	case contained && !t.short && t.file == nil && !inPython && preflight.Image(options.Config, *role) == "":
 		role.Image = torchxImage
@@ -79,7 +81,7 @@ func settleImage(t target, role *spec.Role, options runner.Options) (warning str
 	case contained || !inPython || role.Image == "" || options.Config["container"] != nil:
 	case strings.HasPrefix(role.Image, torchxImages):
 		role.Image = ""
-	case options.Scheduler == "slurm":
+	case !can.Local:
 		warning, role.Image = fmt.Sprintf("image %s is not used; add -cfg container=apptainer to run in it", role.Image), ""
 	}
 	return warning

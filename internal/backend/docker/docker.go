@@ -27,6 +27,7 @@ import (
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/transport/tunnel"
 	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
 )
 
 // answerLimit ends the wait on an engine that is wedged.
@@ -34,9 +35,22 @@ const answerLimit = 30 * time.Second
 
 type docker struct{ jobdir.Store }
 
-// New returns the Docker scheduler that keeps its state under home, an absolute path.
-func New(home string) backend.Scheduler {
-	return docker{jobdir.Store{Home: home, Scheduler: "docker", Probe: jobdir.ProbeLock, Tunnel: dial}}
+// Definition declares the Docker back end.
+var Definition = backend.Definition{
+	Name:         name,
+	Aliases:      []string{"local_docker"},
+	Capabilities: backend.Capabilities{SharedFolder: true, Containers: true, Attached: true},
+	IgnoredOptions: spec.RunOptions{
+		{Name: "image_repo", Type: spec.StringOption, Help: "the code travels without a new image"},
+		{Name: "quiet", Type: spec.BoolOption, Help: "no image is built"},
+	},
+	New: open,
+}
+
+const name = "docker"
+
+func open(home string) backend.Scheduler {
+	return docker{jobdir.Store{Home: home, Scheduler: name, Probe: jobdir.ProbeLock, Tunnel: dial}}
 }
 
 // dial goes through the engine, since a job's network need not be routable from here.

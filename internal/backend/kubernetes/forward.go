@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/host/poll"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/workload"
 )
 
 // A pod's log has a numbered frame for each line of its replica's output. It reads
@@ -33,7 +33,7 @@ func (p *pod) forwardOutput() (stop func()) {
 	task, out := p.record.Request.Tasks[p.task], bufio.NewWriter(os.Stdout)
 	var latest []string
 	var frames, written int
-	wholeLines := p.record.App.Processes() > 1 || protocol.IsPool(p.record.App)
+	wholeLines := p.record.App.Processes() > 1 || workload.Of(p.record.App).OnDemand
 	player := logs.NewPlayer(p.dir.LogDir(p.record), p.record.App, func(logs.Source) bool { return true }, wholeLines, func(chunk logs.Chunk) error {
 		if chunk.Notice != "" {
 			chunk.Source.Stream, chunk.Data = chunk.Source.Stream+droppedSuffix, []byte(chunk.Notice)

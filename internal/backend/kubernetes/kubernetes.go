@@ -41,10 +41,26 @@ type kubernetes struct {
 	looks map[string]look
 }
 
-// New returns the Kubernetes scheduler that notes its jobs under home, an absolute path.
-func New(home string) backend.Scheduler {
+// Definition declares the Kubernetes back end.
+var Definition = backend.Definition{
+	Name:         name,
+	Capabilities: backend.Capabilities{Containers: true},
+	IgnoredOptions: spec.RunOptions{
+		{Name: "image_repo", Type: spec.StringOption, Help: "the code travels without a new image"},
+		{Name: "quiet", Type: spec.BoolOption, Help: "no image is built"},
+		{Name: "validate_spec", Type: spec.BoolOption, Help: "the cluster checks the job at submit"},
+		{Name: "reserved_millicpu", Type: spec.IntOption, Help: "use patch to change a pod's requests"},
+		{Name: "reserved_memmb", Type: spec.IntOption, Help: "use patch to change a pod's requests"},
+		{Name: "efa_device_count", Type: spec.IntOption, Help: "set devices in a [resource:NAME] of the config"},
+	},
+	New: open,
+}
+
+const name = "kubernetes"
+
+func open(home string) backend.Scheduler {
 	k := &kubernetes{apis: map[[2]string]*api{}, looks: map[string]look{}}
-	k.Store = jobdir.Store{Home: home, Scheduler: "kubernetes", Remote: true, Probe: k.probe, Tunnel: k.tunnel}
+	k.Store = jobdir.Store{Home: home, Scheduler: name, Remote: true, Probe: k.probe, Tunnel: k.tunnel}
 	return k
 }
 

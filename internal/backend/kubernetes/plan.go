@@ -16,10 +16,10 @@ import (
 	"github.com/corral-ml/corral/internal/job/agent"
 	"github.com/corral-ml/corral/internal/job/keeper"
 	"github.com/corral-ml/corral/internal/job/preflight"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -105,7 +105,7 @@ func (k *kubernetes) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Pl
 	switch {
 	case job.Config.Text("workspace_path") != "":
 		plan.Notes = append(plan.Notes, "no code is sent: the job runs, and its files will land, in "+workDirOf(job))
-	case !protocol.IsPool(job.App): // whose drivers send their own
+	case !workload.Of(job.App).DriversSendCode:
 		if r.Workspace, err = k.planCode(ctx, job, plan); err != nil {
 			return nil, err
 		}

@@ -16,9 +16,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/corral-ml/corral/internal/host/pycmd"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/internal/workload"
 )
 
 // setUp makes the pod's job folder and working directory from what was shipped.
@@ -65,7 +65,7 @@ func (p *pod) setUp(args []string) error {
 			return err
 		}
 	}
-	if protocol.IsPool(r.App) {
+	if workload.Of(r.App).DriversSendCode {
 		if err := os.MkdirAll(r.Dir, 0o755); err != nil {
 			return err
 		}

@@ -19,9 +19,18 @@ import (
 
 type local struct{ jobdir.Store }
 
-// New returns the local scheduler that keeps its state under home, an absolute path.
-func New(home string) backend.Scheduler {
-	return local{jobdir.Store{Home: home, Scheduler: "local", Probe: jobdir.ProbeLock}}
+// Definition declares the local back end.
+var Definition = backend.Definition{
+	Name:         name,
+	Aliases:      []string{"local_cwd"},
+	Capabilities: backend.Capabilities{Local: true, SharedFolder: true, Attached: true},
+	New:          open,
+}
+
+const name = "local"
+
+func open(home string) backend.Scheduler {
+	return local{jobdir.Store{Home: home, Scheduler: name, Probe: jobdir.ProbeLock}}
 }
 
 func (local) Check(context.Context) (string, error) {

@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/job/preflight"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -39,7 +39,7 @@ func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 			g.memMB = memMB
 		}
 		g.gpus, _ = role.Resource.StatedGPU()
-		g.spread = role.Procs > 0 || g.gpus > 0 || protocol.IsPool(job.App)
+		g.spread = role.Procs > 0 || g.gpus > 0 || workload.Of(job.App).NodePerReplica
 		if job.App.Elastic() {
 			g.least = role.MinReplicas
 		}

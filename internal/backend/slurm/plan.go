@@ -15,12 +15,12 @@ import (
 	"github.com/corral-ml/corral/internal/job/agent"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/job/preflight"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/store/snapshot"
 	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
@@ -91,7 +91,7 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 	if err != nil {
 		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
 	}
-	r := request{setup: job.Config.Text("setup"), pool: protocol.IsPool(job.App), lenient: coordinator.Spare(job.App, 1)}
+	r := request{setup: job.Config.Text("setup"), pool: workload.Of(job.App).OnDemand, lenient: coordinator.Spare(job.App, 1)}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
 	if err := s.addFlags(&r, job); err != nil {

@@ -37,10 +37,22 @@ type slurm struct {
 	queue *queue
 }
 
-// New returns the Slurm scheduler that keeps its state under home, an absolute path.
-func New(home string) backend.Scheduler {
+// Definition declares the Slurm back end.
+var Definition = backend.Definition{
+	Name:         name,
+	Capabilities: backend.Capabilities{SharedFolder: true},
+	IgnoredOptions: spec.RunOptions{{
+		Name: "job_dir", Type: spec.StringOption,
+		Help: "the code is always a snapshot, and the job runs in the working directory",
+	}},
+	New: open,
+}
+
+const name = "slurm"
+
+func open(home string) backend.Scheduler {
 	q := &queue{}
-	return slurm{jobdir.Store{Home: home, Scheduler: "slurm", Probe: q.probe, Tunnel: dial}, q}
+	return slurm{jobdir.Store{Home: home, Scheduler: name, Probe: q.probe, Tunnel: dial}, q}
 }
 
 // dial goes through a job step, since sites often wall their nodes off from the login hosts.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/reexec"
@@ -72,7 +73,8 @@ func (d Driver) pack(ctx context.Context, dir string, job scheduler.Job, own boo
 	if err != nil {
 		return nil, fmt.Errorf("distributed files: %w", err)
 	}
-	shared, isGo := job.Handle.Scheduler == "local", d.Version == ""
+	can := registry.Capabilities(job.Handle.Scheduler)
+	shared, isGo := can.Local, d.Version == ""
 	if isGo {
 		c.Path = []string{c.Dir}
 	}
@@ -87,7 +89,7 @@ func (d Driver) pack(ctx context.Context, dir string, job scheduler.Job, own boo
 	if !isGo {
 		c.writers[&c.Pickler] = packer(d.Pickler)
 	}
-	c.InCopy = job.Handle.Scheduler == "kubernetes"
+	c.InCopy = !can.SharedFolder
 	if c.Project, err = d.project(ctx, c.Dir, extra, job); err != nil {
 		return nil, err
 	}
@@ -117,7 +119,7 @@ func (d Driver) interpreter(job scheduler.Job) ([]string, error) {
 // hasOwnPython reports whether a job has an image, or a set-up that may activate an environment.
 func hasOwnPython(job scheduler.Job) bool {
 	role := job.App.Roles[0]
-	inImage := job.Handle.Scheduler != "local" && preflight.Image(job.Config, role) != ""
+	inImage := !registry.Capabilities(job.Handle.Scheduler).Local && preflight.Image(job.Config, role) != ""
 	return inImage || role.Setup != "" || job.Config.Text("setup") != ""
 }
 

@@ -11,12 +11,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/poll"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/transport/reconnect"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -49,13 +51,13 @@ func Find(ctx context.Context, r *runner.Runner, name string) (scheduler.Job, er
 		return scheduler.Job{}, err
 	}
 	job, err := r.Describe(ctx, handle)
-	if err == nil && !protocol.IsPool(job.App) {
+	if err == nil && !workload.Of(job.App).OnDemand {
 		err = fmt.Errorf("%s is not a pool; corral pool start makes one", handle)
 	}
 	return job, err
 }
 
-func (w *way) local() bool { return w.job.Handle.Scheduler == "local" }
+func (w *way) local() bool { return registry.Capabilities(w.job.Handle.Scheduler).Local }
 
 // open waits for the pool to run, telling why it does not, and connects to it.
 func (w *way) open(ctx context.Context, lease time.Duration, notify func(string)) error {

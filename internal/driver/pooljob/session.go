@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
@@ -186,4 +187,4 @@ func (s *Session) leave(vanished bool) bool {
 }
 
 // attached reports whether a pool that this process makes ends with it.
-func (s *Session) attached() bool { return s.local() || s.job.Handle.Scheduler == "docker" }
+func (s *Session) attached() bool { return registry.Capabilities(s.job.Handle.Scheduler).Attached }

@@ -12,11 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -58,7 +60,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Confi
 	if err != nil {
 		return nil, err
 	}
-	role, err := o.role(ctx, protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: name == "local"})
+	role, err := o.role(ctx, protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: registry.Capabilities(name).Local})
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Confi
 
 func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {
 	role = spec.Role{
-		Name: protocol.RoleName, Entrypoint: protocol.Entrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
+		Name: protocol.RoleName, Entrypoint: workload.PoolEntrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
 		NoRequeue: true, // it would come back with none of its actors
 	}
 	if o.CPU < 0 || o.GPU != nil && *o.GPU < 0 || o.Lease < 0 {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/driver/trainjob"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/pycmd"
@@ -43,10 +44,10 @@ func (t Training) Plan(ctx context.Context, r *runner.Runner, driver Driver) (*s
 		o.Resources["memory"] = float64(size) * units.MB
 	}
 	if dir := driver.ScriptDir; dir != "" && !isBelow(dir, o.Dir) {
-		switch name, _, _ := r.Scheduler(o.Scheduler); name {
-		case "kubernetes":
+		switch can := registry.Capabilities(o.Scheduler); {
+		case !can.SharedFolder:
 			o.Project = dir // the project is where the script is
-		case "docker":
+		case can.Containers:
 			role.Mounts = append(slices.Clone(role.Mounts), spec.Mount{Type: spec.BindMount, Src: dir, Dst: dir, ReadOnly: true})
 		}
 	}

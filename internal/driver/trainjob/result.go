@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/atomicfile"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/process"
@@ -118,7 +119,7 @@ func RememberEnv(handle spec.Handle, env map[string]string) { submittedEnv.Store
 // Fetch returns a folder on this machine that holds one of a job's checkpoints. One that
 // is in S3 or on Kubernetes is downloaded into Corral's cache, once.
 func Fetch(ctx context.Context, r *runner.Runner, handle spec.Handle, run, name string) (string, error) {
-	if !storage.IsRemote(run) && handle.Scheduler != "kubernetes" {
+	if !storage.IsRemote(run) && registry.Capabilities(handle.Scheduler).SharedFolder {
 		return filepath.Join(run, name), nil
 	}
 	state, err := home.Dir()

@@ -13,10 +13,10 @@ import (
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/host/reexec"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/supervise/cause"
 	"github.com/corral-ml/corral/internal/supervise/warm"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -35,7 +35,7 @@ func (a *agent) prepare(ctx context.Context, ports map[string]int) (err error) {
 			return err
 		}
 	}
-	if protocol.IsPool(a.App) {
+	if workload.Of(a.App).OnDemand {
 		return a.preparePool(env)
 	}
 	if err := cmp.Or(a.useSnapshot(env), a.checkOrigin(ctx, env)); err != nil {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/corral-ml/corral/internal/host/process"
-	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/workload"
 )
 
 // taskPrefixes start the variables with which srun and its MPI plug-ins number a step's tasks.
@@ -18,7 +18,7 @@ var taskPrefixes = []string{
 // hideTasks removes those variables where they count agents and not the user's processes. Lightning, Accelerate and
 // many scripts would take them for their own rank and size. A job that the user's own srun has started keeps them.
 func (a *agent) hideTasks(env process.Env) {
-	if a.Granted == 0 && !protocol.IsPool(a.App) {
+	if a.Granted == 0 && !workload.Of(a.App).OnDemand {
 		return
 	}
 	maps.DeleteFunc(env, func(name, _ string) bool {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -56,7 +56,7 @@ func (m *Machine) heedTimeLimit() {
 
 // decideRequeue records, in the ending of a job that has been pre-empted, whether it may come back.
 func (m *Machine) decideRequeue(ending *journal.Event) {
-	if protocol.IsPool(m.app) {
+	if workload.Of(m.app).OnDemand {
 		return
 	}
 	ending.Stalled = !m.gotFurther

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/job/stacks"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/supervise/cause"
 	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -46,7 +46,7 @@ func (m *Machine) progress(r *replica) {
 	if limit == 0 {
 		limit = longSilence
 	}
-	if !r.role.Service && !protocol.IsPool(m.app) {
+	if !r.role.Service && !workload.Of(m.app).OnDemand {
 		m.silences[watchOf(r)] = m.now.Add(limit + Pulse(*r.role))
 	}
 }

@@ -3,14 +3,14 @@ package coordinator
 import (
 	"fmt"
 
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
 // Spare reports whether a job goes on without the replica, as a pool or an elastic group does without any but its first.
 func Spare(app spec.App, replica int) bool {
-	return (protocol.IsPool(app) || app.Elastic()) && replica != 0
+	return workload.Of(app).SurvivesLosses && replica != 0
 }
 
 // spare reports whether the job can go on without r now. A pool begins only with all its nodes.

@@ -14,8 +14,8 @@ import (
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/host/reexec"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/text/units"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -37,7 +37,7 @@ func Script(dir string, role spec.Role) error {
 // Program fails if the role's program, script or module is not on this machine.
 func Program(ctx context.Context, dir, path string, role spec.Role) error {
 	role.Image = ""
-	if role.Setup != "" || role.Entrypoint == protocol.Entrypoint || role.Entrypoint == reexec.Entrypoint {
+	if role.Setup != "" || role.Entrypoint == workload.PoolEntrypoint || role.Entrypoint == reexec.Entrypoint {
 		return Script(dir, role)
 	}
 	env := process.ParseEnv(os.Environ()).With(process.Env{"PATH": path}).With(role.Env)

@@ -7,17 +7,12 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/host/gpu"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
-// Entrypoint marks a role whose agents are a pool's nodes, and run no command of their own.
-const Entrypoint = "corral:pool"
-
-// RoleName is the name of that role.
+// RoleName is the name of a pool's one role.
 const RoleName = "pool"
-
-// IsPool reports whether app is a pool.
-func IsPool(app spec.App) bool { return len(app.Roles) == 1 && app.Roles[0].Entrypoint == Entrypoint }
 
 // Settings are a pool's own, beside what its role says. They are the role's argument.
 type Settings struct {
@@ -42,7 +37,7 @@ func (s Settings) Args() ([]string, error) {
 // SettingsOf reads what Args wrote.
 func SettingsOf(role spec.Role) (s Settings, err error) {
 	if err = json.Unmarshal([]byte(strings.Join(role.Args, "")), &s); err != nil {
-		err = fmt.Errorf("%s is started by corral pool start: %w", Entrypoint, err)
+		err = fmt.Errorf("%s is started by corral pool start: %w", workload.PoolEntrypoint, err)
 	}
 	return s, err
 }

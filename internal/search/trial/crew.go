@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/driver/trainjob"
@@ -179,7 +180,7 @@ func poolFor(ctx context.Context, site Site) (pooljob.Options, error) {
 		options.Resources[name] = float64(count)
 	}
 	// This machine's GPUs are borrowed, and its memory is what it is.
-	if job.Scheduler != "local" {
+	if !registry.Capabilities(job.Scheduler).Local {
 		options.GPU = &each.GPU
 		if size, stated := each.StatedMemMB(); stated {
 			options.Memory = fmt.Sprint(size, "MiB")

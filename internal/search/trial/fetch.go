@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
@@ -18,7 +19,7 @@ const chunkSize = 4 << 20
 
 // losesFiles reports whether what is written in a pool's working directory ends with it.
 func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
-	if pool.Scheduler != "kubernetes" {
+	if registry.Capabilities(pool.Scheduler).SharedFolder {
 		return false, nil
 	}
 	r, err := runner.New()

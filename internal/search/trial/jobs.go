@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/corral-ml/corral/component"
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/driver/trainjob"
 	"github.com/corral-ml/corral/internal/host/poll"
@@ -83,7 +84,7 @@ func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
 }
 
 func (j *jobs) Run(ctx context.Context, task Task, listener Listener) error {
-	if !filepath.IsAbs(task.Output) && j.scheduler() != "kubernetes" {
+	if !filepath.IsAbs(task.Output) && registry.Capabilities(j.scheduler()).SharedFolder {
 		task.Output = filepath.Join(j.site.Dir, task.Output)
 		_ = os.MkdirAll(task.Output, 0o777) // a trial that needs it says so
 		defer os.Remove(task.Output)        // only if it is empty

@@ -6,7 +6,7 @@ import (
 	"io"
 	"regexp"
 
-	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -35,12 +35,13 @@ func Prefixes(app spec.App) func(Source) string {
 	for _, role := range app.Roles {
 		ranked[role.Name] = role.Procs > 0
 	}
+	kind := workload.Of(app)
 	return func(s Source) string {
 		switch {
 		case s.Rank < 0:
 			return fmt.Sprintf("[%s/%d %s] ", s.Role, s.Replica, s.Process())
-		case protocol.IsPool(app):
-			return fmt.Sprintf("[actor %d] ", s.Rank)
+		case kind.OnDemand:
+			return fmt.Sprintf("[%s %d] ", kind.Process, s.Rank)
 		case !ranked[s.Role]:
 			return fmt.Sprintf("[%s/%d] ", s.Role, s.Replica)
 		case len(ranked) > 1:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/job/settings"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
@@ -135,7 +136,7 @@ func (r *Roster) read(ctx context.Context, handle spec.Handle) *Job {
 	job := &Job{AppStatus: status}
 	if len(status.Roles) == 1 && status.Roles[0].Role == protocol.RoleName {
 		described, _ := r.runner.Describe(ctx, handle) // what cannot be read is no pool
-		job.Pool = protocol.IsPool(described.App)
+		job.Pool = workload.Of(described.App).OnDemand
 	}
 	return job
 }

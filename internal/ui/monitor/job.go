@@ -12,11 +12,11 @@ import (
 
 	"github.com/corral-ml/corral/internal/host/usage"
 	"github.com/corral-ml/corral/internal/job/settings"
-	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/internal/ui/joblist"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -127,7 +127,7 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	}
 	files := logs.Files(o.root, everyReplica)
 	job := &Job{
-		JobRow: rowOf(&joblist.Job{AppStatus: o.status, Pool: protocol.IsPool(o.App)}), Status: o.status, Dir: o.Dir, Commands: map[string]string{},
+		JobRow: rowOf(&joblist.Job{AppStatus: o.status, Pool: workload.Of(o.App).OnDemand}), Status: o.status, Dir: o.Dir, Commands: map[string]string{},
 		Timeline: timelineOf(o.App, o.status, events), Ranks: ranksOf(o, files), Warning: o.warning, Run: settings.Of(o.App),
 		Outputs:   outputsOf(files, func(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || sizeOf(f) > 0) }),
 		Reporters: outputsOf(files, func(f logs.File) bool { return f.Stream == logs.Reports && f.Rank >= 0 }),
@@ -178,7 +178,7 @@ func ranksOf(o opened, files []logs.File) []Rank {
 	}
 	ranks := []Rank{}
 	for _, file := range files {
-		if protocol.IsPool(o.App) || file.Replica >= len(replicas[file.Role]) || file.Replica < 0 {
+		if workload.Of(o.App).OnDemand || file.Replica >= len(replicas[file.Role]) || file.Replica < 0 {
 			continue
 		}
 		replica := replicas[file.Role][file.Replica]
@@ -275,7 +275,7 @@ func (w *Watcher) Rerun(ctx context.Context, handle spec.Handle) (JobRow, error)
 	job, err := w.runner.Describe(ctx, handle)
 	if err != nil {
 		return JobRow{}, classify(err)
-	} else if protocol.IsPool(job.App) {
+	} else if workload.Of(job.App).OnDemand {
 		return JobRow{}, Refuse(errors.New("a pool is not run again; corral pool start makes a new one"))
 	}
 	if handle, err = w.runner.Run(context.WithoutCancel(ctx), job.App, runner.OptionsOf(job)); err != nil {

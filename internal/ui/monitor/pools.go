@@ -8,6 +8,7 @@ import (
 	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -23,7 +24,7 @@ func (w *Watcher) Pool(ctx context.Context, handle spec.Handle) (*protocol.Statu
 	job, err := w.runner.Describe(ctx, handle)
 	if err != nil {
 		return nil, classify(err)
-	} else if !protocol.IsPool(job.App) {
+	} else if !workload.Of(job.App).OnDemand {
 		return nil, notFound(fmt.Errorf("%s is not a pool", handle))
 	}
 	found := protocol.Idle()
