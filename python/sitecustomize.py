@@ -30,17 +30,17 @@ def _load(name):
     # This folder is Corral's own, so its bytecode is kept whatever the user's setting.
     setting, sys.dont_write_bytecode = sys.dont_write_bytecode, False
     try:
-        return __import__("corral._" + name, fromlist=["boot"])
+        return __import__("corral." + name, fromlist=["boot"])
     finally:
         sys.dont_write_bytecode = setting
 
 
 _wrapped = "CORRAL_START" in os.environ and getattr(sys, "argv", [""])[0] not in ("", "-", "-c")
 if sys.hexversion >= 0x030A0000 and _wrapped:
-    _load("proxy").boot()
+    _load("_warm.proxy").boot()
 
 if sys.hexversion >= 0x030A0000 and "CORRAL_CODE" in os.environ:
-    _load("snapshot").boot()
+    _load("_rank.snapshot").boot()
 
 if sys.hexversion >= 0x030A0000 and sys.platform == "linux" and "CORRAL_STACKS" in os.environ:
     import faulthandler
@@ -55,8 +55,8 @@ if sys.hexversion >= 0x030A0000 and sys.platform == "linux" and "CORRAL_STACKS" 
         faulthandler.register(62, _stacks, all_threads=True)
 
 if sys.hexversion >= 0x030A0000 and "CORRAL_DESK" in os.environ:
-    _load("adapters").boot()
+    _load("_adapters").boot()
 
 _direct = os.environ.get("CORRAL_AGENT_PID") == str(os.getppid())
 if sys.hexversion >= 0x030A0000 and (_direct or _wrapped):
-    _load(os.environ.pop("CORRAL_BOOT", "rank")).boot()
+    _load(os.environ.pop("CORRAL_BOOT", "_rank.events")).boot()

@@ -154,7 +154,7 @@ func Broadcast[T any](w *Worker, value T) (shared T, err error) {
 	return shared, err
 }
 
-// tell sends the agent a message as corral._rank does. Without it, the agent goes by the exit status.
+// tell sends the agent a message as corral._rank.events does. Without it, the agent goes by the exit status.
 func tell(fields ...string) {
 	const limit = 2048
 	if conn, err := net.Dial("unixgram", os.Getenv("CORRAL_AGENT_SOCKET")); err == nil {

@@ -430,7 +430,7 @@ def test_actors_that_use_torch_are_forked_warm_and_reseeded(pool):
             return torch.rand(1).item(), np.random.rand(), torch.get_num_threads()
 
         def template(self):
-            return "torch" in sys.modules["corral._worker"].preloaded
+            return "torch" in sys.modules["corral._warm.child"].preloaded
 
     first, second = Draw(), Draw.options(n_cpu=2)()
     third = Draw()

@@ -11,7 +11,7 @@ import pytest
 
 from corral._actor import cbor
 from corral._search.template import Function
-from corral._train import parcel
+from corral._train import inputfile
 
 SAMPLES = Path(__file__).parent.parent / "testdata" / "formats"
 NEWER = "written by a newer Corral (format 2); upgrade"
@@ -30,17 +30,17 @@ def test_a_recorded_objective_loads_and_a_newer_one_is_refused():
 def test_a_recorded_training_loads_and_a_newer_one_is_refused(monkeypatch):
     # The sample lacks the copy of cloudpickle, and names its function, which any Python can load.
     sample = (SAMPLES / "training-input").read_bytes()
-    header, _ = parcel.read_header(memoryview(sample))
-    monkeypatch.setattr(parcel, "_version", lambda: header["python"])
+    header, _ = inputfile.read_header(memoryview(sample))
+    monkeypatch.setattr(inputfile, "_version", lambda: header["python"])
     monkeypatch.setattr(cloudpickle, "__version__", header["pickler"])
     monkeypatch.setattr(sys, "path", ["", *sys.path])
-    function, config = parcel.read(str(SAMPLES / "training-input"))
+    function, config = inputfile.read(str(SAMPLES / "training-input"))
     assert function is operator.neg
     assert (config["lr"], bytes(config["table"])) == (0.1, b"abc")
     assert sys.path[0] == "/home/me/project"
     Path("newer").write_bytes(sample.replace(b'"v": 1', b'"v": 2'))
     with pytest.raises(RuntimeError) as refusal:
-        parcel.read("newer")
+        inputfile.read("newer")
     assert NEWER in str(refusal.value)
 
 

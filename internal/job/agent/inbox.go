@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// An inbox holds the messages of corral._rank. They stay in the kernel until
+// An inbox holds the messages of corral._rank.events. They stay in the kernel until
 // drained, so one sent before an exit is always seen before that exit is judged.
 type inbox struct {
 	raw syscall.RawConn

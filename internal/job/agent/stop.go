@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/supervise/cause"
 )
 
-// finalising is the stage of an exit that follows the atexit handlers, as corral._rank names it.
+// finalising is the stage of an exit that follows the atexit handlers, as corral._rank.events names it.
 const finalising = "finalising"
 
 // A rank that is exiting unprompted may be the cause, and only its own exit code

@@ -84,7 +84,10 @@ func suspect(groups []spec.Stack) {
 }
 
 // waiting holds the places at which a rank waits for the others. DDP does so at the end of a backward pass.
-var waiting = []string{"/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/torch/cuda/", "/corral/_train/"}
+var waiting = []string{
+	"/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/torch/cuda/",
+	"/corral/_train/", "/corral/_rank/rankapi.py",
+}
 
 func waits(s spec.Stack) bool {
 	return len(s.Frames) > 0 && slices.ContainsFunc(waiting, func(place string) bool { return strings.Contains(s.Frames[0], place) })

@@ -4,7 +4,7 @@
 // and config comes from the snapshot's copy. Once the job has changed such a file, it is released: its copy is
 // removed, and so every node and every later attempt reads the job's own.
 //
-// This package serves programs and shells, and the SDK's _snapshot.py serves Python.
+// This package serves programs and shells, and the SDK's _rank/snapshot.py serves Python.
 package snapshot
 
 import (

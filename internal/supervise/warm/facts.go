@@ -72,7 +72,7 @@ type source struct {
 	hasTorch bool
 }
 
-// parseSource reads the output of corral._scan.
+// parseSource reads the output of corral._warm.scan.
 func parseSource(output string) (source, error) {
 	s := source{imports: map[string]bool{}, local: map[string]string{}}
 	for record := range strings.SplitSeq(output, "\x1e") {
@@ -102,7 +102,7 @@ func parseSource(output string) (source, error) {
 	return s, errors.New("this interpreter does not run Corral's start-up hook, which needs Python 3.10 or later")
 }
 
-// preloaded is the template's account of itself, from corral._template.
+// preloaded is the template's account of itself, from corral._warm.template.
 type preloaded struct {
 	Error string
 	// Version is the interpreter's, as in "3.12".

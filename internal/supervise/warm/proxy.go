@@ -23,7 +23,7 @@ import (
 // SocketVariable tells an interpreter where to call.
 const SocketVariable = "CORRAL_START"
 
-// mostDescriptors is how many corral._proxy sends at most.
+// mostDescriptors is how many corral._warm.proxy sends at most.
 const mostDescriptors = 64
 
 // The answers to a call, and what follows a worker's.

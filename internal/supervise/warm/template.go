@@ -43,7 +43,7 @@ func (p *program) scan(ctx context.Context) (source, error) {
 	}
 	command := p.command
 	command.Argv = slices.Concat(command.Argv[:1], p.python.Options, []string{"-c", "pass"}, target)
-	command.Env = append(slices.Clone(command.Env), bootVariable+"=scan")
+	command.Env = append(slices.Clone(command.Env), bootVariable+"=_warm.scan")
 	command.Files = []*os.File{null, null, null, theirs}
 	child, err := p.starter.startOwn(command)
 	if err = errors.Join(err, theirs.Close()); err != nil {
@@ -59,7 +59,7 @@ func (p *program) scan(ctx context.Context) (source, error) {
 	return parseSource(string(output))
 }
 
-// A template is a running corral._template. It is safe for concurrent use.
+// A template is a running corral._warm.template. It is safe for concurrent use.
 type template struct {
 	mu      sync.Mutex
 	closed  bool
@@ -80,7 +80,7 @@ type imports struct {
 	Folder string `json:"folder"`
 }
 
-// A request is for one worker. It is corral._worker.Request.
+// A request is for one worker. It is corral._warm.child.Request.
 type request struct {
 	Env   process.Env `json:"env,omitempty"`
 	Unset []string    `json:"unset,omitempty"`
@@ -105,7 +105,7 @@ func startTemplate(
 		output.Close()
 		return nil, err
 	}
-	command.Env = append(slices.Clone(command.Env), bootVariable+"=template")
+	command.Env = append(slices.Clone(command.Env), bootVariable+"=_warm.template")
 	command.Files = []*os.File{stdin, output.Stdout, output.Stderr, theirs}
 	t.child, err = start(command)
 	if err = errors.Join(err, theirs.Close()); err == nil {

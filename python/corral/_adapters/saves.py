@@ -8,7 +8,7 @@ import io
 import os
 import sys
 
-from corral import _rank
+from corral._rank import events
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _tell(kind: str, path: object) -> None:
     if isinstance(path, (str, bytes, os.PathLike)):
         try:
             path = os.fsdecode(path)
-            _rank.tell(kind, path if "://" in path else os.path.abspath(path))
+            events.tell(kind, path if "://" in path else os.path.abspath(path))
         except OSError:  # the working directory is gone
             return
 
@@ -62,15 +62,15 @@ def watch() -> None:
     if _watching:
         return
     _watching = True
-    vars(io)["open"] = _rank.intercept(builtins, "open", _open)
-    _rank.intercept(os, "rename", _rename)
-    _rank.intercept(os, "replace", _rename)
+    vars(io)["open"] = events.intercept(builtins, "open", _open)
+    events.intercept(os, "rename", _rename)
+    events.intercept(os, "replace", _rename)
 
 
 def boot() -> None:
     """Watch from the start, in a job whose restarts depend on its saves."""
     watch()
-    _rank.tell("watching", "files")
+    events.tell("watching", "files")
 
 
 def _adapt_writer(module: "Any", name: str, keyword: str) -> None:
@@ -95,4 +95,4 @@ def adapt(module: "Any") -> None:
         _adapt_writer(module, "serialize_file", "filename")
     else:
         _adapt_writer(module, "save", "f")
-        _rank.tell("watching", "torch")
+        events.tell("watching", "torch")

@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from corral import _rank
-from corral._train import desk, rank
+from corral._rank import events, rankapi
+from corral._train import rank
 
 STOPPED = 128 + signal.SIGTERM
 """The exit code after a save at a pre-emption. The rest of the script must not run."""
@@ -49,7 +49,7 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 def job_size() -> int:
     """Return how many ranks Corral has started for this role."""
-    return int(desk.context()["world_size"])
+    return int(rankapi.context()["world_size"])
 
 
 def settings(values: Mapping[str, object]) -> list[str]:
@@ -99,7 +99,7 @@ class Training:
         name = _digest([sys.argv, identity])
         self._key = f"{name}-{_ordinal(name)}" if own_rank == 0 else ""
         self._saves: list[list[str]] = json.loads(self._notes.get(self._key, "[]"))
-        _rank.tell("resumes")
+        events.tell("resumes")
 
     @staticmethod
     def applies(size: int) -> bool:
@@ -133,7 +133,7 @@ class Training:
         self._saves = [[path, stamp], *others][:_MOST_KEPT]
         while len(note := json.dumps(self._saves)) > _LONGEST_NOTE:
             self._saves.pop()
-        _rank.tell("saved", self._key, note)
+        events.tell("saved", self._key, note)
 
     def resume_point(self, fitness: Callable[[str], int]) -> str | None:
         """Return the latest checkpoint of this training that is fit for all ranks, if any is."""

@@ -44,7 +44,7 @@ class Bridge:
 
     def __init__(self) -> None:
         self.handlers: dict[str, Callable[[Message], None]] = {"show": self._show}
-        from corral._train.parcel import nameless_file
+        from corral._train.inputfile import nameless_file
 
         self._input, self.input = nameless_file()
         """A path for a pickled function, which both processes can open."""

@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from corral._template import open_files, threads_that_a_fork_loses
+from corral._warm.template import open_files, threads_that_a_fork_loses
 
 # Opened by the first call of CUDA or ROCm, even one that only counts the devices.
 _GPU_DRIVERS = "/dev/nvidia-uvm", "/dev/kfd"

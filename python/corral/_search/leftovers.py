@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from corral import _rank
+from corral._rank import events
 
 # The seconds that a trial's threads have to end, and then its child processes.
 _GRACE = 2.0
@@ -42,7 +42,7 @@ def holding_exit_handlers(held: list[Callable[[], object]]) -> Iterator[None]:
     register = atexit.register
 
     def sort(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not _rank.is_users(sys._getframe(1).f_code.co_filename):
+        if not events.is_users(sys._getframe(1).f_code.co_filename):
             return register(handler, *args, **kwargs)
         held.append(partial(handler, *args, **kwargs))
         return handler

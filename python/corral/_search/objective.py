@@ -162,10 +162,10 @@ def pickled_function(
 ) -> Any:
     from corral._actor import classes, pickler, values
     from corral._actor.driver import describe_driver
-    from corral._train import parcel
+    from corral._train import inputfile
 
     contents, name = values.Contents(None), name_of(function)
-    parcel.write_header(file)
+    inputfile.write_header(file)
     try:
         file.write(pickler.dumps((function, originals, extras or {}), contents, None))
     except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:

@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
 
-from corral import _adapters, _rank
+from corral import _adapters
+from corral._rank import events
 
 _LEAVES = frozenset((type(None), bool, int, float, complex, str, bytes))
 _LIBRARIES = "numpy.random", "torch"
@@ -116,7 +117,7 @@ def _is_library(value: object) -> bool:
     if not issubclass(type(value), ModuleType) or vars(value).get("__name__") == "__main__":
         return False
     file = vars(value).get("__file__")
-    return not (file and _rank.is_users(file))
+    return not (file and events.is_users(file))
 
 
 def seed_generators(generators: list[Any], seed: int) -> None:

@@ -22,11 +22,13 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
-from corral import _rank, _template, _worker
+from corral._rank import events
 from corral._search import forking, leftovers, purity, seeds, trial
 from corral._search.perform import Failure, failure_of, perform
-from corral._train import parcel
+from corral._train import inputfile
 from corral._train.function import adopt_script
+from corral._warm import child
+from corral._warm import template as warm_template
 
 # With this, torch.cuda.is_available() leaves CUDA alone.
 _CAREFUL_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -71,7 +73,7 @@ class Function:
 
     def __init__(self, stored: bytes) -> None:
         data = memoryview(stored)
-        self._parts = pickle.loads(data[parcel.read_header(data)[1] :])
+        self._parts = pickle.loads(data[inputfile.read_header(data)[1] :])
         self.objective, self.originals, *others = self._parts
         extras = others[0] if others else {}
         self.initializer = extras.get("initializer")
@@ -198,8 +200,8 @@ class Template:
 
     def _watch(self, putenv: Callable[..., None], *args: Any) -> None:
         putenv(*args)
-        writer = _worker.outside_library(sys._getframe(1))
-        self._changed_environment |= _rank.is_users(writer.f_code.co_filename)
+        writer = child.outside_library(sys._getframe(1))
+        self._changed_environment |= events.is_users(writer.f_code.co_filename)
 
     def _be_trial(self, notes: mmap.mmap) -> NoReturn:
         os.setpgid(0, 0)
@@ -230,7 +232,7 @@ class Template:
             return False
         seeds.seed_libraries(0)
         reads: set[tuple[str, str]] = set()
-        with _template.recording_reads(reads):
+        with warm_template.recording_reads(reads):
             for name in modules:
                 with suppress(Exception):  # a trial that needs it finds that too
                     importlib.import_module(name)
@@ -290,4 +292,4 @@ def _installed(known: int) -> list[str]:
     """Return the modules after the first that many, apart from the user's own."""
     loaded = list(sys.modules.items())[known:]
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in loaded}
-    return [name for name, file in files.items() if file and not _rank.is_users(file)]
+    return [name for name, file in files.items() if file and not events.is_users(file)]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from corral._train import desk
+from corral._rank import rankapi
 from corral._train.metrics import encode, encode_value
 
 Settings = TypeVar("Settings")
@@ -177,7 +177,7 @@ def takes_rows() -> bool:
 
 def report_row(metrics: Mapping[str, Any], has_checkpoint: bool) -> None:
     """Pass on what train.report was given."""
-    if has_checkpoint and not desk.in_job():
+    if has_checkpoint and not rankapi.in_job():
         warnings.warn(
             "this trial is no training job, so its checkpoints are not kept; "
             "save them in search.get_output_dir(), or search over a Trainer",
@@ -195,7 +195,7 @@ def _report(kind: str, value: str) -> None:
         if os.environ.get("RANK", "0") == "0":
             with open(os.environ["CORRAL_RESULTS"], "a") as results:
                 results.write(f"{kind} {value}\n")
-    elif desk.in_job():
-        desk.send(f'{{"op":"report","metrics":{{"corral.{kind}":{value}}}}}', False)
+    elif rankapi.in_job():
+        rankapi.send(f'{{"op":"report","metrics":{{"corral.{kind}":{value}}}}}', False)
     else:
         raise RuntimeError("a trial reports from its own process; return the result to that")

@@ -7,7 +7,7 @@ import sys
 from base64 import b64decode, b64encode
 from typing import Any, TypeVar
 
-from corral._train import desk
+from corral._rank import rankapi
 from corral._train.rank import check_size, get_context, torch_group
 
 T = TypeVar("T")
@@ -24,12 +24,12 @@ def _other_launchers_group() -> Any:
 
 
 def _meet(kind: str, **fields: Any) -> dict[str, Any]:
-    return desk.ask("meet", kind=kind, raising=sys.exc_info()[0] is not None, **fields)
+    return rankapi.ask("meet", kind=kind, raising=sys.exc_info()[0] is not None, **fields)
 
 
 def barrier() -> None:
     """Wait until every rank has called this."""
-    if desk.in_job():
+    if rankapi.in_job():
         check_size()
         _meet("barrier")
     elif dist := _other_launchers_group():
@@ -41,7 +41,7 @@ def broadcast(value: T | None = None, source: int = 0) -> T:
     context, box = get_context(), [value]
     if not 0 <= source < context.world_size:
         raise ValueError(f"there is no rank {source}; the world size is {context.world_size}")
-    if not desk.in_job():
+    if not rankapi.in_job():
         if dist := _other_launchers_group():
             dist.broadcast_object_list(box, source)
     elif context.rank == source:

@@ -23,7 +23,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from corral._rank import is_users
+from corral._rank.events import is_users
 
 Parts = dict[str, dict[str, str]]
 

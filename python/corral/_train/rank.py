@@ -14,10 +14,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from corral import _rank
 from corral._adapters import progress
+from corral._rank import events, rankapi
 from corral._search import trial
-from corral._train import desk
 from corral._train.metrics import encode
 
 
@@ -53,9 +52,9 @@ class Context:
 
 def get_context() -> Context:
     """Return this rank's place. Outside a job, torchrun's variables give it, or it is alone."""
-    if desk.in_job():
+    if rankapi.in_job():
         check_size()
-        return Context(**desk.context())
+        return Context(**rankapi.context())
 
     def number(name: str, default: int = 0) -> int:
         return int(os.environ.get(name) or default)
@@ -82,7 +81,7 @@ def check_size() -> None:
 
     It would get the wrong share of the data, and its shard would pass for a whole checkpoint.
     """
-    ours, dist = desk.context(), torch_group()
+    ours, dist = rankapi.context(), torch_group()
     given = os.environ.get("WORLD_SIZE", str(ours["world_size"]))
     size = str(dist.get_world_size()) if dist else given
     if size == str(ours["world_size"]):
@@ -116,13 +115,13 @@ def report(
             By default it counts once each other rank has given a part, or gone on without.
         background: return as soon as the checkpoint is copied to this node's temporary folder.
     """
-    if checkpoint is not None and desk.in_job():
+    if checkpoint is not None and rankapi.in_job():
         _give(metrics, checkpoint, None if sharded is None else bool(sharded), bool(background))
         return
     if trial.takes_rows():
         trial.report_row(metrics, checkpoint is not None)
-    if desk.in_job():
-        desk.send(f'{{"op":"report","metrics":{encode(metrics)}}}', False)
+    if rankapi.in_job():
+        rankapi.send(f'{{"op":"report","metrics":{encode(metrics)}}}', False)
 
 
 def _give(
@@ -138,10 +137,10 @@ def _give(
         row, path = encode(metrics), os.path.abspath(os.fsdecode(checkpoint))
         check_size()
     except Exception:
-        desk.ask("refuse", **fields)  # or the rank's next part could be taken for this one
+        rankapi.ask("refuse", **fields)  # or the rank's next part could be taken for this one
         raise
     rest = json.dumps({"checkpoint": path, "background": background, **fields})
-    desk.send(f'{{"op":"report","metrics":{row},{rest[1:]}', True)
+    rankapi.send(f'{{"op":"report","metrics":{row},{rest[1:]}', True)
 
 
 def get_checkpoint() -> Path | None:
@@ -150,7 +149,7 @@ def get_checkpoint() -> Path | None:
     All ranks get the same one, but where they gave different files of one name, each gets its own.
     To a rank that has reported one since, it gives the latest.
     """
-    path = desk.ask("checkpoint").get("path") if desk.in_job() else None
+    path = rankapi.ask("checkpoint").get("path") if rankapi.in_job() else None
     return Path(path) if path else None
 
 
@@ -161,7 +160,7 @@ class _Shield:
         self.previous = signal.signal(signal.SIGTERM, self)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        _rank.tell("terminated")
+        events.tell("terminated")
         if callable(self.previous):
             self.previous(number, frame)
 
@@ -180,7 +179,7 @@ def should_stop() -> bool:
     Every rank must call it, and gets the same answer to its nth call. From the first, SIGTERM no
     longer ends this process, but makes the answer yes.
     """
-    if not desk.in_job():
+    if not rankapi.in_job():
         return False
     handler = signal.getsignal(signal.SIGTERM)
     # None is native code's handler, which could not be put back.
@@ -188,4 +187,4 @@ def should_stop() -> bool:
         with suppress(ValueError):  # only the main thread can
             handler = _Shield()
     shielded = isinstance(handler, _Shield) and not callable(handler.previous)
-    return "stop" in desk.ask("stop", pid=os.getpid(), shielded=shielded)
+    return "stop" in rankapi.ask("stop", pid=os.getpid(), shielded=shielded)

@@ -156,9 +156,9 @@ class Trainer:
         return Run(self._submit("start", lambda _: None), self._callbacks)
 
     def _submit(self, op: str, hear: Callable[[dict[str, Any]], None], **more: Any) -> Any:
-        from corral._train import gateway, parcel
+        from corral._train import gateway, inputfile
 
-        held, path = parcel.nameless_file()
+        held, path = inputfile.nameless_file()
         with held:
             with open(path, "wb") as file:
                 training, driver = self._pack(file, None)
@@ -171,7 +171,7 @@ class Trainer:
     def _pack(self, file: IO[bytes], tune: Callable[[Any], Any] | None) -> tuple[Any, Any]:
         """Write the workers' input, and return what Go needs of the training and the driver."""
         from corral._actor.driver import describe_driver
-        from corral._train import origin, parcel, summary
+        from corral._train import inputfile, origin, summary
         from corral._train.worker import Work
 
         if Trainer._loading:
@@ -185,7 +185,7 @@ class Trainer:
         work = Work(self._function, self._config, keyword, self._contexts, gpus, tune)
         work.group_if_torch, work.sources = self._group_if_torch, functions.sources(self._function)
         try:
-            packages = parcel.write(file, work, _travelling(driver, self._training["Scheduler"]))
+            packages = inputfile.write(file, work, _travelling(driver, self._training["Scheduler"]))
         except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"{functions.name_of(self._function)}, its config or its contexts cannot be "

@@ -15,10 +15,11 @@ from typing import Any
 
 import corral.train
 from corral._actor import faults, values
-from corral._train import desk, parcel, pytorch
+from corral._rank import rankapi
+from corral._train import inputfile, pytorch
 from corral._train.function import adopt_script, name_of, show_sources
 
-with suppress(ImportError):  # the parcel then brings cloudpickle
+with suppress(ImportError):  # the input file then brings cloudpickle
     import corral._actor.pickler
 
 
@@ -59,7 +60,7 @@ def _is_ready(context: Any) -> bool:
 def _load(has_path: bool = False) -> Work:
     corral.train.Trainer._loading = True
     try:
-        work: Work = parcel.read(os.environ["CORRAL_INPUT"], has_path)
+        work: Work = inputfile.read(os.environ["CORRAL_INPUT"], has_path)
     finally:
         corral.train.Trainer._loading = False
     pytorch.gpus_per_worker = work.gpus
@@ -79,7 +80,7 @@ def _pickled(work: Work, value: Any) -> bytes:
 
 
 def _end(value: bytes, trace: str = "") -> None:
-    desk.ask("end", outcome={"value": b64encode(value).decode(), "traceback": trace})
+    rankapi.ask("end", outcome={"value": b64encode(value).decode(), "traceback": trace})
 
 
 def main() -> None:

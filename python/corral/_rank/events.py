@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _AGENT = os.environ.get("CORRAL_AGENT_SOCKET", "")
 _DATAGRAM_LIMIT = 2048  # macOS's
 _MESSAGE_LIMIT = 600
-_LIBRARIES = ("<frozen", os.path.dirname(os.__file__), os.path.dirname(__file__))
+_LIBRARIES = ("<frozen", os.path.dirname(os.__file__), __file__.rpartition("/_rank/")[0])
 
 # An exception is marked once it is reported. Holding on to it would keep its tensors alive.
 _MARK = "_corral_reported"
@@ -158,7 +158,7 @@ def report_in_flight(kind: str) -> bool:
     known = kind == "waits" and getattr(error, _MARK, "") == "survivable"
     if known or _thread.get_ident() != _MAIN_THREAD:
         return False
-    from corral._unwind import is_fatal
+    from corral._rank.unwind import is_fatal
 
     fatal = is_users(trace.tb_frame.f_code.co_filename) and is_fatal(trace, exits=kind == "exits")
     _report(kind, error, "fatal" if fatal else "")
@@ -192,9 +192,9 @@ def boot() -> None:
     _announce_exit()
     for module, name in (sys, "exit"), (os, "_exit"), (builtins, "exit"), (builtins, "quit"):
         intercept(module, name, _exit)
-    from corral import _signals
+    from corral._rank import signals
 
-    _signals.boot()
+    signals.boot()
 
 
 def _is_uncaught(error: BaseException) -> bool:

@@ -17,7 +17,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _DOTENV_LOADERS = ("load_dotenv", "setup_root")
 _STARTING_PATH = sys.path[:]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_SDK = os.path.dirname(__file__) + os.sep
+_SDK = __file__.rpartition("/_warm/")[0] + os.sep
 
 
 def _text(node: "ast.AST | None") -> "str | None":
@@ -172,7 +172,7 @@ class _Scan:
             return
         # Few scripts need this import, and their own folders must not shadow what it uses.
         searched, sys.path[:] = sys.path[:], _STARTING_PATH
-        from corral._paths import evaluate
+        from corral._warm.paths import evaluate
 
         sys.path[:] = searched
         for node, (in_front, expression) in edits:
@@ -193,7 +193,7 @@ class _Scan:
         try:
             from dotenv import dotenv_values
 
-            from corral._paths import evaluate, nearest
+            from corral._warm.paths import evaluate, nearest
 
             if given is None or _last_name(getattr(given, "func", given)) == "find_dotenv":
                 files = [nearest(".env", folder) for folder in (os.path.dirname(path), ".")]

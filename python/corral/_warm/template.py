@@ -18,7 +18,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from corral import _forks, _rank, _worker
+from corral._rank import events
+from corral._warm import child, forks
 
 _CHANNEL_FD = 3
 
@@ -36,7 +37,7 @@ def recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
 
     def recording_lookup(self: object, name: str | bytes) -> object:
         if id(name) not in listed:
-            frame = _worker.outside_library(sys._getframe(1))
+            frame = child.outside_library(sys._getframe(1))
             reads.add((os.fsdecode(name), str(frame.f_globals.get("__name__"))))
         return lookup(self, name)
 
@@ -54,7 +55,7 @@ def _recording_generators() -> Iterator[None]:
     seed = generator.seed
 
     def recording(self: random.Random, a: Any = None, version: int = 2) -> None:
-        (_worker.unseeded.add if a is None else _worker.unseeded.discard)(self)
+        (child.unseeded.add if a is None else child.unseeded.discard)(self)
         seed(self, a, version)
 
     generator.seed = recording
@@ -126,14 +127,14 @@ def _preload(modules: list[str], folder: str, lazy: Sequence[str] = ()) -> dict[
                 return {"error": f"import {module} raised {type(error).__name__}: {error}"[:400]}
     if folder:
         sys.path.remove(folder)
-    _worker.preloaded.update(_installed_modules(folder))
+    child.preloaded.update(_installed_modules(folder))
     torch = sys.modules.get("torch")
     return {
         "version": "{}.{}".format(*sys.version_info),
         "reads": sorted({name for name, _ in reads}),
-        "fixed": sorted({name for name, reader in reads if reader not in _worker.RANK_READERS}),
+        "fixed": sorted({name for name, reader in reads if reader not in child.RANK_READERS}),
         "descriptors": [fd for fd in open_files() if fd not in inherited and fd != _CHANNEL_FD],
-        "loaded": sorted(_worker.preloaded),
+        "loaded": sorted(child.preloaded),
         "opened": sorted(set(open_files().values()) - set(files.values())),
         "cuda": torch is not None and torch.cuda.is_initialized(),
         "threads": threads_that_a_fork_loses(),
@@ -145,13 +146,13 @@ def _serve() -> None:
     agent.set_inheritable(False)
     # Finalisers must still run at exit, or extensions report their objects as leaks.
     atexit.register(gc.unfreeze)
-    _rank.boot()
+    events.boot()
     # The collector would only walk objects that are there to stay.
     gc.disable()
-    request = json.loads(agent.recv(_forks.MESSAGE_LIMIT))
+    request = json.loads(agent.recv(forks.MESSAGE_LIMIT))
     agent.send(json.dumps(_preload(**request)).encode())
     gc.freeze()
-    _worker.become(_forks.serve(agent))
+    child.become(forks.serve(agent))
     gc.enable()
 
 

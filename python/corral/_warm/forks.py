@@ -11,7 +11,7 @@ import os
 import socket
 import sys
 
-from corral._worker import Request
+from corral._warm.child import Request
 
 MESSAGE_LIMIT = 1 << 20
 _MOST_DESCRIPTORS = 64

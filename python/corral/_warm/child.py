@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from corral import _rank
+from corral._rank import events
 
 _PR_SET_PDEATHSIG = 1
 _MOST_REPORTS = 1000
@@ -41,7 +41,7 @@ class Request(NamedTuple):
     unset: Sequence[str] = ()
     args: Sequence[str] = ()
     inherited: Mapping[str, Any] | None = None
-    """What corral._proxy has from a wrapper."""
+    """What corral._warm.proxy has from a wrapper."""
 
 
 def become(request: Request) -> None:
@@ -111,7 +111,7 @@ def _watch_environment() -> None:
                 return
             if where := _writer(sys._getframe(1)):
                 told.add((name, value))
-                _rank.tell("write", name, "unset" if value is None else "set", where, value or "")
+                events.tell("write", name, "unset" if value is None else "set", where, value or "")
 
         return watched
 

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from types import FrameType, TracebackType
 
-from corral import _rank
+from corral._rank import events
 
 
 @functools.cache
@@ -81,7 +81,7 @@ def is_fatal(trace: TracebackType, exits: bool) -> bool:
         return False
     caller: FrameType | None = trace.tb_frame
     while caller is not None:
-        if _rank.is_users(caller.f_code.co_filename) and any(
+        if events.is_users(caller.f_code.co_filename) and any(
             _within(caller, node.body) and any(map(_catches, node.handlers))
             for node in _around(caller)
         ):

@@ -5,8 +5,8 @@ An exit with code 0 then means that the rank has stopped, and not that it has fi
 
 import _signal as signal  # type: ignore[import-not-found]
 
-from corral import _rank
 from corral._adapters import saves
+from corral._rank import events
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class _Relay:
         self.handler = handler
 
     def __call__(self, number: int, frame: "FrameType | None") -> None:
-        _rank.tell_as_rank("signalled", _NAMES[number], "inert" if _is_inert(self.handler) else "")
+        events.tell_as_rank("signalled", _NAMES[number], "inert" if _is_inert(self.handler) else "")
         saves.watch()  # what it saves now shows that the job gets further
         self.handler(number, frame)
 
@@ -51,5 +51,5 @@ def _set(original: "Callable[..., object]", number: int, handler: "Any") -> obje
 
 def boot() -> None:
     """Relay the handlers that are set from now on."""
-    _rank.intercept(signal, "signal", _set)
-    _rank.intercept(signal, "getsignal", lambda original, number: _own(original(number)))
+    events.intercept(signal, "signal", _set)
+    events.intercept(signal, "getsignal", lambda original, number: _own(original(number)))
