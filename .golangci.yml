@@ -2,8 +2,11 @@ version: "2"
 run:
   build-tags: [slow, clusters]
 linters:
-  enable: [errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usetesting]
+  enable: [errorlint, gocritic, lll, misspell, nolintlint, revive, unconvert, unparam, usetesting]
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
   exclusions:
@@ -12,8 +15,11 @@ linters:
       - linters: [errcheck]
         source: 'defer .*(\.Close|os\.Remove|os\.RemoveAll)\('
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
   settings:
+    golines:
+      max-len: 120
+      reformat-tags: false
     goimports:
       local-prefixes: [github.com/corral-ml/corral]
 issues:

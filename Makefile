@@ -36,6 +36,8 @@ test-all: build viewers
 
 lint: $(PYTHON_ENV) $(LINTER)
 	$(LINTER) run
+	$(VENV)/bin/python scripts/layers.py
+	go run ./scripts/ifheaders $$(find . -name '*.go' -not -path './.*')
 	GOOS=darwin go vet -tags slow,clusters -gcflags='all=-N -l -dwarf=false' ./...
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
