@@ -51,11 +51,11 @@ func (r *Runner) Stacks(ctx context.Context, handle spec.Handle, allThreads bool
 	} else if workload.Of(job.App).OnDemand {
 		return nil, errors.New("a pool has no ranks; corral pool status shows its actors")
 	}
-	answer, err := r.ask(ctx, handle, coordinator.Report{Survey: &coordinator.Survey{AllThreads: allThreads}})
+	answer, err := r.ask(ctx, handle, coordinator.Report{Dump: &coordinator.StackDump{AllThreads: allThreads}})
 	if err != nil {
 		return nil, err
 	}
-	return answer.Survey.Stacks, nil
+	return answer.Dump.Stacks, nil
 }
 
 // A Row is one report of one rank.
@@ -106,7 +106,7 @@ func (r *Runner) ReadMetrics(ctx context.Context, handle spec.Handle, options Me
 	}
 	rows := history.All()
 	if !options.Redone {
-		rows = history.Standing(job.App)
+		rows = history.Effective(job.App)
 	}
 	rows = rows.Of(func(rank int) bool { return selects(options.Ranks, rank) })
 	err = use(func(yield func(Row) bool) {

@@ -147,7 +147,7 @@ func watch(k *keeper.Keeper, running int, exits <-chan exit, reserve *keeper.Res
 			if running--; gone.code != 0 {
 				_ = k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
 			}
-			if coordinator.Spare(k.Record.App, gone.task.Replica) {
+			if coordinator.Expendable(k.Record.App, gone.task.Replica) {
 				continue
 			}
 		case <-stuck:

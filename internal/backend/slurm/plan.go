@@ -91,7 +91,7 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 	if err != nil {
 		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
 	}
-	r := request{setup: job.Config.Text("setup"), pool: workload.Of(job.App).OnDemand, lenient: coordinator.Spare(job.App, 1)}
+	r := request{setup: job.Config.Text("setup"), pool: workload.Of(job.App).OnDemand, lenient: coordinator.Expendable(job.App, 1)}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
 	if err := s.addFlags(&r, job); err != nil {

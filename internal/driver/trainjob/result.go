@@ -51,7 +51,7 @@ func collect(ctx context.Context, r *runner.Runner, handle spec.Handle, warn fun
 	// A second reading, since a cluster may have dropped from the first what it has kept on a volume.
 	var history reports.History
 	err = r.Logs(ctx, handle, runner.LogOptions{Reports: history.Add, Notice: reports.Gaps(warn)})
-	rows := slices.AppendSeq([]reports.Row{}, history.Standing(job.App).Each())
+	rows := slices.AppendSeq([]reports.Row{}, history.Effective(job.App).Each())
 	if err = errors.Join(err, history.Close()); err != nil {
 		return nil, err
 	}

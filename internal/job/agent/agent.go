@@ -98,7 +98,7 @@ func main([]string) error {
 		return err
 	}
 	defer a.cleanUp()
-	conn, served, err := meet(parent.jobBroken, config, &ranksync.Hub{Job: a.JobID, Shelf: a.shelfOf}, a.carriers)
+	conn, served, err := meet(parent.jobBroken, config, &ranksync.Service{Job: a.JobID, Catalog: a.shelfOf}, a.carriers)
 	if err != nil {
 		return err
 	}
@@ -154,8 +154,8 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 				begin(func(ctx context.Context) { a.attempt(ctx, *order.Start) })
 			case order.Answer != nil:
 				a.calls.deliver(*order.Answer)
-			case order.Survey != nil:
-				go a.survey(*order.Survey)
+			case order.Dump != nil:
+				go a.survey(*order.Dump)
 			case order.Signal != "":
 				a.forward(order.Signal)
 			case order.Stop && order.Warning != "":

@@ -28,7 +28,7 @@ type run struct {
 	finalising  sync.Map // of process ids
 	over        chan struct{}
 	lagged      time.Time // when an exit last waited for preemptionLag
-	desk        *rankapi.Desk
+	desk        *rankapi.Server
 	requests    int64 // of the desk, as of the last pulse
 	background  background
 	pythons     map[int]*python // by process id
@@ -199,7 +199,7 @@ func (r *run) supervise(ctx context.Context) {
 		return exempt
 	})
 	defer stopWatching()
-	stop, pulse := ctx.Done(), time.NewTicker(coordinator.Pulse(r.role))
+	stop, pulse := ctx.Done(), time.NewTicker(coordinator.ProgressInterval(r.role))
 	defer pulse.Stop()
 	var overdue <-chan struct{}
 	var warnAgain <-chan time.Time

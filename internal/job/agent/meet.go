@@ -22,7 +22,7 @@ const dialLimit = 10 * time.Second
 
 // meet connects to the coordinator, which the job's first agent starts. That
 // agent must stay until served is closed.
-func meet(ctx context.Context, c Config, training *ranksync.Hub, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
+func meet(ctx context.Context, c Config, training *ranksync.Service, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
 	key, err := wire.LoadKey(c.KeyFile)
 	if err != nil {
 		return nil, nil, err
@@ -46,7 +46,7 @@ func meet(ctx context.Context, c Config, training *ranksync.Hub, pool chan<- net
 	}
 }
 
-func host(c Config, key wire.Key, training *ranksync.Hub, pool chan<- net.Conn, done chan<- struct{}) error {
+func host(c Config, key wire.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{}) error {
 	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err

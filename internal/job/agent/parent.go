@@ -56,7 +56,7 @@ func listenToParent() (Config, *parent, error) {
 				go func() { p.signals <- instruction.Signal }()
 			}
 			if report := instruction.Forward; report != nil {
-				if failure := cmp.Or(report.Lost, report.Abort); failure != nil && (report.Lost == nil || !coordinator.Spare(first.Config.App, failure.Replica)) {
+				if failure := cmp.Or(report.Lost, report.Abort); failure != nil && (report.Lost == nil || !coordinator.Expendable(first.Config.App, failure.Replica)) {
 					breakJob(failure)
 				}
 				go func() { p.forwarded <- *report }() // the agent may still be connecting

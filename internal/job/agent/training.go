@@ -54,27 +54,27 @@ func (a *agent) prepareTraining(env process.Env) error {
 }
 
 // shelfOf serves the hub, in the first agent. No attempt starts before that agent has prepared.
-func (a *agent) shelfOf(team ranksync.Team) (*checkpoint.Shelf, error) {
+func (a *agent) shelfOf(team ranksync.Group) (*checkpoint.Catalog, error) {
 	role := a.App.Roles[team.Role]
 	env := a.storageEnv
 	if team.Role != a.Role {
 		env = env.With(role.Env)
 	}
 	store, err := storage.New(team.Run, env)
-	return &checkpoint.Shelf{Store: store, Policy: role.Checkpoints, Notify: a.notify, Record: func(record reports.Record) {
+	return &checkpoint.Catalog{Store: store, Policy: role.Checkpoints, Notify: a.notify, Record: func(record reports.Record) {
 		if team.Run == a.run() {
 			a.checkpointLog.Write(record.Line())
 		}
 	}}, err
 }
 
-func (a *agent) openDesk(start coordinator.Start) (*rankapi.Desk, error) {
+func (a *agent) openDesk(start coordinator.Start) (*rankapi.Server, error) {
 	each, nodeRank, replicas := a.role.ProcessesPerReplica(), a.nodeRank(start), len(start.Members)
 	if a.role.RestartsAlone() {
 		nodeRank, replicas = 0, 1
 	}
 	return rankapi.Open(rankapi.Config{
-		Team:    ranksync.Team{Role: a.Role, Run: a.run(), Attempt: start.Attempt, Ranks: replicas * each, Replicas: replicas},
+		Group:   ranksync.Group{Role: a.Role, Run: a.run(), Attempt: start.Attempt, Ranks: replicas * each, Replicas: replicas},
 		First:   rankapi.Context{Rank: nodeRank * each, WorldSize: replicas * each, LocalWorldSize: each, NodeRank: nodeRank, Attempt: start.Attempt, Run: a.run()},
 		LogRank: a.rankOf(start, 0), Socket: a.deskSocket(), Storage: a.storage, Recorder: a.recorder, Secrets: a.secrets, Ask: a.askHub,
 		Resumes: func() { a.reports.Send(coordinator.Report{Resumes: true}) },

@@ -45,7 +45,7 @@ func treeOf(k *rank, all []process.Info) []process.Info {
 }
 
 // survey answers for the attempt that is running, if one is.
-func (a *agent) survey(survey coordinator.Survey) {
+func (a *agent) survey(survey coordinator.StackDump) {
 	if r := a.current.Load(); r != nil {
 		all := a.reaper.Descendants(process.All)
 		for _, k := range r.ranks {
@@ -54,7 +54,7 @@ func (a *agent) survey(survey coordinator.Survey) {
 			survey.Stacks = append(survey.Stacks, stack)
 		}
 	}
-	a.reports.Send(coordinator.Report{Survey: &survey})
+	a.reports.Send(coordinator.Report{Dump: &survey})
 }
 
 // helpers returns the processes that a Python process has started, such as a DataLoader's

@@ -167,7 +167,7 @@ func TestOnlySilenceIsAHang(t *testing.T) {
 	w.expectOrders("")
 	w.wait()
 	w.expectOrders("survey a0, survey a1")
-	w.report(a0, Report{Survey: &Survey{ID: 1, Stacks: []spec.Stack{{Role: "a", Ranks: []int{0}, Frames: []string{"x.py:1"}}}}})
+	w.report(a0, Report{Dump: &StackDump{ID: 1, Stacks: []spec.Stack{{Role: "a", Ranks: []int{0}, Frames: []string{"x.py:1"}}}}})
 	w.wait() // for an agent that is stuck too
 	w.settle()
 	w.expectEnding(spec.Failed, "a1")
@@ -180,11 +180,11 @@ func TestAnImportIsAHangOnlyOnceItStandsStill(t *testing.T) {
 	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, HangTimeout: spec.Duration(time.Second)})
 	w.wait()
 	w.expectOrders("survey a0")
-	w.report(a0, Report{Survey: &Survey{ID: 1}}) // no rank has started yet
+	w.report(a0, Report{Dump: &StackDump{ID: 1}}) // no rank has started yet
 	for i, module := range []string{"torch", "lightning", "lightning"} {
 		w.wait()
 		w.expectOrders("survey a0")
-		w.report(a0, Report{Survey: &Survey{ID: i + 2, Stacks: []spec.Stack{{Ranks: []int{0}, Frames: []string{module, "<frozen importlib._bootstrap>:1"}}}}})
+		w.report(a0, Report{Dump: &StackDump{ID: i + 2, Stacks: []spec.Stack{{Ranks: []int{0}, Frames: []string{module, "<frozen importlib._bootstrap>:1"}}}}})
 	}
 	w.expectOrders("stop a0")
 }

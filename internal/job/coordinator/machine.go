@@ -17,8 +17,8 @@ import (
 type Actions struct {
 	Events []journal.Event
 	Orders []Dispatch
-	// Surveys are those that clients asked for, and are now complete.
-	Surveys []Survey
+	// Dumps are those that clients asked for, and are now complete.
+	Dumps []StackDump
 	// Saves is set when they have changed.
 	Saves *journal.Saves
 }
@@ -163,8 +163,8 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 		m.saves.Resumes, m.savesChanged = true, m.savesChanged || !m.saves.Resumes
 	case report.TimeLimit:
 		m.limitNear = true
-	case report.Survey != nil:
-		m.collect(r, *report.Survey)
+	case report.Dump != nil:
+		m.collect(r, *report.Dump)
 	case report.Signal != "":
 		for _, each := range m.replicas {
 			if each.underWay {
@@ -372,7 +372,7 @@ func (m *Machine) startDue() {
 	packed := map[string][]byte{}
 	for _, r := range due {
 		if packed[r.ID.Role] == nil {
-			packed[r.ID.Role] = Roster{peers, members[r.ID.Role]}.pack()
+			packed[r.ID.Role] = Membership{peers, members[r.ID.Role]}.pack()
 		}
 		r.phase, r.attempt, r.started, r.evidence, r.finished, r.underWay = busy, r.attempt+1, m.now, nil, false, true
 		r.saved = false

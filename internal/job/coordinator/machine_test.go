@@ -64,7 +64,7 @@ func (w *world) obey(actions Actions) {
 	for _, d := range actions.Orders {
 		name := fmt.Sprint(d.To.Role, d.To.Replica)
 		switch {
-		case d.Order.Survey != nil:
+		case d.Order.Dump != nil:
 			w.orders = append(w.orders, "survey "+name)
 		case d.Order.Stop:
 			w.stopped[d.To], w.orders = true, append(w.orders, "stop "+name)

@@ -40,12 +40,12 @@ type Report struct {
 	Saved *Save `json:",omitempty"`
 	// Wrote is the digest of a result that is no save, but can show that the job gets further.
 	Wrote uint32 `json:",omitempty"`
-	// Survey answers the order for one.
-	Survey *Survey `json:",omitempty"`
+	// StackDump answers the order for one.
+	Dump *StackDump `json:"StackDump,omitempty"`
 	// Call is for the hub.
 	Call *ranksync.Call `json:",omitempty"`
 
-	// A client sends one of these, or Abort, or Survey to ask for one, in the place of Join.
+	// A client sends one of these, or Abort, or StackDump to ask for one, in the place of Join.
 	Ping bool `json:",omitempty"`
 	// TimeLimit says that the scheduler's time limit is near.
 	TimeLimit bool `json:",omitempty"`
@@ -88,8 +88,8 @@ type Order struct {
 	Stop bool `json:",omitempty"`
 	// Warning goes with a Stop that no failure has caused, so that the ranks can save their work. It names their signal.
 	Warning string `json:",omitempty"`
-	// Survey asks for the ranks' stacks, or gives a client them all.
-	Survey *Survey `json:",omitempty"`
+	// StackDump asks for the ranks' stacks, or gives a client them all.
+	Dump *StackDump `json:"StackDump,omitempty"`
 	// Signal is for the ranks.
 	Signal string `json:",omitempty"`
 	// Answer is the hub's.
@@ -108,13 +108,13 @@ type Start struct {
 	Saved bool `json:",omitempty"`
 	// Notes holds what the replica's role noted with its latest saves, by key.
 	Notes map[string]string `json:",omitempty"`
-	// Packed is how the Roster travels.
-	Packed []byte
-	Roster `json:"-"`
+	// Packed is how the Membership travels.
+	Packed     []byte
+	Membership `json:"-"`
 }
 
-// A Survey is a look at ranks' stacks.
-type Survey struct {
+// A StackDump is a look at ranks' stacks.
+type StackDump struct {
 	ID         int
 	AllThreads bool         `json:",omitempty"`
 	Stacks     []spec.Stack `json:",omitempty"`

@@ -66,7 +66,7 @@ func serveApart(count, dir string) error {
 		log.Fatal(err)
 	}()
 	fmt.Println(listener.Addr())
-	Serve(listener, NewMachine(largeApp(agents), time.Now()), Records{Journal: store}, &ranksync.Hub{}, nil)
+	Serve(listener, NewMachine(largeApp(agents), time.Now()), Records{Journal: store}, &ranksync.Service{}, nil)
 	status, err := os.ReadFile("/proc/self/status") // rusage would count the parent's pages
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
 	fmt.Println(strings.Fields(peak)[0])

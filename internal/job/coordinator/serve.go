@@ -41,7 +41,7 @@ type server struct {
 	machine *Machine
 	store   *journal.Writer
 	saves   *savesFile
-	hub     *ranksync.Hub
+	hub     *ranksync.Service
 	links   map[ReplicaID]*link
 	// clients holds those who wait for a survey, by its id.
 	clients map[int]*link
@@ -58,7 +58,7 @@ type Records struct {
 
 // Serve drives machine until its job has ended and the agents have been told. Agents and clients
 // connect to listener, as do those who want a pool's head, whose connections go to pool.
-func Serve(listener net.Listener, machine *Machine, records Records, training *ranksync.Hub, pool chan<- net.Conn) {
+func Serve(listener net.Listener, machine *Machine, records Records, training *ranksync.Service, pool chan<- net.Conn) {
 	arrivals, done := make(chan arrival, backlog), make(chan struct{})
 	go accept(listener, arrivals, pool, done)
 
@@ -116,8 +116,8 @@ func (s *server) carryOut(actions Actions) {
 	for _, dispatch := range actions.Orders {
 		s.links[dispatch.To].orders.Put(dispatch.Order)
 	}
-	for _, survey := range actions.Surveys {
-		s.clients[survey.ID].orders.Put(Order{Survey: &survey})
+	for _, survey := range actions.Dumps {
+		s.clients[survey.ID].orders.Put(Order{Dump: &survey})
 		delete(s.clients, survey.ID)
 	}
 }
@@ -153,8 +153,8 @@ func (s *server) admit(a arrival) {
 		_ = l.conn.SetDeadline(time.Time{})
 		wire.WatchPeer(l.conn)
 		s.tell(l.id, *report)
-	case report.Survey != nil:
-		id, actions := s.machine.Survey(time.Now(), report.Survey.AllThreads)
+	case report.Dump != nil:
+		id, actions := s.machine.DumpStacks(time.Now(), report.Dump.AllThreads)
 		s.clients[id], s.behind = l, true
 		s.carryOut(actions)
 	case report.Ping || report.TimeLimit || report.Signal != "" || report.Abort != nil:

@@ -23,8 +23,8 @@ const (
 	timeoutCode = 124 // as timeout(1)
 )
 
-// Pulse returns how often the agents of a role say that its processes have made progress.
-func Pulse(role spec.Role) time.Duration {
+// ProgressInterval returns how often the agents of a role say that its processes have made progress.
+func ProgressInterval(role spec.Role) time.Duration {
 	const shortest, longest = 10 * time.Millisecond, 2 * time.Second
 	if role.HangTimeout == 0 {
 		return longest
@@ -47,7 +47,7 @@ func (m *Machine) progress(r *replica) {
 		limit = longSilence
 	}
 	if !r.role.Service && !workload.Of(m.app).OnDemand {
-		m.silences[watchOf(r)] = m.now.Add(limit + Pulse(*r.role))
+		m.silences[watchOf(r)] = m.now.Add(limit + ProgressInterval(*r.role))
 	}
 }
 
@@ -85,8 +85,8 @@ type survey struct {
 	stuck *cause.Evidence
 }
 
-// Survey asks for the stacks of every rank that is running. They come in the Actions, under the id that it returns.
-func (m *Machine) Survey(now time.Time, allThreads bool) (id int, actions Actions) {
+// StackDump asks for the stacks of every rank that is running. They come in the Actions, under the id that it returns.
+func (m *Machine) DumpStacks(now time.Time, allThreads bool) (id int, actions Actions) {
 	m.now = now
 	id = m.survey(slices.DeleteFunc(slices.Clone(m.replicas), func(r *replica) bool { return !r.underWay }), allThreads).id
 	return id, m.Tick(now)
@@ -97,13 +97,13 @@ func (m *Machine) survey(replicas []*replica, allThreads bool) *survey {
 	s := &survey{id: m.surveyed, until: m.now.Add(surveyLimit), awaited: map[*replica]bool{}}
 	for _, r := range replicas {
 		s.awaited[r], s.attempt = true, r.attempt
-		m.order(r, Order{Survey: &Survey{ID: s.id, AllThreads: allThreads}})
+		m.order(r, Order{Dump: &StackDump{ID: s.id, AllThreads: allThreads}})
 	}
 	m.surveys = append(m.surveys, s)
 	return s
 }
 
-func (m *Machine) collect(r *replica, answer Survey) {
+func (m *Machine) collect(r *replica, answer StackDump) {
 	for _, s := range m.surveys {
 		if s.id == answer.ID && s.awaited[r] {
 			delete(s.awaited, r)
@@ -130,7 +130,7 @@ func (m *Machine) finishSurveys() {
 		case s.stuck != nil:
 			m.judgeStuck(s, groups)
 		default:
-			m.actions.Surveys = append(m.actions.Surveys, Survey{ID: s.id, Stacks: groups})
+			m.actions.Dumps = append(m.actions.Dumps, StackDump{ID: s.id, Stacks: groups})
 		}
 		return true
 	})

@@ -14,7 +14,7 @@ func TestAStuckExceptionFailsTheAttemptOnceAllRanksWait(t *testing.T) {
 		w.report(a1, Report{Stuck: &cause.Evidence{Kind: cause.Exception, Failure: spec.Failure{Role: "a", Replica: 1, Message: "raised it"}}})
 		for id, frame := range map[ReplicaID]string{a0: peer, a1: waiting} {
 			stack := spec.Stack{Role: "a", Ranks: []int{id.Replica}, Frames: []string{frame}}
-			w.report(id, Report{Survey: &Survey{ID: w.machine.surveyed, Stacks: []spec.Stack{stack}}})
+			w.report(id, Report{Dump: &StackDump{ID: w.machine.surveyed, Stacks: []spec.Stack{stack}}})
 		}
 		w.pass(0)
 		w.orders = w.orders[2:]

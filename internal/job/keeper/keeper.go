@@ -178,7 +178,7 @@ func (k *Keeper) Lost(task jobdir.Task, how string) *spec.Failure {
 	}
 	failure.Hostname, _ = os.Hostname()
 	switch log.Print(failure); {
-	case coordinator.Spare(k.Record.App, task.Replica):
+	case coordinator.Expendable(k.Record.App, task.Replica):
 	case k.Record.App.Elastic():
 		k.loss = failure
 	default:

@@ -183,7 +183,7 @@ func (t *team) mourn(gone *agentProcess, reserve *Reserve) (last bool) {
 		agents[a.child.PID] = !a.child.Exited()
 	}
 	t.reaper.Kill(func(info process.Info) bool { return !agents[info.Branch] })
-	return !coordinator.Spare(t.Record.App, gone.task.Replica)
+	return !coordinator.Expendable(t.Record.App, gone.task.Replica)
 }
 
 func (t *team) instruct(instruction agent.Instruction) {

@@ -28,34 +28,34 @@ type Storage struct {
 }
 
 // CheckStorage fails unless the run can be written, and this replica sees what the first one does there.
-func (d *Desk) CheckStorage(ctx context.Context) error {
-	d.Storage.mu.Lock()
-	defer d.Storage.mu.Unlock()
-	if d.Storage.shared {
+func (s *Server) CheckStorage(ctx context.Context) error {
+	s.Storage.mu.Lock()
+	defer s.Storage.mu.Unlock()
+	if s.Storage.shared {
 		return nil
 	}
-	answer, err := d.ask(ctx, d.ranks[0], ranksync.Call{Claim: true})
+	answer, err := s.ask(ctx, s.ranks[0], ranksync.Call{Claim: true})
 	if err == nil {
-		err = checkpoint.CheckShared(ctx, d.Storage.Store, answer.Token)
+		err = checkpoint.CheckShared(ctx, s.Storage.Store, answer.Token)
 	}
-	d.Storage.shared = err == nil
+	s.Storage.shared = err == nil
 	return err
 }
 
 const cacheSuffix = ".files"
 
 // cache returns the folder for downloads, and for the copies that background uploads are made from.
-func (d *Desk) cache() (string, error) { return home.Scratch(d.Socket + cacheSuffix) }
+func (s *Server) cache() (string, error) { return home.Scratch(s.Socket + cacheSuffix) }
 
-func (d *Desk) fetch(k *rank) (path string, err error) {
+func (s *Server) fetch(k *rank) (path string, err error) {
 	if err := k.awaitUpload(); err != nil {
 		return "", err
 	}
-	answer, err := d.ask(d.waiting, k, ranksync.Call{Checkpoint: true})
+	answer, err := s.ask(s.waiting, k, ranksync.Call{Checkpoint: true})
 	name := ""
 	if err == nil && answer.Manifest != nil {
 		name = answer.Manifest.Name
-		path, err = d.download(k, *answer.Manifest)
+		path, err = s.download(k, *answer.Manifest)
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot get the checkpoint: %w", err)
@@ -66,13 +66,13 @@ func (d *Desk) fetch(k *rank) (path string, err error) {
 	return path, nil
 }
 
-func (d *Desk) download(k *rank, m checkpoint.Manifest) (string, error) {
-	if err := d.CheckStorage(d.waiting); err != nil {
+func (s *Server) download(k *rank, m checkpoint.Manifest) (string, error) {
+	if err := s.CheckStorage(s.waiting); err != nil {
 		return "", err
 	}
-	d.Storage.mu.Lock() // one download serves the replica
-	defer d.Storage.mu.Unlock()
-	return checkpoint.FetchFor(d.waiting, d.Storage.Store, m, d.cache, k.Rank)
+	s.Storage.mu.Lock() // one download serves the replica
+	defer s.Storage.mu.Unlock()
+	return checkpoint.FetchFor(s.waiting, s.Storage.Store, m, s.cache, k.Rank)
 }
 
 // awaitUpload waits for the rank's background upload, and returns its failure once.
@@ -84,15 +84,15 @@ func (k *rank) awaitUpload() (err error) {
 }
 
 // give returns once the rank may change or remove its files.
-func (d *Desk) give(k *rank, request Request) error {
-	row := d.row(request.Metrics)
+func (s *Server) give(k *rank, request Request) error {
+	row := s.row(request.Metrics)
 	request.Metrics = row.Metrics
 	if err := k.awaitUpload(); err != nil {
-		d.refuse(k, request)
+		s.refuse(k, request)
 		return err
 	}
 	k.turn.Lock()
-	upload, err := d.offer(k, request, &row)
+	upload, err := s.offer(k, request, &row)
 	k.log.Write(row.Line())
 	if err == nil && request.Background {
 		go func() {
@@ -114,22 +114,22 @@ func (d *Desk) give(k *rank, request Request) error {
 }
 
 // offerOf counts a report's row, and says where the rank has got to.
-func (d *Desk) offerOf(k *rank, request Request) ranksync.Offer {
+func (s *Server) offerOf(k *rank, request Request) ranksync.Offer {
 	k.progress.noteRow(request.Metrics)
 	k.progress.note(func(p *ranksync.Progress) { p.Meetings = k.progress.met })
-	at := d.progressOf(k)[0]
+	at := s.progressOf(k)[0]
 	return ranksync.Offer{Metrics: request.Metrics, Sharded: request.Sharded, At: at, Detached: request.Detached}
 }
 
 // refuse tells the hub of a part that will not come, so that the rank's next one is not taken for it.
-func (d *Desk) refuse(k *rank, request Request) {
-	offer := d.offerOf(k, request)
+func (s *Server) refuse(k *rank, request Request) {
+	offer := s.offerOf(k, request)
 	offer.Refused = true
-	_, _ = d.ask(d.uploading, k, ranksync.Call{Offer: &offer}) // without a hub nothing is committed anyway
+	_, _ = s.ask(s.uploading, k, ranksync.Call{Offer: &offer}) // without a hub nothing is committed anyway
 }
 
-func (d *Desk) survey(given string) (folder string, names []string, inode uint64, err error) {
-	if within, _ := filepath.Rel(given, d.Team.Run); filepath.IsLocal(within) {
+func (s *Server) survey(given string) (folder string, names []string, inode uint64, err error) {
+	if within, _ := filepath.Rel(given, s.Group.Run); filepath.IsLocal(within) {
 		const hint = "give a folder that has only the checkpoint in it"
 		return "", nil, 0, fmt.Errorf("%s holds the run's own storage; %s", given, hint)
 	}
@@ -143,28 +143,28 @@ func (d *Desk) survey(given string) (folder string, names []string, inode uint64
 	if err != nil {
 		return "", nil, 0, err
 	}
-	return folder, names, info.Sys().(*syscall.Stat_t).Ino, d.CheckStorage(d.uploading)
+	return folder, names, info.Sys().(*syscall.Stat_t).Ino, s.CheckStorage(s.uploading)
 }
 
 // offer puts the checkpoint's name in the report's row, and returns what remains to be done.
-func (d *Desk) offer(k *rank, request Request, row *reports.Record) (upload func() error, err error) {
-	folder, names, inode, err := d.survey(request.Checkpoint)
+func (s *Server) offer(k *rank, request Request, row *reports.Record) (upload func() error, err error) {
+	folder, names, inode, err := s.survey(request.Checkpoint)
 	if err != nil {
-		d.refuse(k, request)
+		s.refuse(k, request)
 		return nil, err
 	}
-	offer := d.offerOf(k, request)
+	offer := s.offerOf(k, request)
 	offer.Folder, offer.Names, offer.Inode = folder, names, inode
 	if offer.Sharded == nil && isOwnShard(names, k.Rank) {
 		offer.Sharded = new(true)
 	}
-	answer, err := d.ask(d.uploading, k, ranksync.Call{Offer: &offer})
+	answer, err := s.ask(s.uploading, k, ranksync.Call{Offer: &offer})
 	if err != nil {
 		return nil, err
 	}
 	row.Gave = answer.Name
 	k.told.Store(true) // what it asks for from now on is not what it resumed from
-	t := &transfer{Desk: d, rank: k, name: answer.Name, from: folder, copies: answer.Copies}
+	t := &transfer{Server: s, rank: k, name: answer.Name, from: folder, copies: answer.Copies}
 	if request.Background {
 		if err := t.spool(); err != nil {
 			return nil, t.abandon(fmt.Errorf("copy it for the background, under TMPDIR: %w", err))

@@ -60,12 +60,12 @@ func createCounts(path string, places int) (*os.File, error) {
 	return file, nil
 }
 
-func (d *Desk) progressOf(ranks ...*rank) (all []ranksync.Progress) {
+func (s *Server) progressOf(ranks ...*rank) (all []ranksync.Progress) {
 	for _, k := range ranks {
 		var now ranksync.Progress
 		k.progress.note(func(p *ranksync.Progress) { now, now.Rows = *p, p.Rows.Clone() })
 		var counts [countsSize]byte
-		_, _ = d.counts.ReadAt(counts[:], int64(k.LocalRank)*countsSize) // a rank that is alone has none
+		_, _ = s.counts.ReadAt(counts[:], int64(k.LocalRank)*countsSize) // a rank that is alone has none
 		now.Collectives = int64(binary.NativeEndian.Uint64(counts[:8]))
 		now.Steps = int64(binary.NativeEndian.Uint64(counts[8:]))
 		all = append(all, now)
@@ -74,12 +74,12 @@ func (d *Desk) progressOf(ranks ...*rank) (all []ranksync.Progress) {
 }
 
 // answerSurveys tells the hub where the ranks are each time that it asks, until they are gone.
-func (d *Desk) answerSurveys() {
+func (s *Server) answerSurveys() {
 	for call := (ranksync.Call{Survey: new(0)}); ; {
-		answer, err := d.ask(d.waiting, d.ranks[0], call)
+		answer, err := s.ask(s.waiting, s.ranks[0], call)
 		if err != nil {
 			return
 		}
-		call = ranksync.Call{Survey: &answer.Count, Progress: d.progressOf(d.ranks...)}
+		call = ranksync.Call{Survey: &answer.Count, Progress: s.progressOf(s.ranks...)}
 	}
 }

@@ -23,7 +23,7 @@ import (
 
 // Config describes one attempt of a replica.
 type Config struct {
-	Team ranksync.Team
+	Group ranksync.Group
 	// First is the context of its first rank.
 	First Context
 	// LogRank is that rank's number in the logs.
@@ -41,8 +41,8 @@ type Config struct {
 	Saved func()
 }
 
-// A Desk lasts for one attempt.
-type Desk struct {
+// A Server lasts for one attempt.
+type Server struct {
 	Config
 	listener net.Listener
 	ranks    []*rank
@@ -72,62 +72,62 @@ type rank struct {
 }
 
 // Open starts listening.
-func Open(c Config) (*Desk, error) {
+func Open(c Config) (*Server, error) {
 	listener, err := net.Listen("unix", c.Socket)
 	if err != nil {
 		return nil, err
 	}
-	d := &Desk{Config: c, listener: listener, conns: map[net.Conn]bool{}}
-	if c.Team.Ranks > 1 {
-		if d.counts, err = createCounts(c.Socket+countsSuffix, c.First.LocalWorldSize); err != nil {
+	s := &Server{Config: c, listener: listener, conns: map[net.Conn]bool{}}
+	if c.Group.Ranks > 1 {
+		if s.counts, err = createCounts(c.Socket+countsSuffix, c.First.LocalWorldSize); err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
-	d.waiting, d.stopWaiting = context.WithCancel(context.Background())
-	d.uploading, d.stopUploading = context.WithCancel(context.Background())
+	s.waiting, s.stopWaiting = context.WithCancel(context.Background())
+	s.uploading, s.stopUploading = context.WithCancel(context.Background())
 	for place := range c.First.LocalWorldSize {
-		k := &rank{Context: c.First, log: c.Recorder.Reports(c.Team.Attempt, c.LogRank+place)}
+		k := &rank{Context: c.First, log: c.Recorder.Reports(c.Group.Attempt, c.LogRank+place)}
 		k.Rank, k.LocalRank = k.Rank+place, place
-		d.ranks = append(d.ranks, k)
+		s.ranks = append(s.ranks, k)
 	}
-	if c.Team.Ranks > 1 {
-		d.working.Go(d.answerSurveys)
+	if c.Group.Ranks > 1 {
+		s.working.Go(s.answerSurveys)
 	}
-	go wire.Accept(listener, d.serve)
-	return d, nil
+	go wire.Accept(listener, s.serve)
+	return s, nil
 }
 
 // Requests returns how many there have been.
-func (d *Desk) Requests() int64 { return d.requests.Load() }
+func (s *Server) Requests() int64 { return s.requests.Load() }
 
-func (d *Desk) ask(ctx context.Context, k *rank, call ranksync.Call) (ranksync.Answer, error) {
-	call.Team, call.Rank = d.Team, k.Rank
-	answer, err := d.Ask(ctx, call)
+func (s *Server) ask(ctx context.Context, k *rank, call ranksync.Call) (ranksync.Answer, error) {
+	call.Group, call.Rank = s.Group, k.Rank
+	answer, err := s.Ask(ctx, call)
 	if answer.Committed {
-		d.Saved()
+		s.Saved()
 	}
 	return answer, err
 }
 
-func (d *Desk) track(conn net.Conn, open bool) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (s *Server) track(conn net.Conn, open bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if !open {
-		delete(d.conns, conn)
-		d.working.Done()
-	} else if !d.closed {
-		d.conns[conn] = true
-		d.working.Add(1)
+		delete(s.conns, conn)
+		s.working.Done()
+	} else if !s.closed {
+		s.conns[conn] = true
+		s.working.Add(1)
 	}
-	return !d.closed
+	return !s.closed
 }
 
-func (d *Desk) serve(conn net.Conn) {
+func (s *Server) serve(conn net.Conn) {
 	defer conn.Close()
-	if !d.track(conn, true) {
+	if !s.track(conn, true) {
 		return
 	}
-	defer d.track(conn, false)
+	defer s.track(conn, false)
 	var k *rank
 	var rows []byte // written when the rank pauses, or asks for something
 	const mostRows = 256 << 10
@@ -141,23 +141,23 @@ func (d *Desk) serve(conn net.Conn) {
 		if err == nil {
 			err = json.Unmarshal(line, &request)
 		}
-		if k == nil && request.Op == Hello && 0 <= request.Place && request.Place < len(d.ranks) {
-			k = d.ranks[request.Place]
+		if k == nil && request.Op == Hello && 0 <= request.Place && request.Place < len(s.ranks) {
+			k = s.ranks[request.Place]
 		}
 		if k == nil {
 			return
 		}
-		d.requests.Add(1)
+		s.requests.Add(1)
 		if err == nil && request.Op == Report && request.Checkpoint == "" {
 			k.progress.noteRow(request.Metrics)
-			rows = append(rows, d.row(request.Metrics).Line()...)
+			rows = append(rows, s.row(request.Metrics).Line()...)
 			continue
 		}
 		if k.log.Write(rows); err != nil {
 			return
 		}
 		rows = rows[:0]
-		reply, err := d.answer(k, request)
+		reply, err := s.answer(k, request)
 		if err != nil {
 			reply.Error = err.Error()
 		}
@@ -165,44 +165,44 @@ func (d *Desk) serve(conn net.Conn) {
 	}
 }
 
-func (d *Desk) row(metrics json.RawMessage) reports.Record {
+func (s *Server) row(metrics json.RawMessage) reports.Record {
 	// A secret that happens to match a number's digits is no leak.
-	if masked := d.Secrets.Mask(string(metrics)); masked != string(metrics) && json.Valid([]byte(masked)) {
+	if masked := s.Secrets.Mask(string(metrics)); masked != string(metrics) && json.Valid([]byte(masked)) {
 		metrics = json.RawMessage(masked)
 	}
 	return reports.Record{Metrics: metrics, Time: time.Now()}
 }
 
-func (d *Desk) answer(k *rank, request Request) (reply Reply, err error) {
+func (s *Server) answer(k *rank, request Request) (reply Reply, err error) {
 	switch request.Op {
 	case Hello:
 		reply.Context = &k.Context
 	case Report:
-		err = d.give(k, request)
+		err = s.give(k, request)
 	case Refuse:
-		d.refuse(k, request)
+		s.refuse(k, request)
 	case Checkpoint:
-		d.resumes.Do(d.Resumes)
-		reply.Path, err = d.fetch(k)
+		s.resumes.Do(s.Resumes)
+		reply.Path, err = s.fetch(k)
 	case ShouldStop:
-		d.resumes.Do(d.Resumes)
+		s.resumes.Do(s.Resumes)
 		k.progress.note(func(p *ranksync.Progress) { p.Stops++ })
-		reply.Stop = d.stop.ask(k.LocalRank, request)
+		reply.Stop = s.stop.ask(k.LocalRank, request)
 	case Meet:
 		var answer ranksync.Answer
 		k.progress.noteMeeting(request.Raising)
 		meeting := ranksync.Meeting{Kind: request.Kind, Data: request.Data}
-		answer, err = d.ask(d.waiting, k, ranksync.Call{Meet: &meeting, Progress: d.progressOf(k)})
+		answer, err = s.ask(s.waiting, k, ranksync.Call{Meet: &meeting, Progress: s.progressOf(k)})
 		reply.Data = answer.Data
 	case End:
-		err = d.end(k, request.Outcome)
+		err = s.end(k, request.Outcome)
 	default:
 		err = fmt.Errorf("this job's Corral knows no %q; its Python package is of another version", request.Op)
 	}
 	return reply, err
 }
 
-func (d *Desk) end(k *rank, outcome *reports.Outcome) error {
+func (s *Server) end(k *rank, outcome *reports.Outcome) error {
 	if outcome == nil {
 		return errors.New("an end needs an outcome")
 	}
@@ -210,40 +210,40 @@ func (d *Desk) end(k *rank, outcome *reports.Outcome) error {
 		if err := k.awaitUpload(); err != nil {
 			return err
 		}
-	} else if d.Secrets.Mask(string(outcome.Value)) != string(outcome.Value) {
+	} else if s.Secrets.Mask(string(outcome.Value)) != string(outcome.Value) {
 		outcome.Value = nil
 	}
-	outcome.Traceback = d.Secrets.Mask(outcome.Traceback)
+	outcome.Traceback = s.Secrets.Mask(outcome.Traceback)
 	k.log.Write(reports.Record{Outcome: outcome}.Line())
 	return nil
 }
 
 // Left tells the ranks that would wait for one that it has finished, or else been stopped.
-func (d *Desk) Left(place int, finished bool) {
-	_, _ = d.ask(d.waiting, d.ranks[place], ranksync.Call{Finished: finished, Stopped: !finished}) // without a hub the attempt ends anyway
+func (s *Server) Left(place int, finished bool) {
+	_, _ = s.ask(s.waiting, s.ranks[place], ranksync.Call{Finished: finished, Stopped: !finished}) // without a hub the attempt ends anyway
 }
 
 // Close is for when the ranks are gone. It stores what they had sent, lets uploads go on
 // until ctx ends, and returns the failure of one that no rank has heard of.
-func (d *Desk) Close(ctx context.Context) (err error) {
-	_ = d.listener.Close()
-	d.stopWaiting()
-	defer context.AfterFunc(ctx, d.stopUploading)()
-	defer d.stopUploading()
-	d.mu.Lock()
-	d.closed = true
-	for conn := range d.conns {
+func (s *Server) Close(ctx context.Context) (err error) {
+	_ = s.listener.Close()
+	s.stopWaiting()
+	defer context.AfterFunc(ctx, s.stopUploading)()
+	defer s.stopUploading()
+	s.mu.Lock()
+	s.closed = true
+	for conn := range s.conns {
 		_ = conn.(*net.UnixConn).CloseRead() // a set-up's daemon may hold one open
 	}
-	d.mu.Unlock()
-	d.working.Wait()
-	for _, k := range d.ranks {
+	s.mu.Unlock()
+	s.working.Wait()
+	for _, k := range s.ranks {
 		err = errors.Join(err, k.awaitUpload())
 		k.log.Close()
 	}
-	home.Remove(d.Socket + cacheSuffix)
-	last := ranksync.Call{Close: true, Progress: d.progressOf(d.ranks...)}
-	_ = errors.Join(d.counts.Close(), os.Remove(d.Socket+countsSuffix))
-	_, _ = d.ask(context.Background(), d.ranks[0], last) // likewise
+	home.Remove(s.Socket + cacheSuffix)
+	last := ranksync.Call{Close: true, Progress: s.progressOf(s.ranks...)}
+	_ = errors.Join(s.counts.Close(), os.Remove(s.Socket+countsSuffix))
+	_, _ = s.ask(context.Background(), s.ranks[0], last) // likewise
 	return err
 }

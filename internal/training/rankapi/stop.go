@@ -34,21 +34,21 @@ func (s *stopper) ask(place int, request Request) bool {
 }
 
 // AskToStop makes should_stop true. Every replica of the team that is running must call it.
-func (d *Desk) AskToStop() {
-	d.stop.mu.Lock()
-	defer d.stop.mu.Unlock()
+func (s *Server) AskToStop() {
+	s.stop.mu.Lock()
+	defer s.stop.mu.Unlock()
 	most := 0
-	for _, calls := range d.stop.calls {
+	for _, calls := range s.stop.calls {
 		most = max(most, calls)
 	}
-	ctx, cancel := context.WithTimeout(d.waiting, agreeLimit)
+	ctx, cancel := context.WithTimeout(s.waiting, agreeLimit)
 	defer cancel()
-	answer, _ := d.ask(ctx, d.ranks[0], ranksync.Call{Agree: &most})
-	d.stop.yesFrom = max(most, answer.Count) + 1
+	answer, _ := s.ask(ctx, s.ranks[0], ranksync.Call{Agree: &most})
+	s.stop.yesFrom = max(most, answer.Count) + 1
 }
 
 // Shielded reports whether a process outlives SIGTERM only so that it can ask should_stop.
-func (d *Desk) Shielded(pid int) bool {
-	is, _ := d.stop.shielded.Load(pid)
+func (s *Server) Shielded(pid int) bool {
+	is, _ := s.stop.shielded.Load(pid)
 	return is == true
 }

@@ -15,7 +15,7 @@ import (
 
 // A transfer takes a rank's part to the storage, once the hub has named its checkpoint.
 type transfer struct {
-	*Desk
+	*Server
 	rank   *rank
 	name   string
 	from   string

@@ -38,7 +38,7 @@ type assembly struct {
 	untold atomic.Bool
 }
 
-func newAssembly(own *run, team Team) *assembly {
+func newAssembly(own *run, team Group) *assembly {
 	return &assembly{
 		run: own, ledger: newLedger(team), survey: newSurvey(team.Replicas),
 		handed: map[int]string{}, readers: map[string]int{},

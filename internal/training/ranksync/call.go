@@ -6,8 +6,8 @@ import (
 	"github.com/corral-ml/corral/internal/training/checkpoint"
 )
 
-// A Team is the ranks that restart together, in one attempt.
-type Team struct {
+// A Group is the ranks that restart together, in one attempt.
+type Group struct {
 	Role int
 	// Run is the path or URL of its checkpoints. It tells teams apart.
 	Run                      string
@@ -16,9 +16,9 @@ type Team struct {
 
 // A Call goes from an agent to the hub. One field after Progress is set, or none.
 type Call struct {
-	ID   int
-	Team Team
-	Rank int
+	ID    int
+	Group Group `json:"Team"`
+	Rank  int
 	// Progress is that of Rank, and of any ranks after it.
 	Progress []Progress `json:",omitempty"`
 

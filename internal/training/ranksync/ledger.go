@@ -17,7 +17,7 @@ const (
 // A ledger sorts one attempt's parts into drafts, and rules on which are whole. It is a pure state machine:
 // it does no I/O, has no clock, and is not safe for concurrent use.
 type ledger struct {
-	team Team
+	team Group
 	// keep is how many checkpoints the run keeps, or 0 for all.
 	keep int
 
@@ -55,7 +55,7 @@ type inheritance struct {
 	upheld, lapsed bool
 }
 
-func newLedger(team Team) *ledger {
+func newLedger(team Group) *ledger {
 	return &ledger{team: team, progress: make([]Progress, team.Ranks), last: map[int]placed{}, kinds: map[string]*kind{}}
 }
 

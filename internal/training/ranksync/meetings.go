@@ -29,7 +29,7 @@ type meeting struct {
 	err            error
 }
 
-func newMeetings(team Team) *meetings {
+func newMeetings(team Group) *meetings {
 	return &meetings{
 		ranks: team.Ranks, replicas: team.Replicas, open: map[int]*meeting{}, attended: map[int]int{}, gone: map[int]bool{},
 		voted: map[int]bool{}, closed: map[int]bool{}, agreed: make(chan struct{}),

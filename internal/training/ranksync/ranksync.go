@@ -12,18 +12,18 @@ import (
 
 var errOver = errors.New("this attempt is over")
 
-// A Hub is safe for concurrent use.
-type Hub struct {
+// A Service is safe for concurrent use.
+type Service struct {
 	Job string
-	// Shelf returns a team's, not yet loaded.
-	Shelf func(Team) (*checkpoint.Shelf, error)
+	// Catalog returns a team's, not yet loaded.
+	Catalog func(Group) (*checkpoint.Catalog, error)
 
 	mu       sync.Mutex
 	attempts map[string]*attempt // the latest, by run
 }
 
 type attempt struct {
-	Team
+	Group
 	// over ends when every replica has closed, or another attempt has begun.
 	over context.Context
 	end  context.CancelFunc
@@ -32,8 +32,8 @@ type attempt struct {
 }
 
 // Answer blocks for as long as the call takes.
-func (h *Hub) Answer(call Call) (answer Answer) {
-	a, err := h.attemptOf(call.Team)
+func (h *Service) Answer(call Call) (answer Answer) {
+	a, err := h.attemptOf(call.Group)
 	if err == nil {
 		answer, err = a.answer(call)
 		answer.Committed = a.untold.Swap(false)
@@ -44,14 +44,14 @@ func (h *Hub) Answer(call Call) (answer Answer) {
 	return answer
 }
 
-func (h *Hub) attemptOf(team Team) (*attempt, error) {
+func (h *Service) attemptOf(team Group) (*attempt, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	last := h.attempts[team.Run]
 	var own *run
 	switch {
 	case last == nil:
-		own = &run{job: h.Job, open: func() (*checkpoint.Shelf, error) { return h.Shelf(team) }}
+		own = &run{job: h.Job, open: func() (*checkpoint.Catalog, error) { return h.Catalog(team) }}
 	case last.Attempt == team.Attempt:
 		return last, nil
 	case last.Attempt > team.Attempt:
@@ -60,7 +60,7 @@ func (h *Hub) attemptOf(team Team) (*attempt, error) {
 		last.finish() // a replica that was lost has not closed
 		own = last.run
 	}
-	a := &attempt{Team: team, meetings: newMeetings(team), assembly: newAssembly(own, team)}
+	a := &attempt{Group: team, meetings: newMeetings(team), assembly: newAssembly(own, team)}
 	a.over, a.end = context.WithCancel(context.Background())
 	if h.attempts == nil {
 		h.attempts = map[string]*attempt{}

@@ -11,11 +11,11 @@ import (
 // A run is a team's storage, across attempts. Nothing is made there until it is needed.
 type run struct {
 	job  string
-	open func() (*checkpoint.Shelf, error)
+	open func() (*checkpoint.Catalog, error)
 
 	// mu guards the rest, and the attempts' assemblies.
 	mu      sync.Mutex
-	shelf   *checkpoint.Shelf
+	shelf   *checkpoint.Catalog
 	claimed string
 	lock    *os.File
 }

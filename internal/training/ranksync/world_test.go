@@ -79,30 +79,30 @@ type world struct {
 	failer
 	store   *memory
 	policy  spec.Checkpoints
-	hub     *Hub
-	team    Team
+	hub     *Service
+	team    Group
 	at      []Progress
 	notices []string
 }
 
 func newWorld(t failer, keep int) *world {
 	store := &memory{files: map[string][]byte{}, changed: func() {}}
-	return &world{failer: t, store: store, policy: spec.Checkpoints{Keep: keep}, team: Team{Attempt: -1}}
+	return &world{failer: t, store: store, policy: spec.Checkpoints{Keep: keep}, team: Group{Attempt: -1}}
 }
 
 // start begins an attempt. A new job has lost all that was in memory.
 func (w *world) start(ranks int, newJob bool) {
 	if newJob || w.hub == nil {
-		w.hub = &Hub{Shelf: func(Team) (*checkpoint.Shelf, error) {
+		w.hub = &Service{Catalog: func(Group) (*checkpoint.Catalog, error) {
 			notify := func(text string) { w.notices = append(w.notices, text) }
-			return &checkpoint.Shelf{Store: w.store, Policy: w.policy, Record: func(reports.Record) {}, Notify: notify}, nil
+			return &checkpoint.Catalog{Store: w.store, Policy: w.policy, Record: func(reports.Record) {}, Notify: notify}, nil
 		}}
 	}
-	w.team, w.at = Team{Attempt: w.team.Attempt + 1, Ranks: ranks, Replicas: 1}, make([]Progress, ranks)
+	w.team, w.at = Group{Attempt: w.team.Attempt + 1, Ranks: ranks, Replicas: 1}, make([]Progress, ranks)
 }
 
 func (w *world) try(rank int, call Call) Answer {
-	call.Rank, call.Team = rank, w.team
+	call.Rank, call.Group = rank, w.team
 	return w.hub.Answer(call)
 }
 

@@ -37,7 +37,7 @@ func FuzzAHistoryDoesNotDependOnHowItArrives(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		all, rows := slices.Collect(whole.All().Each()), slices.Collect(whole.Standing(spec.App{}).Each())
+		all, rows := slices.Collect(whole.All().Each()), slices.Collect(whole.Effective(spec.App{}).Each())
 		same := reflect.DeepEqual(all, slices.Collect(pieces.All().Each()))
 		if err := errors.Join(whole.Close(), pieces.Close()); err != nil {
 			t.Fatal(err)

@@ -21,8 +21,8 @@ type attempt struct {
 	resumed string
 }
 
-// Standing returns the rows that no later attempt has redone.
-func (h *History) Standing(app spec.App) Rows {
+// Effective returns the rows that no later attempt has redone.
+func (h *History) Effective(app spec.App) Rows {
 	alone := map[string]bool{}
 	for _, role := range app.Roles {
 		alone[role.Name] = role.RestartsAlone()

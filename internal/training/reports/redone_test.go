@@ -35,7 +35,7 @@ func play(t *testing.T, script string) string {
 		}
 	}
 	var standing []string
-	for row := range history.Standing(spec.App{}).Each() {
+	for row := range history.Effective(spec.App{}).Each() {
 		standing = append(standing, words[fmt.Sprint(row.Rank, string(row.Metrics))])
 	}
 	return strings.Join(standing, " ")

@@ -72,7 +72,7 @@ func TestRowsDoNotStayInMemory(t *testing.T) {
 			}
 		})
 		seen := 0
-		for range h.Standing(spec.App{}).Each() {
+		for range h.Effective(spec.App{}).Each() {
 			if seen++; seen == count/4 && used()-before > count*size/3 {
 				t.Errorf("%d ranks' rows hold %d bytes", ranks, used()-before)
 			}
@@ -115,7 +115,7 @@ func TestARestartDoesNotReadAllThatCameBefore(t *testing.T) {
 				}
 			}
 		})
-		if got := len(slices.Collect(h.Standing(spec.App{}).Each())); got != c.wants {
+		if got := len(slices.Collect(h.Effective(spec.App{}).Each())); got != c.wants {
 			t.Errorf("%s: %d rows stand, want %d", name, got, c.wants)
 		}
 		if times := h.spool.decoded / h.spool.arrived; times > 12 {

@@ -25,8 +25,8 @@ const (
 	undecidedSuffix = ".undecided"
 )
 
-// A Shelf is a run's committed checkpoints, for its one writer. It is not safe for concurrent use.
-type Shelf struct {
+// A Catalog is a run's committed checkpoints, for its one writer. It is not safe for concurrent use.
+type Catalog struct {
 	Store  storage.Store
 	Policy spec.Checkpoints
 	// Record hears of each change, and Notify tells the user.
@@ -50,7 +50,7 @@ func numberOf(name string) int {
 }
 
 // Load reads what earlier jobs have committed, and removes what they left unfinished.
-func (s *Shelf) Load(ctx context.Context) error {
+func (s *Catalog) Load(ctx context.Context) error {
 	names, err := s.Store.List(ctx)
 	if err != nil {
 		return err
@@ -98,7 +98,7 @@ func (s *Shelf) Load(ctx context.Context) error {
 }
 
 // add lists a checkpoint, or takes a newer manifest of one that is listed.
-func (s *Shelf) add(m Manifest) {
+func (s *Catalog) add(m Manifest) {
 	m.Files, m.Variants = nil, nil
 	m.NonFinite = append(reports.NonFinite(m.Metrics), m.NonFinite...) // early manifests do not list them
 	if i := s.index(m.Name); i >= 0 {
@@ -112,30 +112,30 @@ func (s *Shelf) add(m Manifest) {
 	s.Record(reports.Record{Committed: &reports.Checkpoint{Name: m.Name, Number: numberOf(m.Name), Metrics: m.Metrics}})
 }
 
-func (s *Shelf) index(name string) int {
+func (s *Catalog) index(name string) int {
 	return slices.IndexFunc(s.kept, func(m Manifest) bool { return m.Name == name })
 }
 
-func (s *Shelf) forget(name string) {
+func (s *Catalog) forget(name string) {
 	s.kept = slices.DeleteFunc(s.kept, func(m Manifest) bool { return m.Name == name })
 	s.Record(reports.Record{Removed: name})
 }
 
-func (s *Shelf) reject(ctx context.Context, name string, why error) error {
+func (s *Catalog) reject(ctx context.Context, name string, why error) error {
 	s.forget(name)
 	s.Notify(fmt.Sprintf("WARNING: %s is damaged: %v; it is set aside, and the run falls back to the checkpoint before it, if there is one", s.Store.Locate(name), why))
 	return storage.Write(ctx, s.Store, name+damagedSuffix, why.Error()+"\n")
 }
 
 // Latest returns the last checkpoint to resume from, without its files and unchecked, or nil.
-func (s *Shelf) Latest() *Manifest {
+func (s *Catalog) Latest() *Manifest {
 	if i := s.last(func(m Manifest) bool { return !m.Extra }); i >= 0 {
 		return new(s.kept[i])
 	}
 	return nil
 }
 
-func (s *Shelf) last(wanted func(Manifest) bool) int {
+func (s *Catalog) last(wanted func(Manifest) bool) int {
 	for i, m := range slices.Backward(s.kept) {
 		if wanted(m) {
 			return i
@@ -145,7 +145,7 @@ func (s *Shelf) last(wanted func(Manifest) bool) int {
 }
 
 // Resume returns the last checkpoint that is whole, or nil. It reads every byte to tell.
-func (s *Shelf) Resume(ctx context.Context) (*Manifest, error) {
+func (s *Catalog) Resume(ctx context.Context) (*Manifest, error) {
 	for s.Latest() != nil {
 		name := s.Latest().Name
 		m, err := ReadManifest(ctx, s.Store, name)
@@ -163,13 +163,13 @@ func (s *Shelf) Resume(ctx context.Context) (*Manifest, error) {
 }
 
 // NewName returns the next checkpoint's. No other attempt can come upon it, even one that is cut off and still writing.
-func (s *Shelf) NewName() string {
+func (s *Catalog) NewName() string {
 	s.next++
 	return fmt.Sprintf("%s%06d-%s", namePrefix, s.next, strings.ToLower(rand.Text()[:tagLetters]))
 }
 
 // Commit makes a checkpoint count, or replaces its manifest. Its files must be stored.
-func (s *Shelf) Commit(ctx context.Context, m Manifest) error {
+func (s *Catalog) Commit(ctx context.Context, m Manifest) error {
 	if err := m.write(ctx, s.Store); err != nil {
 		return err
 	}
@@ -182,7 +182,7 @@ func (s *Shelf) Commit(ctx context.Context, m Manifest) error {
 }
 
 // Hold keeps a checkpoint that may lack a part, without letting it count. It undoes Commit.
-func (s *Shelf) Hold(ctx context.Context, m Manifest) error {
+func (s *Catalog) Hold(ctx context.Context, m Manifest) error {
 	if s.index(m.Name) >= 0 {
 		if err := s.Store.Move(ctx, m.Name+manifestSuffix, m.Name+undecidedSuffix); err != nil {
 			return err
@@ -201,7 +201,7 @@ func Adoption(name string) string {
 }
 
 // Undecided returns the newest checkpoint that is held, if it is newer than all that count.
-func (s *Shelf) Undecided() (newest string) {
+func (s *Catalog) Undecided() (newest string) {
 	floor := 0
 	if latest := s.Latest(); latest != nil {
 		floor = numberOf(latest.Name)
@@ -215,7 +215,7 @@ func (s *Shelf) Undecided() (newest string) {
 }
 
 // Discard removes all there is of a checkpoint. What it leaves of a folder, the next job removes.
-func (s *Shelf) Discard(ctx context.Context, name string) error {
+func (s *Catalog) Discard(ctx context.Context, name string) error {
 	if s.index(name) >= 0 {
 		if err := s.Store.Remove(ctx, name+manifestSuffix); err != nil {
 			return err
@@ -231,7 +231,7 @@ func (s *Shelf) Discard(ctx context.Context, name string) error {
 }
 
 // Prune removes what the policy does not keep, apart from those in use, and returns their names.
-func (s *Shelf) Prune(ctx context.Context, inUse ...string) (removed []string) {
+func (s *Catalog) Prune(ctx context.Context, inUse ...string) (removed []string) {
 	for _, name := range s.surplus() {
 		if slices.Contains(inUse, name) {
 			continue
@@ -247,7 +247,7 @@ func (s *Shelf) Prune(ctx context.Context, inUse ...string) (removed []string) {
 }
 
 // surplus returns those that are neither among the latest, nor the best, nor the last of their kind to fall back on.
-func (s *Shelf) surplus() (names []string) {
+func (s *Catalog) surplus() (names []string) {
 	old := len(s.kept) - s.Policy.Keep
 	if s.Policy.Keep == 0 || old < 0 {
 		return nil

@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// A Roster says who takes part in an attempt.
-type Roster struct {
+// A Membership says who takes part in an attempt.
+type Membership struct {
 	// Peers holds every role's replicas, in order.
 	Peers map[string][]Peer
 	// Members lists the replicas of the agent's role that take part, in the order of their ranks.
@@ -23,7 +23,7 @@ var packers = sync.Pool{New: func() any {
 }}
 
 // pack encodes the roster once for all of a role's agents. Each needs all of it, and hosts' names compress well.
-func (r Roster) pack() []byte {
+func (r Membership) pack() []byte {
 	var packed bytes.Buffer
 	w := packers.Get().(*flate.Writer)
 	defer packers.Put(w)
@@ -34,9 +34,9 @@ func (r Roster) pack() []byte {
 	return packed.Bytes()
 }
 
-// Unpack fills in the Roster of a start that has arrived.
+// Unpack fills in the Membership of a start that has arrived.
 func (s *Start) Unpack() error {
-	if err := json.NewDecoder(flate.NewReader(bytes.NewReader(s.Packed))).Decode(&s.Roster); err != nil {
+	if err := json.NewDecoder(flate.NewReader(bytes.NewReader(s.Packed))).Decode(&s.Membership); err != nil {
 		return fmt.Errorf("read the list of replicas: %w; every node must run the same version of Corral", err)
 	}
 	return nil
