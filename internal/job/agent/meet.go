@@ -28,7 +28,7 @@ func meet(ctx context.Context, c Config, training *ranksync.Service, pool chan<-
 		return nil, nil, err
 	}
 	done := make(chan struct{})
-	if c.Role != 0 || c.Replica != 0 {
+	if !coordinator.HostedBy(c.Role, c.Replica) {
 		close(done)
 	} else if err := host(c, key, training, pool, done); err != nil {
 		return nil, nil, fmt.Errorf("start the coordinator: %w", err)

@@ -74,7 +74,7 @@ func (m *Machine) muster() bool {
 		r.aside, r.attempt = !r.ready(), attempt
 	}
 	m.journal(journal.Event{Kind: journal.Noticed, Text: fmt.Sprintf("attempt %d has %d of at most %s, and a world size of %d",
-		attempt+1, ready, units.Count(len(m.replicas), "replica"), ready*m.replicas[0].role.Procs)})
+		attempt+1, ready, units.Count(len(m.replicas), "replica"), ready*m.host().role.Procs)})
 	return true
 }
 
@@ -94,7 +94,7 @@ func (m *Machine) fallShort(ready, coming int) {
 			Reason: spec.ReasonStart, ExitCode: 1, Message: fmt.Sprintf("%s after %s; check that the others' nodes run and can reach the first", shortage, JoinLimit),
 		}})
 	case e.formed:
-		m.notice(m.replicas[0], shortage+", so it waits")
+		m.notice(m.host(), shortage+", so it waits")
 	}
 }
 

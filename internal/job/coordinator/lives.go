@@ -30,7 +30,7 @@ func (m *Machine) Resume(lives [][]journal.Event, saves journal.Saves) {
 			m.stalls.add(journal.Ending(events), lasted)
 		}
 	}
-	failure := &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Attempt: max(m.replicas[0].attempt, 0), Message: "the job lost its machines"}
+	failure := &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Attempt: max(m.host().attempt, 0), Message: "the job lost its machines"}
 	if ending := journal.Ending(lives[len(lives)-1]); ending != nil && ending.Failure != nil {
 		failure = ending.Failure
 	}

@@ -115,7 +115,7 @@ func NewMachine(app spec.App, now time.Time) *Machine {
 	for i := range app.Roles {
 		role := &app.Roles[i]
 		for index := range role.NumReplicas {
-			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1, elastic: app.Elastic(), aside: app.Elastic() && index > 0}
+			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1, elastic: app.Elastic(), aside: app.Elastic() && index != HostReplica}
 			m.replicas, m.byID[r.ID] = append(m.replicas, r), r
 		}
 	}

@@ -44,12 +44,12 @@ func (m *Machine) heedTimeLimit() {
 	case !m.limitNear || m.ending != nil:
 	case m.saves.Resumable(m.app):
 		m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
-			Reason: spec.ReasonPreempted, Attempt: max(m.replicas[0].attempt, 0), ExitCode: timeoutCode, Signal: "SIGUSR1",
+			Reason: spec.ReasonPreempted, Attempt: max(m.host().attempt, 0), ExitCode: timeoutCode, Signal: "SIGUSR1",
 			Message: "Slurm has warned that the job's time limit is near",
 		}})
 		m.stoppedForLimit = true
 	default:
-		m.notice(m.replicas[0], "warning: the job's time limit is near. It has not shown that it resumes, "+
+		m.notice(m.host(), "warning: the job's time limit is near. It has not shown that it resumes, "+
 			"so it runs to the limit and is not requeued; "+notResumableHint)
 	}
 }

@@ -162,7 +162,7 @@ func (s *server) admit(a arrival) {
 		l.orders.Close()
 		<-l.sent // the request may end this process
 		_ = l.conn.Close()
-		s.tell(s.machine.replicas[0].ID, *report)
+		s.tell(s.machine.host().ID, *report)
 	default:
 		_ = l.conn.Close()
 	}

@@ -10,12 +10,12 @@ import (
 
 // Expendable reports whether a job goes on without the replica, as a pool or an elastic group does without any but its first.
 func Expendable(app spec.App, replica int) bool {
-	return workload.Of(app).SurvivesLosses && replica != 0
+	return workload.Of(app).SurvivesLosses && replica != HostReplica
 }
 
 // spare reports whether the job can go on without r now. A pool begins only with all its nodes.
 func (m *Machine) spare(r *replica) bool {
-	return Expendable(m.app, r.ID.Replica) && (m.elastic != nil || m.replicas[0].attempt >= 0)
+	return Expendable(m.app, r.ID.Replica) && (m.elastic != nil || m.host().attempt >= 0)
 }
 
 // release lets a spare replica go that has been told to leave. A group's member first has its grace period.
