@@ -10,7 +10,7 @@ import pytest
 from conftest import Eager, Runner, eventually, run
 
 import corral
-from corral._actor import chains
+from corral._actor import bytecode
 
 
 @corral.remote_class
@@ -158,7 +158,7 @@ def test_the_steps_from_an_attribute_are_counted(steps, frame):
         code = compile(frame.format(statement), "", "exec")
         code = code if frame == "{}" else code.co_consts[0]
         read = next(i for i in dis.get_instructions(code) if i.argval == "x")
-        assert chains.steps_after(code, read.offset, "x") == steps, statement
+        assert bytecode.steps_after(code, read.offset, "x") == steps, statement
 
 
 def test_an_actor_pickles_what_the_script_defines():

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	hostModule = "corral._actor.host"
+	hostModule = "corral._actor.worker"
 	// hostCode is every Python actor's command line. A template never gets as far.
 	hostCode    = "import " + hostModule + " as host; host.main()"
 	versionCode = "import sys; print('%d.%d' % sys.version_info[:2])"

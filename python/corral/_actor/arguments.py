@@ -43,9 +43,9 @@ class Arguments(values.Contents):
             arg = objects.reference_to(arg, self._plain)
         if type(arg) is not ObjectRef:
             return arg
-        if arg._hold.session is not self.session:
+        if arg._reference.session is not self.session:
             raise PoolError(
                 f"an argument of {self._callee} belongs to a pool that this process has left"
             )
-        self.borrowed.append(arg._hold)
+        self.borrowed.append(arg._reference)
         return arg._as_argument(self._plain)

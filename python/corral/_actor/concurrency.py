@@ -10,7 +10,7 @@ from typing import Any
 
 from corral._actor.caller import Caller
 from corral._actor.frames import Frame
-from corral._actor.host import Actor, Birth
+from corral._actor.worker import Actor, Birth
 
 _ASYNC_CONCURRENCY = 1000
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from corral._actor import cbor, chains, parts, session, values
+from corral._actor import bytecode, cbor, parts, session, values
 from corral._actor.arguments import Arguments
 from corral._actor.frames import CALL, INLINE_LIMIT, MAX_NAME, PICKLE, READ, WRITE
 from corral._actor.futures import Future
@@ -97,7 +97,7 @@ class ActorHandle(values.Held):
         if not actor.methods:
             return Method(actor, name)
         caller = sys._getframe().f_back
-        if caller and (steps := chains.steps_after(caller.f_code, caller.f_lasti, name)):
+        if caller and (steps := bytecode.steps_after(caller.f_code, caller.f_lasti, name)):
             return parts.Part(self, ((getattr, name),), steps)
         value = _submit(actor, READ, name, (), {}).result()
         if value is not Method:

@@ -20,10 +20,10 @@ class ObjectRef(values.Held):
     """A stored value. As an argument it arrives as that value, and within one as itself."""
 
     __module__ = "corral"
-    __slots__ = ("_hold", "_stored")
+    __slots__ = ("_reference", "_stored")
 
     def __init__(self, hold: Hold) -> None:
-        self._hold = hold
+        self._reference = hold
         self._stored: Future | None = None
 
     def get(self, timeout: float | None = None) -> Any:
@@ -38,15 +38,15 @@ class ObjectRef(values.Held):
         return self._fetch().__await__()
 
     def _fetch(self) -> Future:
-        hold = self._hold
+        hold = self._reference
         answer = hold.session.request({"op": "get", "id": hold.id})
         # What the value holds must outlast its decoding.
         answer._watch(lambda future: setattr(future, "_payload", (*future._payload[:2], hold)))
         return answer
 
     def _readiness(self) -> Future:
-        self._stored = self._stored or self._hold.session.request(
-            {"op": "await", "id": self._hold.id}
+        self._stored = self._stored or self._reference.session.request(
+            {"op": "await", "id": self._reference.id}
         )
         return self._stored
 
@@ -56,23 +56,23 @@ class ObjectRef(values.Held):
         return self._stored._done  # type: ignore[union-attr]
 
     def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
-        number = self._hold.id
-        return self._hold, cbor.Tagged(REFERENCE_TAG, number) if plain else values.Deferred(
+        number = self._reference.id
+        return self._reference, cbor.Tagged(REFERENCE_TAG, number) if plain else values.Deferred(
             restore, number
         )
 
     def _as_argument(self, plain: bool) -> Any:
-        number = self._hold.id
+        number = self._reference.id
         return cbor.Tagged(FETCH_TAG, number) if plain else values.Deferred(fetch, number)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ObjectRef) and other._hold.id == self._hold.id
+        return isinstance(other, ObjectRef) and other._reference.id == self._reference.id
 
     def __hash__(self) -> int:
-        return hash(self._hold.id)
+        return hash(self._reference.id)
 
     def __repr__(self) -> str:
-        return f"<ObjectRef {self._hold.id:x}>"
+        return f"<ObjectRef {self._reference.id:x}>"
 
 
 def restore(number: int) -> ObjectRef:
@@ -221,7 +221,7 @@ def wait(
         unasked = [item for item in rest if isinstance(item, ObjectRef) and not item._stored]
         _futures_of(rest, "wait")
         if unasked:  # the head answers in order, so after this it has named all that are there
-            unasked[0]._hold.session.ask({"op": "release"})
+            unasked[0]._reference.session.ask({"op": "release"})
         return enough()
 
     try:

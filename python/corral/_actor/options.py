@@ -61,6 +61,6 @@ def request(options: Mapping[str, Any], face: dict[str, Any]) -> dict[str, Any]:
         face = {**face, "retries": given["max_retries"]}
     actor = {"face": face, "resources": resources}
     if bundle := given.get("bundle"):
-        actor.update(reservation=bundle._hold.id, bundle=bundle._index)
+        actor.update(reservation=bundle._reference.id, bundle=bundle._index)
     as_they_are = ("name", "max_memory", "max_restarts", "max_concurrency")
     return {**actor, **{name: given[name] for name in as_they_are if name in given}}

@@ -10,7 +10,7 @@ from collections.abc import Callable, MutableMapping, MutableSequence, MutableSe
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from corral._actor import chains, values
+from corral._actor import bytecode, values
 
 if TYPE_CHECKING:
     from corral._actor.handles import ActorHandle
@@ -102,7 +102,7 @@ def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
             result = value(*args, **kwargs)
         if finds and args and (changes or args[0] in mapping):
             caller = sys._getframe(1)
-            if more := chains.steps_after(caller.f_code, caller.f_lasti, ""):
+            if more := bytecode.steps_after(caller.f_code, caller.f_lasti, ""):
                 return Part(actor, (*path, (operator.getitem, args[0])), more)
         return result
 
@@ -132,7 +132,7 @@ def _watched(method: Any, spelt: str) -> Callable[..., Any]:
     def watched(*args: Any, **kwargs: Any) -> Any:
         before = _digest(method.__self__)
         result, caller = method(*args, **kwargs), sys._getframe(1)
-        kept = result is method.__self__ and not chains.is_dropped(caller.f_code, caller.f_lasti)
+        kept = result is method.__self__ and not bytecode.is_dropped(caller.f_code, caller.f_lasti)
         if not kept and _digest(method.__self__) != before:
             warnings.warn(
                 f"{spelt}() has changed a copy, and not the actor; call it from one of the "

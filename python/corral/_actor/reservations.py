@@ -31,15 +31,15 @@ class Bundle(values.Held):
     __module__ = "corral"
 
     def __init__(self, hold: Hold, index: int) -> None:
-        self._hold, self._index = hold, index
+        self._reference, self._index = hold, index
 
     def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
         if plain:
             raise TypeError("Go cannot use a bundle of Python's")
-        return self._hold, values.Deferred(_restore, self._hold.id, self._index)
+        return self._reference, values.Deferred(_restore, self._reference.id, self._index)
 
     def __repr__(self) -> str:
-        return f"<Bundle {self._index} of {self._hold.id:x}>"
+        return f"<Bundle {self._index} of {self._reference.id:x}>"
 
 
 def _restore(number: int, index: int) -> Bundle:
@@ -62,7 +62,7 @@ class Reservation(Sequence[Bundle]):
 
     def release(self) -> None:
         """Give the resources back, and end the actors that use them."""
-        hold = self._bundles[0]._hold
+        hold = self._bundles[0]._reference
         hold.session.request({"op": "kill", "id": hold.id}).exception()  # a pool's end frees it too
 
     def __enter__(self) -> Reservation:
