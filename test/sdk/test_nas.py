@@ -20,9 +20,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from corral import nas, search
+from corral._nas.choices import StoredParams
 from corral._nas.export import _source
 from corral._nas.run import Plan
-from corral._nas.survey import Stored
 from corral._nas.training import _moved
 from corral._search.space import Originals
 
@@ -392,7 +392,7 @@ def test_options_that_are_equal_or_made_anew_stay_distinct():
     for option in 1, 1.0, True, (1,), [1]:
         assert repr(nas.build(space, {"value": option}).value) == repr(option)
     stored = Originals().encode(Plan(space, None, False).parameters)["value"]["_value"]
-    found = [nas.build(space, Stored(value=option)).value for option in stored]
+    found = [nas.build(space, StoredParams(value=option)).value for option in stored]
     assert repr([v() if callable(v) else v for v in found]) == "[1, 1.0, True, (1,), [1], 2, 3]"
 
 

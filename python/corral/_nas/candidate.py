@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from corral._nas.chance import Chance
+from corral._nas.choices import ChoiceIndex, attributes, branches, walk
 from corral._nas.construction import Construction, Picks, Place, derived
 from corral._nas.modules import Frozen, Mutable, Undecided, undecided
-from corral._nas.survey import Survey, attributes, branches, walk
+from corral._nas.rng import RngScope
 from corral._nas.values import Sample, has_choices, resolve
 
 Space = Callable[[], nn.Module]
@@ -61,7 +61,7 @@ class Builder:
         while True:
             run = self._run = Construction(seed, choices, told)
             root = construct(space, run)
-            self.sample = Survey(root, known=choices, path=path).sample(choices)
+            self.sample = ChoiceIndex(root, known=choices, path=path).sample(choices)
             news = {
                 mutable.place: mutable.picks_in(self.sample)
                 for mutable in self._misfits(root)
@@ -139,7 +139,7 @@ def count_flops(model: nn.Module, example: Any) -> int:
 
     modes = [(module, module.training) for module in model.modules()]
     try:
-        with Chance(0), torch.no_grad(), FlopCounterMode(display=False) as counter:
+        with RngScope(0), torch.no_grad(), FlopCounterMode(display=False) as counter:
             model.eval()(*example if isinstance(example, tuple) else (example,))
     finally:
         for module, training in modes:

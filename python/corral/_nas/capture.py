@@ -18,7 +18,8 @@ from torch import fx, nn
 
 from corral._nas import literals, weights
 from corral._nas.cell import Ends
-from corral._nas.chance import Chance, fingerprint
+from corral._nas.choices import ChoiceIndex, attributes, walk
+from corral._nas.graph_json import function_name, identifier, named, value_of
 from corral._nas.literals import CaptureError, Value
 from corral._nas.modules import (
     Frozen,
@@ -30,8 +31,7 @@ from corral._nas.modules import (
     Undecided,
     undecided,
 )
-from corral._nas.naming import function_name, identifier, named, value_of
-from corral._nas.survey import Survey, attributes, walk
+from corral._nas.rng import RngScope, fingerprint
 from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, leaves_in, resolve
 
 _MOST_VARIANTS = 256
@@ -84,9 +84,9 @@ class Capture(fx.Tracer):
 
     proxy_buffer_attributes = True
 
-    def __init__(self, model: nn.Module, survey: Survey) -> None:
+    def __init__(self, model: nn.Module, index: ChoiceIndex) -> None:
         super().__init__()
-        self.model, self.survey = model, survey
+        self.model, self.index = model, index
         self.called: set[int] = set()
         self.paths = {id(module): path for path, module in reversed(list(walk(model)))}
         self.sources: dict[str, tuple[str, str | None]] = {}
@@ -100,7 +100,7 @@ class Capture(fx.Tracer):
         self.kept: list[Any] = []  # so that no id is used again
         try:
             self._enlist(walk(model))
-            with Chance(0):
+            with RngScope(0):
                 self.chance = fingerprint()
                 graph = self.trace(_entry(model))
         except Exception as error:
@@ -124,7 +124,7 @@ class Capture(fx.Tracer):
                 shows = shows and not drawn and literals.is_layer(module.example())
             leaves = leaves_in([value for _, value in attributes(module)])
             (seen if shows else hidden).update(leaf.label for leaf in leaves)
-        return [label for label in self.survey.choices if label in hidden or label not in seen]
+        return [label for label in self.index.choices if label in hidden or label not in seen]
 
     # What fx calls.
 
@@ -315,12 +315,12 @@ class Capture(fx.Tracer):
             raise CaptureError(f"{path} has {len(samples)} variants; put Mutable layers inside it")
         labels, rows = list(samples[0]), []
         for sample in samples:
-            options = [self.survey.choices[label].pick(sample) for label in labels]
+            options = [self.index.choices[label].pick(sample) for label in labels]
             row = {"options": options, "value": {"python": "True"}}
             self.tests.append({"lookup": {"labels": labels, "rows": [row], "else": _NONE}})
             with self._untraced():
                 made = undecided(mutable.remake(sample))
-                self.survey.adopt(made, path)
+                self.index.adopt(made, path)
                 self.kept.append(made)
                 self.paths.update({id(part): name for name, part in reversed([*walk(made, path)])})
                 self._enlist(walk(made, path))
@@ -394,7 +394,7 @@ class Capture(fx.Tracer):
 
     def _table(self, symbol: Any, write: Callable[[Any], Value]) -> Value:
         samples = combinations(symbol)
-        sizes = (len(self.survey.choices[label].candidates or ()) for label in samples[0])
+        sizes = (len(self.index.choices[label].candidates or ()) for label in samples[0])
         indices = itertools.product(*map(range, sizes))
         rows = [
             {"options": list(options), "value": write(resolve(symbol, sample))}
@@ -429,7 +429,7 @@ class Capture(fx.Tracer):
         """Let modules be made and looked at as usual."""
         vars(self)["getattr"] = lambda _, value, __: value
         try:
-            with Chance(0):
+            with RngScope(0):
                 yield
         finally:
             del vars(self)["getattr"]

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from corral._nas.chance import Chance
+from corral._nas.rng import RngScope
 from corral._nas.values import Sample, Token, ValueChoice
 
 # Which of a run's Mutable layers one is: its count, after those of any that it is within.
@@ -33,7 +33,7 @@ class Construction:
     def running(self) -> Iterator[None]:
         before = current.set(self)
         try:
-            with Chance(self.seed):
+            with RngScope(self.seed):
                 yield
         finally:
             current.reset(before)
@@ -47,7 +47,7 @@ class Construction:
         """Give a layer random numbers of its own, so that its size changes no other's weights."""
         self._counts.append(0)
         try:
-            with Chance(derived(self.seed, place)):
+            with RngScope(derived(self.seed, place)):
                 yield
         finally:
             self._counts.pop()

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from corral._nas.chance import Chance
+from corral._nas.rng import RngScope
 from corral._nas.values import Sample, ValueChoice, resolve
 
 
@@ -43,7 +43,7 @@ class Data:
         """Return the Dataset or the iterable for "train" or "valid"."""
         if part not in self._loaded:
             source = getattr(self, part)
-            with Chance(self.seed):  # so that the first candidate's batches are like the others'
+            with RngScope(self.seed):  # so that the first candidate's batches are like the others'
                 loaded = source() if callable(source) else source
             if isinstance(loaded, Iterator) and not isinstance(loaded, Dataset):
                 raise TypeError(f"the {part} data can be gone through only once; give a loader")

@@ -14,11 +14,11 @@ from corral._nas import generated, literals, standalone
 from corral._nas import mutators as mutation
 from corral._nas.candidate import Builder, Space
 from corral._nas.capture import Capture
-from corral._nas.draws import Draws
+from corral._nas.choices import ChoiceIndex, StoredParams, walk
+from corral._nas.initializers import InitRecorder
 from corral._nas.mutators import Mutator
 from corral._nas.objective import Objective
 from corral._nas.run import Plan
-from corral._nas.survey import Stored, Survey, walk
 from corral._search.bridge import Bridge
 from corral._search.space import Originals
 from corral._search.template import Function
@@ -47,13 +47,13 @@ def export(
     if not mutators and not getattr(choices, "network", ""):
         # With the choices made, a trace follows each `if` on one as the candidate does.
         with literals.recording():
-            capture = Capture(builder.model, Survey())
+            capture = Capture(builder.model, ChoiceIndex())
         builder.modules = dict(walk(builder.model))
         flat = _source({"graph": capture.json}, {}, [])
         return _write(builder, draws, flat, capture.sources, False, path)
     plan, originals = Plan(space, None, True, params), Originals()
     originals.encode(plan.parameters)
-    own = plan.survey.sample({k: v for k, v in params.items() if k in plan.survey.choices})
+    own = plan.index.sample({k: v for k, v in params.items() if k in plan.index.choices})
     plain = originals.stand_in(own)
     for done in mutations:
         plain.update({decision["label"]: decision["choice"] for decision in done["decisions"]})
@@ -68,7 +68,7 @@ def export_for_go() -> None:
     path = request["path"] or None
     if not isinstance(objective, Objective):
         sys.exit("only a search by nas.run has a model to export")
-    params, seed = Stored(request["params"]), objective.seed_for(request)
+    params, seed = StoredParams(request["params"]), objective.seed_for(request)
     if not request["source"]:
         source = export(objective.space, params, path, model_seed=seed)
     else:
@@ -86,8 +86,8 @@ def _layers(graph: dict[str, Any]) -> list[Any]:
     return [(node["attribute"], node["target"], node["settings"]) for node in layers]
 
 
-def _built(space: Space, params: Mapping[str, Any], seed: int) -> tuple[Builder, Draws]:
-    with literals.recording(), Draws() as draws:
+def _built(space: Space, params: Mapping[str, Any], seed: int) -> tuple[Builder, InitRecorder]:
+    with literals.recording(), InitRecorder() as draws:
         return Builder(space, params, seed), draws
 
 
@@ -104,12 +104,12 @@ def _source(network: dict[str, Any], params: dict[str, Any], mutators: list[Muta
 
 def _write(
     builder: Builder,
-    draws: Draws,
+    draws: InitRecorder,
     flat: str,
     sources: generated.Sources,
     mutated: bool,
     path: str | os.PathLike[str] | None,
 ) -> str:
     with literals.recording(), draws:
-        fitted = generated.fit(builder, flat, sources, mutated)
+        fitted = generated.attach(builder, flat, sources, mutated)
     return standalone.write(fitted, flat, draws, None if path is None else Path(path))

@@ -18,10 +18,10 @@ from torch import nn
 
 from corral._nas import literals
 from corral._nas.candidate import Builder
-from corral._nas.chance import Chance
+from corral._nas.choices import attributes
 from corral._nas.construction import derived
 from corral._nas.modules import Frozen
-from corral._nas.survey import attributes
+from corral._nas.rng import RngScope
 
 # Where each attribute of Go's source is from: a module's path in the space, and any tensor's name.
 Sources = Mapping[str, tuple[str, "str | None"]]
@@ -66,7 +66,7 @@ def descend(module: Any, place: str, path: str) -> str:
     return place
 
 
-class Fitted:
+class GraphModel:
     """Its model is a candidate, with the layers that Go's source adds and without those it drops.
 
     Go's source is flat, as in self.block_conv. Its places say that this is self.block.conv.
@@ -105,7 +105,7 @@ class Fitted:
             layers = {id(modules.get(path)) for path, name in sources.values() if name is None}
             self._drop(layers - {id(modules[path]) for path in kept})
         for attribute, expression in added.items():
-            with Chance(derived(seed, attribute)):
+            with RngScope(derived(seed, attribute)):
                 self._add(attribute, expression, source)
 
     def _drop(self, layers: set[int]) -> None:
@@ -185,12 +185,12 @@ class Fitted:
         model.__class__ = type(kind.__name__, (kind,), methods)
 
 
-def fit(builder: Builder, source: str, sources: Sources, mutated: bool = False) -> Fitted:
+def attach(builder: Builder, source: str, sources: Sources, mutated: bool = False) -> GraphModel:
     """Fit the source to a copy of a candidate, whose parts other candidates may have too."""
     copies: dict[int, Any] = {}
     model = copy.deepcopy(builder.model, copies)
     modules = {path: copies[id(m)] for path, m in builder.modules.items() if id(m) in copies}
-    return Fitted(model, modules, source, sources, builder.seed, mutated)
+    return GraphModel(model, modules, source, sources, builder.seed, mutated)
 
 
 class Shared:
@@ -202,7 +202,7 @@ class Shared:
         self._inputs: Any = None
         self._results: Any = None
 
-    def joined(self, fitted: Fitted, rest: str) -> Callable[..., Any]:
+    def joined(self, fitted: GraphModel, rest: str) -> Callable[..., Any]:
         """Return a forward that takes its start from here, and goes on as rest does."""
         start, finish = fitted.compiled(self._source), fitted.compiled(rest)
         used = (match[1] or match[3] for match in _MADE.finditer(self._source))

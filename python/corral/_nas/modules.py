@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from corral._nas import construction, literals, weights
-from corral._nas.chance import Chance
+from corral._nas.rng import RngScope
 from corral._nas.values import (
     Sample,
     Symbol,
@@ -252,7 +252,7 @@ class Mutable(Undecided):
             samples.insert(0, run.sample(self.place, list(leaves_in(self.arguments))))
         for sample in samples:
             # The candidate may lack this layer. If it has it, building it raises the same.
-            with suppress(Exception), run.at(self.place) if run else Chance(0):
+            with suppress(Exception), run.at(self.place) if run else RngScope(0):
                 made = self.construct(sample)
                 vars(made)["forward"] = self._rehearse
                 vars(self).update(made=made, picks=self.picks_in(sample), fresh=_condition(made))

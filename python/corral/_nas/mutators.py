@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from corral._nas import generated, literals, weights
-from corral._nas.draws import Draws, copying
-from corral._nas.naming import function_name
+from corral._nas.graph_json import function_name
+from corral._nas.initializers import InitRecorder, copying
 from corral._search.bridge import Bridge, Message
 from corral._search.trial import InvalidModelError
 from corral._train.function import name_of
@@ -45,7 +45,7 @@ def _node(view: dict[str, Any]) -> Node:
 class Draft:
     """A candidate's graph, while a mutator is at work on it. A node may be given by its name."""
 
-    def __init__(self, bridge: Bridge, number: int, draws: Draws) -> None:
+    def __init__(self, bridge: Bridge, number: int, draws: InitRecorder) -> None:
         self._bridge, self._number, self._draws = bridge, number, draws
 
     def _ask(self, verb: str, *nodes: Node | str, **more: Any) -> Any:
@@ -89,7 +89,7 @@ class Draft:
         self._ask("Rewire", node, old, new)
 
 
-def _fresh(step: Any, arguments: Sequence[Any], draws: Draws) -> dict[str, Any]:
+def _fresh(step: Any, arguments: Sequence[Any], draws: InitRecorder) -> dict[str, Any]:
     args = [{"node": a.name} if isinstance(a, Node) else literals.constant(a) for a in arguments]
     if not isinstance(step, nn.Module):
         return {"kind": "function", "target": function_name(step), "args": args}
@@ -103,7 +103,7 @@ def _fresh(step: Any, arguments: Sequence[Any], draws: Draws) -> dict[str, Any]:
     return {**node, "untrained": untrained, "setup": list(_setup(step, draws))}
 
 
-def _setup(layer: nn.Module, draws: Draws) -> Iterator[str]:
+def _setup(layer: nn.Module, draws: InitRecorder) -> Iterator[str]:
     """Yield statements that initialise a new layer, {}, as this one has been."""
     source = f"import torch; from torch import nn; made = {literals.constant(layer)['python']}"
     defaults = dict(weights.tensors_of(generated.define(source, "made")))
@@ -123,7 +123,7 @@ def serve(bridge: Bridge, mutators: Sequence[Mutator]) -> list[str]:
     def mutate(question: Message) -> None:
         index, number = question["value"]
         try:
-            with Draws() as draws:
+            with InitRecorder() as draws:
                 mutators[index](Draft(bridge, number, draws))
         except InvalidModelError as error:
             bridge.answer(question, json.dumps(str(error)))

@@ -13,14 +13,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from corral._nas import evaluators, generated, limits, proof, training
+from corral._nas import evaluators, generated, limits, training, verify
 from corral._nas.candidate import Builder, Space
-from corral._nas.chance import Chance
+from corral._nas.choices import ChoiceIndex, StoredParams
 from corral._nas.evaluators import Evaluator, FunctionalEvaluator
-from corral._nas.survey import Stored, Survey
+from corral._nas.rng import RngScope
 from corral._nas.values import resolve
 from corral._search import trial
 from corral._search.member import Member
+from corral._train import trialcall
 from corral._train.function import name_of
 
 
@@ -53,16 +54,16 @@ class Objective:
                 self.evaluator.data.load("valid")
 
     def __call__(self, params: dict[str, Any]) -> Any:
-        call = trial.this_call()
+        call = trialcall.this_call()
         assert call
         if "members" in call.task:
             return self._train_together(call)
-        params, seed = Stored(call.task["params"]), self.seed_for(call.task)
+        params, seed = StoredParams(call.task["params"]), self.seed_for(call.task)
         make_model = functools.partial(self._make, params, call.task)
         if self.limits:
             limits.check(make_model(), self.limits)
         if isinstance(self.evaluator, FunctionalEvaluator):
-            with Chance(seed):
+            with RngScope(seed):
                 keywords = resolve(self.evaluator.keywords, self._sample(params))
                 return self.evaluator.function(make_model, **keywords)
         evaluator = evaluators.decided(self.evaluator, self._sample(params))
@@ -76,7 +77,7 @@ class Objective:
         return int(task["seed"]) if task.get("repeat") else self.seed
 
     def _sample(self, params: dict[str, Any]) -> dict[str, Any]:
-        return Survey(None, evaluators.settings_of(self.evaluator)).sample(params)
+        return ChoiceIndex(None, evaluators.settings_of(self.evaluator)).sample(params)
 
     def _make(
         self, params: dict[str, Any], task: dict[str, Any], shared: generated.Shared | None = None
@@ -88,16 +89,16 @@ class Objective:
         source, unmutated = task["source"], task.get("unmutated", task["source"])
 
         def prove(args: Any, kwargs: Any) -> None:
-            plain = generated.fit(builder, unmutated, self.sources)
+            plain = generated.attach(builder, unmutated, self.sources)
             plain.install(plain.compiled(unmutated))
-            proof.compare(builder.model, plain.model, args, kwargs)
+            verify.compare(builder.model, plain.model, args, kwargs)
 
-        fitted = generated.fit(builder, source, self.sources, source != unmutated)
+        fitted = generated.attach(builder, source, self.sources, source != unmutated)
         forward = shared.joined(fitted, task["rest"]) if shared else fitted.compiled(source)
         fitted.install(forward, prove)
         return fitted.model
 
-    def _train_together(self, call: trial.Call) -> None:
+    def _train_together(self, call: trialcall.Call) -> None:
         members: dict[training.Learner, Member] = {}
         shared: dict[torch.device, generated.Shared] = {}
         for place in range(len(call.task["members"])):
@@ -126,7 +127,7 @@ class Objective:
     ) -> training.Learner:
         assert isinstance(self.evaluator, Evaluator)
         task, device = member.task, training.device_for(member.place)
-        params = Stored(task["params"])
+        params = StoredParams(task["params"])
         if self.limits:
             limits.check(self._make(params, task), self.limits)
         own = shared.setdefault(device, generated.Shared(start)) if start else None

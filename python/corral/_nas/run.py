@@ -16,12 +16,12 @@ from corral._nas import candidate, evaluators, literals
 from corral._nas import mutators as mutation
 from corral._nas.candidate import Space
 from corral._nas.capture import Capture
+from corral._nas.choices import ChoiceIndex
 from corral._nas.construction import Construction
 from corral._nas.evaluators import Evaluator, FunctionalEvaluator
 from corral._nas.limits import Limit
 from corral._nas.mutators import Mutator
 from corral._nas.objective import Objective
-from corral._nas.survey import Survey
 from corral._nas.values import leaves_in
 from corral._search.bridge import Bridge
 from corral._search.objective import pickled_function
@@ -40,18 +40,18 @@ class Plan:
         settings = evaluators.settings_of(evaluator) if evaluator else {}
         with literals.recording():
             model = candidate.construct(space, Construction(0, {}, {}))
-        self.survey = Survey(model, settings, known)
-        self.parameters, self.sources = self.survey.space(), {}
+        self.index = ChoiceIndex(model, settings, known)
+        self.parameters, self.sources = self.index.space(), {}
         if not captured:
             return
         with literals.recording():
-            capture = Capture(model, self.survey)
+            capture = Capture(model, self.index)
         encoded, self.sources = Originals().encode(self.parameters), capture.sources
         declared = isinstance(evaluator, Evaluator)
         self.network: dict[str, Any] = {
             "graph": capture.json,
             "options": {
-                k: encoded[k]["_value"] for k, c in self.survey.choices.items() if c.candidates
+                k: encoded[k]["_value"] for k, c in self.index.choices.items() if c.candidates
             },
             "hyperparameters": [leaf.label for leaf in leaves_in(settings)],
             "unseen": capture.unseen(),

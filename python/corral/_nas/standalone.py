@@ -12,17 +12,17 @@ import torch
 from torch import nn
 
 from corral._nas import generated, literals, weights
-from corral._nas.chance import Chance
-from corral._nas.draws import Draws, copying
+from corral._nas.initializers import InitRecorder, copying
 from corral._nas.literals import CaptureError
 from corral._nas.modules import Frozen
+from corral._nas.rng import RngScope
 
 # That many bytes of weights go in the source even if it has a file that they could be beside.
 _MOST_WITHIN = 1 << 20
 _MOST_SPELT = 64
 
 
-def write(fitted: generated.Fitted, flat: str, draws: Draws, path: Path | None) -> str:
+def write(fitted: generated.GraphModel, flat: str, draws: InitRecorder, path: Path | None) -> str:
     """Return the source, having written it to any path.
 
     Flat is Go's source for the candidate, and the draws have seen the candidate built.
@@ -42,7 +42,7 @@ def write(fitted: generated.Fitted, flat: str, draws: Draws, path: Path | None) 
         head = "\n".join(lines) + f"\n\n\nclass Model({outline.base}):\n"
         return head + "\n".join([*methods, fitted.forward_of(flat)]) + tail
 
-    with Chance(0), draws:
+    with RngScope(0), draws:
         plain = generated.define(source([]))()
     if missing := fitted.model.state_dict().keys() ^ plain.state_dict().keys():
         raise CaptureError(f"the state_dict's key {min(missing)!r} cannot be written as source")
@@ -163,7 +163,7 @@ def _holds_anything(module: Any) -> bool:
 
 
 def _setup(
-    model: nn.Module, draws: Draws, plain: nn.Module
+    model: nn.Module, draws: InitRecorder, plain: nn.Module
 ) -> tuple[list[str], dict[str, torch.Tensor]]:
     """Return statements that initialise plain as the model was, and the weights that none can."""
     lines: list[str] = []

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from corral._nas.chance import Chance
 from corral._nas.evaluators import Data, Evaluator
+from corral._nas.rng import RngScope
 
 
 class Learner:
@@ -23,7 +23,7 @@ class Learner:
         self, model: nn.Module, evaluator: Evaluator, seed: int, device: torch.device
     ) -> None:
         self.device = device
-        self.evaluator, self.chance = evaluator, Chance(seed, self.device)
+        self.evaluator, self.chance = evaluator, RngScope(seed, self.device)
         with self.chance:
             self.model = model.to(self.device)
             self.optimizer = evaluator.optimizer(self.model)
@@ -78,7 +78,7 @@ def _moved(value: Any, device: torch.device) -> Any:
     return own
 
 
-def _batches(data: Data, part: str, chance: Chance) -> Iterator[Any]:
+def _batches(data: Data, part: str, chance: RngScope) -> Iterator[Any]:
     with chance:
         batches = iter(data.batches(part))
     while True:
@@ -105,7 +105,7 @@ def epochs(
     if not learners:
         return
     learners[0].evaluator.data.rewind()
-    epoch, chance = 0, Chance(learners[0].evaluator.data.seed)
+    epoch, chance = 0, RngScope(learners[0].evaluator.data.seed)
     while any(learner.evaluator.data.epochs > epoch for learner in learners):
         data = learners[0].evaluator.data
         for part in "train", "valid":

@@ -6,30 +6,30 @@ import json
 import os
 import time
 
-from corral._search import trial
-from corral._search.perform import failure_of
+from corral._search.invoke import failure_of
+from corral._train import trialcall
 
 # The seconds between a member's questions of whether it is still wanted.
 _PULSE = 0.5
 
 
-class Member(trial.Call):
+class Member(trialcall.Call):
     """Inside `with`, it is the current trial. What is raised there ends it, and no other."""
 
-    def __init__(self, batch: trial.Call, place: int) -> None:
+    def __init__(self, batch: trialcall.Call, place: int) -> None:
         super().__init__(batch.task["members"][place], lambda _: False)
         self.batch, self.place, self._asked = batch, place, time.monotonic()
 
     def report(self, kind: str, value: str) -> None:
         if not self.ended and self.batch.tell(self.place, kind, value):
-            raise trial.Stopped
+            raise trialcall.Stopped
 
     def leave(self, error: BaseException | None) -> None:
         self.ended = True
         self.batch.tell(self.place, "left", json.dumps(error and failure_of(error)))
 
     def __enter__(self) -> Member:
-        trial.current = self
+        trialcall.current = self
         os.environ.update(self.names)
         return self
 

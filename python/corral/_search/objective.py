@@ -15,6 +15,7 @@ from typing import IO, Any
 from corral._search import trial
 from corral._search.bridge import Bridge, Message, columns
 from corral._search.space import Originals
+from corral._train import trialcall
 from corral._train.function import name_of, unwrap
 
 
@@ -206,12 +207,12 @@ def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None)
 
 def _look_up(bridge: Bridge, function: Any, originals: Originals, question: Message) -> None:
     from corral._search import seeds
-    from corral._search.perform import perform
+    from corral._search.invoke import invoke
 
-    call = trial.looking_up.call = trial.Call(question["value"], lambda _: False)
+    call = trialcall.looking_up.call = trialcall.Call(question["value"], lambda _: False)
     try:
         with seeds.borrowed(call.task["seed"]):
-            failure = perform(function, originals.copies, call)
+            failure = invoke(function, originals.copies, call)
         bridge.answer(question, call.reply(ended=True, failure=failure))
     finally:
-        del trial.looking_up.call
+        del trialcall.looking_up.call

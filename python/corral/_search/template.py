@@ -23,9 +23,9 @@ from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
 from corral._rank import events
-from corral._search import forking, leftovers, purity, seeds, trial
-from corral._search.perform import Failure, failure_of, perform
-from corral._train import inputfile
+from corral._search import cleanup, forking, purity, seeds
+from corral._search.invoke import Failure, failure_of, invoke
+from corral._train import inputfile, trialcall
 from corral._train.function import adopt_script
 from corral._warm import child
 from corral._warm import template as warm_template
@@ -107,13 +107,13 @@ class Template:
         first = self._order()
         seeds.seed_libraries(first.get("seed", 0))
         _pin_sources(first.get("sources", {}))
-        with leftovers.holding_exit_handlers(self._exit_handlers):
+        with cleanup.holding_exit_handlers(self._exit_handlers):
             failure = self._load(stored)
         if failure:
             send(self._replies, json.dumps({"failure": failure}))
             return
-        self._files = leftovers.buffered_files()
-        leftovers.flush(self._files)
+        self._files = cleanup.buffered_files()
+        cleanup.flush(self._files)
         function = self._function
         pure = purity.is_pure((function.objective, *function.originals.options()))
         obstacle = "" if pure else forking.obstacle()
@@ -124,9 +124,9 @@ class Template:
         shared = pure or function.initializer is not None
         while True:
             call = self._begin()
-            failure = perform(function.objective, function.originals.copies, call)
+            failure = invoke(function.objective, function.originals.copies, call)
             spoiled = not shared or (failure is not None and _spoils_the_gpu(failure))
-            self._finish() if spoiled else leftovers.flush(self._files)
+            self._finish() if spoiled else cleanup.flush(self._files)
             self._end(call, failure, spoiled)
             os.chdir(self._home)
 
@@ -174,7 +174,7 @@ class Template:
             if (pid := os.fork()) == 0:
                 self._be_trial(notes)
             _, status = os.waitpid(pid, 0)
-            leftovers.end_group(pid)
+            cleanup.end_group(pid)
             if status:
                 end_as(status)
             if not notes[0]:
@@ -205,12 +205,12 @@ class Template:
 
     def _be_trial(self, notes: mmap.mmap) -> NoReturn:
         os.setpgid(0, 0)
-        leftovers.begin()
+        cleanup.begin()
         known, pid, self._is_trial = len(sys.modules), os.getpid(), True
         call = self._begin()
-        failure = perform(self._function.objective, self._function.originals.restore, call)
+        failure = invoke(self._function.objective, self._function.originals.restore, call)
         if os.getpid() == pid:
-            leftovers.finish(self._files)
+            cleanup.finish(self._files)
             # A package may have read on import what the trial has set.
             has_news = len(sys.modules) > known and not self._changed_environment
             imported = " ".join(_installed(known)).encode() if has_news else b""
@@ -242,7 +242,7 @@ class Template:
         named = self._function.names.intersection(name for name, _ in reads)
         if named or drawn != seeds.next_draws() or forking.obstacle():
             os._exit(0)
-        leftovers.flush(())
+        cleanup.flush(())
         gc.freeze()
         fit[0] = 1
         return True
@@ -255,7 +255,7 @@ class Template:
     def _finish(self) -> None:
         while self._exit_handlers:
             atexit.register(self._exit_handlers.pop(0))
-        leftovers.finish(self._files)
+        cleanup.finish(self._files)
 
     def _order(self) -> dict[str, Any]:
         data = b""
@@ -266,21 +266,21 @@ class Template:
         order: dict[str, Any] = json.loads(data.decode())
         return order
 
-    def _begin(self) -> trial.Call:
+    def _begin(self) -> trialcall.Call:
         task = self._order()["task"]
         for one in task.get("members", [task]):
             one["output"] = os.path.join(self._home, one["output"])
-        call = trial.current = trial.Call(task, self._hear)
+        call = trialcall.current = trialcall.Call(task, self._hear)
         os.environ.update(call.names)
         seeds.seed_generators(self._generators, task["seed"])
         seeds.seed_libraries(task["seed"])
         return call
 
-    def _hear(self, call: trial.Call) -> bool:
+    def _hear(self, call: trialcall.Call) -> bool:
         send(self._replies, call.reply())
         return "stop" in self._order()
 
-    def _end(self, call: trial.Call, failure: Failure | None, spoiled: bool) -> None:
+    def _end(self, call: trialcall.Call, failure: Failure | None, spoiled: bool) -> None:
         send(self._replies, call.reply(ended=True, failure=failure, spoiled=spoiled))
 
 

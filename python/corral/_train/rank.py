@@ -16,7 +16,7 @@ from typing import Any
 
 from corral._adapters import progress
 from corral._rank import events, rankapi
-from corral._search import trial
+from corral._train import trialcall
 from corral._train.metrics import encode
 
 
@@ -118,8 +118,8 @@ def report(
     if checkpoint is not None and rankapi.in_job():
         _give(metrics, checkpoint, None if sharded is None else bool(sharded), bool(background))
         return
-    if trial.takes_rows():
-        trial.report_row(metrics, checkpoint is not None)
+    if trialcall.takes_rows():
+        trialcall.report_row(metrics, checkpoint is not None)
     if rankapi.in_job():
         rankapi.send(f'{{"op":"report","metrics":{encode(metrics)}}}', False)
 
@@ -132,8 +132,8 @@ def _give(
 ) -> None:
     fields: dict[str, Any] = {"sharded": sharded, "detached": progress.publish()}
     try:
-        if trial.takes_rows():
-            trial.report_row(metrics, True)
+        if trialcall.takes_rows():
+            trialcall.report_row(metrics, True)
         row, path = encode(metrics), os.path.abspath(os.fsdecode(checkpoint))
         check_size()
     except Exception:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
 from typing import IO, Any, ClassVar
 
-from corral._search import trial
 from corral._train import function as functions
+from corral._train import trialcall
 from corral._train.pytorch import TorchGroup
 from corral._train.results import Failure, Result, Row, error_of, failure_of, row_of
 
@@ -148,7 +148,7 @@ class Trainer:
             ValueError: if the job could never run, or would resume another training. Nothing has
                 been submitted.
         """
-        callbacks = [*self._callbacks, _ToSearch()] if trial.in_function() else self._callbacks
+        callbacks = [*self._callbacks, _ToSearch()] if trialcall.in_function() else self._callbacks
         return _conclude(self._submit("fit", _listener(callbacks), Rows=bool(callbacks)))
 
     def start(self) -> Run:
@@ -216,7 +216,7 @@ class _ToSearch(Callback):
 
     def on_report(self, row: Row) -> None:
         if row.rank == 0:
-            trial.report_row(row, False)
+            trialcall.report_row(row, False)
 
 
 def duration_text(time: Duration) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 
-class Chance:
+class RngScope:
     """Inside it, PyTorch, NumPy and random go on from where they were when it was last left.
 
     With no seed it does nothing.

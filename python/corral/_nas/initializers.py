@@ -26,7 +26,7 @@ class _Recipe(NamedTuple):
     steps: list[str]
 
 
-class Draws(TorchFunctionMode):
+class InitRecorder(TorchFunctionMode):
     """Inside it, it follows each tensor from its last random draw.
 
     Its statements have {} for the tensor.

@@ -7,13 +7,14 @@ from typing import Any
 
 from corral._actor import faults
 from corral._search import trial
+from corral._train import trialcall
 from corral._train.metrics import encode_value
 
 Objective = Callable[[dict[str, Any]], Any]
 Failure = dict[str, str]
 
 
-def perform(objective: Objective, restore: Objective, call: trial.Call) -> Failure | None:
+def invoke(objective: Objective, restore: Objective, call: trialcall.Call) -> Failure | None:
     """Call the objective with the params that restore makes of the call's."""
     try:
         call.params = restore(call.params)
@@ -24,7 +25,7 @@ def perform(objective: Objective, restore: Objective, call: trial.Call) -> Failu
     return None
 
 
-def _return(call: trial.Call, result: object) -> None:
+def _return(call: trialcall.Call, result: object) -> None:
     try:
         text = encode_value(result)
     except (TypeError, ValueError, RuntimeError):
@@ -38,7 +39,7 @@ def _return(call: trial.Call, result: object) -> None:
 
 def failure_of(error: BaseException) -> Failure | None:
     """Return an exception as a trial's failure, unless it is a way to end well."""
-    if isinstance(error, trial.Stopped) or (isinstance(error, SystemExit) and not error.code):
+    if isinstance(error, trialcall.Stopped) or (isinstance(error, SystemExit) and not error.code):
         return None
     if isinstance(error, SystemExit):
         return {"reason": "error", "message": f"called exit({error.code!r})"}

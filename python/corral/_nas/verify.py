@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from corral._nas.chance import Chance
 from corral._nas.literals import CaptureError
+from corral._nas.rng import RngScope
 
 
 def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
@@ -23,7 +23,7 @@ def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -
     def outcome(module: nn.Module, training: bool) -> list[torch.Tensor]:
         own = {id(tensor): tensor.detach().clone() for tensor in _tensors((args, kwargs))}
         positional, keywords = copy.deepcopy((args, kwargs), own)
-        with Chance(0, device), torch.no_grad():
+        with RngScope(0, device), torch.no_grad():
             return _tensors(module.to(device).train(training)(*positional, **keywords))
 
     for training in True, False:

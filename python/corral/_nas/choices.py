@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import nn
 
-from corral._nas.chance import Chance
 from corral._nas.modules import InputChoice, Mutable, Undecided, undecided
+from corral._nas.rng import RngScope
 from corral._nas.values import Symbol, Token, ValueChoice, combinations, leaves_in, resolve
 from corral._search.space import Originals
 
@@ -42,11 +42,11 @@ def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
         yield from walk(child, _join(path, name))
 
 
-class Stored(dict[str, Any]):
+class StoredParams(dict[str, Any]):
     """Params as JSON holds them, where [1, 2] may stand for a tuple, and text for a function."""
 
 
-class Survey:
+class ChoiceIndex:
     """The decisions of a space. Taking it gives every choice its label."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Survey:
             self._note(value, path if own and path else _join(path, name), cases)
         # A class of the user's may have choices within.
         if isinstance(module, Mutable) and not module.kind.__module__.startswith("torch."):
-            with Chance(0):
+            with RngScope(0):
                 undecided(example := module.example())
             self._visit(example, path, cases)
         for name, child, test in branches(module):
@@ -109,7 +109,7 @@ class Survey:
         for label, choice in self.choices.items():
             if label not in sample:
                 continue
-            if isinstance(params, Stored) or not choice.has(sample[label]):
+            if isinstance(params, StoredParams) or not choice.has(sample[label]):
                 # An object that another run of the space's code has made is known by its repr.
                 plain = json.loads(json.dumps(sample[label], default=repr))
                 sample.update(originals.restore({label: plain}))
