@@ -12,16 +12,13 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	backends "github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/text/keyvalue"
 	"github.com/corral-ml/corral/internal/text/textfile"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/text/yamldoc"
 	"github.com/corral-ml/corral/spec"
 )
-
-// schedulerKeys are the keys of a job file that hold run options. A file may
-// carry those of schedulers that it is not being run on.
-var schedulerKeys = []string{"local", "docker", "slurm", "kubernetes"}
 
 // A JobFile is a job described in YAML. As a Component, it takes flags such as
 // --max_retries and --env, which apply to every role.
@@ -54,7 +51,8 @@ func ReadJobFile(path string) (*JobFile, error) {
 		"metadata": yamldoc.Into(&f.app.Metadata, yamldoc.MapOf(yamldoc.Node.Text)),
 		"roles":    f.readRoles,
 	}
-	for _, key := range schedulerKeys {
+	// A file may carry the run options of schedulers that it is not being run on.
+	for _, key := range backends.Names() {
 		fields[key] = func(n yamldoc.Node) (err error) {
 			f.options[key], err = n.Entries()
 			return err

@@ -101,7 +101,7 @@ func (r *Runner) ReadMetrics(ctx context.Context, handle spec.Handle, options Me
 	}
 	var history reports.History
 	defer func() { err = cmp.Or(history.Close(), err) }()
-	if err := r.Logs(ctx, handle, LogOptions{Reports: history.Add, Notice: reports.Gaps(options.Warn)}); err != nil {
+	if err := r.Logs(ctx, handle, LogOptions{Reports: history.Add, Gap: options.Warn}); err != nil {
 		return err
 	}
 	rows := history.All()

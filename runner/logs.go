@@ -24,6 +24,8 @@ type LogOptions struct {
 	Stdout, Stderr io.Writer
 	// Notice, if set, gets Corral's own sentences about the job, in their place.
 	Notice func(text string)
+	// Gap, if set, gets the warnings of lost output, which Notice then does not get.
+	Gap func(text string)
 	// Restart, if set, gets the failure behind each restart.
 	Restart func(*spec.Failure)
 	// Reports, if set, gets the processes' reports, in a form that is Corral's own. See Metrics.
@@ -84,6 +86,9 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 			err = options.writeJSON(output)
 		case output.Notice == "":
 			err = printer.Print(logs.Chunk{Source: logs.Source(output.Source), Data: output.Data})
+		case output.Gap && options.Gap != nil:
+			err = printer.EndLine()
+			options.Gap(output.Notice)
 		case options.Notice != nil:
 			err = printer.EndLine()
 			options.Notice(output.Notice)

@@ -70,6 +70,8 @@ type Output struct {
 	Source Source
 	Data   []byte
 	Notice string
+	// Gap says that the Notice warns of output that is lost.
+	Gap bool
 	// Failure is what a Notice of a restart is about.
 	Failure *spec.Failure
 }

@@ -20,7 +20,7 @@ LAYERS = [
     ["actor", "train", "search/graph"],
     ["internal/driver"],
     ["internal/config"],
-    ["runner"],
+    ["runner", "component"],
     ["internal/backend"],
     ["internal/job"],
     ["internal/training"],
@@ -29,7 +29,7 @@ LAYERS = [
     ["internal/store"],
     ["internal/transport"],
     ["internal/host"],
-    ["component", "scheduler", "internal/workload"],
+    ["scheduler", "internal/workload"],
     ["spec", "python"],
     ["internal/text", "internal/testkit"],
 ]

@@ -28,6 +28,8 @@ type AppStatus struct {
 	State  State  `json:"state"`
 	// Message says why the job is in this state, where no Failure does.
 	Message string `json:"msg,omitempty"`
+	// Suspended says that the job is Pending because its scheduler has paused it or holds it back.
+	Suspended bool `json:"-"`
 	// ExitCode is what an attached run exits with. It is nil until the job ends.
 	ExitCode    *int `json:"exit_code"`
 	NumRestarts int  `json:"num_restarts"`

@@ -102,7 +102,7 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query jobdir.LogQuery,
 }
 
 func missing(at time.Time, why string) timed {
-	return timed{at: at, gap: true, Output: scheduler.Output{Notice: "WARNING: output is missing: " + why + "; a job with -cfg volume=CLAIM keeps it, for corral log without -t"}}
+	return timed{at: at, gap: true, Output: scheduler.Output{Gap: true, Notice: "WARNING: output is missing: " + why + "; a job with -cfg volume=CLAIM keeps it, for corral log without -t"}}
 }
 
 // logsFromVolume fetches the job's log files, and plays them as a local job's.
@@ -145,7 +145,7 @@ func readPods(ctx context.Context, a *api, record jobdir.Record, pods []core.Pod
 			if line.Source.Stream = spec.Stream(stream); !line.gap && query.Wanted != nil && !query.Wanted(line.Source) {
 				continue
 			} else if dropped {
-				line.Output = scheduler.Output{Notice: string(line.Data)}
+				line.Output = scheduler.Output{Notice: string(line.Data), Gap: true}
 			}
 			all = append(all, line)
 		}

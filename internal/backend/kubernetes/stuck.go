@@ -36,6 +36,7 @@ func (l *look) explain(ctx context.Context, a *api, id string, everRan bool) err
 			l.State, l.Ending, l.Overrules = "", failed(spec.ReasonStart, "its pods keep failing: "+l.Message), true
 			return nil
 		case job.Spec.Suspend != nil && *job.Spec.Suspend:
+			l.Suspended = true
 			l.Message = fmt.Sprintf("Job %s is suspended, as it is until its queue admits it", job.Name)
 		case l.Message == "" && job.Status.Active == 0:
 			if why := lastWarning(ctx, a, job.Name); why != "" {

@@ -4,6 +4,7 @@ package registry
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/backend/docker"
@@ -18,6 +19,22 @@ var All = []backend.Definition{
 	docker.Definition,
 	slurm.Definition,
 	kubernetes.Definition,
+}
+
+// Names returns the back ends' names, the default first.
+func Names() (names []string) {
+	for _, definition := range All {
+		names = append(names, definition.Name)
+	}
+	return names
+}
+
+// Help lists the back ends for a flag's help, as in "local (default), docker or slurm".
+func Help() string {
+	names := Names()
+	names[0] += " (default)"
+	last := len(names) - 1
+	return strings.Join(names[:last], ", ") + " or " + names[last]
 }
 
 // Find returns the back end with that name or alias. An empty name is the default's.

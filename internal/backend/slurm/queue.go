@@ -167,7 +167,7 @@ func living(ctx context.Context, dir jobdir.Dir, name string, e entry) jobdir.Pr
 	if meaning := reasons[e.reason]; meaning != "" {
 		message += ": " + meaning
 	}
-	return jobdir.Presence{State: spec.Pending, Message: message}
+	return jobdir.Presence{State: spec.Pending, Message: message, Suspended: e.state == "SUSPENDED"}
 }
 
 // fromAccounting returns the last state of a job that has left the queue. Many sites keep none.

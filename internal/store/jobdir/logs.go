@@ -38,7 +38,7 @@ func (s Store) Play(ctx context.Context, dir Dir, record Record, query LogQuery,
 			return context.Cause(ctx)
 		}
 		if chunk.Notice != "" {
-			return emit(scheduler.Output{Notice: chunk.Notice})
+			return emit(scheduler.Output{Notice: chunk.Notice, Gap: true})
 		}
 		return emit(scheduler.Output{Source: scheduler.Source(chunk.Source), Data: chunk.Data})
 	})

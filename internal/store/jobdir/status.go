@@ -18,8 +18,9 @@ import (
 // A Presence is what a scheduler knows of a job.
 type Presence struct {
 	// State is Pending, Running, Unknown, or empty once nothing of the job is left.
-	State   spec.State
-	Message string
+	State     spec.State
+	Message   string
+	Suspended bool
 	// Ending is how the scheduler saw it end. It counts if the job recorded none, or
 	// if it Overrules that: the job cannot tell why it was sent SIGTERM.
 	Ending    *journal.Event
@@ -116,7 +117,7 @@ func (s Store) Status(ctx context.Context, id string) (spec.AppStatus, error) {
 	}
 	switch {
 	case presence.State == spec.Unknown || presence.State == spec.Pending:
-		status.State, status.Message = presence.State, presence.Message
+		status.State, status.Message, status.Suspended = presence.State, presence.Message, presence.Suspended
 	case status.State.Terminal():
 		status.Message = postscript
 	case status.State == spec.Pending && len(events) == 1:
