@@ -7,15 +7,19 @@ import (
 	"testing"
 )
 
-// buildExample builds as make build does, so that there is little to compile.
 func (u *user) buildExample(name string) string {
 	program := filepath.Join(u.dir, "built", name)
-	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", program, "../examples/"+name)
+	u.goBuild(program, "../examples/"+name)
+	return program
+}
+
+// goBuild builds a package or files against this checkout, with make build's flags, so that there is little to compile.
+func (u *user) goBuild(program string, sources ...string) {
+	build := exec.Command("go", append([]string{"build", "-trimpath", "-ldflags=-s -w", "-o", program}, sources...)...)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		u.Fatalf("%v: %s", err, output)
 	}
-	return program
 }
 
 func TestTheRolesExample(t *testing.T) {
