@@ -108,7 +108,7 @@ func (m *Machine) shrink(r *replica, failure spec.Failure, warning string) {
 		return
 	}
 	if len(m.incidents) == 0 {
-		m.open(wholeJob).warning = warning
+		m.openIncident(wholeJob).warning = warning
 	}
 	if open := m.incidents[0]; open.loss == nil {
 		open.resizing, open.loss = true, &failure
@@ -134,7 +134,7 @@ func (m *Machine) grow() {
 		}
 		e.due = m.now.Add(wait)
 	case !m.now.Before(e.due):
-		open := m.open(wholeJob)
+		open := m.openIncident(wholeJob)
 		open.resizing, open.warning = true, terminate
 	}
 }

@@ -15,11 +15,18 @@ func (m *Machine) conclude(outcome journal.Event) {
 	if m.ending != nil {
 		return
 	}
-	stands := func(open *incident) bool { return m.fatal(open) && (!outcome.Interrupts() || open.hasOwnCause()) }
+	stands := func(open *incident) bool {
+		return m.outOfRetries(open) && (!outcome.Interrupts() || open.hasOwnCause())
+	}
 	if outcome.State != spec.Succeeded && slices.ContainsFunc(m.incidents, stands) {
 		outcome = journal.Event{State: spec.Failed}
 	}
 	m.ending = &outcome
+}
+
+// fail concludes that the job ends with a failure.
+func (m *Machine) fail(failure spec.Failure) {
+	m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
 }
 
 // windDown stops everything once the outcome is certain, then records it.
@@ -47,7 +54,7 @@ func (m *Machine) windDown() {
 	case m.ending.State == spec.Failed && failure == nil:
 		m.ending.Failure = m.incidents[0].evidence.Verdict()
 	case failure != nil && failure.Reason == spec.ReasonTimeout && failure.Role != "":
-		m.byID[ReplicaID{failure.Role, failure.Replica}].showLastOutput(failure)
+		m.replicaOf(failure).showLastOutput(failure)
 	}
 	m.ending.Kind, m.ended = journal.Ended, true
 	m.journal(*m.ending)

@@ -1,63 +1,15 @@
 package coordinator
 
 import (
-	"fmt"
-	"math"
 	"slices"
 	"time"
 
-	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/supervise/cause"
 	"github.com/corral-ml/corral/spec"
 )
 
-const (
-	// causeWait is how long the process that broke a collective has to show itself.
-	causeWait = time.Second
-	// An attempt shorter than briefAttempt, with no checkpoint, did no real work. From the second such
-	// failure in a row, restarts wait for firstBackoff, doubling to longestBackoff.
-	briefAttempt   = 5 * time.Second
-	firstBackoff   = 500 * time.Millisecond
-	longestBackoff = 30 * time.Second
-)
-
-// Unlimited is a number of retries that is never reached.
-const Unlimited = math.MaxInt32
-
-// A scope is the replicas that restart together: one, a role's, or the job's.
-type scope ReplicaID
-
-const everyReplica = -1
-
-var wholeJob = scope{Replica: everyReplica}
-
-func scopeOf(r *replica) scope {
-	switch policy := r.role.RetryPolicy; {
-	case r.elastic:
-	case policy == spec.RetryReplica && (r.role.Procs == 0 || r.role.NumReplicas == 1):
-		return scope(r.ID)
-	case policy == spec.RetryReplica || policy == spec.RetryRole:
-		return scope{r.ID.Role, everyReplica}
-	}
-	return wholeJob
-}
-
-func (s scope) holds(r *replica) bool {
-	return !r.aside && (s == wholeJob || s.Role == r.ID.Role && (s.Replica == everyReplica || s.Replica == r.ID.Replica))
-}
-
-func (s scope) String() string {
-	switch {
-	case s == wholeJob:
-		return "the job"
-	case s.Replica == everyReplica:
-		return "role " + s.Role
-	}
-	return fmt.Sprintf("%s/%d", s.Role, s.Replica)
-}
-
-// history counts a scope's restarts, and its brief attempts in a row.
-type history struct{ restarts, brief int }
+// causeWait is how long the process that broke a collective has to show itself.
+const causeWait = time.Second
 
 // An incident lasts from a scope's first failure until all its processes are
 // gone. Open incidents never overlap: one of the whole job takes the others in.
@@ -99,33 +51,7 @@ func (open *incident) hasOwnCause() bool {
 	return found && !best.Kind.Symptom() && best.Kind != cause.CleanExit && best.Failure.ExitCode != terminatedCode
 }
 
-// free reports whether the restart uses no retry.
-func (open *incident) free() bool { return open.resizing && !open.hasOwnCause() }
-
-func (m *Machine) hear(r *replica, e cause.Evidence) {
-	r.evidence = r.evidence.Add(e)
-	i := slices.IndexFunc(m.incidents, func(open *incident) bool { return open.scope.holds(r) })
-	if i < 0 && (!e.Kind.Fails() || m.ending != nil) {
-		return
-	}
-	var open *incident
-	if i >= 0 {
-		open = m.incidents[i]
-	}
-	if s := scopeOf(r); e.Kind.Fails() && m.ending == nil {
-		exhausted := s != wholeJob && m.historyOf(s).restarts >= r.role.MaxRetries
-		if exhausted {
-			s = wholeJob
-		}
-		if open == nil || s == wholeJob && open.scope != wholeJob {
-			open = m.open(s)
-		}
-		open.exhausted = open.exhausted || exhausted
-	}
-	open.add(e)
-}
-
-func (m *Machine) open(s scope) *incident {
+func (m *Machine) openIncident(s scope) *incident {
 	opened := &incident{scope: s, places: map[process]int{}, opened: m.now, stopAt: m.now.Add(causeWait)}
 	if s == wholeJob {
 		for _, narrower := range m.incidents {
@@ -147,84 +73,31 @@ func (m *Machine) open(s scope) *incident {
 	return opened
 }
 
-func (m *Machine) historyOf(s scope) *history {
-	if m.history[s] == nil {
-		m.history[s] = &history{}
+func (m *Machine) closeIncident(open *incident) {
+	m.incidents = slices.DeleteFunc(m.incidents, func(other *incident) bool { return other == open })
+}
+
+// incidentOf returns the open incident whose scope includes r, or nil.
+func (m *Machine) incidentOf(r *replica) *incident {
+	for _, open := range m.incidents {
+		if open.scope.holds(r) {
+			return open
+		}
 	}
-	return m.history[s]
+	return nil
 }
 
-// budget returns how many restarts the incident's scope may have: the limit of
-// the role most to blame, among those whose policy restarts that scope.
-func (m *Machine) budget(open *incident) int {
-	replicaOf := func(e cause.Evidence) *replica { return m.byID[ReplicaID{e.Failure.Role, e.Failure.Replica}] }
-	blamed, found := slices.DeleteFunc(slices.Clone(open.evidence), func(e cause.Evidence) bool {
-		return scopeOf(replicaOf(e)) != open.scope
-	}).Best()
-	if !found || open.exhausted {
-		return 0
-	}
-	return replicaOf(blamed).role.MaxRetries
-}
-
-// fatal reports whether the incident ends the job. Only one of the whole job can.
-func (m *Machine) fatal(open *incident) bool {
-	return !open.free() && m.historyOf(open.scope).restarts >= m.budget(open)
-}
-
-func (m *Machine) pursueIncidents() {
+// advanceIncidents stops the scope of each incident, and settles those whose processes are gone. While the evidence
+// holds only symptoms, the stop waits up to causeWait for the real cause.
+func (m *Machine) advanceIncidents() {
 	for _, open := range slices.Clone(m.incidents) {
 		best, _ := open.evidence.Best()
 		inDoubt := best.Kind.Symptom() || best.Kind == cause.CleanExit || best.Origin == cause.Shared && best.Early
 		if open.resizing || !inDoubt || !m.now.Before(open.stopAt) {
 			m.stop(m.within(open.scope), open.warning)
 		}
-		switch {
-		case m.ending != nil || !m.quiet(open.scope):
-		case m.fatal(open):
-			m.conclude(journal.Event{State: spec.Failed})
-		default:
-			m.restart(open)
+		if m.ending == nil && m.quiet(open.scope) {
+			m.restartOrFail(open)
 		}
 	}
-}
-
-func (m *Machine) restart(open *incident) {
-	m.incidents = slices.DeleteFunc(m.incidents, func(other *incident) bool { return other == open })
-	var delay time.Duration
-	if open.free() {
-		m.resize(open)
-	} else {
-		delay = m.retry(open)
-	}
-	m.remind()
-	for _, r := range m.within(open.scope) {
-		r.finished = false
-		if delay > 0 {
-			m.record(r, spec.Pending)
-		}
-	}
-	m.starts[open.scope] = m.now.Add(delay)
-	clear(m.noticed)
-}
-
-// retry charges a restart to the incident's scope, and returns how long it is to wait.
-func (m *Machine) retry(open *incident) (delay time.Duration) {
-	failure, past := open.evidence.Verdict(), m.historyOf(open.scope)
-	past.restarts++
-	saved := slices.ContainsFunc(m.within(open.scope), func(r *replica) bool { return r.saved })
-	if past.brief++; saved || open.opened.Sub(m.byID[ReplicaID{failure.Role, failure.Replica}].started) >= briefAttempt {
-		past.brief = 0
-	}
-	outOf := fmt.Sprint(" of ", m.budget(open))
-	if m.budget(open) >= Unlimited {
-		outOf = ""
-	}
-	text := fmt.Sprintf("%v; restarting %s (retry %d%s)", failure, open.scope, past.restarts, outOf)
-	if past.brief > 1 {
-		delay = min(firstBackoff<<min(past.brief-2, 16), longestBackoff)
-		text += " in " + delay.String()
-	}
-	m.journal(journal.Event{Kind: journal.Restarted, Role: open.scope.Role, Replica: open.scope.Replica, Failure: failure, Text: text})
-	return delay
 }

@@ -21,7 +21,7 @@ func (m *Machine) Resume(lives [][]journal.Event, saves journal.Saves) {
 			if r := m.byID[id]; r != nil && event.Kind == journal.ReplicaChanged && event.State == spec.Running {
 				r.attempt = event.Attempt
 			} else if event.Kind == journal.Restarted {
-				m.historyOf(scope(id)).restarts++
+				m.retries[scope(id)] = retryCount{used: m.retries[scope(id)].used + 1}
 			}
 		}
 		if len(events) > 0 {

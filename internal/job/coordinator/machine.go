@@ -1,6 +1,6 @@
 // Package coordinator decides for a whole job: when replicas start, stop and
 // restart, and how the job ends. Machine holds the rules; Serve connects it to
-// agents and a journal.
+// agents and a journal. The restart rule is in restart.go.
 package coordinator
 
 import (
@@ -39,7 +39,7 @@ type Machine struct {
 
 	starts    map[scope]time.Time // the scopes that wait to start, and not before when
 	incidents []*incident
-	history   map[scope]*history
+	retries   map[scope]retryCount
 	noticed   map[string]bool
 	elastic   *elastic // nil for a job of fixed size
 
@@ -110,7 +110,7 @@ func NewMachine(app spec.App, now time.Time) *Machine {
 	m := &Machine{
 		app: app, began: now, lifeBegan: now, joinBy: now.Add(JoinLimit), now: now,
 		byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
-		history: map[scope]*history{}, noticed: map[string]bool{}, silences: map[scope]time.Time{},
+		retries: map[scope]retryCount{}, noticed: map[string]bool{}, silences: map[scope]time.Time{},
 	}
 	for i := range app.Roles {
 		role := &app.Roles[i]
@@ -172,25 +172,19 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 			}
 		}
 	case report.Evidence != nil && r.phase != lost:
-		m.hear(r, *report.Evidence)
+		m.onEvidence(r, *report.Evidence)
 	case report.Idle != nil && r.phase != lost:
 		m.rest(r, *report.Idle)
 	case report.Notice != "":
 		m.notice(r, report.Notice)
-	case report.Abort != nil && report.Abort.Reason == spec.ReasonPreempted && m.spare(r):
-		m.release(r, *report.Abort)
-	case report.Abort != nil && report.Abort.Reason == spec.ReasonStart && r.aside && m.elastic.formed:
-		m.notice(r, fmt.Sprintf("warning: %v; the group goes on without it", report.Abort))
-		m.release(r, *report.Abort)
+	case report.Abort != nil:
+		m.onAbort(r, *report.Abort)
 	case report.Finish:
 		m.conclude(journal.Event{State: spec.Succeeded})
-	case report.Abort != nil:
-		report.Abort.Attempt = max(r.attempt, 0)
-		m.conclude(journal.Event{State: spec.Failed, Failure: report.Abort})
 	case report.Cancel:
 		m.conclude(journal.Event{State: spec.Cancelled})
 	case report.Lost != nil:
-		m.lose(*report.Lost)
+		m.onLoss(*report.Lost)
 	}
 }
 
@@ -207,7 +201,7 @@ func (m *Machine) Tick(now time.Time) Actions {
 		m.watchSilences()
 		m.finishSurveys()
 		m.grow()
-		m.pursueIncidents()
+		m.advanceIncidents()
 		m.startDue()
 		m.windDown()
 	}
@@ -276,7 +270,7 @@ func (m *Machine) join(r *replica, join Join) {
 	switch {
 	case r.phase == absent:
 	case m.elastic != nil: // it may be here before its predecessor is missed
-		m.lose(spec.Failure{Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1, Message: "was lost, and has been replaced"})
+		m.onLoss(spec.Failure{Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1, Message: "was lost, and has been replaced"})
 	default:
 		m.starts[scope(r.ID)] = m.now
 	}
@@ -298,17 +292,9 @@ func (m *Machine) rest(r *replica, offer Idle) {
 	}
 }
 
-func (m *Machine) lose(failure spec.Failure) {
-	r := m.byID[ReplicaID{failure.Role, failure.Replica}]
-	if r == nil {
-		return
-	}
-	if failure.Attempt, failure.Hostname = max(r.attempt, 0), r.Hostname; m.spare(r) {
-		m.doWithout(r, failure)
-		return
-	}
-	r.phase, r.underWay = lost, false
-	m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
+// replicaOf returns the replica that a failure names.
+func (m *Machine) replicaOf(failure *spec.Failure) *replica {
+	return m.byID[ReplicaID{failure.Role, failure.Replica}]
 }
 
 // notice records text once between restarts, however many replicas say it.
@@ -338,13 +324,13 @@ func (m *Machine) giveUpOnLate() {
 	for _, r := range m.replicas {
 		if r.phase == stopping && !m.now.Before(r.stopBy) {
 			m.order(r, Order{Exit: true})
-			m.lose(spec.Failure{
+			m.onLoss(spec.Failure{
 				Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
 				Message: "was lost: it does not stop, so its agent is suspended or a process of it cannot be killed",
 			})
 		}
 		if r.missing() && !m.now.Before(m.joinBy) {
-			m.lose(spec.Failure{
+			m.onLoss(spec.Failure{
 				Reason: spec.ReasonStart, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
 				Message: fmt.Sprintf("never arrived: it had not reached the coordinator %s after the first replica; check that its node runs and can reach the others", JoinLimit),
 			})
@@ -393,15 +379,6 @@ func (m *Machine) stop(replicas []*replica, warning string) {
 			m.order(r, Order{Stop: true, Warning: warning})
 		}
 	}
-}
-
-// quiet reports whether no process of the scope is, or may yet be, running.
-func (m *Machine) quiet(s scope) bool {
-	return !slices.ContainsFunc(m.replicas, func(r *replica) bool { return s.holds(r) && r.phase < idle })
-}
-
-func (m *Machine) within(s scope) []*replica {
-	return slices.DeleteFunc(slices.Clone(m.replicas), func(r *replica) bool { return !s.holds(r) })
 }
 
 func (m *Machine) record(r *replica, state spec.State) {

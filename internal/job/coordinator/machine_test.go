@@ -121,37 +121,6 @@ func (w *world) expectEnding(state spec.State, culprit string) {
 
 var a0, a1, b0 = ReplicaID{"a", 0}, ReplicaID{"a", 1}, ReplicaID{"b", 0}
 
-func TestEachPolicyRestartsItsScope(t *testing.T) {
-	for _, c := range []struct {
-		policy spec.RetryPolicy
-		procs  int
-		want   string
-	}{
-		{spec.RetryReplica, 0, "start a1#1"},
-		{spec.RetryReplica, 1, "stop a0, start a0#1, start a1#1"},
-		{spec.RetryRole, 0, "stop a0, start a0#1, start a1#1"},
-		{spec.RetryApplication, 0, "stop a0, stop b0, start a0#1, start a1#1, start b0#1"},
-	} {
-		w := newWorld(t, spec.Role{Name: "a", NumReplicas: 2, Procs: c.procs, MaxRetries: 1, RetryPolicy: c.policy}, spec.Role{Name: "b", NumReplicas: 1})
-		w.exit(a1, cause.Exception)
-		w.settle()
-		w.orders = slices.DeleteFunc(w.orders, func(order string) bool { return order == "stop a1" })
-		w.expectOrders(c.want)
-		w.exit(a1, cause.Exception)
-		w.settle()
-		w.expectEnding(spec.Failed, "a1")
-	}
-}
-
-func TestReplicasHaveTheirOwnRetries(t *testing.T) {
-	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 2, MaxRetries: 1, RetryPolicy: spec.RetryReplica})
-	for _, kind := range []cause.Kind{cause.BadExit, cause.CleanExit} {
-		w.exit(a0, kind)
-		w.exit(a1, kind)
-	}
-	w.expectEnding(spec.Succeeded, "")
-}
-
 func TestAFinishedReplicaRestartsWithItsGroup(t *testing.T) {
 	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 2, Procs: 1, MaxRetries: 1})
 	w.exit(a0, cause.CleanExit)
@@ -177,34 +146,6 @@ func TestSymptomsWaitASecondForTheirCause(t *testing.T) {
 	w.expectOrders("stop a1, stop a2")
 	w.settle()
 	w.expectEnding(spec.Failed, "a0")
-}
-
-func TestOnlyBriefAttemptsBackOff(t *testing.T) {
-	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
-	var delays []time.Duration
-	for _, lasts := range []time.Duration{0, 0, 0, 0, 0, 0, 0, 0, 0, briefAttempt, 0, 0} {
-		w.pass(lasts)
-		w.exit(a0, cause.BadExit)
-		failed := w.now
-		if !w.running[a0] {
-			w.pass(w.machine.Deadline().Sub(w.now))
-		}
-		delays = append(delays, w.now.Sub(failed))
-	}
-	if got, want := fmt.Sprint(delays), "[0s 500ms 1s 2s 4s 8s 16s 30s 30s 0s 0s 500ms]"; got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
-func TestAnAttemptThatSavedWorkIsNotBrief(t *testing.T) {
-	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
-	for attempt := 1; attempt < 5; attempt++ {
-		w.report(a0, Report{Evidence: &cause.Evidence{Kind: cause.Killed, Failure: spec.Failure{Role: "a"}}})
-		w.running[a0] = false
-		w.report(a0, Report{Saved: &Save{}})
-		w.report(a0, Report{Idle: &Idle{}})
-		w.expectOrders(fmt.Sprint("stop a0, start a0#", attempt))
-	}
 }
 
 func TestAServiceCutOffByTheEndIsNoFailure(t *testing.T) {

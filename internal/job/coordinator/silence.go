@@ -34,7 +34,7 @@ func ProgressInterval(role spec.Role) time.Duration {
 
 // watchOf returns the replicas whose progress counts as r's: its role's, unless it restarts alone.
 func watchOf(r *replica) scope {
-	if s := scopeOf(r); s != wholeJob {
+	if s := restartScope(r); s != wholeJob {
 		return s
 	}
 	return scope{r.ID.Role, everyReplica}
@@ -139,7 +139,7 @@ func (m *Machine) finishSurveys() {
 func (m *Machine) declareHang(s *survey, groups []spec.Stack) {
 	r := s.hung
 	_, revived := m.silences[watchOf(r)]
-	if revived || m.failing(r) || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) {
+	if revived || m.incidentOf(r) != nil || r.attempt != s.attempt || !slices.ContainsFunc(m.within(watchOf(r)), (*replica).running) {
 		return
 	}
 	if len(groups) == 0 { // the ranks have yet to start
@@ -174,5 +174,5 @@ func (m *Machine) declareHang(s *survey, groups []spec.Stack) {
 		}
 	}
 	f.Replica, f.Hostname = r.ID.Replica, r.Hostname
-	m.hear(r, cause.Evidence{Kind: cause.Hung, Failure: f})
+	m.onEvidence(r, cause.Evidence{Kind: cause.Hung, Failure: f})
 }

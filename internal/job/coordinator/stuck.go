@@ -13,7 +13,7 @@ import (
 // saving their work, so it fails the attempt only once they all wait too.
 func (m *Machine) lookAtPeers(r *replica, e cause.Evidence) {
 	looking := slices.ContainsFunc(m.surveys, func(s *survey) bool { return s.stuck != nil })
-	if looking || !r.running() || m.ending != nil || m.failing(r) {
+	if looking || !r.running() || m.ending != nil || m.incidentOf(r) != nil {
 		return
 	}
 	s := m.survey(slices.DeleteFunc(m.within(watchOf(r)), func(peer *replica) bool { return !peer.running() }), false)
@@ -22,15 +22,11 @@ func (m *Machine) lookAtPeers(r *replica, e cause.Evidence) {
 
 func (m *Machine) judgeStuck(s *survey, groups []spec.Stack) {
 	failure := &s.stuck.Failure
-	switch r := m.byID[ReplicaID{failure.Role, failure.Replica}]; {
+	switch r := m.replicaOf(failure); {
 	case !r.running() || r.attempt != failure.Attempt || m.ending != nil:
 	case stacks.Deadlocked(groups):
-		m.hear(r, *s.stuck)
+		m.onEvidence(r, *s.stuck)
 	default:
 		m.notice(r, fmt.Sprintf("warning: %v, and is waiting for the other ranks before it exits", failure))
 	}
-}
-
-func (m *Machine) failing(r *replica) bool {
-	return slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.scope.holds(r) })
 }

@@ -1,0 +1,137 @@
+package coordinator
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/supervise/cause"
+	"github.com/corral-ml/corral/internal/workload"
+	"github.com/corral-ml/corral/spec"
+)
+
+func TestTheRestartRule(t *testing.T) {
+	// Role a has two replicas and one retry. Role b has one replica and none.
+	twoRoles := func(policy spec.RetryPolicy, procs int) []spec.Role {
+		return []spec.Role{
+			{Name: "a", NumReplicas: 2, Procs: procs, MaxRetries: 1, RetryPolicy: policy},
+			{Name: "b", NumReplicas: 1},
+		}
+	}
+	var (
+		byReplica = twoRoles(spec.RetryReplica, 0)
+		byRole    = twoRoles(spec.RetryRole, 0)
+		byJob     = twoRoles(spec.RetryApplication, 0)
+		withRanks = twoRoles(spec.RetryReplica, 1)
+		elastic   = []spec.Role{
+			{Name: "a", MinReplicas: 1, NumReplicas: 2, Procs: 1, MaxRetries: 1, RetryPolicy: spec.RetryRole},
+		}
+		pool = []spec.Role{{Name: "a", NumReplicas: 2, Entrypoint: workload.PoolEntrypoint}}
+	)
+	// An event is what befalls a replica. A crash or a loss settles before the next event, and a raise does not.
+	events := map[string]func(*world, ReplicaID){
+		"crashes":   func(w *world, id ReplicaID) { w.exit(id, cause.Killed); w.settle() },
+		"raises":    func(w *world, id ReplicaID) { w.exit(id, cause.Exception) },
+		"lost-peer": func(w *world, id ReplicaID) { w.exit(id, cause.Collective) },
+		"is-lost":   func(w *world, id ReplicaID) { w.lose(id); w.settle() },
+		"preempted": func(w *world, id ReplicaID) { w.preempt(id); w.settle() },
+		"bad-setup": func(w *world, id ReplicaID) {
+			w.report(id, Report{Abort: &spec.Failure{Reason: spec.ReasonStart, Role: id.Role, Replica: id.Replica}})
+			w.settle()
+		},
+	}
+	const goesOn, fails, mayRequeue = "goes on", "fails", "may be requeued"
+	for _, c := range []struct {
+		name      string
+		roles     []spec.Role
+		events    string
+		restarted string
+		retries   int
+		job       string
+	}{
+		{"policy replica", byReplica, "a1 crashes", "a1", 1, goesOn},
+		{"policy replica, in a process group", withRanks, "a1 crashes", "a0 a1", 1, goesOn},
+		{"policy role", byRole, "a1 crashes", "a0 a1", 1, goesOn},
+		{"policy application", byJob, "a1 crashes", "a0 a1 b0", 1, goesOn},
+
+		{"each replica has its own retries", byReplica, "a1 crashes, a0 crashes", "a1 a0", 2, goesOn},
+		{"a replica runs out", byReplica, "a1 crashes, a1 crashes", "a1", 1, fails},
+		{"a process group runs out", withRanks, "a1 crashes, a0 crashes", "a0 a1", 1, fails},
+		{"a role runs out", byRole, "a1 crashes, a0 crashes", "a0 a1", 1, fails},
+		{"the job runs out", byJob, "a1 crashes, a0 crashes", "a0 a1 b0", 1, fails},
+		{"the limit is that of the role that failed", byJob, "b0 crashes", "", 0, fails},
+		{"the limit is that of the cause, not a symptom", byJob, "b0 lost-peer, a1 crashes", "a0 a1 b0", 1, goesOn},
+
+		{"a failed set-up is not retried", byJob, "a1 bad-setup", "", 0, fails},
+		{"a lost node", byReplica, "a1 is-lost", "", 0, mayRequeue},
+		{"a pre-emption", byReplica, "a1 preempted", "", 0, mayRequeue},
+
+		{"an elastic group retries as a whole", elastic, "a1 crashes", "a0 a1", 1, goesOn},
+		{"an elastic group loses a node", elastic, "a1 is-lost", "a0", 0, goesOn},
+		{"an elastic group is pre-empted", elastic, "a1 preempted", "a0", 0, goesOn},
+		{"the loss explains an error", elastic, "a0 lost-peer, a1 is-lost", "a0", 0, goesOn},
+		{"the loss explains no exception", elastic, "a0 raises, a1 is-lost", "a0", 1, goesOn},
+		{"an elastic group loses its coordinator", elastic, "a0 is-lost", "", 0, mayRequeue},
+		{"a pool loses a node", pool, "a1 is-lost", "", 0, goesOn},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := newWorld(t, c.roles...)
+			var last ReplicaID
+			for event := range strings.SplitSeq(c.events, ", ") {
+				who, what, _ := strings.Cut(event, " ")
+				last = ReplicaID{who[:1], int(who[1] - '0')}
+				events[what](w, last)
+			}
+			var restarted []string
+			for _, order := range w.orders {
+				if start, is := strings.CutPrefix(order, "start "); is {
+					restarted = append(restarted, start[:2])
+				}
+			}
+			job := goesOn
+			if ending := journal.Ending(w.events); ending != nil {
+				w.expectEnding(spec.Failed, fmt.Sprint(last.Role, last.Replica))
+				job = fails
+				if ending.Interrupts() {
+					job = mayRequeue
+				}
+			}
+			retries := journal.Replay(w.app, w.events).NumRestarts
+			if !slices.Equal(restarted, strings.Fields(c.restarted)) || retries != c.retries || job != c.job {
+				t.Errorf("%v restarted with %d retries, and the job %s; want [%s], %d, %s",
+					restarted, retries, job, c.restarted, c.retries, c.job)
+			}
+		})
+	}
+}
+
+func TestOnlyBriefAttemptsBackOff(t *testing.T) {
+	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
+	var delays []time.Duration
+	for _, lasts := range []time.Duration{0, 0, 0, 0, 0, 0, 0, 0, 0, briefAttempt, 0, 0} {
+		w.pass(lasts)
+		w.exit(a0, cause.BadExit)
+		failed := w.now
+		if !w.running[a0] {
+			w.pass(w.machine.Deadline().Sub(w.now))
+		}
+		delays = append(delays, w.now.Sub(failed))
+	}
+	if got, want := fmt.Sprint(delays), "[0s 500ms 1s 2s 4s 8s 16s 30s 30s 0s 0s 500ms]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAnAttemptThatSavedWorkIsNotBrief(t *testing.T) {
+	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
+	for attempt := 1; attempt < 5; attempt++ {
+		w.report(a0, Report{Evidence: &cause.Evidence{Kind: cause.Killed, Failure: spec.Failure{Role: "a"}}})
+		w.running[a0] = false
+		w.report(a0, Report{Saved: &Save{}})
+		w.report(a0, Report{Idle: &Idle{}})
+		w.expectOrders(fmt.Sprint("stop a0, start a0#", attempt))
+	}
+}
