@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/charmbracelet/x/ansi"
 	"golang.org/x/term"
 )
 
@@ -49,18 +50,8 @@ func (s *Status) Show(text string) {
 	if s.columns == nil || s.open {
 		return
 	}
-	var line strings.Builder
-	room := s.columns() - 1
-	for _, r := range Printable(text) {
-		if room--; r >= 0x2e80 { // most such are twice as wide
-			room--
-		}
-		if room >= 0 {
-			line.WriteRune(r)
-		}
-	}
-	if line.String() != s.shown {
-		s.shown = line.String()
+	if line := ansi.Truncate(Printable(text), s.columns()-1, ""); line != s.shown {
+		s.shown = line
 		fmt.Fprint(s.out, eraseLine, s.shown)
 	}
 }

@@ -2,16 +2,16 @@
 package textfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns the text of a hand-written file, with "\n" line ends. It takes UTF-8, with or
@@ -29,14 +29,15 @@ func ReadUpTo(path string, limit int) (string, error) {
 	if info, err := file.Stat(); err == nil && info.Size() > int64(limit)<<20 {
 		return "", tooLarge
 	}
-	data, err := io.ReadAll(io.LimitReader(file, int64(limit)<<20+1)) // a pipe has no size
-	if err != nil {
+	limited := &io.LimitedReader{R: file, N: int64(limit)<<20 + 1} // a pipe has no size
+	var decoded strings.Builder
+	if _, err := io.Copy(&decoded, transform.NewReader(limited, unicode.BOMOverride(transform.Nop))); err != nil {
 		return "", err
 	}
-	if len(data) > limit<<20 {
+	if limited.N == 0 {
 		return "", tooLarge
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decode(data))
+	text := strings.ReplaceAll(strings.ReplaceAll(decoded.String(), "\r\n", "\n"), "\r", "\n")
 	number := 0
 	for line := range strings.Lines(text) {
 		if number++; !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
@@ -79,21 +80,4 @@ func CheckJSON(path string, line int, text string) error {
 		line += strings.Count(text[:max(syntax.Offset-1, 0)], "\n")
 	}
 	return fmt.Errorf("%s:%d: this is not valid JSON: %w", path, line, err)
-}
-
-func decode(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return strings.TrimPrefix(string(data), "\ufeff")
-	}
-	var codes []uint16
-	for data = data[2:]; len(data) >= 2; data = data[2:] {
-		codes = append(codes, order.Uint16(data))
-	}
-	return string(utf16.Decode(codes))
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/text/keyvalue"
 	"github.com/corral-ml/corral/internal/text/suggest"
+	"github.com/corral-ml/corral/internal/text/textfile"
 )
 
 // A Node is a value in a document.
@@ -37,6 +38,15 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err) }
 func (e *Error) Unwrap() error { return e.Err }
+
+// ReadFile reads the one document in a hand-written file.
+func ReadFile(path string) (Node, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return Node{}, err
+	}
+	return Parse(path, text)
+}
 
 // Parse reads the one document in text.
 func Parse(file, text string) (Node, error) {

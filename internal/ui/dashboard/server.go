@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 
@@ -53,10 +54,8 @@ func New(watcher *monitor.Watcher, token string) http.Handler {
 
 // isLoopback allows any port, since a tunnel's may differ. A name that a stranger has pointed here fails it.
 func isLoopback(host string) bool {
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		host = name
-	}
-	return strings.EqualFold(host, "localhost") || net.ParseIP(strings.Trim(host, "[]")).IsLoopback()
+	name := (&url.URL{Host: host}).Hostname()
+	return strings.EqualFold(name, "localhost") || net.ParseIP(name).IsLoopback()
 }
 
 // authorised takes no cookie, since a browser would send that to every other port of a shared machine too.

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/corral-ml/corral/internal/job/settings"
 	"github.com/corral-ml/corral/internal/pool/protocol"
@@ -31,11 +32,11 @@ type Job struct {
 type Roster struct {
 	runner    *runner.Runner
 	recalling sync.Once
+	// refreshes lets concurrent callers share one refresh.
+	refreshes singleflight.Group
 
 	mu    sync.Mutex
 	known map[spec.Handle]*Job
-	// round is closed when the questions under way have been answered.
-	round chan struct{}
 }
 
 // New returns the roster of a runner's jobs.
@@ -53,8 +54,9 @@ func (r *Roster) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
 	if <-recalled; err != nil {
 		return nil, err
 	}
+	refresh := func() (any, error) { return nil, r.refresh(context.WithoutCancel(ctx), handles, scheduler == "") }
 	select {
-	case <-r.ask(context.WithoutCancel(ctx), handles, scheduler == ""):
+	case <-r.refreshes.DoChan("", refresh):
 	case <-ctx.Done():
 	}
 	r.mu.Lock()
@@ -75,38 +77,28 @@ func unknown(handle spec.Handle, why string) *Job {
 	return &Job{AppStatus: spec.AppStatus{Handle: handle, State: spec.Unknown, Message: why, Roles: []spec.RoleStatus{}}}
 }
 
-// ask starts a round, unless one is under way.
-func (r *Roster) ask(ctx context.Context, handles []spec.Handle, whole bool) <-chan struct{} {
+// refresh reads the jobs that are not known to have ended, newest first. If handles is complete, it forgets the others.
+func (r *Roster) refresh(ctx context.Context, handles []spec.Handle, complete bool) error {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.round != nil {
-		return r.round
-	}
 	open := slices.DeleteFunc(slices.Clone(handles), func(handle spec.Handle) bool { return r.known[handle].ended() })
-	stale := whole && r.forgetAllBut(handles)
-	round := make(chan struct{})
-	r.round = round
-	go func() {
-		defer close(round)
-		var group errgroup.Group
-		group.SetLimit(askers)
-		for _, handle := range slices.Backward(open) {
-			group.Go(func() error {
-				job := r.read(ctx, handle)
-				r.mu.Lock()
-				defer r.mu.Unlock()
-				r.known[handle], stale = job, stale || job.ended()
-				return nil
-			})
-		}
-		_ = group.Wait() // none fails
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.round = nil; stale {
-			remember(r.known)
-		}
-	}()
-	return round
+	stale := complete && r.forgetAllBut(handles)
+	r.mu.Unlock()
+	var group errgroup.Group
+	group.SetLimit(askers)
+	for _, handle := range slices.Backward(open) {
+		group.Go(func() error {
+			job := r.read(ctx, handle)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.known[handle], stale = job, stale || job.ended()
+			return nil
+		})
+	}
+	err := group.Wait()
+	if stale {
+		remember(r.known) // only a refresh changes the map, so this needs no lock
+	}
+	return err
 }
 
 func (j *Job) ended() bool { return j != nil && j.State.Terminal() }

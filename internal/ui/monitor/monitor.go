@@ -49,6 +49,7 @@ type Watcher struct {
 func New(r *runner.Runner) (*Watcher, error) {
 	dir, err := home.Dir()
 	w := &Watcher{runner: r, roster: joblist.New(r), home: dir}
+	w.summaries.rows = map[string]SearchRow{}
 	w.curves.room, w.mirrors.room, w.pools.room, w.experiments.room = 32, 16, 16, 2
 	return w, err
 }

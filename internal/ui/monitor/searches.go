@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/corral-ml/corral/search"
 )
 
@@ -129,8 +131,8 @@ func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
 type summaries struct {
 	mu   sync.Mutex
 	rows map[string]SearchRow
-	// round is closed when the reading under way is done.
-	round chan struct{}
+	// refreshes lets concurrent callers share one refresh.
+	refreshes singleflight.Group
 }
 
 // A SearchList has the newest first. Reading says that some have yet to be read.
@@ -144,18 +146,8 @@ func (w *Watcher) Searches(ctx context.Context) (SearchList, error) {
 	names, err := search.List()
 	slices.Reverse(names)
 	s := &w.summaries
-	s.mu.Lock()
-	if s.round == nil {
-		known := s.rows
-		s.rows, s.round = map[string]SearchRow{}, make(chan struct{})
-		maps.Insert(s.rows, maps.All(known))
-		maps.DeleteFunc(s.rows, func(name string, _ SearchRow) bool { return !slices.Contains(names, name) })
-		go w.summarise(names, known)
-	}
-	round := s.round
-	s.mu.Unlock()
 	select {
-	case <-round:
+	case <-s.refreshes.DoChan("", func() (any, error) { w.summarise(names); return nil, nil }):
 	case <-ctx.Done():
 	case <-time.After(patience):
 	}
@@ -172,11 +164,14 @@ func (w *Watcher) Searches(ctx context.Context) (SearchList, error) {
 	return list, err
 }
 
-func (w *Watcher) summarise(names []string, known map[string]SearchRow) {
+func (w *Watcher) summarise(names []string) {
 	s := &w.summaries
+	s.mu.Lock()
+	maps.DeleteFunc(s.rows, func(name string, _ SearchRow) bool { return !slices.Contains(names, name) })
+	s.mu.Unlock()
 	for _, name := range names {
 		modified, _ := search.Modified(name) // opening it says what is wrong
-		row, read := known[name]
+		row, read := s.rows[name]            // only a refresh changes the map, so this needs no lock
 		if read && row.modified.Equal(modified) && row.State != search.ExperimentRunning && row.State != "" {
 			continue
 		}
@@ -188,10 +183,6 @@ func (w *Watcher) summarise(names []string, known map[string]SearchRow) {
 		s.rows[name] = row
 		s.mu.Unlock()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	close(s.round)
-	s.round = nil
 }
 
 // Stop cancels some of a running search's trials or, given none, interrupts it.
