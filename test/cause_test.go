@@ -53,8 +53,12 @@ type rankFault struct {
 
 func TestTheCauseIsNamedAndNotItsVictims(t *testing.T) {
 	expectCauses(t, map[string]rankFault{
-		"exception after clean-up": {fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'"},
-		"exit code, slowly":        {fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3"},
+		"exception after clean-up": {
+			fault: leaveFirst + `{}["key"]`, code: 1, reason: spec.ReasonError, message: "raised KeyError: 'key'",
+		},
+		"exit code, slowly": {
+			fault: slowly + "sys.exit(3)", code: 3, reason: spec.ReasonError, message: "exited with code 3",
+		},
 	})
 }
 
@@ -72,7 +76,8 @@ func expectCauses(t *testing.T, faults map[string]rankFault) {
 				t.Errorf("the cause is %q, want rank 2 and %q", f, c.message)
 			}
 			report := u.corral(0, "why", "last").stdout.String()
-			u.matches(report, `cause: +rank 2 \(\w+/0\) on \S+ `+regexp.QuoteMeta(c.message), `\| about to go wrong`, `logs: +/\S+rank-2\.std`)
+			u.matches(report, `cause: +rank 2 \(\w+/0\) on \S+ `+regexp.QuoteMeta(c.message), `\| about to go wrong`,
+				`logs: +/\S+rank-2\.std`)
 			if !strings.HasSuffix(run.stderr.String(), report) || strings.Count(report, "\n") > 12 {
 				t.Errorf("the run must end with why's report, in a dozen lines:\n%s", report)
 			}

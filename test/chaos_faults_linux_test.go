@@ -55,7 +55,8 @@ func (r *round) met(deed string, victims ...string) bool {
 		}
 	}
 	return slices.ContainsFunc(r.dealt, func(f fault) bool {
-		return slices.Contains(victims, f.victim) && (f.deed == deed || deed == sever && f.lasts > 0 && silence > noticeable)
+		return slices.Contains(victims, f.victim) &&
+			(f.deed == deed || deed == sever && f.lasts > 0 && silence > noticeable)
 	})
 }
 
@@ -98,15 +99,22 @@ func (r *round) cast() map[string][]process {
 // deal draws faults until one finds a victim, and sets a time for its outage to end.
 func (r *round) deal() {
 	for !r.over() {
-		f := fault{deed: []string{kill, kill, kill, stop, stop, sever, sever, blackHole, blackHole, fill, fill}[r.draw.IntN(11)], victim: disk}
+		f := fault{
+			deed: []string{
+				kill, kill, kill, stop, stop, sever, sever, blackHole, blackHole, fill, fill,
+			}[r.draw.IntN(11)], victim: disk,
+		}
 		if f.deed != kill && f.deed != sever {
-			if f.lasts = r.upTo(600 * time.Millisecond); r.draw.IntN(20) == 0 {
+			f.lasts = r.upTo(600 * time.Millisecond)
+			if r.draw.IntN(20) == 0 {
 				f.lasts += r.upTo(*chaosOutage)
 			}
 		}
 		// A worker is likelier, since most other deaths end the round.
 		if f.deed != fill {
-			f.victim = []string{worker, worker, worker, template, agent, agent, coordinator, keeper, driver, gateway}[r.draw.IntN(10)]
+			f.victim = []string{
+				worker, worker, worker, template, agent, agent, coordinator, keeper, driver, gateway,
+			}[r.draw.IntN(10)]
 		}
 		var target process
 		if candidates := r.cast()[f.victim]; len(candidates) > 0 {
@@ -118,7 +126,8 @@ func (r *round) deal() {
 		if !landed {
 			continue
 		}
-		if r.dealt = append(r.dealt, f); f.deed == fill && r.draw.IntN(3) == 0 {
+		r.dealt = append(r.dealt, f)
+		if f.deed == fill && r.draw.IntN(3) == 0 {
 			r.Logf("%s fault: fill disk to the end", time.Now().Format("05.000"))
 			r.lasting = append(r.lasting, heal)
 			return

@@ -83,8 +83,10 @@ func playApart(seed int) ([]byte, error) {
 		return nil, err
 	}
 	// The shell stays, as the first process, to reap orphans.
-	round := exec.Command("unshare", "--map-root-user", "--net", "--ipc", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit`, "sh",
-		self, "-test.run=^TestChaos$", "-test.v", "-test.timeout=15m", fmt.Sprint("-chaos.seed=", seed), fmt.Sprint("-chaos.outage=", *chaosOutage))
+	round := exec.Command("unshare", "--map-root-user", "--net", "--ipc", "--pid", "--kill-child", "--mount-proc", "sh",
+		"-c", `"$@"; exit`, "sh",
+		self, "-test.run=^TestChaos$", "-test.v", "-test.timeout=15m", fmt.Sprint("-chaos.seed=", seed),
+		fmt.Sprint("-chaos.outage=", *chaosOutage))
 	round.Env = append(os.Environ(), roundVariable+"=yes", "CORRAL_TEST_BIN=") // so that it is watched for races
 	return round.CombinedOutput()
 }
@@ -107,7 +109,10 @@ func newRound(t *testing.T) *round {
 	if os.Getppid() != 1 {
 		t.Fatalf("unset %s: a round must have its own namespaces", roundVariable)
 	}
-	r := &round{user: &user{T: t, dir: t.TempDir(), program: "corral"}, outside: t.TempDir(), draw: rand.New(rand.NewPCG(uint64(*chaosSeed), 0))}
+	r := &round{
+		user: &user{T: t, dir: t.TempDir(), program: "corral"}, outside: t.TempDir(),
+		draw: rand.New(rand.NewPCG(uint64(*chaosSeed), 0)),
+	}
 	for _, dir := range []string{r.dir, "/dev/shm"} {
 		r.check(unix.Mount("none", dir, "tmpfs", 0, "size=16m"))
 		t.Cleanup(func() { r.check(unix.Unmount(dir, unix.MNT_DETACH)) })
@@ -160,7 +165,8 @@ func (r *round) play(driver *command, before func()) int {
 			r.await("progress", func() bool { return r.over() || len(r.acknowledged("saved")) > saved })
 			pause /= 5
 		}
-		if before(); left == 1 && r.draw.IntN(3) == 0 {
+		before()
+		if left == 1 && r.draw.IntN(3) == 0 {
 			finish()
 		}
 		time.Sleep(pause)
@@ -207,7 +213,8 @@ func (r *round) checkNothingIsLeft() {
 	if r.met(kill, keeper) { // before its first agent or after its last, its folder stays, empty
 		patterns = patterns[:2]
 	}
-	if r.met(kill, driver) && (r.met(kill, gateway) || len(r.acknowledged("started")) == 0) { // nobody was there to remove a search's pickle
+	if r.met(kill, driver) &&
+		(r.met(kill, gateway) || len(r.acknowledged("started")) == 0) { // nobody was there to remove a search's pickle
 		folders, _ := filepath.Glob(r.sockets() + "/corral-*")
 		for _, folder := range folders {
 			_, _ = os.Remove(folder+"/input"), os.Remove(folder)

@@ -27,7 +27,8 @@ func (r *round) endedJobs() (jobs []spec.AppStatus) {
 				// There may be a record and no keeper yet, or no room for even the first line of a journal.
 				len(r.acknowledged("started")) == 0 && (r.met(kill, driver, gateway) || r.met(fill, disk))
 		default:
-			explained = f.Reason == spec.ReasonStart && r.met(fill, disk) && strings.Contains(f.Message, "no space left")
+			explained = f.Reason == spec.ReasonStart && r.met(fill, disk) &&
+				strings.Contains(f.Message, "no space left")
 		}
 		if !explained {
 			r.Errorf("no fault explains this:\n%s", &r.corral(0, "why", job.Handle.String()).stdout)
@@ -39,13 +40,17 @@ func (r *round) endedJobs() (jobs []spec.AppStatus) {
 // poolWasHurt reports whether a driver had cause to give its pool up.
 func (r *round) poolWasHurt() bool {
 	return r.met(kill, driver, gateway, keeper, coordinator) || r.met(sever, driver, gateway, coordinator) ||
-		len(r.acknowledged("started")) == 0 && (r.met(kill, agent, template) || r.met(sever, agent) || r.met(fill, disk))
+		len(r.acknowledged("started")) == 0 &&
+			(r.met(kill, agent, template) || r.met(sever, agent) || r.met(fill, disk))
 }
 
 func trainThroughChaos(r *round) {
 	shape, sharded := []string{"2x2", "2x1", "1:3x1"}[r.draw.IntN(3)], fmt.Sprint(r.draw.IntN(2) == 0)
 	preload := []string{"none", "corral.train"}[r.draw.IntN(2)]
-	run := []string{"run", "-j", shape, "--preload", preload, "--storage", "runs", "--name", "chaos", "--keep_checkpoints", "2", "--grace", "2"}
+	run := []string{
+		"run", "-j", shape, "--preload", preload, "--storage", "runs", "--name", "chaos", "--keep_checkpoints", "2",
+		"--grace", "2",
+	}
 	code := r.play(r.command("corral", append(run, "--max_retries", "100", "training.py", sharded)...), func() {})
 	jobs, saved, resumed := r.endedJobs(), r.acknowledged("saved"), r.acknowledged("resumed")
 	if len(jobs) == 0 {
@@ -58,9 +63,11 @@ func trainThroughChaos(r *round) {
 	if job.ExitCode != nil && code != *job.ExitCode && !r.met(kill, driver) {
 		r.Errorf("the command exited with %d, and the job with %d", code, *job.ExitCode)
 	}
-	if finished := r.acknowledged("finished"); job.State == spec.Succeeded {
+	finished := r.acknowledged("finished")
+	if job.State == spec.Succeeded {
 		last := slices.MaxFunc(resumed, func(a, b acknowledgement) int { return a.Attempt - b.Attempt }).Attempt
-		if finished = slices.DeleteFunc(finished, func(a acknowledgement) bool { return a.Attempt != last }); len(finished) == 0 || len(finished) != finished[0].Of {
+		finished = slices.DeleteFunc(finished, func(a acknowledgement) bool { return a.Attempt != last })
+		if len(finished) == 0 || len(finished) != finished[0].Of {
 			r.Errorf("it succeeded, but of attempt %d only these finished: %v", last, finished)
 		}
 	}
@@ -71,7 +78,8 @@ func trainThroughChaos(r *round) {
 		}
 	}
 	r.corral(0, "run", "-j", "1x1", "--storage", "runs", "--name", "chaos", "training.py", sharded)
-	if step, promised := r.acknowledged("resumed")[len(resumed)].Step, committedBefore(1<<30, saved); step < promised || len(r.acknowledged("wrong")) > 0 {
+	step, promised := r.acknowledged("resumed")[len(resumed)].Step, committedBefore(1<<30, saved)
+	if step < promised || len(r.acknowledged("wrong")) > 0 {
 		r.Errorf("a new job resumed from step %d, and %d was committed: %v", step, promised, r.acknowledged("wrong"))
 	}
 }
@@ -81,7 +89,8 @@ func committedBefore(attempt int, saved []acknowledgement) (step int) {
 	parts := map[[2]int]int{}
 	for _, a := range saved {
 		key := [2]int{a.Attempt, a.Step}
-		if parts[key]++; parts[key] == a.Of && a.Attempt < attempt {
+		parts[key]++
+		if parts[key] == a.Of && a.Attempt < attempt {
 			step = max(step, a.Step)
 		}
 	}
@@ -94,11 +103,13 @@ func (r *round) checkRows(job spec.AppStatus, saved []acknowledgement) {
 		Rank, Attempt int
 		Metrics       struct{ Step int }
 	}
-	if r.met(fill, disk) && strings.Contains(r.read(".state/jobs/local/"+job.Handle.ID+"/journal.0.jsonl"), "WARNING: output is being lost") {
+	if r.met(fill, disk) && strings.Contains(r.read(".state/jobs/local/"+job.Handle.ID+"/journal.0.jsonl"),
+		"WARNING: output is being lost") {
 		return
 	}
 	var rows []row
-	r.check(json.Unmarshal([]byte(r.corral(0, "metrics", "--all", "--json", job.Handle.String()).stdout.String()), &rows))
+	r.check(json.Unmarshal([]byte(r.corral(0, "metrics", "--all", "--json", job.Handle.String()).stdout.String()),
+		&rows))
 	for _, a := range saved {
 		if !slices.Contains(rows, row{a.Rank, a.Attempt, struct{ Step int }{a.Step}}) {
 			r.Errorf("the row of %+v is lost", a)
@@ -115,7 +126,8 @@ func callThroughChaos(r *round) {
 	case len(gaveUp) == 0 || !r.poolWasHurt():
 		r.Errorf("the driver exited with %d: %v", code, gaveUp)
 	}
-	if refused := r.acknowledged("refused"); len(refused) > 0 && !r.poolWasHurt() && !r.met(kill, worker, template, agent) && !r.met(sever, agent) {
+	refused := r.acknowledged("refused")
+	if len(refused) > 0 && !r.poolWasHurt() && !r.met(kill, worker, template, agent) && !r.met(sever, agent) {
 		r.Errorf("no fault explains %v", refused[0])
 	}
 }
@@ -128,7 +140,8 @@ func searchThroughChaos(r *round) {
 		trials = 12
 		r.write("space.json", fmt.Sprintf(`{"x": {"_type": "randint", "_value": [0, %d]}}`, trials))
 		start = func() *command {
-			return r.command("corral", strings.Fields("search run --space space.json --mode max --strategy grid --concurrency 2 --nodes 2 --max-retries 100 --name chaos -- python tuning.py trial")...)
+			return r.command("corral", strings.Fields("search run --space space.json --mode max --strategy grid "+
+				"--concurrency 2 --nodes 2 --max-retries 100 --name chaos -- python tuning.py trial")...)
 		}
 		resume = func() *command {
 			if r.search("chaos").State == "" {
@@ -153,14 +166,16 @@ func searchThroughChaos(r *round) {
 	switch state := r.search("chaos").State; {
 	case state == "running", code == 0 && state != "done":
 		r.Errorf("the driver exited with %d, and the search is %s", code, state)
-	case code != 0 && !r.poolWasHurt() && (!r.met(fill, disk) || !strings.Contains(r.driver.stderr.String(), "no space left")):
+	case code != 0 && !r.poolWasHurt() &&
+		(!r.met(fill, disk) || !strings.Contains(r.driver.stderr.String(), "no space left")):
 		r.Errorf("no fault explains exit code %d", code)
 	case state != "done":
 		resume().start().exits(0)
 	}
 	var scores []float64
 	for _, trial := range r.search("chaos").Trials {
-		if scores = append(scores, trial.Score); trial.State != "trained" {
+		scores = append(scores, trial.Score)
+		if trial.State != "trained" {
 			r.Errorf("a trial is %+v:\n%s", trial, &r.corral(0, "search", "show", "chaos").stdout)
 		}
 	}

@@ -54,13 +54,15 @@ func TestARerunTakesCredentialsFromItsEnvironment(t *testing.T) {
 
 func TestASearchStoresNoCredential(t *testing.T) {
 	u := newLoneUser(t, "space.json", `{"x": {"_type": "choice", "_value": [1, 2]}}`)
-	u.corral(0, "search", "run", "--name", "a", "--space", "space.json", "--mode", "max", "--max_trials", "1", "--detach",
+	u.corral(0, "search", "run", "--name", "a", "--space", "space.json", "--mode", "max", "--max_trials", "1",
+		"--detach",
 		"--env", "HF_TOKEN=made-up-1", "--", "sh", "-c", `echo ${#HF_TOKEN} $HF_TOKEN; echo 1 > $CORRAL_RESULTS`)
 	u.corral(0, "search", "wait", "a")
 	u.matches(&u.corral(2, "search", "resume", "a", "--max_trials", "2").stderr, "lacks HF_TOKEN; export")
 	u.env = append(u.env, "HF_TOKEN=made-up-22")
 	u.corral(0, "search", "resume", "a", "--max_trials", "2")
-	u.matches(&u.command("sh", "-c", "cat corral-runs/*/*/trial.log").start().exits(0).stdout, `\A9 \*\*\*\n10 \*\*\*\n\z`)
+	u.matches(&u.command("sh", "-c", "cat corral-runs/*/*/trial.log").start().exits(0).stdout,
+		`\A9 \*\*\*\n10 \*\*\*\n\z`)
 	u.command("grep", "-r", madeUp, ".").start().exits(1)
 }
 
@@ -87,7 +89,8 @@ info = runner.dryrun_component("utils.sh", ["--env", "HF_TOKEN=made-up-1", "sh",
 print(info, *runner.log_lines(runner.wait(runner.schedule(info)) and "last", "sh"), sep="\n")
 `)
 	output := u.python("driver.py").start().exits(0).stdout.String()
-	if u.matches(output, "^9$"); strings.Contains(output, madeUp) {
+	u.matches(output, "^9$")
+	if strings.Contains(output, madeUp) {
 		t.Errorf("the dry run shows it: %s", output)
 	}
 }

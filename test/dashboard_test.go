@@ -91,7 +91,8 @@ func TestAListOfManyJobsIsTheSameFromItsCache(t *testing.T) {
 		for number := range 60 {
 			own := fmt.Sprint("copy-", code, "-", number)
 			for _, name := range []string{"job.json", "journal.0.jsonl"} {
-				u.write(filepath.Join(jobs, own, name), strings.ReplaceAll(u.read(filepath.Join(jobs, id, name)), id, own))
+				u.write(filepath.Join(jobs, own, name), strings.ReplaceAll(u.read(filepath.Join(jobs, id, name)), id,
+					own))
 			}
 		}
 	}
@@ -100,12 +101,14 @@ func TestAListOfManyJobsIsTheSameFromItsCache(t *testing.T) {
 	if u.read(cache) == "" || list() != read {
 		t.Fatal("there is no cache, or it gives another list")
 	}
-	if u.write(cache, u.read(cache)[:500]); list() != read {
+	u.write(cache, u.read(cache)[:500])
+	if list() != read {
 		t.Error("a damaged cache changes the list")
 	}
 	u.corral(0, "delete", "copy-0-0")
 	var statuses []spec.AppStatus
-	if u.check(json.Unmarshal([]byte(list()), &statuses)); len(statuses) != 121 {
+	u.check(json.Unmarshal([]byte(list()), &statuses))
+	if len(statuses) != 121 {
 		t.Errorf("%d jobs are listed after a delete", len(statuses))
 	}
 }

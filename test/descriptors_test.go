@@ -8,12 +8,14 @@ import (
 func TestManyRanksFitTheLimitOnOpenFilesOrNameIt(t *testing.T) {
 	u := newUser(t)
 	under := func(limit, shape string, code int) *command {
-		return u.command("sh", "-c", "ulimit "+limit+"; corral run -j "+shape+" sh -c 'ulimit -Sn; echo b >&2'").start().exits(code)
+		return u.command("sh", "-c", "ulimit "+limit+"; corral run -j "+shape+
+			" sh -c 'ulimit -Sn; echo b >&2'").start().exits(code)
 	}
 	if got := under("-n 256", "29", 0).stdout.String(); strings.Count(got, "] 256\n") != 29 {
 		t.Errorf("got %s", got)
 	}
-	if got := under("-Sn 128", "40", 0).stdout.String(); strings.Count(got, "\n") != 40 || strings.Contains(got, "] 128\n") {
+	got := under("-Sn 128", "40", 0).stdout.String()
+	if strings.Count(got, "\n") != 40 || strings.Contains(got, "] 128\n") {
 		t.Errorf("the ranks' soft limit was not raised: %s", got)
 	}
 	u.matches(&under("-n 1024", "300", 2).stderr, `300 processes .* hard limit \(ulimit -Hn\) is 1024; raise it`)
@@ -45,5 +47,6 @@ for hog in True, False:
     files.clear()
 `)
 	u.matches(&u.python("driver.py").start().exits(0).stdout,
-		`cannot connect .* hard limit \(ulimit -Hn\) is 128; raise`, `could not start: .* hard limit \(ulimit -Hn\) is 128; raise`)
+		`cannot connect .* hard limit \(ulimit -Hn\) is 128; raise`,
+		`could not start: .* hard limit \(ulimit -Hn\) is 128; raise`)
 }

@@ -10,7 +10,8 @@ import (
 
 // onSmallDisk runs a job whose state is on a disk that it can fill, and returns its stderr and last status.
 func (u *user) onSmallDisk(run string) (*command, spec.AppStatus) {
-	script := `mkdir .state && mount -t tmpfs -o size=8m none .state && { corral run ` + run + `; corral status --json last; }`
+	script := `mkdir .state && mount -t tmpfs -o size=8m none .state && { corral run ` + run +
+		`; corral status --json last; }`
 	done := u.command("unshare", "--mount", "--map-root-user", "sh", "-c", script).start().exits(0)
 	var status spec.AppStatus
 	u.check(json.Unmarshal([]byte(done.stdout.String()), &status))

@@ -32,7 +32,8 @@ func TestTheRolesExample(t *testing.T) {
 
 func TestTheComponentExampleNeedsNoCorralBinary(t *testing.T) {
 	u := newUser(t, "show.py", "import sys; print(*sys.argv[1:])")
-	run := u.command(u.buildExample("component"), "run", "team.seeds", "--seeds", "2", "-h", "team.small", "--script", "show.py", "--", "--lr", "1")
+	run := u.command(u.buildExample("component"), "run", "team.seeds", "--seeds", "2", "-h", "team.small", "--script",
+		"show.py", "--", "--lr", "1")
 	u.matches(&run.start().exits(0).stdout, `^\[seed/0\] --seed 0 --lr 1$`, `^\[seed/1\] --seed 1 --lr 1$`)
 	u.matches(&u.corral(0, "describe", "last").stdout, "512 MiB")
 }

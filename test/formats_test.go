@@ -19,7 +19,8 @@ import (
 	"github.com/corral-ml/corral/internal/training/checkpoint"
 )
 
-// testdata/formats is the folder /home/me of a user who ran a job and two searches, and shown/ is what the commands said then.
+// testdata/formats is the folder /home/me of a user who ran a job and two searches, and shown/ is what the commands
+// said then.
 const (
 	sampleJob      = "state/jobs/local/digits-ufbx2voy/"
 	sampleRun      = "project/runs/digits/"
@@ -31,7 +32,8 @@ func newSampleUser(t *testing.T) *user {
 	u := newUser(t)
 	u.check(os.CopyFS(u.dir, os.DirFS("testdata/formats")))
 	u.env = append(u.env, "CORRAL_HOME="+filepath.Join(u.dir, "state"))
-	u.write("state/searches/rates/search.json", strings.ReplaceAll(u.read("state/searches/rates/search.json"), "/home/me", u.dir))
+	u.write("state/searches/rates/search.json", strings.ReplaceAll(u.read("state/searches/rates/search.json"),
+		"/home/me", u.dir))
 	return u
 }
 
@@ -67,7 +69,8 @@ func TestARecordedJobOpensWhole(t *testing.T) {
 	u.holds(string(data), sampleJob+"job.json")
 	events, err := dir.Events()
 	u.check(err)
-	if data, err := journal.Encode(events...); strings.TrimSpace(string(data)) != strings.TrimSpace(u.read(sampleJob+"journal.0.jsonl")) {
+	data, err = journal.Encode(events...)
+	if strings.TrimSpace(string(data)) != strings.TrimSpace(u.read(sampleJob+"journal.0.jsonl")) {
 		t.Errorf("the journal reads as\n%s%v", data, err)
 	}
 }
@@ -76,7 +79,8 @@ func TestARecordedRunResumes(t *testing.T) {
 	u := newSampleUser(t)
 	u.write("resume.py", "from corral import train\nprint((train.get_checkpoint() / 'step').read_text())")
 	u.matches(&u.corral(0, "run", "--storage", "project/runs", "--name", "digits", "resume.py").stdout, `\A3\n\z`)
-	manifest, err := checkpoint.ReadManifest(t.Context(), storage.Folder(filepath.Join(u.dir, sampleRun)), "checkpoint-000003-pwisng")
+	manifest, err := checkpoint.ReadManifest(t.Context(), storage.Folder(filepath.Join(u.dir, sampleRun)),
+		"checkpoint-000003-pwisng")
 	u.check(err)
 	data, err := json.Marshal(manifest)
 	u.check(err)
@@ -89,7 +93,8 @@ func TestRecordedSearchesOpenWholeAndResume(t *testing.T) {
 		u.holds(&u.corral(0, "search", "show", "--json", "--all", name).stdout, "shown/"+name+".json")
 	}
 	u.corral(0, "search", "resume", "rates", "--max-trials", "3")
-	u.matches(&u.corral(0, "search", "export", "rates").stdout, `\A.*\n0,trained,3,0.75,.*\n1,trained,2,0.25,.*\n2,trained,1,0.5,.*\n\z`)
+	u.matches(&u.corral(0, "search", "export", "rates").stdout,
+		`\A.*\n0,trained,3,0.75,.*\n1,trained,2,0.25,.*\n2,trained,1,0.5,.*\n\z`)
 }
 
 func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
@@ -122,7 +127,8 @@ func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
 				t.Error("it succeeds")
 			}
 			u.matches(&command.stderr, `was written by a newer Corral \(format `+format+`\); upgrade`)
-			if now, _ := os.ReadFile(filepath.Join(u.dir, c.file)); !bytes.Equal(now, newer) || u.read(unlisted) != "1" {
+			now, _ := os.ReadFile(filepath.Join(u.dir, c.file))
+			if !bytes.Equal(now, newer) || u.read(unlisted) != "1" {
 				t.Error("something has been changed")
 			}
 		})

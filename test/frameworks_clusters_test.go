@@ -36,7 +36,8 @@ func TestSlurmHidesItsTasksFromActors(t *testing.T) {
 	u := newUser(t, "driver.py", `
 import corral, os
 corral.connect("slurm")
-print(corral.Executor(1).submit(lambda: [os.getenv(f"SLURM_{name}", "").isdigit() for name in ("JOB_ID", "NTASKS", "PROCID")]).result())`)
+print(corral.Executor(1).submit(lambda: [os.getenv(f"SLURM_{name}", "").isdigit()
+    for name in ("JOB_ID", "NTASKS", "PROCID")]).result())`)
 	u.onSlurm("slurm")
 	u.matches(&u.python("driver.py").start().exits(0).stdout, `^\[True, False, False\]$`)
 	u.awaitJobs() // a driver does not wait for Slurm to take its pool down

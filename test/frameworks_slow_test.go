@@ -40,7 +40,8 @@ func (u *user) disturb(script, weights string, all ...disturbance) {
 	u.startedWarmInPeace(run)
 	id := u.status("last").Handle.ID
 	for i, d := range all {
-		if u.matches(&run.stderr, d.says); d.says == "" && strings.Contains(run.stderr.String(), "resuming from") {
+		u.matches(&run.stderr, d.says)
+		if d.says == "" && strings.Contains(run.stderr.String(), "resuming from") {
 			u.Errorf("it resumed from another job's checkpoint:\n%s", &run.stderr)
 		}
 		u.matches(u.read(fmt.Sprintf("%s.%d.0", id, i)), weights)

@@ -22,7 +22,9 @@ type ordinary struct {
 }
 
 var (
-	finetune   = &ordinary{script: "finetune.py", preloads: "torch, transformers", resumes: `resuming from \S+/checkpoint-10,`}
+	finetune = &ordinary{
+		script: "finetune.py", preloads: "torch, transformers", resumes: `resuming from \S+/checkpoint-10,`,
+	}
 	classifier = &ordinary{
 		script: "classifier.py", preloads: "lightning, torch", resumes: `resuming from \S+/epoch=0-step=8.ckpt,`,
 	}
@@ -53,13 +55,15 @@ func (o *ordinary) survivesAKill(u *user, weights string, flags ...string) {
 	flags = slices.Concat(flags, o.flags, []string{"--max_retries", "1", "--env", "FAULT=kill 13", o.script, "out"})
 	run := u.run(0, flags...)
 	u.matches(&run.stdout, `^\[rank 0\] `+weights, `^\[rank 1\] `+weights)
-	u.matches(fmt.Sprint(&run.stdout, &run.stderr), "warm start: preloaded "+o.preloads+"$", "rank 1 .* SIGKILL", o.resumes)
+	u.matches(fmt.Sprint(&run.stdout, &run.stderr), "warm start: preloaded "+o.preloads+"$", "rank 1 .* SIGKILL",
+		o.resumes)
 	u.startedWarmInPeace(run)
 }
 
 func (u *user) startedWarmInPeace(run *command) {
 	u.Helper()
-	if said := regexp.MustCompile(`(?i)corral: (warning|cold start).*|.*srun.*`).FindString(run.stderr.String()); said != "" {
+	said := regexp.MustCompile(`(?i)corral: (warning|cold start).*|.*srun.*`).FindString(run.stderr.String())
+	if said != "" {
 		u.Error(said)
 	}
 }

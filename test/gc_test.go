@@ -27,17 +27,20 @@ func init() {
 		id := u.status("last").Handle.ID
 		u.matches(&u.corral(0, "gc").stderr, "removed 0 jobs .* 0 unused items")
 		u.matches(&u.corral(0, "gc", "--older-than", "0").stderr, "removed 1 job ")
-		if left := append(u.inState("[jps]*/*/*"), u.inState("workspaces/*")...); len(left) > 0 || b.remains(u, id) != "" {
+		left := append(u.inState("[jps]*/*/*"), u.inState("workspaces/*")...)
+		if len(left) > 0 || b.remains(u, id) != "" {
 			u.Errorf("it has left %v, and %q", left, b.remains(u, id))
 		}
-		if saved, _ := filepath.Glob(u.dir + "/corral-runs/*/checkpoint-*/weights"); len(saved) != 1 && b.name != "kubernetes" { // which wrote in its pod
+		saved, _ := filepath.Glob(u.dir + "/corral-runs/*/checkpoint-*/weights")
+		if len(saved) != 1 && b.name != "kubernetes" { // which wrote in its pod
 			u.Errorf("the checkpoints are %v", saved)
 		}
 	}
 }
 
 func TestGCSparesWhatIsInUseOrInDoubt(t *testing.T) {
-	u := newUser(t, "save.py", savesACheckpoint, ".state/workspaces/unused.tar", "x", ".state/jobs/local/old-scrap/alive", "", ".state/jobs/local/new-scrap/alive", "")
+	u := newUser(t, "save.py", savesACheckpoint, ".state/workspaces/unused.tar", "x",
+		".state/jobs/local/old-scrap/alive", "", ".state/jobs/local/new-scrap/alive", "")
 	u.corral(0, "run", "--name", "holder", "true")
 	holder := u.inState("jobs/local/holder-*")[0]
 	u.corral(0, "run", "--storage", holder+"/logs/runs", "save.py")
@@ -47,14 +50,17 @@ func TestGCSparesWhatIsInUseOrInDoubt(t *testing.T) {
 
 	dry := u.corral(0, "gc", "--older_than", "0", "--dryrun")
 	u.matches(&dry.stdout, `\Alocal://corral/save-\w+\n.*/old-scrap\n\z`)
-	u.matches(&dry.stderr, "kept local://corral/holder-.*holds checkpoints", "kept local://corral/damaged: .* is damaged", "kept all snapshots", "would remove 1 job ")
+	u.matches(&dry.stderr, "kept local://corral/holder-.*holds checkpoints",
+		"kept local://corral/damaged: .* is damaged", "kept all snapshots", "would remove 1 job ")
 	if len(u.inState("jobs/local/*")) != 6 {
 		t.Error("a dry run has removed something")
 	}
 	u.corral(0, "delete", "damaged")
 	u.matches(&u.corral(0, "gc", "--older_than", "0", "--json").stdout, `"local://corral/save-`, `unused.tar"`)
-	left := strings.Join(append(u.inState("jobs/local/*"), u.inState("jobs/local/holder-*/logs/runs/*/*/weights")...), " ")
-	if u.matches(left, `^\S+/holder-\w+ \S+/new-scrap \S+/sleep-\w+ \S+/weights$`); len(u.inState("sdk/*")) != 1 {
+	left := strings.Join(append(u.inState("jobs/local/*"), u.inState("jobs/local/holder-*/logs/runs/*/*/weights")...),
+		" ")
+	u.matches(left, `^\S+/holder-\w+ \S+/new-scrap \S+/sleep-\w+ \S+/weights$`)
+	if len(u.inState("sdk/*")) != 1 {
 		t.Error("the running job's SDK is gone")
 	}
 	u.corral(0, "cancel", running)

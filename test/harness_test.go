@@ -146,7 +146,8 @@ func (c *command) code() int {
 func (c *command) exits(code int) *command {
 	c.user.Helper()
 	if got := c.code(); got != code {
-		c.user.Fatalf("%v: exit code %d, want %d\nstdout:\n%.4000s\nstderr:\n%.8000s", c.Args, got, code, &c.stdout, &c.stderr)
+		c.user.Fatalf("%v: exit code %d, want %d\nstdout:\n%.4000s\nstderr:\n%.8000s", c.Args, got, code, &c.stdout,
+			&c.stderr)
 	}
 	return c
 }
@@ -212,7 +213,9 @@ func processesOf(dir string) (found []process) {
 func (u *user) find(pattern string) process {
 	u.Helper()
 	all := processesOf(u.dir)
-	found := slices.DeleteFunc(slices.Clone(all), func(p process) bool { return !regexp.MustCompile(pattern).MatchString(p.command) })
+	found := slices.DeleteFunc(slices.Clone(all), func(p process) bool {
+		return !regexp.MustCompile(pattern).MatchString(p.command)
+	})
 	if len(found) != 1 {
 		u.Fatalf("want one process matching %q among %v", pattern, all)
 	}

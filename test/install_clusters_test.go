@@ -37,5 +37,6 @@ func TestKubernetesHoldsPodsToTheirAgentsArchitecture(t *testing.T) {
 	u.run(0, "true")
 	u.matches(u.shell("admin get pods -o 'jsonpath={..nodeSelector}'"), `"kubernetes.io/arch":"`+runtime.GOARCH)
 	other := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
-	u.matches(&u.corral(2, "run", "-cfg", "node_selector=kubernetes.io/arch:"+other, "true").stderr, "is not built for "+other+".* GOARCH="+other)
+	u.matches(&u.corral(2, "run", "-cfg", "node_selector=kubernetes.io/arch:"+other, "true").stderr,
+		"is not built for "+other+".* GOARCH="+other)
 }

@@ -28,7 +28,8 @@ type newcomer struct {
 func newNewcomer(t *testing.T) *newcomer {
 	u := newUser(t)
 	u.check(os.CopyFS(u.dir, os.DirFS("testdata/install")))
-	places := strings.Split(u.inCheckout("python", "-c", `import sys, sysconfig; print(sysconfig.get_path("purelib"), sys.prefix, sys.base_prefix, sep="\n")`), "\n")
+	places := strings.Split(u.inCheckout("python", "-c",
+		`import sys, sysconfig; print(sysconfig.get_path("purelib"), sys.prefix, sys.base_prefix, sep="\n")`), "\n")
 	for i := range places {
 		var err error
 		places[i], err = filepath.EvalSymlinks(places[i])
@@ -48,7 +49,9 @@ func (n *newcomer) types(code int, args ...string) *command {
 		checkout, err := filepath.Abs("..")
 		n.check(err)
 		n.inCheckout("chown", "-Rh", "65534:65534", n.dir)
-		args = append([]string{checkout + "/test/testdata/as-nobody.sh", checkout, strings.Join(n.pythons, ":") + ":" + n.dir}, args...)
+		args = append([]string{
+			checkout + "/test/testdata/as-nobody.sh", checkout, strings.Join(n.pythons, ":") + ":" + n.dir,
+		}, args...)
 	}
 	return n.command(args[0], args[1:]...).start().exits(code)
 }
@@ -71,7 +74,8 @@ func TestInstallFromAWheelWithNoGo(t *testing.T) {
 	n.types(0, "python", "-m", "pip", "install", "--no-index", n.only("corral-*.whl"))
 	n.trains()
 	n.matches(n.refusal(1), "cannot reach Docker")
-	version := n.types(0, "python", "-c", "import corral; print('corral version', corral.__version__, end='')").stdout.String()
+	version := n.types(0, "python", "-c",
+		"import corral; print('corral version', corral.__version__, end='')").stdout.String()
 	n.matches(&n.types(0, "corral", "--version").stdout, "^"+version)
 	n.matches(&n.types(0, "python", "typed.py").stdout, "^actor 42$", `^returns \[5, 6\]$`, "^best 1")
 	n.types(0, "python", "-m", "mypy", "typed.py")
@@ -81,11 +85,15 @@ func TestInstallFromGit(t *testing.T) {
 	n := newNewcomer(t)
 	// The repository has the files as they are now, committed or not.
 	repository := n.dir + "/corral.git"
-	git := []string{"git", "--git-dir", repository, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}
+	git := []string{
+		"git", "--git-dir", repository, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@example.com",
+		"-c", "commit.gpgsign=false",
+	}
 	n.inCheckout("git", "init", "--bare", repository)
 	n.inCheckout(append(git, "add", "--all")...)
 	n.inCheckout(append(git, "commit", "--no-verify", "--message", "All")...)
-	n.inCheckout(n.bin+"/python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir", "git+file://"+repository)
+	n.inCheckout(n.bin+"/python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir",
+		"git+file://"+repository)
 	n.trains()
 	n.matches(n.refusal(1), "cannot reach Docker")
 }
@@ -102,10 +110,11 @@ func TestInstallWithGo(t *testing.T) {
 	agent := "env/bin/corral-linux-" + runtime.GOARCH
 	good := n.read(agent)
 	for flaw, content := range map[string]string{
-		"is not built for Linux":  "#!/bin/sh",
-		"is not built for .*64":   good[:18] + "\xf3\x00" + good[20:], // the ELF header's machine
-		"is dynamically linked":   n.read("env/bin/corral"),
-		"is another program":      strings.ReplaceAll(good, "path\tgithub.com/corral-ml/corral/cmd/corral", "path\tgithub.com/corral-ml/corral/cmd/kraals"),
+		"is not built for Linux": "#!/bin/sh",
+		"is not built for .*64":  good[:18] + "\xf3\x00" + good[20:], // the ELF header's machine
+		"is dynamically linked":  n.read("env/bin/corral"),
+		"is another program": strings.ReplaceAll(good, "path\tgithub.com/corral-ml/corral/cmd/corral",
+			"path\tgithub.com/corral-ml/corral/cmd/kraals"),
 		"does not have version .": regexp.MustCompile(`__version__ = "\d`).ReplaceAllString(good, `__version__ = "x`),
 	} {
 		n.write(agent, content)
@@ -163,7 +172,9 @@ for file in root.glob("corral/**/*.py"):
 func TestTheSDKOnTheOldestAndNewestPython(t *testing.T) {
 	t.Parallel()
 	project, _ := os.ReadFile("../pyproject.toml")
-	for _, version := range []string{string(regexp.MustCompile(`requires-python = ">=(.*)"`).FindSubmatch(project)[1]), "newest"} {
+	for _, version := range []string{
+		string(regexp.MustCompile(`requires-python = ">=(.*)"`).FindSubmatch(project)[1]), "newest",
+	} {
 		t.Run(version, func(t *testing.T) {
 			u := newUser(t)
 			tests, err := filepath.Abs(".")
@@ -172,14 +183,16 @@ func TestTheSDKOnTheOldestAndNewestPython(t *testing.T) {
 			u.inCheckout("scripts/other-python.sh", version, env)
 			python := func(args ...string) *buffer {
 				c := u.python(args...)
-				c.Path, c.Args[0], c.Env = env+"/bin/python", env+"/bin/python", append(c.Env, "PATH="+env+"/bin:"+os.Getenv("PATH"))
+				c.Path, c.Args[0], c.Env = env+"/bin/python", env+"/bin/python", append(c.Env,
+					"PATH="+env+"/bin:"+os.Getenv("PATH"))
 				return &c.start().exits(0).stdout
 			}
 			u.matches(python("--version"), `^Python `+strings.Replace(version, "newest", `3\.(1[3-9]|[2-9]\d)`, 1)+`\.`)
 			python("-W", "error", "-c", importAll)
 			u.check(os.CopyFS(u.dir, os.DirFS("testdata/install")))
 			u.matches(python("typed.py"), "^actor 42$", `^returns \[5, 6\]$`, "^best 1")
-			python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", "tests", tests+"/sdk/test_calls.py")
+			python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", "tests",
+				tests+"/sdk/test_calls.py")
 			u.awaitNoProcesses()
 		})
 	}

@@ -42,7 +42,8 @@ func (u *user) checkLoopback(command, preload string) {
 	u.write("job.yaml", "roles: {a: {procs: 2, ports: {own: 0}, preload: "+preload+", command: "+command+"}}")
 	// Rank 0 has the store's listener and Gloo's.
 	got := u.run(0, "job.yaml").stdout.String()
-	if u.matches(got, "env listens 2 ", "shared listens 2 ", "tcp listens"); strings.Count(got, " 0100007F lo\n") != 3 ||
+	u.matches(got, "env listens 2 ", "shared listens 2 ", "tcp listens")
+	if strings.Count(got, " 0100007F lo\n") != 3 ||
 		strings.Contains(got, "00000000") {
 		u.Errorf("it listens beyond 127.0.0.1:\n%s", got)
 	}

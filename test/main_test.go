@@ -45,7 +45,8 @@ func setUp() (err error) {
 			signal.Notify(make(chan os.Signal, 1), s)
 		}
 	}
-	if thisCorral, err = exec.LookPath("corral"); err != nil {
+	thisCorral, err = exec.LookPath("corral")
+	if err != nil {
 		return err
 	}
 	if err := testhome.FindPyTorch(); err != nil {

@@ -52,7 +52,8 @@ func TestTheMigrationPage(t *testing.T) {
 		}
 		tool, known := tools[name]
 		before, after, both := strings.Cut(text, "\nAfter:\n")
-		if delete(tools, name); !known || !both {
+		delete(tools, name)
+		if !known || !both {
 			t.Fatalf("the section %q has snippets that nothing runs", name)
 		}
 		t.Run(name, func(t *testing.T) {
@@ -63,7 +64,8 @@ func TestTheMigrationPage(t *testing.T) {
 				u.matches(&shell.start().exits(0).stdout, tool.prints)
 				u.awaitNoProcesses()
 			}
-			if script := u.follow(sections[0] + before); tool.installed {
+			script := u.follow(sections[0] + before)
+			if tool.installed {
 				run(script)
 			}
 			run(u.follow(after))

@@ -61,7 +61,8 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 				u := newUser(t, "stubborn.py", stubborn).watched()
 				temporary := t.TempDir()
 				u.env = append(u.env, "TMPDIR="+temporary)
-				run := u.start("run", "-j", "2x1", "--no_requeue", "--grace", "10m", "--preload", preload, "stubborn.py")
+				run := u.start("run", "-j", "2x1", "--no_requeue", "--grace", "10m", "--preload", preload,
+					"stubborn.py")
 				u.awaitFiles("stray0", "stray1")
 				ending.end(u, run)
 				run.exits(ending.code)
@@ -70,7 +71,8 @@ func TestNoProcessOutlivesItsJob(t *testing.T) {
 				if left := processesOf(u.dir); len(left) > 0 {
 					t.Errorf("the job has ended, and left %v", left)
 				}
-				if status := u.status("last"); status.State != ending.state || status.Failure != nil && status.Failure.Reason != ending.reason {
+				status := u.status("last")
+				if status.State != ending.state || status.Failure != nil && status.Failure.Reason != ending.reason {
 					t.Errorf("ended as %s (%v), want %s %s", status.State, status.Failure, ending.state, ending.reason)
 				}
 				if left, _ := os.ReadDir(temporary); len(left) > 0 {
@@ -107,7 +109,8 @@ func TestGraceLastsUntilASecondInterrupt(t *testing.T) {
 }
 
 func TestAShellsChildGetsTheWholeGrace(t *testing.T) {
-	u := newUser(t, "saver.sh", `trap 'trap "" TERM; sleep 2; echo yes > saved; exit' TERM; echo $$ > pid; while :; do sleep 0.01; done`)
+	u := newUser(t, "saver.sh",
+		`trap 'trap "" TERM; sleep 2; echo yes > saved; exit' TERM; echo $$ > pid; while :; do sleep 0.01; done`)
 	job := u.detach("--grace", "1h", "sh", "-c", "sh saver.sh; true")
 	u.awaitFiles("pid")
 	u.corral(0, "cancel", job)
@@ -137,7 +140,9 @@ func TestAVanishedJobIsNotRunning(t *testing.T) {
 	u := newUser(t)
 	job := u.detach("-j", "2x1", "sh", "-c", "echo last words; echo $$ > pid$RANK; exec sleep 600")
 	u.awaitFiles("pid0", "pid1")
-	u.await("the output", func() bool { return strings.Count(u.corral(0, "log", job).stdout.String(), "last words") == 2 })
+	u.await("the output", func() bool {
+		return strings.Count(u.corral(0, "log", job).stdout.String(), "last words") == 2
+	})
 	// As in a power cut, none sees another die.
 	all := processesOf(u.dir)
 	for _, p := range all {

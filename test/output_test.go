@@ -43,7 +43,9 @@ os.write(1, b"no newline")
 		counts[line]++
 	}
 	for rank, letter := range []string{"a", "b", "c", "d"} {
-		for text, want := range map[string]int{strings.Repeat(letter, 9): 2000, strings.Repeat(letter, 2_100_000): 1, "no newline": 1} {
+		for text, want := range map[string]int{
+			strings.Repeat(letter, 9): 2000, strings.Repeat(letter, 2_100_000): 1, "no newline": 1,
+		} {
 			if got := counts[fmt.Sprintf("[rank %d] %s\n", rank, text)]; got != want {
 				t.Errorf("rank %d: %d whole lines of %d bytes, want %d", rank, got, len(text), want)
 			}
@@ -138,7 +140,8 @@ func init() {
 func TestCappedLogsKeepTheHeadTheTailAndTheCause(t *testing.T) {
 	u := newUser(t)
 	u.checkCappedLogs()
-	u.matches(&u.corral(0, "log", "--attempt", "0", "last").stderr, "output is missing: .* of the stdout of rank-0 .* was dropped")
+	u.matches(&u.corral(0, "log", "--attempt", "0", "last").stderr,
+		"output is missing: .* of the stdout of rank-0 .* was dropped")
 	u.matches(&u.corral(2, "run", "-cfg", "max_log=0", "true").stderr, "max_log.*at least 1MiB")
 }
 
@@ -148,9 +151,12 @@ func (u *user) checkCappedLogs() {
 	u.matches(&run.stderr, "logs have reached 1 MiB", `\| last 1`)
 	u.matches(&u.corral(0, "log", "last").stdout, `(?s)\Afirst 0\n.*last 0\nfirst 1\n.*last 1\n\z`)
 	var size int
-	_, err := fmt.Sscan(u.command("sh", "-c", `find . $CORRAL_HOME -path "*/logs/*" -path "*$0*" -type f -o -path "*.logs/*" -type f |
-		xargs realpath | sort -u | xargs cat | wc -c`, u.status("last").Handle.ID).start().exits(0).stdout.String(), &size)
-	if u.check(err); size == 0 || size > 1<<20+64<<10 { // samples of usage are not capped
+	_, err := fmt.Sscan(u.command("sh", "-c",
+		`find . $CORRAL_HOME -path "*/logs/*" -path "*$0*" -type f -o -path "*.logs/*" -type f |
+		xargs realpath | sort -u | xargs cat | wc -c`, u.status("last").Handle.ID).start().exits(0).stdout.String(),
+		&size)
+	u.check(err)
+	if size == 0 || size > 1<<20+64<<10 { // samples of usage are not capped
 		u.Errorf("the logs take %d bytes", size)
 	}
 }

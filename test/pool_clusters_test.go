@@ -113,9 +113,11 @@ print([worker.do(os.getpid) for worker in workers] == before)`)
 func TestKubernetesPoolNamesAnImageWithoutPython(t *testing.T) {
 	u := newUser(t)
 	u.onKubernetes(false)
-	u.matches(&u.python("-c", "import corral; corral.connect('kubernetes')").start().exits(1).stderr, `PoolError: on \S+ program "python" is not found`)
+	u.matches(&u.python("-c", "import corral; corral.connect('kubernetes')").start().exits(1).stderr,
+		`PoolError: on \S+ program "python" is not found`)
 	u.write(".gitignore", "built/")
-	u.matches(&u.command(u.buildExample("projectile"), "-pool", "kubernetes", "-nodes", "2").start().exits(0).stdout, "41 degrees")
+	u.matches(&u.command(u.buildExample("projectile"), "-pool", "kubernetes", "-nodes", "2").start().exits(0).stdout,
+		"41 degrees")
 }
 
 func TestSlurmTunesDigitsThroughAKill(t *testing.T) {

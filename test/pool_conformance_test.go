@@ -18,7 +18,8 @@ if sys.argv[1] != "local":
 workers = [Worker.options(max_restarts=1)() for _ in range(3)]
 assert [w.do(lambda: os.environ["CORRAL_REPLICA_ID"]) for w in workers] == ["0", "1", "2"]
 last = workers[2]
-assert last.do(lambda: (open("ignored/a.txt").read(), os.listdir("ignored/tree"), far.WORD)) == ("data", ["empty"], "far")
+assert last.do(lambda: (open("ignored/a.txt").read(), os.listdir("ignored/tree"), far.WORD)) == ("data",
+    ["empty"], "far")
 array = numpy.arange(5_000_000)
 assert numpy.array_equal(last.do(lambda x: x + 1, corral.put(array)), array + 1)
 assert workers[1].do(lambda other, x: other.do(numpy.sum, x), last, array) == array.sum()
@@ -69,7 +70,8 @@ func init() {
 		u.command("mkdir", "-p", "work/ignored/tree/empty").start().exits(0)
 		driver := u.python("driver.py", b.name)
 		driver.Dir += "/work"
-		u.matches(&driver.start().exits(0).stdout, `^\[Worker 3\] from the last$`, `^actor 3 \(Worker\) on \S+ exited with code 3$`, `^restarted$`)
+		u.matches(&driver.start().exits(0).stdout, `^\[Worker 3\] from the last$`,
+			`^actor 3 \(Worker\) on \S+ exited with code 3$`, `^restarted$`)
 		u.corral(0, "wait", "last")
 		u.matches(&u.corral(0, "log", "last").stdout, `^\[actor 3\] from the last$`)
 	}
@@ -94,7 +96,8 @@ func init() {
 	}
 	slowConformance["CartPole is solved"] = func(u *user, b backEnd) {
 		u.copyExample("cartpole")
-		u.matches(&u.python("cartpole/solve.py", b.name, "--nodes", "2").start().exits(0).stdout, `^solved after \d+ updates`)
+		u.matches(&u.python("cartpole/solve.py", b.name, "--nodes", "2").start().exits(0).stdout,
+			`^solved after \d+ updates`)
 		u.corral(0, "wait", "last")
 	}
 }

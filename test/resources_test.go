@@ -62,7 +62,8 @@ for _ in range(60):
 	})
 	t.Run("shared with the template", func(t *testing.T) {
 		u := newUser(t, "hold.py", hold, "lib/big.py", "held = b'x' * (300 << 20)")
-		u.corral(0, "run", "-j", "2", "--memMB", "100", "--preload", "big", "--env", "SECONDS_HELD=1,PYTHONPATH=lib", "hold.py", "1", "1")
+		u.corral(0, "run", "-j", "2", "--memMB", "100", "--preload", "big", "--env", "SECONDS_HELD=1,PYTHONPATH=lib",
+			"hold.py", "1", "1")
 	})
 }
 
@@ -85,7 +86,8 @@ func TestReplicasGetTheirOwnVisibleGPUs(t *testing.T) {
 	u.env = append(u.env, "CUDA_VISIBLE_DEVICES=5,1,2,4")
 	u.matches(&u.corral(0, append([]string{"run", "-j", "2x2", "--gpu", "2"}, show...)...).stdout,
 		`\[rank 0\] <5,1>`, `\[rank 1\] <5,1>`, `\[rank 2\] <2,4>`)
-	u.matches(&u.corral(2, "run", "--gpu", "5", "true").stderr, `asks for 5 GPUs and CUDA_VISIBLE_DEVICES="5,1,2,4" leaves 4`)
+	u.matches(&u.corral(2, "run", "--gpu", "5", "true").stderr,
+		`asks for 5 GPUs and CUDA_VISIBLE_DEVICES="5,1,2,4" leaves 4`)
 }
 
 func TestAGPUIsNeverGivenToTwoJobs(t *testing.T) {
@@ -101,7 +103,9 @@ func TestAGPUIsNeverGivenToTwoJobs(t *testing.T) {
 	}
 	third, fourth := take("third"), take("fourth")
 	for _, job := range []string{third, fourth} {
-		u.await("a reason to wait", func() bool { return strings.HasPrefix(u.status(job).Message, "waiting for 1 GPU") })
+		u.await("a reason to wait", func() bool {
+			return strings.HasPrefix(u.status(job).Message, "waiting for 1 GPU")
+		})
 	}
 	u.matches(u.status(third).State, "PENDING")
 	u.corral(0, "cancel", fourth)
@@ -127,7 +131,8 @@ func TestJobsNeverShareAPort(t *testing.T) {
 	// All but the first job prefer the same port, which none of them binds.
 	for i, preferred := range []string{taken, "14999", "14999", "14999"} {
 		name := fmt.Sprint("port", i)
-		defer u.corral(0, "cancel", u.detach("-j", "1", "--rdzv_port", preferred, "sh", "-c", "echo $MASTER_PORT > "+name+"; exec sleep 600"))
+		defer u.corral(0, "cancel", u.detach("-j", "1", "--rdzv_port", preferred, "sh", "-c",
+			"echo $MASTER_PORT > "+name+"; exec sleep 600"))
 		u.awaitFiles(name)
 		port := strings.TrimSpace(u.read(name))
 		if slices.Contains(ports, port) {

@@ -10,7 +10,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// lateSaver fails until it is told to resume. Its attempts write, in turn, no save, a save that is cut short, and a whole one.
+// lateSaver fails until it is told to resume. Its attempts write, in turn, no save, a save that is cut short,
+// and a whole one.
 const lateSaver = `
 import json, os, pickle, sys
 attempt = int(os.environ["CORRAL_ATTEMPT"])
@@ -41,7 +42,8 @@ func TestRestartArgumentsWaitUntilThisJobHasSaved(t *testing.T) {
 	for _, name := range []string{"ckpt.pt", "other.pt", "model.pkl"} {
 		u.check(os.Chtimes(u.dir+"/out/"+name, time.Time{}, time.Now().Add(-time.Minute)))
 	}
-	u.matches(&u.corral(0, "run", "--max_retries", "3", "--restart_args=--resume", "sh", "train.sh").stdout, "^attempt 2 resumed$")
+	u.matches(&u.corral(0, "run", "--max_retries", "3", "--restart_args=--resume", "sh", "train.sh").stdout,
+		"^attempt 2 resumed$")
 }
 
 // untilOpen says that it is up, and goes on when the file "open" appears.
@@ -79,7 +81,9 @@ func TestOnlyARankThatNoWarningHasMovedFinishesInItsGracePeriod(t *testing.T) {
 
 func TestSIGTERMToARankThatSavesAndExitsIsAPreemption(t *testing.T) {
 	t.Parallel()
-	for name, command := range map[string][]string{"alone": {"job.py"}, "behind a wrapper": {"sh", "-c", "python job.py; echo done"}} {
+	for name, command := range map[string][]string{
+		"alone": {"job.py"}, "behind a wrapper": {"sh", "-c", "python job.py; echo done"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, "job.py", `
 import os, signal, sys, time
@@ -99,7 +103,9 @@ assert signal.getsignal(signal.SIGTERM) is save`+untilOpen)
 
 func TestTimeoutsOutlastAStoppedFirstAgent(t *testing.T) {
 	t.Parallel()
-	for flag, reason := range map[string]spec.Reason{"--timeout": spec.ReasonTimeout, "--hang_timeout": spec.ReasonHang} {
+	for flag, reason := range map[string]spec.Reason{
+		"--timeout": spec.ReasonTimeout, "--hang_timeout": spec.ReasonHang,
+	} {
 		t.Run(flag, func(t *testing.T) {
 			u := newUser(t)
 			u.corral(124, "run", flag, "2s", "sh", "-c", "kill -STOP $PPID; exec sleep 600")
@@ -151,13 +157,22 @@ func TestAnExceptionIsNotLostOnTheWayOut(t *testing.T) {
 		code   int
 		shell  bool
 	}{
-		"exit in finally":            {script: "try:\n    work()\nfinally:\n    sys.exit()", code: 1},
-		"exit in __exit__":           {script: "class Run:\n    __enter__ = print\n    def __exit__(self, *_):\n        sys.exit()\nwith Run():\n    work()", code: 1},
-		"exit in a handler":          {script: "try:\n    work()\nexcept ValueError:\n    exit(3)", code: 3},
-		"exit behind a wrapper":      {script: "try:\n    work()\nfinally:\n    os._exit(4)", code: 4, shell: true},
-		"a hook of its own":          {script: "sys.excepthook = lambda *_: None\nwork()", code: 1},
-		"sys.stderr to a file":       {script: "sys.stderr = open('errors', 'w')\nwork()", code: 1},
-		"descriptor 2 and a wrapper": {script: "os.dup2(os.open('errors', os.O_WRONLY | os.O_CREAT), 2)\nwork()", code: 1, shell: true},
+		"exit in finally": {script: "try:\n    work()\nfinally:\n    sys.exit()", code: 1},
+		"exit in __exit__": {
+			script: `class Run:
+    __enter__ = print
+    def __exit__(self, *_):
+        sys.exit()
+with Run():
+    work()`, code: 1,
+		},
+		"exit in a handler":     {script: "try:\n    work()\nexcept ValueError:\n    exit(3)", code: 3},
+		"exit behind a wrapper": {script: "try:\n    work()\nfinally:\n    os._exit(4)", code: 4, shell: true},
+		"a hook of its own":     {script: "sys.excepthook = lambda *_: None\nwork()", code: 1},
+		"sys.stderr to a file":  {script: "sys.stderr = open('errors', 'w')\nwork()", code: 1},
+		"descriptor 2 and a wrapper": {
+			script: "os.dup2(os.open('errors', os.O_WRONLY | os.O_CREAT), 2)\nwork()", code: 1, shell: true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, "job.py", "import os, sys\n"+raises+c.script)
@@ -166,7 +181,8 @@ func TestAnExceptionIsNotLostOnTheWayOut(t *testing.T) {
 				program = []string{"sh", "-c", "python job.py || exit"}
 			}
 			u.corral(c.code, append([]string{"run", "--preload", "none"}, program...)...)
-			if f := u.failure(spec.ReasonError); f.Message != "raised ValueError: bad batch" || !strings.HasSuffix(f.Location, "job.py:3 in work") {
+			f := u.failure(spec.ReasonError)
+			if f.Message != "raised ValueError: bad batch" || !strings.HasSuffix(f.Location, "job.py:3 in work") {
 				t.Errorf("the cause is %q at %s", f, f.Location)
 			}
 		})

@@ -32,7 +32,8 @@ func TestScripts(t *testing.T) {
 			// refused PATTERN ARGS... runs corral, which must print just one matching line and exit 2.
 			"refused": func(ts *testscript.TestScript, _ bool, args []string) {
 				exits(ts, "2", append([]string{"corral"}, args[1:]...))
-				if said := ts.ReadFile("stderr"); strings.Count(said, "\n") != 1 || !strings.Contains(said, args[0]) || ts.ReadFile("stdout") != "" {
+				said := ts.ReadFile("stderr")
+				if strings.Count(said, "\n") != 1 || !strings.Contains(said, args[0]) || ts.ReadFile("stdout") != "" {
 					ts.Fatalf("want one line on stderr that holds %q", args[0])
 				}
 			},

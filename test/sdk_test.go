@@ -16,7 +16,9 @@ func (u *user) python(args ...string) *command {
 	c := u.command("python", args...)
 	c.Env = append(slices.Clone(c.Env), "PYTHONPATH="+sdk)
 	if filepath.IsAbs(u.program) {
-		path := slices.DeleteFunc(slices.Clone(c.Env), func(entry string) bool { return !strings.HasPrefix(entry, "PATH=") })
+		path := slices.DeleteFunc(slices.Clone(c.Env), func(entry string) bool {
+			return !strings.HasPrefix(entry, "PATH=")
+		})
 		c.Env = append(c.Env, strings.Replace(path[len(path)-1], "=", "="+filepath.Dir(u.program)+":", 1))
 	}
 	return c
@@ -67,6 +69,7 @@ print(corral.Executor(1).submit(numpy.sum, corral.put(numpy.ones(1 << 22))).resu
 	run := u.python("driver.py")
 	unshare, err := exec.LookPath("unshare")
 	u.check(err)
-	run.Path, run.Args = unshare, append(strings.Fields("unshare --mount --map-root-user sh -c"), "mount -t tmpfs -o size=4k none /dev/shm && exec python driver.py")
+	run.Path, run.Args = unshare, append(strings.Fields("unshare --mount --map-root-user sh -c"),
+		"mount -t tmpfs -o size=4k none /dev/shm && exec python driver.py")
 	u.matches(&run.start().exits(0).stdout, `^4194304.0$`)
 }

@@ -19,5 +19,6 @@ for work in objective, command:
 	u.onKubernetes(true)
 	u.python("tune.py").start().exits(0)
 	u.awaitJobs()
-	u.matches(&u.command("sh", "-c", "cat corral-runs/*/[01]/in/model corral-runs/*/[01]/weights | wc -c").start().exits(0).stdout, `^22485760$`)
+	u.matches(&u.command("sh", "-c",
+		"cat corral-runs/*/[01]/in/model corral-runs/*/[01]/weights | wc -c").start().exits(0).stdout, `^22485760$`)
 }

@@ -15,8 +15,10 @@ func TestEachCandidateHasOneScoreUnderAllEngines(t *testing.T) {
 		u.matches(&run.stdout, `^ 3 0\.\d+ {`, `0\.[89]\d+ {`)
 		scores[run.stdout.String()] = true
 	}
-	if u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with"); len(scores) != 1 {
+	u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with")
+	if len(scores) != 1 {
 		t.Errorf("got %v", scores)
 	}
-	u.command("python", "-c", "import model, torch; assert model.Model()(torch.zeros(2, 1, 8, 8)).shape == (2, 10)").start().exits(0)
+	u.command("python", "-c",
+		"import model, torch; assert model.Model()(torch.zeros(2, 1, 8, 8)).shape == (2, 10)").start().exits(0)
 }

@@ -41,20 +41,25 @@ func (v searchView) count(states ...string) (count int) {
 // keepsTrialFiles checks the size of all the trials' files of that name.
 func (u *user) keepsTrialFiles(name, size string) {
 	u.Helper()
-	u.matches(&u.command("sh", "-c", "find . -path '*/corral-runs/*/"+name+"' -exec cat {} + | wc -c").start().exits(0).stdout, size)
+	u.matches(&u.command("sh", "-c", "find . -path '*/corral-runs/*/"+name+
+		"' -exec cat {} + | wc -c").start().exits(0).stdout, size)
 }
 
 const oneRange = `{"x": {"_type": "uniform", "_value": [0, 1]}}`
 
 // heldTrial reports its share of the GPUs. The fourth waits while the file "hold" exists.
-const heldTrial = `[ $NNI_TRIAL_SEQ_ID != 3 ] || { echo yes > ${MEET-.}/held; while [ -e ${MEET-.}/hold ]; do sleep 0.02; done; }
+const heldTrial = `[ $NNI_TRIAL_SEQ_ID != 3 ] || { echo yes > ${MEET-.}/held
+	while [ -e ${MEET-.}/hold ]; do sleep 0.02; done; }
 	echo $CUDA_VISIBLE_DEVICES | tr , '\n' | grep -c . > $CORRAL_RESULTS`
 
 func init() {
 	conformance["a killed search of commands with GPU fractions resumes"] = func(u *user, b backEnd) {
 		u.write("space.json", oneRange)
 		u.write("hold", "")
-		flags := []string{"search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "5", "--concurrency", "2", "--name", "n"}
+		flags := []string{
+			"search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "5", "--concurrency", "2",
+			"--name", "n",
+		}
 		if b.name != "docker" { // whose test daemon has no GPUs to give
 			flags = append(flags, "--gpu", "0.5")
 		}
@@ -65,7 +70,8 @@ func init() {
 		u.command("rm", "hold").start().exits(0)
 		u.corral(0, "search", "resume", "n")
 		for id, trial := range u.search("n").Trials {
-			if trial.State != "trained" || (trial.Attempts == 2) != (id == 3) || trial.Score != 1 && b.name != "docker" {
+			if trial.State != "trained" || (trial.Attempts == 2) != (id == 3) ||
+				trial.Score != 1 && b.name != "docker" {
 				u.Errorf("trial %d is %+v", id, trial)
 			}
 		}
@@ -79,9 +85,11 @@ from corral import search, train
 x = search.get_next_parameter()["x"]
 train.report({"loss": x + int(os.environ["WORLD_SIZE"])})
 time.sleep(600 * (x > 0.5))`)
-		u.corral(0, "search", "run", "--space", "space.json", "--mode", "min", "--max-trials", "2", "-j", "2x1", "--early-stopping", "asha",
+		u.corral(0, "search", "run", "--space", "space.json", "--mode", "min", "--max-trials", "2", "-j", "2x1",
+			"--early-stopping", "asha",
 			"--add", `{"x": 0.25}`, "--add", `{"x": 1}`, "trial.py")
-		if trials := u.search("last").Trials; trials[0].Score != 2.25 || trials[1].State != "stopped" || u.status(trials[1].Job).State != "CANCELLED" {
+		trials := u.search("last").Trials
+		if trials[0].Score != 2.25 || trials[1].State != "stopped" || u.status(trials[1].Job).State != "CANCELLED" {
 			u.Errorf("got %+v", trials)
 		}
 	}
@@ -93,7 +101,8 @@ def objective(p):
     print("trying", p["x"])
     (search.get_output_dir() / "model").write_bytes(bytes(p["x"] << 20))
     return helper.square(p["x"])
-print(search.run(objective, {"x": search.randint(2, 6)}, mode="max", concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
+print(search.run(objective, {"x": search.randint(2, 6)}, mode="max",
+    concurrency=2, nodes=2, scheduler=sys.argv[1]).best.score)`)
 		u.matches(&u.python("tune.py", b.name).start().exits(0).stdout, `^25\.0$`)
 		u.matches(&u.corral(0, "search", "show", "last", "--trial", "3", "--log").stdout, `^trying \d$`)
 		u.keepsTrialFiles("model", `^14680064$`)
@@ -101,7 +110,8 @@ print(search.run(objective, {"x": search.randint(2, 6)}, mode="max", concurrency
 	}
 	slowConformance["candidates train fused"] = func(u *user, b backEnd) {
 		u.copyExample("architectures")
-		u.matches(&u.python("architectures/find.py", "--scheduler", b.name, "--trials", "4", "--epochs", "2").start().exits(0).stdout, `0\.[89]\d+ {`)
+		u.matches(&u.python("architectures/find.py", "--scheduler", b.name, "--trials", "4", "--epochs",
+			"2").start().exits(0).stdout, `0\.[89]\d+ {`)
 		u.matches(&u.corral(0, "search", "show", "last").stdout, "fused with")
 		u.awaitJobs()
 	}
@@ -131,14 +141,16 @@ func (u *user) tuneDigitsThroughAKill(scheduler string) {
 // awaitJobs waits for a search's pools, which end a moment after it does.
 func (u *user) awaitJobs() {
 	u.await("its pools to end", func() bool {
-		return !regexp.MustCompile("PENDING|RUNNING|SUBMITTED ").MatchString(strings.SplitN(u.corral(0, "list").stdout.String(), "\n", 2)[1])
+		return !regexp.MustCompile("PENDING|RUNNING|SUBMITTED ").MatchString(strings.SplitN(u.corral(0,
+			"list").stdout.String(), "\n", 2)[1])
 	})
 	u.awaitNoProcesses()
 }
 
 func TestASearchOnATerminalKeepsToOneLine(t *testing.T) {
 	u := newUser(t, "space.json", oneRange, "hold", "")
-	run := u.command("corral", "search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "8", "--", "sh", "-c", heldTrial+"; echo ran")
+	run := u.command("corral", "search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "8", "--",
+		"sh", "-c", heldTrial+"; echo ran")
 	run.Stdout, run.Stderr = nil, nil
 	terminal, err := pty.StartWithSize(run.Cmd, &pty.Winsize{Rows: 24, Cols: 70})
 	u.check(err)
@@ -159,13 +171,15 @@ func TestASearchOnATerminalKeepsToOneLine(t *testing.T) {
 func TestTheNNIExample(t *testing.T) {
 	u := newUser(t)
 	u.copyExample("nni")
-	u.matches(&u.corral(0, "search", "run", "nni/config.yml", "--max-trials", "1").stdout, `^0 +trained +0\.\d+ .* cost=`)
+	u.matches(&u.corral(0, "search", "run", "nni/config.yml", "--max-trials", "1").stdout,
+		`^0 +trained +0\.\d+ .* cost=`)
 }
 
 func TestTrialsThatEndWithTheirPoolHaveNotFailed(t *testing.T) {
 	u := newUser(t, "space.json", oneRange, "hold", "")
 	trial := `trap 'echo 0 > $CORRAL_RESULTS; exit 0' TERM; ` + heldTrial + "; true"
-	driver := u.start("search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "4", "--", "sh", "-c", trial)
+	driver := u.start("search", "run", "--space", "space.json", "--mode", "max", "--max-trials", "4", "--", "sh", "-c",
+		trial)
 	u.awaitFiles("held")
 	u.corral(0, "cancel", "last")
 	u.matches(&driver.exits(1).stderr, "its pool has gone")

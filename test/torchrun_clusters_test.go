@@ -13,8 +13,10 @@ print("rank", dist.get_rank(), "has", total.item())
 dist.destroy_process_group()`, "job.sh", `#!/bin/sh -e
 #SBATCH --nodes=2 --ntasks-per-node=1 --output=job.out
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-srun corral torchrun --nnodes 2 --nproc_per_node 2 --rdzv_id $SLURM_JOB_ID --rdzv_backend c10d --rdzv_endpoint $head:29500 train.py
-srun sh -c "corral torchrun --nnodes 2 --node_rank \$SLURM_NODEID --master_addr $head --no-python sh -c 'exit \$((7 * RANK))'" || echo "ended with $?"
+srun corral torchrun --nnodes 2 --nproc_per_node 2 --rdzv_id $SLURM_JOB_ID \
+  --rdzv_backend c10d --rdzv_endpoint $head:29500 train.py
+srun sh -c "corral torchrun --nnodes 2 --node_rank \$SLURM_NODEID --master_addr $head \
+  --no-python sh -c 'exit \$((7 * RANK))'" || echo "ended with $?"
 `)
 	u.onSlurm("slurm")
 	u.shell("sbatch --wait job.sh")

@@ -32,7 +32,9 @@ func (u *user) cutPower(dir, node string) (restore func()) {
 	u.shell("scontrol update nodename=" + node + " state=down reason=test")
 	return func() {
 		u.slurmUp("start-node", dir, node)
-		u.await("the node", func() bool { return !regexp.MustCompile(`down|\*|comp`).MatchString(u.shell("sinfo -h -o %t")) })
+		u.await("the node", func() bool {
+			return !regexp.MustCompile(`down|\*|comp`).MatchString(u.shell("sinfo -h -o %t"))
+		})
 	}
 }
 
@@ -62,7 +64,8 @@ func TestSlurmShrinksAnElasticJobInPlaceAndGrowsItAtARequeue(t *testing.T) {
 	node := u.status(job).Roles[0].Replicas[1].Hostname
 	u.slurmUp("exec", dir, node, "ip", "link", "set", "eth0", "down")
 	shrank := eventually(func() bool { return u.read("sizes") == "3\n2\n" })
-	if u.cutPower(dir, node)(); !shrank {
+	u.cutPower(dir, node)()
+	if !shrank {
 		t.Fatalf("world sizes %q", u.read("sizes"))
 	}
 	u.shell("scancel --batch --signal USR1 --name " + idOf(job))
@@ -78,7 +81,8 @@ func TestSlurmBringsBackAJobThatAnotherHasPreempted(t *testing.T) {
 			u := newLoneUser(t, "job.sh", `[ $CORRAL_ATTEMPT = 1 ] && exec cat saved$RANK
 				trap 'echo saved by $RANK > saved$RANK; exit' TERM; `+gated)
 			u.onSlurm("slurm")
-			u.shell("scontrol create PartitionName=spare Nodes=node1,node2 PriorityTier=0 GraceTime=60 PreemptMode=" + mode)
+			u.shell("scontrol create PartitionName=spare Nodes=node1,node2 PriorityTier=0 GraceTime=60 PreemptMode=" +
+				mode)
 			defer u.shell("scontrol delete PartitionName=spare")
 			job := u.detach("-j", "2x1", "-cfg", "partition=spare", "sh", "job.sh")
 			u.awaitFiles("up0", "up1")
@@ -97,7 +101,9 @@ func TestSlurmGivesAJobThatCannotResumeItsWholeLimit(t *testing.T) {
 		job := u.detach("-j", "1", "-cfg", "time=60", "sh", "-c", "echo weights > model.pt; "+gated)
 		u.awaitFiles("up0")
 		u.shell("scancel --batch --signal USR1 --name " + idOf(job))
-		u.await("the warning", func() bool { return strings.Contains(u.corral(0, "log", job).stderr.String(), "runs to the limit") })
+		u.await("the warning", func() bool {
+			return strings.Contains(u.corral(0, "log", job).stderr.String(), "runs to the limit")
+		})
 		return u, job
 	}
 	t.Run("it finishes", func(t *testing.T) {
@@ -108,7 +114,8 @@ func TestSlurmGivesAJobThatCannotResumeItsWholeLimit(t *testing.T) {
 	t.Run("it times out", func(t *testing.T) {
 		u, job := warned(t)
 		u.shell("scontrol update jobid=$(squeue -h -o %i --name " + idOf(job) + ") endtime=now+2")
-		u.matches(&u.corral(124, "wait", job).stderr, `failed after \S+$`, "reached its time limit", "hint: .*--requeue")
+		u.matches(&u.corral(124, "wait", job).stderr, `failed after \S+$`, "reached its time limit",
+			"hint: .*--requeue")
 	})
 }
 
@@ -128,7 +135,8 @@ signal.signal(signal.SIGUSR1, lambda *_: print("warned"))`+untilOpen)
 func TestSlurmStopsRequeuingAJobThatGetsNoFurther(t *testing.T) {
 	u := newUser(t)
 	u.onSlurm("slurm")
-	job := u.detach("--requeue", "-cfg", "time=60", "sh", "-c", "scancel --batch --signal USR1 $SLURM_JOB_ID; exec sleep 600")
+	job := u.detach("--requeue", "-cfg", "time=60", "sh", "-c",
+		"scancel --batch --signal USR1 $SLURM_JOB_ID; exec sleep 600")
 	u.matches(&u.corral(124, "wait", job).stderr, "requeued 1 time", "hint: .*saved nothing new")
 }
 
@@ -217,10 +225,15 @@ func TestKubernetesFindsStorageThatIsNotShared(t *testing.T) {
 
 // withS3 starts a server on loopback that has the bucket "runs".
 func (u *user) withS3() *minio.Client {
-	u.write("s3/keys.json", `{"identities": [{"name": "user", "credentials": [{"accessKey": "key", "secretKey": "the-secret"}], "actions": ["Admin"]}]}`)
-	args := strings.Fields("server -s3 -ip=127.0.0.1 -master.telemetry=false -s3.port.iceberg=0 -s3.config=keys.json -dir=. -volume.max=20 -master.volumeSizeLimitMB=64")
+	u.write("s3/keys.json", `{"identities": [{"name": "user", "credentials": [{"accessKey": "key", "secretKey": `+
+		`"the-secret"}], "actions": ["Admin"]}]}`)
+	args := strings.Fields("server -s3 -ip=127.0.0.1 -master.telemetry=false -s3.port.iceberg=0 -s3.config=keys.json " +
+		"-dir=. -volume.max=20 -master.volumeSizeLimitMB=64")
 	var address string
-	for _, flag := range []string{"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port"} {
+	for _, flag := range []string{
+		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc",
+		"s3.port.grpc", "s3.port",
+	} {
 		port, err := claim.FreePort(0)
 		u.check(err)
 		u.Cleanup(port.Release)
@@ -235,14 +248,18 @@ func (u *user) withS3() *minio.Client {
 		_ = server.Process.Kill()
 		_ = server.Wait()
 	})
-	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4("key", "the-secret", ""), MaxRetries: 1})
+	client, err := minio.New(address, &minio.Options{
+		Creds: credentials.NewStaticV4("key", "the-secret", ""), MaxRetries: 1,
+	})
 	u.check(err)
 	u.await("the S3 server", func() bool {
 		_ = client.MakeBucket(context.Background(), "runs", minio.MakeBucketOptions{})
-		_, err := client.PutObject(context.Background(), "runs", "probe", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+		_, err := client.PutObject(context.Background(), "runs", "probe", strings.NewReader("x"), 1,
+			minio.PutObjectOptions{})
 		return err == nil
 	})
-	u.env = append(u.env, "AWS_ENDPOINT_URL=http://"+address, "AWS_ACCESS_KEY_ID=key", "AWS_SECRET_ACCESS_KEY=the-secret")
+	u.env = append(u.env, "AWS_ENDPOINT_URL=http://"+address, "AWS_ACCESS_KEY_ID=key",
+		"AWS_SECRET_ACCESS_KEY=the-secret")
 	return client
 }
 
@@ -270,13 +287,16 @@ print(result.returns, (result.checkpoint / "large").stat().st_size, result.check
 	last := strings.Fields(u.python("driver.py", "s3://runs/team").start().exits(0).stdout.String())
 	u.matches(last, `^\[\[2, 2\] 20971520 s3://runs/team/run/checkpoint-\d+-\w+\]$`)
 	var keys []string
-	for object := range s3.ListObjects(t.Context(), "runs", minio.ListObjectsOptions{Prefix: "team/run/check", Recursive: true}) {
+	for object := range s3.ListObjects(t.Context(), "runs", minio.ListObjectsOptions{
+		Prefix: "team/run/check", Recursive: true,
+	}) {
 		keys = append(keys, object.Key)
 	}
 	if len(keys) != 2*4 {
 		t.Errorf("want two checkpoints, got %q", keys)
 	}
-	u.check(s3.RemoveObject(t.Context(), "runs", strings.TrimPrefix(last[3], "s3://runs/")+"/large", minio.RemoveObjectOptions{}))
+	u.check(s3.RemoveObject(t.Context(), "runs", strings.TrimPrefix(last[3], "s3://runs/")+"/large",
+		minio.RemoveObjectOptions{}))
 	again := u.python("driver.py", "s3://runs/team").start().exits(0)
 	u.matches(&again.stdout, `^\[3, 3\] `)
 	u.matches(&again.stderr, "is damaged: large is missing")

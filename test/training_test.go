@@ -45,7 +45,8 @@ dist.barrier()
 if os.environ["CORRAL_ATTEMPT"] == "0":
     quiet.set()`, 1))
 	run := u.corral(0, "run", "-j", "2x2", "--hang_timeout", "8s", "--max_retries", "1", "hang.py")
-	u.matches(&run.stderr, `rank 2 \(hang/1\) on \S+ hung: there was no progress for 8s; the others wait`, "resuming is the script's job: --restart_args .* --no_requeue")
+	u.matches(&run.stderr, `rank 2 \(hang/1\) on \S+ hung: there was no progress for 8s; the others wait`,
+		"resuming is the script's job: --restart_args .* --no_requeue")
 	u.matches(&u.corral(0, "why", "last").stdout, `at: +\S+hang.py:6 in load_batch`, "stacks: corral stacks --saved")
 	u.matches(&u.corral(0, "stacks", "last").stdout, `\Arank 2 `, "^ranks 0, 1, 3 on")
 }
@@ -54,7 +55,9 @@ func TestAStoppedRankIsNamedAsSuch(t *testing.T) {
 	u := newUser(t)
 	const script = `[ $RANK = 1 ] && kill -STOP $$; exec sleep 600`
 	job := u.detach("-j", "2", "sh", "-c", script)
-	u.await("the warning", func() bool { return strings.Contains(u.corral(0, "log", job).stderr.String(), "rank 1 is stopped") })
+	u.await("the warning", func() bool {
+		return strings.Contains(u.corral(0, "log", job).stderr.String(), "rank 1 is stopped")
+	})
 	u.matches(&u.corral(0, "stacks", job).stdout, `\Arank 1 on \S+: stopped by a signal`, "^rank 0 .*not Python")
 	u.corral(0, "cancel", job)
 	u.matches(&u.corral(1, "stacks", job).stderr, "saved only when --hang_timeout")
@@ -73,8 +76,11 @@ for step in range(3 if resuming else 0, 6):
 with open("state.json", "w") as state:
     state.write("2")
 sys.exit(not resuming)`)
-	u.matches(&u.corral(0, "run", "--max_retries", "1", "--restart_args=--resume", "own.py").stderr, "imports nothing worth preloading")
-	u.matches(&u.corral(0, "metrics", "last").stdout, `\Atime +attempt +rank +step +loss\n(\S+ +0 +0 +[012] .*\n){2}\S+ +0 +0 +2 +0.333333\n(\S+ +1 +0 +[345] .*\n){3}\z`)
+	u.matches(&u.corral(0, "run", "--max_retries", "1", "--restart_args=--resume", "own.py").stderr,
+		"imports nothing worth preloading")
+	u.matches(&u.corral(0, "metrics", "last").stdout,
+		`\Atime +attempt +rank +step +loss\n(\S+ +0 +0 +[012] .*\n){2}\S+ +0 +0 +2 +0.333333\n(\S+ +1 +0 +[345] `+
+			`.*\n){3}\z`)
 }
 
 func TestAScriptResumesByNameAndStorage(t *testing.T) {
@@ -84,7 +90,8 @@ last = train.get_checkpoint()
 count = int((last / "n").read_text()) + 1 if last else 1
 open("n", "w").write(str(count))
 train.report({"n": count}, checkpoint="n")
-print(count)`, "job.yaml", "name: exp\nroles:\n  a: {command: [python, count.py], storage: runs, keep_checkpoints: 1, keep_best: 'min:n'}")
+print(count)`, "job.yaml",
+		"name: exp\nroles:\n  a: {command: [python, count.py], storage: runs, keep_checkpoints: 1, keep_best: 'min:n'}")
 	u.matches(&u.corral(0, "run", "--name", "exp", "--storage", "runs", "count.py").stdout, "^1$")
 	u.matches(&u.corral(0, "rerun", "last").stdout, "^2$")
 	u.matches(&u.corral(0, "run", "job.yaml").stdout, "^3$")
@@ -136,7 +143,8 @@ while not os.path.exists("open"):
 }
 
 // sizes notes each attempt's world size in $MEET, and runs until "open" appears there.
-const sizes = `cd ${MEET-.}; echo $PPID > agent$CORRAL_REPLICA_ID; [ $RANK = $((WORLD_SIZE - 1)) ] && echo $WORLD_SIZE >> sizes; until [ -e open ]; do sleep 0.02; done`
+const sizes = `cd ${MEET-.}; echo $PPID > agent$CORRAL_REPLICA_ID; [ $RANK = $((WORLD_SIZE - 1)) ] && echo ` +
+	`$WORLD_SIZE >> sizes; until [ -e open ]; do sleep 0.02; done`
 
 func (u *user) awaitSizes(pattern string) {
 	u.Helper()
@@ -145,7 +153,8 @@ func (u *user) awaitSizes(pattern string) {
 		got = strings.ReplaceAll(u.read("sizes"), "\n", " ")
 		return regexp.MustCompile(pattern + " $").MatchString(got)
 	}) {
-		u.Fatalf("gave up waiting for world sizes %s, and have %s\n%s", pattern, got, &u.corral(0, "why", "last").stdout)
+		u.Fatalf("gave up waiting for world sizes %s, and have %s\n%s", pattern, got,
+			&u.corral(0, "why", "last").stdout)
 	}
 }
 
@@ -196,7 +205,8 @@ func (u *user) survive(during func(*command), args ...string) string {
 	if want == "" || !strings.HasSuffix(run.exits(0).stdout.String(), want) {
 		u.Errorf("undisturbed:\n%s\ndisturbed:\n%s%s", calm, &run.stdout, &run.stderr)
 	}
-	u.matches(&run.stderr, "rank 3 .* was killed by SIGKILL; restarting", "rank 3 .* hung", "was told to leave.* uses no retry")
+	u.matches(&run.stderr, "rank 3 .* was killed by SIGKILL; restarting", "rank 3 .* hung",
+		"was told to leave.* uses no retry")
 	return run.stderr.String()
 }
 
@@ -218,10 +228,13 @@ def loop(config):
             os.kill(os.getpid(), signal.SIGKILL)
     return helper.WORD, int(config["data"].sum()), me.local_world_size
 for end, each in (3, 1), (4, None):
-    result = train.Trainer(loop, {"end": end, "data": numpy.ones(1 << 18)}, num_workers=2, workers_per_node=each, max_failures=1,
+    result = train.Trainer(loop, {"end": end, "data": numpy.ones(1 << 18)}, num_workers=2,
+        workers_per_node=each, max_failures=1,
         name="run", storage="runs", resume=True, process_group=False, scheduler=sys.argv[1]).fit()
-    print(result.returns[1], [row["step"] for row in result.history if row.rank == 0], (result.checkpoint / "shard1").read_text())`)
-		u.matches(&u.python("driver.py", b.name).start().exits(0).stdout, `^\('shipped', 262144, 1\) \[0, 1, 2\] 2\n\('shipped', 262144, 2\) \[3\] 3$`)
+    print(result.returns[1], [row["step"] for row in result.history if row.rank == 0],
+        (result.checkpoint / "shard1").read_text())`)
+		u.matches(&u.python("driver.py", b.name).start().exits(0).stdout,
+			`^\('shipped', 262144, 1\) \[0, 1, 2\] 2\n\('shipped', 262144, 2\) \[3\] 3$`)
 	}
 	conformance["stacks and signals"] = func(u *user, _ backEnd) {
 		u.write("wait.py", `
@@ -233,7 +246,8 @@ idle()`)
 		job := u.detach("-j", "2x1", "wait.py")
 		u.await("both stacks", func() bool {
 			stacks := u.stacks(job)
-			return len(stacks) == 1 && len(stacks[0].Ranks) == 2 && strings.Contains(fmt.Sprint(stacks[0].Frames), "in idle")
+			return len(stacks) == 1 && len(stacks[0].Ranks) == 2 && strings.Contains(fmt.Sprint(stacks[0].Frames),
+				"in idle")
 		})
 		u.corral(0, "signal", job, "USR2")
 		u.corral(0, "wait", job)
@@ -245,6 +259,7 @@ idle()`)
 			while :; do sleep 0.02; done`)
 		run := u.run(0, "-j", "2x1", "--restart_args", "again", "sh", "job.sh")
 		u.matches(&run.stdout, "saved by 0", "saved by 1")
-		u.matches(&run.stderr, "was told to leave.* uses no retry", "resuming is the script's job", `succeeded after \S+, requeued 1 time`)
+		u.matches(&run.stderr, "was told to leave.* uses no retry", "resuming is the script's job",
+			`succeeded after \S+, requeued 1 time`)
 	}
 }

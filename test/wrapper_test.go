@@ -10,18 +10,22 @@ import (
 
 func TestPythonBehindAWrapperBehavesAsAColdOne(t *testing.T) {
 	const inherits = `import os, resource, signal, sys
-print(sys.argv, sys.orig_argv, os.getcwd(), os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE), repr(sys.stdin.read()))
-print(os.getenv("ADDED"), os.getenv("HOME"), os.getenv("CORRAL_START"), signal.getsignal(signal.SIGHUP), sorted(os.listdir("/proc/self/fd")))
+print(sys.argv, sys.orig_argv, os.getcwd(), os.umask(0), resource.getrlimit(resource.RLIMIT_NOFILE),
+    repr(sys.stdin.read()))
+print(os.getenv("ADDED"), os.getenv("HOME"), os.getenv("CORRAL_START"), signal.getsignal(signal.SIGHUP),
+    sorted(os.listdir("/proc/self/fd")))
 os.write(7, b"on seven\n")`
 	const waits = `import os, signal, sys
 signal.signal(signal.SIGUSR1, lambda *_: sys.exit(5))
 print(os.getpid(), file=open("ready", "w"), flush=True)
 signal.pause()`
-	const signals = `rm -f ready; python job.py & until [ -s ready ]; do sleep 0.01; done; kill -%s $!; wait $! 2>/dev/null; echo $?
+	const signals = `rm -f ready; python job.py & until [ -s ready ]; do sleep 0.01; done
+kill -%s $!; wait $! 2>/dev/null; echo $?
 while kill -0 $(cat ready) 2>/dev/null; do sleep 0.01; done`
 	for name, c := range map[string]struct{ wrapper, script, want string }{
 		"what it inherits": {
-			`mkdir -p in; cd in; umask 27; ulimit -n 300; trap '' HUP; unset HOME; echo typed | ADDED=$RANK python -u ../job.py 'a b' '' 7>&1 | cat`,
+			`mkdir -p in; cd in; umask 27; ulimit -n 300; trap '' HUP; unset HOME; echo typed | ADDED=$RANK python ` +
+				`-u ../job.py 'a b' '' 7>&1 | cat`,
 			inherits, `23 \(300, 300\) 'typed\\n'\n0 None None 1 .*\non seven`,
 		},
 		"the environment":    {"exec python job.py", behaviours["environment"], "RANK=0"},
@@ -37,7 +41,8 @@ while kill -0 $(cat ready) 2>/dev/null; do sleep 0.01; done`
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			u := newUser(t, "run.sh", c.wrapper, "job.py", c.script, "lib/library.py", "import os; MODE = os.getenv('MODE')")
+			u := newUser(t, "run.sh", c.wrapper, "job.py", c.script, "lib/library.py",
+				"import os; MODE = os.getenv('MODE')")
 			preload := "json"
 			if strings.Contains(c.script, "library") {
 				preload = "library"
@@ -76,7 +81,8 @@ func TestWrappersStartAndRestartWarm(t *testing.T) {
 			if strings.Contains(run.stderr.String(), "cold start") {
 				t.Errorf("a tool drew a notice:\n%s", &run.stderr)
 			}
-			if templates := u.shellWords("ls .state/jobs/local/*/logs/*/0/attempt-1"); strings.Contains(templates, "preload") {
+			templates := u.shellWords("ls .state/jobs/local/*/logs/*/0/attempt-1")
+			if strings.Contains(templates, "preload") {
 				t.Errorf("the restart made a new template: %s", templates)
 			}
 		})
@@ -118,7 +124,8 @@ idle()`)
 }
 
 func TestALauncherInEachRankIsRefused(t *testing.T) {
-	u := newUser(t, "train.py", "open('ran', 'w').write('yes')", "run.sh", "torchrun --standalone --nproc-per-node 2 train.py")
+	u := newUser(t, "train.py", "open('ran', 'w').write('yes')", "run.sh",
+		"torchrun --standalone --nproc-per-node 2 train.py")
 	u.matches(&u.corral(2, "run", "-j", "2", "torchrun", "train.py").stderr, "corral run -j 1x2 train.py")
 	u.corral(126, "run", "-j", "2", "--max_retries", "1", "bash", "run.sh")
 	u.matches(u.failure(spec.ReasonStart).Message, "would run torchrun.*corral run -j 1x2 train.py")

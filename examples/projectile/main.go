@@ -39,13 +39,15 @@ func search(ctx context.Context, options actor.PoolOptions) error {
 	defer pool.Close()
 	simulators := make([]*actor.Handle, 4)
 	for seed := range simulators {
-		if simulators[seed], err = pool.Start(ctx, "Simulator", actor.Options{}, seed); err != nil {
+		simulators[seed], err = pool.Start(ctx, "Simulator", actor.Options{}, seed)
+		if err != nil {
 			return err
 		}
 	}
 	var throws []*actor.Future[float64]
 	for degrees := range 90 {
-		throws = append(throws, throw.Go(ctx, simulators[degrees%len(simulators)], Launch{Speed: 40, Degrees: float64(degrees)}))
+		throws = append(throws, throw.Go(ctx, simulators[degrees%len(simulators)],
+			Launch{Speed: 40, Degrees: float64(degrees)}))
 	}
 	distances, err := actor.All(ctx, throws...)
 	if err != nil {
