@@ -7,7 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 from corral._train import function as functions
 from corral._train import trialcall
@@ -53,9 +53,6 @@ class Trainer:
         scheduler, cfg, image, setup, env, secrets, preload, hang_timeout, timeout, grace,
             no_requeue: as for corral run. Times are seconds, or text such as "5m".
     """
-
-    # Set in a worker while it imports the function's module.
-    _loading: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -172,9 +169,9 @@ class Trainer:
         """Write the workers' input, and return what Go needs of the training and the driver."""
         from corral._actor.driver import describe_driver
         from corral._train import inputfile, origin, summary
-        from corral._train.worker import Work
+        from corral._train.work import Work
 
-        if Trainer._loading:
+        if Work.loading:
             raise RuntimeError(
                 "importing the function's module starts another training; "
                 'put the call under if __name__ == "__main__"'
