@@ -41,7 +41,7 @@ func (s server) api() http.Handler {
 	route("GET /api/jobs", func(c *call) func() (any, error) {
 		state := c.choice("state", "pending", "running", "succeeded", "failed", "cancelled", "unknown")
 		filter := monitor.JobFilter{
-			Text: c.text("q"), Scheduler: c.choice("scheduler", w.Schedulers()...), State: spec.State(strings.ToUpper(state)), Pools: c.flag("pools"), Page: c.page(),
+			Text: c.text("q"), Scheduler: c.choice("scheduler", monitor.Schedulers()...), State: spec.State(strings.ToUpper(state)), Pools: c.flag("pools"), Page: c.page(),
 			Held: strings.FieldsFunc(c.text("held"), func(r rune) bool { return r == ',' }),
 		}
 		return func() (any, error) { return w.Jobs(c.Context(), filter) }

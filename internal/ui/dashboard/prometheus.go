@@ -64,7 +64,7 @@ func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 			s.addJob(r.Context(), e, job)
 		}
 	}
-	for _, scheduler := range s.watcher.Schedulers() {
+	for _, scheduler := range monitor.Schedulers() {
 		for _, state := range []spec.State{spec.Pending, spec.Running, spec.Succeeded, spec.Failed, spec.Cancelled, spec.Unknown} {
 			e.add("jobs", float64(counts[[2]string{scheduler, string(state)}]), "scheduler", scheduler, "state", strings.ToLower(string(state)))
 		}

@@ -42,6 +42,8 @@ type Job struct {
 	Checkpoints []Checkpoint `json:"checkpoints"`
 	// Warning says why some output or metrics may be missing.
 	Warning string `json:"warning,omitempty"`
+	// Mirrored says that the output is copied from a cluster, so more may arrive after the job has ended.
+	Mirrored bool `json:"mirrored"`
 }
 
 // A Rank is one process of a replica's latest attempt. Its Usage is the last sample, if it has run long enough for one.
@@ -135,7 +137,7 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	for _, role := range o.App.Roles {
 		job.Commands[role.Name] = shellquote.Join(append([]string{role.Entrypoint}, role.Args...)...)
 	}
-	job.Latest = latest(o.root)
+	job.Latest, job.Mirrored = latest(o.root), o.root != o.status.LogDir
 	job.FirstOutput = firstOutput(job.Outputs, files, o.status.Failure)
 	job.Storage, job.Checkpoints, err = checkpointsOf(files)
 	return job, err

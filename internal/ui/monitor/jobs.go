@@ -36,6 +36,8 @@ type JobList struct {
 	Reading bool `json:"reading"`
 	// Gone are those of the filter's Held that do not exist.
 	Gone []string `json:"gone,omitempty"`
+	// Schedulers lists the values that JobFilter.Scheduler may have.
+	Schedulers []string `json:"schedulers"`
 }
 
 // A JobRow is a job in a list.
@@ -82,7 +84,8 @@ func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience/2)
 	defer cancel()
 	all, err := w.roster.Jobs(ctx, "")
-	list, words := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}}, strings.Fields(strings.ToLower(filter.Text))
+	list := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}, Schedulers: Schedulers()}
+	words := strings.Fields(strings.ToLower(filter.Text))
 	var open, others []*joblist.Job
 	for _, job := range slices.Backward(all) {
 		if list.Reading = list.Reading || job.Unread; filter.Pools && !job.Pool || filter.Scheduler != "" && filter.Scheduler != job.Handle.Scheduler || !mentions(job, words) {

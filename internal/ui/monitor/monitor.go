@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/ui/joblist"
 	"github.com/corral-ml/corral/runner"
@@ -54,8 +55,13 @@ func New(r *runner.Runner) (*Watcher, error) {
 	return w, err
 }
 
-// Schedulers returns their names.
-func (w *Watcher) Schedulers() []string { return w.runner.Schedulers() }
+// Schedulers returns the names of all back ends, with the default first.
+func Schedulers() (names []string) {
+	for _, definition := range registry.All {
+		names = append(names, definition.Name)
+	}
+	return names
+}
 
 // Close ends its connections, and removes the output that it has fetched from clusters.
 func (w *Watcher) Close() {

@@ -155,7 +155,7 @@ export function Job({ scheduler, id }) {
   useTitle(job ? `${id} ${job.state.toLowerCase()}` : id);
   if (!job) return html`<${Waiting} error=${error} />`;
   const ended = ["SUCCEEDED", "FAILED", "CANCELLED"].includes(job.state);
-  const live = !ended || scheduler === "kubernetes"; // whose output may still be on its way here
+  const live = !ended || job.mirrored;
   const { status } = job;
   return html`
     <header class="title">

@@ -5,7 +5,6 @@ import { Choices, Empty, Filter, offset, Pager, Pairs, Problem, Select, State, T
 import { html, useEffect } from "./view.js";
 
 const STATES = ["running", "pending", "failed", "succeeded", "cancelled", "unknown"];
-const SCHEDULERS = ["local", "docker", "slurm", "kubernetes"];
 
 export const pathOf = (job) => [job.pool ? "pools" : "jobs", job.scheduler, job.id];
 
@@ -45,7 +44,7 @@ export function Jobs({ pools = false }) {
       <div class="controls">
         <${Filter} name="q" label="Filter by name or cause" />
         <${Select} label="Scheduler" value=${filters.scheduler} onPick=${(scheduler) => amend({ scheduler, offset: "" })}
-          options=${[["", "All schedulers"], ...SCHEDULERS.map((name) => [name, name])]} />
+          options=${[["", "All schedulers"], ...(data?.schedulers ?? []).map((name) => [name, name])]} />
         ${!pools && html`<button class="primary" disabled=${ticked.length < 2} title="Tick two or more jobs" onClick=${() => go(href(["compare"], { job: ticked }))}>
           Compare${ticked.length > 0 && ` ${ticked.length}`}</button>`}
       </div>
