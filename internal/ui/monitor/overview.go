@@ -78,11 +78,11 @@ func (w *Watcher) Search(name string) (s Search, err error) {
 			} else if len(m.Curve) > 0 && !m.Outdated {
 				curved = append(curved, id)
 			}
-			if e.ranking.place(m) > 0 {
+			if e.ranking().place(m) > 0 {
 				trained = append(trained, id)
 			}
 		}
-		ranked := e.ranking.ids
+		ranked := e.ranking().ids
 		s.Records, s.Sample = spreadOf(e.records(), mostRecords), e.trials(union(ranked[:min(len(ranked), plottedBest)], spreadOf(trained, plottedOthers)))
 		for _, id := range union(ranked[:min(len(ranked), curvesBest)], spreadOf(curved, curvesOthers), spreadOf(running, curvesOthers)) {
 			if m := &e.Trials[id]; len(m.Curve) > 0 {

@@ -13,8 +13,12 @@ type ranking struct {
 	places []int32
 }
 
-func (e *experiment) rank() {
-	r, ofRepeats := ranking{e.Order(), make([]int32, len(e.Trials))}, map[*search.Repeats]int32{}
+// ranking is computed on demand, since for a large search it takes longer than any answer.
+func (e *experiment) ranking() *ranking {
+	if e.ranked != nil {
+		return e.ranked
+	}
+	r, ofRepeats := &ranking{e.Order(), make([]int32, len(e.Trials))}, map[*search.Repeats]int32{}
 	for i, id := range r.ids {
 		r.places[id], ofRepeats[e.Trials[id].Repeats] = int32(i+1), int32(i+1)
 	}
@@ -25,7 +29,8 @@ func (e *experiment) rank() {
 			r.places[id] = r.places[*m.Twin]
 		}
 	}
-	e.ranking = r
+	e.ranked = r
+	return r
 }
 
 func (r ranking) place(m *search.Model) int { return int(r.places[m.ID]) }
@@ -42,7 +47,7 @@ func meritOf(m *search.Model) []float64 {
 func (e *experiment) records() (records []Record) {
 	best := math.MaxInt
 	for id := range e.Trials {
-		if place := e.ranking.place(&e.Trials[id]); place > 0 && place < best {
+		if place := e.ranking().place(&e.Trials[id]); place > 0 && place < best {
 			best, records = place, append(records, Record{id, meritOf(&e.Trials[id])[0]})
 		}
 	}

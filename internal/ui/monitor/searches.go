@@ -55,7 +55,8 @@ func (r SearchRow) Progress() float64 {
 
 type experiment struct {
 	*search.Experiment
-	ranking ranking
+	// ranked is nil until ranking is called, and again after each refresh.
+	ranked *ranking
 	// modified is from before it was last read.
 	modified time.Time
 }
@@ -89,7 +90,7 @@ func (e *experiment) row() SearchRow {
 			row.Outdated++
 		}
 	}
-	if ids := e.ranking.ids; len(ids) > 0 {
+	if ids := e.ranking().ids; len(ids) > 0 {
 		row.Best = new(e.trial(&e.Trials[ids[0]]))
 	}
 	return row
@@ -114,15 +115,13 @@ func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
 		opened = true
 		return &experiment{Experiment: e}, err
 	}, func(e *experiment) error {
-		if !opened && e.State != search.ExperimentRunning && e.modified.Equal(modified) {
-			return act(e) // ranking a large search takes longer than any answer
-		} else if !opened {
+		if !opened && (e.State == search.ExperimentRunning || !e.modified.Equal(modified)) {
 			if err := e.Refresh(); err != nil {
 				return err
 			}
+			e.ranked = nil
 		}
 		e.modified = modified
-		e.rank()
 		return act(e)
 	})
 }
@@ -191,7 +190,7 @@ func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row Sea
 		if err := e.Stop(ctx, trials...); err != nil {
 			return Refuse(err)
 		}
-		e.rank()
+		e.ranked = nil
 		row = e.row()
 		return nil
 	})

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/search"
 )
 
 // A TrialLog is the end of what a trial has printed, which is Size bytes in all. Cut says that there are earlier lines.
@@ -31,11 +32,23 @@ func (t *tail) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+// ReadFrom lets io.Copy skip all but the end of a file, so that a poll costs the same however long the log is.
+func (t *tail) ReadFrom(r io.Reader) (int64, error) {
+	var skipped int64
+	if file, isFile := r.(*io.SectionReader); isFile && file.Size() > tailBytes {
+		skipped, _ = file.Seek(-tailBytes, io.SeekEnd) // the offset is within the file
+		t.data, t.size = nil, t.size+skipped
+	}
+	copied, err := io.Copy(struct{ io.Writer }{t}, r)
+	return skipped + copied, err
+}
+
 // WholeTrialLog returns a function that writes all that a trial has printed. A slow reader then holds up nobody.
 func (w *Watcher) WholeTrialLog(ctx context.Context, name string, id int) (write func(io.Writer) error, err error) {
-	err = w.withTrial(name, id, func(e *experiment) {
+	err = w.withTrial(name, id, func(e *experiment) error {
 		own := e.snapshot()
 		write = func(to io.Writer) error { return own.WriteLog(ctx, to, id) }
+		return nil
 	})
 	return write, err
 }
@@ -43,9 +56,16 @@ func (w *Watcher) WholeTrialLog(ctx context.Context, name string, id int) (write
 // TrialLog returns a trial's last lines, as a terminal would leave them.
 func (w *Watcher) TrialLog(ctx context.Context, name string, id int) (TrialLog, error) {
 	var end tail
-	write, err := w.WholeTrialLog(ctx, name, id)
-	if err == nil {
-		err = write(&end)
+	var ofJob *search.Experiment
+	err := w.withTrial(name, id, func(e *experiment) error {
+		if e.Trials[id].Job == "" {
+			return e.WriteLog(ctx, &end, id)
+		}
+		ofJob = e.snapshot() // a job's output may come from a cluster, so it is read without the search's lock
+		return nil
+	})
+	if ofJob != nil {
+		err = ofJob.WriteLog(ctx, &end, id)
 	}
 	lines := logs.LinesOf(end.data)
 	log := TrialLog{Lines: []string{}, Size: end.size, Cut: int64(len(end.data)) < end.size || len(lines) > tailLines}

@@ -62,7 +62,7 @@ func (e *experiment) duration(m *search.Model) float64 {
 
 func (e *experiment) trial(m *search.Model) Trial {
 	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: e.duration(m)}
-	t.Rank, t.Repeats, t.Outdated = e.ranking.place(m), m.Repeats, m.Outdated
+	t.Rank, t.Repeats, t.Outdated = e.ranking().place(m), m.Repeats, m.Outdated
 	if len(m.Scores) == 0 && len(m.Curve) > 0 {
 		t.Latest = strconv.FormatFloat(m.Curve[len(m.Curve)-1], 'g', 4, 64)
 	}
@@ -137,7 +137,7 @@ func (e *experiment) keyFor(column string) func(*search.Model) sortKey {
 		}
 		sign := e.sign(objective)
 		return func(m *search.Model) sortKey {
-			switch place := e.ranking.place(m); {
+			switch place := e.ranking().place(m); {
 			case objective >= len(m.Scores):
 				return missing
 			case place == 0:
@@ -220,26 +220,28 @@ type TrialDetail struct {
 	Mutations []graph.Mutation `json:"mutations,omitempty"`
 }
 
-// withTrial has act look at a search that has the trial.
-func (w *Watcher) withTrial(name string, id int, act func(*experiment)) error {
+// withTrial is withSearch for a search that must have the given trial.
+func (w *Watcher) withTrial(name string, id int, act func(*experiment) error) error {
 	return w.withSearch(name, func(e *experiment) error {
 		if id < 0 || id >= len(e.Trials) {
 			return notFound(fmt.Errorf("the search %s has no trial %d", name, id))
 		}
-		act(e)
-		return nil
+		return act(e)
 	})
 }
 
 // Trial returns one trial.
 func (w *Watcher) Trial(name string, id int) (t TrialDetail, err error) {
-	err = w.withTrial(name, id, func(e *experiment) {
+	err = w.withTrial(name, id, func(e *experiment) error {
 		m := &e.Trials[id]
-		t = TrialDetail{Trial: e.trial(m), Metrics: metricsOf(m.Metrics), Curve: curveOf(m), Job: m.Job, Folder: e.Folder(id), Ran: m.Note, Twin: m.Twin, Mutations: m.Mutations}
+		t = TrialDetail{
+			Trial: e.trial(m), Seed: m.Seed, Metrics: metricsOf(m.Metrics), Curve: curveOf(m), Job: m.Job,
+			Folder: e.Folder(id), Ran: m.Note, Twin: m.Twin, Layers: e.layers(m), Mutations: m.Mutations,
+		}
 		if m.Cause != nil {
 			t.Output = m.Cause.Output
 		}
-		t.Seed, t.Layers = m.Seed, e.layers(m)
+		return nil
 	})
 	return t, err
 }
