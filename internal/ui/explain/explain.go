@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/corral-ml/corral/internal/text/terminal"
 	"github.com/corral-ml/corral/internal/text/units"
@@ -59,7 +61,7 @@ func Why(status spec.AppStatus) string {
 		fmt.Fprintf(&report, "Its last restart was after attempt %d:\n", failure.Attempt)
 	}
 	cause := failure.Error()
-	if failure.Reason == spec.ReasonError && failure.Signal == "" && failure.ExitCode != 1 && !strings.Contains(cause, "exited with") {
+	if omitsExitCode(failure) {
 		cause += fmt.Sprintf(" (exit code %d)", failure.ExitCode)
 	}
 	line("cause:", cause)
@@ -76,6 +78,16 @@ func Why(status spec.AppStatus) string {
 	}
 	line("logs:", cmp.Or(failure.Log, status.LogDir))
 	return report.String()
+}
+
+// omitsExitCode reports whether a failure has an unusual exit code that its message does not give.
+func omitsExitCode(f *spec.Failure) bool {
+	if f.Reason != spec.ReasonError || f.Signal != "" || f.ExitCode == 1 {
+		return false
+	}
+	numbers := strings.FieldsFunc(f.Message, func(r rune) bool { return !unicode.IsDigit(r) })
+	// A failure with a location is an exception, whose text may hold the same number by chance.
+	return f.Location != "" || !slices.Contains(numbers, strconv.Itoa(f.ExitCode))
 }
 
 // Stacks lists where ranks are.
