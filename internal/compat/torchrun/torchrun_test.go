@@ -1,6 +1,7 @@
 package torchrun
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -30,4 +31,27 @@ func FuzzAnAcceptedLineIsAJobThatCanMeet(f *testing.F) {
 			t.Error("a stream with --tee is not shown")
 		}
 	})
+}
+
+func TestFlagsAreReadAsTorchrunReadsThem(t *testing.T) {
+	env := map[string]string{"PET_MAX_RESTARTS": "3", "PYTHON_EXEC": "py"}
+	for line, want := range map[string]string{
+		"--nproc_per_node=2 a.py --nnodes 9":       "1x2, 3 restarts: py [a.py --nnodes 9]",
+		"--nproc 2 --max-restarts 1 -m a":          "1x2, 1 restarts: py [-m a]",
+		"--nnodes 1:4 --standalone --no-python sh": "1x1, 3 restarts: sh []",
+		"--nnodes 2 --node-rank 2 a.py":            "must be below --nnodes",
+		"--master a.py":                            "could be --master-addr or --master-port",
+		"--node-rank --standalone a.py":            "needs a value",
+		"--logs-specs x a.py":                      "not supported; use --log-dir",
+	} {
+		launch, err := Parse(t.Context(), strings.Fields(line), func(name string) string { return env[name] })
+		got := fmt.Sprint(err)
+		if err == nil {
+			r := launch.App.Roles[0]
+			got = fmt.Sprintf("%dx%d, %d restarts: %s %v", r.NumReplicas, r.Procs, r.MaxRetries, r.Entrypoint, r.Args)
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+	}
 }

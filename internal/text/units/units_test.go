@@ -46,3 +46,15 @@ func TestNoTextIsANegativeDuration(t *testing.T) {
 		}
 	})
 }
+
+func TestRanksAreNamedInRuns(t *testing.T) {
+	for want, ranks := range map[string][]int{
+		"rank 3":          {3},
+		"ranks 0-2, 4, 5": {5, 4, 0, 1, 2},
+		"9 ranks (0, 2, 4, 6, 8, 10, 12, 14, ...)": {0, 2, 4, 6, 8, 10, 12, 14, 16},
+	} {
+		if got := Ranks(ranks); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
