@@ -23,37 +23,37 @@ import (
 )
 
 const (
-	// mostMishaps is how often a trial is tried again, beyond its retries, when its machine is lost or taken away.
-	mostMishaps = 3
+	// maxInterruptions is how often a trial is tried again, beyond its retries, when its machine is lost or taken away.
+	maxInterruptions = 3
 	// noticeableWait is how long an attempt may wait for a worker before that is left out of its duration.
 	noticeableWait = 20 * time.Millisecond
 )
 
 // A tally counts why a model has been tried again.
-type tally struct {
-	retries, mishaps int
+type retryState struct {
+	retries, interruptions int
 	// solo says that it has failed along with a batch.
 	solo bool
 }
 
 // An attempt is one run of a model. It is the trial.Listener of that run. The ledger's lock guards it.
 type attempt struct {
-	ledger *ledger
-	id     int
-	task   trial.Task
-	tally
+	controller *controller
+	id         int
+	task       trial.Task
+	retryState
 	// interrupt is the back end's, and asks the trial to stop.
 	interrupt, cancelLimit func()
 	// abandoned says that its model has been ruled on, so that what it still does counts for nothing. Overdue is the one exception.
 	abandoned, overdue bool
 
 	// due is when its time limit passes. The time for which listeners have held it does not count.
-	due  time.Duration
-	held bool
+	deadline time.Duration
+	paused   bool
 
 	// company counts the others in its batch, while a failure may be their doing. Note says what it shares with them.
-	company int
-	note    string
+	batchmates int
+	note       string
 	// described says that its network has been recorded.
 	described bool
 
@@ -65,23 +65,23 @@ type attempt struct {
 }
 
 // seedOf returns a trial's, which is from 1 to 2^31-1, as any library takes.
-func (l *ledger) seedOf(id int) int64 {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d", l.seed, id))
+func (c *controller) seedOf(id int) int64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d", c.seed, id))
 	return 1 + int64(binary.LittleEndian.Uint32(sum[:]))%math.MaxInt32
 }
 
 // begin takes a slot. The params are those of a model that is new.
-func (l *ledger) begin(id int, params Params, t tally) {
-	seed := l.seedOf(id)
-	l.record(event{ID: &id, Params: params, Seed: seed, State: Running})
-	if l.halted != nil {
+func (c *controller) begin(id int, params Params, t retryState) {
+	seed := c.seedOf(id)
+	c.record(event{ID: &id, Params: params, Seed: seed, State: Running})
+	if c.halted != nil {
 		return
 	}
-	output := filepath.Join(l.outputs(l.run), strconv.Itoa(id))
-	a := &attempt{ledger: l, id: id, tally: t, cancelLimit: func() {}}
-	a.task = trial.Task{Search: l.name, ID: id, Params: json.RawMessage(l.models[id].Params), Seed: seed, Repeat: l.repeat, Output: output}
-	l.attempts = append(l.attempts, a)
-	l.backEnd.start(a)
+	output := filepath.Join(c.outputs(c.run), strconv.Itoa(id))
+	a := &attempt{controller: c, id: id, retryState: t, cancelLimit: func() {}}
+	a.task = trial.Task{Search: c.name, ID: id, Params: json.RawMessage(c.models[id].Params), Seed: seed, Repeat: c.repeat, Output: output}
+	c.attempts = append(c.attempts, a)
+	c.executor.start(a)
 }
 
 func (a *attempt) abandon() {
@@ -92,35 +92,35 @@ func (a *attempt) abandon() {
 	a.overdue = false
 }
 
-func (a *attempt) rule(state State, why Cause) {
+func (a *attempt) endAs(state State, why Cause) {
 	a.abandon()
-	a.ledger.record(event{ID: &a.id, State: state, Cause: &why})
+	a.controller.record(event{ID: &a.id, State: state, Cause: &why})
 }
 
 func (a *attempt) Started(job string) {
-	l := a.ledger
-	l.update(func() {
+	c := a.controller
+	c.update(func() {
 		if a.abandoned {
 			return
-		} else if job+a.note != "" || l.now()-l.models[a.id].Started > noticeableWait {
-			l.record(event{ID: &a.id, Placed: true, Job: job, Note: a.note})
+		} else if job+a.note != "" || c.now()-c.models[a.id].Started > noticeableWait {
+			c.record(event{ID: &a.id, Placed: true, Job: job, Note: a.note})
 		}
-		if l.TrialTimeout > 0 {
-			a.due = l.now() + time.Duration(l.TrialTimeout)*time.Duration(1+a.company)
+		if c.TrialTimeout > 0 {
+			a.deadline = c.now() + time.Duration(c.TrialTimeout)*time.Duration(1+a.batchmates)
 			a.watchLimit()
 		}
 	})
 }
 
 func (a *attempt) watchLimit() {
-	l := a.ledger
-	switch left := a.due - l.now(); {
+	c := a.controller
+	switch left := a.deadline - c.now(); {
 	case a.abandoned:
-	case left > 0 || a.held:
-		if a.held {
+	case left > 0 || a.paused:
+		if a.paused {
 			left = max(left, noticeableWait)
 		}
-		a.cancelLimit = l.backEnd.after(left, func() { l.update(a.watchLimit) })
+		a.cancelLimit = c.executor.after(left, func() { c.update(a.watchLimit) })
 	default:
 		a.abandon()
 		a.overdue = true
@@ -128,29 +128,29 @@ func (a *attempt) watchLimit() {
 }
 
 func (a *attempt) Report(r trial.Report) (goOn bool) {
-	l := a.ledger
-	var noted int
+	c := a.controller
+	var notifyCount int
 	var since time.Duration
-	l.update(func() {
-		if noted = l.noted; !a.abandoned {
-			if err := a.hear(r); err != nil {
-				a.rule(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
+	c.update(func() {
+		if notifyCount = c.notifyCount; !a.abandoned {
+			if err := a.handleReport(r); err != nil {
+				a.endAs(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
 			}
 		}
-		goOn, a.held, noted, since = !a.abandoned, !a.abandoned && l.noted > noted, l.noted, l.now()
+		goOn, a.paused, notifyCount, since = !a.abandoned, !a.abandoned && c.notifyCount > notifyCount, c.notifyCount, c.now()
 	})
-	if !look(l, func() bool { return a.held }) {
+	if !withLock(c, func() bool { return a.paused }) {
 		return goOn
 	}
 	// A listener may cancel it. A halt, which ends the wait too, has abandoned it.
-	_ = l.await(context.Background(), func() bool { return l.noted-len(l.notices) >= noted })
-	l.update(func() { goOn, a.held, a.due = !a.abandoned, false, a.due+l.now()-since })
+	_ = c.await(context.Background(), func() bool { return c.notifyCount-len(c.notifications) >= notifyCount })
+	c.update(func() { goOn, a.paused, a.deadline = !a.abandoned, false, a.deadline+c.now()-since })
 	return goOn
 }
 
 // conclude takes the final result. A function that has reported its scores may return the same, or what is no score.
-func (a *attempt) conclude(r trial.Report) error {
-	g := a.ledger.goal
+func (a *attempt) takeFinal(r trial.Report) error {
+	g := a.controller.goal
 	_, noScore := g.scores(r.Value, len(g.signs))
 	// Beside a reported score, the only number in a dict is as likely to be something else.
 	guessed := a.final != nil && g.metrics == nil && bytes.HasPrefix(r.Value, []byte("{")) && !gjson.GetBytes(r.Value, "default").Exists()
@@ -169,7 +169,7 @@ func (a *attempt) conclude(r trial.Report) error {
 
 // rowScores returns a row's first. Unless a metric is named, the rows must leave no doubt which that is.
 func (a *attempt) rowScores(row []byte) ([]float64, error) {
-	g := a.ledger.goal
+	g := a.controller.goal
 	if g.metrics != nil {
 		return g.scores(row, 1)
 	}
@@ -182,27 +182,27 @@ func (a *attempt) rowScores(row []byte) ([]float64, error) {
 		g.metrics = []string{"default"}
 	} else if len(a.rowNames) > 1 {
 		a.row = nil
-		return nil, vague(a.rowNames)
+		return nil, ambiguousScore(a.rowNames)
 	}
 	return g.scores(row, 1)
 }
 
-func (a *attempt) hear(r trial.Report) (err error) {
-	l := a.ledger
+func (a *attempt) handleReport(r trial.Report) (err error) {
+	c := a.controller
 	var scores []float64
 	switch r.Kind {
 	case trial.Final, trial.Returned:
-		return a.conclude(r)
+		return a.takeFinal(r)
 	case trial.Row:
 		if scores, a.unusable = a.rowScores(r.Value); a.unusable == nil {
 			a.row = r.Value
-		} else if l.stopper != nil && a.row == nil && len(a.rowNames) > 1 {
+		} else if c.stopper != nil && a.row == nil && len(a.rowNames) > 1 {
 			return a.unusable
 		} else {
 			return nil
 		}
 	default:
-		if scores, err = l.goal.scores(r.Value, 1); err != nil {
+		if scores, err = c.goal.scores(r.Value, 1); err != nil {
 			return err
 		}
 	}
@@ -211,29 +211,29 @@ func (a *attempt) hear(r trial.Report) (err error) {
 		value = math.NaN()
 	}
 	text, _ := finite(value).MarshalJSON() // it is finite, or null
-	if l.record(event{ID: &a.id, Value: text, detail: l.goal.detail(r.Value)}); l.stopper != nil {
-		a.judge()
+	if c.record(event{ID: &a.id, Value: text, detail: c.goal.detail(r.Value)}); c.stopper != nil {
+		a.checkEarlyStop()
 	}
 	return nil
 }
 
 // end frees the slot. An error that is no trial.Failure halts the engine.
 func (a *attempt) end(err error) {
-	l := a.ledger
-	l.update(func() {
+	c := a.controller
+	c.update(func() {
 		a.cancelLimit()
-		l.attempts = slices.DeleteFunc(l.attempts, func(other *attempt) bool { return other == a })
+		c.attempts = slices.DeleteFunc(c.attempts, func(other *attempt) bool { return other == a })
 		failure, own := errors.AsType[*trial.Failure](err)
 		switch {
-		case a.overdue && l.halted == nil:
-			a.fail(Cause{Reason: spec.ReasonTimeout, Message: "ran for longer than its limit of " + units.FormatDuration(time.Duration(l.TrialTimeout))})
+		case a.overdue && c.halted == nil:
+			a.fail(Cause{Reason: spec.ReasonTimeout, Message: "ran for longer than its limit of " + units.FormatDuration(time.Duration(c.TrialTimeout))})
 		case a.abandoned:
 		case own && failure.Reason == ReasonInvalid:
-			a.rule(Invalid, Cause(*failure))
+			a.endAs(Invalid, Cause(*failure))
 		case own:
 			a.fail(Cause(*failure))
 		case err != nil:
-			l.halt(err)
+			c.halt(err)
 		default:
 			a.finish()
 		}
@@ -242,24 +242,24 @@ func (a *attempt) end(err error) {
 }
 
 func (a *attempt) fail(why Cause) {
-	next := a.tally
+	next := a.retryState
 	switch {
-	case (why.Reason == spec.ReasonNodeLost || why.Reason == spec.ReasonPreempted) && next.mishaps < mostMishaps:
-		next.mishaps++
-	case a.company > 0:
+	case (why.Reason == spec.ReasonNodeLost || why.Reason == spec.ReasonPreempted) && next.interruptions < maxInterruptions:
+		next.interruptions++
+	case a.batchmates > 0:
 		next.solo = true
-	case next.retries < a.ledger.Retries:
+	case next.retries < a.controller.Retries:
 		next.retries++
 	default:
-		a.rule(Failed, why)
+		a.endAs(Failed, why)
 		return
 	}
-	a.ledger.record(event{ID: &a.id, State: Queued, Cause: &why})
-	a.ledger.begin(a.id, "", next)
+	a.controller.record(event{ID: &a.id, State: Queued, Cause: &why})
+	a.controller.begin(a.id, "", next)
 }
 
 func (a *attempt) finish() {
-	l, result := a.ledger, a.final
+	c, result := a.controller, a.final
 	if result == nil {
 		result = a.row
 	}
@@ -267,21 +267,21 @@ func (a *attempt) finish() {
 	err := a.unusable
 	switch {
 	case result != nil:
-		scores, err = l.goal.final(result)
+		scores, err = c.goal.final(result)
 	case err != nil:
-	case len(l.models[a.id].Curve) > 0:
+	case len(c.models[a.id].Curve) > 0:
 		err = errors.New("ended with no final result, after its intermediate ones; return its score, or report it as final")
 	default:
 		err = errors.New("ended with no result; return its score, or report it")
 	}
 	if err != nil {
-		a.rule(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
+		a.endAs(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
 		return
 	}
 	if !bytes.HasPrefix(result, []byte("{")) {
 		result = nil
 	}
-	if l.record(event{ID: &a.id, State: Trained, Scores: scores, Metrics: result}); l.stopper != nil {
-		l.stopper.Finish(a.id)
+	if c.record(event{ID: &a.id, State: Trained, Scores: scores, Metrics: result}); c.stopper != nil {
+		c.stopper.Finish(a.id)
 	}
 }

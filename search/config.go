@@ -19,8 +19,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// mostSlots is far above any cluster's, and stops a slip of the keyboard.
-const mostSlots = 100_000
+// maxSlots is far above any cluster's, and stops a slip of the keyboard.
+const maxSlots = 100_000
 
 // A Config says how an engine tries models. It needs an Objective and a Mode.
 type Config struct {
@@ -72,15 +72,15 @@ type Config struct {
 }
 
 // engines make a ledger's back end.
-var engines = map[string]func(*setup) (backEnd, error){"py": newLive, "base": newGraphs, "cgo": newFusion, "benchmark": newSimulation}
+var engines = map[string]func(*setup) (executor, error){"py": newProcessExecutor, "base": newGraphExecutor, "cgo": newFusedExecutor, "benchmark": newSimulation}
 
 // A setup is a config that has been checked, with its defaults spelt out.
 type setup struct {
 	Config
-	goal    goal
-	table   *table.Table
-	stopper *stopper.Stopper
-	backEnd backEnd
+	goal     goal
+	table    *table.Table
+	stopper  *stopper.Stopper
+	executor executor
 	// slots is how many models run at once.
 	slots int
 	// path is the trials' PATH.
@@ -111,8 +111,8 @@ func (c Config) resolve(path string) (s *setup, err error) {
 		return nil, errors.New("the search has no objective; give a function, a command or a table")
 	case min(c.Concurrency, c.MaxTrials, c.Retries, c.Nodes) < 0 || min(c.MaxDuration, c.TrialTimeout) < 0:
 		return nil, errors.New("the concurrency, budget, time limit, retries and nodes cannot be negative")
-	case max(c.Concurrency, c.Nodes) > mostSlots:
-		return nil, fmt.Errorf("the concurrency and the nodes are limited to %d", mostSlots)
+	case max(c.Concurrency, c.Nodes) > maxSlots:
+		return nil, fmt.Errorf("the concurrency and the nodes are limited to %d", maxSlots)
 	case strings.Contains(c.Storage, "://"):
 		return nil, fmt.Errorf("a search's storage is a folder, not %s; a Trainer or a trial can write there itself", c.Storage)
 	}
@@ -139,7 +139,7 @@ func (c Config) resolve(path string) (s *setup, err error) {
 		}
 	}
 	s.Mode = strings.Join(keyvalue.List(c.Mode), ",")
-	s.backEnd, err = engines[s.Engine](s)
+	s.executor, err = engines[s.Engine](s)
 	return s, err
 }
 
@@ -161,7 +161,7 @@ func (c Config) outputs(run string) string {
 }
 
 // here returns such a path as this process sees it.
-func (c Config) here(path string) string {
+func (c Config) localPath(path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}

@@ -27,15 +27,15 @@ type driver struct {
 	// space is nil for a custom strategy that has none.
 	space *space.Space
 
-	ledger *ledger
+	controller *controller
 	// sealed, under the ledger's lock, says that the search has no more to do and takes no request.
-	sealed bool
+	finishing bool
 }
 
 // launch carries out a request, and then runs the search, or leaves it to another process. It releases the lock.
 func (d *driver) launch(ctx context.Context, first request, detach bool) (*Experiment, error) {
 	defer d.lock.Close()
-	p, reader, err := d.folder.read()
+	h, reader, err := d.folder.read()
 	if err != nil {
 		return nil, err
 	}
@@ -43,60 +43,60 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	if err != nil {
 		return nil, err
 	}
-	keeper := newKeeper(file)
-	l := newLedger(d.setup, d.record.Name, runName(d.record.Name, d.record.Created), p, newStatus(d.record.Output))
-	d.ledger, l.store, l.paced = l, keeper.keep, d.record.Custom == nil
-	l.seed, l.repeat, l.log = *d.record.Seed, d.record.Repeat, d.logger()
-	if p.state != ExperimentDone {
-		cancelAll(ctx, p)
+	writer := newJournalWriter(file)
+	c := newController(d.setup, d.record.Name, runName(d.record.Name, d.record.Created), h, newStatus(d.record.Output))
+	d.controller, c.store, c.manualClock = c, writer.write, d.record.Custom == nil
+	c.seed, c.repeat, c.log = *d.record.Seed, d.record.Repeat, d.logger()
+	if h.state != ExperimentDone {
+		cancelLeftoverJobs(ctx, h)
 	}
 	if first.given {
 		first.Add = slices.DeleteFunc(first.Add, func(params Params) bool {
-			return !d.isNew && slices.ContainsFunc(p.models, func(m *Model) bool { return m.Params == params && !m.Outdated })
+			return !d.isNew && slices.ContainsFunc(h.models, func(m *Model) bool { return m.Params == params && !m.Outdated })
 		})
 	}
 	d.amend(first)
 	if detach {
-		if err := cmp.Or(l.halted, keeper.close(), d.detach()); err != nil {
+		if err := cmp.Or(c.halted, writer.close(), d.detach()); err != nil {
 			return nil, err
 		}
-		p.state, p.message = ExperimentRunning, ""
-		return newExperiment(d.record, p), nil
+		h.state, h.message = ExperimentRunning, ""
+		return newExperiment(d.record, h), nil
 	}
 
 	err = d.run(ctx)
-	l.update(func() { l.store = nil })
-	err = errors.Join(err, keeper.close())
-	if d.stillborn() {
-		if len(p.jobs) == 0 { // it has not got as far as a scheduler
+	c.update(func() { c.store = nil })
+	err = errors.Join(err, writer.close())
+	if d.failedToStart() {
+		if len(h.jobs) == 0 { // it has not got as far as a scheduler
 			err = refused(err)
 		}
 		return nil, errors.Join(err, os.RemoveAll(string(d.folder)))
 	}
 	// The lock goes before the trials do, so that the search can be resumed at once. Whoever does that ends them first.
 	_ = d.lock.Close()
-	_ = l.Close() // it never fails
-	return look(l, func() *Experiment { return newExperiment(d.record, p) }), err
+	_ = c.Close() // it never fails
+	return withLock(c, func() *Experiment { return newExperiment(d.record, h) }), err
 }
 
 // stillborn reports whether a new search has failed before any trial could run, and so is not worth keeping.
-func (d *driver) stillborn() bool {
-	return look(d.ledger, func() bool { return d.isNew && !d.ledger.opened && d.ledger.state == ExperimentFailed })
+func (d *driver) failedToStart() bool {
+	return withLock(d.controller, func() bool { return d.isNew && !d.controller.opened && d.controller.state == ExperimentFailed })
 }
 
-// cancelAll ends what the last run may have left on a cluster.
-func cancelAll(ctx context.Context, p *past) {
+// cancelLeftoverJobs ends what the last run may have left on a cluster.
+func cancelLeftoverJobs(ctx context.Context, h *history) {
 	r, err := runner.New()
 	if err != nil {
 		return
 	}
 	over := map[string]bool{}
-	for m := range p.ended(0) {
+	for m := range h.ended(0) {
 		over[m.Job] = m.State != Stopped
 	}
 	var cancelling errgroup.Group
 	cancelling.SetLimit(8)
-	for _, job := range slices.DeleteFunc(slices.Clone(p.jobs), func(job string) bool { return over[job] }) {
+	for _, job := range slices.DeleteFunc(slices.Clone(h.jobs), func(job string) bool { return over[job] }) {
 		if handle, err := r.Resolve(ctx, job); err == nil {
 			cancelling.Go(func() error { _, err := r.Kill(ctx, handle); return err })
 		}
@@ -106,20 +106,20 @@ func cancelAll(ctx context.Context, p *past) {
 
 // run returns once the search has ended and the journal says how.
 func (d *driver) run(ctx context.Context) error {
-	l := d.ledger
+	c := d.controller
 	ctx, stop := context.WithCancelCause(ctx)
 	var serving sync.WaitGroup
 	serving.Go(func() { d.serveRequests(ctx, stop) })
-	l.update(func() {
-		l.record(event{Search: ExperimentRunning})
-		for _, id := range l.queue {
-			if l.models[id].State == Running {
-				l.record(event{ID: &id, State: Queued})
+	c.update(func() {
+		c.record(event{Search: ExperimentRunning})
+		for _, id := range c.queue {
+			if c.models[id].State == Running {
+				c.record(event{ID: &id, State: Queued})
 			}
 		}
 	})
 	progress := d.showProgress()
-	message, err := d.steer(ctx)
+	message, err := d.runStrategy(ctx)
 	state := ExperimentDone
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -131,49 +131,49 @@ func (d *driver) run(ctx context.Context) error {
 	}
 	stop(nil)
 	serving.Wait()
-	l.update(func() {
-		l.halt(ErrClosed)
-		l.record(event{Search: state, Message: message})
+	c.update(func() {
+		c.halt(ErrClosed)
+		c.record(event{Search: state, Message: message})
 	})
 	if progress.finish(); state == ExperimentInterrupted && !d.record.Bound {
-		l.status.Say("corral search resume " + l.name + " goes on with it")
+		c.status.Say("corral search resume " + c.name + " goes on with it")
 	}
 	return err
 }
 
 // steer runs the strategy until the search is done, and says why it is.
-func (d *driver) steer(ctx context.Context) (string, error) {
-	l := d.ledger
-	defer context.AfterFunc(ctx, func() { l.update(func() { l.halt(context.Cause(ctx)) }) })()
-	pilot := &pilot{driver: d, firstOwn: len(l.models), inherited: slices.Clone(l.queue)}
+func (d *driver) runStrategy(ctx context.Context) (string, error) {
+	c := d.controller
+	defer context.AfterFunc(ctx, func() { c.update(func() { c.halt(context.Cause(ctx)) }) })()
+	proposer := &proposer{driver: d, firstNew: len(c.models), inherited: slices.Clone(c.queue)}
 	// Nothing is started, or waited for in a cluster's queue, for a search that has nothing to do.
-	if !look(l, func() bool { d.sealed = l.idle() && l.exhausted() || l.timeIsUp(); return d.sealed }) {
-		if err := pilot.checkConstraints(ctx); err != nil {
+	if !withLock(c, func() bool { d.finishing = c.idle() && c.exhausted() || c.timeIsUp(); return d.finishing }) {
+		if err := proposer.checkConstraints(ctx); err != nil {
 			return "", err
-		} else if err := l.open(ctx); err != nil {
+		} else if err := c.open(ctx); err != nil {
 			return "", err
 		}
-		fly := pilot.propose
+		loop := proposer.propose
 		if d.record.Custom != nil {
-			fly = pilot.leaveTo
+			loop = proposer.runCustom
 		}
-		if err := fly(ctx); err != nil {
+		if err := loop(ctx); err != nil {
 			return "", err
 		}
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch {
-	case l.halted != nil:
-		return "", l.halted
-	case l.counts[Trained] == 0 && l.counts[Failed] > 0 && l.counts[Stopped] == 0:
-		return "", l.allFailed("every trial failed")
-	case l.timeIsUp():
-		return fmt.Sprintf("its budget of %s is used up", units.FormatDuration(time.Duration(l.MaxDuration))), nil
-	case l.exhausted():
-		return fmt.Sprintf("its budget of %s is used up", units.Count(l.MaxTrials, "trial")), nil
+	case c.halted != nil:
+		return "", c.halted
+	case c.counts[Trained] == 0 && c.counts[Failed] > 0 && c.counts[Stopped] == 0:
+		return "", c.allFailed("every trial failed")
+	case c.timeIsUp():
+		return fmt.Sprintf("its budget of %s is used up", units.FormatDuration(time.Duration(c.MaxDuration))), nil
+	case c.exhausted():
+		return fmt.Sprintf("its budget of %s is used up", units.Count(c.MaxTrials, "trial")), nil
 	case d.record.Custom != nil:
 		return "its strategy has finished", nil
 	}
-	return pilot.usedUp.Error(), nil
+	return proposer.exhaustion.Error(), nil
 }

@@ -74,10 +74,10 @@ func NewEngine(ctx context.Context, config Config) (Engine, error) {
 		return nil, refused(err)
 	}
 	name := newName(setup.Objective.name())
-	l := newLedger(setup, name, name, new(past), newStatus(config.Output))
-	l.seed = rand.Int64()
-	if err := l.open(ctx); err != nil {
+	c := newController(setup, name, name, new(history), newStatus(config.Output))
+	c.seed = rand.Int64()
+	if err := c.open(ctx); err != nil {
 		return nil, err
 	}
-	return l, nil
+	return c, nil
 }

@@ -40,20 +40,20 @@ type Experiment struct {
 
 	goal    goal
 	ranking ranking
-	past    *past
+	history *history
 	// reader has read past from the journal. It is nil for what Run returns.
 	reader *journal.Reader
 }
 
-func newExperiment(r record, p *past) *Experiment {
-	e := &Experiment{Trials: p.snapshot(), past: p}
-	e.settle(r)
+func newExperiment(r record, h *history) *Experiment {
+	e := &Experiment{Trials: h.snapshot(), history: h}
+	e.summarise(r)
 	return e
 }
 
 // settle fills in all but the trials, and requeues those that no driver is running.
-func (e *Experiment) settle(r record) {
-	e.State, e.Message, e.Created, e.Elapsed, e.Options = e.past.state, e.past.message, r.Created, e.past.clock, r.Options
+func (e *Experiment) summarise(r record) {
+	e.State, e.Message, e.Created, e.Elapsed, e.Options = e.history.state, e.history.message, r.Created, e.history.clock, r.Options
 	if e.Space = nil; r.Space != nil {
 		e.Space = r.Space
 	}
@@ -63,16 +63,16 @@ func (e *Experiment) settle(r record) {
 		}
 	}
 	e.goal, _ = newGoal(r.Mode, r.Metrics) // it was checked when it was stored
-	e.Pool, e.ranking = e.past.pool, e.past.rank(e.goal)
+	e.Pool, e.ranking = e.history.pool, e.history.rank(e.goal)
 	for id, repeats := range e.ranking.repeats {
 		e.Trials[id].Repeats = repeats
 	}
 }
 
 // Used returns how many ended trials count against MaxTrials.
-func (e *Experiment) Used() int { return e.past.used() }
+func (e *Experiment) Used() int { return e.history.used() }
 
-func (p *past) used() int { return p.spent - p.counts[Queued] - p.counts[Running] }
+func (h *history) used() int { return h.budgetUsed - h.counts[Queued] - h.counts[Running] }
 
 // Ranked returns a trained trial for each configuration, from the best in the first metric. Of equals, the earlier comes first.
 // One that has Repeats goes by their mean, less a standard error. Trials that are Outdated are left out.
@@ -109,33 +109,33 @@ func (e *Experiment) Folder(trial int) string {
 }
 
 func (e *Experiment) folder(trial int) string {
-	return filepath.Join(e.here(e.outputs(runName(e.Name, e.Created))), strconv.Itoa(trial))
+	return filepath.Join(e.localPath(e.outputs(runName(e.Name, e.Created))), strconv.Itoa(trial))
 }
 
 // String says in a sentence how far the search has got.
-func (e *Experiment) String() string { return e.past.summary(e.Options, e.goal, e.ranking) }
+func (e *Experiment) String() string { return e.history.summary(e.Options, e.goal, e.ranking) }
 
-func (p *past) summary(o Options, g goal, ranking ranking) string {
+func (h *history) summary(o Options, g goal, ranking ranking) string {
 	text := fmt.Sprintf("the search %s %s", o.Name, map[ExperimentState]string{
 		ExperimentRunning: "is running", ExperimentDone: "is done", ExperimentInterrupted: "was interrupted", ExperimentFailed: "failed",
-	}[p.state])
+	}[h.state])
 	var counts []string
 	for _, state := range []State{Trained, Stopped, Failed, Invalid} {
-		if count := p.counts[state]; count > 0 || state == Trained {
+		if count := h.counts[state]; count > 0 || state == Trained {
 			counts = append(counts, fmt.Sprintf("%d %s", count, state))
 		}
 	}
-	if text += " after " + units.FormatDuration(p.clock); o.Engine == "benchmark" {
+	if text += " after " + units.FormatDuration(h.clock); o.Engine == "benchmark" {
 		text += " of simulated time"
 	}
 	text += ", with " + strings.Join(counts, ", ")
-	if p.outdated > 0 {
-		text += fmt.Sprintf(", %d of them under an earlier objective", p.outdated)
+	if h.outdated > 0 {
+		text += fmt.Sprintf(", %d of them under an earlier objective", h.outdated)
 	}
 	if len(g.signs) > 1 {
 		text += fmt.Sprintf("; its Pareto front has %s", units.Count(len(ranking.front()), "trial"))
 	} else if best := ranking.best(); best >= 0 {
-		text += fmt.Sprintf("; the best is trial %d, with %s", best, ranking.describe(p.models[best]))
+		text += fmt.Sprintf("; the best is trial %d, with %s", best, ranking.describe(h.models[best]))
 	}
 	return text
 }

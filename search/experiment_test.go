@@ -46,7 +46,7 @@ func simulated(t *testing.T, trials int) search.Options {
 	}
 }
 
-func story(e *search.Experiment) (text string) {
+func describe(e *search.Experiment) (text string) {
 	for _, m := range e.Trials {
 		text += fmt.Sprintln(m.ID, string(m.Params), m.State, m.Scores, m.Curve)
 	}
@@ -70,8 +70,8 @@ func TestASearchResumesExactlyFromAnyPoint(t *testing.T) {
 				must(0, os.WriteFile(journalOf(whole.Name), journal[:cut], 0o600))(t)
 				before := must(search.Open(whole.Name))(t)
 				resumed := must(search.Resume(t.Context(), whole.Name, search.Changes{Output: io.Discard}))(t)
-				if story(resumed) != story(whole) || story(must(search.Open(whole.Name))(t)) != story(whole) || before.State != search.ExperimentInterrupted {
-					t.Fatalf("from byte %d, where it was %s, it gives\n%s\nwant\n%s", cut, before.State, story(resumed), story(whole))
+				if describe(resumed) != describe(whole) || describe(must(search.Open(whole.Name))(t)) != describe(whole) || before.State != search.ExperimentInterrupted {
+					t.Fatalf("from byte %d, where it was %s, it gives\n%s\nwant\n%s", cut, before.State, describe(resumed), describe(whole))
 				}
 				for _, m := range before.Trials {
 					if m.State.Ended() && resumed.Trials[m.ID].Attempts != 1 {
@@ -98,7 +98,7 @@ func TestChanges(t *testing.T) {
 	expect(t, change(search.Changes{RetryFailed: true}).Trials, "trained[1] trained[2]")
 	expect(t, change(search.Changes{Add: []any{script{Score: 3, Flag: flag}}}).Trials, "trained[1] trained[2] trained[3]")
 	if e = change(search.Changes{MaxTrials: 99}); len(e.Trials) != 6 || e.Message != "its space is used up" || e.Best().ID != 0 {
-		t.Errorf("%s: %s", e.Message, story(e))
+		t.Errorf("%s: %s", e.Message, describe(e))
 	}
 	if _, err := search.Resume(t.Context(), e.Name, search.Changes{Add: []any{script{Score: 9, Flag: flag}}}); !strings.Contains(fmt.Sprint(err), `9 is not among the values of parameter "score"`) {
 		t.Error(err)
@@ -117,7 +117,7 @@ func TestASearchWhoseFirstTrialsFailEnds(t *testing.T) {
 	options.Space = search.Space{"x": search.Uniform(-9, -8)}
 	e, err := search.Run(t.Context(), options)
 	if e.State != search.ExperimentFailed || len(e.Trials) != 5 || !strings.Contains(fmt.Sprint(err), "its first 5 trials failed; trial 4 failed: diverged") {
-		t.Errorf("%v: %s", err, story(e))
+		t.Errorf("%v: %s", err, describe(e))
 	}
 	options.Space = curvedSpace
 	must(search.Run(t.Context(), options))(t) // its name is free
@@ -161,7 +161,7 @@ func TestSeveralMetricsGiveAFront(t *testing.T) {
 	options.Metrics, options.Mode = []string{"accuracy", "latency"}, "max,min"
 	e := must(search.Run(t.Context(), options))(t)
 	if expect(t, e.Front(), "trained[4 4] trained[2 2] trained[1 1]"); e.Best() != nil || len(e.Trials) != 8 || len(e.Ranked()) != 6 {
-		t.Error(story(e))
+		t.Error(describe(e))
 	}
 }
 
@@ -188,7 +188,7 @@ func TestATrainingsReportsFeedTheSearch(t *testing.T) {
 	t.Parallel()
 	options := simulated(t, 0)
 	options.Engine, options.Objective, options.Space = "", search.Training(ranked, train.Options{Workers: 2}), search.Space{"x": search.Choice(0.5)}
-	if got := story(must(search.Run(t.Context(), options))(t)); got != "0 {\"x\":0.5} trained [0.5] [9 0.5]\n" {
+	if got := describe(must(search.Run(t.Context(), options))(t)); got != "0 {\"x\":0.5} trained [0.5] [9 0.5]\n" {
 		t.Error(got)
 	}
 }

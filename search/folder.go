@@ -142,13 +142,13 @@ func (f folder) keepOriginals(data []byte) error {
 }
 
 // read returns what the journal says so far, and its reader.
-func (f folder) read() (*past, *journal.Reader, error) {
-	p, reader := new(past), &journal.Reader{Path: f.file("journal.jsonl")}
-	return p, reader, p.readOn(reader)
+func (f folder) read() (*history, *journal.Reader, error) {
+	h, reader := new(history), &journal.Reader{Path: f.file("journal.jsonl")}
+	return h, reader, h.readNew(reader)
 }
 
-func (p *past) readOn(reader *journal.Reader) error {
-	return eventLines.Read(reader, func(e *event) error { return p.apply(*e) })
+func (h *history) readNew(reader *journal.Reader) error {
+	return eventLines.Read(reader, func(e *event) error { return h.apply(*e) })
 }
 
 // lock makes the caller the search's one driver until the file is closed, or fails with claim.ErrHeld.
@@ -162,40 +162,40 @@ func (f folder) running() bool {
 }
 
 // A keeper appends to a journal. Each line outlasts the process once keep returns, and the machine soon after.
-type keeper struct {
+type journalWriter struct {
 	file   *journal.File
 	dirty  chan struct{}
 	synced chan error
 }
 
-func newKeeper(file *journal.File) *keeper {
-	k := &keeper{file, make(chan struct{}, 1), make(chan error)}
+func newJournalWriter(file *journal.File) *journalWriter {
+	w := &journalWriter{file, make(chan struct{}, 1), make(chan error)}
 	go func() {
 		var err error
 		var last time.Time
-		for range k.dirty {
+		for range w.dirty {
 			if time.Since(last) < syncPeriod {
 				time.Sleep(syncPeriod)
 			}
 			last, err = time.Now(), cmp.Or(err, file.Sync())
 		}
-		k.synced <- err
+		w.synced <- err
 	}()
-	return k
+	return w
 }
 
-func (k *keeper) keep(e event) error {
-	err := k.file.AppendLine(e)
+func (w *journalWriter) write(e event) error {
+	err := w.file.AppendLine(e)
 	select {
-	case k.dirty <- struct{}{}:
+	case w.dirty <- struct{}{}:
 	default:
 	}
 	return err
 }
 
-func (k *keeper) close() error {
-	close(k.dirty)
-	return errors.Join(<-k.synced, k.file.Close())
+func (w *journalWriter) close() error {
+	close(w.dirty)
+	return errors.Join(<-w.synced, w.file.Close())
 }
 
 // runName is that of the folder that holds the trials' own. It outlasts the search, whose name may be used again.

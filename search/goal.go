@@ -78,7 +78,7 @@ func numbersIn(fields []reports.Field) []reports.Field {
 	})
 }
 
-func vague(names []string) error {
+func ambiguousScore(names []string) error {
 	return fmt.Errorf("reported {%.200s}; say which is the score, with the search's metric", strings.Join(names, ", "))
 }
 
@@ -95,7 +95,7 @@ func (g goal) pick(fields []reports.Field, count int) (picked []reports.Field, e
 	case len(g.signs) == 1 && len(numbers) == 1:
 		return numbers, nil
 	default:
-		return nil, vague(names)
+		return nil, ambiguousScore(names)
 	}
 	for _, metric := range g.metrics[:count] {
 		place := slices.Index(names, metric)

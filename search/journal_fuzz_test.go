@@ -20,19 +20,19 @@ func FuzzAJournalsCountsAddUp(f *testing.F) {
 {"v":1,"at":7,"id":0,"state":"trained","scores":[1]}
 {"v":1,"at":8,"id"`, `{"v":1,"id":7,"state":"running"}`+"\n", `{"v":1,"id":0,"state":"stopped","params":{}}`+"\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		p, _, err := folder(filepath.Dir(proptest.File(t, "journal.jsonl", text))).read()
+		h, _, err := folder(filepath.Dir(proptest.File(t, "journal.jsonl", text))).read()
 		if err != nil && !strings.Contains(err.Error(), "journal.jsonl") {
 			t.Error("the file is not named:", err)
 		}
 		counts, ended := map[State]int{}, 0
-		for _, m := range p.snapshot() {
+		for _, m := range h.snapshot() {
 			if counts[m.State]++; m.State.Ended() {
 				ended++
 			}
 		}
-		maps.DeleteFunc(p.counts, func(_ State, count int) bool { return count == 0 })
-		if !maps.Equal(counts, p.counts) || len(slices.Collect(p.ended(0))) != ended {
-			t.Errorf("it counts %v, and has %v", p.counts, counts)
+		maps.DeleteFunc(h.counts, func(_ State, count int) bool { return count == 0 })
+		if !maps.Equal(counts, h.counts) || len(slices.Collect(h.ended(0))) != ended {
+			t.Errorf("it counts %v, and has %v", h.counts, counts)
 		}
 	})
 }

@@ -28,7 +28,7 @@ func (d *driver) logger() func(trial int, text []byte) {
 	var warning sync.Once
 	return func(trial int, text []byte) {
 		if err := errors.Join(os.MkdirAll(d.folder.file("logs"), 0o700), store.Append(d.folder.log(trial), text)); err != nil {
-			warning.Do(func() { d.ledger.status.Say(fmt.Sprintf("warning: the trials' output cannot be stored: %v", err)) })
+			warning.Do(func() { d.controller.status.Say(fmt.Sprintf("warning: the trials' output cannot be stored: %v", err)) })
 		}
 	}
 }

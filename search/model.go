@@ -113,7 +113,7 @@ type Model struct {
 }
 
 // costs reports whether the model counts against the budget.
-func (m *Model) costs() bool {
+func (m *Model) usesBudget() bool {
 	return m.State != Invalid && m.Twin == nil && (m.Cause == nil || m.Cause.Reason != ReasonBudget)
 }
 

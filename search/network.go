@@ -53,8 +53,8 @@ func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, muta
 		if request["source"], err = e.Objective.Source(m.Params, mutators...); err != nil {
 			return "", err
 		}
-	case e.past.revision().Files != nil: // no graph has been kept, so its code must be as it was
-		if edits := provenance.Differences(e.past.revision().Files, provenance.Files(e.Dir, e.Objective.work.Sources)); len(edits) > 0 {
+	case e.history.revision().Files != nil: // no graph has been kept, so its code must be as it was
+		if edits := provenance.Differences(e.history.revision().Files, provenance.Files(e.Dir, e.Objective.work.Sources)); len(edits) > 0 {
 			return "", fmt.Errorf("the code of %s has been edited: %s; undo that, or use nas.export", e.Name, provenance.Brief(edits))
 		}
 	}

@@ -37,9 +37,9 @@ type progress struct {
 }
 
 func (d *driver) showProgress() *progress {
-	l := d.ledger
+	c := d.controller
 	p := &progress{driver: d, stop: make(chan struct{}), stopped: make(chan struct{})}
-	l.status.Say(look(l, p.opening))
+	c.status.Say(withLock(c, p.opening))
 	go func() {
 		defer close(p.stopped)
 		said, line := time.Now(), ""
@@ -49,12 +49,12 @@ func (d *driver) showProgress() *progress {
 				return
 			case <-ticks:
 			}
-			share, counts, best := p.look()
-			if l.status.OnTerminal() {
-				l.status.Show(terminal.Bar(share) + counts + best)
+			share, counts, best := p.update()
+			if c.status.OnTerminal() {
+				c.status.Show(terminal.Bar(share) + counts + best)
 			} else if time.Since(said) >= linePeriod && counts != line {
 				said, line = time.Now(), counts
-				l.status.Say(counts + best)
+				c.status.Say(counts + best)
 			}
 		}
 	}()
@@ -62,66 +62,68 @@ func (d *driver) showProgress() *progress {
 }
 
 func (p *progress) opening() string {
-	l := p.ledger
-	p.inherited = len(l.endings)
-	text := "started the search " + l.name
-	if ended := len(l.models) - len(l.queue); !p.isNew {
-		text = fmt.Sprintf("resumed the search %s after %s", l.name, units.Count(ended, "trial"))
+	c := p.controller
+	p.inherited = len(c.endings)
+	text := "started the search " + c.name
+	if ended := len(c.models) - len(c.queue); !p.isNew {
+		text = fmt.Sprintf("resumed the search %s after %s", c.name, units.Count(ended, "trial"))
 	}
-	if l.MaxTrials == 0 && l.MaxDuration == 0 && p.record.Custom == nil {
+	if c.MaxTrials == 0 && c.MaxDuration == 0 && p.record.Custom == nil {
 		text += "; it has no budget, so it goes on until it is interrupted or its space is used up"
 	}
 	return text
 }
 
 // look tells of new failures, and returns the share of the budget that is used, or -1, and two parts of a line.
-func (p *progress) look() (share float64, counts, best string) {
-	l := p.ledger
+func (p *progress) update() (share float64, counts, best string) {
+	c := p.controller
 	var news []string
 	defer func() {
 		for _, text := range news {
-			l.status.Say(text)
+			c.status.Say(text)
 		}
 	}()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for m := range l.ended(p.seen) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for m := range c.ended(p.seen) {
 		if m.State == Failed && m.ending >= p.inherited {
 			if p.failures++; p.failures <= shownFailures {
 				news = append(news, fmt.Sprintf("trial %d %s", m.ID, m.Cause.Message))
 			}
 		}
 	}
-	p.seen = len(l.endings)
-	done := l.used()
-	if share, counts = -1, fmt.Sprint(done); l.MaxTrials > 0 {
-		share, counts = float64(done)/float64(l.MaxTrials), fmt.Sprintf("%d/%d", done, l.MaxTrials)
+	p.seen = len(c.endings)
+	done := c.used()
+	if share, counts = -1, fmt.Sprint(done); c.MaxTrials > 0 {
+		share, counts = float64(done)/float64(c.MaxTrials), fmt.Sprintf("%d/%d", done, c.MaxTrials)
 	}
-	if counts += " trials"; l.MaxDuration > 0 {
-		share = max(share, float64(l.now())/float64(l.MaxDuration))
+	if counts += " trials"; c.MaxDuration > 0 {
+		share = max(share, float64(c.now())/float64(c.MaxDuration))
 	}
 	for _, state := range []State{Running, Stopped, Failed} {
-		if count := l.counts[state]; count > 0 {
+		if count := c.counts[state]; count > 0 {
 			counts += fmt.Sprintf(", %d %s", count, state)
 		}
 	}
 	if began := time.Now(); began.After(p.due) {
-		ranking := l.rank(l.goal)
+		ranking := c.rank(c.goal)
 		p.best, p.due = "", time.Now().Add(100*time.Since(began))
 		if id := ranking.best(); id >= 0 {
-			p.best = "; best " + ranking.describe(l.models[id])
+			p.best = "; best " + ranking.describe(c.models[id])
 		}
 	}
-	return share, counts, ", " + l.now().Round(time.Second).String() + p.best
+	return share, counts, ", " + c.now().Round(time.Second).String() + p.best
 }
 
 func (p *progress) finish() {
 	close(p.stop)
 	<-p.stopped
-	p.look()
-	p.ledger.status.Show("")
-	if !p.stillborn() {
-		p.ledger.status.Say(look(p.ledger, func() string { return p.ledger.summary(p.record.Options, p.setup.goal, p.ledger.rank(p.setup.goal)) }))
+	p.update()
+	p.controller.status.Show("")
+	if !p.failedToStart() {
+		p.controller.status.Say(withLock(p.controller, func() string {
+			return p.controller.summary(p.record.Options, p.setup.goal, p.controller.rank(p.setup.goal))
+		}))
 	}
 }
 

@@ -25,34 +25,34 @@ type ranking struct {
 }
 
 // group notes a new model's params.
-func (p *past) group(m *Model) {
-	first, known := p.firsts[m.Params]
+func (h *history) group(m *Model) {
+	first, known := h.firsts[m.Params]
 	if !known {
-		p.firsts[m.Params] = m.ID
+		h.firsts[m.Params] = m.ID
 		return
-	} else if p.equals[first] == nil {
-		p.equals[first] = []*Model{p.models[first]}
+	} else if h.equals[first] == nil {
+		h.equals[first] = []*Model{h.models[first]}
 	}
-	p.equals[first] = append(p.equals[first], m)
+	h.equals[first] = append(h.equals[first], m)
 }
 
 // rank counts each mean as one standard error worse than it is, so that a single lucky draw does not beat many good ones.
-func (p *past) rank(g goal) ranking {
-	r, metrics := ranking{make([][]float64, len(p.models)), map[int]*Repeats{}}, len(g.signs)
-	all := make([]float64, metrics*len(p.models))
+func (h *history) rank(g goal) ranking {
+	r, metrics := ranking{make([][]float64, len(h.models)), map[int]*Repeats{}}, len(g.signs)
+	all := make([]float64, metrics*len(h.models))
 	place := func(id int, scores []float64) {
 		r.losses[id] = all[id*metrics:][:metrics]
 		for i, score := range scores {
 			r.losses[id][i] = g.signs[i] * score
 		}
 	}
-	for _, m := range p.models {
+	for _, m := range h.models {
 		if m.State == Trained && !m.Outdated && len(m.Scores) == metrics {
 			place(m.ID, m.Scores)
 		}
 	}
 	var repeated []*Repeats
-	for _, equals := range p.equals {
+	for _, equals := range h.equals {
 		var group []*Model
 		for _, m := range equals {
 			if r.losses[m.ID] != nil && (m.Twin == nil || group == nil) { // a twin's result is a copy, and so no further draw
@@ -63,7 +63,7 @@ func (p *past) rank(g goal) ranking {
 		if len(group) == 1 {
 			place(group[0].ID, group[0].Scores)
 		} else if group != nil {
-			repeats := summarise(group)
+			repeats := repeatsOf(group)
 			for _, m := range group {
 				r.repeats[m.ID] = repeats
 			}
@@ -85,7 +85,7 @@ func (p *past) rank(g goal) ranking {
 	return r
 }
 
-func summarise(group []*Model) *Repeats {
+func repeatsOf(group []*Model) *Repeats {
 	r, count := &Repeats{Count: len(group)}, float64(len(group))
 	for i, first := range group[0].Scores {
 		// It starts from one of them, so that equal scores have exactly that mean.

@@ -86,10 +86,10 @@ func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc
 			return
 		case <-edits:
 			now := d.setup.revision(false)
-			d.ledger.update(func() { d.ledger.revise(now) })
+			d.controller.update(func() { d.controller.revise(now) })
 		case <-ticks:
 		}
-		d.ledger.update(d.ledger.markTime)
+		d.controller.update(d.controller.recordClock)
 		entries, _ := os.ReadDir(d.folder.file("requests")) // there may have been none
 		for _, entry := range entries {
 			var r request
@@ -114,43 +114,43 @@ func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc
 
 // amend carries a request out, unless the search is ending.
 func (d *driver) amend(r request) (taken bool) {
-	l := d.ledger
-	l.update(func() {
-		if taken = !d.sealed && l.halted == nil; !taken {
+	c := d.controller
+	c.update(func() {
+		if taken = !d.finishing && c.halted == nil; !taken {
 			return
 		}
-		l.MaxTrials, l.MaxDuration = cmp.Or(r.MaxTrials, l.MaxTrials), cmp.Or(r.MaxDuration, l.MaxDuration)
-		if l.MaxTrials > 0 && len(r.Add) > 0 {
-			l.MaxTrials = max(l.MaxTrials, l.spent+len(r.Add))
+		c.MaxTrials, c.MaxDuration = cmp.Or(r.MaxTrials, c.MaxTrials), cmp.Or(r.MaxDuration, c.MaxDuration)
+		if c.MaxTrials > 0 && len(r.Add) > 0 {
+			c.MaxTrials = max(c.MaxTrials, c.budgetUsed+len(r.Add))
 		}
-		d.record.MaxTrials, d.record.MaxDuration = l.MaxTrials, l.MaxDuration
+		d.record.MaxTrials, d.record.MaxDuration = c.MaxTrials, c.MaxDuration
 		if err := d.folder.write(d.record); err != nil {
-			l.halt(err)
+			c.halt(err)
 			return
 		}
-		if l.timeIsUp() && (r.RetryFailed || len(r.Add) > 0) {
-			l.status.Say("warning: the search's time is used up, so nothing more runs until its duration is extended")
+		if c.timeIsUp() && (r.RetryFailed || len(r.Add) > 0) {
+			c.status.Say("warning: the search's time is used up, so nothing more runs until its duration is extended")
 		}
 		for _, params := range r.Add {
-			l.submit(params)
+			c.submit(params)
 		}
-		for _, m := range l.models {
-			if m.State == Failed && r.RetryFailed && !l.timeIsUp() || m.State == Stopped && m.Twin == nil && !m.costs() && !l.exhausted() {
-				l.record(event{ID: &m.ID, State: Queued})
-				l.queue = append(l.queue, m.ID)
+		for _, m := range c.models {
+			if m.State == Failed && r.RetryFailed && !c.timeIsUp() || m.State == Stopped && m.Twin == nil && !m.usesBudget() && !c.exhausted() {
+				c.record(event{ID: &m.ID, State: Queued})
+				c.queue = append(c.queue, m.ID)
 			}
 		}
-		if !l.opened || r.KeepScores {
+		if !c.opened || r.KeepScores {
 			now := d.setup.revision(r.given)
 			now.Keep = r.KeepScores
-			l.revise(now)
+			c.revise(now)
 		}
 		for _, id := range r.Cancel {
-			if l.known([]int{id}) == nil {
-				l.stop(id, cancelled)
+			if c.known([]int{id}) == nil {
+				c.stop(id, cancelled)
 			}
 		}
-		l.watchBudget()
+		c.watchBudget()
 	})
 	return taken
 }

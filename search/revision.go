@@ -57,67 +57,67 @@ func (r revision) changesFrom(before revision) (changes []string) {
 	return append(changes, provenance.Differences(before.Files, r.Files)...)
 }
 
-func (p *past) revise(r revision) {
-	p.revisions, p.revivals, p.outdated = append(p.revisions, r), p.revivals+1, 0
-	for _, m := range p.models {
+func (h *history) revise(r revision) {
+	h.revisions, h.invalidations, h.outdated = append(h.revisions, r), h.invalidations+1, 0
+	for _, m := range h.models {
 		if r.Keep {
 			m.revision = r.Number
 		}
-		p.date(m)
+		h.markOutdated(m)
 	}
 }
 
 // revision returns the latest. A search that has recorded none has the zero value.
-func (p *past) revision() (latest revision) {
-	if len(p.revisions) > 0 {
-		latest = p.revisions[len(p.revisions)-1]
+func (h *history) revision() (latest revision) {
+	if len(h.revisions) > 0 {
+		latest = h.revisions[len(h.revisions)-1]
 	}
 	return latest
 }
 
 // isOld reports whether a model has run, or is running, under another revision.
-func (p *past) isOld(m *Model) bool { return m.State != Queued && m.revision != p.revision().Number }
+func (h *history) isOld(m *Model) bool { return m.State != Queued && m.revision != h.revision().Number }
 
 // date marks a model that has ended under another revision.
-func (p *past) date(m *Model) {
-	if m.Outdated = m.State.Ended() && p.isOld(m); m.Outdated {
-		p.outdated++
+func (h *history) markOutdated(m *Model) {
+	if m.Outdated = m.State.Ended() && h.isOld(m); m.Outdated {
+		h.outdated++
 	}
 }
 
 // revise records what the objective is, and says so if it has changed. It needs the lock.
-func (l *ledger) revise(now revision) {
-	last := l.past.revision()
+func (c *controller) revise(now revision) {
+	last := c.history.revision()
 	changes := now.changesFrom(last)
 	if now.Number = last.Number; len(changes) > 0 {
-		now.Number = l.numberOf(now)
-	} else if !now.Keep && len(l.revisions) > 0 && maps.Equal(now.Files, last.Files) && maps.Equal(now.Parts, last.Parts) {
+		now.Number = c.numberOf(now)
+	} else if !now.Keep && len(c.revisions) > 0 && maps.Equal(now.Files, last.Files) && maps.Equal(now.Parts, last.Parts) {
 		return
 	}
 	what := "the objective has changed: " + provenance.Brief(changes)
-	if len(changes) > 0 && !now.Keep && l.idle() && l.exhausted() {
-		l.status.Say("warning: " + what + "; the scores are still those of before, since the budget is used up")
+	if len(changes) > 0 && !now.Keep && c.idle() && c.exhausted() {
+		c.status.Say("warning: " + what + "; the scores are still those of before, since the budget is used up")
 		return
 	}
-	l.record(event{Objective: &now})
-	if l.stopper != nil {
-		l.stopper, _ = stopper.New(l.EarlyStopping) // it has been made before
-		l.teachStopper()
+	c.record(event{Objective: &now})
+	if c.stopper != nil {
+		c.stopper, _ = stopper.New(c.EarlyStopping) // it has been made before
+		c.loadStopper()
 	}
-	if len(changes) > 0 && l.outdated > 0 {
-		l.status.Say(fmt.Sprintf("warning: %s. That leaves %s from before out of the ranking; if the scores still hold, resume with keep_scores",
-			what, units.Count(l.outdated, "trial")))
+	if len(changes) > 0 && c.outdated > 0 {
+		c.status.Say(fmt.Sprintf("warning: %s. That leaves %s from before out of the ranking; if the scores still hold, resume with keep_scores",
+			what, units.Count(c.outdated, "trial")))
 	} else if len(changes) > 0 {
-		l.status.Say(what)
+		c.status.Say(what)
 	}
 }
 
 // numberOf returns that of an equal revision, as after an edit has been undone, or else a new one.
-func (p *past) numberOf(now revision) int {
-	for _, earlier := range slices.Backward(p.revisions) {
+func (h *history) numberOf(now revision) int {
+	for _, earlier := range slices.Backward(h.revisions) {
 		if len(earlier.Parts) > 0 && len(now.changesFrom(earlier)) == 0 {
 			return earlier.Number
 		}
 	}
-	return 1 + slices.MaxFunc(p.revisions, func(a, b revision) int { return cmp.Compare(a.Number, b.Number) }).Number
+	return 1 + slices.MaxFunc(h.revisions, func(a, b revision) int { return cmp.Compare(a.Number, b.Number) }).Number
 }

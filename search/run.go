@@ -161,10 +161,10 @@ func (d *driver) claim(ctx context.Context) (err error) {
 	}
 	d.record.Name, d.isNew = name, !d.folder.exists()
 	if !d.isNew && d.record.Resume {
-		err = d.succeed()
+		err = d.takeOver()
 	} else if !d.isNew {
 		// One in which every trial failed is not worth its name.
-		if p, _, unread := d.folder.read(); unread != nil || p.state != ExperimentFailed || p.counts[Trained]+p.counts[Stopped] > 0 {
+		if h, _, unread := d.folder.read(); unread != nil || h.state != ExperimentFailed || h.counts[Trained]+h.counts[Stopped] > 0 {
 			err = refused(fmt.Errorf("there is a search called %s already; resume it, choose another name, or remove it with corral search delete %[1]s", name))
 		}
 		d.isNew = true
@@ -183,7 +183,7 @@ func (d *driver) claim(ctx context.Context) (err error) {
 }
 
 // succeed takes over from the stored record, whose trials must mean the same under this one.
-func (d *driver) succeed() error {
+func (d *driver) takeOver() error {
 	old, err := d.folder.record()
 	if err != nil {
 		return err

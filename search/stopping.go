@@ -56,41 +56,41 @@ func (g goal) result(m *Model, place int) (r stopper.Result, whole bool) {
 	return stopper.Result{Epoch: d.Epoch, Step: d.Step, Losses: g.losses(scores)}, len(scores) == len(g.signs)
 }
 
-// teachStopper tells it of the models that earlier runs have ended.
-func (l *ledger) teachStopper() {
-	for m := range l.ended(0) {
-		if !m.costs() && m.State != Invalid || m.Outdated {
+// loadStopper tells it of the models that earlier runs have ended.
+func (c *controller) loadStopper() {
+	for m := range c.ended(0) {
+		if !m.usesBudget() && m.State != Invalid || m.Outdated {
 			continue
 		}
 		for place := range m.Curve {
-			if r, whole := l.goal.result(m, place); whole {
-				l.stopper.Add(m.ID, r)
+			if r, whole := c.goal.result(m, place); whole {
+				c.stopper.Add(m.ID, r)
 			}
 		}
 		if m.State == Trained {
-			l.stopper.Finish(m.ID)
+			c.stopper.Finish(m.ID)
 		}
 	}
 }
 
 // judge stops the attempt if its latest result is behind.
-func (a *attempt) judge() {
-	l, m := a.ledger, a.ledger.models[a.id]
+func (a *attempt) checkEarlyStop() {
+	c, m := a.controller, a.controller.models[a.id]
 	last := len(m.Curve) - 1
-	if l.isOld(m) {
+	if c.isOld(m) {
 		return
 	} else if last == 0 {
-		l.stopper.Forget(a.id) // it may have been tried before
+		c.stopper.Forget(a.id) // it may have been tried before
 	}
-	r, whole := l.goal.result(m, last)
+	r, whole := c.goal.result(m, last)
 	if !whole {
-		l.warnOfPartialResults.Do(func() {
-			l.status.Say(fmt.Sprintf("warning: early stopping ends no trial on an intermediate result that lacks a metric, as trial %d's does, "+
-				"since the trial may be on the Pareto front; report all %d metrics in each", a.id, len(l.goal.signs)))
+		c.warnOfPartialResults.Do(func() {
+			c.status.Say(fmt.Sprintf("warning: early stopping ends no trial on an intermediate result that lacks a metric, as trial %d's does, "+
+				"since the trial may be on the Pareto front; report all %d metrics in each", a.id, len(c.goal.signs)))
 		})
 		return
 	}
-	if !l.stopper.Judge(a.id, r) || a.final != nil || a.abandoned {
+	if !c.stopper.ShouldStop(a.id, r) || a.final != nil || a.abandoned {
 		return
 	}
 	where := fmt.Sprint("step ", last+1)
@@ -99,5 +99,5 @@ func (a *attempt) judge() {
 	} else if r.Epoch != nil {
 		where = fmt.Sprintf("epoch %.15g", *r.Epoch)
 	}
-	a.rule(Stopped, Cause{Reason: ReasonBehind, Message: fmt.Sprintf("fell behind, with %.6g at %s", m.Curve[last], where)})
+	a.endAs(Stopped, Cause{Reason: ReasonBehind, Message: fmt.Sprintf("fell behind, with %.6g at %s", m.Curve[last], where)})
 }

@@ -52,23 +52,23 @@ func (f folder) refresh(e *Experiment) error {
 		return fmt.Errorf("%s: %w", f.file("search.json"), err)
 	}
 	if e.reader == nil || !r.Created.Equal(e.Created) {
-		e.past, e.reader, e.Trials = new(past), &journal.Reader{Path: f.file("journal.jsonl")}, nil
+		e.history, e.reader, e.Trials = new(history), &journal.Reader{Path: f.file("journal.jsonl")}, nil
 	}
-	p := e.past
-	if err := p.readOn(e.reader); err != nil {
+	h := e.history
+	if err := h.readNew(e.reader); err != nil {
 		return err
 	}
 	if running {
-		p.state, p.message = ExperimentRunning, ""
-	} else if p.state == ExperimentRunning || p.state == "" {
-		p.state, p.message = ExperimentInterrupted, "its driver was killed"
+		h.state, h.message = ExperimentRunning, ""
+	} else if h.state == ExperimentRunning || h.state == "" {
+		h.state, h.message = ExperimentInterrupted, "its driver was killed"
 	}
-	e.Trials = slices.Grow(e.Trials[:0], len(p.models))
-	for _, m := range p.models {
+	e.Trials = slices.Grow(e.Trials[:0], len(h.models))
+	for _, m := range h.models {
 		e.Trials = append(e.Trials, *m)
 		e.Trials[m.ID].ending = 0
 	}
-	e.settle(r)
+	e.summarise(r)
 	return nil
 }
 
@@ -152,7 +152,7 @@ func Wait(ctx context.Context, name string) (*Experiment, error) {
 // Stop interrupts a running search, and refreshes e once it has been. Given trials, it cancels only those.
 func (e *Experiment) Stop(ctx context.Context, trials ...int) error {
 	f, err := folderOf(e.Name)
-	if err = cmp.Or(err, e.past.known(trials)); err != nil {
+	if err = cmp.Or(err, e.history.known(trials)); err != nil {
 		return err
 	}
 	taken, err := f.send(ctx, request{Stop: len(trials) == 0, Cancel: trials})

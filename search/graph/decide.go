@@ -12,7 +12,7 @@ type Choices map[string]any
 
 // Decide returns a candidate's graph, which has no choices, and shares nothing with g that an edit could change.
 func (g *Graph) Decide(choices Choices) (*Graph, error) {
-	d := &decider{from: g, choices: choices, aliases: map[string]Value{}, verdicts: make([]string, len(g.Tests)), nodes: make([]*Node, 0, len(g.Nodes))}
+	d := &decider{from: g, choices: choices, aliases: map[string]Value{}, results: make([]string, len(g.Tests)), nodes: make([]*Node, 0, len(g.Nodes))}
 	for _, n := range g.Nodes {
 		if slices.ContainsFunc(n.When, d.fails) {
 			continue
@@ -32,19 +32,19 @@ func (g *Graph) Decide(choices Choices) (*Graph, error) {
 }
 
 type decider struct {
-	from     *Graph
-	choices  Choices
-	nodes    []*Node
-	aliases  map[string]Value
-	verdicts []string
-	err      error
+	from    *Graph
+	choices Choices
+	nodes   []*Node
+	aliases map[string]Value
+	results []string
+	err     error
 }
 
 func (d *decider) fails(test int) bool {
-	if d.verdicts[test] == "" {
-		d.verdicts[test] = d.resolve(d.from.Tests[test]).Python
+	if d.results[test] == "" {
+		d.results[test] = d.resolve(d.from.Tests[test]).Python
 	}
-	return d.verdicts[test] != "True"
+	return d.results[test] != "True"
 }
 
 func (d *decider) resolve(v Value) Value {

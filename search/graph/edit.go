@@ -230,12 +230,12 @@ func (d *Draft) Remove(node *Node) {
 	d.note("removed %s", node.Name)
 }
 
-func (d *Draft) drop(node *Node, heir Value) {
+func (d *Draft) drop(node *Node, replacement Value) {
 	if node.Kind == Input || node.Kind == Output {
 		d.fail("%s is the graph's %s, and must stay", node.Name, node.Kind)
 	}
 	d.graph.Nodes = slices.DeleteFunc(d.graph.Nodes, func(n *Node) bool { return n == node })
-	redirect(d.graph.Nodes, node, heir)
+	redirect(d.graph.Nodes, node, replacement)
 }
 
 // Rewire has a node use another in the place of one of its inputs.

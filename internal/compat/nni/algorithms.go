@@ -55,7 +55,7 @@ func (f *File) assessor(n yamldoc.Node) (err error) {
 }
 
 // algorithm returns NNI's name for it, and its counterpart's recipe.
-func (f *File) algorithm(n yamldoc.Node, known map[string]counterpart) (name, recipe string, err error) {
+func (f *File) algorithm(n yamldoc.Node, known map[string]counterpart) (name, methodSpec string, err error) {
 	var arguments *yamldoc.Node
 	var given string
 	named := yamldoc.Into(&given, yamldoc.Node.Text)
@@ -79,11 +79,11 @@ func (f *File) algorithm(n yamldoc.Node, known map[string]counterpart) (name, re
 	} else if !own.same {
 		f.Warnings = append(f.Warnings, n.Errorf("%s runs as Corral's %s, which is not the same method", given, own.name).Error())
 	}
-	if recipe = own.name; arguments != nil {
+	if methodSpec = own.name; arguments != nil {
 		settings, err := f.settings(*arguments, n.Name()+".classArgs.", own)
-		return names[place], strings.TrimSuffix(recipe+":"+settings, ":"), err
+		return names[place], strings.TrimSuffix(methodSpec+":"+settings, ":"), err
 	}
-	return names[place], recipe, nil
+	return names[place], methodSpec, nil
 }
 
 func (f *File) settings(arguments yamldoc.Node, prefix string, own counterpart) (string, error) {

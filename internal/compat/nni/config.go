@@ -40,8 +40,8 @@ type File struct {
 var unused = strings.Fields(`experimentType nniManagerIp sharedStorage tunerGpuIndices debug logLevel logDir logCollection authorName
 	description multiPhase multiThread versionCheck machineList paiConfig amlConfig kubeflowConfig frameworkcontrollerConfig remoteConfig executionEngine`)
 
-// mostFields is far above what any part of a config has, apart from its space.
-const mostFields = 1000
+// maxFields is far above what any part of a config has, apart from its space.
+const maxFields = 1000
 
 type fields map[string]func(yamldoc.Node) error
 
@@ -83,8 +83,8 @@ func fold(name string) string { return strings.ToLower(strings.ReplaceAll(name, 
 // read passes each entry to its field, in camel case or snake case, and notes the others.
 func (f *File) read(n yamldoc.Node, prefix string, known fields) error {
 	entries, err := n.Entries()
-	if len(entries) > mostFields {
-		return n.Errorf("%s has %d fields, over the limit of %d; is it the right file?", n.Name(), len(entries), mostFields)
+	if len(entries) > maxFields {
+		return n.Errorf("%s has %d fields, over the limit of %d; is it the right file?", n.Name(), len(entries), maxFields)
 	}
 	names, given := slices.Collect(maps.Keys(known)), map[int]string{}
 	for _, entry := range entries {

@@ -49,7 +49,7 @@ func TestAConfigReadsAlikeHoweverItIsSaved(t *testing.T) {
 
 func TestAFileOfDataIsNotTakenForAConfig(t *testing.T) {
 	text := plainConfig
-	for i := range mostFields {
+	for i := range maxFields {
 		text += fmt.Sprintf("row%d: 1\n", i)
 	}
 	if _, err := read(t, text); err == nil || !strings.Contains(err.Error(), "over the limit of 1000") {

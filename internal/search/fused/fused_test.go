@@ -28,7 +28,7 @@ func network(steps string) *graph.Graph {
 	return g
 }
 
-func TestOnlyAFrozenAndSteadyStartIsShared(t *testing.T) {
+func TestOnlyAFrozenAndDeterministicPrefixIsShared(t *testing.T) {
 	for start, want := range map[string]string{
 		"a=Conv2d!(x) b=BatchNorm2d!(a) c=relu_(b)": "x a b c",
 		"a=Conv2d~(x) b=BatchNorm2d~(a) c=relu(b)":  "x a",
@@ -56,7 +56,7 @@ func TestOnlyAFrozenAndSteadyStartIsShared(t *testing.T) {
 }
 
 func TestABatchIsDueWhenFullOrOld(t *testing.T) {
-	q, began := Queue[int]{Most: 2, Wait: time.Minute}, time.Now()
+	q, began := Queue[int]{MaxSize: 2, Wait: time.Minute}, time.Now()
 	check := func(free int, closed bool, after time.Duration, want string) {
 		t.Helper()
 		if batch, due := q.Take(free, closed, began.Add(after)); fmt.Sprint(batch, " ", due) != want {

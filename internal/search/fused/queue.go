@@ -8,8 +8,8 @@ import (
 // A Queue holds members until a batch of them is due. It is not safe for concurrent use.
 type Queue[Member any] struct {
 	// Most is the size of a batch, and Wait how long one that is smaller waits for more.
-	Most int
-	Wait time.Duration
+	MaxSize int
+	Wait    time.Duration
 
 	waiting []entry[Member]
 }
@@ -36,14 +36,14 @@ func (q *Queue[Member]) Take(free int, closed bool, now time.Time) (batch []Memb
 	for _, first := range q.waiting {
 		alike := func(e entry[Member]) bool { return e.pipeline == first.pipeline }
 		count := len(q.waiting) - len(slices.DeleteFunc(slices.Clone(q.waiting), alike))
-		if left := q.Wait - now.Sub(first.since); first.pipeline != "" && !closed && left > 0 && count < q.Most*free {
+		if left := q.Wait - now.Sub(first.since); first.pipeline != "" && !closed && left > 0 && count < q.MaxSize*free {
 			if due == 0 {
 				due = left
 			}
 			continue
 		}
 		// The free workers share what waits, so that none stands idle beside a large batch.
-		size := min(q.Most, (len(q.waiting)+free-1)/free)
+		size := min(q.MaxSize, (len(q.waiting)+free-1)/free)
 		if first.pipeline == "" {
 			size = 1
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // steady lists the modules, functions and methods that give the same in training as in evaluation, and draw no random number.
-var steady = strings.Fields(`Linear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding LayerNorm GroupNorm RMSNorm
+var deterministic = strings.Fields(`Linear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d Embedding LayerNorm GroupNorm RMSNorm
 	Identity Flatten Unflatten ReLU ReLU6 LeakyReLU PReLU ELU GELU SiLU Mish Hardswish Hardsigmoid Sigmoid Tanh Softmax Softplus
 	MaxPool1d MaxPool2d MaxPool3d AvgPool1d AvgPool2d AvgPool3d AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool2d Upsample
 	add sub mul truediv floordiv div neg pow matmul iadd isub imul itruediv getitem getattr cat stack mean sum exp log sqrt abs clamp
@@ -20,7 +20,7 @@ var steady = strings.Fields(`Linear Conv1d Conv2d Conv3d ConvTranspose1d ConvTra
 // Split returns the start that all the candidates share, and the rest of each. That takes the shared graph's results before its own inputs.
 // There is nothing to share, and shared is nil, unless some of it has weights.
 func Split(candidates []*graph.Graph) (shared *graph.Graph, rests []*graph.Graph) {
-	common := commonStart(candidates)
+	common := commonPrefix(candidates)
 	shared = new(graph.Graph)
 	needed := map[string]bool{}
 	for _, candidate := range candidates {
@@ -31,13 +31,13 @@ func Split(candidates []*graph.Graph) (shared *graph.Graph, rests []*graph.Graph
 		}
 	}
 	results := graph.Value{Group: "tuple"}
-	var handed []*graph.Node
+	var passedOn []*graph.Node
 	for _, n := range candidates[0].Nodes {
 		if !common[n.Name] {
 			continue
 		}
 		if shared.Nodes = append(shared.Nodes, n); needed[n.Name] && n.Kind != graph.Input {
-			results.Items, handed = append(results.Items, graph.Value{Node: n.Name}), append(handed, &graph.Node{Name: n.Name, Kind: graph.Input})
+			results.Items, passedOn = append(results.Items, graph.Value{Node: n.Name}), append(passedOn, &graph.Node{Name: n.Name, Kind: graph.Input})
 		}
 	}
 	if len(candidates) < 2 || !slices.ContainsFunc(shared.Nodes, func(n *graph.Node) bool { return n.Untrained }) {
@@ -47,27 +47,27 @@ func Split(candidates []*graph.Graph) (shared *graph.Graph, rests []*graph.Graph
 	shared.Nodes = append(shared.Nodes, &graph.Node{Name: last.Name, Kind: graph.Output, Args: []graph.Value{results}})
 	for _, candidate := range candidates {
 		own := slices.DeleteFunc(slices.Clone(candidate.Nodes), func(n *graph.Node) bool { return common[n.Name] && n.Kind != graph.Input })
-		rests = append(rests, &graph.Graph{Nodes: slices.Concat(handed, own)})
+		rests = append(rests, &graph.Graph{Nodes: slices.Concat(passedOn, own)})
 	}
 	return shared, rests
 }
 
-// commonStart names the nodes that every candidate has alike, and whose results follow from the inputs alone.
-func commonStart(candidates []*graph.Graph) map[string]bool {
+// commonPrefix names the nodes that every candidate has alike, and whose results follow from the inputs alone.
+func commonPrefix(candidates []*graph.Graph) map[string]bool {
 	counts := map[string]int{}
-	spelt := func(n *graph.Node) string {
+	encoded := func(n *graph.Node) string {
 		text, _ := json.Marshal(n) // it holds only text and numbers
 		return string(text)
 	}
 	for _, candidate := range candidates {
 		for _, n := range candidate.Nodes {
-			counts[spelt(n)]++
+			counts[encoded(n)]++
 		}
 	}
 	common := map[string]bool{}
 	for _, n := range candidates[0].Nodes {
 		follows := !slices.ContainsFunc(n.Inputs(), func(name string) bool { return !common[name] })
-		common[n.Name] = n.Kind == graph.Input || follows && counts[spelt(n)] == len(candidates) && isSteady(n) && !strings.Contains(spelt(n), "self.training")
+		common[n.Name] = n.Kind == graph.Input || follows && counts[encoded(n)] == len(candidates) && isDeterministic(n) && !strings.Contains(encoded(n), "self.training")
 	}
 	// What is shared runs first, so it must not pass a step that changes a tensor, nor change one that an earlier step reads.
 	for _, candidate := range candidates {
@@ -90,7 +90,7 @@ func commonStart(candidates []*graph.Graph) map[string]bool {
 	return common
 }
 
-func isSteady(n *graph.Node) bool {
+func isDeterministic(n *graph.Node) bool {
 	name := n.Target[strings.LastIndexByte(n.Target, '.')+1:]
 	switch {
 	case n.Kind == graph.Module && n.Frozen:
@@ -100,5 +100,5 @@ func isSteady(n *graph.Node) bool {
 	case n.Kind == graph.Module && !n.Untrained && (strings.HasPrefix(name, "Conv") || strings.HasSuffix(name, "Norm") || slices.Contains([]string{"Linear", "Embedding", "PReLU"}, name)):
 		return false
 	}
-	return slices.Contains(steady, name)
+	return slices.Contains(deterministic, name)
 }

@@ -9,30 +9,30 @@ import (
 
 const (
 	fitSteps = 20
-	// leastNoise keeps the factor sound when points crowd together.
-	leastNoise = 1e-10
+	// minNoise keeps the factor sound when points crowd together.
+	minNoise = 1e-10
 )
 
 // A Prior says what kernels are likely before any data.
 type Prior struct {
 	// Weights are the likeliest, and each Tie lets some of them stray together.
 	Weights []float64
-	Ties    []Tie
+	Groups  []Group
 	// Noise is the likeliest, and NoiseSpread the deviation of its logarithm.
 	Noise, NoiseSpread float64
 }
 
 // A Tie is a log-normal factor in the weights of the features from First up to End.
-type Tie struct {
+type Group struct {
 	First, End int
 	Spread     float64
 }
 
 // kernel takes the logarithms of the ties' factors and of the noise's.
-func (prior Prior) kernel(strays []float64) Kernel {
-	k := Kernel{Weights: slices.Clone(prior.Weights), Noise: leastNoise + prior.Noise*math.Exp(strays[len(prior.Ties)])}
-	for i, tie := range prior.Ties {
-		floats.Scale(math.Exp(strays[i]), k.Weights[tie.First:tie.End])
+func (prior Prior) kernel(logFactors []float64) Kernel {
+	k := Kernel{Weights: slices.Clone(prior.Weights), Noise: minNoise + prior.Noise*math.Exp(logFactors[len(prior.Groups)])}
+	for i, group := range prior.Groups {
+		floats.Scale(math.Exp(logFactors[i]), k.Weights[group.First:group.End])
 	}
 	return k
 }
@@ -40,9 +40,9 @@ func (prior Prior) kernel(strays []float64) Kernel {
 // Fit returns a likely kernel for the points, whose draws are as for Add. For each that it tries, observe gives a process the
 // values, in whatever form is likeliest, and returns that log-likelihood.
 func Fit(x [][]float64, draws []int, prior Prior, observe func(*Process) float64) Kernel {
-	strays := make([]float64, len(prior.Ties)+1)
-	Climb(strays, 0.5, -30, 30, fitSteps, func(gradient []float64) float64 {
-		p := &Process{Kernel: prior.kernel(strays)}
+	logFactors := make([]float64, len(prior.Groups)+1)
+	Maximize(logFactors, 0.5, -30, 30, fitSteps, func(gradient []float64) float64 {
+		p := &Process{Kernel: prior.kernel(logFactors)}
 		slopes := make([][]float64, len(x))
 		for i := range x {
 			p.Add(x[i], draws[i])
@@ -50,18 +50,18 @@ func Fit(x [][]float64, draws []int, prior Prior, observe func(*Process) float64
 		}
 		likelihood := observe(p)
 		byWeight, byNoise := p.gradient(x, draws, slopes)
-		for i, stray := range strays {
+		for i, logFactor := range logFactors {
 			spread := prior.NoiseSpread
-			if gradient[i] = byNoise * (p.Noise - leastNoise); i < len(prior.Ties) {
-				tie := prior.Ties[i]
-				spread, gradient[i] = tie.Spread, floats.Dot(byWeight[tie.First:tie.End], p.Weights[tie.First:tie.End])
+			if gradient[i] = byNoise * (p.Noise - minNoise); i < len(prior.Groups) {
+				group := prior.Groups[i]
+				spread, gradient[i] = group.Spread, floats.Dot(byWeight[group.First:group.End], p.Weights[group.First:group.End])
 			}
-			gradient[i] -= stray / (spread * spread)
-			likelihood -= stray * stray / (2 * spread * spread)
+			gradient[i] -= logFactor / (spread * spread)
+			likelihood -= logFactor * logFactor / (2 * spread * spread)
 		}
 		return likelihood
 	})
-	return prior.kernel(strays)
+	return prior.kernel(logFactors)
 }
 
 // gradient returns the log-likelihood's. It uses up slopes, which holds the kernel's from each point to those before it.
@@ -79,12 +79,12 @@ func (p *Process) gradient(x [][]float64, draws []int, slopes [][]float64) (byWe
 	}
 	sums := make([]float64, n)
 	for a, row := range slopes {
-		surprise := func(b int) float64 {
-			return p.pulls[a]*p.pulls[b]/p.variance - floats.Dot(columns[a][a:], columns[b][a:])
+		residual := func(b int) float64 {
+			return p.alpha[a]*p.alpha[b]/p.variance - floats.Dot(columns[a][a:], columns[b][a:])
 		}
-		byNoise += surprise(a) / 2 / float64(draws[a])
+		byNoise += residual(a) / 2 / float64(draws[a])
 		for b := range row {
-			row[b] *= surprise(b)
+			row[b] *= residual(b)
 			sums[a], sums[b] = sums[a]+row[b], sums[b]+row[b]
 		}
 	}
@@ -101,11 +101,11 @@ func (p *Process) gradient(x [][]float64, draws []int, slopes [][]float64) (byWe
 
 // Climb moves x to the highest place that it finds between the bounds, and returns the height there. Height reads x.
 // The method is resilient propagation, which needs one call for each step and no scale for the gradient.
-func Climb(x []float64, stride, low, high float64, steps int, height func(gradient []float64) float64) float64 {
+func Maximize(x []float64, stride, low, high float64, steps int, f func(gradient []float64) float64) float64 {
 	best, highest := slices.Clone(x), math.Inf(-1)
 	strides, gradient, last := slices.Repeat([]float64{stride}, len(x)), make([]float64, len(x)), make([]float64, len(x))
 	for range steps {
-		if h := height(gradient); h > highest {
+		if h := f(gradient); h > highest {
 			highest = h
 			copy(best, x)
 		}

@@ -60,19 +60,19 @@ func TestGradients(t *testing.T) {
 	}
 	checkSlope(t, "the noise", byNoise, &k.Noise, likelihood)
 
-	p.Believe([]float64{0.5, 0.5, 0.5})
+	p.AddPredicted([]float64{0.5, 0.5, 0.5})
 	at, gradient := []float64{0.9, 0.2, 0.4}, make([]float64, 3)
 	for _, best := range []float64{0, -1, -30} {
-		p.Promise(at, best, 1, gradient)
+		p.LogEI(at, best, 1, gradient)
 		for j := range at {
-			checkSlope(t, "a feature", gradient[j], &at[j], func() float64 { return p.Promise(at, best, 1, nil) })
+			checkSlope(t, "a feature", gradient[j], &at[j], func() float64 { return p.LogEI(at, best, 1, nil) })
 		}
 	}
 }
 
 func TestFitFindsWhatMatters(t *testing.T) {
 	x, y := sample(50)
-	prior := Prior{Weights: []float64{1, 1, 1}, Ties: []Tie{{0, 1, 2}, {1, 2, 2}, {2, 3, 2}}, Noise: 0.01, NoiseSpread: 4}
+	prior := Prior{Weights: []float64{1, 1, 1}, Groups: []Group{{0, 1, 2}, {1, 2, 2}, {2, 3, 2}}, Noise: 0.01, NoiseSpread: 4}
 	k := Fit(x[:40], drawsOf(x[:40]), prior, func(p *Process) float64 { return p.Observe(y[:40]) })
 	if w := k.Weights; w[0] < 10*w[1] || w[1] < 10*w[2] {
 		t.Errorf("the weights are %v", w)

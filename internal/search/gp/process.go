@@ -44,7 +44,7 @@ type Process struct {
 
 	// Observe sets these. Pulls are the kernel's inverse times the values.
 	mean, variance float64
-	pulls          []float64
+	alpha          []float64
 
 	correlations, slopes []float64
 }
@@ -61,7 +61,7 @@ func (p *Process) Truncate(n int) {
 func (p *Process) Add(x []float64, draws int) { p.add(x, p.Noise/float64(draws)) }
 
 // Believe adds a point that is taken to have exactly the value that is predicted for it, and returns that.
-func (p *Process) Believe(x []float64) float64 {
+func (p *Process) AddPredicted(x []float64) float64 {
 	mean := p.Mean(x)
 	p.add(x, min(p.Noise, 1e-6))
 	return mean
@@ -106,13 +106,13 @@ func (p *Process) solveBack(v []float64) {
 func (p *Process) Observe(y []float64) float64 {
 	ones, likelihood := make([]float64, len(y)), 0.0
 	floats.AddConst(1, ones)
-	p.pulls = append(p.pulls[:0], y...)
+	p.alpha = append(p.alpha[:0], y...)
 	p.solve(ones)
-	p.solve(p.pulls)
-	p.mean = floats.Dot(ones, p.pulls) / floats.Dot(ones, ones)
-	floats.AddScaled(p.pulls, -p.mean, ones)
-	p.variance = max(floats.Dot(p.pulls, p.pulls)/float64(len(y)), 1e-200)
-	p.solveBack(p.pulls)
+	p.solve(p.alpha)
+	p.mean = floats.Dot(ones, p.alpha) / floats.Dot(ones, ones)
+	floats.AddScaled(p.alpha, -p.mean, ones)
+	p.variance = max(floats.Dot(p.alpha, p.alpha)/float64(len(y)), 1e-200)
+	p.solveBack(p.alpha)
 	for i, row := range p.factor {
 		likelihood -= math.Log(row[i])
 	}
@@ -121,18 +121,18 @@ func (p *Process) Observe(y []float64) float64 {
 
 // Mean returns the value that is predicted at x.
 func (p *Process) Mean(x []float64) float64 {
-	return p.mean + floats.Dot(p.correlate(x)[:len(p.pulls)], p.pulls)
+	return p.mean + floats.Dot(p.correlate(x)[:len(p.alpha)], p.alpha)
 }
 
 // Promise returns the logarithm of how far a value at x is expected to fall below best. It
 // adds that share of the noise to the doubt at x, and fills gradient unless that is nil.
-func (p *Process) Promise(x []float64, best, noise float64, gradient []float64) float64 {
+func (p *Process) LogEI(x []float64, best, noise float64, gradient []float64) float64 {
 	mean := p.Mean(x)
 	v := p.correlations
 	p.solve(v)
 	deviation := math.Sqrt(p.variance * max(1+noise*p.Noise-floats.Dot(v, v), 1e-14))
 	z := (best - mean) / deviation
-	gain, slope := logGain(z)
+	gain, slope := logImprovement(z)
 	if gradient != nil {
 		p.solveBack(v)
 		byMean, byVariance := -slope/deviation, (1-slope*z)/(2*deviation*deviation)
@@ -140,8 +140,8 @@ func (p *Process) Promise(x []float64, best, noise float64, gradient []float64) 
 		clear(gradient)
 		for i, other := range p.weighted {
 			push := -2 * byVariance * p.variance * v[i]
-			if i < len(p.pulls) {
-				push += byMean * p.pulls[i]
+			if i < len(p.alpha) {
+				push += byMean * p.alpha[i]
 			}
 			push *= 2 * p.slopes[i]
 			total += push
@@ -154,8 +154,8 @@ func (p *Process) Promise(x []float64, best, noise float64, gradient []float64) 
 	return gain + math.Log(deviation)
 }
 
-// logGain returns the logarithm of E[max(z - N, 0)] for a standard normal N, and its slope.
-func logGain(z float64) (value, slope float64) {
+// logImprovement returns the logarithm of E[max(z - N, 0)] for a standard normal N, and its slope.
+func logImprovement(z float64) (value, slope float64) {
 	logDensity := -z*z/2 - math.Log(2*math.Pi)/2
 	if z < -10 { // the two terms below would cancel
 		return logDensity - math.Log(z*z+3), -z - 2*z/(z*z+3)

@@ -14,7 +14,7 @@ import (
 )
 
 // A Setting is a number. It must be a whole one unless its Default has a fraction.
-type Setting struct{ Default, Least float64 }
+type Setting struct{ Default, Min float64 }
 
 // A Method makes a T from a value for each of its settings.
 type Method[T any] struct {
@@ -23,8 +23,8 @@ type Method[T any] struct {
 }
 
 // Make follows a recipe. Kind says what the methods are, in errors.
-func Make[T any](kind, recipe string, methods map[string]Method[T]) (made T, err error) {
-	name, rest, _ := strings.Cut(recipe, ":")
+func Make[T any](kind, text string, methods map[string]Method[T]) (made T, err error) {
+	name, rest, _ := strings.Cut(text, ":")
 	method, known := methods[name]
 	if !known {
 		return made, fmt.Errorf("unknown %s %q; %s", kind, name, suggest.Hint(name, slices.Collect(maps.Keys(methods))))
@@ -43,9 +43,9 @@ func Make[T any](kind, recipe string, methods map[string]Method[T]) (made T, err
 			return made, fmt.Errorf("%s has no setting %q; %s", name, pair.Key, suggest.Hint(pair.Key, slices.Collect(maps.Keys(method.Settings))))
 		}
 		value, err := strconv.ParseFloat(pair.Value, 64)
-		if whole := setting.Default == math.Trunc(setting.Default); err != nil || !(value >= setting.Least && value <= 1e6) || whole && value != math.Trunc(value) {
+		if whole := setting.Default == math.Trunc(setting.Default); err != nil || !(value >= setting.Min && value <= 1e6) || whole && value != math.Trunc(value) {
 			sort := map[bool]string{true: "a whole number", false: "a number"}[whole]
-			return made, fmt.Errorf("%s of %s must be %s from %v to a million, not %q", pair.Key, name, sort, setting.Least, pair.Value)
+			return made, fmt.Errorf("%s of %s must be %s from %v to a million, not %q", pair.Key, name, sort, setting.Min, pair.Value)
 		}
 		values[pair.Key] = value
 	}

@@ -33,7 +33,7 @@ func (s *Space) Constrain(expression string) error {
 			return failed(errors.New(trap[1]))
 		}
 	}
-	var mentioned mentions
+	var mentioned pathCollector
 	options := []expr.Option{expr.AsBool(), expr.Patch(&mentioned)}
 	for _, m := range s.top {
 		if strings.Contains(expression, m.name) {
@@ -92,9 +92,9 @@ func conjuncts(node ast.Node) []ast.Node {
 }
 
 // mentions are the paths that an expression reads. It takes Python's constants too.
-type mentions []string
+type pathCollector []string
 
-func (m *mentions) Visit(node *ast.Node) {
+func (m *pathCollector) Visit(node *ast.Node) {
 	switch path := pathOf(*node); path {
 	case "":
 	case "True", "False":
@@ -122,12 +122,12 @@ func pathOf(node ast.Node) string {
 	return ""
 }
 
-func (s *Space) paths(members []member, prefix string) (paths []string) {
-	for _, m := range members {
+func (s *Space) paths(fields []field, prefix string) (paths []string) {
+	for _, m := range fields {
 		path := prefix + gjson.Escape(m.name)
 		if paths = append(paths, path); m.fixed == "" {
 			for _, option := range s.Dims[m.dim].Options {
-				paths = append(paths, s.paths(option.members, path+".")...)
+				paths = append(paths, s.paths(option.fields, path+".")...)
 			}
 		}
 	}
@@ -145,11 +145,11 @@ func (s *Space) withinValue(path string) bool {
 func typed(value gjson.Result) any {
 	switch {
 	case value.IsObject():
-		members := map[string]any{}
+		fields := map[string]any{}
 		for key, inner := range value.ForEach {
-			members[key.Str] = typed(inner)
+			fields[key.Str] = typed(inner)
 		}
-		return members
+		return fields
 	case value.IsArray():
 		items := []any{}
 		for _, inner := range value.ForEach {

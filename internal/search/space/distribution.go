@@ -7,8 +7,8 @@ import (
 	"strconv"
 )
 
-// exactWhole is where float64 starts to skip whole numbers.
-const exactWhole = 1 << 53
+// maxExactInt is where float64 starts to skip whole numbers.
+const maxExactInt = 1 << 53
 
 // A distribution is any of NNI's types but choice.
 type distribution struct {
@@ -62,7 +62,7 @@ func (t numericType) with(values []float64) (distribution, error) {
 	return d, nil
 }
 
-func isWhole(x float64) bool { return x == math.Trunc(x) && math.Abs(x) < exactWhole }
+func isWhole(x float64) bool { return x == math.Trunc(x) && math.Abs(x) < maxExactInt }
 
 // FromUnit returns the value below which that share of draws falls.
 func (d *distribution) FromUnit(u float64) float64 {
@@ -81,7 +81,7 @@ func (d *distribution) FromUnit(u float64) float64 {
 	default:
 		x = d.a + u*(d.b-d.a)
 	}
-	if count := d.count(); count < exactWhole {
+	if count := d.count(); count < maxExactInt {
 		return d.value(min(max(d.indexOf(x), 0), count-1))
 	}
 	return min(max(x, d.a), d.b)
@@ -156,7 +156,7 @@ func (d *distribution) indexOf(x float64) float64 {
 func (d *distribution) holds(x float64) (float64, bool) {
 	var nearest float64
 	switch count := d.count(); {
-	case count < exactWhole:
+	case count < maxExactInt:
 		nearest = d.value(min(max(math.Round(d.indexOf(x)), 0), count-1))
 	case d.normal && d.log:
 		nearest = d.round(max(x, 0))

@@ -29,16 +29,16 @@ func (s *Space) Grid(steps int) *Grid {
 			g.sizes[i] = g.steps[i]
 		}
 		for _, option := range d.Options {
-			g.sizes[i] += g.sizeOf(option.members)
+			g.sizes[i] += g.sizeOf(option.fields)
 		}
 	}
 	g.Size = g.sizeOf(s.top)
 	return g
 }
 
-func (g *Grid) sizeOf(members []member) float64 {
+func (g *Grid) sizeOf(fields []field) float64 {
 	size := 1.0
-	for _, m := range members {
+	for _, m := range fields {
 		if m.fixed == "" {
 			size *= g.sizes[m.dim]
 		}
@@ -47,7 +47,7 @@ func (g *Grid) sizeOf(members []member) float64 {
 }
 
 // Numbered reports whether At reaches every point.
-func (g *Grid) Numbered() bool { return g.Size < exactWhole }
+func (g *Grid) Numbered() bool { return g.Size < maxExactInt }
 
 // At returns the point at an index below Size.
 func (g *Grid) At(index uint64) Point {
@@ -59,8 +59,8 @@ func (g *Grid) At(index uint64) Point {
 	return g.space.prune(p)
 }
 
-func (g *Grid) fill(p Point, members []member, index uint64) {
-	for _, m := range members {
+func (g *Grid) fill(p Point, fields []field, index uint64) {
+	for _, m := range fields {
 		if m.fixed != "" {
 			continue
 		}
@@ -73,12 +73,12 @@ func (g *Grid) fill(p Point, members []member, index uint64) {
 			p[m.dim] = d.Value(float64(own))
 		default:
 			for i, option := range d.Options {
-				if beneath := uint64(g.sizeOf(option.members)); own >= beneath {
+				if beneath := uint64(g.sizeOf(option.fields)); own >= beneath {
 					own -= beneath
 					continue
 				}
 				p[m.dim] = float64(i)
-				g.fill(p, option.members, own)
+				g.fill(p, option.fields, own)
 				break
 			}
 		}

@@ -64,9 +64,9 @@ func numberKinds(value gjson.Result) string {
 			kinds.WriteString(numberKinds(inner))
 		}
 	case value.IsObject():
-		members := value.Map()
-		for _, name := range slices.Sorted(maps.Keys(members)) {
-			kinds.WriteString(numberKinds(members[name]))
+		fields := value.Map()
+		for _, name := range slices.Sorted(maps.Keys(fields)) {
+			kinds.WriteString(numberKinds(fields[name]))
 		}
 	}
 	return kinds.String()
@@ -83,10 +83,10 @@ func (d *Dim) find(value gjson.Result) (option int, found bool) {
 // Render returns a point's params.
 func (s *Space) Render(p Point) string { return string(s.render(make([]byte, 0, 256), s.top, p)) }
 
-func (s *Space) render(text []byte, members []member, p Point) []byte {
+func (s *Space) render(text []byte, fields []field, p Point) []byte {
 	text = append(text, '{')
 	start := len(text)
-	for _, m := range members {
+	for _, m := range fields {
 		if m.fixed == "" && math.IsNaN(p[m.dim]) {
 			continue
 		} else if len(text) > start {
@@ -98,7 +98,7 @@ func (s *Space) render(text []byte, members []member, p Point) []byte {
 		if d := &s.Dims[m.dim]; d.Options == nil {
 			text = d.format(text, p[m.dim])
 		} else if option := d.Options[int(p[m.dim])]; option.JSON == "" {
-			text = s.render(text, option.members, p)
+			text = s.render(text, option.fields, p)
 		} else {
 			text = append(text, option.JSON...)
 		}
@@ -114,24 +114,24 @@ func (s *Space) Locate(params string) (Point, error) {
 	return s.prune(p), err
 }
 
-func (s *Space) locate(object gjson.Result, members []member, p Point) error {
+func (s *Space) locate(object gjson.Result, fields []field, p Point) error {
 	if !object.IsObject() {
 		return errors.New(`params are an object, as in {"lr": 0.1}`)
 	}
-	given := make([]bool, len(members))
+	given := make([]bool, len(fields))
 	next := 0
 	for key, value := range object.ForEach {
-		if next >= len(members) || members[next].name != key.Str {
-			next = slices.IndexFunc(members, func(m member) bool { return m.name == key.Str })
+		if next >= len(fields) || fields[next].name != key.Str {
+			next = slices.IndexFunc(fields, func(m field) bool { return m.name == key.Str })
 		}
 		if next < 0 {
-			return fmt.Errorf("the space has no parameter %q; %s", key.Str, suggest.Hint(key.Str, namesOf(members)))
-		} else if err := s.locateMember(value, members[next], p); err != nil {
+			return fmt.Errorf("the space has no parameter %q; %s", key.Str, suggest.Hint(key.Str, namesOf(fields)))
+		} else if err := s.locateField(value, fields[next], p); err != nil {
 			return err
 		}
 		given[next], next = true, next+1
 	}
-	for i, m := range members {
+	for i, m := range fields {
 		if !given[i] && m.fixed == "" && (s.Dims[m.dim].cases == nil || s.Dims[m.dim].inUse(s.prune(p))) {
 			return fmt.Errorf("parameter %q is missing", s.Dims[m.dim].Name)
 		}
@@ -139,7 +139,7 @@ func (s *Space) locate(object gjson.Result, members []member, p Point) error {
 	return nil
 }
 
-func (s *Space) locateMember(value gjson.Result, m member, p Point) (err error) {
+func (s *Space) locateField(value gjson.Result, m field, p Point) (err error) {
 	if m.fixed != "" {
 		if Canonical(value) != Canonical(gjson.Parse(m.fixed)) {
 			err = fmt.Errorf("%q is fixed at %s", m.name, m.fixed)
@@ -157,7 +157,7 @@ func (s *Space) locateMember(value gjson.Result, m member, p Point) (err error) 
 		p[m.dim] = float64(option)
 	default:
 		for i, option := range d.Options {
-			if attempt := slices.Clone(p); option.JSON == "" && s.locate(value, option.members, attempt) == nil {
+			if attempt := slices.Clone(p); option.JSON == "" && s.locate(value, option.fields, attempt) == nil {
 				copy(p, attempt)
 				p[m.dim] = float64(i)
 				return nil
@@ -175,11 +175,11 @@ func (s *Space) Names() []string { return namesOf(s.top) }
 
 // Always returns those that all params have.
 func (s *Space) Always() []string {
-	return namesOf(slices.DeleteFunc(slices.Clone(s.top), func(m member) bool { return s.Dims[m.dim].cases != nil }))
+	return namesOf(slices.DeleteFunc(slices.Clone(s.top), func(m field) bool { return s.Dims[m.dim].cases != nil }))
 }
 
-func namesOf(members []member) (names []string) {
-	for _, m := range members {
+func namesOf(fields []field) (names []string) {
+	for _, m := range fields {
 		names = append(names, m.name)
 	}
 	return names

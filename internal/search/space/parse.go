@@ -19,9 +19,9 @@ import (
 
 const (
 	// These are far above any real space.
-	mostDims        = 10_000
-	deepest         = 32
-	mostConstraints = 1000
+	maxDims        = 10_000
+	maxDepth       = 32
+	maxConstraints = 1000
 
 	constraintsKey = "_constraints"
 	example        = `{"_type": "uniform", "_value": [0, 1]}`
@@ -65,14 +65,14 @@ func Parse(data []byte) (*Space, error) {
 		return nil, fmt.Errorf(`a space maps names to parameters, as in {"x": %s}`, example)
 	}
 	var err error
-	if s.top, err = s.parseMembers(root, "", -1, 0, 0); err != nil {
+	if s.top, err = s.parseFields(root, "", -1, 0, 0); err != nil {
 		return nil, err
 	} else if len(s.Dims) == 0 {
 		return nil, fmt.Errorf(`the space has no parameters; add one, as in {"x": %s}`, example)
 	}
 	constraints := root.Get(constraintsKey).Array()
-	if len(constraints) > mostConstraints {
-		return nil, fmt.Errorf("the space has %d constraints, over the limit of %d", len(constraints), mostConstraints)
+	if len(constraints) > maxConstraints {
+		return nil, fmt.Errorf("the space has %d constraints, over the limit of %d", len(constraints), maxConstraints)
 	}
 	for _, constraint := range constraints {
 		if constraint.Type != gjson.String {
@@ -84,10 +84,10 @@ func Parse(data []byte) (*Space, error) {
 	return s, s.parseWhen(root.Get(whenKey))
 }
 
-func (s *Space) parseMembers(object gjson.Result, prefix string, parent, option, depth int) (members []member, err error) {
+func (s *Space) parseFields(object gjson.Result, prefix string, parent, option, depth int) (fields []field, err error) {
 	seen := map[string]bool{}
 	for key, value := range object.ForEach {
-		m, name := member{name: key.Str, quoted: Quote(key.Str), dim: len(s.Dims)}, prefix+key.Str
+		m, name := field{name: key.Str, quoted: Quote(key.Str), dim: len(s.Dims)}, prefix+key.Str
 		switch {
 		case seen[key.Str]:
 			return nil, fmt.Errorf("parameter %q is given twice; keep one", name)
@@ -97,17 +97,17 @@ func (s *Space) parseMembers(object gjson.Result, prefix string, parent, option,
 			return nil, fmt.Errorf("%q holds a parameter, which would reach the trial unsampled; put that beside it, or in a choice", name)
 		case parent >= 0 && !isParameter(value):
 			m.fixed = value.Raw
-		case len(s.Dims) == mostDims || depth == deepest:
-			return nil, fmt.Errorf("parameter %q is beyond the limit of %d parameters, nested %d deep", name, mostDims, deepest)
+		case len(s.Dims) == maxDims || depth == maxDepth:
+			return nil, fmt.Errorf("parameter %q is beyond the limit of %d parameters, nested %d deep", name, maxDims, maxDepth)
 		default:
 			s.Dims = append(s.Dims, Dim{Name: name, parent: parent, option: option})
 			if err := s.parseDim(m.dim, value, depth); err != nil {
 				return nil, err
 			}
 		}
-		seen[key.Str], members = true, append(members, m)
+		seen[key.Str], fields = true, append(fields, m)
 	}
-	return members, nil
+	return fields, nil
 }
 
 func isParameter(value gjson.Result) bool {
@@ -175,7 +175,7 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 			option := Option{JSON: item.Raw}
 			if item.IsObject() && item.Get("_name").Exists() {
 				option.JSON = ""
-				if option.members, err = s.parseMembers(item, name+".", i, len(options), depth+1); err != nil {
+				if option.fields, err = s.parseFields(item, name+".", i, len(options), depth+1); err != nil {
 					return err
 				}
 			} else if hidesParameter(item, depth) {
@@ -193,7 +193,7 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 }
 
 func hidesParameter(value gjson.Result, depth int) bool {
-	if value.Type != gjson.JSON || depth == deepest {
+	if value.Type != gjson.JSON || depth == maxDepth {
 		return false
 	} else if value.Get("_type").Exists() && value.Get("_value").Exists() {
 		return true

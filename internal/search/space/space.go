@@ -31,12 +31,12 @@ type Dim struct {
 // An Option is a value, or a sub-space.
 type Option struct {
 	// JSON is empty for a sub-space.
-	JSON    string
-	members []member
+	JSON   string
+	fields []field
 }
 
 // A member is one key of an object. Its value is fixed, or else that of a Dim.
-type member struct {
+type field struct {
 	name, quoted, fixed string
 	dim                 int
 }
@@ -47,7 +47,7 @@ type Space struct {
 	// Rows, if there are any, are the only points.
 	Rows []Point
 
-	top    []member
+	top    []field
 	listed map[string]bool
 	// known has the paths that a constraint may read, in order.
 	known  []string
@@ -92,7 +92,7 @@ func (s *Space) Sample(random *rand.Rand) Point {
 		return append(Point{}, s.Rows[random.IntN(len(s.Rows))]...)
 	}
 	p := s.blank()
-	s.Settle(p, random)
+	s.Repair(p, random)
 	return p
 }
 
@@ -105,7 +105,7 @@ func (s *Space) blank() Point {
 }
 
 // Settle mends p after its choices have changed: it draws what has come into use, and blanks what has left.
-func (s *Space) Settle(p Point, random *rand.Rand) {
+func (s *Space) Repair(p Point, random *rand.Rand) {
 	for i := range s.Dims {
 		switch d := &s.Dims[i]; {
 		case !d.inUse(p):

@@ -9,17 +9,17 @@ import (
 
 // A rule says whether the trial under review is behind. Another trial is ahead of it only if it is
 // better in every objective, so that one which no other beats is never stopped.
-type rule interface{ behind(r review) bool }
+type rule interface{ behind(r comparison) bool }
 
 var rules = map[string]methodspec.Method[rule]{
 	"median": {
-		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Least: 0}, "trials": {Default: 3, Least: 1}},
+		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Min: 0}, "trials": {Default: 3, Min: 1}},
 		Make: func(v map[string]float64) rule {
 			return median{grace: math.Floor(v["grace"]), trials: int(v["trials"])}
 		},
 	},
 	"asha": {
-		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Least: 1}, "factor": {Default: 3, Least: 2}},
+		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Min: 1}, "factor": {Default: 3, Min: 2}},
 		Make:     func(v map[string]float64) rule { return asha{grace: math.Floor(v["grace"]), factor: int(v["factor"])} },
 	},
 }
@@ -30,14 +30,14 @@ type median struct {
 	trials int
 }
 
-func (m median) behind(r review) bool {
+func (m median) behind(r comparison) bool {
 	at := r.own[len(r.own)-1].at
 	if at+r.shift < m.grace {
 		return false
 	}
 	count, ahead := 0, 0
-	for marks := range r.peers(r.finished, at, at) {
-		if count++; beats(marks[len(marks)-1].sums, float64(len(marks)), r.best) {
+	for points := range r.peers(r.finished, at, at) {
+		if count++; beats(points[len(points)-1].sums, float64(len(points)), r.best) {
 			ahead++
 		}
 	}
@@ -51,7 +51,7 @@ type asha struct {
 	factor int
 }
 
-func (a asha) behind(r review) bool {
+func (a asha) behind(r comparison) bool {
 	last, rung := r.own[len(r.own)-1], a.grace
 	for rung*float64(a.factor) <= last.at+r.shift {
 		rung *= float64(a.factor)
@@ -66,8 +66,8 @@ func (a asha) behind(r review) bool {
 		}
 	}
 	count, ahead := 1, 0
-	for marks := range r.peers(r.begun, rung, last.at) {
-		if count++; beats(marks[len(marks)-1].losses, 1, last.losses) {
+	for points := range r.peers(r.begun, rung, last.at) {
+		if count++; beats(points[len(points)-1].losses, 1, last.losses) {
 			ahead++
 		}
 	}

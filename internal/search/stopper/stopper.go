@@ -11,8 +11,8 @@ import (
 	"github.com/corral-ml/corral/internal/search/methodspec"
 )
 
-// A trial is compared with the latest mostPeers others, so that a verdict costs no more as a search goes on.
-const mostPeers = 1000
+// A trial is compared with the latest maxPeers others, so that a verdict costs no more as a search goes on.
+const maxPeers = 1000
 
 // A Result is an intermediate one. It has a loss for each objective, in which less is better and one that is not finite is worst.
 type Result struct {
@@ -53,7 +53,7 @@ func insert(entries []entry, e entry) []entry {
 // Forget drops a trial's results.
 func (s *Stopper) Forget(trial int) {
 	if c := s.curves[trial]; c != nil {
-		c.tracks = [axes]track{}
+		c.series = [axes]series{}
 	}
 }
 
@@ -65,10 +65,10 @@ func (s *Stopper) Finish(trial int) {
 }
 
 // Judge is Add, and reports whether the trial should stop.
-func (s *Stopper) Judge(trial int, r Result) bool {
+func (s *Stopper) ShouldStop(trial int, r Result) bool {
 	advance, c := s.add(trial, r), s.curves[trial]
 	behind := func(by axis) bool {
-		v := review{Stopper: s, curve: c, by: by, best: c.tracks[by].best}
+		v := comparison{Stopper: s, curve: c, by: by, best: c.series[by].best}
 		if v.own = v.settled(c); s.fromZero[by] {
 			v.shift = 1
 		}
@@ -103,11 +103,11 @@ func (s *Stopper) add(trial int, r Result) (advance [axes]float64) {
 	}
 	places := [axes]*float64{byEpoch: r.Epoch, byStep: r.Step}
 	if r.Epoch == nil && r.Step == nil {
-		places[byCount] = new(float64(len(c.tracks[byCount].marks) + 1))
+		places[byCount] = new(float64(len(c.series[byCount].points) + 1))
 	}
 	for by, at := range places {
 		if at != nil {
-			advance[by] = c.tracks[by].add(*at, losses)
+			advance[by] = c.series[by].add(*at, losses)
 			s.fromZero[by], s.coarse[by] = s.fromZero[by] || *at == 0, s.coarse[by] || advance[by] == 0
 		}
 	}
@@ -119,34 +119,34 @@ func (s *Stopper) add(trial int, r Result) (advance [axes]float64) {
 }
 
 // A review is of one trial, along one axis.
-type review struct {
+type comparison struct {
 	*Stopper
 	curve *curve
 	by    axis
-	own   []mark
+	own   []point
 	best  []float64
 	// shift makes the axis count from 1.
 	shift float64
 }
 
 // settled returns the marks that no later result will replace.
-func (r review) settled(c *curve) []mark {
-	marks := c.tracks[r.by].marks
-	if r.coarse[r.by] && !c.finished && len(marks) > 0 {
-		return marks[:len(marks)-1]
+func (r comparison) settled(c *curve) []point {
+	points := c.series[r.by].points
+	if r.coarse[r.by] && !c.finished && len(points) > 0 {
+		return points[:len(points)-1]
 	}
-	return marks
+	return points
 }
 
 // peers yields the marks up to at, of the others that have some and have come as far as reached. No trial is thus measured against a later step.
-func (r review) peers(among []entry, reached, at float64) iter.Seq[[]mark] {
-	return func(yield func([]mark) bool) {
+func (r comparison) peers(among []entry, reached, at float64) iter.Seq[[]point] {
+	return func(yield func([]point) bool) {
 		count := 0
 		for _, other := range slices.Backward(among) {
-			marks := r.settled(other.curve)
-			if other.curve == r.curve || len(marks) == 0 || marks[len(marks)-1].at < reached || marks[0].at > at {
+			points := r.settled(other.curve)
+			if other.curve == r.curve || len(points) == 0 || points[len(points)-1].at < reached || points[0].at > at {
 				continue
-			} else if count++; count > mostPeers || !yield(upTo(marks, at)) {
+			} else if count++; count > maxPeers || !yield(upTo(points, at)) {
 				return
 			}
 		}

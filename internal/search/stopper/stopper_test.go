@@ -7,13 +7,13 @@ import (
 )
 
 // play tells the trials in turn, and returns the number of the result at which each is stopped, or 0.
-func play(t *testing.T, recipe string, trials ...[]Result) (stops []int) {
-	s, err := New(recipe)
+func play(t *testing.T, method string, trials ...[]Result) (stops []int) {
+	s, err := New(method)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for trial, results := range trials {
-		stop := slices.IndexFunc(results, func(r Result) bool { return s.Judge(trial, r) })
+		stop := slices.IndexFunc(results, func(r Result) bool { return s.ShouldStop(trial, r) })
 		if stops = append(stops, stop+1); stop < 0 {
 			s.Finish(trial)
 		}
@@ -22,14 +22,14 @@ func play(t *testing.T, recipe string, trials ...[]Result) (stops []int) {
 }
 
 // stopsAt plays curves that have no counters.
-func stopsAt(t *testing.T, recipe string, curves ...[]float64) []int {
+func stopsAt(t *testing.T, method string, curves ...[]float64) []int {
 	trials := make([][]Result, len(curves))
 	for i, curve := range curves {
 		for _, loss := range curve {
 			trials[i] = append(trials[i], Result{Losses: []float64{loss}})
 		}
 	}
-	return play(t, recipe, trials...)
+	return play(t, method, trials...)
 }
 
 func TestMedian(t *testing.T) {
@@ -77,7 +77,7 @@ func (c counter) falling(floor float64, every int) (results []Result) {
 }
 
 func TestTrialsThatReportAtDifferentIntervalsAreComparedAtEqualSteps(t *testing.T) {
-	for _, recipe := range []string{"asha", "median:trials=1"} {
+	for _, method := range []string{"asha", "median:trials=1"} {
 		for name, c := range counters {
 			for _, every := range [][2]int{{10, 1}, {1, 10}, {4, 5}, {20, 2}, {2, 20}} {
 				if name == "epochs alone" && every[0] == 20 {
@@ -85,8 +85,8 @@ func TestTrialsThatReportAtDifferentIntervalsAreComparedAtEqualSteps(t *testing.
 				}
 				first := c.falling(1, every[0])
 				for floor, stopped := range map[float64]bool{0.99: false, 1: false, 4: true} {
-					if got := play(t, recipe, first, c.falling(floor, every[1]))[1]; got > 0 != stopped {
-						t.Errorf("%s, %s, every %v: with a floor of %v it is stopped at %d", recipe, name, every, floor, got)
+					if got := play(t, method, first, c.falling(floor, every[1]))[1]; got > 0 != stopped {
+						t.Errorf("%s, %s, every %v: with a floor of %v it is stopped at %d", method, name, every, floor, got)
 					}
 				}
 			}
@@ -95,11 +95,11 @@ func TestTrialsThatReportAtDifferentIntervalsAreComparedAtEqualSteps(t *testing.
 }
 
 func TestGraceCountsSteps(t *testing.T) {
-	for _, recipe := range []string{"asha:grace=30", "median:grace=30,trials=1"} {
+	for _, method := range []string{"asha:grace=30", "median:grace=30,trials=1"} {
 		for _, name := range []string{"steps from 0", "steps from 1"} {
 			c := counters[name]
-			if got := play(t, recipe, c.falling(1, 1), c.falling(4, 1), c.falling(4, 10)); !slices.Equal(got, []int{0, 30, 3}) {
-				t.Errorf("%s, %s: got %v", recipe, name, got)
+			if got := play(t, method, c.falling(1, 1), c.falling(4, 1), c.falling(4, 10)); !slices.Equal(got, []int{0, 30, 3}) {
+				t.Errorf("%s, %s: got %v", method, name, got)
 			}
 		}
 	}
@@ -119,10 +119,10 @@ func TestResultsThatComeOnceAnEpochAreComparedByEpoch(t *testing.T) {
 
 func TestOnlyATrialThatIsBeatenInEveryObjectiveIsStopped(t *testing.T) {
 	flat := func(losses ...float64) []Result { return slices.Repeat([]Result{{Losses: losses}}, 3) }
-	for _, recipe := range []string{"asha", "median"} {
-		got := play(t, recipe, flat(1, 9), flat(2, 8), flat(8, 2), flat(9, 1), flat(7, 7), flat(99, 0), flat(10, 10))
+	for _, method := range []string{"asha", "median"} {
+		got := play(t, method, flat(1, 9), flat(2, 8), flat(8, 2), flat(9, 1), flat(7, 7), flat(99, 0), flat(10, 10))
 		if !slices.Equal(got, []int{0, 0, 0, 0, 0, 0, 1}) {
-			t.Errorf("%s: got %v", recipe, got)
+			t.Errorf("%s: got %v", method, got)
 		}
 	}
 }

@@ -45,9 +45,9 @@ func TestFailuresAreBlamedOnTheirParamsOnlyWhereAllFail(t *testing.T) {
 				}
 				return []float64{0}
 			})
-			telling, excused := s.sift(s.recalled())
-			missed := slices.DeleteFunc(excused, func(t *trial) bool { return !doomed(t.params) })
-			framed := slices.DeleteFunc(telling, func(t *trial) bool { return t.losses != nil || doomed(t.params) })
+			informative, flaky := s.splitFailures(s.trainingSet())
+			missed := slices.DeleteFunc(flaky, func(t *trial) bool { return !doomed(t.params) })
+			framed := slices.DeleteFunc(informative, func(t *trial) bool { return t.losses != nil || doomed(t.params) })
 			if len(missed) > 3 || len(framed) > 3 {
 				t.Errorf("%s, at a rate of %v: %d are excused in error, and %d blamed", name, rate, len(missed), len(framed))
 			}
@@ -181,7 +181,7 @@ func TestUnderRepeatTheWinnerIsKnownWellWhereNothingRepeatsByChance(t *testing.T
 				t.Errorf("%s's winner has %d draws", name, count)
 			}
 		}
-		if draws := repeated(t, searcher(t, name, cube, 1), 80, dip); len(draws) != 80-leastRepeats {
+		if draws := repeated(t, searcher(t, name, cube, 1), 80, dip); len(draws) != 80-minRepeats {
 			t.Errorf("with no noise, %s tries only %d", name, len(draws))
 		}
 	}
@@ -246,7 +246,7 @@ func TestConstraintsThatNothingMeetsAreNamed(t *testing.T) {
 				if err := s.space.Constrain("x < 0"); err != nil {
 					t.Fatal(err)
 				}
-				if _, err := s.Propose(t.Context()); !errors.Is(err, ErrUnmet) || !strings.Contains(err.Error(), `"x < 0" refused`) || asked > leastRefusals {
+				if _, err := s.Propose(t.Context()); !errors.Is(err, ErrUnmet) || !strings.Contains(err.Error(), `"x < 0" refused`) || asked > minRefusals {
 					t.Errorf("after %d it gives %v", asked, err)
 				}
 			})

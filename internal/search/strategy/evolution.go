@@ -8,43 +8,43 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// mostTries is how many candidates a method makes before it settles for what is near, or for chance.
-const mostTries = 64
+// maxTries is how many candidates a method makes before it settles for what is near, or for chance.
+const maxTries = 64
 
 // evolution is regularised evolution (Real et al., 2019). The population is the trials that had
 // a score last, a parent is the best of a sample of it, and a child always differs from its parent.
 type evolution struct{ population, sample int }
 
 func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
-	var living []*trial
-	for i := len(s.done) - 1; i >= 0 && len(living) < e.population; i-- {
+	var population []*trial
+	for i := len(s.done) - 1; i >= 0 && len(population) < e.population; i-- {
 		if t := s.done[i]; t.losses != nil && t.replaced == 0 {
-			living = append(living, t)
+			population = append(population, t)
 		}
 	}
-	if len(s.begun) < e.population || living == nil {
+	if len(s.begun) < e.population || population == nil {
 		return nil
 	}
-	slices.Reverse(living)
-	losses, drawn := scalars(living, random), random.Perm(len(living))
+	slices.Reverse(population)
+	losses, drawn := scalars(population, random), random.Perm(len(population))
 	fittest := drawn[0]
 	for _, i := range drawn[:min(e.sample, len(drawn))] {
 		if losses[i] < losses[fittest] {
 			fittest = i
 		}
 	}
-	parent := s.locate(living[fittest])[0].point
-	for try := range mostTries {
+	parent := s.locate(population[fittest])[0].point
+	for try := range maxTries {
 		child := slices.Clone(parent)
 		// It goes further once the parent's neighbours seem to be used up.
-		for range 1 + 4*try/mostTries {
+		for range 1 + 4*try/maxTries {
 			s.mutate(child, random)
 		}
 		if s.accepts(child) {
 			return child
 		}
 	}
-	return s.settle(parent)
+	return s.nearestAccepted(parent)
 }
 
 // mutate changes one parameter, if any has another value.
@@ -61,14 +61,14 @@ func (s *Searcher) mutate(p space.Point, random *rand.Rand) {
 	const stride, redrawn = 0.1, 0.25
 	i := free[random.IntN(len(free))]
 	d, old := &s.space.Dims[i], p[i]
-	for try := 0; p[i] == old && try < mostTries; try++ {
+	for try := 0; p[i] == old && try < maxTries; try++ {
 		if d.Options != nil || random.Float64() < redrawn {
 			p[i] = d.Sample(random)
 		} else {
 			p[i] = d.FromUnit(near(d.ToUnit(old), stride, random))
 		}
 	}
-	s.space.Settle(p, random)
+	s.space.Repair(p, random)
 }
 
 // near draws from a normal distribution that is cut off at 0 and 1.

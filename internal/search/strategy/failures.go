@@ -8,20 +8,20 @@ import (
 )
 
 const (
-	// mostCuts bounds the thresholds of one parameter that a region's first condition may have.
-	mostCuts = 8
+	// maxCuts bounds the thresholds of one parameter that a region's first condition may have.
+	maxCuts = 8
 	// A region of each kind costs this much beside the logarithm of how many there are. It is dear, since one that
 	// is blamed in error may hide the optimum for good, and one that is missed takes only a few more trials.
 	ballCost, boxCost, pairCost = 3, 3, 6
-	// A configuration that fails has up to mostChances in all, once leastExcused show that trials fail by chance.
-	mostChances, leastExcused = 3, 5
+	// A configuration that fails has up to maxFlakyTries in all, once minFlaky show that trials fail by chance.
+	maxFlakyTries, minFlaky = 3, 5
 )
 
 // sift parts the trials that tell something of their params from those that seem to have failed by chance. All must be located.
 //
 // It weighs two accounts of a failure: that any trial fails at some unknown rate, or that it lies in a region where all do.
 // A region is blamed if it makes the rest likelier by more than it costs to describe.
-func (s *Searcher) sift(trials []*trial) (telling, excused []*trial) {
+func (s *Searcher) splitFailures(trials []*trial) (informative, flaky []*trial) {
 	if !slices.ContainsFunc(trials, func(t *trial) bool { return t.losses == nil && !t.invalid }) {
 		return trials, nil
 	}
@@ -53,21 +53,21 @@ func (s *Searcher) sift(trials []*trial) (telling, excused []*trial) {
 	// A region reaches to the failures that are nearer to it than to anything else.
 	for i, t := range trials {
 		if other := nearest[i]; byChance.has(i) && (other < 0 || scored.has(other) || byChance.has(other)) {
-			excused = append(excused, t)
+			flaky = append(flaky, t)
 		} else {
-			telling = append(telling, t)
+			informative = append(informative, t)
 		}
 	}
-	return telling, excused
+	return informative, flaky
 }
 
 // worthRetrying returns those of the excused whose configurations have had no score. It returns
 // none once trials that are run again tend to fail again, which shows that it is not by chance.
-func (s *Searcher) worthRetrying(excused []*trial) []*trial {
-	if len(excused) < leastExcused || s.relapsed > 1+2*s.recovered {
+func (s *Searcher) worthRetrying(flaky []*trial) []*trial {
+	if len(flaky) < minFlaky || s.failedAgain > 1+2*s.recovered {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(excused), func(t *trial) bool { return t.latest != nil || t.running > 0 || t.tries >= mostChances })
+	return slices.DeleteFunc(slices.Clone(flaky), func(t *trial) bool { return t.latest != nil || t.running > 0 || t.tries >= maxFlakyTries })
 }
 
 // A region holds trials, none of which has a score. Its cost is a log-likelihood.
@@ -105,11 +105,11 @@ func (s *Searcher) balls(trials []*trial, failed set) (balls []region, nearest [
 
 // boxes returns the regions that one or two conditions mark out, such as a high rate, or a wide layer in a large batch.
 func (s *Searcher) boxes(trials []*trial, scored, failed set) (boxes []region) {
-	ladders := s.ladders(trials, failed)
+	thresholdSets := s.thresholdSets(trials, failed)
 	cost := math.Log(float64(2 * len(s.space.Dims)))
-	narrow := func(within set, ladder []set, cost float64) {
+	narrow := func(within set, nested []set, cost float64) {
 		var widest set
-		for _, condition := range ladder {
+		for _, condition := range nested {
 			if condition.meets(within, scored) {
 				break
 			}
@@ -120,11 +120,11 @@ func (s *Searcher) boxes(trials []*trial, scored, failed set) (boxes []region) {
 		}
 	}
 	all := newSet(trials, func(*trial) bool { return true })
-	for _, ladder := range ladders {
-		narrow(all, ladder, cost+boxCost)
-		for cut := len(ladder) - 1; cut >= 0; cut -= 1 + len(ladder)/mostCuts {
-			for _, other := range ladders {
-				narrow(ladder[cut], other, 2*cost+pairCost)
+	for _, nested := range thresholdSets {
+		narrow(all, nested, cost+boxCost)
+		for cut := len(nested) - 1; cut >= 0; cut -= 1 + len(nested)/maxCuts {
+			for _, other := range thresholdSets {
+				narrow(nested[cut], other, 2*cost+pairCost)
 			}
 		}
 	}
@@ -133,7 +133,7 @@ func (s *Searcher) boxes(trials []*trial, scored, failed set) (boxes []region) {
 
 // ladders returns the trials that meet conditions on one parameter, each ladder from its narrowest: that it has
 // some option, or that it lies beyond the value of some failure.
-func (s *Searcher) ladders(trials []*trial, failed set) (ladders [][]set) {
+func (s *Searcher) thresholdSets(trials []*trial, failed set) (thresholdSets [][]set) {
 	for dim := range s.space.Dims {
 		a := axis{Dim: &s.space.Dims[dim]}
 		a.rank()
@@ -160,25 +160,25 @@ func (s *Searcher) ladders(trials []*trial, failed set) (ladders [][]set) {
 		}
 		for _, level := range levels {
 			if a.Options != nil && level.common(failed) > 1 {
-				ladders = append(ladders, []set{level})
+				thresholdSets = append(thresholdSets, []set{level})
 			}
 		}
 		if a.Options != nil && (a.ranks == nil || len(a.Options) <= 2) {
 			continue
 		}
 		for range 2 { // from below, and from above
-			var ladder []set
+			var nested []set
 			beyond := make(set, len(failed))
 			for _, level := range levels {
 				if beyond.addAll(level); level.common(failed) > 0 {
-					ladder = append(ladder, slices.Clone(beyond))
+					nested = append(nested, slices.Clone(beyond))
 				}
 			}
-			ladders = append(ladders, ladder)
+			thresholdSets = append(thresholdSets, nested)
 			slices.Reverse(levels)
 		}
 	}
-	return ladders
+	return thresholdSets
 }
 
 // A set has a bit for each place among some trials.

@@ -9,8 +9,8 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// mostFlags bounds the features of one choice. The options of a larger one share theirs.
-const mostFlags = 32
+// maxFlags bounds the features of one choice. The options of a larger one share theirs.
+const maxFlags = 32
 
 // The prior. The spreads are of logarithms: of all weights together, of a parameter's, of one feature's, and of the noise.
 const (
@@ -45,7 +45,7 @@ func newEncoding(s *space.Space) *encoding {
 		first := len(e.prior.Weights)
 		e.prior.Weights = append(e.prior.Weights, slices.Repeat([]float64{weight}, count)...)
 		for i := range count {
-			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first + i, End: first + i + 1, Spread: featureSpread})
+			e.prior.Groups = append(e.prior.Groups, gp.Group{First: first + i, End: first + i + 1, Spread: featureSpread})
 		}
 		return first
 	}
@@ -66,19 +66,19 @@ func newEncoding(s *space.Space) *encoding {
 		case count == 2:
 			a.scale = add(1, weight/2)
 		case a.ranked == nil:
-			a.flags = add(min(count, mostFlags), weight/4)
+			a.flags = add(min(count, maxFlags), weight/4)
 		default:
-			if a.scale = add(1, weight); count <= mostFlags/2 {
+			if a.scale = add(1, weight); count <= maxFlags/2 {
 				a.flags = add(count, weight*disorder/4)
-				e.prior.Ties = append(e.prior.Ties, gp.Tie{First: a.flags, End: a.flags + count, Spread: parameterSpread})
+				e.prior.Groups = append(e.prior.Groups, gp.Group{First: a.flags, End: a.flags + count, Spread: parameterSpread})
 			}
 		}
 		if end := len(e.prior.Weights); end > first {
-			e.prior.Ties = append(e.prior.Ties, gp.Tie{First: first, End: end, Spread: parameterSpread})
+			e.prior.Groups = append(e.prior.Groups, gp.Group{First: first, End: end, Spread: parameterSpread})
 		}
 		e.axes = append(e.axes, a)
 	}
-	e.prior.Ties = append(e.prior.Ties, gp.Tie{End: len(e.prior.Weights), Spread: allSpread})
+	e.prior.Groups = append(e.prior.Groups, gp.Group{End: len(e.prior.Weights), Spread: allSpread})
 	return e
 }
 
@@ -112,8 +112,8 @@ func (e *encoding) encode(x []float64, p space.Point) []float64 {
 		}
 		if a.flags >= 0 && !math.IsNaN(p[i]) {
 			option := int(p[i])
-			if x[a.flags+option%mostFlags]++; option >= mostFlags {
-				x[a.flags+(option+option/mostFlags)%mostFlags]++
+			if x[a.flags+option%maxFlags]++; option >= maxFlags {
+				x[a.flags+(option+option/maxFlags)%maxFlags]++
 			}
 		}
 	}

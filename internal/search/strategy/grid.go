@@ -28,12 +28,12 @@ func newWalk(g *space.Grid, random *rand.Rand) *walk {
 }
 
 // next returns the first acceptable point, or nil. One that is not acceptable never will be. In a large
-// grid it gives up, once it has passed over mostDraws points beside those that have been tried.
+// grid it gives up, once it has passed over maxDraws points beside those that have been tried.
 func (w *walk) next(s *Searcher) space.Point {
 	size := uint64(w.grid.Size)
 	end := size
-	if size > mostScanned {
-		end = min(size, w.taken+mostDraws+uint64(len(s.seen)))
+	if size > maxScanned {
+		end = min(size, w.taken+maxDraws+uint64(len(s.seen)))
 	}
 	for ; w.taken < end && s.failure == nil; w.taken++ {
 		high, low := bits.Mul64(w.taken, w.stride)
@@ -54,14 +54,14 @@ func (g *grid) propose(s *Searcher, random *rand.Rand) space.Point {
 	for {
 		if g.walk != nil {
 			// A pass this much larger than all that has been tried is one in which nothing is acceptable.
-			barren := g.walk.grid.Size > float64(mostDraws+100*len(s.seen))
-			if p := g.walk.next(s); p != nil || g.walk.grid.Whole || barren || s.failure != nil {
+			fruitless := g.walk.grid.Size > float64(maxDraws+100*len(s.seen))
+			if p := g.walk.next(s); p != nil || g.walk.grid.Whole || fruitless || s.failure != nil {
 				return p
 			}
 		}
 		finer := s.space.Grid(2*g.steps + 1)
 		if !finer.Numbered() { // so many continuous parameters leave a grid no different from chance
-			return s.fresh(random)
+			return s.sampleNew(random)
 		}
 		g.steps, g.walk = 2*g.steps+1, newWalk(finer, s.randomAt(0))
 	}

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// A model is made of about mostRecalled trials, so that a proposal costs no more as a search goes on.
-	mostRecalled = 240
-	// recallPeriod is how many trials end between two choices of those.
-	recallPeriod = 32
+	// A model is made of about maxTrainingSet trials, so that a proposal costs no more as a search goes on.
+	maxTrainingSet = 240
+	// selectionPeriod is how many trials end between two choices of those.
+	selectionPeriod = 32
 )
 
 // A configuration sums up the trials of one set of params.
@@ -31,9 +31,9 @@ type trial struct {
 	*configuration
 	// losses are nil if it failed. Under repeat they are the mean of its configuration's draws so far, whose
 	// squared deviations add up to scatter. One that was stopped early has losses, and is no draw.
-	losses  []float64
-	draws   int
-	scatter float64
+	losses       []float64
+	draws        int
+	squaredError float64
 	// invalid says that its params have made it fail.
 	invalid bool
 	// replaced, unless it is zero, is the place among the done of a later trial whose losses take in its own.
@@ -70,19 +70,19 @@ func (s *Searcher) End(params string, losses []float64) {
 	second := t.failures > 0 && t.latest == nil
 	if losses == nil {
 		if t.failures, s.done = t.failures+1, append(s.done, t); second {
-			s.relapsed++
+			s.failedAgain++
 		}
 		return
 	} else if second {
 		s.recovered++
 	}
-	s.finished = append(s.finished[max(0, len(s.finished)-mostRecalled):], losses)
+	s.finished = append(s.finished[max(0, len(s.finished)-maxTrainingSet):], losses)
 	if t.losses, t.draws = losses, 1; s.repeat && t.latest != nil && t.latest.draws > 0 {
 		before := t.latest
-		t.losses, t.draws, t.scatter = slices.Clone(losses), before.draws+1, before.scatter
+		t.losses, t.draws, t.squaredError = slices.Clone(losses), before.draws+1, before.squaredError
 		for i, loss := range losses {
 			gap, share := loss-before.losses[i], 1/float64(t.draws)
-			t.losses[i], t.scatter = before.losses[i]+gap*share, t.scatter+gap*gap*(1-share)
+			t.losses[i], t.squaredError = before.losses[i]+gap*share, t.squaredError+gap*gap*(1-share)
 		}
 	}
 	s.score(t)
@@ -122,7 +122,7 @@ func (s *Searcher) score(t *trial) {
 }
 
 // standing leaves out the trials that have been replaced by one of the first upTo that ended.
-func standing(trials []*trial, upTo int) []*trial {
+func withoutReplaced(trials []*trial, upTo int) []*trial {
 	return slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.replaced > 0 && t.replaced < upTo })
 }
 
@@ -137,28 +137,28 @@ func (s *Searcher) locate(trials ...*trial) []*trial {
 }
 
 // A recall is a choice among the first upTo trials that ended.
-type recall struct {
+type selection struct {
 	upTo   int
 	trials []*trial
 }
 
 // recalled returns the trials to make a model of, in order. Most calls only add to those of the last.
-func (s *Searcher) recalled() []*trial {
-	upTo := len(s.done) / recallPeriod * recallPeriod
-	if upTo <= mostRecalled {
-		return s.locate(standing(s.done, len(s.done))...)
+func (s *Searcher) trainingSet() []*trial {
+	upTo := len(s.done) / selectionPeriod * selectionPeriod
+	if upTo <= maxTrainingSet {
+		return s.locate(withoutReplaced(s.done, len(s.done))...)
 	}
-	if s.recall.upTo != upTo {
-		s.recall = recall{upTo, s.choose(upTo, mostRecalled)}
+	if s.selection.upTo != upTo {
+		s.selection = selection{upTo, s.choose(upTo, maxTrainingSet)}
 	}
-	return standing(slices.Concat(s.recall.trials, s.locate(s.done[upTo:]...)), len(s.done))
+	return withoutReplaced(slices.Concat(s.selection.trials, s.locate(s.done[upTo:]...)), len(s.done))
 }
 
 // choose returns up to most of the first upTo trials that ended, in order: a third of the best, a third of the latest, and the rest evenly spread.
 func (s *Searcher) choose(upTo, most int) (chosen []*trial) {
 	trials := s.done[:upTo]
 	if s.repeat {
-		trials = standing(trials, upTo)
+		trials = withoutReplaced(trials, upTo)
 	}
 	if len(trials) <= most {
 		return s.locate(trials...)

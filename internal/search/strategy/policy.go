@@ -14,7 +14,7 @@ const (
 	// bins is how many actions a number has.
 	bins = 12
 	// A trial's reward is its rank among the baseline trials before it. Whether a failure counts is told from the witnesses before it.
-	baseline, witnesses = 20, 100
+	baseline, failureWindow = 20, 100
 	// leak draws the logits back at each step, which keeps every action possible.
 	leak = 0.02
 	// Replaying the last memory trials or more gives the policy, since the leak has erased those before.
@@ -39,7 +39,7 @@ func (p *policy) propose(s *Searcher, random *rand.Rand) space.Point {
 	for ; p.learned < len(s.done); p.learned++ {
 		t, before := s.done[p.learned], s.done[:p.learned]
 		if t.losses == nil {
-			if _, excused := s.sift(s.locate(s.done[max(0, p.learned-witnesses) : p.learned+1]...)); slices.Contains(excused, t) {
+			if _, flaky := s.splitFailures(s.locate(s.done[max(0, p.learned-failureWindow) : p.learned+1]...)); slices.Contains(flaky, t) {
 				continue
 			}
 		}
@@ -47,13 +47,13 @@ func (p *policy) propose(s *Searcher, random *rand.Rand) space.Point {
 		p.learn(s, append(scored, t), s.randomAt(^uint64(p.learned)))
 	}
 	var point space.Point
-	for try := range mostTries {
+	for try := range maxTries {
 		// It cools off once its favourites seem to be used up.
-		if point = p.sample(s, 1-float64(try)/mostTries, random); s.accepts(point) {
+		if point = p.sample(s, 1-float64(try)/maxTries, random); s.accepts(point) {
 			return point
 		}
 	}
-	return s.settle(p.sample(s, 1, random))
+	return s.nearestAccepted(p.sample(s, 1, random))
 }
 
 func actions(d *space.Dim) int {
@@ -81,9 +81,9 @@ func (p *policy) learn(s *Searcher, trials []*trial, random *rand.Rand) {
 		if d := &s.space.Dims[i]; d.Count() == float64(len(logits)) {
 			action = int(d.Index(t.point[i]))
 		}
-		chances := softmax(logits, 1)
+		probabilities := softmax(logits, 1)
 		floats.Scale(1-leak, logits)
-		floats.AddScaled(logits, -p.rate*advantage, chances)
+		floats.AddScaled(logits, -p.rate*advantage, probabilities)
 		logits[action] += p.rate * advantage
 	}
 }
@@ -92,8 +92,8 @@ func (p *policy) sample(s *Searcher, sharpness float64, random *rand.Rand) space
 	point := make(space.Point, len(p.logits))
 	for i, logits := range p.logits {
 		action, left := 0, random.Float64()
-		for chances := softmax(logits, sharpness); action < len(logits)-1 && left >= chances[action]; action++ {
-			left -= chances[action]
+		for probabilities := softmax(logits, sharpness); action < len(logits)-1 && left >= probabilities[action]; action++ {
+			left -= probabilities[action]
 		}
 		if d := &s.space.Dims[i]; d.Count() == float64(len(logits)) {
 			point[i] = d.Value(float64(action))
@@ -101,15 +101,15 @@ func (p *policy) sample(s *Searcher, sharpness float64, random *rand.Rand) space
 			point[i] = d.FromUnit((float64(action) + random.Float64()) / bins)
 		}
 	}
-	s.space.Settle(point, random)
+	s.space.Repair(point, random)
 	return point
 }
 
 func softmax(logits []float64, sharpness float64) []float64 {
-	chances, greatest := make([]float64, len(logits)), floats.Max(logits)
+	probabilities, greatest := make([]float64, len(logits)), floats.Max(logits)
 	for i, logit := range logits {
-		chances[i] = math.Exp(sharpness * (logit - greatest))
+		probabilities[i] = math.Exp(sharpness * (logit - greatest))
 	}
-	floats.Scale(1/floats.Sum(chances), chances)
-	return chances
+	floats.Scale(1/floats.Sum(probabilities), probabilities)
+	return probabilities
 }

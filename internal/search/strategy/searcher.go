@@ -21,17 +21,17 @@ import (
 const Default = "surrogate"
 
 const (
-	// quickDraws are tried before a space is gone through in order. One that is larger than mostScanned gets mostDraws.
-	quickDraws  = 100
-	mostDraws   = 100_000
-	mostScanned = 10_000_000
+	// quickDraws are tried before a space is gone through in order. One that is larger than maxScanned gets maxDraws.
+	quickDraws = 100
+	maxDraws   = 100_000
+	maxScanned = 10_000_000
 )
 
 // ErrUsedUp says that no configuration is left to propose.
 var ErrUsedUp = errors.New("its space is used up")
 
-// errBarren is ErrUsedUp for a space that is too large to be sure of.
-var errBarren = fmt.Errorf("%w, as far as %d draws can tell: none was new and met the constraints", ErrUsedUp, mostDraws)
+// errNoneFound is ErrUsedUp for a space that is too large to be sure of.
+var errNoneFound = fmt.Errorf("%w, as far as %d draws can tell: none was new and met the constraints", ErrUsedUp, maxDraws)
 
 // A method returns a point that the searcher accepts, or nil to leave it to chance.
 type method interface {
@@ -44,29 +44,29 @@ type (
 )
 
 var methods = map[string]methodspec.Method[method]{
-	"random": {Make: func(values) method { return chance{} }},
+	"random": {Make: func(values) method { return randomSearch{} }},
 	"grid":   {Make: func(values) method { return new(grid) }},
 	"evolution": {
-		Settings: settings{"population": {Default: 20, Least: 1}, "sample": {Default: 5, Least: 1}},
+		Settings: settings{"population": {Default: 20, Min: 1}, "sample": {Default: 5, Min: 1}},
 		Make:     func(v values) method { return evolution{int(v["population"]), int(v["sample"])} },
 	},
 	"tpe": {
-		Settings: settings{"startup": {Default: 10, Least: 1}, "candidates": {Default: 24, Least: 1}},
+		Settings: settings{"startup": {Default: 10, Min: 1}, "candidates": {Default: 24, Min: 1}},
 		Make:     func(v values) method { return tpe{int(v["startup"]), int(v["candidates"])} },
 	},
 	"policy": {
-		Settings: settings{"rate": {Default: 0.5, Least: 0.001}},
+		Settings: settings{"rate": {Default: 0.5, Min: 0.001}},
 		Make:     func(v values) method { return &policy{rate: v["rate"]} },
 	},
 	"surrogate": {
-		Settings: settings{"startup": {Default: 10, Least: 2}},
+		Settings: settings{"startup": {Default: 10, Min: 2}},
 		Make:     func(v values) method { return &surrogate{startup: int(v["startup"])} },
 	},
 }
 
-type chance struct{}
+type randomSearch struct{}
 
-func (chance) propose(*Searcher, *rand.Rand) space.Point { return nil }
+func (randomSearch) propose(*Searcher, *rand.Rand) space.Point { return nil }
 
 // A Searcher is not safe for concurrent use.
 type Searcher struct {
@@ -82,13 +82,13 @@ type Searcher struct {
 	begun, pending, done []*trial
 	seen                 map[string]*configuration
 	// recovered and relapsed count the trials of what had only ever failed, by whether they have had a score.
-	recovered, relapsed int
+	recovered, failedAgain int
 	// finished has the losses of the latest trials that ran to their end.
 	finished [][]float64
 
-	recall recall
-	scan   *walk
-	gate
+	selection selection
+	scan      *walk
+	constraintState
 }
 
 // New follows a recipe. With repeat, equal params are draws of one mean, and may be proposed again.
@@ -107,17 +107,17 @@ func (s *Searcher) Propose(ctx context.Context) (string, error) {
 	s.interrupted = func() error { return context.Cause(ctx) }
 	random := s.randomAt(uint64(len(s.begun)) + 1)
 	var p space.Point
-	if s.races() && s.isRaceTurn() {
-		p = s.race(random, false)
+	if s.retests() && s.isRetestTurn() {
+		p = s.retest(random, false)
 	}
 	if p == nil && !s.scanned() {
 		p = s.method.propose(s, random)
 	}
 	if _, isGrid := s.method.(*grid); p == nil && !isGrid {
-		p = s.fresh(random)
+		p = s.sampleNew(random)
 	}
 	if p == nil && s.repeat {
-		p = s.again(random)
+		p = s.pickRepeat(random)
 	}
 	if p == nil {
 		s.giveUp()
@@ -125,8 +125,8 @@ func (s *Searcher) Propose(ctx context.Context) (string, error) {
 	switch {
 	case s.failure != nil:
 		return "", s.failure
-	case p == nil && s.space.Grid(0).Size > mostScanned:
-		return "", errBarren
+	case p == nil && s.space.Grid(0).Size > maxScanned:
+		return "", errNoneFound
 	case p == nil:
 		return "", ErrUsedUp
 	}
@@ -135,7 +135,7 @@ func (s *Searcher) Propose(ctx context.Context) (string, error) {
 
 // scanned reports whether every point has been found unacceptable.
 func (s *Searcher) scanned() bool {
-	return s.scan != nil && s.scan.grid.Size <= mostScanned && s.scan.taken == uint64(s.scan.grid.Size)
+	return s.scan != nil && s.scan.grid.Size <= maxScanned && s.scan.taken == uint64(s.scan.grid.Size)
 }
 
 func (s *Searcher) randomAt(place uint64) *rand.Rand {
@@ -147,17 +147,17 @@ func (s *Searcher) randomAt(place uint64) *rand.Rand {
 // accepts reports whether a method may propose p. Only chance repeats itself: the others leave that to the race.
 func (s *Searcher) accepts(p space.Point) bool {
 	params := s.space.Render(p)
-	return (s.seen[params] == nil || s.repeat && !s.races()) && s.permits(params)
+	return (s.seen[params] == nil || s.repeat && !s.retests()) && s.permits(params)
 }
 
 // fresh draws an acceptable point, or returns nil if there seems to be none.
-func (s *Searcher) fresh(random *rand.Rand) space.Point {
-	for draws := 0; draws < mostDraws && s.failure == nil; draws++ {
+func (s *Searcher) sampleNew(random *rand.Rand) space.Point {
+	for draws := 0; draws < maxDraws && s.failure == nil; draws++ {
 		if draws == quickDraws {
 			if s.scan == nil {
 				s.scan = newWalk(s.space.Grid(0), s.randomAt(0))
 			}
-			if s.scan.grid.Size <= mostScanned && (!s.repeat || s.races()) {
+			if s.scan.grid.Size <= maxScanned && (!s.repeat || s.retests()) {
 				return s.scan.next(s)
 			}
 		}
@@ -165,12 +165,12 @@ func (s *Searcher) fresh(random *rand.Rand) space.Point {
 			return p
 		}
 	}
-	return s.beside(random)
+	return s.mutateTried(random)
 }
 
 // beside looks next to what has been tried, for constraints that too few draws meet.
-func (s *Searcher) beside(random *rand.Rand) space.Point {
-	for draws := 0; draws < mostDraws && s.failure == nil && s.begun != nil; draws++ {
+func (s *Searcher) mutateTried(random *rand.Rand) space.Point {
+	for draws := 0; draws < maxDraws && s.failure == nil && s.begun != nil; draws++ {
 		p := slices.Clone(s.locate(s.begun[random.IntN(len(s.begun))])[0].point)
 		for range 1 + draws%3 {
 			s.mutate(p, random)
@@ -183,7 +183,7 @@ func (s *Searcher) beside(random *rand.Rand) space.Point {
 }
 
 // settle returns p if it is acceptable. In a space of listed rows, it may return the nearest that is.
-func (s *Searcher) settle(p space.Point) space.Point {
+func (s *Searcher) nearestAccepted(p space.Point) space.Point {
 	if s.accepts(p) {
 		return p
 	}

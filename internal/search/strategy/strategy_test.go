@@ -32,13 +32,13 @@ func bowl(params string) []float64 {
 	return []float64{loss}
 }
 
-func searcher(t *testing.T, recipe, text string, seed uint64) *Searcher {
+func searcher(t *testing.T, method, text string, seed uint64) *Searcher {
 	t.Helper()
 	s, err := space.Parse([]byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
-	searcher, err := New(recipe, s, seed, false)
+	searcher, err := New(method, s, seed, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -88,7 +88,7 @@ func TestASpaceIsUsedUpWithNoRepeat(t *testing.T) {
 	})
 }
 
-func TestASearcherThatIsToldItsPastGoesOnAlike(t *testing.T) {
+func TestASearcherThatIsGivenItsHistoryProposesTheSame(t *testing.T) {
 	eachMethod(t, func(t *testing.T, name string) {
 		// The longer past is beyond what a model is made of.
 		for _, known := range []int{0, 285} {

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// mostFitted bounds the trials that a kernel is fitted to.
-	mostFitted = 180
+	// maxFitted bounds the trials that a kernel is fitted to.
+	maxFitted = 180
 	// A gain below this share of the losses' range is negligible. Every other trial then goes to a rival.
 	negligibleShare = 2e-4
 )
@@ -27,35 +27,35 @@ type surrogate struct {
 }
 
 func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
-	trials, excused := s.sift(s.recalled())
+	trials, flaky := s.splitFailures(s.trainingSet())
 	losses := scalars(trials, random)
 	warps := warpsOf(losses)
 	if len(s.begun) < m.startup || len(trials) < m.startup/2 || warps == nil {
-		return s.remote(trials, random)
+		return s.farthestSample(trials, random)
 	}
 	m.update(s, trials)
 	values, _ := observe(m.process, warps)
-	a := &ascent{Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values)}
+	a := &acquisition{Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values)}
 	// A running trial is believed to end as predicted, which leaves nothing to gain near it.
-	for _, t := range s.locate(s.pending[max(0, len(s.pending)-mostRecalled):]...) {
-		a.incumbent = min(a.incumbent, m.process.Believe(m.encoding.features(t.point)))
+	for _, t := range s.locate(s.pending[max(0, len(s.pending)-maxTrainingSet):]...) {
+		a.incumbent = min(a.incumbent, m.process.AddPredicted(m.encoding.features(t.point)))
 	}
 	// The next trial may gain by luck alone. But where it could lie a hair from one that is running, luck would draw it there.
 	if len(s.pending) == 0 || !slices.ContainsFunc(m.encoding.axes, axis.isSmooth) {
-		a.luck = 1
+		a.noiseShare = 1
 	}
 	defer m.process.Truncate(len(trials))
 	ranked := order(losses)
 	found := a.search(trials[ranked[0]].point, trials[ranked[1]].point)
 	// What has crashed by chance is as good as untried. It does not keep a space from being used up, though.
-	for _, t := range s.worthRetrying(excused) {
-		promise := m.process.Promise(m.encoding.features(t.point), a.incumbent, a.luck, nil)
-		if found != nil && promise > a.highest && s.allows(t) {
-			found, a.highest = t.point, promise
+	for _, t := range s.worthRetrying(flaky) {
+		score := m.process.LogEI(m.encoding.features(t.point), a.incumbent, a.noiseShare, nil)
+		if found != nil && score > a.highest && s.allows(t) {
+			found, a.highest = t.point, score
 		}
 	}
 	if negligible := math.Log(negligibleShare * (slices.Max(values) - slices.Min(values))); a.highest < negligible && len(s.begun)%2 == 0 {
-		if other := a.searchRivals(trials, ranked, values, negligible); other != nil {
+		if other := a.searchOtherBasins(trials, ranked, values, negligible); other != nil {
 			return other
 		}
 	}
@@ -72,8 +72,8 @@ func (m *surrogate) update(s *Searcher, trials []*trial) {
 		due = next
 	}
 	if m.process == nil || due != m.fitted {
-		telling, _ := s.sift(s.choose(due, mostFitted))
-		m.process, m.fitted, m.held = &gp.Process{Kernel: m.fit(telling)}, due, nil
+		informative, _ := s.splitFailures(s.choose(due, maxFitted))
+		m.process, m.fitted, m.held = &gp.Process{Kernel: m.fit(informative)}, due, nil
 	}
 	same := 0
 	for same < min(len(trials), len(m.held)) && trials[same] == m.held[same] {
@@ -103,8 +103,8 @@ func (m *surrogate) fit(trials []*trial) gp.Kernel {
 
 // A warp is losses on a scale that a Gaussian process may suit better. Stretch is the logarithm of its Jacobian.
 type warp struct {
-	values  []float64
-	stretch float64
+	values      []float64
+	logJacobian float64
 }
 
 // warpsOf returns scales from the nearly straight to one that flattens all but the best losses, since a few
@@ -121,7 +121,7 @@ func warpsOf(losses []float64) (warps []warp) {
 		w := warp{values: make([]float64, len(losses))}
 		for i, loss := range losses {
 			w.values[i] = math.Log(bend + (min(loss/2, worst)-least)/typical)
-			w.stretch -= w.values[i]
+			w.logJacobian -= w.values[i]
 		}
 		warps = append(warps, w)
 	}
@@ -131,7 +131,7 @@ func warpsOf(losses []float64) (warps []warp) {
 // observe gives a process the likeliest of the warps.
 func observe(p *gp.Process, warps []warp) (values []float64, likelihood float64) {
 	for i, w := range warps {
-		if own := p.Observe(w.values) + w.stretch; i == 0 || own > likelihood {
+		if own := p.Observe(w.values) + w.logJacobian; i == 0 || own > likelihood {
 			values, likelihood = w.values, own
 		}
 	}
@@ -140,9 +140,9 @@ func observe(p *gp.Process, warps []warp) (values []float64, likelihood float64)
 }
 
 // remote returns, of a few draws, the one that is farthest from every trial.
-func (s *Searcher) remote(trials []*trial, random *rand.Rand) (farthest space.Point) {
+func (s *Searcher) farthestSample(trials []*trial, random *rand.Rand) (farthest space.Point) {
 	const draws = 4
-	trials, greatest := slices.Concat(trials, s.locate(s.pending[max(0, len(s.pending)-mostRecalled):]...)), -1.0
+	trials, greatest := slices.Concat(trials, s.locate(s.pending[max(0, len(s.pending)-maxTrainingSet):]...)), -1.0
 	for range draws {
 		p := s.space.Sample(random)
 		units, least := s.units(p), math.Inf(1)

@@ -13,15 +13,15 @@ import (
 type tpe struct{ startup, candidates int }
 
 func (t tpe) propose(s *Searcher, random *rand.Rand) space.Point {
-	const mostGood, goodShare = 25, 0.1
+	const maxGood, goodShare = 25, 0.1
 	if len(s.done) < t.startup {
 		return nil
 	}
-	trials, _ := s.sift(s.recalled())
+	trials, _ := s.splitFailures(s.trainingSet())
 	losses := scalars(trials, random)
 	var good, bad []space.Point
 	for rank, i := range order(losses) {
-		if rank < mostGood && float64(rank) < goodShare*float64(len(trials)) && trials[i].losses != nil {
+		if rank < maxGood && float64(rank) < goodShare*float64(len(trials)) && trials[i].losses != nil {
 			good = append(good, trials[i].units)
 		} else {
 			bad = append(bad, trials[i].units)
@@ -33,7 +33,7 @@ func (t tpe) propose(s *Searcher, random *rand.Rand) space.Point {
 	likely, unlikely := newParzen(s.space, good), newParzen(s.space, bad)
 	var first, chosen space.Point
 	highest := math.Inf(-1)
-	for try := 0; try < t.candidates || chosen == nil && try < t.candidates+mostTries; try++ {
+	for try := 0; try < t.candidates || chosen == nil && try < t.candidates+maxTries; try++ {
 		p := likely.sample(random)
 		units := s.units(p)
 		if ratio := likely.logDensity(units) - unlikely.logDensity(units); ratio > highest && s.accepts(p) {
@@ -43,7 +43,7 @@ func (t tpe) propose(s *Searcher, random *rand.Rand) space.Point {
 		}
 	}
 	if chosen == nil {
-		return s.settle(first)
+		return s.nearestAccepted(first)
 	}
 	return chosen
 }
@@ -86,7 +86,7 @@ func (p *parzen) sample(random *rand.Rand) space.Point {
 			point[i] = d.Sample(random)
 		}
 	}
-	p.space.Settle(point, random)
+	p.space.Repair(point, random)
 	return point
 }
 

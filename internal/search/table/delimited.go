@@ -15,8 +15,8 @@ import (
 	"github.com/corral-ml/corral/internal/text/spreadsheet"
 )
 
-// mostTitles is how many lines may come before the header.
-const mostTitles = 10
+// maxTitles is how many lines may come before the header.
+const maxTitles = 10
 
 // readDelimited reads cells that commas, tabs or semicolons part.
 func (s *sheet) readDelimited(text string, expected []string) error {
@@ -53,7 +53,7 @@ func (s *sheet) readDelimited(text string, expected []string) error {
 		}
 	}
 	if delimiter != ',' {
-		s.doubts = s.commaDoubts()
+		s.ambiguities = s.ambiguousCommas()
 	}
 	for _, r := range s.records {
 		for place, cell := range r.cells {
@@ -77,21 +77,21 @@ func newReader(text string, delimiter rune) *csv.Reader {
 // findHeader returns the delimiter and the line that give the most of the expected names, and then the most cells.
 func findHeader(text string, expected []string) (delimiter rune, titles int) {
 	delimiter, highest := ',', 0
-	lines := strings.SplitN(text, "\n", mostTitles+2)
-	for i, line := range lines[:min(len(lines), mostTitles+1)] {
+	lines := strings.SplitN(text, "\n", maxTitles+2)
+	for i, line := range lines[:min(len(lines), maxTitles+1)] {
 		for _, candidate := range ",\t;" {
 			cells, _ := newReader(line, candidate).Read()
-			merit := 0
+			score := 0
 			for _, cell := range cells {
 				cell = strings.TrimSpace(cell)
 				if slices.ContainsFunc(expected, func(name string) bool { return strings.EqualFold(name, cell) }) || expected == nil && slices.Contains(ownColumns, cell) {
-					merit += mostColumns
+					score += maxColumns
 				} else if cell != "" && strings.HasPrefix(cellOf(cell, true), `"`) {
-					merit++
+					score++
 				}
 			}
-			if merit > highest {
-				delimiter, titles, highest = candidate, i, merit
+			if score > highest {
+				delimiter, titles, highest = candidate, i, score
 			}
 		}
 	}
@@ -100,8 +100,8 @@ func findHeader(text string, expected []string) (delimiter rune, titles int) {
 
 // readHeader returns each cell's column, or -1 for one with no name.
 func (s *sheet) readHeader(cells []string) (places []int, err error) {
-	if len(cells) > mostColumns {
-		return nil, fmt.Errorf("it has over %d columns", mostColumns)
+	if len(cells) > maxColumns {
+		return nil, fmt.Errorf("it has over %d columns", maxColumns)
 	}
 	for _, cell := range cells {
 		name, place := spreadsheet.Undo(strings.TrimSpace(cell)), -1
@@ -115,9 +115,9 @@ func (s *sheet) readHeader(cells []string) (places []int, err error) {
 	return places, nil
 }
 
-// commaDoubts finds the columns in which a comma might part thousands, and not a fraction.
-func (s *sheet) commaDoubts() map[int]error {
-	doubts := map[int]error{}
+// ambiguousCommas finds the columns in which a comma might part thousands, and not a fraction.
+func (s *sheet) ambiguousCommas() map[int]error {
+	ambiguities := map[int]error{}
 	withComma, grouped, withPoint := regexp.MustCompile(`^-?\d+,\d+$`), regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`), regexp.MustCompile(`^-?\d+\.\d+$`)
 	for place, name := range s.columns {
 		first := slices.IndexFunc(s.records, func(r record) bool {
@@ -130,10 +130,10 @@ func (s *sheet) commaDoubts() map[int]error {
 			return withComma.MatchString(r.cell(place)) && !grouped.MatchString(r.cell(place))
 		})
 		if r := s.records[first]; !fraction || slices.ContainsFunc(s.records, func(r record) bool { return withPoint.MatchString(r.cell(place)) }) {
-			doubts[place] = fmt.Errorf("%s:%d: the comma in %s, of column %q, may mark a fraction or thousands; save the numbers with a decimal point and no other mark", s.path, r.line, r.cell(place), name)
+			ambiguities[place] = fmt.Errorf("%s:%d: the comma in %s, of column %q, may mark a fraction or thousands; save the numbers with a decimal point and no other mark", s.path, r.line, r.cell(place), name)
 		}
 	}
-	return doubts
+	return ambiguities
 }
 
 // isPadded reports whether a cell is digits such as 0120, which make their column text.

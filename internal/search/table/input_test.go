@@ -81,7 +81,7 @@ func TestWhatIsAmbiguousOrBeyondTheLimitsIsRefused(t *testing.T) {
 			t.Errorf("got %.200v, want %s", err, want)
 		}
 	}
-	full := sheet{path: "t.csv", columns: make([]string, mostColumns), records: make([]record, mostCells/mostColumns-1)}
+	full := sheet{path: "t.csv", columns: make([]string, maxColumns), records: make([]record, maxCells/maxColumns-1)}
 	if full.take(record{}) != nil || full.take(record{}) == nil {
 		t.Error("the limit on cells falls elsewhere")
 	}

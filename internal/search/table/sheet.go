@@ -18,9 +18,9 @@ import (
 
 // These are far above any benchmark.
 const (
-	largestMiB  = 1024
-	mostColumns = 20_000
-	mostCells   = 100_000_000
+	largestMiB = 1024
+	maxColumns = 20_000
+	maxCells   = 100_000_000
 )
 
 // A sheet is a file's cells, whatever its format.
@@ -35,8 +35,8 @@ type sheet struct {
 	// isJSON is its format. Exported says that it is a search of Corral's, whose columns are as they stand.
 	isJSON, exported bool
 	// doubts say why some columns cannot be read, which matters only if they are used.
-	doubts map[int]error
-	notes  []string
+	ambiguities map[int]error
+	notes       []string
 }
 
 // A record has JSON for each cell, or "" for an empty one. It may lack its last cells.
@@ -84,8 +84,8 @@ func read(path string, expected []string) (*sheet, error) {
 
 // take adds a row.
 func (s *sheet) take(r record) error {
-	if s.records = append(s.records, r); len(s.columns) > mostColumns || len(s.records)*len(s.columns) > mostCells {
-		return fmt.Errorf("%s:%d: the table has over %d columns, or over %d cells", s.path, r.line, mostColumns, mostCells)
+	if s.records = append(s.records, r); len(s.columns) > maxColumns || len(s.records)*len(s.columns) > maxCells {
+		return fmt.Errorf("%s:%d: the table has over %d columns, or over %d cells", s.path, r.line, maxColumns, maxCells)
 	}
 	return nil
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// A column with more than mostOptions numbers is a range.
-const mostOptions = 32
+// A column with more than maxOptions numbers is a range.
+const maxOptions = 32
 
 // Space returns a space, as JSON, that holds every row.
 func (t *Table) Space() []byte {
@@ -47,7 +47,7 @@ func describe(values []gjson.Result) (kind, arguments string) {
 	}
 	least, middle, most := values[0].Num, values[len(values)/2].Num, values[len(values)-1].Num
 	switch geometric := least > 0 && middle-math.Sqrt(least*most) < (least+most)/2-middle; {
-	case !numbers || len(values) <= mostOptions:
+	case !numbers || len(values) <= maxOptions:
 		return "choice", strings.Join(written, ",")
 	case whole && geometric:
 		return "qloguniform", fmt.Sprintf("%v,%v,1", least, most)
@@ -66,7 +66,7 @@ func (t *Table) Restrict(s *space.Space) error {
 		quoted[i] = space.Quote(name) + ":"
 	}
 	var points []space.Point
-	var misfit error
+	var mismatch error
 	for _, row := range t.rows {
 		var all, given []string
 		for i, value := range row.values {
@@ -78,7 +78,7 @@ func (t *Table) Restrict(s *space.Space) error {
 		if err != nil && len(given) < len(all) { // its nulls may be parameters that are not in use
 			point, err = s.Locate("{" + strings.Join(given, ",") + "}")
 		}
-		if misfit = cmp.Or(misfit, err); err != nil {
+		if mismatch = cmp.Or(mismatch, err); err != nil {
 			continue
 		}
 		// The space may write a number a hair otherwise than the table does, or leave out what is not in use.
@@ -88,7 +88,7 @@ func (t *Table) Restrict(s *space.Space) error {
 		}
 	}
 	if points == nil {
-		return fmt.Errorf("no row of the table is in the space; in the first, %w", misfit)
+		return fmt.Errorf("no row of the table is in the space; in the first, %w", mismatch)
 	}
 	s.Restrict(points)
 	return nil

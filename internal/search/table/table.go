@@ -71,7 +71,7 @@ func Load(source Source, metrics []string) (*Table, error) {
 		return nil, err
 	}
 	for _, place := range slices.Concat(layout.params, layout.metrics, []int{layout.duration}) {
-		if err := s.doubts[place]; err != nil {
+		if err := s.ambiguities[place]; err != nil {
 			return nil, err
 		}
 	}
@@ -121,8 +121,8 @@ func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
 				continue
 			} else if slices.ContainsFunc(s.records, func(r record) bool { return r.cell(place) != "" && check(r, place) == nil }) {
 				return place, nil
-			} else if misfit := slices.IndexFunc(s.records, func(r record) bool { return r.cell(place) != "" }); misfit >= 0 {
-				s.notes = append(s.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, s.records[misfit].line, check(s.records[misfit], place)))
+			} else if mismatch := slices.IndexFunc(s.records, func(r record) bool { return r.cell(place) != "" }); mismatch >= 0 {
+				s.notes = append(s.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, s.records[mismatch].line, check(s.records[mismatch], place)))
 			}
 		}
 		return -1, nil
@@ -137,13 +137,13 @@ func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
 }
 
 func (t *Table) fill(s *sheet, l layout) error {
-	holes, repeats, blank := 0, 0, false
+	unscored, repeats, blank := 0, 0, false
 	for _, r := range s.records {
 		row, err := s.rowOf(r, l)
 		if err != nil {
 			return fmt.Errorf("%s:%d: %w", s.path, r.line, err)
 		} else if row == nil {
-			holes++
+			unscored++
 			continue
 		}
 		for i, value := range row.values {
@@ -168,8 +168,8 @@ func (t *Table) fill(s *sheet, l layout) error {
 	if len(t.rows) == 0 {
 		return fmt.Errorf("%s has no row with a %s", s.path, strings.Join(t.Metrics, " and a "))
 	}
-	if holes > 0 {
-		t.Notes = append(t.Notes, fmt.Sprintf("%s has %s with no %s, which are left out", s.path, units.Count(holes, "row"), strings.Join(t.Metrics, " or no ")))
+	if unscored > 0 {
+		t.Notes = append(t.Notes, fmt.Sprintf("%s has %s with no %s, which are left out", s.path, units.Count(unscored, "row"), strings.Join(t.Metrics, " or no ")))
 	}
 	if repeats > 0 {
 		t.Notes = append(t.Notes, fmt.Sprintf("%s has several rows for %s, whose scores are averaged; is a parameter missing?", s.path, units.Count(repeats, "configuration")))

@@ -33,25 +33,25 @@ const (
 )
 
 // runCommand is the Function of a trial that is a command.
-func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bool) error {
-	task, argv := b.Work.command(task)
+func (c workerConfig) runCommand(ctx context.Context, task Task, report func(Report) bool) error {
+	task, argv := c.Work.command(task)
 	env := process.ParseEnv(os.Environ()).With(task.Env())
 	// The pool's folder goes with it, however this process ends.
 	env[resultsVariable] = env[protocol.NodeVariable] + ".results-" + env[protocol.LifeVariable]
-	if delete(env, "GOMAXPROCS"); b.Threads > 0 {
-		env.Default("OMP_NUM_THREADS", strconv.Itoa(b.Threads))
+	if delete(env, "GOMAXPROCS"); c.Threads > 0 {
+		env.Default("OMP_NUM_THREADS", strconv.Itoa(c.Threads))
 	}
 	results, err := openPipe(env[resultsVariable])
 	if err != nil {
-		return unstarted(err)
+		return startFailure(err)
 	}
 	defer os.Remove(results.Name())
 	defer results.Close()
 	logPath := filepath.Join(task.Output, "trial.log")
 	logs.Rename(logPath, filepath.Join(task.Output, "previous.log")) // if it has been tried before
-	log, err := logs.NewSingle(logPath, logs.NewSecrets(credential.MasksIn(env)), b.MaxLog, func(error) {})
+	log, err := logs.NewSingle(logPath, logs.NewSecrets(credential.MasksIn(env)), c.MaxLog, func(error) {})
 	if err != nil {
-		return unstarted(fmt.Errorf("%w; name a folder that can be written to with storage", err))
+		return startFailure(fmt.Errorf("%w; name a folder that can be written to with storage", err))
 	}
 	closeLog := sync.OnceFunc(log.Close)
 	defer closeLog()
@@ -61,14 +61,14 @@ func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bo
 		err = command.Start()
 	}
 	if err != nil {
-		return unstarted(err)
+		return startFailure(err)
 	}
 	go func() {
 		_ = command.Wait() // its state says more
 		_, _ = io.WriteString(results, "\n"+endMark+"\n")
 	}()
 	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGTERM) })()
-	if err := relay(results, report); err != nil {
+	if err := forwardReports(results, report); err != nil {
 		return err
 	}
 	if closeLog(); env["KUBERNETES_SERVICE_HOST"] != "" { // the file would end with the pod
@@ -78,7 +78,7 @@ func (b brief) runCommand(ctx context.Context, task Task, report func(Report) bo
 	return exitFailure(command.ProcessState.Sys().(syscall.WaitStatus), logPath)
 }
 
-func unstarted(err error) error {
+func startFailure(err error) error {
 	return &Failure{Reason: spec.ReasonStart, Message: "could not start: " + err.Error()}
 }
 
@@ -90,7 +90,7 @@ func openPipe(path string) (*os.File, error) {
 }
 
 // relay passes reports on until the end mark.
-func relay(results io.Reader, report func(Report) bool) error {
+func forwardReports(results io.Reader, report func(Report) bool) error {
 	const longest = 2 << 20
 	lines, wanted := bufio.NewScanner(results), true
 	for lines.Buffer(nil, longest); lines.Scan(); {

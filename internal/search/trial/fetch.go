@@ -31,40 +31,40 @@ func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
 }
 
 // fetchAll saves the files of a task that has ended. An absolute path is a place that the user has provided.
-func (c *crew) fetchAll(worker uint64, task Task) {
+func (p *workerPool) fetchAll(worker uint64, task Task) {
 	for _, one := range task.trials() {
-		if c.fetchInto == "" || filepath.IsAbs(one.Output) {
+		if p.fetchInto == "" || filepath.IsAbs(one.Output) {
 			continue
-		} else if err := c.fetch(worker, one.Output); err != nil {
-			c.say(fmt.Sprintf("warning: the files of trial %d could not be copied from its pod, and end with it: %v", one.ID, err))
+		} else if err := p.fetch(worker, one.Output); err != nil {
+			p.say(fmt.Sprintf("warning: the files of trial %d could not be copied from its pod, and end with it: %v", one.ID, err))
 		}
 	}
 }
 
 // fetch copies a trial's folder, if it has one, from its worker to the same place below fetchInto.
-func (c *crew) fetch(worker uint64, folder string) error {
+func (p *workerPool) fetch(worker uint64, folder string) error {
 	archive := &chunks{next: func() ([]byte, error) {
-		answer, err := c.step(context.Background(), worker, order{Fetch: folder})
+		answer, err := p.step(context.Background(), worker, request{Fetch: folder})
 		if err == nil && answer.Failure != nil {
 			err = answer.Failure
 		}
 		return answer.Chunk, err
 	}}
-	destination := filepath.Join(c.fetchInto, folder)
-	landing := filepath.Join(filepath.Dir(destination), "."+filepath.Base(destination)+".partial")
-	if err := os.MkdirAll(landing, 0o777); err != nil {
+	destination := filepath.Join(p.fetchInto, folder)
+	staging := filepath.Join(filepath.Dir(destination), "."+filepath.Base(destination)+".partial")
+	if err := os.MkdirAll(staging, 0o777); err != nil {
 		return err
 	}
-	defer os.RemoveAll(landing)
-	err := new(workspace.Listing).Extract(archive, landing)
+	defer os.RemoveAll(staging)
+	err := new(workspace.Listing).Extract(archive, staging)
 	if _, rest := io.Copy(io.Discard, archive); err != nil || rest != nil {
 		return errors.Join(err, rest)
 	}
-	landed := filepath.Join(landing, filepath.Base(folder))
-	entries, _ := os.ReadDir(landed) // there may be none
+	staged := filepath.Join(staging, filepath.Base(folder))
+	entries, _ := os.ReadDir(staged) // there may be none
 	for _, entry := range entries {
 		path := filepath.Join(destination, entry.Name()) // an earlier attempt may have left it
-		if err := errors.Join(os.MkdirAll(destination, 0o777), os.RemoveAll(path), os.Rename(filepath.Join(landed, entry.Name()), path)); err != nil {
+		if err := errors.Join(os.MkdirAll(destination, 0o777), os.RemoveAll(path), os.Rename(filepath.Join(staged, entry.Name()), path)); err != nil {
 			return err
 		}
 	}

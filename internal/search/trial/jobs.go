@@ -25,15 +25,15 @@ import (
 )
 
 // jobs runs each trial as a job of its own, and hears its first rank's reports.
-type jobs struct {
+type jobRunner struct {
 	work   Work
-	site   Site
+	opts   Options
 	runner *runner.Runner
 	warn   sync.Once
 }
 
-func openJobs(ctx context.Context, work Work, site Site) (_ Runner, err error) {
-	j := &jobs{work: work, site: site}
+func openJobs(ctx context.Context, work Work, opts Options) (_ Runner, err error) {
+	j := &jobRunner{work: work, opts: opts}
 	if j.runner, err = runner.New(); err != nil {
 		return nil, err
 	}
@@ -42,21 +42,21 @@ func openJobs(ctx context.Context, work Work, site Site) (_ Runner, err error) {
 	return j, err
 }
 
-func (*jobs) Close() {}
+func (*jobRunner) Close() {}
 
-func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
+func (j *jobRunner) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
 	task, argv := j.work.command(task)
-	env, name := process.Env(j.site.Env).With(task.Env()), task.Env()["NNI_TRIAL_JOB_ID"]
+	env, name := process.Env(j.opts.Env).With(task.Env()), task.Env()["NNI_TRIAL_JOB_ID"]
 	for key, value := range env {
 		env[key] = literal(value)
 	}
 	if python := j.work.Python; python != nil {
 		training := *python.Training
-		training.Input, training.Dir, training.Role.Env = python.Input, j.site.Dir, process.Env(training.Role.Env).With(env)
+		training.Input, training.Dir, training.Role.Env = python.Input, j.opts.Dir, process.Env(training.Role.Env).With(env)
 		training.Role.Name = name
 		return training.Plan(ctx, j.runner, python.Driver)
 	}
-	options, warnings, err := config.JobOptions(j.runner, j.site.Dir, j.site.Scheduler, j.site.Config)
+	options, warnings, err := config.JobOptions(j.runner, j.opts.Dir, j.opts.Scheduler, j.opts.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -69,9 +69,9 @@ func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
 		return nil, err
 	}
 	role := &app.Roles[0]
-	app.Name, role.Env, role.Image, role.Setup, options.Path = name, env, j.site.Image, j.site.Setup, j.site.Path
-	if len(j.site.Resources) > 0 {
-		if _, role.Resource, err = trainjob.Bundle(j.site.Resources).Spread(role.Procs, 1, nil, false); err != nil {
+	app.Name, role.Env, role.Image, role.Setup, options.Path = name, env, j.opts.Image, j.opts.Setup, j.opts.Path
+	if len(j.opts.Resources) > 0 {
+		if _, role.Resource, err = trainjob.Bundle(j.opts.Resources).Spread(role.Procs, 1, nil, false); err != nil {
 			return nil, err
 		}
 	}
@@ -83,27 +83,27 @@ func (j *jobs) plan(ctx context.Context, task Task) (*scheduler.Plan, error) {
 	return plan, plan.Obstacle
 }
 
-func (j *jobs) Run(ctx context.Context, task Task, listener Listener) error {
+func (j *jobRunner) Run(ctx context.Context, task Task, listener Listener) error {
 	if !filepath.IsAbs(task.Output) && registry.Capabilities(j.scheduler()).SharedFolder {
-		task.Output = filepath.Join(j.site.Dir, task.Output)
+		task.Output = filepath.Join(j.opts.Dir, task.Output)
 		_ = os.MkdirAll(task.Output, 0o777) // a trial that needs it says so
 		defer os.Remove(task.Output)        // only if it is empty
 	}
 	plan, err := j.plan(ctx, task)
 	if err != nil {
-		return unstarted(err)
+		return startFailure(err)
 	}
 	j.warn.Do(func() {
 		for _, warning := range plan.Warnings {
-			j.site.Say("warning: " + warning)
+			j.opts.Say("warning: " + warning)
 		}
 		for _, note := range plan.Notes {
 			if strings.HasPrefix(note, "code: ") { // which names what stays behind
-				j.site.Say(note)
+				j.opts.Say(note)
 			}
 		}
 	})
-	j.site.Submitted(plan.Job.Handle)
+	j.opts.Submitted(plan.Job.Handle)
 	handle, err := trainjob.Submit(ctx, j.runner, plan, false, func(string) {})
 	if err != nil {
 		return err
@@ -131,11 +131,11 @@ func (j *jobs) Run(ctx context.Context, task Task, listener Listener) error {
 	return rows.End(status.Err())
 }
 
-func (j *jobs) scheduler() string {
+func (j *jobRunner) scheduler() string {
 	if python := j.work.Python; python != nil {
 		return python.Training.Scheduler
 	}
-	return j.site.Scheduler
+	return j.opts.Scheduler
 }
 
 // Rows turns a training's rows into a trial's reports. Those that a restart has done again count once.
@@ -165,8 +165,8 @@ func (r *Rows) Add(rank, attempt int, metrics []byte) {
 		report = Report{Kind: Intermediate, Value: []byte(value.Raw)}
 	}
 	position := reports.PositionOf(report.Value)
-	order, comparable := position.Compare(r.reached)
-	if r.redoing = r.redoing && comparable && order <= 0; !r.redoing {
+	request, comparable := position.Compare(r.reached)
+	if r.redoing = r.redoing && comparable && request <= 0; !r.redoing {
 		r.reached = position
 		r.Listener.Report(report)
 	}

@@ -102,7 +102,7 @@ func (n *Network) nameOf(label string, candidates []string) string {
 
 // Explore finds the mutators' decisions by walks that favour what has been tried least, and returns the space with them added.
 func (n *Network) Explore(spaceJSON []byte, mutators []graph.Mutator) ([]byte, error) {
-	const mostWalks, quietWalks = 2000, 50
+	const maxWalks, quietWalks = 2000, 50
 	own := new(space.Space)
 	if len(gjson.ParseBytes(spaceJSON).Map()) > 0 {
 		var err error
@@ -113,7 +113,7 @@ func (n *Network) Explore(spaceJSON []byte, mutators []graph.Mutator) ([]byte, e
 	n.Decisions = map[string][]string{}
 	tried, random := map[string][]int{}, rand.New(rand.NewPCG(0, 0))
 	var failure error
-	for walk, lastNew := 0, 0; walk < min(mostWalks, lastNew+quietWalks); walk++ {
+	for walk, lastNew := 0, 0; walk < min(maxWalks, lastNew+quietWalks); walk++ {
 		g, err := n.decide(gjson.Parse(own.Render(own.Sample(random))).Map())
 		if err != nil {
 			return nil, err

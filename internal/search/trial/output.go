@@ -27,7 +27,7 @@ func (t Task) heading() string {
 }
 
 // A sorter gives each trial its own part of the workers' output.
-type sorter struct {
+type outputRouter struct {
 	// shown gets every line, after its trial's id.
 	shown io.Writer
 	log   func(trial int, text []byte)
@@ -36,11 +36,11 @@ type sorter struct {
 }
 
 type stream struct {
-	life   uint64
-	stderr bool
+	instance uint64
+	stderr   bool
 }
 
-func (s *sorter) take(m protocol.Message) {
+func (s *outputRouter) take(m protocol.Message) {
 	from := stream{m.Client, m.Flag}
 	var shown, own []byte
 	store := func() {

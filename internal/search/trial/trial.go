@@ -129,8 +129,8 @@ const (
 	Returned     Kind = "returned"
 	Row          Kind = "row"
 	// Pulse only asks whether a member should go on. Left is its last, with its Failure or null.
-	Pulse Kind = "pulse"
-	Left  Kind = "left"
+	Heartbeat Kind = "pulse"
+	Left      Kind = "left"
 )
 
 // A Report is a number, or a list or an object of them.
@@ -184,7 +184,7 @@ type Runner interface {
 }
 
 // A Site says where trials run.
-type Site struct {
+type Options struct {
 	// Scheduler is one's name, or the handle of a pool.
 	Scheduler    string
 	Config       spec.RunConfig
@@ -209,11 +209,11 @@ type Site struct {
 }
 
 // Open returns once trials can run, which in a cluster's pool means a wait in its queue.
-func Open(ctx context.Context, work Work, site Site) (Runner, error) {
+func Open(ctx context.Context, work Work, opts Options) (Runner, error) {
 	if work.Ranks != "" || work.Python != nil && work.Python.Training != nil {
-		return openJobs(ctx, work, site)
+		return openJobs(ctx, work, opts)
 	}
-	return openCrew(ctx, work, site)
+	return openPool(ctx, work, opts)
 }
 
 // afterGrace returns a context that ends a grace period after ctx does.

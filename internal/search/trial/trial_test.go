@@ -28,13 +28,13 @@ func TestAMacroThatNothingWouldExpandIsRefused(t *testing.T) {
 func TestOutputGoesToTheTrialInItsStreamsLatestHeading(t *testing.T) {
 	var shown strings.Builder
 	stored := map[int]string{}
-	s := sorter{shown: &shown, log: func(trial int, text []byte) { stored[trial] += string(text) }, owners: map[stream]string{}}
-	say := func(life uint64, lines ...string) {
+	s := outputRouter{shown: &shown, log: func(trial int, text []byte) { stored[trial] += string(text) }, owners: map[stream]string{}}
+	say := func(instance uint64, lines ...string) {
 		text := ""
 		for _, line := range lines {
-			text += fmt.Sprintf("[worker %d] %s", life, line)
+			text += fmt.Sprintf("[worker %d] %s", instance, line)
 		}
-		s.take(protocol.Message{Client: life, Payload: frame.Payload{Inline: []byte(text)}})
+		s.take(protocol.Message{Client: instance, Payload: frame.Payload{Inline: []byte(text)}})
 	}
 	say(1, "loading\n", Task{ID: 3}.heading(), "[a 1] b\n")
 	say(2, Task{Members: []Task{{ID: 4}, {ID: 5}}}.heading(), "10%\r", "20%\n")

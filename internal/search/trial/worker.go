@@ -19,10 +19,10 @@ import (
 const workerType = "corral.Trial"
 
 // pulse is how long a Go worker holds an order before it replies with nothing, so that the next can stop its trial.
-const pulse = 200 * time.Millisecond
+const replyWithin = 200 * time.Millisecond
 
 // An order begins a trial, or else answers the last reply. A worker's first has it load its function, under the search's Seed.
-type order struct {
+type request struct {
 	Seed int64 `json:"seed,omitempty"`
 	// Sources are the function's modules as they were when the search began, by their paths.
 	Sources map[string][]byte `json:"sources,omitempty"`
@@ -39,14 +39,14 @@ type reply struct {
 	Ended   bool     `json:"ended"`
 	Failure *Failure `json:"failure"`
 	// Spoiled says that the process is of no use to another trial.
-	Spoiled bool `json:"spoiled"`
+	Tainted bool `json:"spoiled"`
 	// Note is for the user, on how the function has been loaded.
 	Note  string `json:"note,omitempty"`
 	Chunk []byte `json:"chunk,omitempty"`
 }
 
 // A brief is what a Go worker is constructed from.
-type brief struct {
+type workerConfig struct {
 	Work    Work
 	Threads int
 	MaxLog  int64
@@ -85,12 +85,12 @@ type worker struct {
 }
 
 func newWorker(data []byte) (*worker, error) {
-	var b brief
-	if err := json.Unmarshal(data, &b); err != nil {
+	var c workerConfig
+	if err := json.Unmarshal(data, &c); err != nil {
 		return nil, err
 	}
-	w := &worker{function: b.runCommand, replies: make(chan reply), stops: make(chan bool)}
-	if name := b.Work.Function; name != "" {
+	w := &worker{function: c.runCommand, replies: make(chan reply), stops: make(chan bool)}
+	if name := c.Work.Function; name != "" {
 		if Functions[name] == nil {
 			return nil, fmt.Errorf("no trial function is called %q; call search.Register before corral.Init", name)
 		}
@@ -103,30 +103,30 @@ func newWorker(data []byte) (*worker, error) {
 	return w, nil
 }
 
-func (w *worker) Step(ctx context.Context, request string) (string, error) {
-	var o order
-	switch err := json.Unmarshal([]byte(request), &o); {
+func (w *worker) Step(ctx context.Context, encoded string) (string, error) {
+	var req request
+	switch err := json.Unmarshal([]byte(encoded), &req); {
 	case err != nil:
 		return "", err
-	case o.Fetch != "":
-		answer, err := json.Marshal(w.nextChunk(o.Fetch))
+	case req.Fetch != "":
+		answer, err := json.Marshal(w.nextChunk(req.Fetch))
 		return string(answer), err
-	case o.Task != nil:
+	case req.Task != nil:
 		var own context.Context
 		own, w.stop = context.WithCancel(ctx)
-		go w.run(own, *o.Task)
+		go w.run(own, *req.Task)
 	case w.stop == nil:
 		return "{}", nil
 	case w.asking:
-		w.stops <- o.Stop
+		w.stops <- req.Stop
 	}
 	var r reply
-	if o.Stop {
+	if req.Stop {
 		w.stop()
 	}
 	select {
 	case r = <-w.replies:
-	case <-time.After(pulse):
+	case <-time.After(replyWithin):
 	}
 	if w.asking = r.Reports != nil; r.Ended {
 		w.stop()

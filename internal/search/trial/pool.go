@@ -29,10 +29,10 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-const loadTime = time.Minute
+const loadTimeout = time.Minute
 
 // A crew runs trials on a pool's actors. A Python worker forks for each. Any other serves one, so that its end sweeps up after it.
-type crew struct {
+type workerPool struct {
 	session *pooljob.Session
 	actor   protocol.Actor
 	// argument is the constructor's.
@@ -41,7 +41,7 @@ type crew struct {
 	slots    int
 	timeout  time.Duration
 	// loading is each worker's first order.
-	loading order
+	loadRequest request
 	// say passes a note on, once.
 	say func(string)
 	// fetchInto is the driver's working directory, if trials' files would otherwise end with the pool.
@@ -49,80 +49,80 @@ type crew struct {
 	closing   atomic.Bool
 
 	// hired counts the workers that are starting, idle or busy. Idle has room for them all.
-	mu    sync.Mutex
-	hired int
-	idle  chan hire
+	mu      sync.Mutex
+	workers int
+	idle    chan readyWorker
 	// dead has the ids of those that have died, perhaps while they were idle.
 	dead sync.Map
 }
 
-type hire struct {
+type readyWorker struct {
 	id  uint64
 	err error
 }
 
-func openCrew(ctx context.Context, work Work, site Site) (_ Runner, err error) {
-	c := &crew{slots: site.Slots, timeout: site.Timeout, idle: make(chan hire, site.Slots), reuse: site.Reuse || work.Python != nil}
+func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error) {
+	p := &workerPool{slots: opts.Slots, timeout: opts.Timeout, idle: make(chan readyWorker, opts.Slots), reuse: opts.Reuse || work.Python != nil}
 	var said sync.Map
-	c.say = func(note string) {
+	p.say = func(note string) {
 		if _, before := said.LoadOrStore(note, true); !before {
-			site.Say(note)
+			opts.Say(note)
 		}
 	}
-	c.loading = order{Seed: site.Seed, Sources: map[string][]byte{}}
+	p.loadRequest = request{Seed: opts.Seed, Sources: map[string][]byte{}}
 	for _, path := range work.Sources {
 		if text, err := os.ReadFile(path); err == nil { // or else its import says what is wrong
-			c.loading.Sources[path] = text
+			p.loadRequest.Sources[path] = text
 		}
 	}
-	output := sorter{shown: site.Output, log: site.Log, owners: map[stream]string{}}
+	output := outputRouter{shown: opts.Output, log: opts.Log, owners: map[stream]string{}}
 	if work.IsCommand() {
 		output.shown = io.Discard
 	}
-	c.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: site.Resources, MaxMemoryMB: int(math.Ceil(site.Resources[protocol.Memory] / units.MB))}
+	p.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: opts.Resources, MaxMemoryMB: int(math.Ceil(opts.Resources[protocol.Memory] / units.MB))}
 	var driver pooljob.Driver
 	if python := work.Python; python != nil {
-		driver, c.actor.Face, c.actor.Source, c.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
-		c.argument, err = os.ReadFile(python.Input)
+		driver, p.actor.Face, p.actor.Source, p.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
+		p.argument, err = os.ReadFile(python.Input)
 	} else {
-		maxLog, _ := jobdir.MaxLog(site.Config) // planning the pool reports a bad one
-		c.argument, err = json.Marshal(brief{work, threads(site), maxLog})
+		maxLog, _ := jobdir.MaxLog(opts.Config) // planning the pool reports a bad one
+		p.argument, err = json.Marshal(workerConfig{work, threads(opts), maxLog})
 	}
 	if err != nil {
 		return nil, err
 	}
-	options, err := poolFor(ctx, site)
+	options, err := poolFor(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
-	if driver.Env = site.Env; work.Python != nil { // or the order of a set would differ between runs
-		driver.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(site.Env)
+	if driver.Env = opts.Env; work.Python != nil { // or the order of a set would differ between runs
+		driver.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(opts.Env)
 	}
-	c.session, err = pooljob.Open(ctx, options, driver, func(m protocol.Message) {
+	p.session, err = pooljob.Open(ctx, options, driver, func(m protocol.Message) {
 		switch {
 		case m.Op != protocol.Notice:
 			output.take(m)
 		case m.Fault != nil: // a death is told as its trial's failure
-			c.dead.Store(m.ID, true)
-		case !c.closing.Load():
-			site.Say(m.Text)
+			p.dead.Store(m.ID, true)
+		case !p.closing.Load():
+			opts.Say(m.Text)
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	if _, err := c.session.Client.Ask(ctx, protocol.Message{Op: protocol.Listen}); err != nil {
-		c.Close()
+	if _, err := p.session.Client.Ask(ctx, protocol.Message{Op: protocol.Listen}); err != nil {
+		p.Close()
 		return nil, err
 	}
-	site.Pooled(c.session.Handle())
-	if lost, err := losesFiles(ctx, c.session.Handle()); err != nil {
-		c.Close()
+	opts.Pooled(p.session.Handle())
+	if lost, err := losesFiles(ctx, p.session.Handle()); err != nil {
+		p.Close()
 		return nil, err
 	} else if lost {
-		c.fetchInto = site.Dir
+		p.fetchInto = opts.Dir
 	}
-	return c, nil
+	return p, nil
 }
 
 // CheckScheduler fails unless name is empty, a scheduler's, or that of a pool that has not ended.
@@ -144,35 +144,35 @@ func CheckScheduler(name string) error {
 }
 
 // threads returns how many a command should use, or 0 if that is up to it.
-func threads(site Site) int {
-	if cpus := site.Resources[protocol.CPU]; cpus > 0 || site.Slots > 1 {
+func threads(opts Options) int {
+	if cpus := opts.Resources[protocol.CPU]; cpus > 0 || opts.Slots > 1 {
 		return max(1, int(cpus))
 	}
 	return 0
 }
 
 // poolFor describes the site's pool. A new one has room for every slot, on as few nodes as may be.
-func poolFor(ctx context.Context, site Site) (pooljob.Options, error) {
+func poolFor(ctx context.Context, opts Options) (pooljob.Options, error) {
 	options := pooljob.Options{
-		Pool: site.Scheduler, Shape: pooljob.Shape{Nodes: site.Nodes, Image: site.Image, Setup: site.Setup}, Config: site.Config,
-		Dir: site.Dir, Path: site.Path, Submitted: site.Submitted,
+		Pool: opts.Scheduler, Shape: pooljob.Shape{Nodes: opts.Nodes, Image: opts.Image, Setup: opts.Setup}, Config: opts.Config,
+		Dir: opts.Dir, Path: opts.Path, Submitted: opts.Submitted,
 	}
 	r, err := runner.New()
 	if err != nil {
 		return options, err
-	} else if _, _, unknown := r.Scheduler(site.Scheduler); unknown != nil {
+	} else if _, _, unknown := r.Scheduler(opts.Scheduler); unknown != nil {
 		return options, nil // it is a pool's handle, or else Open says what it is not
 	}
-	job, _, err := config.JobOptions(r, site.Dir, site.Scheduler, site.Config)
+	job, _, err := config.JobOptions(r, opts.Dir, opts.Scheduler, opts.Config)
 	if err != nil {
 		return options, err
 	}
 	bundle := trainjob.Bundle{protocol.CPU: 1}
-	for name, amount := range site.Resources {
+	for name, amount := range opts.Resources {
 		bundle[name] = amount
 	}
 	sizes, cluster := r.NodeSizes(ctx, job)
-	nodes, each, err := bundle.Spread(site.Slots, site.Nodes, sizes, cluster)
+	nodes, each, err := bundle.Spread(opts.Slots, opts.Nodes, sizes, cluster)
 	if options.Name, options.Nodes, options.CPU, options.Resources = "search", nodes, each.CPU, (protocol.Amounts{}); err != nil {
 		return options, err
 	}
@@ -189,145 +189,145 @@ func poolFor(ctx context.Context, site Site) (pooljob.Options, error) {
 	return options, nil
 }
 
-func (c *crew) Close() {
-	c.closing.Store(true)
-	c.session.Close(false)
-	for ; c.hired > 0; c.hired-- { // those that were starting have failed by now
-		if h := <-c.idle; h.err == nil {
-			c.session.Client.Unpin(h.id)
+func (p *workerPool) Close() {
+	p.closing.Store(true)
+	p.session.Close(false)
+	for ; p.workers > 0; p.workers-- { // those that were starting have failed by now
+		if w := <-p.idle; w.err == nil {
+			p.session.Client.Unpin(w.id)
 		}
 	}
 }
 
-func (c *crew) Run(ctx context.Context, task Task, listener Listener) error {
-	worker, err := c.take(ctx)
-	for _, dead := c.dead.Load(worker); dead && err == nil; _, dead = c.dead.Load(worker) {
-		c.kill(worker)
-		c.strikeOff()
-		worker, err = c.take(ctx)
+func (p *workerPool) Run(ctx context.Context, task Task, listener Listener) error {
+	worker, err := p.take(ctx)
+	for _, dead := p.dead.Load(worker); dead && err == nil; _, dead = p.dead.Load(worker) {
+		p.kill(worker)
+		p.releaseSlot()
+		worker, err = p.take(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	listener.Started("")
-	reusable, err := c.converse(ctx, worker, task, listener)
-	if reusable && c.reuse {
-		c.idle <- hire{id: worker}
+	reusable, err := p.runTrial(ctx, worker, task, listener)
+	if reusable && p.reuse {
+		p.idle <- readyWorker{id: worker}
 	} else {
-		c.kill(worker)
-		c.strikeOff()
+		p.kill(worker)
+		p.releaseSlot()
 	}
 	return err
 }
 
 // take returns the first worker to be free, since one that it starts may never find room.
-func (c *crew) take(ctx context.Context) (uint64, error) {
-	var h hire
+func (p *workerPool) take(ctx context.Context) (uint64, error) {
+	var w readyWorker
 	select {
-	case h = <-c.idle:
+	case w = <-p.idle:
 	default:
-		c.mu.Lock()
-		if c.hired < c.slots {
-			c.hired++
-			go func() { c.idle <- c.hire() }()
+		p.mu.Lock()
+		if p.workers < p.slots {
+			p.workers++
+			go func() { p.idle <- p.startWorker() }()
 		}
-		c.mu.Unlock()
+		p.mu.Unlock()
 		select {
-		case h = <-c.idle:
+		case w = <-p.idle:
 		case <-ctx.Done():
 			return 0, context.Cause(ctx)
 		}
 	}
-	if h.err != nil {
-		c.strikeOff()
+	if w.err != nil {
+		p.releaseSlot()
 	}
-	return h.id, h.err
+	return w.id, w.err
 }
 
-func (c *crew) strikeOff() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.hired--
+func (p *workerPool) releaseSlot() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.workers--
 }
 
-func (c *crew) hire() (h hire) {
-	payload, err := arguments(c.argument)
+func (p *workerPool) startWorker() (w readyWorker) {
+	payload, err := arguments(p.argument)
 	if err == nil {
-		h.id, err = c.session.Client.Make(context.Background(), protocol.Message{Op: protocol.Create, Actor: &c.actor, Payload: payload})
+		w.id, err = p.session.Client.Make(context.Background(), protocol.Message{Op: protocol.Create, Actor: &p.actor, Payload: payload})
 	}
 	if err == nil {
 		var place protocol.Message
-		place, err = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Locate, ID: h.id})
+		place, err = p.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Locate, ID: w.id})
 		if place.Close(); err == nil {
-			err = c.load(h.id)
+			err = p.load(w.id)
 		}
 		if err != nil {
-			c.kill(h.id)
+			p.kill(w.id)
 		}
 	}
-	h.err = blame(err)
-	return h
+	w.err = asTrialFailure(err)
+	return w
 }
 
-// load has a worker import its function. That may take loadTime beyond a trial's limit.
-func (c *crew) load(worker uint64) error {
+// load has a worker import its function. That may take loadTimeout beyond a trial's limit.
+func (p *workerPool) load(worker uint64) error {
 	ctx := context.Background()
-	if c.timeout > 0 {
+	if p.timeout > 0 {
 		var cancel func()
 		late := &Failure{Reason: spec.ReasonTimeout, Message: "never began, since its worker hung while it imported the function"}
-		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout+loadTime, late)
+		ctx, cancel = context.WithTimeoutCause(ctx, p.timeout+loadTimeout, late)
 		defer cancel()
 	}
-	answer, err := c.step(ctx, worker, c.loading)
+	answer, err := p.step(ctx, worker, p.loadRequest)
 	if f := answer.Failure; f != nil {
 		return fmt.Errorf("loading the function in a worker %s\n%s", f.Message, f.Output)
 	} else if answer.Note != "" {
-		c.say(answer.Note)
+		p.say(answer.Note)
 	}
 	return err
 }
 
-func (c *crew) kill(worker uint64) {
-	_, _ = c.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker}) // it fails only with the pool
-	c.session.Client.Unpin(worker)
-	c.dead.Delete(worker)
+func (p *workerPool) kill(worker uint64) {
+	_, _ = p.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker}) // it fails only with the pool
+	p.session.Client.Unpin(worker)
+	p.dead.Delete(worker)
 }
 
 // converse runs a trial, and reports whether its worker is fit for another.
-func (c *crew) converse(ctx context.Context, worker uint64, task Task, listener Listener) (reusable bool, err error) {
+func (p *workerPool) runTrial(ctx context.Context, worker uint64, task Task, listener Listener) (reusable bool, err error) {
 	overdue, stop := afterGrace(ctx)
 	defer stop()
-	for next := (order{Task: &task, Heading: task.heading()}); ; {
-		answer, err := c.step(overdue, worker, next)
+	for next := (request{Task: &task, Heading: task.heading()}); ; {
+		answer, err := p.step(overdue, worker, next)
 		if err != nil {
 			return false, err
 		}
-		next = order{Stop: ctx.Err() != nil}
+		next = request{Stop: ctx.Err() != nil}
 		for _, report := range answer.Reports {
 			next.Stop = !listener.Report(report) || next.Stop
 		}
 		if answer.Ended {
-			c.fetchAll(worker, task)
+			p.fetchAll(worker, task)
 		}
 		if answer.Failure != nil {
-			return !answer.Spoiled, answer.Failure
+			return !answer.Tainted, answer.Failure
 		} else if answer.Ended {
-			return !answer.Spoiled, nil
+			return !answer.Tainted, nil
 		}
 	}
 }
 
-func (c *crew) step(ctx context.Context, worker uint64, o order) (answer reply, err error) {
-	request, err := json.Marshal(o)
+func (p *workerPool) step(ctx context.Context, worker uint64, r request) (answer reply, err error) {
+	encoded, err := json.Marshal(r)
 	if err != nil {
 		return answer, err
 	}
 	var text string
 	answered := make(chan error, 1)
-	c.session.Client.Call(ctx, worker, &client.Call{
+	p.session.Client.Call(ctx, worker, &client.Call{
 		Method: "step",
 		Encode: func() (frame.Payload, []uint64, error) {
-			payload, err := arguments(string(request))
+			payload, err := arguments(string(encoded))
 			return payload, nil, err
 		},
 		Done: func(result frame.Payload, err error) {
@@ -344,7 +344,7 @@ func (c *crew) step(ctx context.Context, worker uint64, o order) (answer reply, 
 	select {
 	case err := <-answered:
 		if err != nil {
-			return answer, blame(err)
+			return answer, asTrialFailure(err)
 		}
 		return answer, json.Unmarshal([]byte(text), &answer)
 	case <-ctx.Done():
@@ -362,7 +362,7 @@ func arguments(only any) (frame.Payload, error) {
 }
 
 // blame makes a worker's death its trial's Failure, unless the next would fare no better.
-func blame(err error) error {
+func asTrialFailure(err error) error {
 	fault, _ := errors.AsType[*protocol.Fault](err)
 	switch {
 	case fault == nil:

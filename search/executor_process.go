@@ -16,7 +16,7 @@ import (
 )
 
 // live is the py engine's back end: real processes, in real time.
-type live struct {
+type processExecutor struct {
 	runner  trial.Runner
 	work    trial.Work
 	opened  time.Time
@@ -25,7 +25,7 @@ type live struct {
 	outputs string
 }
 
-func newLive(s *setup) (backEnd, error) {
+func newProcessExecutor(s *setup) (executor, error) {
 	switch work := s.Objective.work; {
 	case work.Table != nil:
 		return nil, errors.New("a table is for the benchmark engine; name that one, or none")
@@ -42,75 +42,75 @@ func newLive(s *setup) (backEnd, error) {
 			return nil, err
 		}
 	}
-	return &live{work: s.Objective.work}, trial.CheckScheduler(s.Scheduler)
+	return &processExecutor{work: s.Objective.work}, trial.CheckScheduler(s.Scheduler)
 }
 
-func (b *live) open(ctx context.Context, l *ledger) (err error) {
-	if b.runner = l.Objective.runner; b.runner == nil {
-		b.runner, err = trial.Open(ctx, l.Objective.work, trial.Site{
-			Scheduler: l.Scheduler, Config: l.RunConfig, Nodes: l.Nodes, Slots: l.Concurrency, Timeout: time.Duration(l.TrialTimeout), Resources: l.Resources,
-			Image: l.Image, Setup: l.Setup, Env: l.Env, Dir: l.Dir, Path: l.path, Seed: l.seed, Reuse: l.ReuseWorkers, Say: l.status.Say, Output: l.status, Log: l.log,
-			Submitted: func(job spec.Handle) { l.update(func() { l.record(event{Job: job.String()}) }) },
-			Pooled:    func(pool spec.Handle) { l.update(func() { l.record(event{Pool: pool.String()}) }) },
+func (x *processExecutor) open(ctx context.Context, c *controller) (err error) {
+	if x.runner = c.Objective.runner; x.runner == nil {
+		x.runner, err = trial.Open(ctx, c.Objective.work, trial.Options{
+			Scheduler: c.Scheduler, Config: c.RunConfig, Nodes: c.Nodes, Slots: c.Concurrency, Timeout: time.Duration(c.TrialTimeout), Resources: c.Resources,
+			Image: c.Image, Setup: c.Setup, Env: c.Env, Dir: c.Dir, Path: c.path, Seed: c.seed, Reuse: c.ReuseWorkers, Say: c.status.Say, Output: c.status, Log: c.log,
+			Submitted: func(job spec.Handle) { c.update(func() { c.record(event{Job: job.String()}) }) },
+			Pooled:    func(pool spec.Handle) { c.update(func() { c.record(event{Pool: pool.String()}) }) },
 		})
 	}
 	if err != nil {
 		return err
 	}
-	b.outputs = l.here(l.outputs(l.run))
+	x.outputs = c.localPath(c.outputs(c.run))
 	// Or the next snapshot of the project would take the trials' files along. A trial that cannot write there says so.
-	_ = os.MkdirAll(b.outputs, 0o777)
-	_ = os.WriteFile(filepath.Join(b.outputs, ".gitignore"), []byte("*\n"), 0o666)
-	b.opened = time.Now()
+	_ = os.MkdirAll(x.outputs, 0o777)
+	_ = os.WriteFile(filepath.Join(x.outputs, ".gitignore"), []byte("*\n"), 0o666)
+	x.opened = time.Now()
 	return nil
 }
 
-func (b *live) check(params Params) error {
-	if b.work.Command == nil {
+func (x *processExecutor) check(params Params) error {
+	if x.work.Command == nil {
 		return nil
 	}
 	var names []string
 	for _, field := range params.fields() {
 		names = append(names, field.Name)
 	}
-	return b.work.CheckMacros(names)
+	return x.work.CheckMacros(names)
 }
 
-func (b *live) start(a *attempt) {
-	b.launch(a, func(ctx context.Context) error { return b.runner.Run(ctx, a.task, a) })
+func (x *processExecutor) start(a *attempt) {
+	x.launch(a, func(ctx context.Context) error { return x.runner.Run(ctx, a.task, a) })
 }
 
 // launch has run do an attempt's work.
-func (b *live) launch(a *attempt, run func(context.Context) error) {
+func (x *processExecutor) launch(a *attempt, run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	a.interrupt = cancel
-	b.running.Add(1)
+	x.running.Add(1)
 	go func() {
 		err := run(ctx)
 		cancel()
-		b.running.Done() // first, since a listener may close the engine
+		x.running.Done() // first, since a listener may close the engine
 		a.end(err)
 	}()
 }
 
-func (b *live) now() time.Duration { return time.Since(b.opened) }
+func (x *processExecutor) now() time.Duration { return time.Since(x.opened) }
 
-func (*live) after(wait time.Duration, ring func()) func() {
-	timer := time.AfterFunc(wait, ring)
+func (*processExecutor) after(wait time.Duration, fire func()) func() {
+	timer := time.AfterFunc(wait, fire)
 	return func() { timer.Stop() }
 }
 
-func (*live) advance() bool { return false }
+func (*processExecutor) advance() bool { return false }
 
-func (b *live) close() {
-	b.running.Wait()
-	b.runner.Close()
+func (x *processExecutor) close() {
+	x.running.Wait()
+	x.runner.Close()
 	// A trial that was killed has not removed its empty folder, and a Python worker keeps a spare one.
-	entries, _ := os.ReadDir(b.outputs)
-	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.IsDir() && os.Remove(filepath.Join(b.outputs, e.Name())) == nil })
-	if len(entries) == 1 && os.Remove(filepath.Join(b.outputs, ".gitignore")) == nil {
-		if _ = os.Remove(b.outputs); filepath.Base(filepath.Dir(b.outputs)) == "corral-runs" {
-			_ = os.Remove(filepath.Dir(b.outputs)) // only if it is empty
+	entries, _ := os.ReadDir(x.outputs)
+	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.IsDir() && os.Remove(filepath.Join(x.outputs, e.Name())) == nil })
+	if len(entries) == 1 && os.Remove(filepath.Join(x.outputs, ".gitignore")) == nil {
+		if _ = os.Remove(x.outputs); filepath.Base(filepath.Dir(x.outputs)) == "corral-runs" {
+			_ = os.Remove(filepath.Dir(x.outputs)) // only if it is empty
 		}
 	}
 }

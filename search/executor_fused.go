@@ -22,13 +22,13 @@ import (
 const (
 	defaultBatch = 8
 	defaultWait  = time.Second
-	// leaveWithin is how long a member that is no longer wanted may keep its batch's worker from saying that it has left.
-	leaveWithin = 10 * time.Second
+	// leaveTimeout is how long a member that is no longer wanted may keep its batch's worker from saying that it has left.
+	leaveTimeout = 10 * time.Second
 )
 
 // fusion is the cgo engine's back end: graphs, with several models to a worker.
-type fusion struct {
-	*graphs
+type fusedExecutor struct {
+	*graphExecutor
 	// arriving counts the attempts that are on their way to the queue.
 	arriving atomic.Int64
 
@@ -36,7 +36,7 @@ type fusion struct {
 	mu    sync.Mutex
 	queue fused.Queue[*member]
 	free  int
-	alarm *time.Timer
+	timer *time.Timer
 }
 
 // A member is an attempt in the queue, or in a batch.
@@ -50,39 +50,39 @@ type member struct {
 	left atomic.Bool
 }
 
-func (m *member) leave(err error) {
+func (m *member) finish(err error) {
 	select {
 	case m.ended <- err:
 	default:
 	}
 }
 
-func newFusion(s *setup) (backEnd, error) {
-	own, err := newGraphs(s)
+func newFusedExecutor(s *setup) (executor, error) {
+	own, err := newGraphExecutor(s)
 	if err != nil {
 		return nil, err
 	}
 	s.MaxConcurrency, s.BatchWaitingTime = cmp.Or(s.MaxConcurrency, defaultBatch), cmp.Or(s.BatchWaitingTime, new(spec.Duration(defaultWait)))
-	b := &fusion{graphs: own.(*graphs), free: s.Concurrency}
-	if b.queue.Most, b.queue.Wait = s.MaxConcurrency, time.Duration(*s.BatchWaitingTime); b.network.Declared {
+	x := &fusedExecutor{graphExecutor: own.(*graphExecutor), free: s.Concurrency}
+	if x.queue.MaxSize, x.queue.Wait = s.MaxConcurrency, time.Duration(*s.BatchWaitingTime); x.network.Declared {
 		s.slots *= s.MaxConcurrency
 	}
-	return b, nil
+	return x, nil
 }
 
-func (b *fusion) start(a *attempt) {
-	b.arriving.Add(1)
-	arrived := sync.OnceFunc(func() { b.arriving.Add(-1) })
-	b.launch(a, func(ctx context.Context) error {
-		g, err := b.prepare(ctx, a, func() { arrived(); b.dispatch() })
+func (x *fusedExecutor) start(a *attempt) {
+	x.arriving.Add(1)
+	arrived := sync.OnceFunc(func() { x.arriving.Add(-1) })
+	x.launch(a, func(ctx context.Context) error {
+		g, err := x.prepare(ctx, a, func() { arrived(); x.dispatch() })
 		m := &member{attempt: a, ctx: ctx, graph: g, ended: make(chan error, 1)}
 		if g != nil {
-			b.mu.Lock()
-			b.queue.Add(m, b.pipelineOf(m), time.Now())
-			b.mu.Unlock()
+			x.mu.Lock()
+			x.queue.Add(m, x.pipelineOf(m), time.Now())
+			x.mu.Unlock()
 		}
 		arrived()
-		if b.dispatch(); g == nil {
+		if x.dispatch(); g == nil {
 			return err
 		}
 		select {
@@ -94,53 +94,53 @@ func (b *fusion) start(a *attempt) {
 	})
 }
 
-func (b *fusion) pipelineOf(m *member) string {
-	if !b.network.Declared || m.solo {
+func (x *fusedExecutor) pipelineOf(m *member) string {
+	if !x.network.Declared || m.solo {
 		return ""
 	}
-	return "data" + trial.Key(string(m.task.Params), b.network.Pipeline)
+	return "data" + trial.Key(string(m.task.Params), x.network.Pipeline)
 }
 
 // dispatch gives each free worker a batch, if one is due.
-func (b *fusion) dispatch() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.queue.Drop(func(m *member) bool { return m.ctx.Err() != nil })
-	for b.free > 0 {
-		closed := look(b.ledger, func() bool { return b.ledger.room() == 0 && b.arriving.Load() == 0 })
-		members, due := b.queue.Take(b.free, closed, time.Now())
-		if b.alarm != nil {
-			b.alarm.Stop()
+func (x *fusedExecutor) dispatch() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.queue.Drop(func(m *member) bool { return m.ctx.Err() != nil })
+	for x.free > 0 {
+		closed := withLock(x.controller, func() bool { return x.controller.room() == 0 && x.arriving.Load() == 0 })
+		members, due := x.queue.Take(x.free, closed, time.Now())
+		if x.timer != nil {
+			x.timer.Stop()
 		}
 		if members == nil {
 			if due > 0 {
-				b.alarm = time.AfterFunc(due, b.dispatch)
+				x.timer = time.AfterFunc(due, x.dispatch)
 			}
 			return
 		}
-		b.free--
-		b.running.Go(func() { // each member's own wait keeps the count above zero
-			b.train(members)
-			b.mu.Lock()
-			b.free++
-			b.mu.Unlock()
-			b.dispatch()
+		x.free--
+		x.running.Go(func() { // each member's own wait keeps the count above zero
+			x.train(members)
+			x.mu.Lock()
+			x.free++
+			x.mu.Unlock()
+			x.dispatch()
 		})
 	}
 }
 
-func (b *fusion) train(members batch) {
-	slices.SortFunc(members, func(x, y *member) int { return x.id - y.id })
-	ctx, cancel := members.watch()
+func (x *fusedExecutor) train(members batch) {
+	slices.SortFunc(members, func(a, b *member) int { return a.id - b.id })
+	ctx, cancel := members.newContext()
 	defer cancel(nil)
 	task, candidates := members[0].task, make([]*graph.Graph, len(members))
 	for i, m := range members {
 		candidates[i] = m.graph
 	}
 	shared, rests := fused.Split(candidates)
-	b.ledger.update(func() {
+	x.controller.update(func() {
 		for _, m := range members {
-			m.company, m.note = len(members)-1, b.explain(m, members, shared)
+			m.batchmates, m.note = len(members)-1, x.explain(m, members, shared)
 		}
 	})
 	var listener trial.Listener = members[0].attempt
@@ -156,19 +156,19 @@ func (b *fusion) train(members batch) {
 			task.Members = append(task.Members, own)
 		}
 	}
-	err := b.runner.Run(ctx, task, listener)
+	err := x.runner.Run(ctx, task, listener)
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	} else if err == nil && len(members) > 1 {
 		err = &trial.Failure{Reason: spec.ReasonError, Message: "was in a batch that ended before it did"}
 	}
 	for _, m := range members {
-		m.leave(err)
+		m.finish(err)
 	}
 }
 
 // watch returns a context that ends when no member is wanted, or one that is not holds up the others.
-func (members batch) watch() (context.Context, context.CancelCauseFunc) {
+func (members batch) newContext() (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	var unwanted atomic.Int64
 	for _, m := range members {
@@ -178,7 +178,7 @@ func (members batch) watch() (context.Context, context.CancelCauseFunc) {
 			}
 			select {
 			case <-ctx.Done():
-			case <-time.After(leaveWithin):
+			case <-time.After(leaveTimeout):
 				if !m.left.Load() {
 					cancel(&trial.Failure{Reason: spec.ReasonHang, Message: fmt.Sprintf("was held up by trial %d, which did not stop", m.id)})
 				}
@@ -188,7 +188,7 @@ func (members batch) watch() (context.Context, context.CancelCauseFunc) {
 	return ctx, cancel
 }
 
-func (b *fusion) explain(m *member, members batch, shared *graph.Graph) string {
+func (x *fusedExecutor) explain(m *member, members batch, shared *graph.Graph) string {
 	var others []string
 	for _, other := range members {
 		if other != m {
@@ -201,7 +201,7 @@ func (b *fusion) explain(m *member, members batch, shared *graph.Graph) string {
 		return fmt.Sprintf("fused with %s, sharing the data and %s", strings.Join(others, ", "), units.Count(layers, "frozen layer"))
 	case others != nil:
 		return fmt.Sprintf("fused with %s, sharing the data", strings.Join(others, ", "))
-	case !b.network.Declared:
+	case !x.network.Declared:
 		return "alone, since a plain function declares no data"
 	case m.solo:
 		return "alone, since its batch failed as a whole"
@@ -220,7 +220,7 @@ func (members batch) Started(job string) {
 
 func (members batch) Report(r trial.Report) bool {
 	m := members[r.Member]
-	if r.Kind == trial.Pulse {
+	if r.Kind == trial.Heartbeat {
 		return m.ctx.Err() == nil
 	} else if r.Kind != trial.Left {
 		return m.Report(r)
@@ -228,21 +228,21 @@ func (members batch) Report(r trial.Report) bool {
 	m.left.Store(true)
 	var failure *trial.Failure
 	if err := json.Unmarshal(r.Value, &failure); err != nil || failure == nil {
-		m.leave(err)
+		m.finish(err)
 		return true
 	}
 	if failure.Reason != spec.ReasonOOM { // which may be for want of room
-		m.ledger.update(func() { m.company = 0 })
+		m.controller.update(func() { m.batchmates = 0 })
 	}
-	m.leave(failure)
+	m.finish(failure)
 	return true
 }
 
 // checkFusion fails if a config has settings of an engine that it does not name.
 func (c Config) checkFusion() error {
 	switch {
-	case c.MaxConcurrency < 0 || c.MaxConcurrency > mostSlots/max(c.Concurrency, 1):
-		return fmt.Errorf("max_concurrency is from 1 to %d for all workers together", mostSlots)
+	case c.MaxConcurrency < 0 || c.MaxConcurrency > maxSlots/max(c.Concurrency, 1):
+		return fmt.Errorf("max_concurrency is from 1 to %d for all workers together", maxSlots)
 	case c.Engine != "cgo" && (c.MaxConcurrency != 0 || c.BatchWaitingTime != nil):
 		return errors.New("max_concurrency and batch_waiting_time are the cgo engine's; concurrency is how many trials run at once")
 	case c.Engine != "cgo" && c.Engine != "base" && c.Mutators != nil:

@@ -12,15 +12,15 @@ import (
 )
 
 // A past is what a search's events add up to, whether they are happening or being read back.
-type past struct {
+type history struct {
 	models []*Model
 	// endings lists the ids of models as they end, also of those that have since been queued again. Revivals counts those.
-	endings  []int
-	revivals int
-	counts   map[State]int
+	endings       []int
+	invalidations int
+	counts        map[State]int
 	// spent counts the models that use the budget.
-	spent int
-	clock time.Duration
+	budgetUsed int
+	clock      time.Duration
 
 	state   ExperimentState
 	message string
@@ -37,35 +37,35 @@ type past struct {
 	outdated int
 }
 
-func (p *past) apply(e event) error {
-	p.clock = max(p.clock, e.At)
+func (h *history) apply(e event) error {
+	h.clock = max(h.clock, e.At)
 	if e.ID == nil {
 		if e.Search != "" {
-			p.state, p.message = e.Search, e.Message
+			h.state, h.message = e.Search, e.Message
 		}
 		if e.Search == ExperimentRunning {
-			p.jobs = nil
+			h.jobs = nil
 		} else if e.Job != "" {
-			p.jobs = append(p.jobs, e.Job)
+			h.jobs = append(h.jobs, e.Job)
 		}
-		if p.pool = cmp.Or(e.Pool, p.pool); e.Objective != nil {
-			p.revise(*e.Objective)
+		if h.pool = cmp.Or(e.Pool, h.pool); e.Objective != nil {
+			h.revise(*e.Objective)
 		}
 		return nil
 	}
-	if p.counts == nil {
-		p.counts, p.firsts, p.equals = map[State]int{}, map[Params]int{}, map[int][]*Model{}
+	if h.counts == nil {
+		h.counts, h.firsts, h.equals = map[State]int{}, map[Params]int{}, map[int][]*Model{}
 	}
-	if *e.ID == len(p.models) && e.Params != "" {
-		p.models = append(p.models, &Model{ID: *e.ID, State: Queued, Params: e.Params})
-		p.count(p.models[*e.ID], 1)
-		p.group(p.models[*e.ID])
-	} else if *e.ID < 0 || *e.ID >= len(p.models) || e.State == Trained && len(e.Scores) == 0 {
+	if *e.ID == len(h.models) && e.Params != "" {
+		h.models = append(h.models, &Model{ID: *e.ID, State: Queued, Params: e.Params})
+		h.count(h.models[*e.ID], 1)
+		h.group(h.models[*e.ID])
+	} else if *e.ID < 0 || *e.ID >= len(h.models) || e.State == Trained && len(e.Scores) == 0 {
 		return errors.New("it does not follow from the lines before")
 	}
-	switch m := p.models[*e.ID]; {
+	switch m := h.models[*e.ID]; {
 	case e.State != "":
-		p.change(m, e)
+		h.change(m, e)
 	case e.Placed:
 		m.Started, m.Job, m.Note = e.At, e.Job, e.Note
 	case e.Network != "" || e.Mutations != nil:
@@ -80,20 +80,20 @@ func (p *past) apply(e event) error {
 	return nil
 }
 
-func (p *past) change(m *Model, e event) {
-	if m.State.Ended() || p.isOld(m) {
-		p.revivals++
+func (h *history) change(m *Model, e event) {
+	if m.State.Ended() || h.isOld(m) {
+		h.invalidations++
 	}
 	if m.Outdated {
-		p.outdated--
+		h.outdated--
 	}
 	if m.State != Running || !e.State.Ended() {
-		m.revision = p.revision().Number
+		m.revision = h.revision().Number
 	}
-	p.count(m, -1)
+	h.count(m, -1)
 	m.State, m.Scores, m.Metrics, m.Cause, m.Twin = e.State, e.Scores, e.Metrics, e.Cause, e.Twin
-	p.count(m, 1)
-	p.date(m)
+	h.count(m, 1)
+	h.markOutdated(m)
 	switch e.State {
 	case Running:
 		m.Seed = e.Seed
@@ -101,47 +101,47 @@ func (p *past) change(m *Model, e event) {
 	case Queued:
 		m.Started, m.Ended, m.Curve = 0, 0, nil
 	default:
-		if m.Ended, m.ending, p.endings = e.At, len(p.endings), append(p.endings, m.ID); m.Attempts == 0 {
+		if m.Ended, m.ending, h.endings = e.At, len(h.endings), append(h.endings, m.ID); m.Attempts == 0 {
 			m.Started = e.At
 		}
 	}
 }
 
-func (p *past) count(m *Model, change int) {
-	if p.counts[m.State] += change; m.costs() {
-		p.spent += change
+func (h *history) count(m *Model, change int) {
+	if h.counts[m.State] += change; m.usesBudget() {
+		h.budgetUsed += change
 	}
 }
 
 // ended yields the models that stand ended, in the order in which they did, from that place among the endings.
-func (p *past) ended(from int) iter.Seq[*Model] {
+func (h *history) ended(from int) iter.Seq[*Model] {
 	return func(yield func(*Model) bool) {
-		for place := from; place < len(p.endings); place++ {
-			if m := p.models[p.endings[place]]; m.State.Ended() && m.ending == place && !yield(m) {
+		for place := from; place < len(h.endings); place++ {
+			if m := h.models[h.endings[place]]; m.State.Ended() && m.ending == place && !yield(m) {
 				return
 			}
 		}
 	}
 }
 
-func (p *past) snapshot() []Model {
-	models := make([]Model, len(p.models))
+func (h *history) snapshot() []Model {
+	models := make([]Model, len(h.models))
 	for i := range models {
-		models[i] = p.model(i)
+		models[i] = h.model(i)
 	}
 	return models
 }
 
-func (p *past) model(id int) Model {
-	m := *p.models[id]
+func (h *history) model(id int) Model {
+	m := *h.models[id]
 	m.Scores, m.Curve, m.ending = append([]float64(nil), m.Scores...), append([]float64(nil), m.Curve...), 0
 	m.details = nil
 	return m
 }
 
-func (p *past) known(ids []int) error {
-	if place := slices.IndexFunc(ids, func(id int) bool { return id < 0 || id >= len(p.models) }); place >= 0 {
-		return noSuchTrial(ids[place], len(p.models))
+func (h *history) known(ids []int) error {
+	if place := slices.IndexFunc(ids, func(id int) bool { return id < 0 || id >= len(h.models) }); place >= 0 {
+		return noSuchTrial(ids[place], len(h.models))
 	}
 	return nil
 }

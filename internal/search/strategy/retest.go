@@ -9,37 +9,37 @@ import (
 )
 
 const (
-	// After raceStart trials, one in racePeriod goes to the race. All do once finalShare of the
+	// After retestStart trials, one in retestPeriod goes to the race. All do once finalShare of the
 	// budget is spent, since a newcomer's one lucky draw could then win with no time to check it.
-	raceStart, racePeriod = 10, 3
-	finalShare            = 0.75
-	// The race rests while the leader is ahead by decisive standard errors, if leastRepeats have measured the noise.
-	decisive, leastRepeats = 4, 5
+	retestStart, retestPeriod = 10, 3
+	finalShare                = 0.75
+	// The race rests while the leader is ahead by decisive standard errors, if minRepeats have measured the noise.
+	decisive, minRepeats = 4, 5
 )
 
 // races reports whether the leaders are tried again. Under chance no proposal may depend on a result.
-func (s *Searcher) races() bool { return s.repeat && s.method != method(chance{}) }
+func (s *Searcher) retests() bool { return s.repeat && s.method != method(randomSearch{}) }
 
-func (s *Searcher) isRaceTurn() bool {
-	return s.Spent >= finalShare || len(s.begun) >= raceStart && len(s.begun)%racePeriod == 0
+func (s *Searcher) isRetestTurn() bool {
+	return s.Spent >= finalShare || len(s.begun) >= retestStart && len(s.begun)%retestPeriod == 0
 }
 
 // race returns the configuration with the best mean, or the one that is likeliest to be better in truth (the top-two
 // method of Jourdan et al., 2022). Unless it is forced, it returns nil when there is no doubt of the leader.
-func (s *Searcher) race(random *rand.Rand, forced bool) space.Point {
-	field := slices.DeleteFunc(s.recalled(), func(t *trial) bool { return t.draws == 0 || !s.allows(t) })
-	if len(field) == 0 {
+func (s *Searcher) retest(random *rand.Rand, forced bool) space.Point {
+	candidates := slices.DeleteFunc(s.trainingSet(), func(t *trial) bool { return t.draws == 0 || !s.allows(t) })
+	if len(candidates) == 0 {
 		return nil
 	}
-	means := scalars(field, random)
+	means := scalars(candidates, random)
 	first := order(means)[0]
-	leader, challenger := field[first], field[first]
-	var scatter, repeats, squaredTries float64
-	for _, t := range field {
-		scatter, repeats = scatter+t.scatter, repeats+float64(t.draws-1)
+	leader, challenger := candidates[first], candidates[first]
+	var squaredError, repeats, squaredTries float64
+	for _, t := range candidates {
+		squaredError, repeats = squaredError+t.squaredError, repeats+float64(t.draws-1)
 	}
 	closest := math.Inf(1)
-	for i, t := range field {
+	for i, t := range candidates {
 		if t == leader {
 			continue
 		}
@@ -50,7 +50,7 @@ func (s *Searcher) race(random *rand.Rand, forced bool) space.Point {
 		}
 	}
 	switch {
-	case !forced && repeats >= leastRepeats && (scatter == 0 || len(leader.losses) == 1 && closest > decisive*math.Sqrt(scatter/repeats)):
+	case !forced && repeats >= minRepeats && (squaredError == 0 || len(leader.losses) == 1 && closest > decisive*math.Sqrt(squaredError/repeats)):
 		return nil
 	case float64(leader.tries*leader.tries) <= squaredTries: // the balance of Glynn and Juneja (2004)
 		return leader.point
@@ -59,15 +59,15 @@ func (s *Searcher) race(random *rand.Rand, forced bool) space.Point {
 }
 
 // again returns a point to repeat when none is new: one that has yet to have a score, or else the race's, or else the least tried.
-func (s *Searcher) again(random *rand.Rand) space.Point {
-	tried := slices.DeleteFunc(slices.Clone(s.begun[max(0, len(s.begun)-mostRecalled):]), func(t *trial) bool { return t.invalid || !s.allows(t) })
+func (s *Searcher) pickRepeat(random *rand.Rand) space.Point {
+	tried := slices.DeleteFunc(slices.Clone(s.begun[max(0, len(s.begun)-maxTrainingSet):]), func(t *trial) bool { return t.invalid || !s.allows(t) })
 	if len(s.locate(tried...)) == 0 {
 		return nil
 	}
-	if s.races() {
-		if i := slices.IndexFunc(tried, func(t *trial) bool { return t.latest == nil && t.running == 0 && t.tries < mostChances }); i >= 0 {
+	if s.retests() {
+		if i := slices.IndexFunc(tried, func(t *trial) bool { return t.latest == nil && t.running == 0 && t.tries < maxFlakyTries }); i >= 0 {
 			return tried[i].point
-		} else if p := s.race(random, true); p != nil {
+		} else if p := s.retest(random, true); p != nil {
 			return p
 		}
 	}

@@ -11,17 +11,17 @@ import (
 	"github.com/corral-ml/corral/internal/text/units"
 )
 
-// Constraints that nothing has met yet get this much patience, and leastRefusals however slow they are.
+// Constraints that nothing has met yet get this much patience, and minRefusals however slow they are.
 const (
-	patience      = 5 * time.Second
-	leastRefusals = 1000
+	giveUpAfter = 5 * time.Second
+	minRefusals = 1000
 )
 
 // ErrUnmet says that no configuration has been found to meet the constraints.
 var ErrUnmet = errors.New("no configuration was found that meets the constraints")
 
 // A gate is what a searcher knows of its constraints.
-type gate struct {
+type constraintState struct {
 	interrupted func() error
 	// failure ends the proposal that is being made, and every later one.
 	failure error
@@ -49,7 +49,7 @@ func (s *Searcher) permits(params string) bool {
 		s.refusals, s.since = map[string]int{}, time.Now()
 	}
 	s.refusals[unmet]++
-	if s.refused++; s.refused >= leastRefusals && time.Since(s.since) > patience {
+	if s.refused++; s.refused >= minRefusals && time.Since(s.since) > giveUpAfter {
 		s.giveUp()
 	}
 	return false

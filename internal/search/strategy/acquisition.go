@@ -11,31 +11,31 @@ import (
 )
 
 const (
-	// An ascent looks at scouts random points, or at all of a list that has up to mostListed.
-	scouts     = 128
-	mostListed = 1024
+	// An ascent looks at scouts random points, or at all of a list that has up to maxListed.
+	randomStarts = 128
+	maxListed    = 1024
 	// It then climbs from the best scouts, and from beside the leaders or their rivals.
-	scoutClimbs = 3
-	mostRivals  = 3
-	// A number with more than fewValues is slid along its scale, in slideSteps. The others move in up to mostHops.
+	randomClimbs = 3
+	maxBasins    = 3
+	// A number with more than fewValues is slid along its scale, in slideSteps. The others move in up to maxHops.
 	fewValues  = 16
 	slideSteps = 25
-	mostHops   = 6
+	maxHops    = 6
 	// Points are near each other if their correlation is above nearby.
 	nearby = 0.3
-	// mostNeighbours bounds the points that one hop looks at.
-	mostNeighbours = 64
+	// maxNeighbours bounds the points that one hop looks at.
+	maxNeighbours = 64
 )
 
 // An ascent looks for the acceptable point that promises most.
-type ascent struct {
+type acquisition struct {
 	*Searcher
 	*encoding
 	process   *gp.Process
 	random    *rand.Rand
 	incumbent float64
 	// luck is the share of the noise that counts as doubt.
-	luck float64
+	noiseShare float64
 	// centre, if set, is what the point must be near.
 	centre []float64
 
@@ -46,18 +46,18 @@ type ascent struct {
 }
 
 // search returns it, or nil. The leaders are the best trials' points.
-func (a *ascent) search(leaders ...space.Point) space.Point {
+func (a *acquisition) search(leaders ...space.Point) space.Point {
 	a.x, a.gradient = make([]float64, len(a.prior.Weights)), make([]float64, len(a.prior.Weights))
 	a.reset()
-	if rows := a.space.Rows; rows != nil && len(rows) <= mostListed {
+	if rows := a.space.Rows; rows != nil && len(rows) <= maxListed {
 		a.bestOf(rows, 0)
 		return a.found
 	}
-	points := make([]space.Point, map[bool]int{true: scouts, false: mostListed}[a.space.Rows == nil])
+	points := make([]space.Point, map[bool]int{true: randomStarts, false: maxListed}[a.space.Rows == nil])
 	for i := range points {
 		points[i] = a.space.Sample(a.random)
 	}
-	for _, start := range a.bestOf(points, scoutClimbs) {
+	for _, start := range a.bestOf(points, randomClimbs) {
 		a.climb(start, 0.05)
 	}
 	for _, leader := range leaders {
@@ -66,18 +66,18 @@ func (a *ascent) search(leaders ...space.Point) space.Point {
 	return a.found
 }
 
-func (a *ascent) reset() { a.known, a.found, a.highest = map[string]float64{}, nil, math.Inf(-1) }
+func (a *acquisition) reset() { a.known, a.found, a.highest = map[string]float64{}, nil, math.Inf(-1) }
 
-func (a *ascent) climbBeside(p space.Point) {
+func (a *acquisition) climbBeside(p space.Point) {
 	start := a.bestOf(a.jittered(p), 1)[0]
 	a.climb(start, max(a.distance(a.units(start), a.units(p))/float64(2*len(start)), 1e-4))
 }
 
-// searchRivals is for when the best trial can hardly be bettered, and may be only a local optimum. It tries to
+// searchOtherBasins is for when the best trial can hardly be bettered, and may be only a local optimum. It tries to
 // improve on a trial that has no better one near it, and so may lie in another basin. Ranked orders the trials.
-func (a *ascent) searchRivals(trials []*trial, ranked []int, values []float64, negligible float64) space.Point {
+func (a *acquisition) searchOtherBasins(trials []*trial, ranked []int, values []float64, negligible float64) space.Point {
 	var better [][]float64
-	rivals := 0
+	basins := 0
 	for _, i := range ranked {
 		x := a.features(trials[i].point)
 		if better != nil && !slices.ContainsFunc(better, func(other []float64) bool { return a.process.Between(x, other) > nearby }) {
@@ -85,7 +85,7 @@ func (a *ascent) searchRivals(trials []*trial, ranked []int, values []float64, n
 			a.centre, a.incumbent = x, values[i]
 			if a.climbBeside(trials[i].point); a.highest > negligible {
 				return a.found
-			} else if rivals++; rivals == mostRivals {
+			} else if basins++; basins == maxBasins {
 				break
 			}
 		}
@@ -94,33 +94,33 @@ func (a *ascent) searchRivals(trials []*trial, ranked []int, values []float64, n
 	return nil
 }
 
-func (a *ascent) accepts(p space.Point) bool {
+func (a *acquisition) accepts(p space.Point) bool {
 	return (a.centre == nil || a.process.Between(a.centre, a.encode(a.x, p)) > nearby) && a.Searcher.accepts(p)
 }
 
 // rate returns p's promise, and keeps p if it is the best so far that is acceptable.
-func (a *ascent) rate(p space.Point) float64 {
+func (a *acquisition) evaluate(p space.Point) float64 {
 	key := make([]byte, 0, 128)
 	for _, value := range p {
 		key = binary.LittleEndian.AppendUint64(key, math.Float64bits(value))
 	}
-	promise, rated := a.known[string(key)]
+	score, rated := a.known[string(key)]
 	if rated {
-		return promise
+		return score
 	}
-	if promise = a.process.Promise(a.encode(a.x, p), a.incumbent, a.luck, nil); promise > a.highest && a.accepts(p) {
-		a.found, a.highest = p, promise
+	if score = a.process.LogEI(a.encode(a.x, p), a.incumbent, a.noiseShare, nil); score > a.highest && a.accepts(p) {
+		a.found, a.highest = p, score
 	}
-	a.known[string(key)] = promise
-	return promise
+	a.known[string(key)] = score
+	return score
 }
 
-func (a *ascent) bestOf(points []space.Point, count int) (best []space.Point) {
-	lacks := make([]float64, len(points))
+func (a *acquisition) bestOf(points []space.Point, count int) (best []space.Point) {
+	negated := make([]float64, len(points))
 	for i, p := range points {
-		lacks[i] = -a.rate(p)
+		negated[i] = -a.evaluate(p)
 	}
-	for _, i := range order(lacks)[:min(count, len(points))] {
+	for _, i := range order(negated)[:min(count, len(points))] {
 		best = append(best, points[i])
 	}
 	return best
@@ -128,12 +128,12 @@ func (a *ascent) bestOf(points []space.Point, count int) (best []space.Point) {
 
 func (a axis) isSmooth() bool { return a.Options == nil && a.Count() > fewValues }
 
-func (a *ascent) slides(p space.Point, i int) bool {
+func (a *acquisition) slides(p space.Point, i int) bool {
 	return a.axes[i].isSmooth() && !math.IsNaN(p[i])
 }
 
 // jittered returns copies of p whose numbers have moved, from a hair to a good part of their range.
-func (a *ascent) jittered(p space.Point) (points []space.Point) {
+func (a *acquisition) jittered(p space.Point) (points []space.Point) {
 	for stride := 0.2; stride > 2e-4; stride *= 0.7 {
 		moved := slices.Clone(p)
 		for i, axis := range a.axes {
@@ -146,12 +146,12 @@ func (a *ascent) jittered(p space.Point) (points []space.Point) {
 	return points
 }
 
-func (a *ascent) climb(p space.Point, stride float64) {
+func (a *acquisition) climb(p space.Point, stride float64) {
 	p = a.slide(p, stride)
 	start := p
-	for range mostHops {
+	for range maxHops {
 		next := a.bestOf(append(a.neighbours(p), p), 1)[0]
-		if a.rate(next) <= a.rate(p) {
+		if a.evaluate(next) <= a.evaluate(p) {
 			break
 		}
 		p = next
@@ -162,7 +162,7 @@ func (a *ascent) climb(p space.Point, stride float64) {
 }
 
 // slide moves p's numbers up the gradient, or as far that way as the constraints allow.
-func (a *ascent) slide(p space.Point, stride float64) space.Point {
+func (a *acquisition) slide(p space.Point, stride float64) space.Point {
 	var dims []int
 	var from []float64
 	x := a.features(p)
@@ -175,15 +175,15 @@ func (a *ascent) slide(p space.Point, stride float64) space.Point {
 		return p
 	}
 	to := slices.Clone(from)
-	gp.Climb(to, stride, 0, 1, slideSteps, func(gradient []float64) float64 {
+	gp.Maximize(to, stride, 0, 1, slideSteps, func(gradient []float64) float64 {
 		for k, i := range dims {
 			x[a.axes[i].scale] = to[k]
 		}
-		promise := a.process.Promise(x, a.incumbent, a.luck, a.gradient)
+		score := a.process.LogEI(x, a.incumbent, a.noiseShare, a.gradient)
 		for k, i := range dims {
 			gradient[k] = a.gradient[a.axes[i].scale]
 		}
-		return promise
+		return score
 	})
 	const halvings = 8
 	reached := p
@@ -193,7 +193,7 @@ func (a *ascent) slide(p space.Point, stride float64) space.Point {
 			moved[i] = a.axes[i].FromUnit(from[k] + share*(to[k]-from[k]))
 		}
 		if a.accepts(moved) {
-			a.rate(moved)
+			a.evaluate(moved)
 			reached, share = moved, share+step
 		} else {
 			share -= step
@@ -203,7 +203,7 @@ func (a *ascent) slide(p space.Point, stride float64) space.Point {
 }
 
 // neighbours returns points that differ from p in one parameter: any other of a few values, or the next of many.
-func (a *ascent) neighbours(p space.Point) (points []space.Point) {
+func (a *acquisition) neighbours(p space.Point) (points []space.Point) {
 	type move struct {
 		dim   int
 		value float64
@@ -226,10 +226,10 @@ func (a *ascent) neighbours(p space.Point) (points []space.Point) {
 		}
 	}
 	a.random.Shuffle(len(moves), func(i, j int) { moves[i], moves[j] = moves[j], moves[i] })
-	for _, m := range moves[:min(len(moves), mostNeighbours)] {
+	for _, m := range moves[:min(len(moves), maxNeighbours)] {
 		moved := slices.Clone(p)
 		moved[m.dim] = m.value
-		a.space.Settle(moved, a.random)
+		a.space.Repair(moved, a.random)
 		points = append(points, moved)
 	}
 	return points

@@ -27,28 +27,28 @@ type simulation struct {
 	cancel context.CancelFunc
 	idle   *time.Timer
 	// ringing is held while an alarm rings, so that they ring one at a time.
-	ringing sync.Mutex
-	ledger  *ledger
+	firing     sync.Mutex
+	controller *controller
 
 	clock atomic.Int64
 	mu    sync.Mutex
 	// alarms are in order, the next one last.
-	alarms []*alarm
+	timers []*timer
 }
 
-type alarm struct {
+type timer struct {
 	at   time.Duration
-	ring func()
+	fire func()
 }
 
 // A story is what a trial reports, evenly over its duration, and how it ends.
-type story struct {
+type outcome struct {
 	steps, finals []trial.Report
 	duration      time.Duration
 	failure       error
 }
 
-func newSimulation(s *setup) (backEnd, error) {
+func newSimulation(s *setup) (executor, error) {
 	switch {
 	case s.table == nil && s.Objective.function == nil:
 		return nil, errors.New("the benchmark engine starts no process, so it takes a table or a function")
@@ -60,11 +60,11 @@ func newSimulation(s *setup) (backEnd, error) {
 	return &simulation{setup: s}, nil
 }
 
-func (s *simulation) open(ctx context.Context, l *ledger) error {
-	s.ledger = l
+func (s *simulation) open(ctx context.Context, c *controller) error {
+	s.controller = c
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	if !l.paced {
-		s.idle = time.AfterFunc(idleTime, func() { _ = l.await(s.ctx, l.idle) }) // it fails only once the engine is closed
+	if !c.manualClock {
+		s.idle = time.AfterFunc(idleTime, func() { _ = c.await(s.ctx, c.idle) }) // it fails only once the engine is closed
 	}
 	return nil
 }
@@ -88,7 +88,7 @@ func (s *simulation) start(a *attempt) {
 	}
 	s.after(0, func() {
 		a.Started("")
-		r.story, r.began = s.storyOf(ctx, a.task), s.now()
+		r.outcome, r.began = s.evaluate(ctx, a.task), s.now()
 		cancel()
 		r.next()
 	})
@@ -97,19 +97,19 @@ func (s *simulation) start(a *attempt) {
 // A replay tells an attempt its story. Only alarms touch it.
 type replay struct {
 	*simulation
-	story
+	outcome
 	attempt *attempt
 	began   time.Duration
-	told    int
+	sent    int
 	ended   bool
 }
 
 func (r *replay) next() {
-	share := min(float64(r.told+1)/float64(len(r.steps)), 1)
+	share := min(float64(r.sent+1)/float64(len(r.steps)), 1)
 	r.after(r.began+time.Duration(share*float64(r.duration))-r.now(), func() {
-		if r.told++; r.told <= len(r.steps) && !r.attempt.Report(r.steps[r.told-1]) {
+		if r.sent++; r.sent <= len(r.steps) && !r.attempt.Report(r.steps[r.sent-1]) {
 			return // its interruption ends it
-		} else if r.told < len(r.steps) {
+		} else if r.sent < len(r.steps) {
 			r.next()
 			return
 		}
@@ -127,28 +127,28 @@ func (r *replay) end(failure error) {
 	}
 }
 
-func (s *simulation) storyOf(ctx context.Context, task trial.Task) (told story) {
+func (s *simulation) evaluate(ctx context.Context, task trial.Task) (o outcome) {
 	curve, seconds := "", -1.0
 	if s.table != nil {
 		row, _ := s.table.Find(string(task.Params))
 		if row == nil { // it has changed since the model was queued
-			return story{failure: &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: the table has no such row"}}
+			return outcome{failure: &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: the table has no such row"}}
 		}
 		scores := map[string]float64{}
 		for i, name := range s.Metrics {
 			scores[name] = row.Scores[i]
 		}
 		result, _ := json.Marshal(scores) // they are finite
-		told.finals, curve, seconds = []trial.Report{{Kind: trial.Final, Value: result}}, row.Curve, row.Seconds
+		o.finals, curve, seconds = []trial.Report{{Kind: trial.Final, Value: result}}, row.Curve, row.Seconds
 	} else {
-		told.failure = s.Objective.function.Call(ctx, task, func(r trial.Report) bool {
+		o.failure = s.Objective.function.Call(ctx, task, func(r trial.Report) bool {
 			if r.Kind != trial.Final && r.Kind != trial.Returned {
-				told.steps = append(told.steps, r)
+				o.steps = append(o.steps, r)
 				return true
 			}
 			// A function's result may be a row, as a table has them.
 			row := gjson.ParseBytes(r.Value)
-			if told.finals, curve = append(told.finals, r), row.Get("curve").Raw; row.Get("duration").Type == gjson.Number {
+			if o.finals, curve = append(o.finals, r), row.Get("curve").Raw; row.Get("duration").Type == gjson.Number {
 				seconds = row.Get("duration").Num
 			}
 			return true
@@ -158,48 +158,48 @@ func (s *simulation) storyOf(ctx context.Context, task trial.Task) (told story) 
 		if point.Type == gjson.Null {
 			point.Raw = `"NaN"`
 		}
-		told.steps = append(told.steps, trial.Report{Kind: trial.Intermediate, Value: json.RawMessage(point.Raw)})
+		o.steps = append(o.steps, trial.Report{Kind: trial.Intermediate, Value: json.RawMessage(point.Raw)})
 	}
 	if seconds < 0 {
-		seconds = float64(max(1, len(told.steps)))
+		seconds = float64(max(1, len(o.steps)))
 	}
-	if told.duration = time.Duration(seconds * float64(time.Second)); seconds+s.now().Seconds() > math.MaxInt64/2e9 {
-		return story{failure: &trial.Failure{Reason: ReasonResult, Message: fmt.Sprintf("takes %g seconds, which is beyond the clock's 146 years", seconds)}}
+	if o.duration = time.Duration(seconds * float64(time.Second)); seconds+s.now().Seconds() > math.MaxInt64/2e9 {
+		return outcome{failure: &trial.Failure{Reason: ReasonResult, Message: fmt.Sprintf("takes %g seconds, which is beyond the clock's 146 years", seconds)}}
 	}
-	return told
+	return o
 }
 
 func (s *simulation) now() time.Duration { return time.Duration(s.clock.Load()) }
 
-func (s *simulation) after(wait time.Duration, ring func()) func() {
+func (s *simulation) after(wait time.Duration, fire func()) func() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	own := &alarm{s.now() + max(wait, 0), ring}
-	s.alarms = slices.Insert(s.alarms, sort.Search(len(s.alarms), func(i int) bool { return s.alarms[i].at <= own.at }), own)
+	own := &timer{s.now() + max(wait, 0), fire}
+	s.timers = slices.Insert(s.timers, sort.Search(len(s.timers), func(i int) bool { return s.timers[i].at <= own.at }), own)
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.alarms = slices.DeleteFunc(s.alarms, func(other *alarm) bool { return other == own })
+		s.timers = slices.DeleteFunc(s.timers, func(other *timer) bool { return other == own })
 	}
 }
 
 func (s *simulation) advance() bool {
-	if look(s.ledger, func() bool { return len(s.ledger.notices) > 0 }) || !s.ringing.TryLock() {
+	if withLock(s.controller, func() bool { return len(s.controller.notifications) > 0 }) || !s.firing.TryLock() {
 		return false
 	}
 	s.mu.Lock()
-	var next *alarm
-	if last := len(s.alarms) - 1; last >= 0 && s.ctx.Err() == nil {
-		next, s.alarms = s.alarms[last], s.alarms[:last]
+	var next *timer
+	if last := len(s.timers) - 1; last >= 0 && s.ctx.Err() == nil {
+		next, s.timers = s.timers[last], s.timers[:last]
 		s.clock.Store(int64(next.at))
 	}
 	if s.mu.Unlock(); next == nil {
-		s.ringing.Unlock()
+		s.firing.Unlock()
 		return false
 	}
-	next.ring()
-	s.ringing.Unlock()
-	s.ledger.update(func() {}) // for whoever found it ringing
+	next.fire()
+	s.firing.Unlock()
+	s.controller.update(func() {}) // for whoever found it ringing
 	return true
 }
 

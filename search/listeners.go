@@ -1,0 +1,77 @@
+package search
+
+import "slices"
+
+// An audience is a ledger's listeners, and what they have yet to hear. The ledger's lock guards it.
+type notifier struct {
+	listeners []*Listener
+	// notices holds the one that is being told too. A goroutine works through them while there are any.
+	notifications []notification
+	// noted counts all that there have been, and untold holds the models whose endings are among those left.
+	notifyCount int
+	unreported  map[int]bool
+}
+
+type notification struct {
+	event
+	model Model
+}
+
+func (c *controller) Listen(listener Listener) (remove func()) {
+	c.update(func() { c.listeners = append(slices.Clip(c.listeners), &listener) })
+	return func() {
+		c.update(func() {
+			c.listeners = slices.DeleteFunc(slices.Clone(c.listeners), func(other *Listener) bool { return other == &listener })
+		})
+	}
+}
+
+func (c *controller) notify(e event) {
+	if len(c.listeners) == 0 || e.ID == nil || e.Placed {
+		return
+	} else if c.unreported == nil {
+		c.unreported = map[int]bool{}
+	}
+	if c.notifyCount, c.notifications = c.notifyCount+1, append(c.notifications, notification{e, c.model(*e.ID)}); e.isEnding() {
+		c.unreported[*e.ID] = true
+	}
+	if len(c.notifications) == 1 {
+		go c.deliver()
+	}
+}
+
+func (e event) isEnding() bool { return e.State != "" && e.State.Ended() }
+
+func (c *controller) reported(id int) bool { return c.models[id].State.Ended() && !c.unreported[id] }
+
+func (c *controller) deliver() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.notifications) > 0 {
+		n, listeners := c.notifications[0], c.listeners
+		c.mu.Unlock()
+		for _, listener := range listeners {
+			n.deliver(listener)
+		}
+		c.mu.Lock()
+		if c.notifications = c.notifications[1:]; n.isEnding() {
+			delete(c.unreported, n.model.ID)
+		}
+		c.wake()
+	}
+}
+
+func (n notification) deliver(listener *Listener) {
+	call := func(due bool, callback func(Model)) {
+		if due && callback != nil {
+			callback(n.model)
+		}
+	}
+	call(n.Params != "", listener.Submitted)
+	call(n.State == Running, listener.Started)
+	if n.Value != nil && listener.Intermediate != nil {
+		listener.Intermediate(n.model, n.model.Curve[len(n.model.Curve)-1])
+	}
+	call(n.State == Trained, listener.Final)
+	call(n.isEnding(), listener.Ended)
+}
