@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/driver/launch"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -21,13 +22,13 @@ func (c *cli) builtinsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "builtins", Short: "List the components", Args: takes(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
-			known := c.newFinder(command.Context(), nil)
+			known := launch.NewFinder(command.Context(), nil, c.warn)
 			if shown != "" {
 				return c.printComponent(known, shown)
 			}
 			var rows [][]string
 			var objects []map[string]string
-			summaries := known.summaries()
+			summaries := known.Summaries()
 			for _, name := range slices.Sorted(maps.Keys(summaries)) {
 				rows = append(rows, []string{name, summaries[name]})
 				objects = append(objects, map[string]string{"name": name, "summary": summaries[name]})
@@ -42,8 +43,8 @@ func (c *cli) builtinsCommand() *cobra.Command {
 	return c.withJSON(command)
 }
 
-func (c *cli) printComponent(known *finder, name string) error {
-	found, function, err := known.find(name)
+func (c *cli) printComponent(known *launch.Finder, name string) error {
+	found, function, err := known.Find(name)
 	if err != nil {
 		return usageError{err}
 	}
@@ -70,7 +71,7 @@ func (c *cli) resourcesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			c.newFinder(command.Context(), settings.Resources).installed()
+			launch.NewFinder(command.Context(), settings.Resources, c.warn).LoadPlugins()
 			if len(names) == 0 {
 				names = spec.ResourceNames()
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/driver/launch"
 	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/internal/text/suggest"
@@ -190,17 +191,9 @@ func (c *cli) warn(warnings []string) {
 
 // loadConfig reads the config files, and registers the resources that they name.
 func (c *cli) loadConfig() (*config.Config, error) {
-	dir, err := os.Getwd()
-	if err != nil {
-		return nil, fmt.Errorf("find the working directory: %w", err)
-	}
-	loaded, err := config.Load(dir, c.runner)
+	files, err := launch.LoadConfig(c.runner, c.warn)
 	if err != nil {
 		return nil, usageError{err}
 	}
-	c.warn(loaded.Warnings)
-	for name, resource := range loaded.Resources {
-		spec.RegisterResource(name, resource)
-	}
-	return loaded, nil
+	return files, nil
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// launch holds the flags that run and rerun share.
-type launch struct{ detach, wait, log, dryRun bool }
+// launchFlags holds the flags that run and rerun share.
+type launchFlags struct{ detach, wait, log, dryRun bool }
 
-func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launch) {
+func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launchFlags) {
 	set.BoolVarP(&l.detach, "detach", "d", false, "print the job's handle and return")
 	set.BoolVar(&l.wait, "wait", false, "on a cluster, stay until the job ends")
 	set.BoolVar(&l.log, "log", false, "on a cluster, stay and show the job's output")
@@ -29,7 +29,7 @@ func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launch) {
 	set.BoolVar(&c.json, "json", false, "with --dryrun, print JSON")
 }
 
-func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, how launch, warnings []string) error {
+func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, how launchFlags, warnings []string) error {
 	if how.detach && (how.wait || how.log) {
 		return usagef("--detach returns at once, so it cannot go with --wait or --log")
 	}
@@ -41,7 +41,7 @@ func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, 
 	return c.carryOut(ctx, plan, how)
 }
 
-func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launch) error {
+func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launchFlags) error {
 	if c.json && !how.dryRun {
 		return usagef("--json goes with --dryrun; for a running job, use corral status --json")
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/text/flags"
@@ -37,7 +38,7 @@ func (c *cli) poolCommand() *cobra.Command {
 func (c *cli) poolStartCommand() *cobra.Command {
 	var options pooljob.Options
 	var config, resources map[string]string
-	var how launch
+	var how launchFlags
 	command := &cobra.Command{
 		Use: "start", Short: "Start a pool that lasts until it is stopped, and print its handle", Args: takes(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -64,7 +65,7 @@ func (c *cli) poolStartCommand() *cobra.Command {
 	}
 	set := command.Flags()
 	_, _ = flags.Bind(set, &options.Shape) // all its fields can be flags
-	set.VarP(flags.Value(&options.Pool), "scheduler", "s", "where to run: local (default), docker, slurm or kubernetes")
+	set.VarP(flags.Value(&options.Pool), "scheduler", "s", "where to run: "+registry.Help())
 	set.Var(flags.Value(&config), "cfg", "the scheduler's run options; corral runopts lists them")
 	set.Var(flags.Value(&resources), "resources", "custom resources for each node, as in licence=2")
 	set.BoolVar(&how.wait, "wait", false, "on a cluster, stay until the pool runs")
@@ -83,8 +84,8 @@ func parseAmounts(resources map[string]string) (amounts protocol.Amounts, err er
 	return amounts, nil
 }
 
-func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launch) error {
-	err := c.carryOut(ctx, plan, launch{detach: true, dryRun: how.dryRun})
+func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launchFlags) error {
+	err := c.carryOut(ctx, plan, launchFlags{detach: true, dryRun: how.dryRun})
 	if err == nil && !how.dryRun && (how.wait || !plan.Queued) {
 		_, err = pooljob.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
 	}

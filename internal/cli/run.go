@@ -1,18 +1,16 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/corral-ml/corral/component"
-	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/backend/registry"
+	"github.com/corral-ml/corral/internal/driver/launch"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/runner"
@@ -36,24 +34,32 @@ Flags for a script, which are those of dist.ddp:
 
 // runFlags are the flags of run that no component sees.
 type runFlags struct {
-	scheduler string
-	config    map[string]string
-	// requested holds the run options that came on stdin.
-	requested spec.RunConfig
-	help      bool
-	launch
-	torchxFlags
+	launch.Options
+	launchFlags
+	stdin, help bool
 }
 
 func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 	set := flags.NewSet()
-	set.VarP(flags.Value(&f.scheduler), "scheduler", "s", "where to run: local (default), docker, slurm or kubernetes")
-	set.Var(flags.Value(&f.config), "cfg", "the scheduler's run options; corral runopts lists them")
-	set.Var(flags.Value(&f.config), "scheduler_args", "the same as -cfg")
-	c.addLaunchFlags(set, &f.launch)
+	set.VarP(flags.Value(&f.Scheduler), "scheduler", "s", "where to run: "+registry.Help())
+	set.Var(flags.Value(&f.Config), "cfg", "the scheduler's run options; corral runopts lists them")
+	set.Var(flags.Value(&f.Config), "scheduler_args", "the same as -cfg")
+	c.addLaunchFlags(set, &f.launchFlags)
 	f.addTorchXFlags(set)
 	set.BoolVar(&f.help, "help", false, "show this help")
 	return set
+}
+
+// addTorchXFlags adds the flags that run has for TorchX's sake.
+func (f *runFlags) addTorchXFlags(set *pflag.FlagSet) {
+	flags.Add(set, &f.Workspace, "workspace", "", "the job's folder, on any scheduler but local (default this one)", false)
+	flags.Add(set, &f.Workspace, "buck_target", "", "", false).Hidden = true
+	flags.Add(set, &f.ParentRunID, "parent_run_id", "", "passed to the job as TORCHX_PARENT_RUN_ID", false)
+	set.BoolVar(&f.stdin, "stdin", false, "read what to run from stdin, as JSON")
+	// Several processes' lines always have prefixes, and Corral's own few have no levels.
+	set.Bool("tee_logs", false, "")
+	set.Lookup("tee_logs").Hidden = true
+	flags.Add(set, new(string), "log_level", "", "", false).Hidden = true
 }
 
 func (c *cli) runCommand() *cobra.Command {
@@ -67,7 +73,7 @@ func (c *cli) runCommand() *cobra.Command {
 
 func (c *cli) runHelp() {
 	scriptFlags := flags.NewSet()
-	shortForm().Flags().VisitAll(func(flag *pflag.Flag) {
+	launch.ShortForm().Flags().VisitAll(func(flag *pflag.Flag) {
 		if flag.Name == "j" {
 			flag.DefValue = ""
 		}
@@ -86,43 +92,45 @@ func (c *cli) run(ctx context.Context, args []string) error {
 		return err
 	}
 	var f runFlags
-	known := c.newFinder(ctx, settings.Resources)
-	target, err := parseTarget(c.runFlagSet(&f), args, settings.Component, known)
+	finder := launch.NewFinder(ctx, settings.Resources, c.warn)
+	target, err := launch.ParseTarget(c.runFlagSet(&f), args, settings.Component, finder)
 	if err == nil && f.stdin && !f.help {
-		target, err = c.readRequest(&f, known)
+		target, err = c.readRequest(&f, finder)
 	}
-	defer target.function.Close()
+	defer target.Close()
 	switch {
-	case f.help && (target.component == nil || target.short):
+	case f.help && (target.Component == nil || target.Short):
 		c.runHelp()
 		return nil
 	case err != nil:
 		return usageError{err}
-	case f.help || target.asksForHelp():
-		fmt.Fprint(c.stdout, target.component.Help())
+	case f.help || target.AsksForHelp():
+		fmt.Fprint(c.stdout, target.Component.Help())
 		return nil
 	}
-	app, warnings, err := target.build(slices.Concat(target.defaults, settings.Defaults[target.component.Name]), known)
+	job, err := target.Job(c.runner, settings, finder, f.Options)
 	if unknown, ok := errors.AsType[*flags.UnknownError](err); ok && c.isRunFlag(unknown.Name) {
-		err = fmt.Errorf("%s is a flag of corral run; put it before %s", unknown.Typed, target.component.Name)
+		err = fmt.Errorf("%s is a flag of corral run; put it before %s", unknown.Typed, target.Component.Name)
 	}
 	if err != nil {
 		return usageError{err}
 	}
-	options, err := c.runOptions(f, settings, target.file)
-	if err != nil {
-		return usageError{err}
-	}
-	f.workspace = cmp.Or(f.workspace, settings.Workspace)
-	more, err := f.applyTorchX(target, &app, &options)
-	if err != nil {
-		return usageError{err}
-	}
-	err = c.launch(ctx, app, options, f.launch, append(warnings, more...))
+	err = c.launch(ctx, job.App, job.Options, f.launchFlags, job.Warnings)
 	if !f.dryRun && !errors.As(err, new(usageError)) {
-		known.index.Keep()
+		finder.KeepIndex()
 	}
 	return err
+}
+
+// readRequest lays the request on stdin under the typed flags, and returns its target.
+func (c *cli) readRequest(f *runFlags, finder *launch.Finder) (launch.Target, error) {
+	request, err := launch.ReadRequest(c.stdin)
+	if err != nil {
+		return launch.Target{}, err
+	}
+	f.Options = request.Under(f.Options)
+	f.dryRun, f.wait, f.log = f.dryRun || request.DryRun, f.wait || request.Wait, f.log || request.Log
+	return request.Target(finder)
 }
 
 func (c *cli) isRunFlag(name string) bool {
@@ -130,29 +138,8 @@ func (c *cli) isRunFlag(name string) bool {
 	return set.Lookup(name) != nil || len(name) == 1 && set.ShorthandLookup(name) != nil
 }
 
-// runOptions lays the command line over the job file, and that over the config files.
-func (c *cli) runOptions(f runFlags, settings *config.Config, file *component.JobFile) (runner.Options, error) {
-	name, declared, err := c.runner.Scheduler(cmp.Or(f.scheduler, settings.Scheduler))
-	if err != nil {
-		return runner.Options{}, err
-	}
-	merged := spec.RunConfig{}
-	maps.Copy(merged, settings.Options[name])
-	if file != nil {
-		fromFile, err := file.Config(name, declared)
-		if err != nil {
-			return runner.Options{}, err
-		}
-		maps.Copy(merged, fromFile)
-	}
-	if merged, err = config.Overlay(declared, merged, f.requested); err == nil {
-		merged, err = config.Overlay(declared, merged, f.config)
-	}
-	return runner.Options{Scheduler: name, Config: merged}, err
-}
-
 func (c *cli) rerunCommand() *cobra.Command {
-	var how launch
+	var how launchFlags
 	command := c.jobCommand("rerun", "Run a job again, in its folder; a script has today's files, and a Trainer its stored function", func(ctx context.Context, handle spec.Handle) error {
 		job, err := c.runner.Describe(ctx, handle)
 		if err != nil {

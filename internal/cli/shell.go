@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/corral-ml/corral/component"
+	"github.com/corral-ml/corral/internal/driver/launch"
 	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/runner"
@@ -61,7 +62,7 @@ func (c *cli) completeRun(_ *cobra.Command, _ []string, typed string) (words []s
 			words = append(words, cobra.CompletionWithDesc(word, help))
 		}
 	}
-	for _, set := range []*pflag.FlagSet{c.runFlagSet(new(runFlags)), shortForm().Flags()} {
+	for _, set := range []*pflag.FlagSet{c.runFlagSet(new(runFlags)), launch.ShortForm().Flags()} {
 		set.VisitAll(func(flag *pflag.Flag) {
 			if !flag.Hidden {
 				propose(flags.Spell(flag.Name), flag.Usage)
