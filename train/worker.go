@@ -1,7 +1,6 @@
 package train
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,7 +49,7 @@ func Join() (*Worker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reach the job's agent: %w", err)
 	}
-	w.replies = json.NewDecoder(bufio.NewReader(w.conn))
+	w.replies = json.NewDecoder(w.conn)
 	reply, err := w.ask(rankapi.Request{Op: rankapi.Hello, Place: place})
 	if err != nil {
 		return nil, err

@@ -73,8 +73,8 @@ func (m *Machine) muster() bool {
 	for _, r := range m.replicas {
 		r.aside, r.attempt = !r.ready(), attempt
 	}
-	m.journal(journal.Event{Kind: journal.Noticed, Text: fmt.Sprintf("attempt %d has %d of at most %s, and a world size of %d",
-		attempt+1, ready, units.Count(len(m.replicas), "replica"), ready*m.host().role.Procs)})
+	m.announce("attempt %d has %d of at most %s, and a world size of %d",
+		attempt+1, ready, units.Count(len(m.replicas), "replica"), ready*m.host().role.Procs)
 	return true
 }
 
@@ -88,11 +88,11 @@ func (m *Machine) fallShort(ready, coming int) {
 	case hopeless && e.lastLoss != nil:
 		failure := *e.lastLoss
 		failure.Message += "; " + shortage
-		m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
+		m.fail(failure)
 	case hopeless:
-		m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
-			Reason: spec.ReasonStart, ExitCode: 1, Message: fmt.Sprintf("%s after %s; check that the others' nodes run and can reach the first", shortage, JoinLimit),
-		}})
+		const hint = "check that the others' nodes run and can reach the first"
+		message := fmt.Sprintf("%s after %s; %s", shortage, JoinLimit, hint)
+		m.fail(spec.Failure{Reason: spec.ReasonStart, ExitCode: 1, Message: message})
 	case e.formed:
 		m.notice(m.host(), shortage+", so it waits")
 	}
@@ -104,7 +104,7 @@ func (m *Machine) shrink(r *replica, failure spec.Failure, warning string) {
 		return
 	}
 	if _, between := m.starts[wholeJob]; between {
-		m.journal(journal.Event{Kind: journal.Noticed, Text: failure.Error()})
+		m.announce("%v", &failure)
 		return
 	}
 	if len(m.incidents) == 0 {

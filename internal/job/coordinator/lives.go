@@ -47,5 +47,5 @@ func (m *Machine) remind() {
 	if m.app.Roles[0].Env[TrainerVariable] != "" {
 		text = "resuming is the function's job, from its last checkpoint; no_requeue keeps a job down once it loses its machines"
 	}
-	m.journal(journal.Event{Kind: journal.Noticed, Text: text})
+	m.announce("%s", text)
 }

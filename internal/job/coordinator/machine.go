@@ -270,7 +270,7 @@ func (m *Machine) join(r *replica, join Join) {
 	switch {
 	case r.phase == absent:
 	case m.elastic != nil: // it may be here before its predecessor is missed
-		m.onLoss(spec.Failure{Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1, Message: "was lost, and has been replaced"})
+		m.onLoss(r.ID.failure(spec.ReasonNodeLost, "was lost, and has been replaced"))
 	default:
 		m.starts[scope(r.ID)] = m.now
 	}
@@ -304,18 +304,23 @@ func (m *Machine) notice(r *replica, text string) {
 	}
 	if !m.noticed[text] {
 		m.noticed[text] = true
-		m.journal(journal.Event{Kind: journal.Noticed, Text: text})
+		m.announce("%s", text)
 	}
+}
+
+// announce records a sentence for the user.
+func (m *Machine) announce(format string, values ...any) {
+	m.journal(journal.Event{Kind: journal.Noticed, Text: fmt.Sprintf(format, values...)})
 }
 
 func (m *Machine) enforceTimeouts() {
 	for _, r := range m.replicas {
 		limit := time.Duration(r.role.Timeout)
 		if limit > 0 && !r.finished && !r.aside && m.now.Sub(m.began) >= limit && m.ending == nil {
-			m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
-				Reason: spec.ReasonTimeout, Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname,
-				ExitCode: timeoutCode, Message: fmt.Sprintf("had not finished at its timeout of %s", limit),
-			}})
+			message := fmt.Sprintf("had not finished at its timeout of %s", limit)
+			failure := r.ID.failure(spec.ReasonTimeout, message)
+			failure.Attempt, failure.Hostname, failure.ExitCode = max(r.attempt, 0), r.Hostname, timeoutCode
+			m.fail(failure)
 		}
 	}
 }
@@ -324,16 +329,13 @@ func (m *Machine) giveUpOnLate() {
 	for _, r := range m.replicas {
 		if r.phase == stopping && !m.now.Before(r.stopBy) {
 			m.order(r, Order{Exit: true})
-			m.onLoss(spec.Failure{
-				Reason: spec.ReasonNodeLost, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
-				Message: "was lost: it does not stop, so its agent is suspended or a process of it cannot be killed",
-			})
+			m.onLoss(r.ID.failure(spec.ReasonNodeLost,
+				"was lost: it does not stop, so its agent is suspended or a process of it cannot be killed"))
 		}
 		if r.missing() && !m.now.Before(m.joinBy) {
-			m.onLoss(spec.Failure{
-				Reason: spec.ReasonStart, Role: r.ID.Role, Replica: r.ID.Replica, ExitCode: 1,
-				Message: fmt.Sprintf("never arrived: it had not reached the coordinator %s after the first replica; check that its node runs and can reach the others", JoinLimit),
-			})
+			message := fmt.Sprintf("never arrived: it had not reached the coordinator %s after the first replica; "+
+				"check that its node runs and can reach the others", JoinLimit)
+			m.onLoss(r.ID.failure(spec.ReasonStart, message))
 		}
 	}
 }

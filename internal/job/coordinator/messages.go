@@ -12,6 +12,11 @@ type ReplicaID struct {
 	Replica int
 }
 
+// failure returns a failure of the whole replica, with exit code 1.
+func (id ReplicaID) failure(reason spec.Reason, message string) spec.Failure {
+	return spec.Failure{Reason: reason, Role: id.Role, Replica: id.Replica, ExitCode: 1, Message: message}
+}
+
 // A Report goes from an agent to the coordinator. One field is set.
 type Report struct {
 	// Join is an agent's first report. The replica is busy until its first Idle.

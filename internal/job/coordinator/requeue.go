@@ -43,10 +43,10 @@ func (m *Machine) heedTimeLimit() {
 	switch {
 	case !m.limitNear || m.ending != nil:
 	case m.saves.Resumable(m.app):
-		m.conclude(journal.Event{State: spec.Failed, Failure: &spec.Failure{
+		m.fail(spec.Failure{
 			Reason: spec.ReasonPreempted, Attempt: max(m.host().attempt, 0), ExitCode: timeoutCode, Signal: "SIGUSR1",
 			Message: "Slurm has warned that the job's time limit is near",
-		}})
+		})
 		m.stoppedForLimit = true
 	default:
 		m.notice(m.host(), "warning: the job's time limit is near. It has not shown that it resumes, "+

@@ -12,12 +12,12 @@ const savesPause = 250 * time.Millisecond
 
 // A savesFile stores the latest of what it is given, away from the loop that restarts the job.
 type savesFile struct {
-	latest        chan journal.Saves
-	closing, done chan struct{}
+	latest chan journal.Saves
+	done   chan struct{}
 }
 
 func openSavesFile(path string) *savesFile {
-	f := &savesFile{latest: make(chan journal.Saves, 1), closing: make(chan struct{}), done: make(chan struct{})}
+	f := &savesFile{latest: make(chan journal.Saves, 1), done: make(chan struct{})}
 	go f.keep(path)
 	return f
 }
@@ -34,41 +34,33 @@ func (f *savesFile) put(saves journal.Saves) {
 // keep writes until the file is closed. A write that fails is tried again, since a full disk may get room.
 func (f *savesFile) keep(path string) {
 	defer close(f.done)
-	var saves journal.Saves
-	var failed error
-	for closing := false; !closing; {
-		if failed == nil {
-			select {
-			case saves = <-f.latest:
-			case <-f.closing:
-				if len(f.latest) == 0 {
-					return
-				}
+	var unwritten *journal.Saves
+	var pause <-chan time.Time // nil once the pause after a write is over
+	for open, failing := true, false; open; {
+		select {
+		case saves, more := <-f.latest:
+			open = more
+			if more {
+				unwritten = &saves
 			}
+		case <-pause:
+			pause = nil
 		}
-		select {
-		case <-f.closing:
-			closing = true
-		default:
+		if unwritten == nil || open && pause != nil {
+			continue
 		}
-		select {
-		case saves = <-f.latest:
-		default:
-		}
-		err := saves.Write(path)
-		if err != nil && failed == nil {
+		err := unwritten.Write(path)
+		if err == nil {
+			unwritten = nil
+		} else if !failing {
 			log.Printf("record what the job has saved: %v", err)
 		}
-		failed = err
-		select {
-		case <-f.closing:
-		case <-time.After(savesPause):
-		}
+		failing, pause = err != nil, time.After(savesPause)
 	}
 }
 
 // close returns once the last that was put has been written, or has failed to be.
 func (f *savesFile) close() {
-	close(f.closing)
+	close(f.latest)
 	<-f.done
 }

@@ -139,9 +139,8 @@ func (s *server) admit(a arrival) {
 	case l.joined && s.links[l.id] != l: // its replica has been replaced
 		go l.conn.Close() //nolint:errcheck // it may wait for a write
 	case l.joined && report == nil:
-		s.tell(l.id, Report{Lost: &spec.Failure{
-			Reason: spec.ReasonNodeLost, Role: l.id.Role, Replica: l.id.Replica, ExitCode: 1, Message: "was lost: its agent died, or its machine no longer answers",
-		}})
+		failure := l.id.failure(spec.ReasonNodeLost, "was lost: its agent died, or its machine no longer answers")
+		s.tell(l.id, Report{Lost: &failure})
 	case l.joined && report.Call != nil:
 		go func() { l.orders.Put(Order{Answer: new(s.hub.Answer(*report.Call))}) }()
 	case l.joined:

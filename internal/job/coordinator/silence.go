@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/job/stacks"
-	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/supervise/cause"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/workload"
@@ -65,9 +64,8 @@ func (m *Machine) watchSilences() {
 		case running[0].role.HangTimeout > 0:
 			m.survey(running, true).hung = running[0]
 		default:
-			m.journal(journal.Event{Kind: journal.Noticed, Text: fmt.Sprintf(
-				"warning: %s has written and reported nothing for %s; corral stacks shows where its ranks are, and --hang_timeout would restart it",
-				s, units.FormatDuration(longSilence))})
+			m.announce("warning: %s has written and reported nothing for %s; corral stacks shows where its ranks are, "+
+				"and --hang_timeout would restart it", s, units.FormatDuration(longSilence))
 		}
 	}
 }

@@ -1,9 +1,6 @@
 package coordinator
 
 import (
-	"fmt"
-
-	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
@@ -49,7 +46,7 @@ func (m *Machine) doWithout(r *replica, failure spec.Failure) {
 		return
 	}
 	if m.ending == nil {
-		m.journal(journal.Event{Kind: journal.Noticed, Text: fmt.Sprintf("%v; the pool goes on without it", &failure)})
+		m.announce("%v; the pool goes on without it", &failure)
 	}
 	delete(m.starts, scope(r.ID))
 }

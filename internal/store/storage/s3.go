@@ -51,9 +51,9 @@ func (b bucket) Locate(name string) string { return s3Scheme + path.Join(b.name,
 
 func (b bucket) explain(name string, err error) error {
 	switch minio.ToErrorResponse(err).Code {
-	case "NoSuchKey":
+	case minio.NoSuchKey:
 		err = fs.ErrNotExist
-	case "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch":
+	case minio.AccessDenied, minio.InvalidAccessKeyID, minio.SignatureDoesNotMatch:
 		err = fmt.Errorf("%w (check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which a container gets only as secrets)", err)
 	}
 	if err != nil {

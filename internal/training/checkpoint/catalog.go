@@ -127,9 +127,11 @@ func (s *Catalog) reject(ctx context.Context, name string, why error) error {
 	return storage.Write(ctx, s.Store, name+damagedSuffix, why.Error()+"\n")
 }
 
+func (m Manifest) resumable() bool { return !m.Extra }
+
 // Latest returns the last checkpoint to resume from, without its files and unchecked, or nil.
 func (s *Catalog) Latest() *Manifest {
-	if i := s.last(func(m Manifest) bool { return !m.Extra }); i >= 0 {
+	if i := s.last(Manifest.resumable); i >= 0 {
 		return new(s.kept[i])
 	}
 	return nil
@@ -170,7 +172,7 @@ func (s *Catalog) NewName() string {
 
 // Commit makes a checkpoint count, or replaces its manifest. Its files must be stored.
 func (s *Catalog) Commit(ctx context.Context, m Manifest) error {
-	if err := m.write(ctx, s.Store); err != nil {
+	if err := m.write(ctx, s.Store, manifestSuffix); err != nil {
 		return err
 	}
 	s.add(m)
@@ -188,7 +190,7 @@ func (s *Catalog) Hold(ctx context.Context, m Manifest) error {
 			return err
 		}
 		s.forget(m.Name)
-	} else if err := m.writeAs(ctx, s.Store, undecidedSuffix); err != nil {
+	} else if err := m.write(ctx, s.Store, undecidedSuffix); err != nil {
 		return err
 	}
 	s.undecided[m.Name] = true
@@ -252,14 +254,13 @@ func (s *Catalog) surplus() (names []string) {
 	if s.Policy.Keep == 0 || old < 0 {
 		return nil
 	}
-	latest := s.last(func(m Manifest) bool { return !m.Extra })
-	sure := func(m Manifest) bool { return !m.Extra && !m.Unconfirmed }
-	lastSure := s.last(sure)
+	latest := s.last(Manifest.resumable)
+	lastSure := s.last(func(m Manifest) bool { return m.resumable() && !m.Unconfirmed })
 	spared := []int{latest, lastSure, Best(s.Policy, s.kept, func(m Manifest) []byte { return m.Metrics })}
 	if latest >= 0 {
 		// Metric by metric, since one may never have been finite.
 		for _, metric := range s.kept[latest].NonFinite {
-			finite := func(m Manifest) bool { return !m.Extra && !slices.Contains(m.NonFinite, metric) }
+			finite := func(m Manifest) bool { return m.resumable() && !slices.Contains(m.NonFinite, metric) }
 			spared = append(spared, s.last(finite))
 		}
 	}

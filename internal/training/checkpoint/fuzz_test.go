@@ -29,7 +29,7 @@ func FuzzAManifestNamesOnlyItsOwnFiles(f *testing.F) {
 				t.Errorf("it names %q", file.Name)
 			}
 		}
-		if err := m.write(t.Context(), store); err != nil {
+		if err := m.write(t.Context(), store, manifestSuffix); err != nil {
 			t.Fatal(err)
 		} else if again, err := ReadManifest(t.Context(), store, "c"); err != nil || !slices.Equal(again.Files, m.Files) {
 			t.Errorf("%+v reads back as %+v, %v", m, again, err)

@@ -134,11 +134,7 @@ func ReadManifest(ctx context.Context, store storage.Store, name string) (m Mani
 	return m, nil
 }
 
-func (m Manifest) write(ctx context.Context, store storage.Store) error {
-	return m.writeAs(ctx, store, manifestSuffix)
-}
-
-func (m Manifest) writeAs(ctx context.Context, store storage.Store, suffix string) error {
+func (m Manifest) write(ctx context.Context, store storage.Store, suffix string) error {
 	m.Version = manifestVersion
 	data, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {

@@ -55,8 +55,6 @@ type Server struct {
 	stop                       stopper
 
 	mu      sync.Mutex
-	closed  bool
-	conns   map[net.Conn]bool
 	working sync.WaitGroup
 }
 
@@ -77,12 +75,13 @@ func Open(c Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Config: c, listener: listener, conns: map[net.Conn]bool{}}
+	s := &Server{Config: c, listener: listener}
 	if c.Group.Ranks > 1 {
 		if s.counts, err = createCounts(c.Socket+countsSuffix, c.First.LocalWorldSize); err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
+	s.stop.calls = make([]int, c.First.LocalWorldSize)
 	s.waiting, s.stopWaiting = context.WithCancel(context.Background())
 	s.uploading, s.stopUploading = context.WithCancel(context.Background())
 	for place := range c.First.LocalWorldSize {
@@ -109,25 +108,25 @@ func (s *Server) ask(ctx context.Context, k *rank, call ranksync.Call) (ranksync
 	return answer, err
 }
 
-func (s *Server) track(conn net.Conn, open bool) bool {
+// admit counts a new connection among those that Close waits for, unless Close has begun.
+func (s *Server) admit() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !open {
-		delete(s.conns, conn)
-		s.working.Done()
-	} else if !s.closed {
-		s.conns[conn] = true
-		s.working.Add(1)
+	if s.waiting.Err() != nil {
+		return false
 	}
-	return !s.closed
+	s.working.Add(1)
+	return true
 }
 
 func (s *Server) serve(conn net.Conn) {
 	defer conn.Close()
-	if !s.track(conn, true) {
+	if !s.admit() {
 		return
 	}
-	defer s.track(conn, false)
+	defer s.working.Done()
+	// A daemon of the set-up command may hold a connection open after the ranks are gone.
+	defer context.AfterFunc(s.waiting, func() { _ = conn.(*net.UnixConn).CloseRead() })()
 	var k *rank
 	var rows []byte // written when the rank pauses, or asks for something
 	const mostRows = 256 << 10
@@ -227,15 +226,11 @@ func (s *Server) Left(place int, finished bool) {
 // until ctx ends, and returns the failure of one that no rank has heard of.
 func (s *Server) Close(ctx context.Context) (err error) {
 	_ = s.listener.Close()
+	s.mu.Lock()
 	s.stopWaiting()
+	s.mu.Unlock()
 	defer context.AfterFunc(ctx, s.stopUploading)()
 	defer s.stopUploading()
-	s.mu.Lock()
-	s.closed = true
-	for conn := range s.conns {
-		_ = conn.(*net.UnixConn).CloseRead() // a set-up's daemon may hold one open
-	}
-	s.mu.Unlock()
 	s.working.Wait()
 	for _, k := range s.ranks {
 		err = errors.Join(err, k.awaitUpload())

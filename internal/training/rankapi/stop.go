@@ -2,6 +2,7 @@ package rankapi
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,7 +17,7 @@ const agreeLimit = 3 * time.Second
 // made, and says yes from the next one on.
 type stopper struct {
 	mu    sync.Mutex
-	calls map[int]int // by place
+	calls []int // by place
 	// yesFrom is 0 until a stop is due.
 	yesFrom  int
 	shielded sync.Map
@@ -26,21 +27,17 @@ func (s *stopper) ask(place int, request Request) bool {
 	s.shielded.Store(request.PID, request.Shielded)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.calls == nil {
-		s.calls = map[int]int{}
-	}
 	s.calls[place]++
-	return s.yesFrom > 0 && s.calls[place] >= s.yesFrom
+	return s.told(place)
 }
+
+func (s *stopper) told(place int) bool { return s.yesFrom > 0 && s.calls[place] >= s.yesFrom }
 
 // AskToStop makes should_stop true. Every replica of the team that is running must call it.
 func (s *Server) AskToStop() {
 	s.stop.mu.Lock()
 	defer s.stop.mu.Unlock()
-	most := 0
-	for _, calls := range s.stop.calls {
-		most = max(most, calls)
-	}
+	most := slices.Max(s.stop.calls)
 	ctx, cancel := context.WithTimeout(s.waiting, agreeLimit)
 	defer cancel()
 	answer, _ := s.ask(ctx, s.ranks[0], ranksync.Call{Agree: &most})
@@ -51,4 +48,11 @@ func (s *Server) AskToStop() {
 func (s *Server) Shielded(pid int) bool {
 	is, _ := s.stop.shielded.Load(pid)
 	return is == true
+}
+
+// ToldToStop reports whether should_stop has returned true to the rank with that local rank.
+func (s *Server) ToldToStop(place int) bool {
+	s.stop.mu.Lock()
+	defer s.stop.mu.Unlock()
+	return s.stop.told(place)
 }

@@ -88,17 +88,17 @@ func (a *assembly) checkpointFor(ctx context.Context, rank int) (*checkpoint.Man
 
 func (a *assembly) announceOrigin() {
 	if name := a.shelf.Undecided(); name != "" && !a.active.Load() {
-		a.shelf.Notify(fmt.Sprintf("warning: not resuming from %s, which may lack a part; if it is whole, %s",
-			a.shelf.Store.Locate(name), checkpoint.Adoption(name)))
+		a.notify("warning: not resuming from %s, which may lack a part; if it is whole, %s",
+			a.shelf.Store.Locate(name), checkpoint.Adoption(name))
 	}
 	if a.origin == nil {
 		return
 	}
 	a.shelf.Notify("resuming from " + a.shelf.Store.Locate(a.origin.Name))
 	if ranks := a.ledger.team.Ranks; len(a.origin.Variants) > 0 && a.origin.Ranks != ranks {
-		a.shelf.Notify(fmt.Sprintf("WARNING: %d ranks gave different files called %s, and there are now %d; "+
+		a.notify("WARNING: %d ranks gave different files called %s, and there are now %d; "+
 			"each gets back what its rank gave, or else the lowest rank's, and all are in %s", a.origin.Ranks,
-			a.origin.Variants[0].Name, ranks, a.shelf.Store.Locate(checkpoint.RanksFolder(a.origin.Name))))
+			a.origin.Variants[0].Name, ranks, a.shelf.Store.Locate(checkpoint.RanksFolder(a.origin.Name)))
 	}
 }
 
@@ -203,7 +203,7 @@ func (a *assembly) reconcile(ctx context.Context, own *draft) (ownErr error) {
 			case r.draft == own:
 				ownErr, failed = err, true
 			default:
-				a.shelf.Notify(fmt.Sprintf("WARNING: a checkpoint could not be recorded: %v", err))
+				a.notify("WARNING: a checkpoint could not be recorded: %v", err)
 				failed = true
 			}
 		}
@@ -227,7 +227,7 @@ func (a *assembly) apply(ctx context.Context, r ruling) error {
 	}
 	if r.want.state == discarded {
 		if r.broken && r.count > 1 && r.standing.state != discarded {
-			a.shelf.Notify(fmt.Sprintf("warning: %s is dropped, since a rank failed to give its part", r.name))
+			a.notify("warning: %s is dropped, since a rank failed to give its part", r.name)
 		}
 		return a.shelf.Discard(ctx, r.name)
 	}
@@ -276,11 +276,11 @@ func (a *assembly) move(ctx context.Context, moves []move) (err error) {
 func (a *assembly) remark(r ruling, m checkpoint.Manifest) {
 	metric := a.shelf.Policy.Metric
 	if _, found := reports.Number(m.Metrics, metric); !found && metric != "" {
-		a.shelf.Notify(fmt.Sprintf("warning: a checkpoint came without a number called %q, so it cannot be the best", metric))
+		a.notify("warning: a checkpoint came without a number called %q, so it cannot be the best", metric)
 	}
 	if len(m.Variants) > 0 {
-		a.shelf.Notify(fmt.Sprintf("ranks gave different files called %s: each gets its own back, and a "+
-			"checkpoint's folder has the lowest rank's, with the rest beside it", m.Variants[0].Name))
+		a.notify("ranks gave different files called %s: each gets its own back, and a "+
+			"checkpoint's folder has the lowest rank's, with the rest beside it", m.Variants[0].Name)
 	}
 	switch {
 	case m.Extra:
@@ -335,7 +335,7 @@ func (a *assembly) warn() {
 		return
 	}
 	a.explained = newest
-	a.shelf.Notify(fmt.Sprintf("WARNING: %s is kept, but is not committed: %s", newest.name, a.reason(newest)))
+	a.notify("WARNING: %s is kept, but is not committed: %s", newest.name, a.reason(newest))
 }
 
 func (a *assembly) reason(d *draft) string {
@@ -357,6 +357,10 @@ func (a *assembly) reason(d *draft) string {
 	}
 	return fmt.Sprintf("it has no part from %s at the same step, and may need one; "+
 		"pass sharded=False to report if one rank's checkpoint is whole", units.Ranks(missing))
+}
+
+func (a *assembly) notify(format string, values ...any) {
+	a.shelf.Notify(fmt.Sprintf(format, values...))
 }
 
 // settle makes the last rulings, once.

@@ -34,10 +34,12 @@ func patternsOf(names []string) []string {
 }
 
 func (k *kind) within(patterns []string) bool {
-	return !slices.ContainsFunc(k.patterns, func(pattern string) bool {
-		_, found := slices.BinarySearch(patterns, pattern)
-		return !found
-	})
+	return !slices.ContainsFunc(k.patterns, func(pattern string) bool { return !inSorted(patterns, pattern) })
+}
+
+func inSorted(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
 }
 
 // alike reports whether two ranks' parts look like shards of one checkpoint. The lower rank may have more

@@ -221,10 +221,7 @@ func (l *ledger) hasGivenLike(rank int, p *part) bool {
 
 func overlap(a, b []string) bool {
 	sorted := slices.Sorted(slices.Values(a))
-	return slices.ContainsFunc(b, func(name string) bool {
-		_, found := slices.BinarySearch(sorted, name)
-		return found
-	})
+	return slices.ContainsFunc(b, func(name string) bool { return inSorted(sorted, name) })
 }
 
 // find returns the part that a rank is storing under that name.

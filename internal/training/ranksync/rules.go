@@ -51,6 +51,7 @@ func (l *ledger) review() (rulings []ruling) {
 
 func (l *ledger) rule(d *draft, strays []*draft) standing {
 	held := standing{state: undecided, parts: len(d.parts)}
+	dropped := standing{state: discarded, parts: len(d.parts)}
 	storing := d.storing > 0 && !l.ended
 	switch {
 	case d.standing.state == discarded && len(d.parts) == d.standing.parts:
@@ -60,11 +61,11 @@ func (l *ledger) rule(d *draft, strays []*draft) standing {
 	case storing:
 		return d.standing
 	case d.shed:
-		return standing{state: discarded, parts: len(d.parts)}
+		return dropped
 	case (d.broken || d.storing > 0) && d.learnt:
 		return held
 	case d.broken || d.storing > 0:
-		return standing{state: discarded, parts: len(d.parts)}
+		return dropped
 	case d.doubt != "":
 		return held
 	}
@@ -74,7 +75,7 @@ func (l *ledger) rule(d *draft, strays []*draft) standing {
 	case lacks && (passed || d.standing.state != incomplete):
 		return held
 	case lacks && l.ended:
-		return standing{state: discarded, parts: len(d.parts)}
+		return dropped
 	case lacks:
 		return d.standing
 	case !passed || l.mayLackPart(d, strays):

@@ -57,7 +57,7 @@ func (t *Tracker) Watching(torch bool) {
 
 // Closed takes a file that a process has written and closed, and returns its kind.
 func (t *Tracker) Closed(path string) Kind {
-	kind := KindOf(t.short(path))
+	kind := t.kindOf(path)
 	if kind == Checkpoint {
 		// One that cannot be read is on a remote store, or has been moved on.
 		if c, err := read(path); err != nil || c.whole {
@@ -70,7 +70,7 @@ func (t *Tracker) Closed(path string) Kind {
 		defer t.mu.Unlock()
 		t.doubtful = slices.DeleteFunc(t.doubtful, func(old string) bool { return old == path })
 		if t.doubtful = append(t.doubtful, path); len(t.doubtful) > mostDoubtful {
-			least := slices.MinFunc(t.doubtful, func(a, b string) int { return int(KindOf(t.short(a)) - KindOf(t.short(b))) })
+			least := slices.MinFunc(t.doubtful, func(a, b string) int { return int(t.kindOf(a) - t.kindOf(b)) })
 			t.doubtful = slices.DeleteFunc(t.doubtful, func(old string) bool { return old == least })
 		}
 	}
@@ -83,7 +83,7 @@ func (t *Tracker) Renamed(path string) (best Kind) {
 	since := t.since
 	t.mu.Unlock()
 	walk([]string{path}, nil, func(path string) {
-		if best < Checkpoint && KindOf(t.short(path)) != None && !modifiedBefore(path, since) {
+		if best < Checkpoint && t.kindOf(path) != None && !modifiedBefore(path, since) {
 			best = max(best, t.Closed(path))
 		}
 	})
@@ -115,7 +115,7 @@ func (t *Tracker) Review() {
 	}
 	if !torch || t.AnyResult {
 		walk(t.roots(nil), t.Skipped, func(path string) {
-			kind := KindOf(t.short(path))
+			kind := t.kindOf(path)
 			wanted := kind == Result && t.AnyResult || kind > Result && !torch && t.mayBeUntold(path, kind, telling)
 			if wanted && !modifiedBefore(path, since) {
 				paths = append(paths, path)
@@ -152,13 +152,13 @@ func (t *Tracker) mayBeUntold(path string, kind Kind, telling bool) bool {
 
 // open returns the best of the files that are whole, the best first.
 func (t *Tracker) open(paths []string) (files []file) {
-	slices.SortStableFunc(paths, func(a, b string) int { return int(KindOf(t.short(b)) - KindOf(t.short(a))) })
+	slices.SortStableFunc(paths, func(a, b string) int { return int(t.kindOf(b) - t.kindOf(a)) })
 	for _, path := range paths[:min(len(paths), 2*mostDoubtful)] {
 		c, err := read(path)
 		if err != nil || !c.whole {
 			continue
 		}
-		f := file{path, KindOf(t.short(path)), c.digest}
+		f := file{path, t.kindOf(path), c.digest}
 		if c.archive && f.kind > Result {
 			f.kind = Checkpoint
 		}
@@ -172,7 +172,7 @@ func (t *Tracker) open(paths []string) (files []file) {
 // It may be another job's, or this one's that was cut short.
 func (t *Tracker) outranked(f file) (found bool) {
 	walk(t.roots([]string{filepath.Dir(f.path)}), t.Skipped, func(path string) {
-		found = found || KindOf(t.short(path)) > f.kind
+		found = found || t.kindOf(path) > f.kind
 	})
 	return found
 }
@@ -192,6 +192,8 @@ func (t *Tracker) roots(first []string) []string {
 	}
 	return append(first, t.Dir)
 }
+
+func (t *Tracker) kindOf(path string) Kind { return KindOf(t.short(path)) }
 
 func (t *Tracker) short(path string) string { return strings.TrimPrefix(path, t.Dir+"/") }
 
