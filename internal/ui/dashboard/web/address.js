@@ -14,7 +14,8 @@ export const param = (name) => new URLSearchParams(location.search).get(name) ??
 export const listed = (name) => param(name).split(",").filter(Boolean);
 
 /** Puts an item into such a list, or takes it out. */
-export const mark = (name, item, present) => amend({ [name]: [...listed(name).filter((other) => other !== item), ...(present ? [item] : [])].join(",") });
+export const mark = (name, item, present) =>
+  amend({ [name]: [...listed(name).filter((other) => other !== item), ...(present ? [item] : [])].join(",") });
 
 /** Returns the page of a job's handle, in "jobs" or "pools". */
 export const hrefOfHandle = (section, handle) => href([section, ...handle.split("://corral/")]);

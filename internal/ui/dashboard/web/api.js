@@ -1,7 +1,7 @@
 import { amended, href, param } from "./address.js";
 import { useEffect, useRef, useState } from "./view.js";
 
-// Storage belongs to one port, unlike a cookie. The token leaves the address, and so bookmarks.
+// Local storage is private to one port, unlike a cookie. Removing the token from the address keeps it out of bookmarks.
 if (param("token")) {
   localStorage.setItem("token", param("token"));
   history.replaceState(null, "", amended({ token: "" }));
@@ -10,13 +10,15 @@ export const token = () => localStorage.getItem("token") ?? "";
 
 export const api = (segments, query) => href(["api", ...segments], query);
 
-/** Returns the answer. A failure has the server's words and its status, which is 0 if there was no answer. */
+/** Returns the JSON response. An error has the server's message and HTTP status, or status 0 if none came. */
 export async function ask(path, { method = "GET", signal } = {}) {
   let response;
   try {
     response = await fetch(path, { method, signal, headers: { Authorization: `Bearer ${token()}` } });
   } catch {
-    throw Object.assign(new Error("corral ui does not answer. Is it still running, and is the tunnel up?"), { status: 0 });
+    throw Object.assign(new Error("corral ui does not answer. Is it still running, and is the tunnel up?"), {
+      status: 0,
+    });
   }
   const body = await response.json();
   if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
@@ -25,18 +27,18 @@ export async function ask(path, { method = "GET", signal } = {}) {
 
 const [PERIOD_MS, SOON_MS] = [1000, 150];
 
-/** Reports whether the server is still reading what it has answered about. */
+/** Reports whether a response is partial, because the server is still reading. */
 export const unfinished = (data) => Boolean(data.skimmed || data.reading);
 
 /**
  * Calls step, and again for as long as it returns true or "soon", or fails. Calls never overlap, a slow one
- * is followed by a longer pause, and a hidden tab makes none. Returns what stops it.
+ * is followed by a longer pause, and a hidden tab makes none. Returns a function that stops the calls.
  */
 export function repeat(step, failed) {
   const stopper = new AbortController();
   const { signal } = stopper;
   (async () => {
-    for (let again = true; again && !signal.aborted; ) {
+    for (let again = true; again && !signal.aborted;) {
       const began = performance.now();
       try {
         again = await step(signal);
@@ -44,8 +46,11 @@ export function repeat(step, failed) {
         again = true;
         if (!signal.aborted) failed(error);
       }
-      await new Promise((done) => setTimeout(done, again === "soon" ? SOON_MS : Math.max(PERIOD_MS, Math.min(performance.now() - began, 5000))));
-      if (document.hidden) await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true, signal }));
+      await new Promise((done) =>
+        setTimeout(done, again === "soon" ? SOON_MS : Math.max(PERIOD_MS, Math.min(performance.now() - began, 5000))),
+      );
+      if (document.hidden)
+        await new Promise((done) => document.addEventListener("visibilitychange", done, { once: true, signal }));
     }
   })();
   return () => stopper.abort();

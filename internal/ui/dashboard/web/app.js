@@ -8,23 +8,42 @@ import { Searches } from "./searches.js";
 import { Trial } from "./trial.js";
 import { html, render, useErrorBoundary, useLayoutEffect, useState } from "./view.js";
 
-const SECTIONS = [["jobs", "Jobs"], ["pools", "Pools"], ["searches", "Searches"]];
+const SECTIONS = [
+  ["jobs", "Jobs"],
+  ["pools", "Pools"],
+  ["searches", "Searches"],
+];
 const THEMES = ["auto", "light", "dark"];
-const KEYS = [["1 2 3", "Jobs, pools, searches"], ["/", "Filter or search; Esc or ↓ leaves it"], ["j k", "Next and previous row"], ["Enter", "Open it"], ["?", "This help"]];
+const KEYS = [
+  ["1 2 3", "Jobs, pools, searches"],
+  ["/", "Filter or search; Esc or ↓ leaves it"],
+  ["j k", "Next and previous row"],
+  ["Enter", "Open it"],
+  ["?", "This help"],
+];
 
 function Page({ segments }) {
   const [error] = useErrorBoundary(console.error);
   const [section = "jobs", first, second] = segments;
   if (error) return html`<${Problem} error=${error} />`;
   switch (`${section} ${Math.max(segments.length, 1)}`) {
-    case "jobs 1": return html`<${Jobs} />`;
-    case "pools 1": return html`<${Jobs} pools />`;
-    case "jobs 3": case "pools 3": return html`<${Job} scheduler=${first} id=${second} />`;
-    case "compare 1": return html`<${Compare} />`;
-    case "searches 1": return html`<${Searches} />`;
-    case "searches 2": return html`<${Search} name=${first} />`;
-    case "searches 3": return html`<${Trial} name=${first} id=${second} />`;
-    default: return html`<${Empty} title="There is no such page"><a href="/">Go to the jobs</a><//>`;
+    case "jobs 1":
+      return html`<${Jobs} />`;
+    case "pools 1":
+      return html`<${Jobs} pools />`;
+    case "jobs 3":
+    case "pools 3":
+      return html`<${Job} scheduler=${first} id=${second} />`;
+    case "compare 1":
+      return html`<${Compare} />`;
+    case "searches 1":
+      return html`<${Searches} />`;
+    case "searches 2":
+      return html`<${Search} name=${first} />`;
+    case "searches 3":
+      return html`<${Trial} name=${first} id=${second} />`;
+    default:
+      return html`<${Empty} title="There is no such page"><a href="/">Go to the jobs</a><//>`;
   }
 }
 
@@ -34,7 +53,11 @@ function Theme() {
     localStorage.setItem("theme", (document.documentElement.dataset.theme = theme));
     dispatchEvent(new Event("theme"));
   }, [theme]);
-  return html`<button class="quiet" aria-label=${`Theme: ${theme}`} onClick=${() => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length])}>◐<span class="wide"> ${theme}</span></button>`;
+  return html`
+    <button class="quiet" aria-label=${`Theme: ${theme}`}
+      onClick=${() => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length])}>
+      ◐<span class="wide"> ${theme}</span>
+    </button>`;
 }
 
 const showKeys = () => document.querySelector("#keys").showModal();
@@ -46,7 +69,12 @@ addEventListener("keydown", (event) => {
   const step = (by) => () => rows[Math.max(rows.indexOf(target) + by, 0)]?.focus();
   const inBox = { Escape: () => target.blur(), ArrowDown: step(1), Enter: !target.form && step(1) };
   const elsewhere = {
-    1: () => go("/"), 2: () => go("/pools"), 3: () => go("/searches"), j: step(1), k: step(-1), "?": showKeys,
+    1: () => go("/"),
+    2: () => go("/pools"),
+    3: () => go("/searches"),
+    j: step(1),
+    k: step(-1),
+    "?": showKeys,
     "/": () => [...document.querySelectorAll("input[type=search]")].at(-1)?.focus(),
   };
   const act = (target.type === "search" ? inBox : elsewhere)[event.key];
@@ -61,7 +89,11 @@ function App() {
   return html`
     <header class="bar">
       <a class="brand" href="/"><img src="/static/icon.svg" alt="" width="20" height="20" />Corral</a>
-      <nav aria-label="Sections">${SECTIONS.map(([name, text]) => html`<a href=${`/${name}`} aria-current=${name === section && "page"}>${text}</a>`)}</nav>
+      <nav aria-label="Sections">
+        ${SECTIONS.map(
+          ([name, text]) => html`<a href=${`/${name}`} aria-current=${name === section && "page"}>${text}</a>`,
+        )}
+      </nav>
       <${Theme} />
       <button class="quiet wide" onClick=${showKeys}>Keys</button>
     </header>

@@ -2,7 +2,9 @@ export function number(value, digits = 5) {
   if (value == null) return "–";
   if (Number.isInteger(value) && Math.abs(value) < 1e9) return Math.abs(value) < 1e4 ? String(value) : whole(value);
   const size = Math.abs(value);
-  return size < 1e-4 || size >= 1e9 ? value.toExponential(digits - 1).replace(/\.?0+e/, "e") : String(Number(value.toPrecision(digits)));
+  return size < 1e-4 || size >= 1e9
+    ? value.toExponential(digits - 1).replace(/\.?0+e/, "e")
+    : String(Number(value.toPrecision(digits)));
 }
 
 export const whole = (count) => count.toLocaleString("en");

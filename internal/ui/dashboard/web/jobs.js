@@ -1,7 +1,20 @@
 import { amend, go, href, listed, mark, param } from "./address.js";
 import { api, useData } from "./api.js";
 import { duration, when } from "./format.js";
-import { Choices, Empty, Filter, offset, Pager, Pairs, Problem, Select, State, Table, useTitle, Waiting } from "./parts.js";
+import {
+  Choices,
+  Empty,
+  Filter,
+  offset,
+  Pager,
+  Pairs,
+  Problem,
+  Select,
+  State,
+  Table,
+  useTitle,
+  Waiting,
+} from "./parts.js";
 import { html, useEffect } from "./view.js";
 
 const STATES = ["running", "pending", "failed", "succeeded", "cancelled", "unknown"];
@@ -17,7 +30,11 @@ export function Jobs({ pools = false }) {
   useEffect(() => data?.gone?.forEach((key) => mark("ticked", key, false)), [data]);
   const differs = data?.jobs.some((job) => job.differs);
   const countOf = (state) => data?.counts[state.toUpperCase()] ?? 0;
-  const states = STATES.filter((state) => countOf(state) || state === filters.state).map((state) => [state, state, countOf(state)]);
+  const states = STATES.filter((state) => countOf(state) || state === filters.state).map((state) => [
+    state,
+    state,
+    countOf(state),
+  ]);
   const filtered = Object.values(filters).some(Boolean) || offset();
   const row = (job) => {
     const key = `${job.scheduler}/${job.id}`;
@@ -25,12 +42,26 @@ export function Jobs({ pools = false }) {
     const settings = job.differs && html`<${Pairs} pairs=${job.differs} />`;
     return html`
       <tr key=${key}>
-        ${!pools && html`<td class="tick">${!job.pool && html`<input type="checkbox" aria-label=${`Compare ${job.id}`} checked=${ticked.includes(key)} onChange=${tick} />`}</td>`}
-        <td class="name"><a class="row" href=${href(pathOf(job))}>${job.id}</a>${job.pool && !pools && html` <span class="note">pool</span>`}
-          <div class="narrow note">${settings}</div><div class="narrow note">${job.note}</div></td>
+        ${!pools && html`
+          <td class="tick">
+            ${!job.pool && html`
+              <input type="checkbox" aria-label=${`Compare ${job.id}`} checked=${ticked.includes(key)}
+                onChange=${tick} />`}
+          </td>`}
+        <td class="name">
+          <a class="row" href=${href(pathOf(job))}>${job.id}</a>
+          ${job.pool && !pools && html` <span class="note">pool</span>`}
+          <div class="narrow note">${settings}</div>
+          <div class="narrow note">${job.note}</div>
+        </td>
         <td><${State} state=${job.state} /></td>
-        ${differs && html`<td class="wide differs" title=${job.differs?.map(({ name, value }) => `${name}=${value}`).join("\n")}>${settings}</td>`}
-        <td class="wide rest ${job.state === "FAILED" ? "bad" : ""}" title=${job.note}>${job.note || html`<${Pairs} pairs=${job.latest ?? []} />`}</td>
+        ${differs && html`
+          <td class="wide differs" title=${job.differs?.map(({ name, value }) => `${name}=${value}`).join("\n")}>
+            ${settings}
+          </td>`}
+        <td class="wide rest ${job.state === "FAILED" ? "bad" : ""}" title=${job.note}>
+          ${job.note || html`<${Pairs} pairs=${job.latest ?? []} />`}
+        </td>
         <td class="wide">${job.scheduler}</td>
         <td class="wide number">${job.restarts || ""}</td>
         <td class="wide number">${when(job.submitted)}</td>
@@ -43,19 +74,48 @@ export function Jobs({ pools = false }) {
       <h1>${title}</h1>
       <div class="controls">
         <${Filter} name="q" label="Filter by name or cause" />
-        <${Select} label="Scheduler" value=${filters.scheduler} onPick=${(scheduler) => amend({ scheduler, offset: "" })}
+        <${Select} label="Scheduler" value=${filters.scheduler}
+          onPick=${(scheduler) => amend({ scheduler, offset: "" })}
           options=${[["", "All schedulers"], ...(data?.schedulers ?? []).map((name) => [name, name])]} />
-        ${!pools && html`<button class="primary" disabled=${ticked.length < 2} title="Tick two or more jobs" onClick=${() => go(href(["compare"], { job: ticked }))}>
-          Compare${ticked.length > 0 && ` ${ticked.length}`}</button>`}
+        ${!pools && html`
+          <button class="primary" disabled=${ticked.length < 2} title="Tick two or more jobs"
+            onClick=${() => go(href(["compare"], { job: ticked }))}>
+            Compare${ticked.length > 0 && ` ${ticked.length}`}
+          </button>`}
       </div>
     </header>
-    ${!data ? html`<${Waiting} error=${error} />` : html`
-      <${Problem} error=${error} />
-      ${states.length > 0 && html`<${Choices} name="state" label="State" also=${{ offset: "" }} options=${[["", "all", STATES.reduce((sum, state) => sum + countOf(state), 0)], ...states]} />`}
-      ${data.jobs.length ? html`
-        <${Table} label=${title} headings=${[...(pools ? ["Pool"] : [html`<td />`, "Job"]), "State", ...(differs ? ["~Differs in"] : []), "~Cause or last report", "~On", "~>Restarts", "~>Submitted", "~>Elapsed"]}>${data.jobs.map(row)}<//>
-        <${Pager} total=${data.total} />
-      ` : filtered ? html`<${Empty} title="Nothing matches"><a href=${location.pathname}>Clear the filters</a><//>`
-        : pools ? html`<${Empty} title="No pools yet" command="corral pool start --cpu 4">A pool runs actors. <code>corral.connect()</code> makes one, and so does this:<//>`
-        : html`<${Empty} title="No jobs yet" command="corral run -j 1x2 train.py">Start one, on any scheduler, and it appears here.<//>`}`}`;
+    ${!data
+      ? html`<${Waiting} error=${error} />`
+      : html`
+          <${Problem} error=${error} />
+          ${states.length > 0 && html`
+            <${Choices} name="state" label="State" also=${{ offset: "" }}
+              options=${[["", "all", STATES.reduce((sum, state) => sum + countOf(state), 0)], ...states]} />`}
+          ${data.jobs.length
+            ? html`
+                <${Table} label=${title}
+                  headings=${[
+                    ...(pools ? ["Pool"] : [html`<td />`, "Job"]),
+                    "State",
+                    ...(differs ? ["~Differs in"] : []),
+                    "~Cause or last report",
+                    "~On",
+                    "~>Restarts",
+                    "~>Submitted",
+                    "~>Elapsed",
+                  ]}>
+                  ${data.jobs.map(row)}
+                <//>
+                <${Pager} total=${data.total} />`
+            : filtered
+              ? html`<${Empty} title="Nothing matches"><a href=${location.pathname}>Clear the filters</a><//>`
+              : pools
+                ? html`
+                    <${Empty} title="No pools yet" command="corral pool start --cpu 4">
+                      A pool runs actors. <code>corral.connect()</code> makes one, and so does this:
+                    <//>`
+                : html`
+                    <${Empty} title="No jobs yet" command="corral run -j 1x2 train.py">
+                      Start one, on any scheduler, and it appears here.
+                    <//>`}`}`;
 }

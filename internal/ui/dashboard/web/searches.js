@@ -11,14 +11,17 @@ export const headline = (search) => search.message.split("\n")[0];
 export const meritOf = (trial) => trial.repeats?.mean ?? trial.scores;
 
 /** Words the mean of a trial's repeats in one objective. */
-export const meanOf = ({ repeats }, objective) => `${number(repeats.mean[objective], 6)} ± ${number(repeats.stderr[objective], 2)}`;
+export const meanOf = ({ repeats }, objective) =>
+  `${number(repeats.mean[objective], 6)} ± ${number(repeats.stderr[objective], 2)}`;
 
 export const OUTDATED = "ran under an earlier version of the objective, and is not ranked";
 
 export function Budget({ search }) {
   const { used, max_trials: trials, elapsed, max_duration: time } = search;
   return html`
-    ${trials ? html`<${Meter} share=${used / trials}>${whole(used)} of ${whole(trials)} trials<//>` : html`<span class="meter">${count(used, "trial")}</span>`}
+    ${trials
+      ? html`<${Meter} share=${used / trials}>${whole(used)} of ${whole(trials)} trials<//>`
+      : html`<span class="meter">${count(used, "trial")}</span>`}
     ${time > 0 && html`<${Meter} share=${elapsed / time}>${duration(elapsed)} of ${duration(time)}<//>`}`;
 }
 
@@ -29,8 +32,10 @@ export function Searches() {
   const shown = data.searches.filter((search) => search.name.toLowerCase().includes(param("q").toLowerCase()));
   const row = (search) => html`
     <tr key=${search.name}>
-      <td class="name"><a class="row" href=${href(["searches", search.name])}>${search.name}</a>
-        ${search.state !== "done" && html`<div class="narrow note">${headline(search)}</div>`}</td>
+      <td class="name">
+        <a class="row" href=${href(["searches", search.name])}>${search.name}</a>
+        ${search.state !== "done" && html`<div class="narrow note">${headline(search)}</div>`}
+      </td>
       <td><${State} state=${search.state} /></td>
       <td class="wide">${search.state && html`<${Budget} search=${search} />`}</td>
       <td class="number">${number(search.best && meritOf(search.best)[0])}</td>
@@ -38,13 +43,23 @@ export function Searches() {
       <td class="wide number">${when(search.created)}</td>
     </tr>`;
   return html`
-    <header class="title"><h1>Searches</h1><div class="controls"><${Filter} name="q" label="Filter by name" /></div></header>
+    <header class="title">
+      <h1>Searches</h1>
+      <div class="controls"><${Filter} name="q" label="Filter by name" /></div>
+    </header>
     <${Problem} error=${error} />
-    ${shown.length ? html`
-      <${Table} label="Searches" headings=${["Search", "State", "~Progress", ">Best", "~Why it ended", "~>Started"]}>${shown.slice(offset(), offset() + PAGE_SIZE).map(row)}<//>
-      <${Pager} total=${shown.length} />
-    ` : data.searches.length ? html`<${Empty} title="Nothing matches"><a href="/searches">Clear the filter</a><//>` : html`
-      <${Empty} title="No searches yet" command="corral search run --space space.json --mode min --max-trials 50 -- python trial.py">
-        Start one with <code>search.run</code> in Python, or with this:
-      <//>`}`;
+    ${shown.length
+      ? html`
+          <${Table} label="Searches"
+            headings=${["Search", "State", "~Progress", ">Best", "~Why it ended", "~>Started"]}>
+            ${shown.slice(offset(), offset() + PAGE_SIZE).map(row)}
+          <//>
+          <${Pager} total=${shown.length} />`
+      : data.searches.length
+        ? html`<${Empty} title="Nothing matches"><a href="/searches">Clear the filter</a><//>`
+        : html`
+            <${Empty} title="No searches yet"
+              command="corral search run --space space.json --mode min --max-trials 50 -- python trial.py">
+              Start one with <code>search.run</code> in Python, or with this:
+            <//>`}`;
 }

@@ -1,4 +1,4 @@
-// What every part of the page is written with. Values in a template are always text, never markup.
+// Preact and htm, for every part of the page. Values in a template are always text, never markup.
 import htm from "./lib/htm.min.js";
 import { h } from "./lib/preact.min.js";
 
