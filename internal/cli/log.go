@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/runner"
@@ -62,11 +61,9 @@ func (c *cli) log(ctx context.Context, target string, options runner.LogOptions)
 	if err := c.checkAttempts(ctx, handle, options); err != nil {
 		return err
 	}
-	whole := options.Role == "" && options.Match == nil && len(options.Ranks)+len(options.Attempts) == 0
-	options.Notice = func(text string) {
-		if whole || logs.WarnsOfGap(text) {
-			c.say("%s", text)
-		}
+	options.Gap = func(text string) { c.say("%s", text) }
+	if options.Role == "" && options.Match == nil && len(options.Ranks)+len(options.Attempts) == 0 {
+		options.Notice = options.Gap
 	}
 	err = c.runner.Logs(ctx, handle, options)
 	if errors.As(err, new(*runner.SelectionError)) {

@@ -61,7 +61,8 @@ func (k *kubernetes) Logs(ctx context.Context, id string, query jobdir.LogQuery,
 		var round []timed
 		for _, event := range events {
 			if event.Text != "" && event.Time.After(noticed) {
-				round, noticed = append(round, timed{at: event.Time, Output: scheduler.Output{Notice: event.Text, Failure: event.Failure}}), event.Time
+				notice := scheduler.Output{Notice: event.Text, Gap: event.Gap, Failure: event.Failure}
+				round, noticed = append(round, timed{at: event.Time, Output: notice}), event.Time
 			}
 		}
 		if now.Message != said && now.Message != "" && query.Follow {

@@ -176,7 +176,7 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 	case report.Idle != nil && r.phase != lost:
 		m.rest(r, *report.Idle)
 	case report.Notice != "":
-		m.notice(r, report.Notice)
+		m.noticeOnce(r, report.Notice, report.Gap)
 	case report.Abort != nil:
 		m.onAbort(r, *report.Abort)
 	case report.Finish:
@@ -298,13 +298,15 @@ func (m *Machine) replicaOf(failure *spec.Failure) *replica {
 }
 
 // notice records text once between restarts, however many replicas say it.
-func (m *Machine) notice(r *replica, text string) {
+func (m *Machine) notice(r *replica, text string) { m.noticeOnce(r, text, false) }
+
+func (m *Machine) noticeOnce(r *replica, text string, gap bool) {
 	if len(m.app.Roles) > 1 {
 		text = r.ID.Role + ": " + text
 	}
 	if !m.noticed[text] {
 		m.noticed[text] = true
-		m.announce("%s", text)
+		m.journal(journal.Event{Kind: journal.Noticed, Text: text, Gap: gap})
 	}
 }
 

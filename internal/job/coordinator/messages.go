@@ -29,6 +29,8 @@ type Report struct {
 	Idle *Idle `json:",omitempty"`
 	// Notice is a sentence for the user.
 	Notice string `json:",omitempty"`
+	// Gap says that the Notice warns of lost output.
+	Gap bool `json:",omitempty"`
 	// Abort ends this life of the job, whatever retries it has left. For a pre-emption, its Signal is what warns the ranks.
 	Abort *spec.Failure `json:",omitempty"`
 	// Cancel passes on the scheduler's request to stop the job.

@@ -40,6 +40,8 @@ type Event struct {
 	Failure  *spec.Failure `json:"failure,omitempty"`
 	// Text is a sentence for the user.
 	Text string `json:"text,omitempty"`
+	// Gap says that Text warns of lost output.
+	Gap bool `json:"gap,omitempty"`
 
 	// The rest are for the ending of a job that was pre-empted. Stalled says that this life saved nothing new,
 	// and Final that no other is to follow.

@@ -54,7 +54,8 @@ func (r *replica) playback() *playback {
 		if p.texts[chunk.Source] == nil {
 			p.texts[chunk.Source] = new(strings.Builder)
 		}
-		if p.texts[chunk.Source].Write(chunk.Data); WarnsOfGap(chunk.Notice) {
+		p.texts[chunk.Source].Write(chunk.Data)
+		if chunk.Notice != "" {
 			p.texts[chunk.Source].WriteString(gapMark)
 		}
 		return nil

@@ -70,7 +70,8 @@ func (w *Watcher) newMirror(handle spec.Handle) (*mirror, error) {
 	warn("")
 	go func() {
 		defer close(m.done)
-		if err := w.runner.Logs(ctx, handle, runner.LogOptions{Raw: m.store, Reports: m.store, Notice: reports.Gaps(warn), Follow: true}); err != nil {
+		options := runner.LogOptions{Raw: m.store, Reports: m.store, Gap: warn, Follow: true}
+		if err := w.runner.Logs(ctx, handle, options); err != nil {
 			warn("its output could not be fetched: " + err.Error())
 			m.failed.Store(true)
 		}
