@@ -11,7 +11,7 @@ from typing import Any, Union, overload
 
 from corral._actor import faults, names, session, values
 from corral._actor import options as actor_options
-from corral._actor.arguments import Arguments
+from corral._actor.calls import Arguments
 from corral._actor.errors import PoolError
 from corral._actor.handles import ActorHandle
 
@@ -41,8 +41,8 @@ class RemoteClass:
                 "in turn; put that under if __name__ == '__main__'"
             )
         go = isinstance(self._original, _GoType)
-        face = {"class": self.__name__, "go": True} if go else face_of(self._original)
-        actor = actor_options.request(self._options, face)
+        interface = {"class": self.__name__, "go": True} if go else interface_of(self._original)
+        actor = actor_options.request(self._options, interface)
         arguments = Arguments(pool, self.__name__, plain=go)
         if go:
             codec, body = arguments.encode(args, kwargs)
@@ -52,22 +52,22 @@ class RemoteClass:
             before = {"sys.path": path, f"class {self.__name__}": self._original}
             codec, body = arguments.encode(args, kwargs, before)
             actor["imports"] = packages_of(self._original.__mro__, arguments.packages)
-        hold = pool.holds.new()
-        hold.show(actor["face"])
-        holds = [inner.id for inner in arguments.holds + arguments.borrowed]
-        pool.ask({"op": "create", "id": hold.id, "actor": actor, "holds": holds}, codec, body)
-        if "futures" not in hold.face:
-            started = pool.request({"op": "locate", "id": hold.id})
+        reference = pool.references.new()
+        reference.set_interface(actor["face"])
+        inner = [each.id for each in (*arguments.holds, *arguments.borrowed)]
+        pool.ask({"op": "create", "id": reference.id, "actor": actor, "holds": inner}, codec, body)
+        if "futures" not in reference.interface:
+            started = pool.request({"op": "locate", "id": reference.id})
             try:
-                pool.loop.wait(started.done, None, lambda: ([hold.id], 1))
+                pool.loop.wait(started.done, None, lambda: ([reference.id], 1))
             except BaseException:  # nobody will have its handle, and a name would keep it
-                pool.tell({"op": "kill", "id": hold.id})
+                pool.tell({"op": "kill", "id": reference.id})
                 raise
             if started._fault and started._payload[1]:
                 raise faults.raised(started._fault, started._payload[1])
             started._check()
-            hold.show(started._fields["face"])
-        return ActorHandle(hold)
+            reference.set_interface(started._fields["face"])
+        return ActorHandle(reference)
 
     def __getattr__(self, name: str) -> Any:
         if name == "remote":
@@ -105,7 +105,7 @@ class RemoteClass:
         return f"<remote class {self.__name__}>"
 
 
-def face_of(cls: type, hidden: Any = ()) -> dict[str, Any]:
+def interface_of(cls: type, hidden: Any = ()) -> dict[str, Any]:
     """Return what callers need to know of a class. Every class has some methods."""
     members = {
         name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()

@@ -10,7 +10,8 @@ from typing import Any
 
 from corral._actor.caller import Caller
 from corral._actor.frames import Frame
-from corral._actor.worker import Actor, Birth
+from corral._actor.server import Server
+from corral._actor.startup import Startup
 
 _ASYNC_CONCURRENCY = 1000
 
@@ -22,16 +23,16 @@ def _exit(request: SystemExit) -> None:
     os._exit(request.code if isinstance(request.code, int) else int(request.code is not None))
 
 
-class _Threaded(Actor):
+class _Threaded(Server):
     """Its threads start as they are needed. While all are busy, no more calls are read."""
 
-    def __init__(self, birth: Birth) -> None:
-        super().__init__(birth)
+    def __init__(self, startup: Startup) -> None:
+        super().__init__(startup)
         self._calls: queue.SimpleQueue[tuple[Caller, Frame]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
-        self._unstarted = birth.concurrency
+        self._unstarted = startup.concurrency
 
-    def take(self, caller: Caller, frame: Frame) -> None:
+    def handle(self, caller: Caller, frame: Frame) -> None:
         if not self._idle.acquire(blocking=not self._unstarted):
             self._unstarted -= 1
             threading.Thread(target=self._work, daemon=True).start()
@@ -40,27 +41,29 @@ class _Threaded(Actor):
     def _work(self) -> None:
         try:
             while True:
-                super().take(*self._calls.get())
+                super().handle(*self._calls.get())
                 self._idle.release()
         except SystemExit as request:
             _exit(request)
 
 
-class _Asynchronous(Actor):
+class _Asynchronous(Server):
     """All its methods run in the main thread's event loop, and another thread reads the calls."""
 
-    def __init__(self, birth: Birth, loop: Any) -> None:
+    def __init__(self, startup: Startup, loop: Any) -> None:
         from asyncio import current_task
 
-        super().__init__(birth)
+        super().__init__(startup)
         self._loop, self.stopping = loop, False
-        slots, thread = birth.concurrency or _ASYNC_CONCURRENCY, threading.get_ident()
+        slots, thread = startup.concurrency or _ASYNC_CONCURRENCY, threading.get_ident()
         self._room = threading.Semaphore(slots)
-        self.stalls.open(slots, lambda: threading.get_ident() == thread and current_task(loop))
-        self.taken = {}  # a call has begun only once the event loop has come to it
+        self.reporter.start_calls(
+            slots, lambda: threading.get_ident() == thread and current_task(loop)
+        )
+        self.begun = {}  # a call has begun only once the event loop has come to it
         self._tasks: set[Any] = set()  # the loop itself keeps none alive
 
-    def take(self, caller: Caller, frame: Frame) -> None:
+    def handle(self, caller: Caller, frame: Frame) -> None:
         self._room.acquire()
         try:
             arguments = self.unpack(frame)
@@ -80,8 +83,8 @@ class _Asynchronous(Actor):
         from inspect import iscoroutine
 
         task = current_task()
-        self.turns[task] = caller.client, frame[2], frame[3]
-        self.stalls.begun[caller.client] = frame[2]
+        self.running[task] = caller.client, frame[2], frame[3]
+        self.reporter.begun[caller.client] = frame[2]
         try:
             result = self.perform(frame, arguments)
             if iscoroutine(result):
@@ -94,24 +97,24 @@ class _Asynchronous(Actor):
         else:
             self.succeed(caller, frame, result)
         finally:
-            del self.turns[task]
+            del self.running[task]
             self._room.release()
 
 
-def serve(birth: Birth, asynchronous: bool) -> None:
+def serve(startup: Startup, asynchronous: bool) -> None:
     """Construct the actor, and answer its callers until it is no longer wanted."""
     if not asynchronous:
-        _Threaded(birth).serve(birth.lifeline, birth.socket)
+        _Threaded(startup).serve(startup.node, startup.socket)
         return
     import asyncio
 
     async def run() -> None:
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        actor = _Asynchronous(birth, loop)
+        actor = _Asynchronous(startup, loop)
 
         def read() -> None:
             try:
-                actor.serve(birth.lifeline, birth.socket)
+                actor.serve(startup.node, startup.socket)
             finally:
                 actor.stopping = True  # its callers learn of its end, not of a cancelled task
                 loop.call_soon_threadsafe(ended.set)

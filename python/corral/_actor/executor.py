@@ -17,6 +17,7 @@ from corral._actor.classes import remote_class
 from corral._actor.futures import Future
 from corral._actor.helper import Helper
 from corral._actor.pool import disconnect
+from corral._actor.replies import Reply
 
 _Task = tuple["concurrent.futures.Future[Any]", Callable[..., Any], Any, Any]
 
@@ -74,13 +75,13 @@ class Executor(concurrent.futures.Executor):
         _collector.start()
         # A worker takes tasks only once it has a place. One that cannot start fails them.
         for worker in self._workers:
-            located = pool.request({"op": "locate", "id": worker._corral_hold.id})
+            located = pool.request({"op": "locate", "id": worker._corral_reference.id})
             self._then(located, functools.partial(self._employ, worker))
         atexit.register(self._at_exit)
 
     @staticmethod
-    def _then(future: Future, step: Callable[[], None]) -> None:
-        future._watch(lambda _: _collector.run(step))
+    def _then(reply: Reply, step: Callable[[], None]) -> None:
+        reply._watch(lambda _: _collector.run(step))
 
     def submit(
         self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -157,8 +158,8 @@ class Executor(concurrent.futures.Executor):
                 return
             # They are ended, since the traceback of a task's failure may keep their handles.
             while self._workers:
-                hold = self._workers.pop()._corral_hold
-                hold.session.tell({"op": "kill", "id": hold.id, "flag": True})
+                reference = self._workers.pop()._corral_reference
+                reference.session.tell({"op": "kill", "id": reference.id, "flag": True})
             atexit.unregister(self._at_exit)
             self._changed.notify_all()
 

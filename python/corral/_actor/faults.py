@@ -6,7 +6,7 @@ import pickle
 from contextlib import suppress
 from typing import Any
 
-from corral._actor import errors, frames, values
+from corral._actor import errors, frames, payloads, values
 
 Fault = dict[str, str]
 
@@ -67,19 +67,19 @@ def _text(error: BaseException) -> str:
 def _pickled(error: BaseException, contents: values.Contents | None) -> bytes:
     """Pickle an exception, even if its __init__ is unlike its args, or a part cannot travel."""
     with suppress(Exception):
-        data = values.small_pickle(error, contents)
+        data = payloads.small_pickle(error, contents)
         if _text(pickle.loads(data)) == _text(error):
             return data
     with suppress(Exception):
         args = tuple(arg if _travels(arg) else repr(arg)[:_MESSAGE_LIMIT] for arg in error.args)
         state = {name: value for name, value in vars(error).items() if _travels(value)}
-        return values.small_pickle(values.Deferred(_assemble, type(error), args, state), contents)
+        return payloads.small_pickle(values.Deferred(_assemble, type(error), args, state), contents)
     return b""
 
 
 def _travels(value: object) -> bool:
     try:
-        return len(values.small_pickle(value)) < frames.INLINE_LIMIT // 8
+        return len(payloads.small_pickle(value)) < frames.INLINE_LIMIT // 8
     except Exception:
         return False
 

@@ -2,63 +2,27 @@
 
 from __future__ import annotations
 
-import pickle
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from corral._actor import bytecode, cbor, parts, session, values
-from corral._actor.arguments import Arguments
-from corral._actor.frames import CALL, INLINE_LIMIT, MAX_NAME, PICKLE, READ, WRITE
-from corral._actor.futures import Future
-from corral._actor.holds import Hold
-from corral._actor.link import SMALL, Call
-from corral._actor.loop import REENTERED
-from corral._actor.plain import HANDLE_TAG
-from corral._actor.values import ATOMS
-
-
-def _submit(
-    actor: Hold, kind: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Future:
-    if actor.session.loop.is_locked_here():
-        raise RuntimeError(REENTERED)
-    face, spelt = actor.face, name.encode()
-    future = Future(actor.session, f"{face['class']}.{name}")
-    if len(spelt) > MAX_NAME:
-        raise ValueError(f"a method's or an attribute's name has at most {MAX_NAME} bytes")
-    link, plain = actor.link or actor.session.link_to(actor), "go" in face
-    try:
-        if not plain and not kwargs and ATOMS.issuperset(map(type, args)):
-            data = pickle.dumps((args, kwargs), 5)
-            if kind == CALL and len(data) <= SMALL and link.send_alone(future, actor, spelt, data):
-                return future
-            if len(data) <= INLINE_LIMIT:
-                link.submit(Call(future, actor, data), kind, spelt, PICKLE)
-                return future
-        arguments = Arguments(actor.session, future._label, plain)
-        codec, body = arguments.encode(args, kwargs)
-        call = Call(future, actor, body)
-        call.grants = [hold.id for hold in arguments.holds]
-        call.keep, call.after = (actor, arguments.holds, arguments.borrowed), arguments.after
-        link.submit(call, kind, spelt, codec)
-        return future
-    except BaseException:
-        actor.session.loop.unlock()
-        raise
+from corral._actor.calls import assign, submit
+from corral._actor.frames import CALL, READ
+from corral._actor.plain import DECODERS, HANDLE_TAG
+from corral._actor.session import Reference
 
 
 class Method:
-    """An actor's method. An actor also answers with this class, for an attribute that is one."""
+    """An actor's method. An actor returns this class when an attribute that is read is one."""
 
     __slots__ = ("_actor", "_name")
 
-    def __init__(self, actor: Hold, name: str) -> None:
+    def __init__(self, actor: Reference, name: str) -> None:
         self._actor, self._name = actor, name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        future = _submit(self._actor, CALL, self._name, args, kwargs)
-        return future if "futures" in self._actor.face else future.result()
+        future = submit(self._actor, CALL, self._name, args, kwargs)
+        return future if "futures" in self._actor.interface else future.result()
 
     def __reduce__(self) -> Any:
         return getattr, (ActorHandle(self._actor), self._name)
@@ -68,10 +32,10 @@ class Method:
         raise AttributeError(f"{self!r} has no attribute {name!r}{hint}")
 
     def __repr__(self) -> str:
-        return f"<remote method {self._actor.face['class']}.{self._name}>"
+        return f"<remote method {self._actor.interface['class']}.{self._name}>"
 
 
-class ActorHandle(values.Held):
+class ActorHandle(values.PoolValue):
     """Stands for an actor, which ends once no process has a handle to it.
 
     Its methods and attributes are the actor's. It is safe from many threads, and can be passed
@@ -79,14 +43,14 @@ class ActorHandle(values.Held):
     """
 
     __module__ = "corral"
-    __slots__ = ("__weakref__", "_corral_hold")
-    _corral_hold: Hold
+    __slots__ = ("__weakref__", "_corral_reference")
+    _corral_reference: Reference
 
-    def __init__(self, hold: Hold) -> None:
-        object.__setattr__(self, "_corral_hold", hold)
+    def __init__(self, reference: Reference) -> None:
+        object.__setattr__(self, "_corral_reference", reference)
 
     def __getattr__(self, name: str) -> Any:
-        actor = self._corral_hold
+        actor = self._corral_reference
         if name in actor.methods:
             return Method(actor, name)
         # Python and notebooks probe for these, and must not wait for the actor.
@@ -99,88 +63,73 @@ class ActorHandle(values.Held):
         caller = sys._getframe().f_back
         if caller and (steps := bytecode.steps_after(caller.f_code, caller.f_lasti, name)):
             return parts.Part(self, ((getattr, name),), steps)
-        value = _submit(actor, READ, name, (), {}).result()
+        value = submit(actor, READ, name, (), {}).result()
         if value is not Method:
             return value
         actor.methods |= {name}
         return Method(actor, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        assign(self, (), setattr, name, value)
-        self._corral_hold.methods -= {name}
+        assign(self._corral_reference, (), setattr, name, value)
+        self._corral_reference.methods -= {name}
 
     def __delattr__(self, name: str) -> None:
-        assign(self, (), delattr, name)
+        assign(self._corral_reference, (), delattr, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return Method(self._corral_hold, "__call__")(*args, **kwargs)
+        return Method(self._corral_reference, "__call__")(*args, **kwargs)
 
-    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
-        actor = self._corral_hold
+    def _corral_pack(self, plain: bool) -> tuple[Reference, Any]:
+        actor = self._corral_reference
         if plain:
-            return actor, cbor.Tagged(HANDLE_TAG, {"id": actor.id, "face": actor.face})
-        return actor, values.Deferred(restore, actor.id, actor.face)
+            return actor, cbor.Tagged(HANDLE_TAG, {"id": actor.id, "face": actor.interface})
+        return actor, values.Deferred(restore, actor.id, actor.interface)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ActorHandle) and other._corral_hold.id == self._corral_hold.id
+        actor = self._corral_reference
+        return isinstance(other, ActorHandle) and other._corral_reference.id == actor.id
 
     def __hash__(self) -> int:
-        return hash(self._corral_hold.id)
+        return hash(self._corral_reference.id)
 
     def __dir__(self) -> list[str]:
-        return sorted(self._corral_hold.methods)
+        return sorted(self._corral_reference.methods)
 
     def __repr__(self) -> str:
-        return f"<ActorHandle of {self._corral_hold.face['class']} {self._corral_hold.id:x}>"
+        actor = self._corral_reference
+        return f"<ActorHandle of {actor.interface['class']} {actor.id:x}>"
 
 
-def write(
-    handle: ActorHandle, path: parts.Path, how: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Future:
-    """Have an actor call how with a part of itself and the arguments."""
-    actor = handle._corral_hold
-    if "go" in actor.face:
-        raise AttributeError("a Go actor has only methods")
-    if not path and how is setattr:  # the usual write needs nothing but its value
-        return _submit(actor, WRITE, args[0], args[1:], {})
-    name = str(path[0][1] if path else args[0])
-    return _submit(actor, WRITE, name, (*args, path, how), kwargs)
-
-
-def assign(handle: ActorHandle, path: parts.Path, how: Callable[..., Any], *args: Any) -> None:
-    """Write, and wait for that if the actor's calls block."""
-    future = write(handle, path, how, *args)
-    if "futures" not in handle._corral_hold.face:
-        future.result()
-
-
-def _destroy(actor: Hold) -> None:
+def _destroy(actor: Reference) -> None:
     """End an actor after this process's calls, as PARL's destroy does."""
-    if actor.link and not actor.link.drained():
-        actor.link.drain()
+    if actor.queue and not actor.queue.drained():
+        actor.queue.drain()
     actor.session.ask({"op": "kill", "id": actor.id, "flag": True})
 
 
-def restore(number: int, face: dict[str, Any]) -> ActorHandle:
-    """Return the handle that has arrived."""
-    (hold,) = session.require("an actor's handle").holds.borrow([number])
-    if not hold.face:
-        hold.show(face)
-    return ActorHandle(hold)
+def restore(number: int, interface: dict[str, Any]) -> ActorHandle:
+    """Rebuild a handle that has arrived in a payload."""
+    reference = session.require("an actor's handle").references.acquire(number)
+    if not reference.interface:
+        reference.set_interface(interface)
+    return ActorHandle(reference)
+
+
+DECODERS[HANDLE_TAG] = lambda content: restore(content["id"], content["face"])
 
 
 def get_actor(name: str) -> ActorHandle:
     """Return the actor that has a name, whichever driver made it, or raise ValueError."""
     pool = session.require("corral.get_actor")
     found = pool.ask({"op": "find", "text": str(name)})._fields
-    (hold,) = pool.holds.adopt([found["id"]])
-    hold.show(found["face"])
-    return ActorHandle(hold)
+    (reference,) = pool.references.adopt([found["id"]])
+    reference.set_interface(found["face"])
+    return ActorHandle(reference)
 
 
 def kill(actor: ActorHandle) -> None:
     """End an actor at once and for good, and return when its processes are gone."""
     if not isinstance(actor, ActorHandle):
         raise TypeError(f"corral.kill takes an actor's handle, not {type(actor).__name__}")
-    hold = actor._corral_hold
-    hold.session.ask({"op": "kill", "id": hold.id})
+    reference = actor._corral_reference
+    reference.session.ask({"op": "kill", "id": reference.id})

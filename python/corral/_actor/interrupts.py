@@ -12,17 +12,17 @@ _signal: Any = importlib.import_module("_signal")
 _SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGUSR1
 
 
-def undisturbed(step: Callable[[], None]) -> None:
+def without_signals(step: Callable[[], None]) -> None:
     """Run a brief step, and only then the handlers of those signals that came meanwhile."""
     if threading.get_ident() != threading.main_thread().ident:
         step()
         return
     handlers: dict[int, Any] = {}
     caught: list[Any] = []
-    holding = True
+    deferring = True
 
-    def hold(number: int, frame: object) -> None:
-        if holding:
+    def defer(number: int, frame: object) -> None:
+        if deferring:
             caught.append((number, frame))
         else:  # another's exception has left this in place
             handlers[number](number, frame)
@@ -31,10 +31,10 @@ def undisturbed(step: Callable[[], None]) -> None:
         for number in _SIGNALS:
             if callable(handler := _signal.getsignal(number)):
                 handlers[number] = handler
-                _signal.signal(number, hold)
+                _signal.signal(number, defer)
         step()
     finally:
-        holding = False
+        deferring = False
         for number, handler in handlers.items():
             _signal.signal(number, handler)
     for number, frame in caught:

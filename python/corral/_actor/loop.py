@@ -1,7 +1,8 @@
 """One poll over all of a process's connections to actors.
 
-Whichever thread waits takes the seat and polls, so that it reads its own reply with no hand-over.
-Other waiting threads follow. A background thread sits only while nobody has wanted to for a while.
+It follows the leader/follower pattern. A thread that waits becomes the leader and polls, so that it
+reads its own reply with no hand-over between threads. Other waiting threads are followers. A
+background thread leads only while no other thread has wanted to for a while.
 """
 
 from __future__ import annotations
@@ -12,21 +13,20 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from corral._actor.errors import PoolError
 
-if TYPE_CHECKING:
-    from corral._actor.stalls import Stalls
-
-# Returns the futures, or the ids of starting actors, that a wait is for, and how many must end.
+# Returns the replies, or the ids of starting actors, that a wait is for, and how many must end.
 Needs = Callable[[], tuple[Sequence[object], int]]
 
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's are the same
-_NAP = 0.002
-# A signal that comes just before a wait begins, or to another thread, is handled only after it.
+_BACKGROUND_DELAY = 0.002
+# Waits are cut into slices this long, because a signal that comes just before a wait, or that goes
+# to another thread, is handled only after the wait.
 _LONGEST_WAIT = 0.25
-# For code that runs in the midst of a step, which could only deadlock or undo it.
+# The error for code that interrupts a thread which has the lock. Going on could only deadlock, or
+# corrupt the interrupted step.
 REENTERED = (
     "a signal's handler or a finaliser has interrupted Corral, and cannot use the pool just now; "
     "have it set a flag for your loop"
@@ -66,7 +66,7 @@ class Polled(Protocol):
 
 
 class Loop:
-    """The lock guards every link and future of the session."""
+    """Its lock guards every call queue and every reply of the session."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -74,71 +74,74 @@ class Loop:
         self.poll = Poll()
         self.polled: dict[int, Polled] = {}
         self.unflushed: set[Polled] = set()
-        # While the seat's holder sleeps in a poll, nothing may be left for it to flush.
+        # While the leader sleeps in a poll, other threads must flush for themselves.
         self.asleep = False
-        self.visits = 0
+        # Goes up whenever the user's threads use the loop, which keeps the background thread out.
+        self.activity = 0
+        # How many replies have failed, so that a waiter need not search for a failure.
         self.failures = 0
         # The number of the last call, to any actor.
         self.calls = 0
-        self.stalls: Stalls | None = None  # an actor's
-        self._seat = threading.RLock()  # which knows its owner
-        self._sitting = False
+        # In an actor, this takes over a wait that may be a deadlock.
+        self.long_wait: Callable[[Callable[[], bool], Needs], bool] | None = None
+        self._leader_lock = threading.RLock()  # unlike a Lock, it knows its owner
+        self._leading = False
         self._followers: dict[threading.Lock, Callable[[], bool]] = {}
-        self._alarm, self._bell = os.pipe()
-        os.set_blocking(self._bell, False)
-        self.poll.register(self._alarm, READABLE)
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
+        os.set_blocking(self._wakeup_writer, False)
+        self.poll.register(self._wakeup_reader, READABLE)
         self._closed = self._forked = False
 
     def unlock(self) -> None:
-        """Mend the lock after an exception. Python 3.14 may raise Ctrl-C's just as it is taken."""
+        """Release the lock after an exception. Python 3.14 may raise one just after taking it."""
         while self.is_locked_here():
             self.lock.release()
 
     def start(self) -> None:
         """Start the background thread."""
-        threading.Thread(target=self._stand_in, name="corral-calls", daemon=True).start()
+        threading.Thread(target=self._poll_in_background, name="corral-calls", daemon=True).start()
 
-    def watch(self, fd: int, polled: Polled) -> None:
+    def register(self, fd: int, polled: Polled) -> None:
         """Add a connection."""
         self.polled[fd] = polled
         self.poll.register(fd, READABLE)
 
-    def forget(self, fd: int) -> None:
+    def unregister(self, fd: int) -> None:
         """Remove a connection, before it is closed."""
         if self.polled.pop(fd, None):
             self.poll.unregister(fd)
 
-    def changed(self) -> None:
-        """Act on what a thread has done with the lock, but without the seat."""
-        self._settle()
+    def notify(self) -> None:
+        """Act on changes made by a thread that has the lock, but is not the leader."""
+        self._flush_and_wake()
         with suppress(BlockingIOError):
-            os.write(self._bell, b".")
+            os.write(self._wakeup_writer, b".")
 
-    # Ctrl-C can raise between any two steps from here on, so each leaves the work still to do.
+    # Ctrl-C can raise between any two steps below, so work leaves its list only once it is done.
 
-    def _settle(self) -> None:
+    def _flush_and_wake(self) -> None:
         while self.unflushed:
             polled = next(iter(self.unflushed))
             polled.flush()
             self.unflushed.discard(polled)
-        for gate, done in list(self._followers.items()):
+        for wakeup, done in list(self._followers.items()):
             if done():
-                self._wake(gate)
+                self._wake(wakeup)
 
-    def _wake(self, gate: threading.Lock) -> None:
-        if gate.locked():
-            gate.release()
-        del self._followers[gate]
+    def _wake(self, wakeup: threading.Lock) -> None:
+        if wakeup.locked():
+            wakeup.release()
+        del self._followers[wakeup]
 
-    def _pass_seat(self) -> None:
+    def _promote_follower(self) -> None:
         with self.lock:
             if self._followers:
                 self._wake(next(iter(self._followers)))
 
-    def _turn(self, timeout: float | None) -> None:
+    def _poll_once(self, timeout: float | None) -> None:
         with self.lock:
             if self.unflushed:
-                self._settle()
+                self._flush_and_wake()
             self.asleep = True
         events = self.poll.poll(timeout, MOST_EVENTS)
         with self.lock:
@@ -148,105 +151,106 @@ class Loop:
                     if event & WRITABLE:
                         self.unflushed.add(polled)
                     polled.read()
-                elif fd == self._alarm:
+                elif fd == self._wakeup_reader:
                     os.read(fd, 4096)
             if self.unflushed or self._followers:
-                self._settle()
+                self._flush_and_wake()
 
-    def _sit(self, done: Callable[[], bool], timeout: float | None) -> bool:
-        """Take one turn, unless done, and return False if the seat is not free."""
+    def _lead(self, done: Callable[[], bool], timeout: float | None) -> bool:
+        """Poll once, unless done. Return False if another thread is the leader."""
         try:
-            if not self._seat.acquire(False):
+            if not self._leader_lock.acquire(False):
                 return False
-            nested, self._sitting = self._sitting, True
+            nested, self._leading = self._leading, True
             if not done():
-                self._turn(timeout)
-            # A signal's handler has waited, and may have read what its thread polls for.
+                self._poll_once(timeout)
+            # This is a wait in a signal handler, which may have read what the outer wait polls for.
             if nested:
                 with self.lock:
-                    self.changed()
-            self._sitting = nested
-            self._seat.release()
+                    self.notify()
+            self._leading = nested
+            self._leader_lock.release()
             if self._followers:
-                self._pass_seat()
+                self._promote_follower()
         except BaseException:
-            if self._seat.acquire(False):  # it is free, or this thread's
-                self._sitting = False
-                self._seat.release()
+            if self._leader_lock.acquire(False):  # it is free, or this thread has it
+                self._leading = False
+                self._leader_lock.release()
                 with suppress(RuntimeError):
-                    self._seat.release()
-            self._pass_seat()
+                    self._leader_lock.release()
+            self._promote_follower()
             raise
         return True
 
-    def glance(self) -> None:
-        """Read what has arrived, if nobody else is at it."""
-        self._sit(bool, 0)
+    def poll_if_free(self) -> None:
+        """Read what has arrived, unless another thread is the leader."""
+        self._lead(bool, 0)
 
     def wait(
         self, done: Callable[[], bool], timeout: float | None = None, needs: Needs | None = None
     ) -> bool:
-        """Wait until done says so, and return False if that takes longer than timeout."""
+        """Wait until done returns True. Return False if that takes longer than timeout."""
         if self._forked:
             raise PoolError("a call that was made before a fork is answered only in the parent")
         if self.is_locked_here():
             raise RuntimeError(REENTERED)
-        self.visits += 1
+        self.activity += 1
         left, deadline = _LONGEST_WAIT, 0.0 if timeout is None else time.monotonic() + timeout
         try:
             while True:
                 if timeout is not None:
                     left = min(max(0.0, deadline - time.monotonic()), _LONGEST_WAIT)
-                if not self._sit(done, left):
+                if not self._lead(done, left):
                     self._follow(done, left)
                 if done():
                     return True
                 if left == 0:
                     return False
-                if self.stalls and needs and timeout is None:
-                    return self.stalls.wait(done, needs)
+                if self.long_wait and needs and timeout is None:
+                    return self.long_wait(done, needs)
         except BaseException:
             self.unlock()
             raise
 
     def _follow(self, done: Callable[[], bool], timeout: float) -> None:
-        gate, heir = threading.Lock(), False
-        gate.acquire()
+        wakeup, still_waiting = threading.Lock(), False
+        wakeup.acquire()
         try:
             with self.lock:
-                self._followers[gate] = done
-            # The seat's holder may have left without seeing this thread.
-            if not done() and not self._sit(lambda: True, 0):
-                gate.acquire(timeout=timeout)
-            heir = not done() and timeout == _LONGEST_WAIT
+                self._followers[wakeup] = done
+            # The leader may have left without seeing this follower.
+            if not done() and not self._lead(lambda: True, 0):
+                wakeup.acquire(timeout=timeout)
+            still_waiting = not done() and timeout == _LONGEST_WAIT
         finally:
             with self.lock:
-                self._followers.pop(gate, None)
-                if not heir:
-                    self._pass_seat()  # in case it was this thread's turn
+                self._followers.pop(wakeup, None)
+                if not still_waiting:
+                    self._promote_follower()  # this thread may just have been promoted
 
-    def _stand_in(self) -> None:
+    def _poll_in_background(self) -> None:
         while not self._closed:
-            visits = self.visits
-            time.sleep(_NAP)
-            if self.visits != visits:
-                self.glance()
+            activity = self.activity
+            time.sleep(_BACKGROUND_DELAY)
+            if self.activity != activity:
+                self.poll_if_free()
                 continue
-            with self._seat:
-                while self.visits == visits and not self._closed:
-                    self._turn(None)
-            self._pass_seat()
+            with self._leader_lock:
+                while self.activity == activity and not self._closed:
+                    self._poll_once(None)
+            self._promote_follower()
 
     def close(self) -> None:
-        """End the background thread. The descriptors go with the last user."""
+        """End the background thread. The descriptors are closed when the loop is collected."""
         with self.lock:
             self._closed = True
-            self.changed()
+            self.notify()
 
     def abandon(self) -> None:
-        """Mark the copy that a forked child has."""
+        """In a forked child, make waits fail. Replies that had come before the fork stay usable."""
         self._forked = True
+        self.lock = threading.RLock()  # a thread that the child lacks may have had the old one
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self._alarm)
-        close(self._bell)
+        close(self._wakeup_reader)
+        close(self._wakeup_writer)

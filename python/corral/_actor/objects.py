@@ -1,30 +1,27 @@
-"""Values that are stored in the pool, and waiting for many results."""
+"""Values that are stored in the pool, and waiting for many results at once."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Generator, Iterable
 from operator import length_hint
 from typing import Any, TypeVar
 
-from corral._actor import cbor, faults, frames, session, values
-from corral._actor.futures import Future
-from corral._actor.helper import Helper
-from corral._actor.holds import Hold
-from corral._actor.plain import FETCH_TAG, REFERENCE_TAG
-
-_fulfiller = Helper("corral-objects")
+from corral._actor import awaiting, cbor, faults, payloads, session, values
+from corral._actor.loop import Loop
+from corral._actor.plain import DECODERS, FETCH_TAG, OBJECT_REF_TAG
+from corral._actor.replies import Reply
+from corral._actor.session import Reference
 
 
-class ObjectRef(values.Held):
+class ObjectRef(values.PoolValue):
     """A stored value. As an argument it arrives as that value, and within one as itself."""
 
     __module__ = "corral"
     __slots__ = ("_reference", "_stored")
 
-    def __init__(self, hold: Hold) -> None:
-        self._reference = hold
-        self._stored: Future | None = None
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._stored: Reply | None = None
 
     def get(self, timeout: float | None = None) -> Any:
         """Return a copy of the value."""
@@ -35,31 +32,32 @@ class ObjectRef(values.Held):
     result = get
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return self._fetch().__await__()
+        return awaiting.result(self._fetch(), self._reference.session.wait_reporter)
 
-    def _fetch(self) -> Future:
-        hold = self._reference
-        answer = hold.session.request({"op": "get", "id": hold.id})
-        # What the value holds must outlast its decoding.
-        answer._watch(lambda future: setattr(future, "_payload", (*future._payload[:2], hold)))
-        return answer
+    def _fetch(self) -> Reply:
+        reference = self._reference
+        reply = reference.session.request({"op": "get", "id": reference.id})
+        # The object keeps the handles within it alive, so it must last until they are decoded.
+        reply._watch(lambda done: setattr(done, "_payload", (*done._payload[:2], reference)))
+        return reply
 
-    def _readiness(self) -> Future:
-        self._stored = self._stored or self._reference.session.request(
-            {"op": "await", "id": self._reference.id}
-        )
+    def _readiness(self) -> Reply:
+        """Return a reply that is done once the value has been stored."""
+        if not self._stored:
+            request = {"op": "await", "id": self._reference.id}
+            self._stored = self._reference.session.request(request)
         return self._stored
 
     @property
     def _done(self) -> bool:
-        """Raises AttributeError until its readiness has been asked for."""
+        """Raises AttributeError until _readiness has been called."""
         return self._stored._done  # type: ignore[union-attr]
 
-    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+    def _corral_pack(self, plain: bool) -> tuple[Reference, Any]:
         number = self._reference.id
-        return self._reference, cbor.Tagged(REFERENCE_TAG, number) if plain else values.Deferred(
-            restore, number
-        )
+        if plain:
+            return self._reference, cbor.Tagged(OBJECT_REF_TAG, number)
+        return self._reference, values.Deferred(restore, number)
 
     def _as_argument(self, plain: bool) -> Any:
         number = self._reference.id
@@ -76,118 +74,89 @@ class ObjectRef(values.Held):
 
 
 def restore(number: int) -> ObjectRef:
-    """Return the reference that has arrived."""
-    return ObjectRef(session.require("a reference").holds.borrow([number])[0])
+    """Rebuild an object ref that has arrived in a payload."""
+    return ObjectRef(session.require("a reference").references.acquire(number))
 
 
 def fetch(number: int) -> Any:
-    """Return the value of an argument, which its caller holds meanwhile."""
-    answer = session.require("an object").request({"op": "get", "id": number})
-    if fault := answer._await():
-        raise faults.DependencyError(fault, answer._payload[1])
-    return answer.result()
+    """Return the value of an object that is an argument. The caller keeps it alive meanwhile."""
+    reply = session.require("an object").request({"op": "get", "id": number})
+    if fault := reply._wait():
+        raise faults.DependencyError(fault, reply._payload[1])
+    return reply.result()
+
+
+DECODERS.update({OBJECT_REF_TAG: restore, FETCH_TAG: fetch})
 
 
 def put(value: object, *, plain: bool = False) -> ObjectRef:
     """Store a value once, for any number of calls. With plain, Go actors can read it."""
-    hold = session.require("corral.put").holds.new()
-    _store(hold, value, plain)
-    return ObjectRef(hold)
+    reference = session.require("corral.put").references.new()
+    store(reference, value, plain)
+    return ObjectRef(reference)
 
 
-def _store(hold: Hold, value: object, plain: bool) -> None:
-    contents = values.Contents(hold.session)
-    codec, body = values.encode(value, plain, contents, lambda: {"the value to put": value})
-    request = {"op": "put", "id": hold.id, "holds": [inner.id for inner in contents.holds]}
-    hold.session.ask(request, codec, body)
+def store(reference: Reference, value: object, plain: bool) -> None:
+    """Store a value under a reference's id."""
+    contents = values.Contents(reference.session)
+    codec, body = payloads.encode(value, plain, contents, lambda: {"the value to put": value})
+    inner = [each.id for each in contents.holds]
+    reference.session.ask({"op": "put", "id": reference.id, "holds": inner}, codec, body)
 
 
-def reference_to(future: Future, plain: bool) -> ObjectRef:
-    """Return a reference to the value that a future has, or will have."""
-    if not hasattr(future, "_references"):
-        future._references = {}
-    if plain not in future._references:
-        hold = future._session.holds.new()
-        future._session.ask({"op": "promise", "id": hold.id})
-        stored = threading.Event()
-        if future._done:
-            _fulfil(hold, future, plain, stored)
-        else:
-            _fulfiller.start()
-            future._watch(lambda done: _fulfiller.run(lambda: _fulfil(hold, done, plain, stored)))
-            future._passing += (stored,)
-        future._references[plain] = ObjectRef(hold)
-    reference: ObjectRef = future._references[plain]
-    return reference
+# The replies that users have are futures.
+Awaited = TypeVar("Awaited", bound=Reply | ObjectRef)
 
 
-def _fulfil(hold: Hold, future: Future, plain: bool, stored: threading.Event) -> None:
-    future._mark_read()
-    fault, pickled = future._fault, future._payload[1]
-    if not fault:
-        try:
-            _store(hold, future._value(), plain)
-            return
-        except Exception as error:
-            fault, pickled = faults.describe(f"passing on {future._label}", error)
-        finally:
-            stored.set()
-    hold.session.request({"op": "put", "id": hold.id, "fault": fault}, frames.PICKLE, pickled)
-
-
-Awaited = TypeVar("Awaited", bound=Future | ObjectRef)
-
-
-def _futures_of(items: Iterable[Future | ObjectRef], caller: str) -> list[Future]:
-    future_of = ObjectRef._fetch if caller == "get" else ObjectRef._readiness
-    futures = [future_of(item) if isinstance(item, ObjectRef) else item for item in items]
-    for future in futures:
-        if not isinstance(future, Future):
+def _replies_of(items: Iterable[Reply | ObjectRef], caller: str) -> list[Reply]:
+    reply_of = ObjectRef._fetch if caller == "get" else ObjectRef._readiness
+    replies = [reply_of(item) if isinstance(item, ObjectRef) else item for item in items]
+    for reply in replies:
+        if not isinstance(reply, Reply):
             raise TypeError(
-                f"corral.{caller} takes futures and references, not {type(future).__name__}; "
+                f"corral.{caller} takes futures and references, not {type(reply).__name__}; "
                 "an actor's calls return futures only with wait=False"
             )
-    return futures
+    return replies
 
 
 def get(
-    items: Future | ObjectRef | Iterable[Future | ObjectRef], timeout: float | None = None
+    items: Reply | ObjectRef | Iterable[Reply | ObjectRef], timeout: float | None = None
 ) -> Any:
     """Return the value of a future or a reference, or those of many, in order.
 
     It raises as soon as any of them fails, and TimeoutError once that many seconds have passed.
     """
-    if isinstance(items, (Future, ObjectRef)):
+    if isinstance(items, (Reply, ObjectRef)):
         return items.result(timeout)
     many = isinstance(items, Iterable) and not isinstance(items, (str, dict))
-    futures = _futures_of(items if many else [items], "get")  # type: ignore[list-item]
-    if not futures:
-        return []
-    loop = futures[-1]._session.loop
+    replies = _replies_of(items if many else [items], "get")  # type: ignore[list-item]
+    if pending := next((reply for reply in replies if not reply._done), None):
+        _wait_for_all(replies, pending._loop, timeout)
+    for reply in replies:
+        if reply._fault:
+            raise reply._error()
+    return [reply.result() for reply in replies]
+
+
+def _wait_for_all(replies: list[Reply], loop: Loop, timeout: float | None) -> None:
+    """Wait until all are done, or one has failed."""
     leading, failures = 0, -1
 
     def settled() -> bool:
         nonlocal leading, failures
         at, seen = leading, loop.failures
-        if seen != failures and any(future._fault for future in futures):
+        if seen != failures and any(reply._fault for reply in replies):
             return True
-        while at < len(futures) and futures[at]._done:
+        while at < len(replies) and replies[at]._done:
             at += 1
         leading, failures = at, seen
-        return at == len(futures)
+        return at == len(replies)
 
-    def needs() -> tuple[list[Future], int]:
-        return futures, len(futures)
-
-    pending = next((future for future in futures if not future._done), None)
-    if pending and not settled() and not pending._session.loop.wait(settled, timeout, needs):
-        late = [future._label for future in futures if not future._done] or ["one"]
-        share = f"{len(late)} of {len(futures)} results"
+    if not settled() and not loop.wait(settled, timeout, lambda: (replies, len(replies))):
+        late = [reply._label for reply in replies if not reply._done] or ["one"]
+        share = f"{len(late)} of {len(replies)} results"
         raise TimeoutError(f"{share}, such as that of {late[0]}, have not come within {timeout} s")
-    for future in futures:
-        if future._fault:
-            raise future._error()
-    return [future.result() for future in futures]
 
 
 def wait(
@@ -219,18 +188,18 @@ def wait(
 
     def prepare() -> bool:
         unasked = [item for item in rest if isinstance(item, ObjectRef) and not item._stored]
-        _futures_of(rest, "wait")
-        if unasked:  # the head answers in order, so after this it has named all that are there
+        _replies_of(rest, "wait")
+        if unasked:  # the head replies in order, so a round trip brings their readiness up to date
             unasked[0]._reference.session.ask({"op": "release"})
         return enough()
 
     try:
         ready = enough()
-    except AttributeError:  # a reference that is new here, or what is no future
+    except AttributeError:  # an object ref that has never been waited for, or not a future at all
         ready = prepare()
     if not ready and (pending := next((item for item in rest if not item._done), None)):
-        loop = _futures_of([pending], "wait")[0]._session.loop
-        loop.wait(enough, timeout, lambda: (_futures_of(rest, "wait"), num_returns))
+        loop = _replies_of([pending], "wait")[0]._loop
+        loop.wait(enough, timeout, lambda: (_replies_of(rest, "wait"), num_returns))
     elif not ready:
         enough()
     done = [rest[place] for place in places]

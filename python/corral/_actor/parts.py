@@ -8,15 +8,10 @@ import warnings
 import zlib
 from collections.abc import Callable, MutableMapping, MutableSequence, MutableSet
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from corral._actor import bytecode, values
-
-if TYPE_CHECKING:
-    from corral._actor.handles import ActorHandle
-
-# The way from an actor to a part: getattr or getitem, and the name or the key, for each step.
-Path = tuple[tuple[Callable[[Any, Any], Any], Any], ...]
+from corral._actor import bytecode, payloads, values
+from corral._actor.calls import Path, assign, write
 
 _CONTAINERS = MutableMapping, MutableSequence, MutableSet
 _CONTAINER_CHANGES = frozenset({
@@ -26,17 +21,6 @@ _CONTAINER_CHANGES = frozenset({
     "__setitem__", "__delitem__",
 })  # fmt: skip
 _ARRAY_CHANGES = frozenset({"fill", "itemset", "partition", "put", "resize", "setfield", "sort"})
-
-
-def change(target: Any, path: Path, how: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """In the actor, call how with the part and the arguments."""
-    from corral._actor.handles import ActorHandle, write
-
-    for at, (step, key) in enumerate(path):
-        if isinstance(target, ActorHandle):  # the rest of the way is another actor's
-            return write(target, path[at:], how, *args, **kwargs).result()
-        target = step(target, key)
-    return how(target, *args, **kwargs)
 
 
 def _call(part: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,8 +35,8 @@ class Part:
 
     __slots__ = ("_state",)
 
-    def __init__(self, actor: ActorHandle, path: Path, steps: int) -> None:
-        object.__setattr__(self, "_state", (actor, path, steps))
+    def __init__(self, handle: object, path: Path, steps: int) -> None:
+        object.__setattr__(self, "_state", (handle, path, steps))
 
     def __getattribute__(self, name: str) -> Any:
         return _read(self, getattr, name)
@@ -73,27 +57,23 @@ class Part:
         _write(self, operator.delitem, key)
 
 
-def _write(part: Part, how: Callable[..., Any], *args: Any) -> None:
-    from corral._actor.handles import assign
-
-    actor, path, _ = object.__getattribute__(part, "_state")
-    assign(actor, path, how, *args)
+def _write(part: Part, change: Callable[..., Any], *args: Any) -> None:
+    handle, path, _ = object.__getattribute__(part, "_state")
+    assign(handle._corral_reference, path, change, *args)
 
 
 def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
-    from corral._actor.handles import write
-
-    actor, path, steps = object.__getattribute__(part, "_state")
+    handle, path, steps = object.__getattribute__(part, "_state")
     if steps > 1:
-        return Part(actor, (*path, (step, key)), steps - 1)
-    copy = actor
-    for earlier, its_key in path:
-        copy = earlier(copy, its_key)
+        return Part(handle, (*path, (step, key)), steps - 1)
+    actor, copy = handle._corral_reference, handle
+    for earlier_step, earlier_key in path:
+        copy = earlier_step(copy, earlier_key)
     value = step(copy, key)
     if step is not getattr or not callable(value) or getattr(value, "__self__", None) is not copy:
         return value
     if (changes := _changes(copy, key)) is None:
-        return _watched(value, _spell(actor._corral_hold.face["class"], (*path, (step, key))))
+        return _watched(value, _spell(actor.interface["class"], (*path, (step, key))))
 
     def method(*args: Any, **kwargs: Any) -> Any:
         if changes:
@@ -103,7 +83,7 @@ def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
         if finds and args and (changes or args[0] in mapping):
             caller = sys._getframe(1)
             if more := bytecode.steps_after(caller.f_code, caller.f_lasti, ""):
-                return Part(actor, (*path, (operator.getitem, args[0])), more)
+                return Part(handle, (*path, (operator.getitem, args[0])), more)
         return result
 
     # What these return is a part too, as in actor.history.setdefault("loss", []).append(1).
@@ -121,7 +101,9 @@ def _changes(owner: object, method: str) -> bool | None:
         return method in _ARRAY_CHANGES
     if kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
         return method.endswith("_") and not method.endswith("__")
-    if kind.__module__ in ("builtins", "collections") or isinstance(owner, (type, values.Held)):
+    if kind.__module__ in ("builtins", "collections") or isinstance(
+        owner, (type, values.PoolValue)
+    ):
         return False
     return None
 
@@ -148,7 +130,7 @@ def _watched(method: Any, spelt: str) -> Callable[..., Any]:
 def _digest(value: object) -> int:
     digest = 0
     with suppress(Exception):  # a change may be that it can no longer be pickled
-        for piece in values.parts_of(value, False, values.Contents(None))[1]:
+        for piece in payloads.parts_of(value, False, values.Contents(None))[1]:
             digest = zlib.crc32(piece, digest)
     return digest
 

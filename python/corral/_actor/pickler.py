@@ -16,7 +16,7 @@ import cloudpickle
 
 from corral._actor import enums, names
 from corral._actor.overlaps import Overlaps
-from corral._actor.values import Contents, Deferred, Held
+from corral._actor.values import Contents, Deferred, PoolValue
 
 # A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
 _OUT_OF_BAND = 4096
@@ -75,7 +75,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return make, tuple(value.co_filename if _is_no_file(arg) else arg for arg in args)
         if kind is ModuleType:
             self.contents.packages.add(value.__name__)
-        elif issubclass(kind, Held):
+        elif issubclass(kind, PoolValue):
             return self.contents.pack(value, False).__reduce__()
         elif kind.__name__ == "ndarray" and kind.__module__ == "numpy":
             # NumPy would keep it read-only, or copy it into the pickle.

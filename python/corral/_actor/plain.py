@@ -1,14 +1,17 @@
-"""The values that Go also has: CBOR's own, numeric arrays (RFC 8746), handles and references."""
+"""The values that Go also has: CBOR's own, numeric arrays (RFC 8746), handles and object refs."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from corral._actor import cbor
-from corral._actor.values import Contents, Held
+from corral._actor.values import Contents, PoolValue
 
-HANDLE_TAG, REFERENCE_TAG, FETCH_TAG = 60001, 60002, 60003
+HANDLE_TAG, OBJECT_REF_TAG, FETCH_TAG = 60001, 60002, 60003
+# What rebuilds the content of each of those tags. The modules handles and objects add theirs.
+DECODERS: dict[int, Callable[[Any], Any]] = {}
 _SHAPED_TAG = 40
 _ELEMENT_TAGS = {
     "|u1": 64,
@@ -29,7 +32,7 @@ def dump(value: object, contents: Contents) -> list[Any]:
     """Return a value's bytes, in parts."""
 
     def convert(part: Any) -> Any:
-        if isinstance(part, Held):
+        if isinstance(part, PoolValue):
             return contents.pack(part, True)
         if hasattr(type(part), "__dataclass_fields__"):
             return {name: getattr(part, name) for name in part.__dataclass_fields__}
@@ -60,8 +63,6 @@ def load(body: bytes | memoryview) -> Any:
 
 
 def _untag(tag: int, content: Any) -> Any:
-    from corral._actor import handles, objects
-
     if tag in _ELEMENT_TYPES:
         import numpy
 
@@ -69,10 +70,6 @@ def _untag(tag: int, content: Any) -> Any:
         return array if array.flags.writeable and array.flags.aligned else array.copy()
     if tag == _SHAPED_TAG:
         return content[1].reshape(content[0])
-    if tag == HANDLE_TAG:
-        return handles.restore(content["id"], content["face"])
-    if tag == REFERENCE_TAG:
-        return objects.restore(content)
-    if tag == FETCH_TAG:
-        return objects.fetch(content)
+    if tag in DECODERS:
+        return DECODERS[tag](content)
     raise ValueError(f"CBOR tag {tag} has no meaning here; send a plain value")

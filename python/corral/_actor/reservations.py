@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from corral._actor import session, values
-from corral._actor.holds import Hold
+from corral._actor.session import Reference
 
 
 def amount(name: str, value: Any) -> float:
@@ -25,15 +25,15 @@ def amounts(resources: Any) -> dict[str, float]:
     return {name: amount(name, value) for name, value in resources.items()}
 
 
-class Bundle(values.Held):
+class Bundle(values.PoolValue):
     """A place for actors, given to them as the option bundle."""
 
     __module__ = "corral"
 
-    def __init__(self, hold: Hold, index: int) -> None:
-        self._reference, self._index = hold, index
+    def __init__(self, reference: Reference, index: int) -> None:
+        self._reference, self._index = reference, index
 
-    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
+    def _corral_pack(self, plain: bool) -> tuple[Reference, Any]:
         if plain:
             raise TypeError("Go cannot use a bundle of Python's")
         return self._reference, values.Deferred(_restore, self._reference.id, self._index)
@@ -43,7 +43,7 @@ class Bundle(values.Held):
 
 
 def _restore(number: int, index: int) -> Bundle:
-    return Bundle(session.require("a bundle").holds.borrow([number])[0], index)
+    return Bundle(session.require("a bundle").references.acquire(number), index)
 
 
 class Reservation(Sequence[Bundle]):
@@ -62,8 +62,9 @@ class Reservation(Sequence[Bundle]):
 
     def release(self) -> None:
         """Give the resources back, and end the actors that use them."""
-        hold = self._bundles[0]._reference
-        hold.session.request({"op": "kill", "id": hold.id}).exception()  # a pool's end frees it too
+        reference = self._bundles[0]._reference
+        # A fault means that the pool has ended, which frees the resources too.
+        reference.session.request({"op": "kill", "id": reference.id})._wait()
 
     def __enter__(self) -> Reservation:
         return self
@@ -81,11 +82,13 @@ def reserve(
     """
     wanted = [amounts(bundle) for bundle in bundles]
     pool = session.require("corral.reserve")
-    hold = pool.holds.new()
-    pool.ask({"op": "reserve", "id": hold.id, "bundles": wanted, "text": str(strategy).lower()})
-    reservation = Reservation([Bundle(hold, index) for index in range(len(wanted))])
+    reference = pool.references.new()
+    pool.ask(
+        {"op": "reserve", "id": reference.id, "bundles": wanted, "text": str(strategy).lower()}
+    )
+    reservation = Reservation([Bundle(reference, index) for index in range(len(wanted))])
     try:
-        placed = pool.request({"op": "await", "id": hold.id})
+        placed = pool.request({"op": "await", "id": reference.id})
         if not placed.done() and not pool.loop.wait(placed.done, timeout):
             raise TimeoutError(
                 f"the bundles had no room within {timeout} s; corral pool status says why"

@@ -1,54 +1,40 @@
-"""A process's connection to its pool's head, through its node."""
+"""A process's membership of a pool: the references that it has, and how it leaves."""
 
 from __future__ import annotations
 
-import itertools
 import os
-import queue
-import resource
-import socket
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from corral._actor import frames
-from corral._actor.errands import Errands
+from corral._actor.call_queue import CallQueue
+from corral._actor.connection import LEFT, HeadConnection
+from corral._actor.connection import show as show
+from corral._actor.deadlocks import WaitReporter
 from corral._actor.errors import PoolError
 from corral._actor.faults import Fault
-from corral._actor.futures import Future, callbacks, log_unread
-from corral._actor.holds import Hold, Holds, Trace
-from corral._actor.link import Link
-from corral._actor.loop import Loop
-from corral._actor.segments import Segment
+from corral._actor.replies import callbacks, log_unread
+from corral._actor.unawaited import UnawaitedCalls
 
-_MOST_DESCRIPTORS = 65536
-# How long a leaving driver waits for its calls before it says so.
+# How long a leaving driver waits for its calls before it prints a notice.
 _QUIET_SECONDS = 2
-# How often it looks whether they wait for room.
+# How often it checks whether those calls are waiting for resources.
 _ROOM_SECONDS = 0.25
 # How long it waits for its actors to end while they print nothing. They have 30 s to exit.
 _LEAVE_SECONDS = 40
-_LEFT = {"kind": "unavailable", "reason": "killed", "message": "this process has left the pool"}
 
 current: Session | None = None
 
 
 def require(purpose: str) -> Session:
-    """Return the process's session, or say that the purpose needs one."""
+    """Return the process's session, or raise an error that says what needed one."""
     if current is None:
         raise PoolError(f"{purpose} needs a pool; call corral.connect() first")
     return current
-
-
-def allow_many_descriptors() -> None:
-    """Raise the soft limit, since each connection and each large array takes one."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(OSError, ValueError):
-        wanted = _MOST_DESCRIPTORS if hard < 0 else min(hard, _MOST_DESCRIPTORS)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _after_fork() -> None:
@@ -59,191 +45,172 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class Session:
-    """It connects, and starts its threads, with its first message."""
+class Reference:
+    """This process's one reference to an actor, an object or a reservation.
 
-    def __init__(self, path: str, client: int, explain: Callable[[], str] | None = None) -> None:
-        self.path, self.id, self.node = path, client, 0
-        # What actors' imports need that was not on sys.path at connect.
-        self.new_paths: Callable[[], list[str]] = list
-        # Set while an actor loads its class.
-        self.loading = False
-        self._explain, self._leaving = explain, False
-        self._begin(forked=False)
+    The head counts it until Python collects it.
+    """
 
-    def _begin(self, forked: bool) -> None:
-        self.loop, self._forked = Loop(), forked
-        self.errands = Errands(self)
-        # The starts and the ends of showing what the pool has sent.
-        self._showings = 0
-        self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.holds = Holds(self, self._outbox.put)
-        self._numbers = itertools.count(1)
-        self._requests: dict[int, Future] = {}
-        self._socket: socket.socket | None = None
-        self._reader: threading.Thread | None = None
-        self._ending: Fault | None = None
-        hello = self._queue_request({"op": "hello", "client": self.id, "flag": forked})
-        hello._watch(self._welcomed)
+    __slots__ = ("__weakref__", "id", "interface", "methods", "queue", "session")
 
-    def _welcomed(self, answer: Future) -> None:
-        if answer._fault:
-            self._end(answer._fault)
-        else:
-            self.id, self.node = answer._fields["client"], answer._fields["node"]
+    def __init__(self, session: Session, number: int) -> None:
+        self.session, self.id = session, number
+        # The rest is only for an actor. If no methods are known, any name may be one.
+        self.interface: dict[str, Any] = {}
+        self.methods: frozenset[str] = frozenset()
+        self.queue: CallQueue | None = None
+
+    def set_interface(self, interface: dict[str, Any]) -> None:
+        """Set what callers know of the actor: the protocol's "face"."""
+        self.interface, self.methods = interface, frozenset(interface.get("methods", ()))
+
+
+class _Entry(weakref.ref[Reference]):
+    """Outlives a reference, with what is needed to release it."""
+
+    id: int
+    queue: CallQueue | None = None
+
+
+class ReferenceTable:
+    """A session's references, by id."""
+
+    def __init__(self, session: Session, dropped: Callable[[_Entry], None]) -> None:
+        """Dropped gets the entry of each collected reference, at any point and in any thread."""
+        self._session, self._dropped = session, dropped
+        self._lock = threading.RLock()
+        self.entries: dict[int, _Entry] = {}
+
+    def add(self, reference: Reference) -> Reference:
+        """Track a reference that the head has counted, or is about to."""
+        entry = self.entries[reference.id] = _Entry(reference, self._dropped)
+        entry.id = reference.id
+        return reference
+
+    def new(self) -> Reference:
+        """Return a reference to something that is about to be made. No pool has its id yet."""
+        number = int.from_bytes(os.urandom(8), "big") >> 2 | 1 << 62
+        return self.add(Reference(self._session, number))
+
+    def find(self, number: int) -> Reference | None:
+        """Return the reference with that id, if this process has one."""
+        entry = self.entries.get(number)
+        return entry() if entry else None
+
+    def adopt(self, ids: Iterable[int]) -> list[Reference]:
+        """Take over references that have been granted to this process, and release duplicates."""
+        references, duplicates = [], []
+        with self._lock:
+            for number in ids:
+                if reference := self.find(number):
+                    duplicates.append(number)
+                references.append(reference or self.add(Reference(self._session, number)))
+        if duplicates:
+            self._session.tell({"op": "release", "holds": duplicates})
+        return references
+
+    def acquire(self, number: int) -> Reference:
+        """Return a reference to something that another reference keeps alive meanwhile."""
+        if reference := self.find(number):
+            return reference
+        self._session.ask({"op": "grant", "holds": [number]})
+        return self.adopt([number])[0]
+
+    def remove(self, entry: _Entry) -> None:
+        """Drop a released reference's entry, unless a new reference has taken its place."""
+        with self._lock:
+            if self.entries.get(entry.id) is entry:
+                del self.entries[entry.id]
+
+
+class Session(HeadConnection):
+    """The connection to the head, with this process's references and its queues of calls."""
+
+    # Returns the folders that actors' imports need, and that were not on sys.path at connect.
+    new_paths: Callable[[], list[str]] = list
+    # Set while an actor loads its class.
+    loading = False
+
+    def _reset(self, forked: bool) -> None:
+        super()._reset(forked)
+        self.references = ReferenceTable(self, self._outbox.put)
+        self.unawaited = UnawaitedCalls(self)
+        self.wait_reporter: WaitReporter | None = None
+
+    def _start(self) -> None:
+        super()._start()
+        # A child of multiprocessing runs no other exit handlers.
+        if self._forked and self._socket and (util := sys.modules.get("multiprocessing.util")):
+            util.Finalize(None, self.finish, (None,), exitpriority=0)
+
+    def report_long_waits(self) -> WaitReporter:
+        """Have the head check this process's long waits for deadlocks. Only actors need that."""
+        self.wait_reporter = WaitReporter(self, self._queues)
+        self.loop.long_wait = self.wait_reporter.wait
+        return self.wait_reporter
 
     def continue_in_child(self) -> None:
-        """Become a client of its own, which holds what the parent held."""
+        """After a fork, become a separate client with the same references as the parent."""
         self.loop.abandon()
         if self._socket:
             self._socket.close()
-        traces, self._explain = list(self.holds.traces.values()), None
-        self._begin(forked=True)
-        for trace in traces:
-            if trace.link:
-                trace.link.close_in_child()
-            if hold := trace():
-                self.holds.enter(hold).link = None
-        self._outbox.put(({"op": "grant", "holds": list(self.holds.traces)}, 0, 0, b""))
+        entries, self._explain = list(self.references.entries.values()), None
+        self._reset(forked=True)
+        for entry in entries:
+            if entry.queue:
+                entry.queue.close_in_child()
+            if reference := entry():
+                self.references.add(reference).queue = None
+        self._outbox.put(({"op": "grant", "holds": list(self.references.entries)}, 0, 0, b""))
 
-    def _start(self) -> None:
-        allow_many_descriptors()
-        try:
-            self._socket = frames.dial(self.path)
-        except OSError as error:
-            self._end({"kind": "unavailable", "message": f"the pool cannot be reached: {error}"})
-            return
-        threads = [
-            threading.Thread(target=serve, args=(self._socket,), name="corral-session", daemon=True)
-            for serve in (self._read, self._write)
-        ]
-        self._reader = threads[0]
-        for thread in threads:
-            thread.start()
-        self.loop.start()
-        # A child of multiprocessing runs no other exit handlers.
-        if self._forked and (util := sys.modules.get("multiprocessing.util")):
-            util.Finalize(None, self.finish, (None,), exitpriority=0)
+    def queue_for(self, actor: Reference) -> CallQueue:
+        """Return the queue for calls to an actor, which lasts as long as the reference."""
+        with self.loop.lock:
+            if actor.queue is None:
+                actor.queue = CallQueue(
+                    self,
+                    actor.id,
+                    retries=actor.interface.get("retries", 0),
+                    used=self.unawaited.recent if "futures" in actor.interface else None,
+                    adopt=self.references.adopt,
+                    set_methods=partial(self._set_methods, actor.id),
+                )
+                # There is no entry if _release_idle_actors has let the actor go.
+                if entry := self.references.entries.get(actor.id):
+                    entry.queue = actor.queue
+            return actor.queue
 
-    def tell(self, fields: dict[str, Any]) -> None:
-        """Send a message that needs no answer."""
-        self._outbox.put((fields, 0, 0, b""))
-        if self._socket is None:
+    def _queues(self) -> list[CallQueue]:
+        return [entry.queue for entry in list(self.references.entries.values()) if entry.queue]
+
+    def _set_methods(self, actor: int, methods: Iterable[str]) -> None:
+        if reference := self.references.find(actor):
+            reference.set_interface({**reference.interface, "methods": list(methods)})
+
+    def _release(self, entry: _Entry) -> dict[str, Any]:
+        self.references.remove(entry)
+        if entry.queue:
             with self.loop.lock:
-                if self._socket is None and not self._ending:
-                    self._start()
+                entry.queue.disconnect()
+                self.unawaited.recent.discard(entry.queue)
+        return {"op": "release", "holds": [entry.id]}
 
-    def _queue_request(
-        self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b""
-    ) -> Future:
-        future, number = Future(self, "an object"), next(self._numbers)
-        self._requests[number] = future
-        self._outbox.put((fields, number, codec, body))
-        return future
-
-    def request(self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b"") -> Future:
-        """Send a message, and return the future of its answer."""
-        with self.loop.lock:
-            if self._socket is None and not self._ending:
-                self._start()
-            if not self._ending:
-                return self._queue_request(fields, codec, body)
-            future = Future(self, "an object")
-            future._finish(0, b"", None, self._ending)
-            return future
-
-    def ask(self, fields: dict[str, Any], codec: int = 0, body: frames.Body = b"") -> Future:
-        """Wait for a request's answer, and raise if that is a fault."""
-        answer = self.request(fields, codec, body)
-        answer._check()
-        return answer
-
-    def new_segment(self, size: int) -> Segment:
-        """Return empty shared memory. The node makes it: many Pythons lack memfd_create."""
-        segment: Segment = self.ask({"op": "segment", "bytes": size})._payload[1]
-        return segment
-
-    def link_to(self, actor: Hold) -> Link:
-        """Return the link for an actor's calls, which lasts as long as its hold."""
-        with self.loop.lock:
-            if actor.link is None:
-                actor.link = Link(actor)
-                if trace := self.holds.traces.get(actor.id):  # unless _make_room has let it go
-                    trace.link = actor.link
-            return actor.link
-
-    def links(self) -> list[Link]:
-        """Return the links to all actors that this process has called, and holds."""
-        return [trace.link for trace in list(self.holds.traces.values()) if trace.link]
-
-    def update_methods(self, actor: int, methods: Iterable[str]) -> None:
-        """Note which of an actor's methods no attribute hides."""
-        if (trace := self.holds.traces.get(actor)) and (hold := trace()):
-            hold.show({**hold.face, "methods": list(methods)})
-
-    def _write(self, peer: socket.socket) -> None:
-        while (item := self._outbox.get()) is not None:
-            if isinstance(item, Trace):
-                item = self._release(item), 0, 0, b""
-            with suppress(OSError):  # the reader sees that too
-                frames.send_message(peer, *item)
-            del item
-
-    def _release(self, trace: Trace) -> dict[str, Any]:
-        self.holds.forget(trace)
-        if trace.link:
-            with self.loop.lock:
-                trace.link.hang_up()
-                self.errands.fresh.discard(trace.link)
-        return {"op": "release", "holds": [trace.id]}
-
-    def _read(self, peer: socket.socket) -> None:
-        reader = frames.Reader(peer)
-        with suppress(EOFError, OSError):
-            while True:
-                self._hear(*reader.message())
-        explain = None if self._leaving or self._ending else self._explain
-        lost = {"kind": "unavailable", "message": explain() if explain else "the pool has ended"}
-        with self.loop.lock:
-            self._end(_LEFT if self._leaving else lost)
-
-    def _hear(self, number: int, fields: dict[str, Any], codec: int, body: Any) -> None:
-        if not number:
-            self._showings += 1
-            show(fields, body)
-            self._showings += 1
-            return
-        with self.loop.lock:
-            if future := self._requests.pop(number, None):
-                future._fields = fields
-                future._finish(codec, body, None, fields.get("fault"))
-                self.loop.changed()
-
-    def _end(self, fault: Fault) -> None:
-        """Fail all that waits on the pool. Needs the lock."""
-        self._ending = self._ending or fault
-        while self._requests:
-            self._requests.popitem()[1]._finish(0, b"", None, self._ending)
-        self._end_calls(self._ending)
-        self._outbox.put(None)
-        self.loop.close()
-
-    def _end_calls(self, fault: Fault) -> None:
-        for link in self.links():
-            link.end(fault)
+    def _fail_calls(self, fault: Fault) -> None:
+        for queue in self._queues():
+            queue.end(fault)
 
     def finish(self, timeout: float | None) -> None:
-        """Wait for the calls that have been made and their callbacks, and say so if it is long."""
+        """Wait for the calls made so far and their callbacks, with a notice if that is slow."""
         began = time.monotonic()
         if timeout is None or timeout > _QUIET_SECONDS:
-            if self._settle(began + _QUIET_SECONDS):
+            if self._wait_for_calls(began + _QUIET_SECONDS):
                 return
-            what = self._unfinished() or "a future's callback"
+            what = self._describe_unfinished() or "a future's callback"
             limit = "" if timeout is None else f" up to {timeout:g} s"
             show({"op": "notice", "text": f"waiting{limit} for {what}; Ctrl-C ends the wait"}, b"")
-        self._settle(None if timeout is None else began + timeout)
+        self._wait_for_calls(None if timeout is None else began + timeout)
 
-    def _settle(self, deadline: float | None) -> bool:
+    def _wait_for_calls(self, deadline: float | None) -> bool:
         def left() -> float:
             return (
                 threading.TIMEOUT_MAX if deadline is None else max(0, deadline - time.monotonic())
@@ -251,76 +218,55 @@ class Session:
 
         while True:
             before = callbacks.progress
-            self.errands.gather()
-            while not self.loop.wait(self.errands.over, min(_ROOM_SECONDS, left())):
+            self.unawaited.track()
+            while not self.loop.wait(self.unawaited.done, min(_ROOM_SECONDS, left())):
                 if not left():
                     return False
-                self._make_room()
+                self._release_idle_actors()
             if not callbacks.catch_up(left()):
                 return False
-            if callbacks.progress == before:  # or else they may have made more calls
+            if callbacks.progress == before:  # otherwise the callbacks may have made more calls
                 return self._forked or self.loop.wait(self.request({"op": "settle"}).done, left())
 
-    def _make_room(self) -> None:
-        """Let go of idle actors, if all that is left waits for room that nothing else will free."""
-        if any(link.is_connected() and not link.drained() for link in self.links()):
+    def _release_idle_actors(self) -> None:
+        """Free resources, if every pending call is to an actor that is waiting for some."""
+        if any(queue.is_connected() and not queue.drained() for queue in self._queues()):
             return
-        census = self.request({"op": "inspect"})
-        if not self.loop.wait(census.done, _ROOM_SECONDS) or census._fault:
+        status = self.request({"op": "inspect"})
+        if not self.loop.wait(status.done, _ROOM_SECONDS) or status._fault:
             return
-        states = {actor["state"] for actor in census._fields["status"]["actors"]}
+        states = {actor["state"] for actor in status._fields["status"]["actors"]}
         if states - {"alive"} != {"waiting"}:
             return
         with self.loop.lock:
-            needed = {number for link in self.links() for number in link.needed()}
-            for trace in list(self.holds.traces.values()):
-                if (hold := trace()) and hold.face and hold.id not in needed:
-                    self.tell(self._release(trace))
+            needed = {number for queue in self._queues() for number in queue.needed_references()}
+            for entry in list(self.references.entries.values()):
+                if (reference := entry()) and reference.interface and reference.id not in needed:
+                    self.tell(self._release(entry))
 
-    def _unfinished(self) -> str:
-        """Word the calls that have not ended, or else what an actor has yet to finish."""
+    def _describe_unfinished(self) -> str:
+        """Describe this process's pending calls, or else those of one of its actors."""
         with self.loop.lock:
-            late = [future._label for link in self.links() for future in link.pending()]
+            late = [reply._label for queue in self._queues() for reply in queue.pending()]
         if late:
             return f"{len(late)} unfinished call{'s' * (len(late) > 1)}, such as {late[0]}"
-        answer = self.request({"op": "settle", "flag": True})
-        heard = self.loop.wait(answer.done, _QUIET_SECONDS) and not answer._fault
-        return str(answer._fields.get("text", "")) if heard else ""
+        reply = self.request({"op": "settle", "flag": True})
+        answered = self.loop.wait(reply.done, _QUIET_SECONDS) and not reply._fault
+        return str(reply._fields.get("text", "")) if answered else ""
 
     def leave(self) -> None:
         """End a driver's session, once its actors have ended and their output has been shown."""
         try:
             log_unread()
-            if what := self._unfinished():
+            if what := self._describe_unfinished():
                 show({"op": "notice", "text": f"abandoned {what}"}, b"")
             with self.loop.lock:
                 left = self.request({"op": "leave"})
-                self._end_calls(_LEFT)
+                self._fail_calls(LEFT)
                 self._leaving = True
             before = -1
-            while not left._done and (before % 2 or before != self._showings):
-                before = self._showings
+            while not left._done and (before % 2 or before != self._print_marks):
+                before = self._print_marks
                 self.loop.wait(left.done, _LEAVE_SECONDS)
         finally:
-            with self.loop.lock:
-                self._end(_LEFT)
-            if self._socket and self._reader:
-                with suppress(OSError):
-                    self._socket.shutdown(socket.SHUT_RDWR)
-                self._reader.join(1)
-                self._socket.close()
-
-
-def show(fields: dict[str, Any], body: bytes) -> None:
-    """Print an actor's output, or one of Corral's notices."""
-    if fields.get("op") == "notice":
-        stream, text = sys.stderr, f"corral: {fields['text']}\n"
-    else:
-        stream, text = (
-            sys.stderr if fields.get("flag") else sys.stdout,
-            body.decode(errors="replace"),
-        )
-    with suppress(Exception):  # the stream may be closed, and corral log has the text
-        encoding = getattr(stream, "encoding", None) or "utf-8"
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
+            self._close()

@@ -1,38 +1,38 @@
-"""Turns values into payloads, and back."""
+"""What the encoders need to know about values that refer to something in a pool."""
 
 from __future__ import annotations
 
-import pickle
-import struct
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
-from corral._actor import frames, segments
-from corral._actor.errors import PoolError, SerializationError
-from corral._actor.frames import INLINE_LIMIT, PICKLE, PICKLE_WITH_BUFFERS, PLAIN
-
-if TYPE_CHECKING:
-    from corral._actor.holds import Hold
-    from corral._actor.session import Session
-
-# Values of these types need none of cloudpickle's help.
-ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-_ALIGNMENT = 64
-_ADVICE = {
-    "generator": "make a list of it",
-    "coroutine": "await it, or give its method's decorator functools.wraps",
-}
+from corral._actor.errors import PoolError
+from corral._actor.segments import Segment
 
 
-class Held:
-    """A value that stands for something in the pool, and keeps it alive."""
+class Allocator(Protocol):
+    """The source of shared memory for a large value. A session is one."""
+
+    def new_segment(self, size: int) -> Segment: ...
+
+
+class Counted(Protocol):
+    """A counted reference, which keeps something in the pool alive."""
+
+    id: int
+
+    @property
+    def session(self) -> object: ...
+
+
+class PoolValue:
+    """The base class of handles, object refs, futures and bundles."""
 
     __slots__ = ()
 
     @abstractmethod
-    def _corral_pack(self, plain: bool) -> tuple[Hold, Any]:
-        """Return its hold, and what to encode in its place: Tagged if plain, and else Deferred."""
+    def _corral_pack(self, plain: bool) -> tuple[Counted, Any]:
+        """Return its reference, and what to encode in its place: Tagged if plain, else Deferred."""
 
     def __reduce__(self) -> Any:
         return self._corral_pack(False)[1].__reduce__()
@@ -49,131 +49,17 @@ class Deferred:
 
 
 class Contents:
-    """What an encoder has met in a value."""
+    """The references and the packages that an encoder has found in a value."""
 
-    def __init__(self, session: Session | None) -> None:
+    def __init__(self, session: Allocator | None) -> None:
         self.session = session
-        self.holds: list[Hold] = []
+        self.holds: list[Counted] = []
         self.packages: set[str] = set()
 
-    def pack(self, held: Held, plain: bool) -> Any:
-        """Note a hold, and return what to encode for it."""
-        hold, stand_in = held._corral_pack(plain)
-        if self.session and hold.session is not self.session:
+    def pack(self, value: PoolValue, plain: bool) -> Any:
+        """Record the value's reference, and return what to encode in its place."""
+        reference, stand_in = value._corral_pack(plain)
+        if self.session and reference.session is not self.session:
             raise PoolError("it belongs to a pool that this process has left")
-        self.holds.append(hold)
+        self.holds.append(reference)
         return stand_in
-
-
-def _pickler() -> Any:
-    try:
-        from corral._actor import pickler
-    except ModuleNotFoundError as error:
-        raise PoolError(f"actors need {error.name}; install it with pip") from None
-    return pickler
-
-
-def small_pickle(value: object, contents: Contents | None = None) -> bytes:
-    """Return one pickle that fits in a frame, or raise."""
-    data: bytes = _pickler().dumps(value, contents or Contents(None), None)
-    if len(data) > INLINE_LIMIT:
-        raise ValueError("it is too large")
-    return data
-
-
-def parts_of(value: object, plain: bool, contents: Contents) -> tuple[int, list[Any]]:
-    """Return a value's codec, and its bytes in parts."""
-    if plain:
-        from corral._actor import plain as plain_codec
-
-        return PLAIN, plain_codec.dump(value, contents)
-    buffers: list[memoryview] = []
-    data = _pickler().dumps(value, contents, buffers)
-    if not buffers:
-        return PICKLE, [data]
-    # The count, each length, and then each piece from a multiple of the alignment.
-    pieces = [data, *buffers]
-    parts: list[Any] = [struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *map(len, pieces))]
-    for piece in pieces:
-        parts += bytes(-len(parts[-1]) % _ALIGNMENT), piece
-    return PICKLE_WITH_BUFFERS, parts
-
-
-def encode(
-    value: object, plain: bool, contents: Contents, named: Callable[[], dict[str, object]]
-) -> tuple[int, frames.Body]:
-    """Return a value's codec and body. Named gives the value's parts, for an error to blame."""
-    try:
-        codec, parts = parts_of(value, plain, contents)
-    except PoolError:
-        raise
-    except Exception as error:
-        raise SerializationError(_blame(named(), plain, error)) from error
-    size = sum(map(len, parts))
-    if size <= INLINE_LIMIT:
-        return codec, b"".join(parts)
-    assert contents.session
-    return codec, segments.fill(parts, size, contents.session.new_segment)
-
-
-def decode(codec: int, body: Any) -> Any:
-    """Return the value of a body that has arrived."""
-    if codec == PICKLE:
-        return pickle.loads(body)
-    if codec == PLAIN:
-        from corral._actor import plain
-
-        return plain.load(body)
-    memory = memoryview(bytearray(body)) if isinstance(body, bytes) else body
-    (count,) = struct.unpack_from("<Q", memory)
-    at, pieces = 8 * (count + 1), []
-    for length in struct.unpack_from(f"<{count}Q", memory, 8):
-        at += -at % _ALIGNMENT
-        pieces.append(memory[at : at + length])
-        at += length
-    return pickle.loads(pieces[0], buffers=pieces[1:])
-
-
-def _blame(named: dict[str, object], plain: bool, error: Exception) -> str:
-    """Say which value cannot be serialised, following it down to the part that fails."""
-
-    def fails(value: object) -> bool:
-        try:
-            parts_of(value, plain, Contents(None))
-        except Exception:
-            return True
-        return False
-
-    name = next((name for name, value in named.items() if fails(value)), next(iter(named)))
-    value, path, seen = named[name], "", {id(named[name])}
-    while len(seen) < 20:
-        inner = next((p for p in _within(value) if id(p[1]) not in seen and fails(p[1])), None)
-        if inner is None:
-            break
-        path, value = path + inner[0], inner[1]
-        seen.add(id(value))
-    kind = type(value)
-    module = "" if kind.__module__ == "builtins" else kind.__module__ + "."
-    place = f"at {path} it has" if path else "it is"
-    why = _ADVICE.get(kind.__name__, error)
-    return f"{name} cannot be serialised: {place} a {module}{kind.__qualname__} ({why})"
-
-
-def _within(value: Any) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        yield from ((f"[{key!r}]", item) for key, item in value.items())
-    elif isinstance(value, (list, tuple)):
-        yield from ((f"[{index}]", item) for index, item in enumerate(value))
-    elif code := getattr(value, "__dict__", None) is not None and getattr(value, "__code__", None):
-        used = {
-            name: value.__globals__[name] for name in code.co_names if name in value.__globals__
-        }
-        cells = (cell.cell_contents for cell in value.__closure__ or ())
-        used.update(zip(code.co_freevars, cells, strict=True))
-        yield from ((f" -> {name}", item) for name, item in used.items())
-    else:
-        state = getattr(value, "__dict__", {}).items()
-        yield from ((f".{name}", item) for name, item in state if name not in _NOT_PICKLED)
-
-
-_NOT_PICKLED = ("__dict__", "__weakref__", "_abc_impl")

@@ -4,66 +4,81 @@ from __future__ import annotations
 
 import socket
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from corral._actor import cbor, faults, frames
+from corral._actor.connection import HeadConnection
 from corral._actor.faults import Fault
 from corral._actor.frames import CALL, NO_SIGNAL, PICKLE
-from corral._actor.interrupts import undisturbed
+from corral._actor.interrupts import without_signals
 from corral._actor.loop import READABLE, WRITABLE
+from corral._actor.replies import Reply
 from corral._actor.segments import Segment
-
-if TYPE_CHECKING:
-    from corral._actor.futures import Future
-    from corral._actor.holds import Hold
 
 # A caller waits while it has this many calls, or bytes, that an actor has yet to answer.
 _MOST_CALLS = 10_000
 _MOST_BYTES = 256 << 20
-# Each segment keeps a descriptor, so it counts for at least this.
+# Each segment keeps a descriptor, so it counts as at least this many bytes.
 _SEGMENT_WEIGHT = 4 << 20
-# An actor that has this many calls in hand loses nothing if more wait to fill a batch.
+# An actor with this many calls in flight stays busy while further calls wait to fill a batch.
 _BUSY = 32
 _BATCH_CALLS = 64
 _BATCH_BYTES = 64 << 10
-# The largest payload for send_alone.
+# The largest payload for send_now.
 SMALL = 1024
 
 
 class Call:
     """A request, from when it is queued until it is answered."""
 
-    __slots__ = ("after", "body", "data", "future", "grants", "keep", "number", "retries", "weight")
+    __slots__ = ("after", "body", "data", "grants", "keep", "number", "reply", "retries", "weight")
     data: bytes
     number: int
 
-    def __init__(self, future: Future, actor: Hold, body: frames.Body) -> None:
-        self.future, self.body, self.retries, self.weight = future, body, 0, 0
-        # The actor is granted some holds, and borrows others until it answers.
+    def __init__(self, reply: Reply, keep: object, body: frames.Body) -> None:
+        """Keep has the references that must stay alive until the actor answers."""
+        self.reply, self.keep, self.body, self.retries, self.weight = reply, keep, body, 0, 0
+        # The ids of the references that the actor is granted along with the call.
         self.grants: Sequence[int] = ()
-        self.keep: Any = actor
-        self.after: list[Future] | None = None
+        # The futures among the arguments, which must be done before the call is sent.
+        self.after: list[Reply] | None = None
 
 
-class Link:
-    """All but send_alone, submit, drained and drain need the loop's lock."""
+class CallQueue:
+    """The caller must have the loop's lock, except for send_now, submit, drained and drain."""
 
-    def __init__(self, actor: Hold) -> None:
-        self._session, self._loop, self._actor = actor.session, actor.session.loop, actor.id
-        self._retries: int = actor.face.get("retries", 0)
-        self._errands = actor.session.errands.fresh if "futures" in actor.face else None
+    def __init__(
+        self,
+        head: HeadConnection,
+        actor: int,
+        retries: int,
+        used: set[CallQueue] | None,
+        adopt: Callable[[Iterable[int]], object],
+        set_methods: Callable[[Iterable[str]], None],
+    ) -> None:
+        """Make a queue, which connects on its first call.
+
+        Args:
+            retries: how often a call that the actor's death cuts short is sent again.
+            used: a set that this queue adds itself to with each call.
+            adopt: takes over the references that come with a result.
+            set_methods: gets the actor's methods whenever they change.
+        """
+        self._head, self._loop, self._actor = head, head.loop, actor
+        self._retries, self._used = retries, used
+        self._adopt, self._set_methods = adopt, set_methods
         self._queued: deque[Call] = deque()
-        # Those in flight may have run, but for the _unsent: none of their _data has gone.
+        # A call in flight may have run, unless it is in _unsent: the batch that is still in _data.
         self._in_flight: dict[int, Call] = {}
         self._unsent: list[Call] = []
         self._data = b""
-        self._weight = self._life = 0
+        self._weight = self._instance = 0
         self._socket: socket.socket | None = None
-        self._asking = self._full = False
-        self._ending: tuple[Fault, Any] | None = None
+        self._asking_head = self._blocked = False
+        self._final_fault: tuple[Fault, Any] | None = None
 
-    def send_alone(self, future: Future, actor: Hold, name: bytes, body: bytes) -> bool:
+    def send_now(self, reply: Reply, keep: object, name: bytes, body: bytes) -> bool:
         """Send a small call at once if it has no batch to wait for, and return whether it went.
 
         It does what submit would, in fewer steps.
@@ -75,10 +90,10 @@ class Link:
             if self._queued or self._data or self._retries or not self._socket:
                 return False
             number = loop.calls = loop.calls + 1
-            if self._errands is not None:
-                self._errands.add(self)
+            if self._used is not None:
+                self._used.add(self)
             try:
-                in_flight[number] = Call(future, actor, body)
+                in_flight[number] = Call(reply, keep, body)
                 head = frames.header(CALL, PICKLE, 0, len(name), 0, number, len(body))
                 # A Unix socket takes so small a frame whole, or not at all.
                 self._socket.send(head + name + body, NO_SIGNAL)
@@ -100,39 +115,39 @@ class Link:
             while not self._has_room():
                 loop.wait(self._has_room, None, self._needs_one)
         with loop.lock:
-            if self._ending:
-                call.future._fail_call(*self._ending)
+            if self._final_fault:
+                call.reply._fail_call(*self._final_fault)
                 return
             call.number = loop.calls = loop.calls + 1
-            if self._errands is not None:
-                self._errands.add(self)
+            if self._used is not None:
+                self._used.add(self)
             call.data = frames.pack(kind, call.number, name, meta, codec, body)
             self._weight += call.weight
             self._queued.append(call)
-            for future in call.after or ():
-                future._watch(lambda _: loop.unflushed.add(self))
+            for reply in call.after or ():
+                reply._watch(lambda _: loop.unflushed.add(self))
             if self._socket and not self._in_flight and len(self._queued) == 1:
                 self._flush()  # an interruption can lose only this call, whose future nobody has
                 return
             if len(self._in_flight) < _BUSY:
                 self.flush()
                 return
-            loop.visits += 1
+            loop.activity += 1
             if len(self._queued) % _BATCH_CALLS and not loop.asleep and type(body) is bytes:
                 loop.unflushed.add(self)
                 return
             self.flush()
-        loop.glance()
+        loop.poll_if_free()
 
     def _has_room(self) -> bool:
         return len(self._queued) + len(self._in_flight) < _MOST_CALLS and self._weight < _MOST_BYTES
 
-    def _needs_one(self) -> tuple[list[Future], int]:
+    def _needs_one(self) -> tuple[list[Reply], int]:
         return self.pending(), 1
 
-    def pending(self) -> list[Future]:
+    def pending(self) -> list[Reply]:
         """Return the calls that have not been answered."""
-        return [call.future for call in (*self._in_flight.values(), *self._queued)]
+        return [call.reply for call in (*self._in_flight.values(), *self._queued)]
 
     def drained(self) -> bool:
         """Return whether every call has been answered."""
@@ -142,16 +157,16 @@ class Link:
         """Wait until every call has been answered."""
         self._loop.wait(self.drained, None, lambda: (calls := self.pending(), len(calls)))
 
-    def oldest(self) -> Future:
+    def oldest(self) -> Reply:
         """Return the first of the pending calls."""
-        return next(iter(self._in_flight.values() or self._queued)).future
+        return next(iter(self._in_flight.values() or self._queued)).reply
 
     def is_connected(self) -> bool:
-        """Return whether its actor is known to run."""
+        """Return whether the actor is known to run."""
         return self._socket is not None
 
-    def needed(self) -> list[int]:
-        """Return what its pending calls need this process to hold."""
+    def needed_references(self) -> list[int]:
+        """Return the ids of the references that the pending calls need this process to keep."""
         if self.drained():
             return []
         return [self._actor, *(number for call in self._queued for number in call.grants)]
@@ -162,31 +177,31 @@ class Link:
             return next(iter(self._in_flight)) > number
         return not self._queued or self._queued[0].number > number
 
-    def ids_of(self, futures: set[Future]) -> list[tuple[int, int]]:
+    def ids_of(self, replies: set[Reply]) -> list[tuple[int, int]]:
         """Return the actor and the number of each of those calls that is pending here."""
         calls = *self._in_flight.items(), *((call.number, call) for call in self._queued)
-        return [(self._actor, number) for number, call in calls if call.future in futures]
+        return [(self._actor, number) for number, call in calls if call.reply in replies]
 
-    def prerequisites(self, futures: set[Future]) -> Iterator[Future]:
+    def prerequisites(self, replies: set[Reply]) -> Iterator[Reply]:
         """Yield the futures that must end before those calls can all be sent."""
         needed = False
         for call in reversed(self._queued):
-            if needed := needed or call.future in futures:
+            if needed := needed or call.reply in replies:
                 yield from call.after or ()
 
     def flush(self) -> None:
         """Finish a read that was interrupted, and send all that can go without blocking."""
         if self._socket and self._reader.arrived:
-            undisturbed(self._read)
+            without_signals(self._read)
         if self._socket is None:
             self._locate()
-        elif self._queued or self._data or self._full:
-            undisturbed(self._flush)
+        elif self._queued or self._data or self._blocked:
+            without_signals(self._flush)
 
     def _flush(self) -> None:
         assert self._socket
         try:
-            while self._data or self._gather():
+            while self._data or self._fill_batch():
                 body = self._unsent[0].body if self._unsent else None
                 unsent, self._unsent = self._unsent, []  # if interrupted, they may have gone
                 try:
@@ -198,24 +213,24 @@ class Link:
                     self._unsent = unsent
                     break
                 self._data = self._data[sent:]
-            if self._full != bool(self._data):
-                self._full = not self._full
-                self._loop.poll.modify(self._socket.fileno(), READABLE | WRITABLE * self._full)
+            if self._blocked != bool(self._data):
+                self._blocked = not self._blocked
+                self._loop.poll.modify(self._socket.fileno(), READABLE | WRITABLE * self._blocked)
         except BaseException as error:
             self._abandon(error)
             raise
 
-    def _gather(self) -> bool:
-        """Make a batch of the calls that are ready. Only its first may have a segment."""
+    def _fill_batch(self) -> bool:
+        """Batch the calls that are ready. Only the first in a batch may have a segment."""
         queued, batch, size = self._queued, self._unsent, 0
         while queued and size < _BATCH_BYTES:
             call = queued[0]
-            if call.after and not all(future._done for future in call.after):
+            if call.after and not all(reply._done for reply in call.after):
                 break
             if batch and type(call.body) is Segment:
                 break
             if call.grants:
-                self._session.tell({"op": "grant", "client": self._life, "holds": call.grants})
+                self._head.tell({"op": "grant", "client": self._instance, "holds": call.grants})
             self._in_flight[call.number] = call
             batch.append(queued.popleft())
             size += len(call.data)
@@ -224,17 +239,17 @@ class Link:
         return bool(batch)
 
     def read(self) -> None:
-        """Take the answers that have arrived."""
+        """Deliver the replies that have arrived."""
         try:
-            lone = self._reader.receive()
-            if lone and (call := self._in_flight.get(lone[0])) and not call.future._watchers:
-                # Each of these steps may be cut short and done again, so no signal has to wait.
-                call.future._finish(lone[1], lone[2])
-                del self._in_flight[lone[0]]
+            single = self._reader.receive()
+            if single and (call := self._in_flight.get(single[0])) and not call.reply._watchers:
+                # Each of these steps can be interrupted and repeated, so signals need no deferring.
+                call.reply._finish(single[1], single[2])
+                del self._in_flight[single[0]]
                 self._weight -= call.weight
                 self._reader.arrived.clear()
             elif self._reader.arrived:
-                undisturbed(self._read)
+                without_signals(self._read)
         except BaseException:
             self._loop.unflushed.add(self)
             self.flush()
@@ -248,101 +263,97 @@ class Link:
                         if meta:
                             self._finish_with(call, frames.fields_of(meta), codec, body)
                         else:
-                            call.future._finish(codec, body)
+                            call.reply._finish(codec, body)
                         self._weight -= call.weight
                         del self._in_flight[number]
         except EOFError:
-            self._mourn()
+            self._on_disconnect()
         except BaseException as error:
             self._abandon(error)
             raise
 
     def _finish_with(self, call: Call, fields: dict[str, Any], codec: int, body: Any) -> None:
         if "methods" in fields:
-            self._session.update_methods(self._actor, fields["methods"])
-        holds = self._session.holds.adopt(fields.get("holds", ()))
+            self._set_methods(fields["methods"])
+        references = self._adopt(fields.get("holds", ()))
         if "fault" in fields:
-            call.future._fail_call(fields["fault"], body, holds)
+            call.reply._fail_call(fields["fault"], body, references)
         else:
-            call.future._finish(codec, body, holds)
+            call.reply._finish(codec, body, references)
 
     def _locate(self) -> None:
-        if self._queued and not self._asking:
+        if self._queued and not self._asking_head:
             self._ask({"op": "locate", "id": self._actor}, self._connect)
 
-    def _ask(self, request: dict[str, Any], then: Callable[[Future], None]) -> None:
-        answer = self._session.request(request)
-        answer._watch(then)
-        if not answer._done:
-            self._asking = True
+    def _ask(self, request: dict[str, Any], then: Callable[[Reply], None]) -> None:
+        reply = self._head.request(request)
+        reply._watch(then)
+        if not reply._done:
+            self._asking_head = True
 
-    def _connect(self, answer: Future) -> None:
-        self._asking = False
-        if answer._fault:
-            self.end(answer._fault, answer._payload[1])
+    def _connect(self, reply: Reply) -> None:
+        self._asking_head = False
+        if reply._fault:
+            self.end(reply._fault, reply._payload[1])
             return
         if self._socket is not None:  # an interrupted _ask was repeated
             return
-        place, session = answer._fields, self._session
-        session.update_methods(self._actor, place["face"].get("methods", ()))
+        location, head = reply._fields, self._head
+        node, instance = location["node"], location["client"]
+        self._set_methods(location["face"].get("methods", ()))
         try:
-            self._socket = frames.dial(
-                place["socket"] if place["node"] == session.node else session.path
-            )
-            dial = {
-                "op": "dial",
-                "node": place["node"],
-                "id": place["client"],
-                "client": session.id,
-            }
+            # This process's own node relays to an actor on another node.
+            self._socket = frames.dial(location["socket"] if node == head.node else head.path)
+            dial = {"op": "dial", "node": node, "id": instance, "client": head.id}
             frames.send_message(self._socket, dial)
-        except (FileNotFoundError, ConnectionError):  # it has just died
-            self.hang_up()
-            self._ask({"op": "mourn", "id": self._actor, "client": place["client"]}, self._bury)
+        except (FileNotFoundError, ConnectionError):  # the actor has just died
+            self.disconnect()
+            self._ask({"op": "mourn", "id": self._actor, "client": instance}, self._on_death)
             return
         except OSError as error:
-            self.hang_up()
+            self.disconnect()
             message = f"cannot connect to the actor: {frames.explain(error)}"
             self._fail(self._queued, faults.death("error", message))
             return
         self._socket.setblocking(False)
-        self._life, self._reader = place["client"], frames.Reader(self._socket)
-        self._loop.watch(self._socket.fileno(), self)
+        self._instance, self._reader = instance, frames.Reader(self._socket)
+        self._loop.register(self._socket.fileno(), self)
         self._loop.unflushed.add(self)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """Close the connection, and queue again the calls that it has not carried."""
         if self._socket is not None:
-            self._loop.forget(self._socket.fileno())
+            self._loop.unregister(self._socket.fileno())
             self._socket.close()
         for call in reversed(self._unsent):
             self._queued.appendleft(self._in_flight.pop(call.number))
-        self._socket, self._unsent, self._data, self._full = None, [], b"", False
+        self._socket, self._unsent, self._data, self._blocked = None, [], b"", False
 
-    def _mourn(self) -> None:
-        self.hang_up()
+    def _on_disconnect(self) -> None:
+        self.disconnect()
         if not self._in_flight:
             self._locate()
             return
-        self._ask({"op": "mourn", "id": self._actor, "client": self._life}, self._bury)
+        self._ask({"op": "mourn", "id": self._actor, "client": self._instance}, self._on_death)
 
-    def _bury(self, answer: Future) -> None:
-        assert answer._fault
-        self._asking = False
-        if answer._fault["kind"] != "died":
-            self.end(answer._fault)
+    def _on_death(self, reply: Reply) -> None:
+        """Retry or fail the calls in flight, now that the head has said how the instance died."""
+        assert reply._fault
+        self._asking_head = False
+        if reply._fault["kind"] != "died":
+            self.end(reply._fault)
             return
         lost, self._in_flight = list(self._in_flight.values()), {}
         again = [call for call in lost if call.retries]
         self._queued.extendleft(reversed(again))
-        self._fail([call for call in lost if not call.retries], answer._fault)
+        self._fail([call for call in lost if not call.retries], reply._fault)
         for call in again:
             call.retries -= 1
         self._locate()
 
     def _abandon(self, error: BaseException) -> None:
         """Start afresh after an exception has cut a read or a write short."""
-        self.hang_up()
+        self.disconnect()
         lost, self._in_flight = self._in_flight, {}
         self._queued = deque(call for call in self._queued if call.number not in lost)
         message = f"{error!r} cut the connection, so this result is lost; the actor goes on"
@@ -350,21 +361,21 @@ class Link:
             list(lost.values()), {"kind": "interrupted", "reason": "killed", "message": message}
         )
         self._locate()
-        self._loop.changed()
+        self._loop.notify()
 
     def end(self, fault: Fault, pickled: Any = b"") -> None:
         """Fail every call, and all later ones."""
         if fault["kind"] == "unavailable":
             fault = faults.death(fault.get("reason", "node_lost"), fault["message"])
-        self.hang_up()
-        self._ending = self._ending or (fault, pickled)
+        self.disconnect()
+        self._final_fault = self._final_fault or (fault, pickled)
         lost, self._in_flight = list(self._in_flight.values()), {}
-        self._fail(lost, *self._ending)
-        self._fail(self._queued, *self._ending)
+        self._fail(lost, *self._final_fault)
+        self._fail(self._queued, *self._final_fault)
 
     def _fail(self, calls: list[Call] | deque[Call], fault: Fault, pickled: Any = b"") -> None:
         for call in calls:
-            call.future._fail_call(fault, pickled)
+            call.reply._fail_call(fault, pickled)
         calls.clear()
         self._weight = sum(call.weight for call in (*self._queued, *self._in_flight.values()))
 

@@ -1,0 +1,38 @@
+"""Lets asyncio wait for a reply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import Any
+
+from corral._actor.deadlocks import WaitReporter
+from corral._actor.replies import Reply
+
+
+def in_event_loop(callback: Callable[[Any], object]) -> Callable[[Reply], None]:
+    """Return a watcher that has the running event loop make the callback."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def watcher(reply: Reply) -> None:
+        with suppress(RuntimeError):  # the event loop has closed
+            loop.call_soon_threadsafe(callback, reply)
+
+    return watcher
+
+
+def result(reply: Reply, reporter: WaitReporter | None) -> Generator[Any, None, Any]:
+    """Implement __await__ for a reply."""
+    import asyncio
+
+    if not reply._done:
+        woken = asyncio.Event()
+        wake = in_event_loop(lambda _: woken.set())
+        reply._watch(wake)
+        if reporter and reporter.in_task():
+            yield from reporter.wait_in_task(reply, woken, wake).__await__()
+        else:
+            yield from woken.wait().__await__()
+    return reply.result()

@@ -1,0 +1,141 @@
+"""The reply to a request or a call, from the moment that it is expected."""
+
+from __future__ import annotations
+
+import pickle
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from corral._actor import faults, payloads
+from corral._actor.errors import SerializationError
+from corral._actor.faults import Fault
+from corral._actor.frames import PICKLE
+from corral._actor.helper import Helper, log_error
+from corral._actor.loop import Loop
+
+# Runs users' callbacks. A driver that is leaving waits for it.
+callbacks = Helper("corral-callbacks")
+_DECODED = -1
+
+
+class Reply:
+    """A payload or a fault that a connection will deliver.
+
+    Most names here start with an underscore because the public Future inherits them.
+    """
+
+    __slots__ = (
+        *("_done", "_fault", "_fields", "_label"),
+        *("_loop", "_payload", "_unread", "_watchers"),
+    )
+    # The codec, the body, and the references that the body needs; or _DECODED and the value.
+    _payload: tuple[int, Any, Any]
+    # The fields of a reply from the head.
+    _fields: dict[str, Any]
+
+    def __init__(self, loop: Loop, label: str) -> None:
+        self._loop, self._label = loop, label
+        self._done = False
+        self._fault: Fault | None = None
+        self._watchers: list[Callable[[Any], object]] | None = None
+        self._unread: _UnreadFailure | None = None
+
+    def done(self) -> bool:
+        """Return whether the call has ended, well or badly."""
+        return self._done
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the value and return it, or raise the fault."""
+        self._check(timeout)
+        return self._value()
+
+    def _value(self) -> Any:
+        codec, body, _ = self._payload
+        if codec == _DECODED:
+            return body
+        try:
+            value = pickle.loads(body) if codec == PICKLE else payloads.decode(codec, body)
+        except Exception as error:
+            message = f"the result of {self._label} cannot be rebuilt here: {error!r}"
+            raise SerializationError(message) from error
+        self._payload = _DECODED, value, None
+        return value
+
+    def _wait(self, timeout: float | None = None) -> Fault | None:
+        if not self._done and not self._loop.wait(self.done, timeout, self._needs):
+            raise self._timeout_error(timeout)
+        return self._fault
+
+    def _timeout_error(self, timeout: float | None) -> TimeoutError:
+        return TimeoutError(f"{self._label} has not ended within {timeout} s")
+
+    def _needs(self) -> tuple[list[Reply], int]:
+        return [self], 1
+
+    def _check(self, timeout: float | None = None) -> None:
+        # An exception in a local variable would make a cycle, and keep handles alive.
+        if self._wait(timeout):
+            raise self._error()
+
+    def _error(self) -> BaseException:
+        assert self._fault
+        self._mark_read()
+        return faults.exception(self._fault, self._payload[1])
+
+    def _mark_read(self) -> None:
+        if self._unread:
+            self._unread.fault = None
+
+    def _watch(self, watcher: Callable[[Any], object]) -> None:
+        """Call watcher with this reply once it is done. It has the lock, so must not block."""
+        with self._loop.lock:
+            if self._done:
+                watcher(self)
+            elif self._watchers is None:
+                self._watchers = [watcher]
+            else:
+                self._watchers.append(watcher)
+
+    def _finish(
+        self, codec: int, body: Any, references: Any = None, fault: Fault | None = None
+    ) -> None:
+        """Deliver the outcome, with the loop's lock held. Only the first outcome counts."""
+        if self._done:
+            return
+        self._payload = codec, body, references
+        if fault:
+            self._fault = fault
+            self._loop.failures += 1
+        self._done = True
+        while self._watchers:
+            self._watchers.pop(0)(self)
+
+    def _fail_call(self, fault: Fault, pickled: Any = b"", references: Any = None) -> None:
+        """Finish with a failure, which is logged if nobody reads it. A kill is not logged."""
+        if not self._done and fault.get("reason") != "killed":
+            self._unread = _UnreadFailure(self._label, fault)
+        self._finish(0, pickled, references, fault)
+
+
+class _UnreadFailure:
+    def __init__(self, label: str, fault: Fault) -> None:
+        self.label = label
+        self.fault: Fault | None = fault
+        _unread.add(self)
+
+    def log(self) -> None:
+        fault, self.fault = self.fault, None
+        if fault:
+            log_error(f"nobody read the failure of {self.label}", faults.exception(fault))
+
+    __del__ = log
+
+
+_unread: weakref.WeakSet[_UnreadFailure] = weakref.WeakSet()
+
+
+def log_unread() -> None:
+    """Log the failures that nobody has read so far."""
+    for unread in list(_unread):
+        unread.log()
