@@ -300,7 +300,9 @@ def test_an_interrupted_read_keeps_its_result():
     """)
 
 
-def use_in_child(inherited, results):
+def use_in_child(inherited, pending, results):
+    with pytest.raises(corral.PoolError, match="answered only in the parent"):
+        pending.result(timeout=1)
     results.put((inherited.echo("inherited"), Runner().echo("own")))
 
 
@@ -309,12 +311,16 @@ def test_forked_children_use_the_pool(pool):
     context, actor = multiprocessing.get_context("fork"), Runner()
     results = context.Queue()
     actor.echo()
-    children = [context.Process(target=use_in_child, args=(actor, results)) for _ in range(2)]
+    held = Eager().hold()
+    arguments = actor, held, results
+    children = [context.Process(target=use_in_child, args=arguments) for _ in range(2)]
     for child in children:
         child.start()
     assert [results.get(timeout=100) for _ in children] == [("inherited", "own")] * 2
     for child in children:
         child.join()
+    release()
+    assert held.result() is None
     assert actor.echo(1) == 1
     eventually(lambda: len(pool.status()["actors"]) == 1)
 
