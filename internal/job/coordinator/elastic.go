@@ -13,17 +13,18 @@ import (
 const (
 	// gatherWait is how long a group that has enough replicas waits for the rest before it first starts.
 	gatherWait = 5 * time.Second
-	// growWait lets replicas that return together cost one restart. It grows fourfold, up to longestGrowWait,
-	// each further time that they are lost within steadyAfter, or a bad node would keep the rest from ever finishing.
+	// growWait delays growth, so that replicas which return together cost one restart. It quadruples, up to
+	// longestGrowWait, each time that a replica is lost again within steadyAfter. Otherwise one bad node could keep the
+	// group from ever finishing.
 	growWait        = time.Second
 	longestGrowWait = 5 * time.Minute
 	steadyAfter     = 10 * time.Minute
 )
 
-// An elastic is the state of a group whose size may change. Its members are the replicas
-// that are not aside, and always include the first.
-type elastic struct {
-	least int
+// An elasticGroup is the state of a group whose size may change. Its members are the replicas that are not on standby,
+// and always include the coordinator's.
+type elasticGroup struct {
+	minReplicas int
 	// granted is how many replicas the scheduler has started, if it will start no more.
 	granted int
 	formed  bool
@@ -52,39 +53,42 @@ func (m *Machine) count(which func(*replica) bool) (n int) {
 	return n
 }
 
-func (r *replica) ready() bool  { return r.phase == idle && !r.leaving }
-func (r *replica) coming() bool { return r.aside && r.phase < idle }
+func (r *replica) ready() bool   { return r.phase == idle && !r.leaving }
+func (r *replica) joining() bool { return r.standby && r.phase < idle }
 
-// muster makes members of the replicas that are ready, and reports whether the group is to start now.
-func (m *Machine) muster() bool {
-	e, ready, coming := m.elastic, m.count((*replica).ready), m.count((*replica).coming)
-	if ready < e.least {
-		m.fallShort(ready, coming)
+// formGroup reports whether the group is to start now and, if so, makes the replicas that are ready its members.
+func (m *Machine) formGroup() bool {
+	e, ready, joining := m.elastic, m.count((*replica).ready), m.count((*replica).joining)
+	if ready < e.minReplicas {
+		m.onShortage(ready, joining)
 		return false
 	}
 	if e.due.IsZero() {
 		e.due = m.now.Add(gatherWait)
 	}
-	if !e.formed && coming > 0 && m.now.Before(e.due) {
+	if !e.formed && joining > 0 && m.now.Before(e.due) {
 		return false
 	}
 	e.formed, e.due, e.giveUp = true, time.Time{}, time.Time{}
 	attempt := slices.MaxFunc(m.replicas, func(a, b *replica) int { return a.attempt - b.attempt }).attempt
 	for _, r := range m.replicas {
-		r.aside, r.attempt = !r.ready(), attempt
+		r.standby, r.attempt = !r.ready(), attempt
 	}
 	m.announce("attempt %d has %d of at most %s, and a world size of %d",
 		attempt+1, ready, units.Count(len(m.replicas), "replica"), ready*m.host().role.Procs)
 	return true
 }
 
-func (m *Machine) fallShort(ready, coming int) {
+// onShortage waits for more replicas, or fails the job if enough cannot come.
+func (m *Machine) onShortage(ready, joining int) {
 	e := m.elastic
-	if e.due = (time.Time{}); e.giveUp.IsZero() {
+	e.due = time.Time{}
+	if e.giveUp.IsZero() {
 		e.giveUp = m.now.Add(JoinLimit)
 	}
-	shortage := fmt.Sprintf("the group needs %s and has %d", units.Count(e.least, "replica"), ready)
-	switch hopeless := e.granted > 0 && ready+coming < e.least || !m.now.Before(e.giveUp); {
+	shortage := fmt.Sprintf("the group needs %s and has %d", units.Count(e.minReplicas, "replica"), ready)
+	hopeless := e.granted > 0 && ready+joining < e.minReplicas || !m.now.Before(e.giveUp)
+	switch {
 	case hopeless && e.lastLoss != nil:
 		failure := *e.lastLoss
 		failure.Message += "; " + shortage
@@ -94,16 +98,18 @@ func (m *Machine) fallShort(ready, coming int) {
 		message := fmt.Sprintf("%s after %s; %s", shortage, JoinLimit, hint)
 		m.fail(spec.Failure{Reason: spec.ReasonStart, ExitCode: 1, Message: message})
 	case e.formed:
-		m.notice(m.host(), shortage+", so it waits")
+		m.noticeOnce(m.host(), shortage+", so it waits")
 	}
 }
 
-// shrink restarts the group without a member. With a warning, that member is still there, and all get their grace period.
+// shrink restarts the group without a member. If a warning signal is given, that member is still running, and all
+// members get their grace period.
 func (m *Machine) shrink(r *replica, failure spec.Failure, warning string) {
-	if m.elastic.lastLoss = &failure; r.aside || r.finished || m.ending != nil {
+	m.elastic.lastLoss = &failure
+	if r.standby || r.finished || m.ending != nil {
 		return
 	}
-	if _, between := m.starts[wholeJob]; between {
+	if _, between := m.pendingStarts[wholeJob]; between {
 		m.announce("%v", &failure)
 		return
 	}
@@ -118,18 +124,19 @@ func (m *Machine) shrink(r *replica, failure spec.Failure, warning string) {
 // grow restarts a group that is running well, and has replicas to add.
 func (m *Machine) grow() {
 	e := m.elastic
-	if _, between := m.starts[wholeJob]; e == nil || between {
+	if _, between := m.pendingStarts[wholeJob]; e == nil || between {
 		return
 	}
-	steady := m.ending == nil && len(m.incidents) == 0 && m.count(func(r *replica) bool { return !r.aside && len(r.evidence) > 0 }) == 0
+	exiting := func(r *replica) bool { return !r.standby && len(r.evidence) > 0 }
+	steady := m.ending == nil && len(m.incidents) == 0 && m.count(exiting) == 0
 	switch {
-	case !steady || m.count(func(r *replica) bool { return r.aside && r.ready() }) == 0:
+	case !steady || m.count(func(r *replica) bool { return r.standby && r.ready() }) == 0:
 		e.due = time.Time{}
 	case e.due.IsZero():
 		wait := longestGrowWait
 		for _, r := range m.replicas {
-			if r.aside && r.ready() {
-				wait = min(wait, growWait<<(2*min(max(r.briefStays-1, 0), 8)))
+			if r.standby && r.ready() {
+				wait = min(wait, growWait<<(2*min(max(r.earlyLosses-1, 0), 8)))
 			}
 		}
 		e.due = m.now.Add(wait)
@@ -139,7 +146,7 @@ func (m *Machine) grow() {
 	}
 }
 
-func (m *Machine) resize(open *incident) {
+func (m *Machine) recordResize(open *incident) {
 	text := "more replicas are ready, so the group restarts to take them in; this uses no retry"
 	if open.loss != nil {
 		text = fmt.Sprintf("%v; the group restarts without it, which uses no retry", open.loss)

@@ -9,8 +9,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// conclude fixes the outcome, unless an earlier one or a failure that was not
-// going to be retried stands. What the loss of a machine explains does not.
+// conclude fixes the job's outcome, unless it has one already. A failure that is out of retries takes precedence over a
+// cancellation or an interruption, unless the lost machine explains that failure.
 func (m *Machine) conclude(outcome journal.Event) {
 	if m.ending != nil {
 		return
@@ -29,24 +29,25 @@ func (m *Machine) fail(failure spec.Failure) {
 	m.conclude(journal.Event{State: spec.Failed, Failure: &failure})
 }
 
-// windDown stops everything once the outcome is certain, then records it.
-func (m *Machine) windDown() {
+// shutDown stops everything once the outcome is certain, then records it.
+func (m *Machine) shutDown() {
 	if m.ending == nil {
 		return
 	}
-	m.stop(m.replicas, m.lastWarning())
-	if slices.ContainsFunc(m.replicas, func(r *replica) bool { return r.missing() || r.phase == busy || r.phase == stopping }) {
+	m.stop(m.replicas, m.finalWarning())
+	awaited := func(r *replica) bool { return r.missing() || r.phase == busy || r.phase == stopping }
+	if slices.ContainsFunc(m.replicas, awaited) {
 		return
 	}
 	preempted := m.ending.Failure != nil && m.ending.Failure.Reason == spec.ReasonPreempted
-	if preempted && m.done() { // it finished within its grace period
+	if preempted && m.workDone() { // it finished within its grace period
 		m.ending = &journal.Event{State: spec.Succeeded}
 	}
 	switch failure := m.ending.Failure; {
 	case m.ending.State == spec.Succeeded:
 		for _, r := range m.replicas {
-			if !r.finished && r.phase != lost && !r.aside {
-				m.record(r, spec.Succeeded) // a service that lasted as long as it was needed
+			if !r.finished && r.phase != lost && !r.standby {
+				m.recordState(r, spec.Succeeded) // a service that lasted as long as it was needed
 			}
 		}
 	case preempted:
@@ -66,14 +67,15 @@ func (m *Machine) windDown() {
 // showLastOutput adds to failure the output of the lowest rank that had not finished.
 func (r *replica) showLastOutput(failure *spec.Failure) {
 	for _, e := range r.evidence {
-		if seen := e.Failure; e.Kind != cause.CleanExit && seen.Rank != nil && (failure.Rank == nil || *seen.Rank < *failure.Rank) {
+		seen := e.Failure
+		if e.Kind != cause.CleanExit && seen.Rank != nil && (failure.Rank == nil || *seen.Rank < *failure.Rank) {
 			failure.Rank, failure.Output, failure.Log = seen.Rank, seen.Output, seen.Log
 		}
 	}
 }
 
-// lastWarning returns the signal with which the job's ending warns its ranks, or "" if their work is broken anyway.
-func (m *Machine) lastWarning() string {
+// finalWarning returns the signal that warns the ranks of the job's end, or "" if a failure has broken their work.
+func (m *Machine) finalWarning() string {
 	switch failure := m.ending.Failure; {
 	case m.ending.State != spec.Failed:
 		return terminate

@@ -11,48 +11,48 @@ import (
 // causeWait is how long the process that broke a collective has to show itself.
 const causeWait = time.Second
 
-// An incident lasts from a scope's first failure until all its processes are
-// gone. Open incidents never overlap: one of the whole job takes the others in.
+// An incident lasts from a scope's first failure until all its processes are gone. Open incidents never overlap, since
+// an incident of the whole job absorbs the others.
 type incident struct {
 	scope    scope
 	evidence cause.Case
-	// places finds a rank's evidence among that of thousands.
-	places map[process]int
-	opened time.Time
-	stopAt time.Time
+	// indexOf finds a rank's evidence quickly among that of thousands.
+	indexOf map[rankID]int
+	opened  time.Time
+	stopAt  time.Time
 	// exhausted says that a narrower scope ran out of retries.
 	exhausted bool
-	// resizing says that an elastic group restarts for more replicas, or for the one in loss.
+	// resizing says that an elastic group restarts to add replicas or, if loss is set, because it has lost one.
 	resizing bool
 	loss     *spec.Failure
 	warning  string
 }
 
-type process struct {
+type rankID struct {
 	role string
 	rank int
 }
 
 func (open *incident) add(e cause.Evidence) {
 	if rank := e.Failure.Rank; rank != nil {
-		whose := process{e.Failure.Role, *rank}
-		if i, known := open.places[whose]; known {
+		whose := rankID{e.Failure.Role, *rank}
+		if i, known := open.indexOf[whose]; known {
 			open.evidence[i].Update(e)
 			return
 		}
-		open.places[whose] = len(open.evidence)
+		open.indexOf[whose] = len(open.evidence)
 	}
 	open.evidence = append(open.evidence, e)
 }
 
-// hasOwnCause reports whether something failed that a machine's going would not explain.
+// hasOwnCause reports whether a process has failed in a way that the loss of a machine would not explain.
 func (open *incident) hasOwnCause() bool {
 	best, found := open.evidence.Best()
 	return found && !best.Kind.Symptom() && best.Kind != cause.CleanExit && best.Failure.ExitCode != terminatedCode
 }
 
 func (m *Machine) openIncident(s scope) *incident {
-	opened := &incident{scope: s, places: map[process]int{}, opened: m.now, stopAt: m.now.Add(causeWait)}
+	opened := &incident{scope: s, indexOf: map[rankID]int{}, opened: m.now, stopAt: m.now.Add(causeWait)}
 	if s == wholeJob {
 		for _, narrower := range m.incidents {
 			for _, e := range narrower.evidence {
@@ -60,7 +60,7 @@ func (m *Machine) openIncident(s scope) *incident {
 			}
 		}
 		m.incidents = nil
-		clear(m.starts)
+		clear(m.pendingStarts)
 	}
 	for _, r := range m.within(s) {
 		for _, e := range r.evidence {
@@ -80,7 +80,7 @@ func (m *Machine) closeIncident(open *incident) {
 // incidentOf returns the open incident whose scope includes r, or nil.
 func (m *Machine) incidentOf(r *replica) *incident {
 	for _, open := range m.incidents {
-		if open.scope.holds(r) {
+		if open.scope.includes(r) {
 			return open
 		}
 	}
@@ -96,7 +96,7 @@ func (m *Machine) advanceIncidents() {
 		if open.resizing || !inDoubt || !m.now.Before(open.stopAt) {
 			m.stop(m.within(open.scope), open.warning)
 		}
-		if m.ending == nil && m.quiet(open.scope) {
+		if m.ending == nil && m.allIdle(open.scope) {
 			m.restartOrFail(open)
 		}
 	}

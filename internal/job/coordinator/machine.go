@@ -1,6 +1,5 @@
-// Package coordinator decides for a whole job: when replicas start, stop and
-// restart, and how the job ends. Machine holds the rules; Serve connects it to
-// agents and a journal. The restart rule is in restart.go.
+// Package coordinator makes the decisions for a whole job: when replicas start, stop and restart, and how the job ends.
+// Machine holds the rules, and Serve connects it to the agents and the journal. The restart rule is in restart.go.
 package coordinator
 
 import (
@@ -13,13 +12,14 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Actions are what must be done after a step: first the events, then the orders.
+// Actions are the effects of one step. The events must be recorded before the orders are sent.
 type Actions struct {
 	Events []journal.Event
 	Orders []Dispatch
 	// Dumps are those that clients asked for, and are now complete.
+	// Dumps are the completed stack dumps that clients have asked for.
 	Dumps []StackDump
-	// Saves is set when they have changed.
+	// Saves is set when the record of the job's saves has changed.
 	Saves *journal.Saves
 }
 
@@ -34,23 +34,23 @@ type Machine struct {
 	app      spec.App
 	replicas []*replica
 	byID     map[ReplicaID]*replica
-	// began is where timeouts count from, so it is earlier by the time of past lives.
-	began, lifeBegan, joinBy time.Time
+	// timeoutStart is earlier than incarnationStart by the time that the job ran before it was requeued.
+	timeoutStart, incarnationStart, joinBy time.Time
 
-	starts    map[scope]time.Time // the scopes that wait to start, and not before when
-	incidents []*incident
-	retries   map[scope]retryCount
-	noticed   map[string]bool
-	elastic   *elastic // nil for a job of fixed size
+	pendingStarts map[scope]time.Time // the earliest start of each scope that is waiting
+	incidents     []*incident
+	retries       map[scope]retryCount
+	noticed       map[string]bool
+	elastic       *elasticGroup // nil for a job of fixed size
 
-	silences map[scope]time.Time // when each would have lasted too long
-	surveys  []*survey
-	surveyed int
+	hangDeadlines map[scope]time.Time // when each scope will have been silent for too long
+	dumps         []*pendingDump
+	lastDumpID    int
 
 	saves  journal.Saves
 	stalls stalls
-	// gotFurther says that this life has saved something new.
-	savesChanged, gotFurther   bool
+	// savedNewWork says that this incarnation has saved something that no earlier one had.
+	savesChanged, savedNewWork bool
 	limitNear, stoppedForLimit bool
 
 	ending *journal.Event // set once the outcome is certain
@@ -60,43 +60,7 @@ type Machine struct {
 	actions        Actions
 }
 
-type phase int
-
-const (
-	absent phase = iota
-	busy
-	stopping
-	idle
-	lost
-)
-
-type replica struct {
-	Join
-	role      *spec.Role
-	phase     phase
-	attempt   int // -1 before the first
-	started   time.Time
-	storePort int
-	// evidence is from the latest attempt.
-	evidence cause.Case
-	// finished says that every process of the latest attempt exited 0 unprompted.
-	finished bool
-	// saved says that the latest attempt has.
-	saved bool
-	// underWay says that it has an attempt's processes, whose ranks begin at firstRank.
-	underWay  bool
-	firstRank int
-	// briefStays counts the times in a row that it has left an elastic group soon after a start.
-	briefStays int
-	// stopBy is when it counts as lost, if it is still stopping.
-	stopBy time.Time
-	// importing is where its role's ranks were when they were last found silent in an import.
-	importing string
-	// aside says that an elastic group does without it for now, and leaving that it goes once it is idle.
-	elastic, aside, leaving bool
-}
-
-// terminate is the warning that comes by no signal of its own.
+// terminate is the signal that warns ranks when no other is called for, and terminatedCode the exit code it causes.
 const terminate, terminatedCode = "SIGTERM", 143
 
 // stopMargin is how long a replica may take to stop, beyond its grace period.
@@ -108,35 +72,36 @@ const JoinLimit = 10 * time.Minute
 // NewMachine returns the machine for a job that has just been given its machines.
 func NewMachine(app spec.App, now time.Time) *Machine {
 	m := &Machine{
-		app: app, began: now, lifeBegan: now, joinBy: now.Add(JoinLimit), now: now,
-		byID: map[ReplicaID]*replica{}, starts: map[scope]time.Time{wholeJob: now},
-		retries: map[scope]retryCount{}, noticed: map[string]bool{}, silences: map[scope]time.Time{},
+		app: app, timeoutStart: now, incarnationStart: now, joinBy: now.Add(JoinLimit), now: now,
+		byID: map[ReplicaID]*replica{}, pendingStarts: map[scope]time.Time{wholeJob: now},
+		retries: map[scope]retryCount{}, noticed: map[string]bool{}, hangDeadlines: map[scope]time.Time{},
 	}
 	for i := range app.Roles {
 		role := &app.Roles[i]
 		for index := range role.NumReplicas {
-			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1, elastic: app.Elastic(), aside: app.Elastic() && index != HostReplica}
+			r := &replica{Join: Join{ID: ReplicaID{role.Name, index}}, role: role, attempt: -1, elastic: app.Elastic()}
+			r.standby = r.elastic && index != HostReplica
 			m.replicas, m.byID[r.ID] = append(m.replicas, r), r
 		}
 	}
 	if app.Elastic() {
-		m.elastic = &elastic{least: app.Roles[0].MinReplicas}
+		m.elastic = &elasticGroup{minReplicas: app.Roles[0].MinReplicas}
 	}
 	return m
 }
 
-// Expects reports whether id is a replica of the job that has yet to join, or a spare one's replacement.
+// Expects reports whether id may join: it has not done so yet, or it replaces an expendable replica.
 func (m *Machine) Expects(id ReplicaID) bool {
 	r := m.byID[id]
-	return r != nil && (r.phase == absent || m.spare(r) && m.ending == nil)
+	return r != nil && (r.phase == absent || m.expendable(r) && m.ending == nil)
 }
 
 // Ended reports whether the job's ending has been recorded.
 func (m *Machine) Ended() bool { return m.ended }
 
-// routine reports whether a report is one that all replicas send at about the same time. A Tick looks
-// at every replica, so one may follow several of these. It must come before any other report.
-func (m *Machine) routine(report Report) bool {
+// batchable reports whether a report is of a kind that all replicas send at about the same time. A Tick looks at every
+// replica, so several of these may share one. That Tick must come before any other kind of report.
+func (m *Machine) batchable(report Report) bool {
 	if join := report.Join; join != nil {
 		return m.byID[join.ID] != nil && m.byID[join.ID].phase == absent
 	}
@@ -144,39 +109,39 @@ func (m *Machine) routine(report Report) bool {
 		report.Saved != nil || report.Wrote != 0 || report.Resumes
 }
 
-// take takes a report from a replica that it expected. A Tick must follow.
-func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
+// onReport handles a report from a replica that has joined, or is expected. A Tick must follow.
+func (m *Machine) onReport(now time.Time, from ReplicaID, report Report) {
 	m.now = now
 	switch r := m.byID[from]; {
 	case m.ended:
 	case report.Join != nil:
-		m.join(r, *report.Join)
+		m.onJoin(r, *report.Join)
 	case report.Progress:
-		m.progress(r)
+		m.onProgress(r)
 	case report.Saved != nil:
-		m.noteSave(r, *report.Saved)
+		m.onSave(r, *report.Saved)
 	case report.Stuck != nil:
-		m.lookAtPeers(r, *report.Stuck)
+		m.onStuck(r, *report.Stuck)
 	case report.Wrote != 0:
-		m.noteWork(report.Wrote)
+		m.onResult(report.Wrote)
 	case report.Resumes:
 		m.saves.Resumes, m.savesChanged = true, m.savesChanged || !m.saves.Resumes
 	case report.TimeLimit:
 		m.limitNear = true
 	case report.Dump != nil:
-		m.collect(r, *report.Dump)
+		m.onDump(r, *report.Dump)
 	case report.Signal != "":
 		for _, each := range m.replicas {
-			if each.underWay {
+			if each.hasRanks {
 				m.order(each, Order{Signal: report.Signal})
 			}
 		}
 	case report.Evidence != nil && r.phase != lost:
 		m.onEvidence(r, *report.Evidence)
 	case report.Idle != nil && r.phase != lost:
-		m.rest(r, *report.Idle)
+		m.onIdle(r, *report.Idle)
 	case report.Notice != "":
-		m.noticeOnce(r, report.Notice, report.Gap)
+		m.recordNotice(r, report.Notice, report.Gap)
 	case report.Abort != nil:
 		m.onAbort(r, *report.Abort)
 	case report.Finish:
@@ -192,18 +157,18 @@ func (m *Machine) take(now time.Time, from ReplicaID, report Report) {
 func (m *Machine) Tick(now time.Time) Actions {
 	m.now = now
 	if !m.ended {
-		if m.done() {
+		if m.workDone() {
 			m.conclude(journal.Event{State: spec.Succeeded})
 		}
 		m.enforceTimeouts()
-		m.heedTimeLimit()
+		m.checkTimeLimit()
 		m.giveUpOnLate()
-		m.watchSilences()
-		m.finishSurveys()
+		m.checkHangs()
+		m.finishDumps()
 		m.grow()
 		m.advanceIncidents()
 		m.startDue()
-		m.windDown()
+		m.shutDown()
 	}
 	if m.savesChanged {
 		m.actions.Saves, m.savesChanged = new(m.saves.Clone()), false
@@ -225,18 +190,18 @@ func (m *Machine) Deadline() (deadline time.Time) {
 		}
 	}
 	for _, role := range m.app.Roles {
-		consider(m.began.Add(time.Duration(role.Timeout)))
+		consider(m.timeoutStart.Add(time.Duration(role.Timeout)))
 	}
-	for _, at := range m.starts {
+	for _, at := range m.pendingStarts {
 		consider(at)
 	}
 	for _, open := range m.incidents {
 		consider(open.stopAt)
 	}
-	for _, limit := range m.silences {
+	for _, limit := range m.hangDeadlines {
 		consider(limit)
 	}
-	for _, s := range m.surveys {
+	for _, s := range m.dumps {
 		consider(s.until)
 	}
 	if m.elastic != nil {
@@ -255,40 +220,37 @@ func (m *Machine) Deadline() (deadline time.Time) {
 	return deadline
 }
 
-// done reports whether all the job's work has finished by itself.
-func (m *Machine) done() bool {
+// workDone reports whether all the job's work has finished by itself.
+func (m *Machine) workDone() bool {
 	return !slices.ContainsFunc(m.replicas, (*replica).needed) &&
 		!slices.ContainsFunc(m.incidents, func(open *incident) bool { return open.loss != nil })
 }
 
-// needed reports whether the job still waits for r to finish.
-func (r *replica) needed() bool { return !r.finished && !r.role.Service && !r.aside }
-
-func (r *replica) missing() bool { return r.phase == absent && !r.aside }
-
-func (m *Machine) join(r *replica, join Join) {
+func (m *Machine) onJoin(r *replica, join Join) {
 	switch {
 	case r.phase == absent:
-	case m.elastic != nil: // it may be here before its predecessor is missed
+	case m.elastic != nil: // a replacement may join before the loss of its predecessor is noticed
 		m.onLoss(r.ID.failure(spec.ReasonNodeLost, "was lost, and has been replaced"))
 	default:
-		m.starts[scope(r.ID)] = m.now
+		m.pendingStarts[scope(r.ID)] = m.now
 	}
 	r.Join, r.phase, r.finished = join, busy, false
-	m.record(r, spec.Pending)
+	m.recordState(r, spec.Pending)
 }
 
-func (m *Machine) rest(r *replica, offer Idle) {
-	ran := r.underWay
-	if r.phase, r.storePort, r.underWay = idle, offer.StorePort, false; r.leaving && m.ending == nil {
+func (m *Machine) onIdle(r *replica, offer Idle) {
+	ran := r.hasRanks
+	r.phase, r.storePort, r.hasRanks = idle, offer.StorePort, false
+	if r.leaving && m.ending == nil {
 		m.release(r, *m.elastic.lastLoss)
 	}
 	if !ran || r.phase == lost {
 		return
 	}
-	r.finished = len(r.evidence) > 0 && !slices.ContainsFunc(r.evidence, func(e cause.Evidence) bool { return e.Kind != cause.CleanExit })
+	unclean := func(e cause.Evidence) bool { return e.Kind != cause.CleanExit }
+	r.finished = len(r.evidence) > 0 && !slices.ContainsFunc(r.evidence, unclean)
 	if r.finished {
-		m.record(r, spec.Succeeded)
+		m.recordState(r, spec.Succeeded)
 	}
 }
 
@@ -297,10 +259,10 @@ func (m *Machine) replicaOf(failure *spec.Failure) *replica {
 	return m.byID[ReplicaID{failure.Role, failure.Replica}]
 }
 
-// notice records text once between restarts, however many replicas say it.
-func (m *Machine) notice(r *replica, text string) { m.noticeOnce(r, text, false) }
+// noticeOnce records text once between restarts, however many replicas send it.
+func (m *Machine) noticeOnce(r *replica, text string) { m.recordNotice(r, text, false) }
 
-func (m *Machine) noticeOnce(r *replica, text string, gap bool) {
+func (m *Machine) recordNotice(r *replica, text string, gap bool) {
 	if len(m.app.Roles) > 1 {
 		text = r.ID.Role + ": " + text
 	}
@@ -318,7 +280,7 @@ func (m *Machine) announce(format string, values ...any) {
 func (m *Machine) enforceTimeouts() {
 	for _, r := range m.replicas {
 		limit := time.Duration(r.role.Timeout)
-		if limit > 0 && !r.finished && !r.aside && m.now.Sub(m.began) >= limit && m.ending == nil {
+		if limit > 0 && !r.finished && !r.standby && m.now.Sub(m.timeoutStart) >= limit && m.ending == nil {
 			message := fmt.Sprintf("had not finished at its timeout of %s", limit)
 			failure := r.ID.failure(spec.ReasonTimeout, message)
 			failure.Attempt, failure.Hostname, failure.ExitCode = max(r.attempt, 0), r.Hostname, timeoutCode
@@ -345,10 +307,10 @@ func (m *Machine) giveUpOnLate() {
 // startDue starts each waiting scope whose time has come and whose replicas are all idle.
 func (m *Machine) startDue() {
 	var due []*replica
-	for waiting, at := range m.starts {
-		if m.ending == nil && !m.now.Before(at) && m.quiet(waiting) && (m.elastic == nil || m.muster()) {
+	for waiting, at := range m.pendingStarts {
+		if m.ending == nil && !m.now.Before(at) && m.allIdle(waiting) && (m.elastic == nil || m.formGroup()) {
 			due = append(due, m.within(waiting)...)
-			delete(m.starts, waiting)
+			delete(m.pendingStarts, waiting)
 		}
 	}
 	if len(due) == 0 {
@@ -356,19 +318,21 @@ func (m *Machine) startDue() {
 	}
 	peers, members := map[string][]Peer{}, map[string][]int{}
 	for _, r := range m.within(wholeJob) {
-		r.firstRank = len(members[r.ID.Role]) * r.role.ProcessesPerReplica()
-		peers[r.ID.Role], members[r.ID.Role] = append(peers[r.ID.Role], r.Peer), append(members[r.ID.Role], r.ID.Replica)
+		role := r.ID.Role
+		r.firstRank = len(members[role]) * r.role.ProcessesPerReplica()
+		peers[role], members[role] = append(peers[role], r.Peer), append(members[role], r.ID.Replica)
 	}
 	packed := map[string][]byte{}
 	for _, r := range due {
 		if packed[r.ID.Role] == nil {
 			packed[r.ID.Role] = Membership{peers, members[r.ID.Role]}.pack()
 		}
-		r.phase, r.attempt, r.started, r.evidence, r.finished, r.underWay = busy, r.attempt+1, m.now, nil, false, true
-		r.saved = false
+		r.attempt++
+		r.phase, r.hasRanks, r.started = busy, true, m.now
+		r.evidence, r.finished, r.saved = nil, false, false
 		m.explainRestartArgs(r)
-		m.record(r, spec.Running)
-		m.progress(r)
+		m.recordState(r, spec.Running)
+		m.onProgress(r)
 		m.order(r, Order{Start: &Start{
 			Attempt: r.attempt, StorePort: m.byID[ReplicaID{r.ID.Role, 0}].storePort, Packed: packed[r.ID.Role],
 			Saved: m.hasSaved(r), Notes: m.saves.NotesOf(r.owner()),
@@ -385,15 +349,17 @@ func (m *Machine) stop(replicas []*replica, warning string) {
 	}
 }
 
-func (m *Machine) record(r *replica, state spec.State) {
+func (m *Machine) recordState(r *replica, state spec.State) {
 	m.journal(journal.Event{
-		Kind: journal.ReplicaChanged, Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname, State: state,
+		Kind: journal.ReplicaChanged, State: state,
+		Role: r.ID.Role, Replica: r.ID.Replica, Attempt: max(r.attempt, 0), Hostname: r.Hostname,
 	})
 }
 
 func (m *Machine) journal(event journal.Event) {
-	// No two share a time, which is how a reader of shortened journals knows what it has seen.
-	if event.Time = m.now; !event.Time.After(m.lastEvent) {
+	// No two events share a time, so that a reader of a shortened journal can tell which ones it has seen.
+	event.Time = m.now
+	if !event.Time.After(m.lastEvent) {
 		event.Time = m.lastEvent.Add(time.Nanosecond)
 	}
 	m.lastEvent = event.Time

@@ -16,13 +16,13 @@ type Membership struct {
 	Members []int
 }
 
-// packers are kept, since each takes a megabyte to make.
+// packers are reused, since each one allocates a megabyte.
 var packers = sync.Pool{New: func() any {
 	w, _ := flate.NewWriter(nil, flate.BestSpeed) // which is a valid level
 	return w
 }}
 
-// pack encodes the roster once for all of a role's agents. Each needs all of it, and hosts' names compress well.
+// pack encodes the membership once for all of a role's agents. Each needs all of it, and host names compress well.
 func (r Membership) pack() []byte {
 	var packed bytes.Buffer
 	w := packers.Get().(*flate.Writer)

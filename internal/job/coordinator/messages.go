@@ -23,7 +23,7 @@ type Report struct {
 	Join *Join `json:",omitempty"`
 	// Evidence is about one process of the replica's present attempt.
 	Evidence *cause.Evidence `json:",omitempty"`
-	// Stuck is the exception of a rank that waits in a collective before it raises it.
+	// Stuck is an exception that a rank cannot finish raising, because it is waiting in a collective.
 	Stuck *cause.Evidence `json:",omitempty"`
 	// Idle says that the replica's processes are gone and it can start an attempt.
 	Idle *Idle `json:",omitempty"`
@@ -31,40 +31,42 @@ type Report struct {
 	Notice string `json:",omitempty"`
 	// Gap says that the Notice warns of lost output.
 	Gap bool `json:",omitempty"`
-	// Abort ends this life of the job, whatever retries it has left. For a pre-emption, its Signal is what warns the ranks.
+	// Abort ends this incarnation of the job, whatever retries are left. For a pre-emption, its Signal is the one that
+	// warns the ranks.
 	Abort *spec.Failure `json:",omitempty"`
 	// Cancel passes on the scheduler's request to stop the job.
 	Cancel bool `json:",omitempty"`
-	// Finish says that a pool has served its purpose.
+	// Finish says that a pool is no longer needed.
 	Finish bool `json:",omitempty"`
 	// Lost says that a replica's agent is gone: the coordinator must not wait for it.
 	Lost *spec.Failure `json:",omitempty"`
 	// Progress says that the replica's processes have written or reported something.
 	Progress bool `json:",omitempty"`
-	// Resumes says that the job has shown that it goes on from where it was stopped.
+	// Resumes says that the job has shown that it can resume after a stop.
 	Resumes bool `json:",omitempty"`
 	// Saved says that a process of the replica has saved the job's work.
 	Saved *Save `json:",omitempty"`
-	// Wrote is the digest of a result that is no save, but can show that the job gets further.
+	// Wrote is the digest of an output file that is not a checkpoint, but can show that the job makes progress.
 	Wrote uint32 `json:",omitempty"`
-	// StackDump answers the order for one.
+	// Dump answers an order for a stack dump.
 	Dump *StackDump `json:"StackDump,omitempty"`
-	// Call is for the hub.
+	// Call is passed on to the ranksync.Service.
 	Call *ranksync.Call `json:",omitempty"`
 
-	// A client sends one of these, or Abort, or StackDump to ask for one, in the place of Join.
+	// A client does not join. It sends one of the following, or Abort, or Dump to ask for a stack dump.
 	Ping bool `json:",omitempty"`
 	// TimeLimit says that the scheduler's time limit is near.
 	TimeLimit bool `json:",omitempty"`
-	// Signal names one for every rank.
+	// Signal names a signal to send to every rank.
 	Signal string `json:",omitempty"`
 }
 
-// A Save is one saving of the job's work. Later attempts get the latest Note of each Key that is not empty.
+// A Save says that the job has saved its work. Later attempts get the latest Note of each Key that is not empty.
 type Save struct {
 	Key  string `json:",omitempty"`
 	Note string `json:",omitempty"`
-	// File is for messages. Digest, unless zero, is the same for two saves only if the second got no further.
+	// File is only shown in messages. Two saves have the same Digest, other than zero, only if the second made no
+	// progress.
 	File   string `json:",omitempty"`
 	Digest uint32 `json:",omitempty"`
 }
@@ -93,17 +95,17 @@ type Order struct {
 	Start *Start `json:",omitempty"`
 	// Stop ends the replica's processes. The agent answers with Idle.
 	Stop bool `json:",omitempty"`
-	// Warning goes with a Stop that no failure has caused, so that the ranks can save their work. It names their signal.
+	// Warning names the signal for a Stop that no failure has caused, so that the ranks can save their work.
 	Warning string `json:",omitempty"`
-	// StackDump asks for the ranks' stacks, or gives a client them all.
+	// Dump asks an agent for the stacks of its ranks, or gives a client those of all ranks.
 	Dump *StackDump `json:"StackDump,omitempty"`
 	// Signal is for the ranks.
 	Signal string `json:",omitempty"`
-	// Answer is the hub's.
+	// Answer is the reply to a Call.
 	Answer *ranksync.Answer `json:",omitempty"`
 	// Exit says that the job's ending is in the journal.
 	Exit bool `json:",omitempty"`
-	// Pong answers a client that has asked for no more.
+	// Pong acknowledges a client's request that has no other answer.
 	Pong bool `json:",omitempty"`
 }
 
@@ -115,12 +117,12 @@ type Start struct {
 	Saved bool `json:",omitempty"`
 	// Notes holds what the replica's role noted with its latest saves, by key.
 	Notes map[string]string `json:",omitempty"`
-	// Packed is how the Membership travels.
+	// Packed is the compressed form in which the Membership travels.
 	Packed     []byte
 	Membership `json:"-"`
 }
 
-// A StackDump is a look at ranks' stacks.
+// A StackDump is a request for the stacks of ranks, or the answer to one.
 type StackDump struct {
 	ID         int
 	AllThreads bool         `json:",omitempty"`

@@ -9,11 +9,11 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Bad luck can pre-empt a job several times before its first save. So many times in a row, each within
-// briefLife and with nothing saved, are more likely the job's own doing.
+// Bad luck can pre-empt a job several times before its first save. After mostBriefStalls times in a row, each within
+// briefIncarnation and with nothing saved, the job itself is the likelier cause.
 const (
-	mostBriefStalls = 10
-	briefLife       = 10 * time.Minute
+	mostBriefStalls  = 10
+	briefIncarnation = 10 * time.Minute
 )
 
 const (
@@ -24,22 +24,23 @@ const (
 		"raise -cfg time, or save more often, and check that it resumes"
 )
 
-// stalls counts the latest lives in a row that were interrupted without getting further, and the brief ones likewise.
+// stalls counts the latest incarnations in a row that were interrupted before they had saved anything new, and how many
+// of the latest of those were brief.
 type stalls struct{ all, brief int }
 
 func (s *stalls) add(ending *journal.Event, lasted time.Duration) {
 	switch {
 	case ending == nil || !ending.Stalled:
 		*s = stalls{}
-	case lasted < briefLife:
+	case lasted < briefIncarnation:
 		*s = stalls{s.all + 1, s.brief + 1}
 	default:
 		*s = stalls{s.all + 1, 0}
 	}
 }
 
-// heedTimeLimit stops a job that resumes once its scheduler's time limit is near. Any other gets all of its time.
-func (m *Machine) heedTimeLimit() {
+// checkTimeLimit stops a resumable job once the scheduler's time limit is near. Any other job gets all of its time.
+func (m *Machine) checkTimeLimit() {
 	switch {
 	case !m.limitNear || m.ending != nil:
 	case m.saves.Resumable(m.app):
@@ -49,7 +50,7 @@ func (m *Machine) heedTimeLimit() {
 		})
 		m.stoppedForLimit = true
 	default:
-		m.notice(m.host(), "warning: the job's time limit is near. It has not shown that it resumes, "+
+		m.noticeOnce(m.host(), "warning: the job's time limit is near. It has not shown that it resumes, "+
 			"so it runs to the limit and is not requeued; "+notResumableHint)
 	}
 }
@@ -59,8 +60,8 @@ func (m *Machine) decideRequeue(ending *journal.Event) {
 	if workload.Of(m.app).OnDemand {
 		return
 	}
-	ending.Stalled = !m.gotFurther
-	m.stalls.add(ending, m.now.Sub(m.lifeBegan))
+	ending.Stalled = !m.savedNewWork
+	m.stalls.add(ending, m.now.Sub(m.incarnationStart))
 	switch {
 	case !m.saves.Resumable(m.app):
 		ending.LimitHint = notResumableHint

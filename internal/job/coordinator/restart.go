@@ -3,13 +3,13 @@ package coordinator
 // This file holds the restart rule: whether a failure restarts a replica, a role or the whole job, or ends the job,
 // and whether that counts against max_retries. A rank never restarts without the other ranks of its replica.
 //
-//	What happened                      What follows                               Uses a retry  See
-//	A process fails or hangs           Its restart scope restarts                 yes           onEvidence, restartScope
-//	...and the scope has no retry left The job fails                              -             outOfRetries
-//	An expendable replica is lost,     An elastic group restarts without it,      no            onLoss, onAbort,
-//	or is pre-empted                   and a pool goes on without it                            usesRetry
-//	Any other is lost or pre-empted    The job ends, and may be requeued          no            onLoss, decideRequeue
-//	Set-up fails, or a timeout passes  The job fails                              -             onAbort, enforceTimeouts
+//	What happened                  What follows                           Uses a retry  See
+//	A process fails or hangs       Its restart scope restarts             yes           onEvidence, restartScope
+//	... with no retry left         The job fails                                        outOfRetries, retryLimit
+//	An expendable replica is lost  An elastic group restarts without it;  no            onLoss, onAbort, usesRetry
+//	or pre-empted                  a pool goes on without it
+//	Another is lost or pre-empted  The job ends, and may be requeued      no            onLoss, decideRequeue
+//	Set-up fails, or time is up    The job fails                                        onAbort, enforceTimeouts
 
 import (
 	"fmt"
@@ -75,10 +75,10 @@ func (m *Machine) onEvidence(r *replica, e cause.Evidence) {
 // onAbort handles a failure that no retry can help. It ends the job, unless the job can do without r.
 func (m *Machine) onAbort(r *replica, failure spec.Failure) {
 	switch {
-	case failure.Reason == spec.ReasonPreempted && m.spare(r):
+	case failure.Reason == spec.ReasonPreempted && m.expendable(r):
 		m.release(r, failure)
-	case failure.Reason == spec.ReasonStart && r.aside && m.elastic.formed:
-		m.notice(r, fmt.Sprintf("warning: %v; the group goes on without it", &failure))
+	case failure.Reason == spec.ReasonStart && r.standby && m.elastic.formed:
+		m.noticeOnce(r, fmt.Sprintf("warning: %v; the group goes on without it", &failure))
 		m.release(r, failure)
 	default:
 		failure.Attempt = max(r.attempt, 0)
@@ -93,11 +93,11 @@ func (m *Machine) onLoss(failure spec.Failure) {
 		return
 	}
 	failure.Attempt, failure.Hostname = max(r.attempt, 0), r.Hostname
-	if m.spare(r) {
-		m.doWithout(r, failure)
+	if m.expendable(r) {
+		m.drop(r, failure)
 		return
 	}
-	r.phase, r.underWay = lost, false
+	r.phase, r.hasRanks = lost, false
 	m.fail(failure)
 }
 
@@ -132,16 +132,16 @@ func (m *Machine) restartOrFail(open *incident) {
 	if open.usesRetry() {
 		delay = m.chargeRetry(open)
 	} else {
-		m.resize(open)
+		m.recordResize(open)
 	}
-	m.remind()
+	m.remindToResume()
 	for _, r := range m.within(open.scope) {
 		r.finished = false
 		if delay > 0 {
-			m.record(r, spec.Pending)
+			m.recordState(r, spec.Pending)
 		}
 	}
-	m.starts[open.scope] = m.now.Add(delay)
+	m.pendingStarts[open.scope] = m.now.Add(delay)
 	clear(m.noticed)
 }
 

@@ -32,15 +32,15 @@ func TestTheRestartRule(t *testing.T) {
 		pool = []spec.Role{{Name: "a", NumReplicas: 2, Entrypoint: workload.PoolEntrypoint}}
 	)
 	// An event is what befalls a replica. A crash or a loss settles before the next event, and a raise does not.
-	events := map[string]func(*world, ReplicaID){
-		"crashes":   func(w *world, id ReplicaID) { w.exit(id, cause.Killed); w.settle() },
-		"raises":    func(w *world, id ReplicaID) { w.exit(id, cause.Exception) },
-		"lost-peer": func(w *world, id ReplicaID) { w.exit(id, cause.Collective) },
-		"is-lost":   func(w *world, id ReplicaID) { w.lose(id); w.settle() },
-		"preempted": func(w *world, id ReplicaID) { w.preempt(id); w.settle() },
-		"bad-setup": func(w *world, id ReplicaID) {
-			w.report(id, Report{Abort: &spec.Failure{Reason: spec.ReasonStart, Role: id.Role, Replica: id.Replica}})
-			w.settle()
+	events := map[string]func(*harness, ReplicaID){
+		"crashes":   func(h *harness, id ReplicaID) { h.exit(id, cause.Killed); h.settle() },
+		"raises":    func(h *harness, id ReplicaID) { h.exit(id, cause.Exception) },
+		"lost-peer": func(h *harness, id ReplicaID) { h.exit(id, cause.Collective) },
+		"is-lost":   func(h *harness, id ReplicaID) { h.lose(id); h.settle() },
+		"preempted": func(h *harness, id ReplicaID) { h.preempt(id); h.settle() },
+		"bad-setup": func(h *harness, id ReplicaID) {
+			h.report(id, Report{Abort: &spec.Failure{Reason: spec.ReasonStart, Role: id.Role, Replica: id.Replica}})
+			h.settle()
 		},
 	}
 	const goesOn, fails, mayRequeue = "goes on", "fails", "may be requeued"
@@ -78,28 +78,28 @@ func TestTheRestartRule(t *testing.T) {
 		{"a pool loses a node", pool, "a1 is-lost", "", 0, goesOn},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			w := newWorld(t, c.roles...)
+			h := newHarness(t, c.roles...)
 			var last ReplicaID
 			for event := range strings.SplitSeq(c.events, ", ") {
 				who, what, _ := strings.Cut(event, " ")
 				last = ReplicaID{who[:1], int(who[1] - '0')}
-				events[what](w, last)
+				events[what](h, last)
 			}
 			var restarted []string
-			for _, order := range w.orders {
+			for _, order := range h.orders {
 				if start, is := strings.CutPrefix(order, "start "); is {
 					restarted = append(restarted, start[:2])
 				}
 			}
 			job := goesOn
-			if ending := journal.Ending(w.events); ending != nil {
-				w.expectEnding(spec.Failed, fmt.Sprint(last.Role, last.Replica))
+			if ending := journal.Ending(h.events); ending != nil {
+				h.expectEnding(spec.Failed, fmt.Sprint(last.Role, last.Replica))
 				job = fails
 				if ending.Interrupts() {
 					job = mayRequeue
 				}
 			}
-			retries := journal.Replay(w.app, w.events).NumRestarts
+			retries := journal.Replay(h.app, h.events).NumRestarts
 			if !slices.Equal(restarted, strings.Fields(c.restarted)) || retries != c.retries || job != c.job {
 				t.Errorf("%v restarted with %d retries, and the job %s; want [%s], %d, %s",
 					restarted, retries, job, c.restarted, c.retries, c.job)
@@ -109,16 +109,16 @@ func TestTheRestartRule(t *testing.T) {
 }
 
 func TestOnlyBriefAttemptsBackOff(t *testing.T) {
-	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
+	h := newHarness(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
 	var delays []time.Duration
 	for _, lasts := range []time.Duration{0, 0, 0, 0, 0, 0, 0, 0, 0, briefAttempt, 0, 0} {
-		w.pass(lasts)
-		w.exit(a0, cause.BadExit)
-		failed := w.now
-		if !w.running[a0] {
-			w.pass(w.machine.Deadline().Sub(w.now))
+		h.pass(lasts)
+		h.exit(a0, cause.BadExit)
+		failed := h.now
+		if !h.running[a0] {
+			h.pass(h.machine.Deadline().Sub(h.now))
 		}
-		delays = append(delays, w.now.Sub(failed))
+		delays = append(delays, h.now.Sub(failed))
 	}
 	if got, want := fmt.Sprint(delays), "[0s 500ms 1s 2s 4s 8s 16s 30s 30s 0s 0s 500ms]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
@@ -126,12 +126,12 @@ func TestOnlyBriefAttemptsBackOff(t *testing.T) {
 }
 
 func TestAnAttemptThatSavedWorkIsNotBrief(t *testing.T) {
-	w := newWorld(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
+	h := newHarness(t, spec.Role{Name: "a", NumReplicas: 1, MaxRetries: 100})
 	for attempt := 1; attempt < 5; attempt++ {
-		w.report(a0, Report{Evidence: &cause.Evidence{Kind: cause.Killed, Failure: spec.Failure{Role: "a"}}})
-		w.running[a0] = false
-		w.report(a0, Report{Saved: &Save{}})
-		w.report(a0, Report{Idle: &Idle{}})
-		w.expectOrders(fmt.Sprint("stop a0, start a0#", attempt))
+		h.report(a0, Report{Evidence: &cause.Evidence{Kind: cause.Killed, Failure: spec.Failure{Role: "a"}}})
+		h.running[a0] = false
+		h.report(a0, Report{Saved: &Save{}})
+		h.report(a0, Report{Idle: &Idle{}})
+		h.expectOrders(fmt.Sprint("stop a0, start a0#", attempt))
 	}
 }

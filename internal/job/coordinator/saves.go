@@ -7,7 +7,7 @@ import (
 	"github.com/corral-ml/corral/internal/store/journal"
 )
 
-// owner names those who share r's notes: its role, unless it restarts alone.
+// owner names the replicas that share r's notes: its role, or r alone if it restarts alone.
 func (r *replica) owner() string {
 	if r.role.RestartsAlone() {
 		return fmt.Sprintf("%s/%d", r.ID.Role, r.ID.Replica)
@@ -15,7 +15,7 @@ func (r *replica) owner() string {
 	return r.ID.Role
 }
 
-func (m *Machine) noteSave(r *replica, save Save) {
+func (m *Machine) onSave(r *replica, save Save) {
 	r.saved, m.saves.Saved, m.savesChanged = true, true, true
 	if save.File != "" {
 		m.saves.File = save.File
@@ -29,13 +29,13 @@ func (m *Machine) noteSave(r *replica, save Save) {
 	if save.Key != "" {
 		m.saves.AddNote(journal.Note{Owner: r.owner(), Key: save.Key, Text: save.Note})
 	}
-	m.noteWork(save.Digest)
+	m.onResult(save.Digest)
 }
 
-// noteWork takes a result as a sign that the job has got further, unless it has written just the same before.
-func (m *Machine) noteWork(digest uint32) {
+// onResult counts an output as progress, unless the job has written exactly the same before.
+func (m *Machine) onResult(digest uint32) {
 	if digest == 0 || m.saves.AddDigest(digest) {
-		m.gotFurther, m.savesChanged = true, true
+		m.savedNewWork, m.savesChanged = true, true
 	}
 }
 
@@ -60,8 +60,8 @@ func (m *Machine) explainRestartArgs(r *replica) {
 	}
 	text := fmt.Sprintf("attempt %d gets the restart arguments, since %s has saved%s", r.attempt, who, what)
 	if !m.hasSaved(r) {
-		text = fmt.Sprintf("attempt %d starts without the restart arguments, since Corral has not seen %s save a checkpoint",
-			r.attempt, who)
+		text = fmt.Sprintf("attempt %d starts without the restart arguments, "+
+			"since Corral has not seen %s save a checkpoint", r.attempt, who)
 	}
-	m.notice(r, text)
+	m.noticeOnce(r, text)
 }

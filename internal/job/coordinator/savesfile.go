@@ -10,7 +10,7 @@ import (
 // savesPause is the least time between two writes, for a job that saves at every step.
 const savesPause = 250 * time.Millisecond
 
-// A savesFile stores the latest of what it is given, away from the loop that restarts the job.
+// A savesFile writes the latest Saves in the background, so that a slow disk does not delay a restart.
 type savesFile struct {
 	latest chan journal.Saves
 	done   chan struct{}
@@ -18,7 +18,7 @@ type savesFile struct {
 
 func openSavesFile(path string) *savesFile {
 	f := &savesFile{latest: make(chan journal.Saves, 1), done: make(chan struct{})}
-	go f.keep(path)
+	go f.writeLoop(path)
 	return f
 }
 
@@ -31,8 +31,8 @@ func (f *savesFile) put(saves journal.Saves) {
 	f.latest <- saves
 }
 
-// keep writes until the file is closed. A write that fails is tried again, since a full disk may get room.
-func (f *savesFile) keep(path string) {
+// writeLoop runs until the file is closed. It retries a write that fails, since a full disk may get room.
+func (f *savesFile) writeLoop(path string) {
 	defer close(f.done)
 	var unwritten *journal.Saves
 	var pause <-chan time.Time // nil once the pause after a write is over
@@ -59,7 +59,7 @@ func (f *savesFile) keep(path string) {
 	}
 }
 
-// close returns once the last that was put has been written, or has failed to be.
+// close returns once the last value has been written, or has failed to be. Nothing may be put afterwards.
 func (f *savesFile) close() {
 	close(f.latest)
 	<-f.done

@@ -99,7 +99,8 @@ func newCrowd(tb testing.TB, agents int) *crowd {
 	c.check(os.WriteFile(filepath.Join(c.dir, "key"), key, 0o600))
 	c.key, err = wire.LoadKey(filepath.Join(c.dir, "key"))
 	c.check(err)
-	c.coordinator.Env, c.coordinator.Stderr = append(os.Environ(), fmt.Sprintf("%s=%d %s", servedVariable, agents, c.dir), "GORACE=atexit_sleep_ms=0"), os.Stderr
+	served := fmt.Sprintf("%s=%d %s", servedVariable, agents, c.dir)
+	c.coordinator.Env, c.coordinator.Stderr = append(os.Environ(), served, "GORACE=atexit_sleep_ms=0"), os.Stderr
 	_, err = c.coordinator.StdinPipe()
 	c.check(err)
 	out, err := c.coordinator.StdoutPipe()
@@ -139,11 +140,14 @@ func (c *crowd) all(act func(*simulated) error) time.Duration {
 func hostOf(replica int) string { return fmt.Sprintf("gpu-node-%04d.cluster.example", replica) }
 
 func (c *crowd) join(a *simulated) (err error) {
-	if a.conn, err = c.key.Dial(context.Background(), c.address); err != nil {
+	a.conn, err = c.key.Dial(context.Background(), c.address)
+	if err != nil {
 		return err
 	}
 	a.reports, a.orders = wire.NewSender[Report](a.conn), wire.Receive[Order](a.conn)
-	a.reports.Send(Report{Join: &Join{ID: ReplicaID{"a", a.replica}, Hostname: hostOf(a.replica), Peer: Peer{Address: hostOf(a.replica)}}})
+	a.reports.Send(Report{
+		Join: &Join{ID: ReplicaID{"a", a.replica}, Hostname: hostOf(a.replica), Peer: Peer{Address: hostOf(a.replica)}},
+	})
 	return a.awaitStart()
 }
 
@@ -158,9 +162,10 @@ func (a *simulated) awaitStart() error {
 }
 
 func (a *simulated) testify(kind cause.Kind, ranks int) {
-	for place := range ranks {
+	for local := range ranks {
 		a.reports.Send(Report{Evidence: &cause.Evidence{Kind: kind, Failure: spec.Failure{
-			Reason: spec.ReasonError, Role: "a", Replica: a.replica, Rank: new(a.replica*ranksEach + place), Attempt: a.start.Attempt,
+			Reason: spec.ReasonError, Role: "a", Replica: a.replica, Rank: new(a.replica*ranksEach + local),
+			Attempt:  a.start.Attempt,
 			Hostname: hostOf(a.replica), ExitCode: 1, Message: "raised RuntimeError: Connection closed by peer",
 		}}})
 	}
@@ -169,7 +174,8 @@ func (a *simulated) testify(kind cause.Kind, ranks int) {
 // fail plays the worst case: one rank is killed, and every other one raises an error and then exits.
 func (c *crowd) fail(a *simulated) error {
 	last := a.replica == len(c.agents)-1
-	if a.testify(cause.Collective, ranksEach); last {
+	a.testify(cause.Collective, ranksEach)
+	if last {
 		a.testify(cause.Killed, 1)
 	}
 	if order := <-a.orders; !order.Stop {
@@ -205,24 +211,28 @@ func TestAThousandAgentsFormAGroupAndFormItAgain(t *testing.T) {
 	c.all(c.join)
 	c.all(c.fail)
 	for _, a := range c.agents {
-		if first := c.agents[0].start; a.start.Attempt != 1 || a.start.StorePort != 15000 || !slices.Equal(a.start.Packed, first.Packed) {
-			t.Fatalf("agent %d has attempt %d, port %d, or another roster", a.replica, a.start.Attempt, a.start.StorePort)
+		if first := c.agents[0].start; a.start.Attempt != 1 || a.start.StorePort != 15000 ||
+			!slices.Equal(a.start.Packed, first.Packed) {
+			t.Fatalf("agent %d has attempt %d, port %d, or another membership", a.replica, a.start.Attempt,
+				a.start.StorePort)
 		}
 	}
 	start := c.agents[0].start
 	c.check(start.Unpack())
 	for _, a := range c.agents {
 		if start.Members[a.replica] != a.replica || start.Peers["a"][a.replica].Address != hostOf(a.replica) {
-			t.Fatalf("the roster is wrong about agent %d", a.replica)
+			t.Fatalf("the membership is wrong about agent %d", a.replica)
 		}
 	}
 	status := c.finish()
-	if f := status.LastRestart; status.State != spec.Succeeded || status.NumRestarts != 1 || *f.Rank != 8184 || f.Others != "8191 lost contact" {
+	if f := status.LastRestart; status.State != spec.Succeeded || status.NumRestarts != 1 || *f.Rank != 8184 ||
+		f.Others != "8191 lost contact" {
 		t.Errorf("%s after %d restarts, the last for %+v", status.State, status.NumRestarts, f)
 	}
 }
 
-// The times include the simulated agents' own work, such as their half of each TLS handshake. The memory is the coordinator's alone.
+// The times include the simulated agents' own work, such as their half of each TLS handshake. The memory is that of the
+// coordinator alone.
 func BenchmarkGroup(b *testing.B) {
 	for _, agents := range []int{102, 1024} {
 		b.Run(fmt.Sprint(agents, "-agents"), func(b *testing.B) {

@@ -5,15 +5,16 @@ import (
 	"slices"
 )
 
-// A scope is the replicas that restart together: one, a role's, or the job's.
+// A scope is a set of replicas that restart together: one replica, a role, or the whole job.
 type scope ReplicaID
 
 const everyReplica = -1
 
 var wholeJob = scope{Replica: everyReplica}
 
-func (s scope) holds(r *replica) bool {
-	return !r.aside && (s == wholeJob || s.Role == r.ID.Role && (s.Replica == everyReplica || s.Replica == r.ID.Replica))
+func (s scope) includes(r *replica) bool {
+	ofRole := s.Role == r.ID.Role && (s.Replica == everyReplica || s.Replica == r.ID.Replica)
+	return !r.standby && (s == wholeJob || ofRole)
 }
 
 func (s scope) String() string {
@@ -28,10 +29,10 @@ func (s scope) String() string {
 
 // within returns the replicas of a scope, in a slice of its own.
 func (m *Machine) within(s scope) []*replica {
-	return slices.DeleteFunc(slices.Clone(m.replicas), func(r *replica) bool { return !s.holds(r) })
+	return slices.DeleteFunc(slices.Clone(m.replicas), func(r *replica) bool { return !s.includes(r) })
 }
 
-// quiet reports whether no process of the scope is running, or may yet be.
-func (m *Machine) quiet(s scope) bool {
-	return !slices.ContainsFunc(m.replicas, func(r *replica) bool { return s.holds(r) && r.phase < idle })
+// allIdle reports whether no process of the scope is running, or may yet be.
+func (m *Machine) allIdle(s scope) bool {
+	return !slices.ContainsFunc(m.replicas, func(r *replica) bool { return s.includes(r) && r.phase < idle })
 }

@@ -14,40 +14,40 @@ import (
 )
 
 const (
-	// silenceLimit is how long a connection may stay silent before it has joined.
-	silenceLimit = 30 * time.Second
+	// handshakeLimit is how long a connection may stay silent before it has joined.
+	handshakeLimit = 30 * time.Second
 	// backlog is the most reports that share a Tick.
 	backlog = 4096
 )
 
-// A link is one agent's connection, or a client's.
-type link struct {
+// A connection belongs to an agent or a client.
+type connection struct {
 	conn net.Conn
-	// orders waits to be sent, so that an agent that does not read holds up no other.
+	// orders is a queue, so that an agent that does not read delays no other.
 	orders *queue.Queue[Order]
-	// sent is closed once the last of them has gone.
+	// sent is closed once the last order has been sent.
 	sent   chan struct{}
 	id     ReplicaID
 	joined bool
 }
 
-// An arrival is a report, or with none the end of its link.
-type arrival struct {
-	link   *link
+// An inbound is a report. A nil report means that the connection has ended.
+type inbound struct {
+	from   *connection
 	report *Report
 }
 
 type server struct {
-	machine *Machine
-	store   *journal.Writer
-	saves   *savesFile
-	hub     *ranksync.Service
-	links   map[ReplicaID]*link
-	// clients holds those who wait for a survey, by its id.
-	clients map[int]*link
-	// behind says that the machine has taken reports since its last Tick.
-	behind bool
-	due    *time.Timer
+	machine  *Machine
+	journal  *journal.Writer
+	saves    *savesFile
+	training *ranksync.Service
+	agents   map[ReplicaID]*connection
+	// clients holds the connections that wait for a stack dump, by its ID.
+	clients map[int]*connection
+	// needsTick says that the machine has handled reports since its last Tick.
+	needsTick bool
+	due       *time.Timer
 }
 
 // Records are where a coordinator writes.
@@ -56,44 +56,44 @@ type Records struct {
 	SavesFile string
 }
 
-// Serve drives machine until its job has ended and the agents have been told. Agents and clients
-// connect to listener, as do those who want a pool's head, whose connections go to pool.
+// Serve drives machine until its job has ended and the agents have been told. Agents and clients connect to listener.
+// Connections that ask for a pool's head are sent to pool.
 func Serve(listener net.Listener, machine *Machine, records Records, training *ranksync.Service, pool chan<- net.Conn) {
-	arrivals, done := make(chan arrival, backlog), make(chan struct{})
-	go accept(listener, arrivals, pool, done)
+	inbox, done := make(chan inbound, backlog), make(chan struct{})
+	go accept(listener, inbox, pool, done)
 
 	s := &server{
-		machine: machine, store: records.Journal, saves: openSavesFile(records.SavesFile), hub: training,
-		links: map[ReplicaID]*link{}, clients: map[int]*link{}, due: time.NewTimer(0),
+		machine: machine, journal: records.Journal, saves: openSavesFile(records.SavesFile), training: training,
+		agents: map[ReplicaID]*connection{}, clients: map[int]*connection{}, due: time.NewTimer(0),
 	}
 	for !machine.Ended() {
 		select {
 		case <-s.due.C:
-			s.behind = true
-		case a := <-arrivals:
-			s.admit(a)
-			for range len(arrivals) {
-				s.admit(<-arrivals)
+			s.needsTick = true
+		case a := <-inbox:
+			s.route(a)
+			for range len(inbox) {
+				s.route(<-inbox)
 			}
 		}
-		s.catchUp()
+		s.tickIfNeeded()
 	}
 	close(done)
 	_ = listener.Close()
-	for _, l := range s.links {
-		l.orders.Close()
+	for _, c := range s.agents {
+		c.orders.Close()
 	}
-	for _, l := range s.links {
-		<-l.sent
+	for _, c := range s.agents {
+		<-c.sent
 	}
 }
 
-func (s *server) catchUp() {
-	if !s.behind {
+func (s *server) tickIfNeeded() {
+	if !s.needsTick {
 		return
 	}
-	s.behind = false
-	s.carryOut(s.machine.Tick(time.Now()))
+	s.needsTick = false
+	s.apply(s.machine.Tick(time.Now()))
 	if deadline := s.machine.Deadline(); deadline.IsZero() {
 		s.due.Stop()
 	} else {
@@ -101,95 +101,95 @@ func (s *server) catchUp() {
 	}
 }
 
-func (s *server) carryOut(actions Actions) {
+func (s *server) apply(actions Actions) {
 	if actions.Saves != nil {
 		s.saves.put(*actions.Saves)
 	}
 	for _, event := range actions.Events {
 		if event.Kind == journal.Ended {
-			s.saves.close() // the next life may begin once the ending is there
+			s.saves.close() // the next incarnation may begin as soon as the ending is recorded
 		}
-		if err := s.store.Append(event); err != nil {
+		if err := s.journal.Append(event); err != nil {
 			log.Printf("write the journal: %v", err)
 		}
 	}
 	for _, dispatch := range actions.Orders {
-		s.links[dispatch.To].orders.Put(dispatch.Order)
+		s.agents[dispatch.To].orders.Put(dispatch.Order)
 	}
-	for _, survey := range actions.Dumps {
-		s.clients[survey.ID].orders.Put(Order{Dump: &survey})
-		delete(s.clients, survey.ID)
+	for _, dump := range actions.Dumps {
+		s.clients[dump.ID].orders.Put(Order{Dump: &dump})
+		delete(s.clients, dump.ID)
 	}
 }
 
-func (s *server) tell(from ReplicaID, report Report) {
-	s.machine.take(time.Now(), from, report)
-	s.carryOut(s.machine.flush())
-	s.behind = true
+func (s *server) submit(from ReplicaID, report Report) {
+	s.machine.onReport(time.Now(), from, report)
+	s.apply(s.machine.flush())
+	s.needsTick = true
 }
 
-// admit passes an arrival on. It drops a link that is neither a client's nor an expected replica's.
-func (s *server) admit(a arrival) {
-	l, report := a.link, a.report
-	if report == nil || report.Call == nil && !s.machine.routine(*report) {
-		s.catchUp()
-		defer s.catchUp()
+// route passes a report on. It closes a connection that belongs to neither a client nor an expected replica.
+func (s *server) route(a inbound) {
+	c, report := a.from, a.report
+	if report == nil || report.Call == nil && !s.machine.batchable(*report) {
+		s.tickIfNeeded()
+		defer s.tickIfNeeded()
 	}
 	switch {
-	case l.joined && s.links[l.id] != l: // its replica has been replaced
-		go l.conn.Close() //nolint:errcheck // it may wait for a write
-	case l.joined && report == nil:
-		failure := l.id.failure(spec.ReasonNodeLost, "was lost: its agent died, or its machine no longer answers")
-		s.tell(l.id, Report{Lost: &failure})
-	case l.joined && report.Call != nil:
-		go func() { l.orders.Put(Order{Answer: new(s.hub.Answer(*report.Call))}) }()
-	case l.joined:
-		s.tell(l.id, *report)
+	case c.joined && s.agents[c.id] != c: // its replica has been replaced
+		go c.conn.Close() //nolint:errcheck // it may wait for a write
+	case c.joined && report == nil:
+		failure := c.id.failure(spec.ReasonNodeLost, "was lost: its agent died, or its machine no longer answers")
+		s.submit(c.id, Report{Lost: &failure})
+	case c.joined && report.Call != nil:
+		go func() { c.orders.Put(Order{Answer: new(s.training.Answer(*report.Call))}) }()
+	case c.joined:
+		s.submit(c.id, *report)
 	case report == nil:
 	case report.Join != nil && !s.machine.Ended() && s.machine.Expects(report.Join.ID):
-		l.id, l.joined = report.Join.ID, true
-		s.links[l.id] = l
-		_ = l.conn.SetDeadline(time.Time{})
-		wire.WatchPeer(l.conn)
-		s.tell(l.id, *report)
+		c.id, c.joined = report.Join.ID, true
+		s.agents[c.id] = c
+		_ = c.conn.SetDeadline(time.Time{})
+		wire.WatchPeer(c.conn)
+		s.submit(c.id, *report)
 	case report.Dump != nil:
 		id, actions := s.machine.DumpStacks(time.Now(), report.Dump.AllThreads)
-		s.clients[id], s.behind = l, true
-		s.carryOut(actions)
+		s.clients[id], s.needsTick = c, true
+		s.apply(actions)
 	case report.Ping || report.TimeLimit || report.Signal != "" || report.Abort != nil:
-		l.orders.Put(Order{Pong: true})
-		l.orders.Close()
-		<-l.sent // the request may end this process
-		_ = l.conn.Close()
-		s.tell(s.machine.host().ID, *report)
+		c.orders.Put(Order{Pong: true})
+		c.orders.Close()
+		<-c.sent // the request may end this process
+		_ = c.conn.Close()
+		s.submit(s.machine.host().ID, *report)
 	default:
-		_ = l.conn.Close()
+		_ = c.conn.Close()
 	}
 }
 
-func accept(listener net.Listener, arrivals chan<- arrival, pool chan<- net.Conn, done <-chan struct{}) {
-	deliver := func(a arrival) {
+func accept(listener net.Listener, inbox chan<- inbound, pool chan<- net.Conn, done <-chan struct{}) {
+	deliver := func(a inbound) {
 		select {
-		case arrivals <- a:
+		case inbox <- a:
 		case <-done:
 		}
 	}
 	wire.Accept(listener, func(conn net.Conn) {
-		_ = conn.SetDeadline(time.Now().Add(silenceLimit))
+		_ = conn.SetDeadline(time.Now().Add(handshakeLimit))
 		in := bufio.NewReader(conn)
-		if handOver(conn, in, pool, done) {
+		if forwardToPool(conn, in, pool, done) {
 			return
 		}
-		l := &link{conn: conn, orders: queue.New[Order](), sent: make(chan struct{})}
+		c := &connection{conn: conn, orders: queue.New[Order](), sent: make(chan struct{})}
 		defer conn.Close()
-		defer l.orders.Close()
+		defer c.orders.Close()
 		go func() {
-			l.orders.Each(wire.NewSender[Order](conn).Send)
-			close(l.sent)
+			c.orders.Each(wire.NewSender[Order](conn).Send)
+			close(c.sent)
 		}()
 		for report := range wire.Receive[Report](in) {
-			deliver(arrival{l, &report})
+			deliver(inbound{c, &report})
 		}
-		deliver(arrival{link: l})
+		deliver(inbound{from: c})
 	})
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A distant agent's messages take any time to arrive, and keep their order only on its own link.
-type distant struct {
+// A remoteAgent's messages take any time to arrive, and keep their order only on its own connection.
+type remoteAgent struct {
 	id      ReplicaID
 	role    spec.Role
 	reports []Report
@@ -29,7 +29,7 @@ type network struct {
 	*rapid.T
 	machine *Machine
 	now     time.Time
-	agents  []*distant
+	agents  []*remoteAgent
 	events  []journal.Event
 	// troubled says that something has failed, and cancelled that the user has asked to stop.
 	troubled, cancelled bool
@@ -38,7 +38,7 @@ type network struct {
 func (n *network) route(actions Actions) {
 	n.events = append(n.events, actions.Events...)
 	for _, d := range actions.Orders {
-		a := n.agents[slices.IndexFunc(n.agents, func(a *distant) bool { return a.id == d.To })]
+		a := n.agents[slices.IndexFunc(n.agents, func(a *remoteAgent) bool { return a.id == d.To })]
 		if !a.joined {
 			n.Fatalf("%v gets %+v before it has joined", a.id, d.Order)
 		}
@@ -46,12 +46,12 @@ func (n *network) route(actions Actions) {
 	}
 }
 
-// deliver does as Serve does, where any number of routine reports may share a Tick.
-func (n *network) deliver(a *distant) {
+// deliver does as Serve does, where any number of batchable reports may share a Tick.
+func (n *network) deliver(a *remoteAgent) {
 	report := a.reports[0]
 	a.reports, a.joined = a.reports[1:], true
-	if n.machine.routine(report) && rapid.Bool().Draw(n.T, "shares a tick") {
-		n.machine.take(n.now, a.id, report)
+	if n.machine.batchable(report) && rapid.Bool().Draw(n.T, "shares a tick") {
+		n.machine.onReport(n.now, a.id, report)
 		n.route(n.machine.flush())
 		return
 	}
@@ -59,9 +59,10 @@ func (n *network) deliver(a *distant) {
 	n.route(n.machine.handle(n.now, a.id, report))
 }
 
-func (n *network) obey(a *distant) {
+func (n *network) execute(a *remoteAgent) {
 	order := a.orders[0]
-	switch a.orders = a.orders[1:]; {
+	a.orders = a.orders[1:]
+	switch {
 	case a.gone:
 	case order.Stop:
 		a.stopped = true
@@ -69,35 +70,42 @@ func (n *network) obey(a *distant) {
 		a.gone, a.ranks = true, nil
 	case order.Start != nil:
 		for _, other := range n.agents {
-			if len(other.ranks) > 0 && (other == a || a.role.Procs > 0 && other.id.Role == a.id.Role && other.attempt < order.Start.Attempt) {
-				n.Fatalf("%v starts attempt %d while %v runs attempt %d", a.id, order.Start.Attempt, other.id, other.attempt)
+			if len(other.ranks) > 0 &&
+				(other == a || a.role.Procs > 0 && other.id.Role == a.id.Role && other.attempt < order.Start.Attempt) {
+				n.Fatalf("%v starts attempt %d while %v runs attempt %d", a.id, order.Start.Attempt, other.id,
+					other.attempt)
 			}
 		}
-		if err := order.Start.Unpack(); err != nil || !slices.Contains(order.Start.Members, a.id.Replica) || order.Start.Attempt <= a.attempt {
+		if err := order.Start.Unpack(); err != nil || !slices.Contains(order.Start.Members, a.id.Replica) ||
+			order.Start.Attempt <= a.attempt {
 			n.Fatalf("%v, after attempt %d, gets %+v: %v", a.id, a.attempt, order.Start, err)
 		}
 		a.attempt, a.clean, a.stopped = order.Start.Attempt, true, false
-		for place := range a.role.ProcessesPerReplica() {
-			a.ranks = append(a.ranks, slices.Index(order.Start.Members, a.id.Replica)*a.role.ProcessesPerReplica()+place)
+		first := slices.Index(order.Start.Members, a.id.Replica) * a.role.ProcessesPerReplica()
+		for localRank := range a.role.ProcessesPerReplica() {
+			a.ranks = append(a.ranks, first+localRank)
 		}
 	}
 }
 
-func (n *network) exit(a *distant) {
+func (n *network) exit(a *remoteAgent) {
 	kind := cause.CleanExit
 	if a.stopped {
 		kind = cause.Stopped
 	}
 	if rapid.IntRange(0, 3).Draw(n.T, "fails") == 3 {
-		kind, n.troubled = rapid.SampledFrom([]cause.Kind{cause.Killed, cause.Exception, cause.Network, cause.Collective}).Draw(n.T, "how"), true
+		failures := []cause.Kind{cause.Killed, cause.Exception, cause.Network, cause.Collective}
+		kind, n.troubled = rapid.SampledFrom(failures).Draw(n.T, "how"), true
 	}
-	a.reports = append(a.reports, Report{Evidence: &cause.Evidence{Kind: kind, Failure: spec.Failure{Role: a.id.Role, Replica: a.id.Replica, Rank: new(a.ranks[0])}}})
-	if a.ranks, a.clean = a.ranks[1:], a.clean && kind == cause.CleanExit; len(a.ranks) == 0 {
+	failure := spec.Failure{Role: a.id.Role, Replica: a.id.Replica, Rank: new(a.ranks[0])}
+	a.reports = append(a.reports, Report{Evidence: &cause.Evidence{Kind: kind, Failure: failure}})
+	a.ranks, a.clean = a.ranks[1:], a.clean && kind == cause.CleanExit
+	if len(a.ranks) == 0 {
 		a.reports = append(a.reports, Report{Idle: &Idle{}})
 	}
 }
 
-func (n *network) interfere(a *distant) {
+func (n *network) interfere(a *remoteAgent) {
 	failure := &spec.Failure{Reason: spec.ReasonNodeLost, Role: a.id.Role, Replica: a.id.Replica}
 	switch rapid.IntRange(0, 2).Draw(n.T, "interference") {
 	case 0:
@@ -118,7 +126,7 @@ func (n *network) step() {
 			moves = append(moves, func() { n.deliver(a) })
 		}
 		if len(a.orders) > 0 {
-			moves = append(moves, func() { n.obey(a) })
+			moves = append(moves, func() { n.execute(a) })
 		}
 		if len(a.ranks) > 0 {
 			moves = append(moves, func() { n.exit(a) })
@@ -132,23 +140,34 @@ func (n *network) step() {
 		moves[rapid.IntRange(0, len(moves)-1).Draw(n.T, "move")]()
 	default:
 		actions := n.machine.Tick(n.now)
-		if n.route(actions); len(actions.Orders) > 0 || n.machine.Ended() {
+		n.route(actions)
+		if len(actions.Orders) > 0 || n.machine.Ended() {
 			return
 		}
-		if n.now = n.machine.Deadline(); n.now.IsZero() {
+		n.now = n.machine.Deadline()
+		if n.now.IsZero() {
 			n.Fatalf("nothing more can happen after %+v", n.events)
 		}
 	}
 }
 
-func drawApp(t *rapid.T) (app spec.App) {
+func drawRoles(t *rapid.T, mostProcs int) (roles []spec.Role) {
+	policies := []spec.RetryPolicy{spec.RetryApplication, spec.RetryRole, spec.RetryReplica}
 	for i := range rapid.IntRange(1, 3).Draw(t, "roles") {
-		app.Roles = append(app.Roles, spec.Role{
-			Name: string(rune('a' + i)), NumReplicas: rapid.IntRange(1, 3).Draw(t, "replicas"), Procs: rapid.IntRange(0, 2).Draw(t, "procs"),
-			MaxRetries: rapid.IntRange(0, 3).Draw(t, "retries"), Service: i > 0 && rapid.Bool().Draw(t, "service"),
-			RetryPolicy: rapid.SampledFrom([]spec.RetryPolicy{spec.RetryApplication, spec.RetryRole, spec.RetryReplica}).Draw(t, "policy"),
+		roles = append(roles, spec.Role{
+			Name:        string(rune('a' + i)),
+			NumReplicas: rapid.IntRange(1, 3).Draw(t, "replicas"),
+			Procs:       rapid.IntRange(0, mostProcs).Draw(t, "procs"),
+			MaxRetries:  rapid.IntRange(0, 3).Draw(t, "retries"),
+			Service:     i > 0 && rapid.Bool().Draw(t, "service"),
+			RetryPolicy: rapid.SampledFrom(policies).Draw(t, "policy"),
 		})
 	}
+	return roles
+}
+
+func drawApp(t *rapid.T) spec.App {
+	app := spec.App{Roles: drawRoles(t, 2)}
 	if first := &app.Roles[0]; len(app.Roles) == 1 && first.Procs > 0 {
 		first.MinReplicas = rapid.IntRange(0, first.NumReplicas).Draw(t, "least")
 	}
@@ -162,21 +181,25 @@ func TestAnyOrderOfMessagesEndsOnceAndTruly(t *testing.T) {
 		for _, role := range app.Roles {
 			for replica := range role.NumReplicas {
 				id := ReplicaID{role.Name, replica}
-				n.agents = append(n.agents, &distant{id: id, role: role, attempt: -1, reports: []Report{{Join: &Join{ID: id}}, {Idle: &Idle{}}}})
+				n.agents = append(n.agents, &remoteAgent{
+					id: id, role: role, attempt: -1, reports: []Report{{Join: &Join{ID: id}}, {Idle: &Idle{}}},
+				})
 			}
 		}
 		for steps := 0; !n.machine.Ended(); steps++ {
-			if n.step(); steps > 10_000 {
+			n.step()
+			if steps > 10_000 {
 				t.Fatal("it does not end")
 			}
 		}
 		status := journal.Replay(app, n.events)
-		if journal.Ending(n.events) != &n.events[len(n.events)-1] || (status.State == spec.Failed) != (status.Failure != nil) ||
+		if journal.Ending(n.events) != &n.events[len(n.events)-1] ||
+			(status.State == spec.Failed) != (status.Failure != nil) ||
 			status.State == spec.Failed && !n.troubled || status.State == spec.Cancelled && !n.cancelled {
 			t.Fatalf("it ended as %+v after %+v", status, n.events)
 		}
 		for _, a := range n.agents {
-			member := !n.machine.byID[a.id].aside
+			member := !n.machine.byID[a.id].standby
 			if len(a.ranks) > 0 || status.State == spec.Succeeded && member && !a.role.Service && !a.clean {
 				t.Fatalf("it ended as %s, and %v is %+v", status.State, a.id, a)
 			}

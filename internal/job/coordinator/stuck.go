@@ -9,24 +9,24 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// lookAtPeers takes a rank's exception that is held up in a collective. Its peers may still be
-// saving their work, so it fails the attempt only once they all wait too.
-func (m *Machine) lookAtPeers(r *replica, e cause.Evidence) {
-	looking := slices.ContainsFunc(m.surveys, func(s *survey) bool { return s.stuck != nil })
+// onStuck handles an exception that is held up in a collective. The rank'd peers may still be saving their work, so the
+// attempt fails only once a stack dump shows that they all wait too.
+func (m *Machine) onStuck(r *replica, e cause.Evidence) {
+	looking := slices.ContainsFunc(m.dumps, func(d *pendingDump) bool { return d.stuck != nil })
 	if looking || !r.running() || m.ending != nil || m.incidentOf(r) != nil {
 		return
 	}
-	s := m.survey(slices.DeleteFunc(m.within(watchOf(r)), func(peer *replica) bool { return !peer.running() }), false)
-	s.stuck = &e
+	peers := slices.DeleteFunc(m.within(hangScope(r)), func(peer *replica) bool { return !peer.running() })
+	m.requestDump(peers, false).stuck = &e
 }
 
-func (m *Machine) judgeStuck(s *survey, groups []spec.Stack) {
-	failure := &s.stuck.Failure
+func (m *Machine) checkDeadlock(d *pendingDump, groups []spec.Stack) {
+	failure := &d.stuck.Failure
 	switch r := m.replicaOf(failure); {
 	case !r.running() || r.attempt != failure.Attempt || m.ending != nil:
 	case stacks.Deadlocked(groups):
-		m.onEvidence(r, *s.stuck)
+		m.onEvidence(r, *d.stuck)
 	default:
-		m.notice(r, fmt.Sprintf("warning: %v, and is waiting for the other ranks before it exits", failure))
+		m.noticeOnce(r, fmt.Sprintf("warning: %v, and is waiting for the other ranks before it exits", failure))
 	}
 }

@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-// poolGreeting, in the place of a first report, asks for the connection to go to the
-// pool's head. It is echoed once it has, and until then the client sends nothing more.
+// A client sends poolGreeting instead of a report to have its connection passed to the pool's head. The coordinator
+// echoes the greeting, and the client sends nothing more until then.
 const poolGreeting = "pool\n"
 
 // ReachPool turns a new connection to a coordinator into one to its pool's head. It closes conn if it fails.
 func ReachPool(conn net.Conn) (net.Conn, error) {
 	echo := make([]byte, len(poolGreeting))
-	err := conn.SetDeadline(time.Now().Add(silenceLimit))
+	err := conn.SetDeadline(time.Now().Add(handshakeLimit))
 	if err == nil {
 		_, err = io.WriteString(conn, poolGreeting)
 	}
@@ -28,8 +28,8 @@ func ReachPool(conn net.Conn) (net.Conn, error) {
 	return conn, conn.SetDeadline(time.Time{})
 }
 
-// handOver passes conn on if it opens with poolGreeting, and reports whether it did open so.
-func handOver(conn net.Conn, in *bufio.Reader, pool chan<- net.Conn, done <-chan struct{}) bool {
+// forwardToPool passes conn to the pool's head if it opens with poolGreeting, and reports whether it does.
+func forwardToPool(conn net.Conn, in *bufio.Reader, pool chan<- net.Conn, done <-chan struct{}) bool {
 	if start, _ := in.Peek(len(poolGreeting)); string(start) != poolGreeting {
 		return false
 	}
@@ -39,7 +39,7 @@ func handOver(conn net.Conn, in *bufio.Reader, pool chan<- net.Conn, done <-chan
 	case pool <- conn:
 		return true
 	case <-done:
-	case <-time.After(silenceLimit):
+	case <-time.After(handshakeLimit):
 	}
 	_ = conn.Close()
 	return true

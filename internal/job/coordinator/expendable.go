@@ -1,0 +1,55 @@
+package coordinator
+
+import (
+	"github.com/corral-ml/corral/internal/workload"
+	"github.com/corral-ml/corral/spec"
+)
+
+// Expendable reports whether a job goes on without the replica. A pool or an elastic group can do without any replica
+// but the coordinator's.
+func Expendable(app spec.App, replica int) bool {
+	return workload.Of(app).SurvivesLosses && replica != HostReplica
+}
+
+// expendable reports whether the job can go on without r now. A pool needs all its nodes in order to start.
+func (m *Machine) expendable(r *replica) bool {
+	return Expendable(m.app, r.ID.Replica) && (m.elastic != nil || m.host().attempt >= 0)
+}
+
+// release dismisses an expendable replica. A running member of an elastic group first gets its grace period.
+func (m *Machine) release(r *replica, failure spec.Failure) {
+	if m.elastic != nil && r.hasRanks {
+		r.leaving = true
+		m.shrink(r, failure, failure.Signal)
+		return
+	}
+	m.order(r, Order{Stop: true})
+	m.order(r, Order{Exit: true})
+	m.drop(r, failure)
+}
+
+// drop records the loss of an expendable replica, whose replacement may join later.
+func (m *Machine) drop(r *replica, failure spec.Failure) {
+	if r.phase == lost {
+		return
+	}
+	r.phase, r.hasRanks = lost, false
+	if m.ending == nil && !r.finished {
+		m.recordState(r, spec.Failed)
+	}
+	if m.elastic != nil {
+		if !r.standby {
+			r.earlyLosses++
+			if m.now.Sub(r.started) > steadyAfter {
+				r.earlyLosses = 0
+			}
+		}
+		m.shrink(r, failure, "")
+		r.standby, r.leaving = true, false
+		return
+	}
+	if m.ending == nil {
+		m.announce("%v; the pool goes on without it", &failure)
+	}
+	delete(m.pendingStarts, scope(r.ID))
+}

@@ -1,0 +1,49 @@
+package coordinator
+
+import (
+	"time"
+
+	"github.com/corral-ml/corral/internal/supervise/cause"
+	"github.com/corral-ml/corral/spec"
+)
+
+type phase int
+
+const (
+	absent   phase = iota // its agent has not joined
+	busy                  // it is preparing, or running an attempt
+	stopping              // it has been ordered to stop
+	idle                  // it can start an attempt
+	lost                  // its agent is gone
+)
+
+type replica struct {
+	Join
+	role      *spec.Role
+	phase     phase
+	attempt   int // -1 before the first
+	started   time.Time
+	storePort int
+	// evidence is from the latest attempt.
+	evidence cause.Case
+	// finished says that every process of the latest attempt exited 0 unprompted.
+	finished bool
+	// saved says that the latest attempt has saved its work.
+	saved bool
+	// hasRanks says that it has the processes of an attempt. Their ranks begin at firstRank.
+	hasRanks  bool
+	firstRank int
+	// earlyLosses counts the times in a row that it has left an elastic group soon after a start.
+	earlyLosses int
+	// stopBy is when it counts as lost, if it is still stopping.
+	stopBy time.Time
+	// lastImport describes the stacks of its role's ranks when they were last found silent in an import.
+	lastImport string
+	// standby says that its elastic group runs without it for now, and leaving that it exits once it is idle.
+	elastic, standby, leaving bool
+}
+
+// needed reports whether the job still waits for r to finish.
+func (r *replica) needed() bool { return !r.finished && !r.role.Service && !r.standby }
+
+func (r *replica) missing() bool { return r.phase == absent && !r.standby }
