@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral-ml/corral/internal/driver"
 	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
@@ -78,7 +79,7 @@ func Connect(ctx context.Context, o PoolOptions) (*Pool, error) {
 		options.Memory = fmt.Sprint(o.MemMB, "MiB")
 	}
 	stdout, stderr := cmp.Or[io.Writer](o.Stdout, os.Stdout), cmp.Or[io.Writer](o.Stderr, os.Stderr)
-	session, err := pooljob.Open(ctx, options, pooljob.Driver{Files: o.Files, Env: o.Env, Python: o.Python}, func(m protocol.Message) {
+	session, err := pooljob.Open(ctx, options, driver.Program{Files: o.Files, Env: o.Env, Python: o.Python}, func(m protocol.Message) {
 		switch {
 		case m.Op == protocol.Notice:
 			fmt.Fprintf(stderr, "corral: %s\n", m.Text)

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/pycmd"
@@ -67,7 +66,7 @@ func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, muta
 	}
 	request["input"], request["path"] = f.file("input"), path
 	input, _ := json.Marshal(request) // its JSON has been read before
-	script := script{code: "from corral._nas.export import export_for_go; export_for_go()", input: input, driver: python.Driver, dir: e.Dir, env: e.Env}
+	script := script{code: "from corral._nas.export import export_for_go; export_for_go()", input: input, interpreter: python.Driver.Interpreter, path: python.Driver.Path, dir: e.Dir, env: e.Env}
 	if err := script.run(ctx, &source); err != nil {
 		return "", fmt.Errorf("export trial %d of %s: %w", m.ID, e.Name, err)
 	}
@@ -80,9 +79,10 @@ type script struct {
 	args  []string
 	input []byte
 	// Where the driver's interpreter or the folder is not on this machine, the python on PATH or the working directory will do.
-	driver pooljob.Driver
-	dir    string
-	env    map[string]string
+	interpreter string
+	path        []string
+	dir         string
+	env         map[string]string
 }
 
 func (s script) run(ctx context.Context, result any) error {
@@ -95,10 +95,10 @@ func (s script) run(ctx context.Context, result any) error {
 		return err
 	}
 	env := process.ParseEnv(os.Environ()).With(s.env)
-	for _, folder := range slices.Backward(slices.Concat([]string{sdk}, s.driver.Path)) {
+	for _, folder := range slices.Backward(slices.Concat([]string{sdk}, s.path)) {
 		env.Prepend("PYTHONPATH", folder)
 	}
-	python := s.driver.Interpreter
+	python := s.interpreter
 	if _, err := os.Stat(python); err != nil {
 		if python, err = process.Find("python", ".", env["PATH"]); err != nil {
 			return err

@@ -5,14 +5,14 @@ from __future__ import annotations
 import builtins
 import json
 import os
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from corral._components import command, wire
-from corral._components.command import RunnerError, UnknownAppException
+from corral._components import wire
 from corral._components.model import AppDef, AppStatus
+from corral._sdk.errors import RunnerError, UnknownAppException
+from corral._sdk.runner import call, log_lines
 
 __all__ = ["AppDryRunInfo", "Runner", "RunnerError", "UnknownAppException", "get_runner"]
 
@@ -53,25 +53,27 @@ def _component(name: str, args: Sequence[str] | Mapping[str, Any]) -> dict[str, 
     return {"component_name": name, "component_args_str": [str(arg) for arg in args]}
 
 
+def _request(what: dict[str, Any], where: dict[str, Any]) -> Any:
+    """Return the request in plain values. Any other object, as in metadata, becomes text."""
+    return json.loads(wire.dumps({**what, **where}))
+
+
 def _submit(what: dict[str, Any], where: dict[str, Any]) -> str:
-    request = wire.dumps({**what, **where})
-    return command.output("run", "--detach", "--stdin", stdin=request).decode().strip()
+    return str(call("runner.submit", _request(what, where)))
 
 
 def _plan(what: dict[str, Any], where: dict[str, Any]) -> AppDryRunInfo:
-    request = wire.dumps({**what, **where})
-    plan = json.loads(command.output("run", "--dryrun", "--json", "--stdin", stdin=request))
+    plan = call("runner.plan", _request(what, where))
     app, planned = wire.decode_app(plan["app"]), wire.decode_app(plan["app"])
     return AppDryRunInfo(app, plan["cfg"], plan["request"], where, what, planned)
 
 
-def _read(verb: str, app_handle: str, timeout: float | None = None) -> Any:
+def _find(method: str, app_handle: str, timeout: float | None = None) -> Any:
+    """Return what a method says of a job, or None if there is no such job."""
     try:
-        return json.loads(command.output(verb, "--json", "--", app_handle, timeout=timeout))
+        return call(method, {"Handle": app_handle}, timeout)
     except UnknownAppException:
         return None
-    except subprocess.TimeoutExpired:
-        raise TimeoutError(f"{app_handle} has not ended after {timeout} s; it goes on") from None
 
 
 class Runner:
@@ -149,7 +151,7 @@ class Runner:
 
     def status(self, app_handle: str) -> AppStatus | None:
         """Return what is known of a job now, or None if there is no such job."""
-        fields = _read("status", app_handle)
+        fields = _find("runner.status", app_handle)
         return wire.decode_status(fields) if fields else None
 
     def wait(
@@ -160,31 +162,31 @@ class Runner:
         It returns as soon as the job ends, whatever TorchX's wait_interval is.
         """
         try:
-            fields = _read("wait", app_handle, timeout)
-        except RunnerError:
-            if self.status(app_handle) is None:  # deleted meanwhile
-                return None
-            raise
+            fields = _find("runner.wait", app_handle, timeout)
+        except TimeoutError:
+            raise TimeoutError(
+                f"{app_handle} has not ended after {timeout} s; it goes on"
+            ) from None
         return wire.decode_status(fields) if fields else None
 
     def describe(self, app_handle: str) -> AppDef | None:
         """Return a job's app as it was submitted, or None if there is no such job."""
-        fields = _read("describe", app_handle)
-        return wire.decode_app(fields["app"]) if fields else None
+        fields = _find("runner.describe", app_handle)
+        return wire.decode_app(fields) if fields else None
 
     def cancel(self, app_handle: str) -> None:
         """Stop a job, and return once its processes are gone."""
-        command.output("cancel", "--", app_handle)
+        call("runner.cancel", {"Handle": app_handle})
 
     stop = cancel
 
     def delete(self, app_handle: str) -> None:
         """Cancel a job, and remove its record and logs."""
-        command.output("delete", "--", app_handle)
+        call("runner.delete", {"Handle": app_handle})
 
     def logs(self, app_handle: str, *, follow: bool = False) -> Iterator[str]:
         """Yield the lines of corral log, with their ends. With follow, go on until the job ends."""
-        return command.lines("log", f"--tail={follow}", "--", app_handle)
+        return log_lines({"Handle": app_handle, "Follow": bool(follow)})
 
     def log_lines(
         self,
@@ -197,18 +199,18 @@ class Runner:
         streams: str | None = None,
     ) -> Iterator[str]:
         """Yield the lines of replica k of a role. streams is "stdout", "stderr" or "combined"."""
-        stream = getattr(streams, "value", streams) or "combined"
-        flags = f"--tail={should_tail}", f"--regex={regex or ''}", f"--streams={stream}"
-        return command.lines("log", *flags, "--", f"{app_handle}/{role_name}/{k}")
+        source = {"Handle": app_handle, "Role": role_name, "Replicas": [int(k)]}
+        lines = {"Regex": regex, "Streams": getattr(streams, "value", streams)}
+        return log_lines({**source, **lines, "Follow": bool(should_tail)})
 
     def list(self, scheduler: str | None = None) -> builtins.list[AppStatus]:
         """Return the jobs' statuses, oldest first."""
-        found = json.loads(command.output("list", "--json", f"--scheduler={scheduler or ''}"))
+        found = call("runner.list", {"Scheduler": scheduler})
         return [wire.decode_status(fields) for fields in found]
 
     def scheduler_backends(self) -> builtins.list[str]:
         """Return the schedulers' names."""
-        return sorted(json.loads(command.output("runopts", "--json")))
+        return [*call("runner.schedulers", {})]
 
 
 def get_runner(name: str | None = None) -> Runner:

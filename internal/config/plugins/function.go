@@ -76,7 +76,7 @@ func (f *Function) load() (err error) {
 		return err
 	}
 	name := f.Name
-	err = f.session.ask("load", &f.Signature, f.Source, namedResources())
+	err = f.session.ask("load", &f.Signature, f.Source, NamedResources())
 	f.Name = name
 	return err
 }

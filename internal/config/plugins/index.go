@@ -105,7 +105,7 @@ func scan(ctx context.Context, python string) (cachedIndex, error) {
 		return fresh, err
 	}
 	fresh.PathStamp = stamp(fresh.Path, packageRecord) // first, so that an install during the scan is noticed later
-	if err := s.ask("index", &fresh.Index, namedResources()); err != nil {
+	if err := s.ask("index", &fresh.Index, NamedResources()); err != nil {
 		return fresh, err
 	}
 	fresh.SourcesStamp, fresh.VariablesStamp = stamp(fresh.Sources, submodule), stampVariables(fresh.Variables)

@@ -8,9 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/process"
@@ -24,6 +26,9 @@ sys.path[:] = [sys.argv.pop()] + [entry for entry in sys.path if entry]
 from corral._components.serve import main
 main()`
 
+// Output gets what the user's Python code prints. Set it before any other use of this package.
+var Output io.Writer = os.Stderr
+
 // findPython returns the interpreter that a job started here would get.
 func findPython() (string, error) {
 	dir, err := os.Getwd()
@@ -33,7 +38,7 @@ func findPython() (string, error) {
 	return process.Find("python", dir, os.Getenv("PATH"))
 }
 
-// A session is an interpreter that answers one request at a time. What users' code prints goes to stderr.
+// A session is an interpreter that answers one request at a time. What users' code prints goes to Output.
 type session struct {
 	command           *exec.Cmd
 	requests, answers *os.File
@@ -74,7 +79,8 @@ func startSession(ctx context.Context, python string, env ...string) (_ *session
 	}
 	defer theirs[1].Close()
 	s.command, s.decoder = exec.CommandContext(ctx, python, "-c", bootstrap, sdk), json.NewDecoder(s.answers)
-	s.command.Env, s.command.Stdout, s.command.Stderr, s.command.ExtraFiles = append(os.Environ(), env...), os.Stderr, os.Stderr, theirs[:]
+	s.command.Env, s.command.Stdout, s.command.Stderr, s.command.ExtraFiles = append(os.Environ(), env...), Output, Output, theirs[:]
+	s.command.WaitDelay = time.Second // a process that the user's code has started may keep the output open
 	return s, s.command.Start()
 }
 
@@ -110,8 +116,8 @@ func (s *session) close() {
 	_ = os.RemoveAll(s.scratch)
 }
 
-// namedResources returns what Python's named_resources should hold.
-func namedResources() map[string]spec.Resource {
+// NamedResources returns what Python's named_resources should hold.
+func NamedResources() map[string]spec.Resource {
 	all := map[string]spec.Resource{}
 	for _, name := range spec.ResourceNames() {
 		all[name], _ = spec.NamedResource(name) // it has just been listed

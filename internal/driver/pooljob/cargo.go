@@ -10,13 +10,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/kballard/go-shellquote"
-
 	"github.com/corral-ml/corral/internal/backend/registry"
+	"github.com/corral-ml/corral/internal/driver"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/reexec"
-	"github.com/corral-ml/corral/internal/job/preflight"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/store/workspace"
@@ -28,24 +26,6 @@ import (
 // defaultLimit bounds a project where the scheduler has no max_workspace.
 const defaultLimit = "500MiB"
 
-// A Driver describes the program whose actors a pool is to run.
-type Driver struct {
-	// Files are glob patterns, for what must travel beside the project.
-	Files []string          `json:"files"`
-	Env   map[string]string `json:"env"`
-	// Python is the command of the actors' interpreter, if the user has named one.
-	Python    string `json:"python"`
-	NoPreload bool   `json:"no_preload"`
-
-	// The rest is a Python driver's: its interpreter and that one's version, its
-	// script's folder, what it has added to its path, and its copy of cloudpickle.
-	Interpreter string   `json:"interpreter"`
-	Version     string   `json:"version"`
-	ScriptDir   string   `json:"script_dir"`
-	Path        []string `json:"path"`
-	Pickler     string   `json:"pickler"`
-}
-
 // cargo is an environment, and the archives that it needs in the pool.
 type cargo struct {
 	protocol.Environment
@@ -53,7 +33,7 @@ type cargo struct {
 }
 
 // pack works out what must travel to the pool that job is. Own says that it runs this very program.
-func (d Driver) pack(ctx context.Context, dir string, job scheduler.Job, own bool, notify func(string)) (*cargo, error) {
+func pack(ctx context.Context, d driver.Program, dir string, job scheduler.Job, own bool, notify func(string)) (*cargo, error) {
 	c := &cargo{writers: map[**protocol.Archive]func(io.Writer) error{}}
 	c.Version, c.Preload, c.Path = d.Version, !d.NoPreload, d.Path
 	c.Env = process.Env(d.Env).With(process.Env{"CORRAL_POOL": job.Handle.String()})
@@ -61,7 +41,7 @@ func (d Driver) pack(ctx context.Context, dir string, job scheduler.Job, own boo
 	if c.Dir, err = filepath.Abs(dir); err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
-	if c.Python, err = d.interpreter(job); err != nil {
+	if c.Python, err = d.PythonCommand(job); err != nil {
 		return nil, err
 	}
 	for name, value := range d.Env {
@@ -90,7 +70,7 @@ func (d Driver) pack(ctx context.Context, dir string, job scheduler.Job, own boo
 		c.writers[&c.Pickler] = packer(d.Pickler)
 	}
 	c.InCopy = !can.SharedFolder
-	if c.Project, err = d.project(ctx, c.Dir, extra, job); err != nil {
+	if c.Project, err = project(ctx, d, c.Dir, extra, job); err != nil {
 		return nil, err
 	}
 	c.writers[&c.Code] = c.Project.Archive
@@ -102,30 +82,9 @@ func packer(path string) func(io.Writer) error {
 	return func(w io.Writer) error { return workspace.Pack(w, path) }
 }
 
-func (d Driver) interpreter(job scheduler.Job) ([]string, error) {
-	if d.Python != "" {
-		words, err := shellquote.Split(d.Python)
-		if err != nil || len(words) == 0 {
-			return nil, fmt.Errorf("python=%q is not a command", d.Python)
-		}
-		return words, nil
-	}
-	if hasOwnPython(job) {
-		return []string{"python"}, nil
-	}
-	return []string{cmp.Or(d.Interpreter, "python")}, nil
-}
-
-// hasOwnPython reports whether a job has an image, or a set-up that may activate an environment.
-func hasOwnPython(job scheduler.Job) bool {
-	role := job.App.Roles[0]
-	inImage := !registry.Capabilities(job.Handle.Scheduler).Local && preflight.Image(job.Config, role) != ""
-	return inImage || role.Setup != "" || job.Config.Text("setup") != ""
-}
-
 // project lists the working directory or, if the script is not below that, the script's.
-func (d Driver) project(ctx context.Context, dir string, extra []string, job scheduler.Job) (*workspace.Listing, error) {
-	if d.ScriptDir != "" && !isBelow(d.ScriptDir, dir) {
+func project(ctx context.Context, d driver.Program, dir string, extra []string, job scheduler.Job) (*workspace.Listing, error) {
+	if d.ScriptOutside(dir) {
 		dir = d.ScriptDir
 	}
 	limit, err := units.ParseMB(cmp.Or(job.Config.Text("max_workspace"), defaultLimit))

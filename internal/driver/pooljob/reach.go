@@ -120,7 +120,7 @@ func (w *way) dial(ctx context.Context) (net.Conn, error) {
 		return nil, reconnect.Final{Err: errors.New(verdict(status))}
 	} else if errors.As(statusErr, new(*spec.UnknownJobError)) {
 		return nil, reconnect.Final{Err: statusErr}
-	} else if status.State == spec.Pending && strings.Contains(status.Message, "is suspended") {
+	} else if status.Suspended {
 		if n := w.announcer.Load(); n != nil && !w.suspended.Swap(true) {
 			n.Announce("calls wait until the pool runs again: " + status.Message)
 		}

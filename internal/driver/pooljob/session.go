@@ -7,12 +7,15 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/driver"
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/text/suggest"
@@ -38,12 +41,15 @@ type Session struct {
 	Explain func() string
 }
 
+// Socket returns the path through which other clients of this driver reach the pool.
+func (s *Session) Socket() string { return s.socket }
+
 // Handle returns the pool's.
 func (s *Session) Handle() spec.Handle { return s.job.Handle }
 
 // Open returns once the pool can run the driver's actors. Notices go to hear, as does
 // all else that the head sends the driver's client unasked.
-func Open(ctx context.Context, options Options, driver Driver, hear func(protocol.Message)) (*Session, error) {
+func Open(ctx context.Context, options Options, program driver.Program, hear func(protocol.Message)) (*Session, error) {
 	r, err := runner.New()
 	if err != nil {
 		return nil, err
@@ -62,7 +68,7 @@ func Open(ctx context.Context, options Options, driver Driver, hear func(protoco
 		return nil, err
 	}
 	// A mistake in the driver's files shows before any wait in a queue.
-	cargo, err := driver.pack(ctx, options.Dir, s.job, s.made, notify)
+	cargo, err := pack(ctx, program, options.Dir, s.job, s.made, notify)
 	if err == nil && s.made {
 		if options.Submitted != nil {
 			options.Submitted(s.Handle())
@@ -97,7 +103,7 @@ func (s *Session) choose(ctx context.Context, o Options) (plan *scheduler.Plan, 
 	}
 	if regexp.MustCompile(`^(\w+://)?([\w.-]*|\[[0-9a-fA-F:]+\]):\d+$`).MatchString(o.Pool) {
 		return nil, fmt.Errorf("%q is a master's address, and Corral has no master to start; connect with no address for this machine, "+
-			`with "slurm" or "kubernetes" for a cluster, or with the handle that corral pool start prints`, o.Pool)
+			"with %s for a cluster, or with the handle that corral pool start prints", o.Pool, clusterNames())
 	}
 	if s.job, err = Find(ctx, s.runner, o.Pool); errors.As(err, new(*spec.UnknownJobError)) {
 		return nil, fmt.Errorf("%q is neither a pool that corral list shows nor a scheduler; %s", o.Pool, suggest.Hint(o.Pool, s.runner.Schedulers()))
@@ -164,6 +170,17 @@ func (s *Session) Close(vanished bool) {
 	ctx, cancel = context.WithTimeout(context.Background(), leaveLimit)
 	defer cancel()
 	_, _ = s.runner.Cancel(ctx, s.job.Handle) // failing that, the pool ends itself for want of a driver
+}
+
+// clusterNames lists the schedulers that have a queue, for a hint.
+func clusterNames() string {
+	var names []string
+	for _, name := range registry.Names() {
+		if !registry.Capabilities(name).Attached {
+			names = append(names, strconv.Quote(name))
+		}
+	}
+	return strings.Join(names, " or ")
 }
 
 // leave reports whether the head has answered. It waits for as long as output comes, or is being shown.

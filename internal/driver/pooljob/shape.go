@@ -1,6 +1,6 @@
 // Package pooljob is how a driver gets a pool: it submits the pool's job or finds
-// it, joins it, and sends it the driver's code. A Go driver calls it, and a Python
-// driver starts it as a child.
+// it, joins it, and sends it the driver's code. A Go driver calls it directly, and a
+// Python driver through the SDK server.
 package pooljob
 
 import (
@@ -28,30 +28,30 @@ const defaultLease = 30 * time.Second
 
 // A Shape describes a new pool. Its amounts are each node's. The tags make it the flags of corral pool start.
 type Shape struct {
-	Name  string `cbor:"name" help:"the pool's name (default pool)"`
-	Nodes int    `cbor:"nodes" help:"how many nodes (default 1)"`
-	CPU   int    `cbor:"cpu" flag:"cpu" help:"CPUs for each node (default 1 on a cluster, and here a share of all)"`
-	GPU   *int   `cbor:"gpu" flag:"gpu" help:"GPUs for each node (default none on a cluster, and here those that are free)"`
+	Name  string `json:"name" help:"the pool's name (default pool)"`
+	Nodes int    `json:"nodes" help:"how many nodes (default 1)"`
+	CPU   int    `json:"cpu" flag:"cpu" help:"CPUs for each node (default 1 on a cluster, and here a share of all)"`
+	GPU   *int   `json:"gpu" flag:"gpu" help:"GPUs for each node (default none on a cluster, and here those that are free)"`
 	// Memory is a size, as in "64GiB".
-	Memory string `cbor:"memory" help:"memory for each node, as in 64GiB"`
-	Image  string `cbor:"image" help:"the image that nodes run in"`
-	Setup  string `cbor:"setup" help:"a shell command for each node to run first"`
+	Memory string `json:"memory" help:"memory for each node, as in 64GiB"`
+	Image  string `json:"image" help:"the image that nodes run in"`
+	Setup  string `json:"setup" help:"a shell command for each node to run first"`
 }
 
 // Options say which pool to use, or what kind to make.
 type Options struct {
 	// Pool is a scheduler's name, or empty for "local", to make a pool. Otherwise it names a job.
-	Pool string `cbor:"pool"`
+	Pool string `json:"pool"`
 	Shape
 	// Resources are custom ones, and Config the scheduler's run options, which config files add to.
-	Resources protocol.Amounts `cbor:"resources"`
-	Config    spec.RunConfig   `cbor:"cfg"`
+	Resources protocol.Amounts `json:"resources"`
+	Config    spec.RunConfig   `json:"cfg"`
 	// Lease is how long a cluster's pool waits for a driver that has vanished.
-	Lease time.Duration `cbor:"lease"`
+	Lease time.Duration `json:"lease"`
 	// Dir and Path are the driver's working directory and PATH, by default this process's.
-	Dir, Path string `cbor:"-"`
+	Dir, Path string `json:"-"`
 	// Submitted, if set, hears of a new pool just before it is.
-	Submitted func(spec.Handle) `cbor:"-"`
+	Submitted func(spec.Handle) `json:"-"`
 }
 
 // Plan returns the job of a new pool.

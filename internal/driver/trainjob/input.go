@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 )
 
 // A training's input may hold secrets. Until the job has its own copy, it is in a file with no name, which the
@@ -24,12 +23,4 @@ func NewInput(content []byte) (*os.File, string, error) {
 		return nil, "", errors.Join(err, file.Close())
 	}
 	return file, fmt.Sprintf(descriptorPath, file.Fd()), nil
-}
-
-// KeepFromChildren keeps an input that a Python driver has handed to this process from passing on to its jobs.
-func KeepFromChildren(path string) {
-	var descriptor int
-	if _, err := fmt.Sscanf(path, descriptorPath, &descriptor); err == nil {
-		syscall.CloseOnExec(descriptor)
-	}
 }

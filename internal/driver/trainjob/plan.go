@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/job/coordinator"
@@ -86,7 +85,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 // The job checks again as it starts, wherever the run is.
 func (o Options) checkOrigin(ctx context.Context, job scheduler.Job) error {
 	run := checkpoint.Location(job, o.Role.Checkpoints, job.Dir)
-	if o.Role.Checkpoints.Name == "" || storage.IsRemote(run) || !registry.Capabilities(job.Handle.Scheduler).SharedFolder {
+	if o.Role.Checkpoints.Name == "" || !isVisible(job.Handle, run) {
 		return nil
 	}
 	if mismatch, found := errors.AsType[provenance.Mismatch](o.Origin.Check(ctx, storage.Folder(run))); found {

@@ -34,6 +34,8 @@ type Result struct {
 	Run         string               `json:"run"`
 	Checkpoints []reports.Checkpoint `json:"checkpoints"`
 	Best        int                  `json:"best"`
+	// Visible says that this machine sees Run, so that no checkpoint has to be fetched.
+	Visible bool `json:"visible"`
 	// Returns has each rank's value, or nil for one that left none. Raised is the exception of the rank that failed.
 	Returns [][]byte         `json:"returns"`
 	Raised  *reports.Outcome `json:"raised"`
@@ -50,7 +52,7 @@ func collect(ctx context.Context, r *runner.Runner, handle spec.Handle, warn fun
 	}
 	// A second reading, since a cluster may have dropped from the first what it has kept on a volume.
 	var history reports.History
-	err = r.Logs(ctx, handle, runner.LogOptions{Reports: history.Add, Notice: reports.Gaps(warn)})
+	err = r.Logs(ctx, handle, runner.LogOptions{Reports: history.Add, Gap: warn})
 	rows := slices.AppendSeq([]reports.Row{}, history.Effective(job.App).Each())
 	if err = errors.Join(err, history.Close()); err != nil {
 		return nil, err
@@ -60,7 +62,7 @@ func collect(ctx context.Context, r *runner.Runner, handle spec.Handle, warn fun
 		Status: status, Rows: rows, Run: history.Run, Checkpoints: history.Checkpoints,
 		Best: checkpoint.Best(role.Checkpoints, history.Checkpoints, func(c reports.Checkpoint) []byte { return c.Metrics }),
 	}
-	result.Metrics = result.last()
+	result.Metrics, result.Visible = result.last(), isVisible(handle, history.Run)
 	if err := status.Err(); err != nil {
 		result.Cause = err.Error()
 	}
@@ -110,6 +112,11 @@ func (r *Result) last() json.RawMessage {
 	return nil
 }
 
+// isVisible reports whether a job's run is a folder that this machine sees.
+func isVisible(handle spec.Handle, run string) bool {
+	return !storage.IsRemote(run) && registry.Capabilities(handle.Scheduler).SharedFolder
+}
+
 // submittedEnv holds the variables of this process's trainings, by handle, since no job stores its keys to S3.
 var submittedEnv sync.Map
 
@@ -119,7 +126,7 @@ func RememberEnv(handle spec.Handle, env map[string]string) { submittedEnv.Store
 // Fetch returns a folder on this machine that holds one of a job's checkpoints. One that
 // is in S3 or on Kubernetes is downloaded into Corral's cache, once.
 func Fetch(ctx context.Context, r *runner.Runner, handle spec.Handle, run, name string) (string, error) {
-	if !storage.IsRemote(run) && registry.Capabilities(handle.Scheduler).SharedFolder {
+	if isVisible(handle, run) {
 		return filepath.Join(run, name), nil
 	}
 	state, err := home.Dir()

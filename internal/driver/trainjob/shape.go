@@ -35,6 +35,17 @@ func (b Bundle) check() error {
 	return nil
 }
 
+// WithMemory returns a copy that has the memory that size gives, as in "4GiB". An empty size changes nothing.
+func (b Bundle) WithMemory(size string) (Bundle, error) {
+	if size == "" {
+		return b, nil
+	}
+	megabytes, err := units.ParseMB(size)
+	with := Bundle{"memory": float64(megabytes) * units.MB}
+	maps.Copy(with, b)
+	return with, err
+}
+
 // times returns what count workers need together.
 func (b Bundle) times(count int) spec.Resource {
 	const slack = 1e-9 // or ten tenths would be more than one

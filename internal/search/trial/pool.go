@@ -17,6 +17,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/driver"
 	"github.com/corral-ml/corral/internal/driver/pooljob"
 	"github.com/corral-ml/corral/internal/driver/trainjob"
 	"github.com/corral-ml/corral/internal/host/process"
@@ -80,9 +81,9 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 		output.shown = io.Discard
 	}
 	p.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: opts.Resources, MaxMemoryMB: int(math.Ceil(opts.Resources[protocol.Memory] / units.MB))}
-	var driver pooljob.Driver
+	var program driver.Program
 	if python := work.Python; python != nil {
-		driver, p.actor.Face, p.actor.Source, p.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
+		program, p.actor.Face, p.actor.Source, p.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
 		p.argument, err = os.ReadFile(python.Input)
 	} else {
 		maxLog, _ := jobdir.MaxLog(opts.Config) // planning the pool reports a bad one
@@ -95,10 +96,10 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 	if err != nil {
 		return nil, err
 	}
-	if driver.Env = opts.Env; work.Python != nil { // or the order of a set would differ between runs
-		driver.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(opts.Env)
+	if program.Env = opts.Env; work.Python != nil { // or the order of a set would differ between runs
+		program.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(opts.Env)
 	}
-	p.session, err = pooljob.Open(ctx, options, driver, func(m protocol.Message) {
+	p.session, err = pooljob.Open(ctx, options, program, func(m protocol.Message) {
 		switch {
 		case m.Op != protocol.Notice:
 			output.take(m)

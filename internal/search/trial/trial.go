@@ -11,7 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/corral-ml/corral/internal/driver/pooljob"
+	"github.com/corral-ml/corral/internal/driver"
+	"github.com/corral-ml/corral/internal/driver/trainjob"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/search/table"
 	"github.com/corral-ml/corral/internal/text/envname"
@@ -47,12 +48,12 @@ func (w Work) IsCommand() bool { return len(w.Command) > 0 || w.Shell != "" }
 
 // Python is a function that has been pickled into Input. With Training, that is a Trainer's input.
 type Python struct {
-	Name     string            `json:"name"`
-	Input    string            `json:"input"`
-	Driver   pooljob.Driver    `json:"driver"`
-	Imports  []string          `json:"imports,omitempty"`
-	Training *pooljob.Training `json:"training,omitempty"`
-	Network  *Network          `json:"network,omitempty"`
+	Name     string           `json:"name"`
+	Input    string           `json:"input"`
+	Driver   driver.Program   `json:"driver"`
+	Imports  []string         `json:"imports,omitempty"`
+	Training *trainjob.Python `json:"training,omitempty"`
+	Network  *Network         `json:"network,omitempty"`
 }
 
 // A Task is one trial.

@@ -9,7 +9,7 @@ from _thread import RLock
 
 from corral._actor.driver import describe_driver, own_path
 from corral._actor.errors import PoolError
-from corral._actor.gateway import Gateway
+from corral._sdk.client import Client
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ class Pool:
         self._session = session
         self.handle = handle
         """What another driver gives connect, and the corral command takes."""
-        self._gateway: Gateway | None = None
+        # Only the driver that has called connect has these.
+        self._server: Client | None = None
         self._request: dict[str, Any] | None = None
 
     def status(self) -> dict[str, Any]:
@@ -59,9 +60,8 @@ _pool: Pool | None = None
 def _after_fork() -> None:
     global _lock
     _lock = RLock()
-    if _pool and _pool._gateway:
-        _pool._gateway.close_in_child()
-        _pool._gateway = None
+    if _pool:
+        _pool._server = None
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -101,11 +101,6 @@ def connect(
     global _pool
     if isinstance(distributed_files, (str, os.PathLike)):
         raise TypeError(f"distributed_files is a list; write [{distributed_files!r}]")
-    for option, count in ("nodes", nodes), ("cpu", cpu), ("gpu", gpu):
-        if count is not None and type(count) is not int:
-            raise TypeError(f"a pool's {option} is a whole number, not {count!r}")
-    if nodes is not None and nodes < 1:
-        raise ValueError(f"nodes must be 1 or more, not {nodes}")
     options = {
         "nodes": nodes,
         "cpu": cpu,
@@ -125,31 +120,40 @@ def connect(
         "python": python,
         "no_preload": not preload,
     }
-    request = {"options": options, "driver": driver}
+    request = {"Options": options, "Driver": driver}
     with _lock:
         if _pool is None:
             _pool = _open(request)
         # An actor, or a forked child, has its pool already.
-        elif _pool._gateway and request != _pool._request and options["pool"] != _pool.handle:
+        elif _pool._server and request != _pool._request and options["pool"] != _pool.handle:
             raise PoolError(f"this process uses {_pool.handle}; call corral.disconnect() first")
         return _pool
 
 
 def _open(request: dict[str, Any]) -> Pool:
-    driver = describe_driver()
-    gateway = Gateway({**request, "driver": {**request["driver"], **driver}})
-    try:
-        # These load while the pool starts.
-        from corral._actor import classes, faults, pickler, session  # noqa: F401
+    server = Client(PoolError)
 
-        while (answer := gateway.receive()).get("op") == "notice":
-            session.show(answer, b"")
-        if "fault" in answer:
-            raise faults.exception(answer["fault"])
-        opened = session.Session(answer["socket"], answer["client"], gateway.explain)
+    def explain_loss() -> str:
+        try:
+            return str(server.call("pool.explain", {}))
+        except PoolError as error:
+            return str(error)
+
+    try:
+        driver = describe_driver()
+        server.send("pool.connect", {**request, "Driver": {**request["Driver"], **driver}})
+        # These load while the pool starts.
+        from corral._actor import classes, pickler, session  # noqa: F401
+
+        def show_notice(message: dict[str, Any]) -> None:
+            session.show({"op": "notice", "text": message["value"]}, b"")
+
+        server.handlers["notice"] = show_notice
+        answer = server.wait()
+        opened = session.Session(answer["socket"], answer["client"], explain_loss)
         opened.tell({"op": "listen"})
     except BaseException:
-        gateway.close()
+        server.close()
         raise
     here = os.getcwd()
 
@@ -160,9 +164,16 @@ def _open(request: dict[str, Any]) -> Pool:
     opened.new_paths, session.current = new_paths, opened
     atexit.unregister(_at_exit)
     atexit.register(_at_exit)
-    pool = Pool(opened, answer["text"])
-    pool._gateway, pool._request = gateway, request
+    pool = Pool(opened, answer["handle"])
+    pool._server, pool._request = server, request
     return pool
+
+
+def describe_pool() -> dict[str, Any] | None:
+    """Return this process's pool, if it has one, for a search that may run its trials there."""
+    if _pool is None:
+        return None
+    return {"Handle": _pool.handle, "Options": _pool._request and _pool._request["Options"]}
 
 
 def adopt(session: Session, handle: str) -> None:
@@ -182,7 +193,7 @@ def disconnect(timeout: float | None = None) -> None:
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be 0 or more, not {timeout}")
     pool = _pool
-    if pool is None or pool._gateway is None:
+    if pool is None or pool._server is None:
         return
     from corral._actor import session
 
@@ -195,7 +206,7 @@ def disconnect(timeout: float | None = None) -> None:
                 try:
                     pool._session.leave()
                 finally:
-                    pool._gateway.close()
+                    pool._server.close()
 
 
 def _patience(error: BaseException | None) -> float | None:

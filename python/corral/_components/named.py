@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -23,9 +22,9 @@ class NamedResources(Mapping[str, Resource]):
 
     def _all(self) -> dict[str, Callable[[], Resource]]:
         if not self._factories:
-            from corral._components.command import output
+            from corral._sdk.runner import call
 
-            self._know({each["name"]: each for each in json.loads(output("resources", "--json"))})
+            self._know(call("runner.resources", {}))
         return self._factories
 
     def __getitem__(self, name: str) -> Resource:

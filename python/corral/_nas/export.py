@@ -18,8 +18,8 @@ from corral._nas.choices import ChoiceIndex, StoredParams, walk
 from corral._nas.initializers import InitRecorder
 from corral._nas.mutators import Mutator
 from corral._nas.objective import Objective
-from corral._nas.run import Plan
-from corral._search.bridge import Bridge
+from corral._nas.plan import Plan
+from corral._sdk.client import ThreadedClient
 from corral._search.space import Originals
 from corral._search.template import Function
 
@@ -94,10 +94,10 @@ def _built(space: Space, params: Mapping[str, Any], seed: int) -> tuple[Builder,
 def _source(network: dict[str, Any], params: dict[str, Any], mutators: list[Mutator]) -> str:
     """Have Go write a candidate's graph."""
     objective = {"python": {"network": network}}
-    with Bridge() as bridge:
-        names = mutation.serve(bridge, mutators)
-        source: str = bridge.request(
-            "source", Options={"objective": objective}, Params=[params], Mutators=names
+    with ThreadedClient() as server:
+        names = mutation.serve(server, mutators)
+        source: str = server.call(
+            "graph.source", {"Objective": objective, "Params": params, "Mutators": names}
         )
     return source
 

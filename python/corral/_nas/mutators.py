@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +10,8 @@ from torch import nn
 from corral._nas import generated, literals, weights
 from corral._nas.graph_json import function_name
 from corral._nas.initializers import InitRecorder, copying
-from corral._search.bridge import Bridge, Message
+from corral._sdk.client import Message, ThreadedClient
+from corral._sdk.errors import FAILED, INVALID
 from corral._search.trial import InvalidModelError
 from corral._train.function import name_of
 
@@ -45,13 +45,13 @@ def _node(view: dict[str, Any]) -> Node:
 class Draft:
     """A candidate's graph, while a mutator is at work on it. A node may be given by its name."""
 
-    def __init__(self, bridge: Bridge, number: int, draws: InitRecorder) -> None:
-        self._bridge, self._number, self._draws = bridge, number, draws
+    def __init__(self, server: ThreadedClient, number: int, draws: InitRecorder) -> None:
+        self._server, self._number, self._draws = server, number, draws
 
     def _ask(self, verb: str, *nodes: Node | str, **more: Any) -> Any:
         names = [node if isinstance(node, str) else node.name for node in nodes]
         edit = {"Draft": self._number, "Verb": verb, "Nodes": names, **more}
-        return self._bridge.request("edit", Edit=edit)
+        return self._server.call("graph.edit", edit)
 
     def choose(self, label: str, candidates: Iterable[Candidate]) -> Candidate:
         """Draw a decision from the strategy. The candidates may depend on earlier decisions."""
@@ -116,22 +116,22 @@ def _setup(layer: nn.Module, draws: InitRecorder) -> Iterator[str]:
 Mutator = Callable[[Draft], object]
 
 
-def serve(bridge: Bridge, mutators: Sequence[Mutator]) -> list[str]:
+def serve(server: ThreadedClient, mutators: Sequence[Mutator]) -> list[str]:
     """Run the mutators when Go asks, and return their names."""
     from corral._actor.helper import Helper
 
-    def mutate(question: Message) -> None:
-        index, number = question["value"]
+    def mutate(callback: Message) -> None:
+        index, number = callback["value"]
         try:
             with InitRecorder() as draws:
-                mutators[index](Draft(bridge, number, draws))
+                mutators[index](Draft(server, number, draws))
         except InvalidModelError as error:
-            bridge.answer(question, json.dumps(str(error)))
+            server.reply_error(callback, INVALID, str(error))
         except BaseException as error:
-            bridge.answer(question, error=f"it raised {type(error).__name__}: {error}")
+            server.reply_error(callback, FAILED, f"it raised {type(error).__name__}: {error}")
         else:
-            bridge.answer(question)
+            server.reply(callback)
 
     helper = Helper("corral-mutators")
-    bridge.handlers["mutate"] = lambda question: helper.run(lambda: mutate(question))
+    server.handlers["mutate"] = lambda callback: helper.run(lambda: mutate(callback))
     return [name_of(mutator) for mutator in mutators]

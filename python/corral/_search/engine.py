@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from corral._search.bridge import Bridge, Message
+from corral._sdk.client import Message, ThreadedClient
 from corral._search.model import Model, model_of, update
 from corral._search.objective import describe
 from corral._search.space import Originals
@@ -26,17 +26,17 @@ class Engine:
 
     __module__ = "corral.search"
 
-    def __init__(self, bridge: Bridge, originals: Originals) -> None:
+    def __init__(self, server: ThreadedClient, originals: Originals) -> None:
         from corral._actor.helper import Helper
 
-        self._bridge, self._originals = bridge, originals
+        self._server, self._originals = server, originals
         self._models: dict[int, Model] = {}
         # Go may tell of a model before it has answered with its id, so its params identify it.
         self._unnumbered: list[tuple[Any, Model]] = []
         self._listeners: list[Any] = []
         self._lock, self._teller = threading.RLock(), Helper("corral-listeners")
         events = "submitted", "started", "intermediate", "ended"
-        bridge.handlers.update(dict.fromkeys(events, self._hear))
+        server.handlers.update(dict.fromkeys(events, self._hear))
 
     def submit_models(self, *models: Model | Mapping[str, Any]) -> list[Model]:
         """Queue models, or dicts of params. One that the budget has no room for is stopped."""
@@ -47,7 +47,7 @@ class Engine:
         with self._lock:
             self._unnumbered += zip(params, given, strict=True)
         try:
-            numbers = self._bridge.request("submit", Params=params) or ()
+            numbers = self._server.call("engine.submit", {"Params": params}) or ()
             for number, plain in zip(numbers, params, strict=False):
                 self._model(number, plain)
         finally:
@@ -71,7 +71,7 @@ class Engine:
 
     def _load(self) -> None:
         """Learn of the models of earlier runs."""
-        for view in self._bridge.request("models"):
+        for view in self._server.call("engine.models", {}):
             with self._lock:
                 self._models.setdefault(view["id"], model_of(view, self._originals))
 
@@ -83,37 +83,38 @@ class Engine:
     def wait_models(self, *models: Model, timeout: float | None = None) -> None:
         """Wait until they have ended, or raise TimeoutError."""
         if models:
-            self._wait("wait", timeout, IDs=self._ids(models))
+            self._wait("engine.wait", {"IDs": self._ids(models)}, timeout)
 
     def wait_for_room(self, timeout: float | None = None) -> None:
         """Wait until a model would start at once, or the budget is exhausted."""
-        self._wait("room", timeout)
+        self._wait("engine.room", {}, timeout)
 
-    def _wait(self, op: str, timeout: float | None, **arguments: Any) -> None:
+    def _wait(self, method: str, arguments: Message, timeout: float | None) -> None:
         if threading.current_thread().name == "corral-listeners":
             raise RuntimeError("a listener cannot wait for the engine, which waits for it")
         try:
-            self._bridge.request(op, Timeout=timeout, **arguments)
+            self._server.call(method, arguments, timeout)
         except TimeoutError:
             raise TimeoutError(f"the engine is still busy after {timeout} s") from None
 
     def query_available_resources(self) -> int:
         """Return how many more models would start at once."""
-        return int(self._bridge.request("available"))
+        return int(self._server.call("engine.available", {}))
 
     def budget_exhausted(self) -> bool:
         """Return whether no further model would run."""
-        return bool(self._bridge.request("exhausted"))
+        return bool(self._server.call("engine.exhausted", {}))
 
     def is_stopped_exec(self, model: Model) -> bool:
         """Return whether a model has ended, in whatever state."""
         if model.id is not None and not model.ended:
-            self._bridge.request("stopped", IDs=self._ids([model]))  # it moves a simulated clock
+            # Asking moves a simulated clock on.
+            self._server.call("engine.stopped", {"IDs": self._ids([model])})
         return model.ended
 
     def cancel_models(self, *models: Model) -> None:
         """Stop those that have not ended."""
-        self._bridge.request("cancel", IDs=self._ids(models))
+        self._server.call("engine.cancel", {"IDs": self._ids(models)})
 
     def _ids(self, models: Iterable[Model]) -> list[int | None]:
         for model in models:
@@ -132,7 +133,7 @@ class Engine:
 
         def replace(listeners: list[Any]) -> None:
             self._listeners = listeners
-            self._bridge.request("listen", Listening=bool(listeners))
+            self._server.call("engine.listen", {"Listening": bool(listeners)})
 
         replace([*self._listeners, listener])
         return lambda: replace([other for other in self._listeners if other is not listener])
@@ -143,14 +144,14 @@ class Engine:
         if "id" in message:
             self._teller.run(lambda: self._tell(message, model))
 
-    def _tell(self, question: Message, model: Model) -> None:
+    def _tell(self, callback: Message, model: Model) -> None:
         from corral._actor.helper import log_error
 
         own.engine = self
         calls: dict[str, Any] = {}
-        if question["op"] == "intermediate":
+        if callback["method"] == "intermediate":
             calls["on_intermediate_metric"] = model.curve[-1]
-        elif question["op"] == "ended":
+        elif callback["method"] == "ended":
             if model.state == "trained":
                 calls["on_metric"] = model.score
             calls["on_training_end"] = model.state == "trained"
@@ -160,12 +161,12 @@ class Engine:
                     getattr(listener, hook)(model, calls[hook])
                 except BaseException as error:
                     log_error(f"a listener's {hook} raised", error)
-        self._bridge.answer(question)
+        self._server.reply(callback)
 
     def close(self) -> None:
         """End the engine's processes. It runs at exit anyway."""
         atexit.unregister(self.close)
-        self._bridge.close()
+        self._server.close()
 
     def __enter__(self) -> Engine:
         return self
@@ -184,12 +185,12 @@ def init_execution_engine(config: Any = "py", objective: Any = None, **options: 
     options["engine"] = options.pop("name", None)
     for key in "objective", "benchmark":
         objective = options.pop(key, objective)
-    bridge, originals = Bridge(), Originals()
-    engine = Engine(bridge, originals)
+    server, originals = ThreadedClient(takes_input=True), Originals()
+    engine = Engine(server, originals)
     try:
-        bridge.request("engine", **describe(objective, options, originals, bridge, False))
+        server.call("engine.start", describe(objective, options, originals, server))
     except BaseException:
-        bridge.close()
+        server.close()
         raise
     atexit.register(engine.close)
     return engine

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from corral._search.bridge import Bridge, Message, checked, columns
+from corral._sdk.client import Client, Message, ThreadedClient, call
+from corral._sdk.errors import RAISED
 from corral._search.engine import Engine, own
 from corral._search.model import Model, model_of
-from corral._search.objective import describe
+from corral._search.objective import describe, progress
 from corral._search.space import Originals
 
 Params = Mapping[str, Any]
@@ -54,19 +55,19 @@ class Experiment:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write every trial as CSV, or as JSON if the path ends in .json."""
         if Path(path).suffix == ".json":
-            text = json.dumps(_ask("open", Name=self.name))
+            text = json.dumps(call("search.open", {"Name": self.name}))
         else:
-            text = _ask("csv", Name=self.name)
+            text = call("search.csv", {"Name": self.name})
         Path(path).write_bytes(text.encode())
 
     def wait(self, timeout: float | None = None) -> Experiment:
         """Return the search once it is not running, as run would."""
-        view = _ask("await", Name=self.name, Timeout=timeout)
-        return _conclude({"value": view}, self._originals)
+        view = call("search.wait", {"Name": self.name}, timeout)
+        return _conclude(view, self._originals)
 
     def stop(self) -> Experiment:
         """Interrupt a detached search, and return it."""
-        return Experiment(_ask("stop", Name=self.name), self._originals)
+        return Experiment(call("search.stop", {"Name": self.name}), self._originals)
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name} {self.state}, {len(self.trials)} trials>"
@@ -138,7 +139,7 @@ def run(
         request["SpaceFile"] = space
     elif space is not None:
         request.update(Space=originals.encode(space), Originals=originals.dumps())
-    request["Params"] = [originals.stand_in(params) for params in first]
+    request["First"] = [originals.stand_in(params) for params in first]
     rules = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints
     rules = list(rules)
     custom = None if isinstance(strategy, str) else getattr(strategy, "run", strategy)
@@ -147,8 +148,8 @@ def run(
             raise TypeError(f"a strategy or a constraint is text or a function, not {given!r}")
     options.update(mode=mode, metric=metric, max_trials=max_trials, max_duration=max_duration)
     options.update(concurrency=concurrency, early_stopping=early_stopping)
-    with Bridge() as bridge:
-        request.update(describe(objective, options, originals, bridge, detach))
+    with ThreadedClient(takes_input=True) as server:
+        request.update(describe(objective, options, originals, server))
         request["Options"].update(
             name=name,
             seed=seed,
@@ -156,9 +157,9 @@ def run(
             strategy=None if custom else strategy,
             constraints=[rule for rule in rules if isinstance(rule, str)] or None,
         )
-        session = _Session(bridge, originals, [rule for rule in rules if callable(rule)], custom)
+        session = _Session(server, originals, [rule for rule in rules if callable(rule)], custom)
         request.update(Permits=bool(session.checks), Custom=bool(custom))
-        return session.attend("run", request)
+        return session.attend("search.run", request)
 
 
 def resume(
@@ -180,7 +181,6 @@ def resume(
     """
     from corral._train.trainer import duration_text
 
-    originals = Originals.loads(_ask("originals", Name=name))
     changes = {
         "max_trials": max_trials,
         "max_duration": max_duration and duration_text(max_duration),
@@ -190,28 +190,25 @@ def resume(
         "scheduler": scheduler,
         "detach": bool(detach),
     }
-    request = {"Name": name, "Changes": changes, "Quiet": bool(quiet), "Columns": columns()}
-    request["Params"] = [originals.stand_in(params) for params in add]
-    with Bridge() as bridge:
-        return _Session(bridge, originals, [], None).attend("resume", request)
+    with ThreadedClient() as server:
+        originals = Originals.loads(server.call("search.originals", {"Name": name}))
+        request = {"Name": name, "Changes": changes, **progress(quiet)}
+        request["Add"] = [originals.stand_in(params) for params in add]
+        return _Session(server, originals, [], None).attend("search.resume", request)
 
 
 def load(name: str) -> Experiment:
     """Read a stored search, which may be running, by its name or as "last"."""
-    with Bridge() as bridge:
-        view = bridge.request("open", Name=name)
-        return Experiment(view, Originals.loads(bridge.request("originals", Name=view["name"])))
+    with Client() as server:
+        view = server.call("search.open", {"Name": name})
+        originals = server.call("search.originals", {"Name": view["name"]})
+    return Experiment(view, Originals.loads(originals))
 
 
-def _ask(op: str, **arguments: Any) -> Any:
-    with Bridge() as bridge:
-        return bridge.request(op, **arguments)
-
-
-def _conclude(answer: Message, originals: Originals) -> Experiment:
-    experiment = Experiment(answer["value"] or checked(answer), originals)
-    if "error" in answer or experiment.state == "failed":
-        error = SearchFailedError(answer.get("error", experiment.message))
+def _conclude(view: Message, originals: Originals, failure: str | None = None) -> Experiment:
+    experiment = Experiment(view, originals)
+    if failure or experiment.state == "failed":
+        error = SearchFailedError(failure or experiment.message)
         error.experiment = experiment
         raise error
     return experiment
@@ -227,50 +224,52 @@ class _Session:
     """Runs the driver's own functions for a search, until that ends."""
 
     def __init__(
-        self, bridge: Bridge, originals: Originals, checks: list[Constraint], strategy: Any
+        self, server: ThreadedClient, originals: Originals, checks: list[Constraint], strategy: Any
     ) -> None:
-        self.bridge, self.originals, self.checks, self.strategy = (
-            bridge,
+        self.server, self.originals, self.checks, self.strategy = (
+            server,
             originals,
             checks,
             strategy,
         )
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.raised: BaseException | None = None
-        self.engine = Engine(bridge, originals) if strategy else None
-        bridge.handlers.update(permits=self._permit, strategy=self.inbox.put)
+        self.engine = Engine(server, originals) if strategy else None
+        server.handlers.update(permits=self._permit, strategy=self.inbox.put)
 
-    def attend(self, op: str, request: dict[str, Any]) -> Experiment:
-        self.bridge.send(op, self.inbox, **request)
-        while "op" in (message := self.inbox.get()):
+    def attend(self, method: str, request: dict[str, Any]) -> Experiment:
+        self.server.post(self.inbox, method, request)
+        while "method" in (message := self.inbox.get()):
             self._steer(message)
-        # What a strategy raises because the search has ended under it is no news.
-        if self.raised and f"raised {type(self.raised).__name__}" in message.get("error", ""):
+        # Without that code, the search has failed first, and the strategy has raised because of it.
+        error = message.get("error", {})
+        if self.raised and error.get("code") == RAISED:
             raise self.raised
-        return _conclude(message, self.originals)
+        view = message["value"] or self.server.result(message)
+        return _conclude(view, self.originals, error.get("message"))
 
-    def _permit(self, question: Message) -> None:
-        params = self.originals.restore(question["value"])
+    def _permit(self, callback: Message) -> None:
+        params = self.originals.restore(callback["value"])
         try:
             unmet = next((_name_of(check) for check in self.checks if not check(params)), None)
         except BaseException as error:
-            self._fail(question, "a constraint", error)
+            self._fail(callback, "a constraint", error)
         else:
-            self.bridge.answer(question, json.dumps(unmet))
+            self.server.reply(callback, json.dumps(unmet))
 
-    def _steer(self, question: Message) -> None:
+    def _steer(self, callback: Message) -> None:
         assert self.engine
         self.engine._load()
         previous, own.engine = getattr(own, "engine", None), self.engine
         try:
             self.strategy(self.engine)
         except Exception as error:
-            self._fail(question, "its strategy", error)
+            self._fail(callback, "its strategy", error)
         else:
-            self.bridge.answer(question)
+            self.server.reply(callback)
         finally:
             own.engine = previous
 
-    def _fail(self, question: Message, who: str, error: BaseException) -> None:
+    def _fail(self, callback: Message, who: str, error: BaseException) -> None:
         self.raised = error
-        self.bridge.answer(question, error=f"{who} raised {type(error).__name__}: {error}")
+        self.server.reply_error(callback, RAISED, f"{who} raised {type(error).__name__}: {error}")

@@ -9,11 +9,12 @@ import os
 import pickle
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from corral._sdk.client import Client, Message
 from corral._search import trial
-from corral._search.bridge import Bridge, Message, columns
 from corral._search.space import Originals
 from corral._train import trialcall
 from corral._train.function import name_of, unwrap
@@ -41,7 +42,7 @@ _OTHERS = (
 
 
 def describe(
-    objective: Any, given: Mapping[str, Any], originals: Originals, bridge: Bridge, detach: bool
+    objective: Any, given: Mapping[str, Any], originals: Originals, server: Client
 ) -> dict[str, Any]:
     """Return a request's arguments, for those of an engine."""
     from corral._search.identity import Identity
@@ -58,7 +59,7 @@ def describe(
     for name in "max_duration", "trial_timeout", "batch_waiting_time":
         if given.get(name) is not None:
             config[name] = duration_text(given[name])
-    request = {"Options": config, "Quiet": bool(given.get("quiet")), "Columns": columns()}
+    request = {"Options": config, **progress(given.get("quiet"))}
     if isinstance(resources.get("memory"), str):
         request["Memory"] = resources.pop("memory")
     if callable(objective):
@@ -71,21 +72,23 @@ def describe(
     if callable(objective) and config.get("engine") == "benchmark":
         request["Lookup"] = True
         config["objective"] = Identity(objective, None, {}, called_here=True).for_go
-        bridge.handlers["lookup"] = functools.partial(_look_up, bridge, objective, originals)
+        server.handlers["lookup"] = functools.partial(_look_up, server, objective, originals)
         return request
-    with open(bridge.input, "wb") as file:
-        work = config["objective"] = _work(objective, given, originals, file)
+    config["objective"] = _work(objective, given, originals, server)
     if hasattr(objective, "_corral_describe"):  # a model space that has been captured
-        objective._corral_describe(request, bridge)
-    pool = getattr(sys.modules.get("corral._actor.pool"), "_pool", None)
-    own_place = "table" in work or "ranks" in work or "training" in work.get("python", ())
-    if pool and not own_place and not config.keys() & {"scheduler", "cfg", "nodes", "image"}:
-        config["scheduler"] = pool.handle
-        if detach and pool._request:  # a pool of this driver's own would end with it
-            asked = pool._request["options"]
-            config.update({key: asked[key] for key in ("cfg", "image", "setup") if asked[key]})
-            config["scheduler"] = asked["pool"]
+        objective._corral_describe(request, server)
+    if pool := sys.modules.get("corral._actor.pool"):
+        request["Pool"] = pool.describe_pool()
     return request
+
+
+def progress(quiet: object) -> dict[str, Any]:
+    """Return how to show a search's progress. Columns is 0 if stderr is no terminal."""
+    columns = 0
+    with suppress(OSError, ValueError, AttributeError):
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    return {"Quiet": bool(quiet), "Columns": columns}
 
 
 def _check(given: Mapping[str, Any]) -> None:
@@ -96,10 +99,6 @@ def _check(given: Mapping[str, Any]) -> None:
         raise TypeError(
             f"unknown option {name!r}" + "".join(f"; did you mean {n}?" for n in nearest)
         )
-    for name, least in ("concurrency", 1), ("max_trials", 1), ("nodes", 1), ("max_retries", 0):
-        value = given.get(name)
-        if value is not None and not (hasattr(value, "__index__") and value >= least):
-            raise ValueError(f"{name} is a whole number, {least} or more, not {value!r}")
     template = sys.modules.get("corral._search.template")
     if template and template.loading:
         raise RuntimeError(
@@ -120,7 +119,7 @@ def _check_function(function: Any) -> None:
         pass  # a built-in function may have no signature
 
 
-def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: IO[bytes]) -> Any:
+def _work(objective: Any, given: Mapping[str, Any], originals: Originals, server: Client) -> Any:
     from corral._search.identity import Identity
     from corral._train.trainer import Trainer
 
@@ -137,7 +136,7 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: 
         where = {name: str(value) for name, value in (objective.where or {}).items()}
         return {"table": {**vars(objective), "where": where}}
     if isinstance(objective, Trainer):
-        python = _training(objective, originals, file)
+        python = _training(objective, originals, server)
         others: dict[str, Any] = {"an option": originals.options()}
         return {"python": python, **Identity(objective._function, objective._config, others).for_go}
     if not callable(objective):
@@ -148,10 +147,10 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, file: 
     identity = Identity(code, None, others)
     extras = {"initializer": given.get("initializer"), "assigned": identity.assigned()}
     extras["names"] = [name for name in identity.names if name.isupper()]
-    return {
-        "python": pickled_function(objective, given, originals, file, extras),
-        **identity.for_go,
-    }
+    python = server.write_input(
+        lambda file: pickled_function(objective, given, originals, file, extras)
+    )
+    return {"python": python, **identity.for_go}
 
 
 def pickled_function(
@@ -184,16 +183,16 @@ def pickled_function(
     }
 
 
-def _training(trainer: Any, originals: Originals, file: IO[bytes]) -> Any:
+def _training(trainer: Any, originals: Originals, server: Client) -> Any:
     if not isinstance(trainer._config, Mapping):
         raise TypeError("a search lays its params over the Trainer's config, which must be a dict")
     if trainer._training["Role"]["checkpoints"]["name"] or trainer._callbacks:
         raise ValueError("each trial is its own training; give the Trainer no name or callback")
     training, driver = trainer._pack(
-        file, functools.partial(_tune, originals, function=trainer._function)
+        server, functools.partial(_tune, originals, function=trainer._function)
     )
     name = name_of(trainer._function)
-    return {"name": name, "input": file.name, "driver": driver, "training": training}
+    return {"name": name, "input": server.input_path, "driver": driver, "training": training}
 
 
 def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
@@ -205,14 +204,14 @@ def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None)
     return {**config, **originals.restore(json.loads(os.environ["CORRAL_PARAMS"]))}
 
 
-def _look_up(bridge: Bridge, function: Any, originals: Originals, question: Message) -> None:
+def _look_up(server: Client, function: Any, originals: Originals, callback: Message) -> None:
     from corral._search import seeds
     from corral._search.invoke import invoke
 
-    call = trialcall.looking_up.call = trialcall.Call(question["value"], lambda _: False)
+    call = trialcall.looking_up.call = trialcall.Call(callback["value"], lambda _: False)
     try:
         with seeds.borrowed(call.task["seed"]):
             failure = invoke(function, originals.copies, call)
-        bridge.answer(question, call.reply(ended=True, failure=failure))
+        server.reply(callback, call.reply(ended=True, failure=failure))
     finally:
         del trialcall.looking_up.call

@@ -26,14 +26,6 @@ def _aligned(offset: int) -> int:
     return offset + -offset % _ALIGNMENT
 
 
-def nameless_file() -> tuple[IO[bytes], str]:
-    """Return a file that goes when its holders do, however they end, and its path in each."""
-    import tempfile
-
-    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-    return file, f"/dev/fd/{file.fileno()}"
-
-
 def write_header(file: IO[bytes], **fields: object) -> None:
     """Start a stored input, of a training or of a search."""
     text = json.dumps({"v": _FORMAT, **fields}).encode()

@@ -10,7 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from corral._sdk.client import call
 from corral._train import metrics
+
+# The env of each training that this process has submitted, by handle. Fetching a checkpoint needs
+# it, since no job stores its keys to S3.
+submitted_env: dict[str, dict[str, str]] = {}
 
 
 class Row(dict[str, Any]):
@@ -33,7 +38,7 @@ class Row(dict[str, Any]):
 
 
 def row_of(record: dict[str, Any]) -> Row:
-    """Return the row that the gateway has sent."""
+    """Return the row that the SDK server has sent."""
     row = Row(metrics.decode(record["metrics"]))
     row.rank, row.attempt, row._time = record["rank"], record["attempt"], record["time"]
     row.checkpoint = record.get("checkpoint")
@@ -58,7 +63,7 @@ class Failure:
 
 
 def failure_of(record: dict[str, Any]) -> Failure:
-    """Return the failure that the gateway has sent."""
+    """Return the failure that the SDK server has sent."""
     return Failure(*(record.get(name, "") for name in Failure.__dataclass_fields__))
 
 
@@ -71,17 +76,23 @@ class Checkpoint:
     location: str
     """Its path as the workers saw it, or its URL."""
     _handle: str = field(repr=False)
+    # Whether this machine sees the location, so that there is nothing to download.
+    _visible: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def path(self) -> Path:
         """Its folder on this machine. One in S3 or on Kubernetes is downloaded first."""
-        if "://" not in self.location and not self._handle.startswith("kubernetes:"):
+        if self._visible:
             return Path(self.location)
-        from corral._train import gateway
+        run, env = self.location.rpartition("/")[0], submitted_env.get(self._handle)
+        where = {"Handle": self._handle, "Run": run, "Checkpoint": self.name, "Env": env}
+        return Path(call("train.fetch", where))
 
-        run = self.location.rpartition("/")[0]
-        where: Any = {"Handle": self._handle, "Run": run, "Checkpoint": self.name}
-        return Path(gateway.request("fetch", Env=gateway.submitted_env.get(self._handle), **where))
+
+def _checkpoint_of(kept: dict[str, Any], record: dict[str, Any]) -> Checkpoint:
+    name, handle = kept["name"], record["status"]["handle"]
+    location = f"{record['run']}/{name}"
+    return Checkpoint(name, metrics.decode(kept["metrics"]), location, handle, record["visible"])
 
 
 class Result:
@@ -95,12 +106,7 @@ class Result:
         """The last row of the lowest rank that reported."""
         self.history = [row_of(row) for row in record["rows"]]
         """Every rank's rows, without those that were redone after a restart."""
-        self.checkpoints = [
-            Checkpoint(
-                c["name"], metrics.decode(c["metrics"]), f"{record['run']}/{c['name']}", self.handle
-            )
-            for c in record["checkpoints"] or []
-        ]
+        self.checkpoints = [_checkpoint_of(kept, record) for kept in record["checkpoints"] or []]
         """Those that are kept, oldest first."""
         self.best = self.checkpoints[record["best"]] if record["best"] >= 0 else None
         """The best of them, if the Trainer was given a metric."""

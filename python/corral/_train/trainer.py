@@ -7,12 +7,13 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
-from typing import IO, Any
+from typing import Any
 
+from corral._sdk.client import Client, Message, call
 from corral._train import function as functions
 from corral._train import trialcall
 from corral._train.pytorch import TorchGroup
-from corral._train.results import Failure, Result, Row, error_of, failure_of, row_of
+from corral._train.results import Failure, Result, Row, error_of, failure_of, row_of, submitted_env
 
 Duration = Any  # seconds, or text such as "1h30m"
 
@@ -97,15 +98,6 @@ class Trainer:
             if process_group:
                 self._contexts.insert(0, TorchGroup())
         least, most = num_workers if isinstance(num_workers, (tuple, list)) else [num_workers] * 2
-        for option, count, lowest in (
-            ("num_workers", least, 1),
-            ("num_workers", most, 1),
-            ("workers_per_node", 1 if workers_per_node is None else workers_per_node, 1),
-            ("keep_checkpoints", 1 if keep_checkpoints is None else keep_checkpoints, 1),
-            ("max_failures", max_failures, -1),
-        ):
-            if type(count) is not int or count < lowest:
-                raise ValueError(f"{option} is a whole number, {lowest} or more, not {count!r}")
         bundle = dict(resources_per_worker or {})
         self._memory = bundle.pop("memory") if isinstance(bundle.get("memory"), str) else ""
         times = {"hang_timeout": hang_timeout, "timeout": timeout, "grace": grace}
@@ -117,7 +109,7 @@ class Trainer:
             "Scheduler": scheduler,
             "Config": dict(cfg or {}),
             "Role": {
-                "name": functions.name_of(function).replace("/", "_")[:50],
+                "name": functions.name_of(function),
                 "max_retries": max_failures,
                 "checkpoints": {
                     "name": name,
@@ -146,27 +138,23 @@ class Trainer:
                 been submitted.
         """
         callbacks = [*self._callbacks, _ToSearch()] if trialcall.in_function() else self._callbacks
-        return _conclude(self._submit("fit", _listener(callbacks), Rows=bool(callbacks)))
+        record = self._submit("train.fit", callbacks)
+        submitted_env[record["status"]["handle"]] = self._training["Role"]["env"]
+        return _conclude(record)
 
     def start(self) -> Run:
         """Start a training that outlives this process."""
-        return Run(self._submit("start", lambda _: None), self._callbacks)
+        handle = self._submit("train.start", [])
+        submitted_env[handle] = self._training["Role"]["env"]
+        return Run(handle, self._callbacks)
 
-    def _submit(self, op: str, hear: Callable[[dict[str, Any]], None], **more: Any) -> Any:
-        from corral._train import gateway, inputfile
+    def _submit(self, method: str, callbacks: list[Callback]) -> Any:
+        with Client(takes_input=True) as server:
+            training, driver = self._pack(server, None)
+            return _follow(server, method, {"Training": training, "Driver": driver}, callbacks)
 
-        held, path = inputfile.nameless_file()
-        with held:
-            with open(path, "wb") as file:
-                training, driver = self._pack(file, None)
-            fds = [held.fileno()]
-            answer = gateway.request(op, hear, fds, Training=training, Driver=driver, **more)
-        handle = answer if op == "start" else answer["status"]["handle"]
-        gateway.submitted_env[handle] = training["Role"]["env"]
-        return answer
-
-    def _pack(self, file: IO[bytes], tune: Callable[[Any], Any] | None) -> tuple[Any, Any]:
-        """Write the workers' input, and return what Go needs of the training and the driver."""
+    def _pack(self, server: Client, tune: Callable[[Any], Any] | None) -> tuple[Any, Any]:
+        """Write the workers' input, and return the training and the driver as Go takes them."""
         from corral._actor.driver import describe_driver
         from corral._train import inputfile, origin, summary
         from corral._train.work import Work
@@ -181,8 +169,9 @@ class Trainer:
         keyword = functions.how_to_call(self._function, True) if tune else self._keyword
         work = Work(self._function, self._config, keyword, self._contexts, gpus, tune)
         work.group_if_torch, work.sources = self._group_if_torch, functions.sources(self._function)
+        path = server.call("train.prepare", {"Training": self._training, "Driver": driver})
         try:
-            packages = inputfile.write(file, work, _travelling(driver, self._training["Scheduler"]))
+            packages = server.write_input(lambda file: inputfile.write(file, work, path))
         except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"{functions.name_of(self._function)}, its config or its contexts cannot be "
@@ -193,7 +182,7 @@ class Trainer:
             packages.add("torch")
         training = {
             **self._training,
-            "Input": file.name,
+            "Input": server.input_path,
             "Memory": self._memory,
             "Packages": sorted(packages),
             "GroupIfTorch": self._group_if_torch,
@@ -223,17 +212,6 @@ def duration_text(time: Duration) -> str:
     return time if isinstance(time, str) else f"{time:f}"
 
 
-def _travelling(driver: dict[str, Any], scheduler: str) -> list[str]:
-    """Return the driver's own folders on sys.path. On Kubernetes they are within the project."""
-    if scheduler != "kubernetes":
-        return list(driver["path"])
-    root = os.getcwd()
-    if not f"{driver['script_dir'] or root}/".startswith(os.path.join(root, "")):
-        root = driver["script_dir"]
-    relative = (os.path.relpath(folder, root) for folder in driver["path"])
-    return [folder for folder in relative if not folder.startswith("..")]
-
-
 def _edition(function: Any) -> str:
     """Return text that changes when the function's source does."""
     module = sys.modules.get(getattr(functions.unwrap(function), "__module__", ""))
@@ -249,16 +227,13 @@ class Run:
 
     def wait(self) -> Result:
         """Follow it from its beginning to its end, as fit does. Ctrl-C leaves it running."""
-        from corral._train import gateway
-
-        hear, rows = _listener(self._callbacks), bool(self._callbacks)
-        return _conclude(gateway.request("wait", hear, Handle=self.handle, Rows=rows))
+        with Client() as server:
+            record = _follow(server, "train.wait", {"Handle": self.handle}, self._callbacks)
+        return _conclude(record)
 
     def cancel(self) -> None:
         """Stop it, and return once its processes are gone."""
-        from corral._train import gateway
-
-        gateway.request("cancel", Handle=self.handle)
+        call("train.cancel", {"Handle": self.handle})
 
     def __repr__(self) -> str:
         return f"Run({self.handle!r})"
@@ -272,20 +247,23 @@ def _checked(callbacks: Iterable[Callback]) -> list[Callback]:
     return callbacks
 
 
-_HOOKS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "on_report": ("row", row_of),
-    "on_failure": ("failure", failure_of),
-}
+_HOOKS = "on_report", "on_failure"
 
 
-def _listener(callbacks: list[Callback]) -> Callable[[dict[str, Any]], None]:
-    def hear(event: dict[str, Any]) -> None:
-        for hook, (key, make) in _HOOKS.items():
-            for callback in callbacks if key in event else ():
+def _follow(server: Client, method: str, arguments: Message, callbacks: list[Callback]) -> Any:
+    """Call a method that follows a training, and pass its reports and failures to the callbacks."""
+
+    def handler(hook: str, decode: Callable[[Any], Any]) -> Callable[[Message], None]:
+        def handle(message: Message) -> None:
+            for callback in callbacks:
                 if hasattr(callback, hook):
-                    getattr(callback, hook)(make(event[key]))
+                    getattr(callback, hook)(decode(message["value"]))
 
-    return hear
+        return handle
+
+    server.handlers["row"] = handler("on_report", row_of)
+    server.handlers["failure"] = handler("on_failure", failure_of)
+    return server.call(method, {**arguments, "Rows": bool(callbacks)})
 
 
 def _conclude(record: dict[str, Any]) -> Result:

@@ -1,0 +1,1 @@
+"""The client of the SDK server, through which a driver reaches all that Go does for it."""
