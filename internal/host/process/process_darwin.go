@@ -13,8 +13,8 @@ func adoptOrphans() error { return nil }
 
 func sessionAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
 
-// Getenv cannot see into other processes here.
-func Getenv(int, string) string { return "" }
+// Environ cannot see into other processes here.
+func Environ(int) []string { return nil }
 
 func listProcesses() []Info {
 	const zombie = 5 // SZOMB

@@ -16,9 +16,9 @@ const CanAdopt = true
 
 func adoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
-func sessionAttributes(tethered bool) *syscall.SysProcAttr {
+func sessionAttributes(diesWithParent bool) *syscall.SysProcAttr {
 	attributes := &syscall.SysProcAttr{Setsid: true}
-	if tethered {
+	if diesWithParent {
 		attributes.Pdeathsig = syscall.SIGKILL
 	}
 	return attributes
@@ -52,10 +52,10 @@ func listProcesses() []Info {
 	return list
 }
 
-// Getenv returns a variable that a process was started with, or "".
-func Getenv(pid int, name string) string {
+// Environ returns the NAME=value entries that a process was started with.
+func Environ(pid int) []string {
 	entries, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ") // it may have gone
-	return ParseEnv(strings.Split(string(entries), "\x00"))[name]
+	return strings.Split(string(entries), "\x00")
 }
 
 func parseStat(pid int, stat []byte) (Info, bool) {

@@ -128,16 +128,24 @@ type Command struct {
 	Argv []string
 	Env  []string
 	Dir  string
-	// Files become descriptors 0, 1, 2 and so on. The caller still owns them.
+	// Files become descriptors 0, 1, 2 and so on, with /dev/null for nil. The caller still owns them.
 	Files []*os.File
-	// Tethered has the kernel kill the child when this process dies, where it can.
-	Tethered bool
+	// DiesWithParent has the kernel kill the child when this process dies, where it can.
+	DiesWithParent bool
 }
 
 // Start starts a child in a session of its own, away from any terminal's signals.
 func (r *Reaper) Start(c Command) (*Child, error) {
-	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: sessionAttributes(c.Tethered)}
+	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: sessionAttributes(c.DiesWithParent)}
 	for _, file := range c.Files {
+		if file == nil {
+			null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+			if err != nil {
+				return nil, err
+			}
+			defer null.Close()
+			file = null
+		}
 		attributes.Files = append(attributes.Files, file.Fd())
 	}
 	defer runtime.KeepAlive(c.Files)

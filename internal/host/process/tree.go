@@ -27,6 +27,11 @@ type Selector func(Info) bool
 // All selects every descendant.
 func All(Info) bool { return true }
 
+// InSession selects the descendants in the session that a child leads.
+func InSession(leader int) Selector {
+	return func(info Info) bool { return info.Session == leader }
+}
+
 // Descendants returns the live descendants of this process that selected picks, each before its children.
 func (r *Reaper) Descendants(selected Selector) []Info {
 	if !r.reap() {

@@ -1,5 +1,5 @@
-// Package agent runs one replica. It is the parent of all the replica's
-// processes, and owns their exits, signals, limits and output.
+// Package agent runs one replica of a job. It takes the coordinator's orders, runs the set-up command, and then runs
+// ranks or serves as a pool's node. Package supervise does the work on the processes themselves.
 package agent
 
 import (
@@ -22,60 +22,52 @@ import (
 	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/job/stacks"
-	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/store/logs"
-	"github.com/corral-ml/corral/internal/supervise/warm"
-	"github.com/corral-ml/corral/internal/training/rankapi"
+	"github.com/corral-ml/corral/internal/supervise"
 	"github.com/corral-ml/corral/internal/training/ranksync"
-	"github.com/corral-ml/corral/internal/training/saves"
 	"github.com/corral-ml/corral/internal/transport/wire"
 	"github.com/corral-ml/corral/spec"
 )
 
-// farewell is how long an agent without a parent lets the coordinator record that.
-const farewell = 2 * time.Second
+// exitWait is how long the first agent waits at its exit for the coordinator to finish the journal.
+const exitWait = 2 * time.Second
 
 var errLostCoordinator = errors.New("lost the coordinator")
 
-// A warning is the cause of a task's being stopped with time to save its work. It names the ranks' signal.
+// A warning is the cause with which a task is stopped when it has time to save its work. It names the ranks' signal.
 type warning string
 
 func (w warning) Error() string { return "warned with " + string(w) }
 
 type agent struct {
 	Config
-	role     spec.Role // with its macros expanded
-	hostname string
-	secrets  logs.Secrets
-	reaper   *process.Reaper
-	reports  *wire.Sender[coordinator.Report]
-	parent   *parent
-	ports    []*claim.Port
-	// carriers brings the connections that the coordinator has taken for a pool's head.
-	carriers chan net.Conn
-	calls    calls
-	// cutOff is closed when no more orders will come.
-	cutOff  chan struct{}
-	sampler *stacks.Sampler
-	saves   *saves.Tracker
-	// current is the attempt whose ranks have started, and forwarded when it last got each of a user's signals.
-	current   atomic.Pointer[run]
-	forwarded map[string]time.Time
+	role       spec.Role // with its macros expanded
+	hostname   string
+	secrets    logs.Secrets
+	parent     *parent
+	reports    *wire.Sender[coordinator.Report]
+	supervisor *supervise.Supervisor
+	sampler    *stacks.Sampler
+	runner     runner
+	// ports and storePort are kept so that no other job can claim them.
+	ports     []*claim.Port
+	storePort *claim.Port
+	// poolConns brings the connections that the coordinator has accepted for a pool's head.
+	poolConns chan net.Conn
+	syncCalls syncCalls
+	// noMoreOrders is closed when the coordinator has gone or has told the agent to exit.
+	noMoreOrders chan struct{}
 	// toldToLeave says that this node has been sent SIGTERM, as its ranks may have been too.
 	toldToLeave atomic.Bool
 
-	// The rest belongs to the task in hand: preparing, or an attempt.
-	recorder      *logs.Recorder
-	inbox         *inbox
-	starter       *warm.Starter
-	site          *node.Site // in the place of starter, in a pool
-	storePort     *claim.Port
-	setupOutput   *logs.Capture
-	storage       *rankapi.Storage
+	// The fields below are set by setUp.
+	inbox *supervise.Inbox
+	// setup is the set-up command. Its output stays open until the agent exits, since it may leave daemons.
+	setup *supervise.Process
+	// daemons holds the process ids and sessions of what the set-up command has left running.
+	daemons       map[int]bool
 	storageEnv    process.Env
 	checkpointLog *logs.ReportLog
-	// daemons holds the ids and sessions of what the set-up command left running.
-	daemons map[int]bool
 }
 
 func init() { reexec.Register(Mode, main) }
@@ -87,34 +79,51 @@ func main([]string) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{
-		Config: config, parent: parent, secrets: secretsOf(config.App), carriers: make(chan net.Conn), calls: calls{pending: map[int]chan ranksync.Answer{}},
-		cutOff: make(chan struct{}), sampler: &stacks.Sampler{File: config.Socket + ".stacks"}, forwarded: map[string]time.Time{},
-	}
-	a.role = Macros(a.JobID, a.WorkDir, a.Replica).Apply(a.App.Roles[a.Role])
-	a.trackSaves()
-	a.hostname, _ = os.Hostname()
-	if a.reaper, err = process.NewReaper(); err != nil {
+	a, err := newAgent(config, parent)
+	if err != nil {
 		return err
 	}
 	defer a.cleanUp()
-	conn, served, err := meet(parent.jobBroken, config, &ranksync.Service{Job: a.JobID, Catalog: a.shelfOf}, a.carriers)
+	service := &ranksync.Service{Job: a.JobID, Catalog: a.catalogOf}
+	conn, served, err := connect(parent.jobBroken, config, service, a.poolConns)
 	if err != nil {
 		return err
 	}
 	a.reports = wire.NewSender[coordinator.Report](conn)
-	if err := a.obey(wire.Receive[coordinator.Order](conn), signals); err != nil {
+	if err := a.serve(wire.Receive[coordinator.Order](conn), signals); err != nil {
 		return err
 	}
 	select {
 	case <-served:
-	case <-time.After(farewell):
+	case <-time.After(exitWait):
 	}
 	return nil
 }
 
-// obey runs one task at a time, as the coordinator orders. It returns with none running.
-func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) (err error) {
+func newAgent(config Config, parent *parent) (*agent, error) {
+	reaper, err := process.NewReaper()
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{
+		Config: config, parent: parent, secrets: secretsOf(config.App),
+		role:         Macros(config.JobID, config.WorkDir, config.Replica).Apply(config.App.Roles[config.Role]),
+		sampler:      &stacks.Sampler{File: config.Socket + ".stacks"},
+		poolConns:    make(chan net.Conn),
+		syncCalls:    syncCalls{pending: map[int]chan ranksync.Answer{}},
+		noMoreOrders: make(chan struct{}),
+	}
+	a.hostname, _ = os.Hostname()
+	a.supervisor = &supervise.Supervisor{
+		Reaper: reaper, Hurry: parent.hurried, IsPython: a.sampler.IsPython, Notify: a.notify,
+	}
+	a.runner = newRunner(a)
+	return a, nil
+}
+
+// serve runs one task at a time: first the set-up, and then each attempt that the coordinator orders. It returns with
+// no task running.
+func (a *agent) serve(orders <-chan coordinator.Order, signals <-chan os.Signal) (err error) {
 	var stop context.CancelCauseFunc
 	var done chan struct{}
 	begin := func(task func(context.Context)) {
@@ -133,7 +142,7 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 	begin(func(ctx context.Context) {
 		if portErr != nil {
 			a.abortStart(portErr)
-		} else if err := a.prepare(ctx, ports); err != nil {
+		} else if err := a.setUp(ctx, ports); err != nil {
 			a.abortStart(err)
 		}
 	})
@@ -148,23 +157,23 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 			switch {
 			case !open:
 				orders, leaving, err = nil, true, errLostCoordinator
-				close(a.cutOff)
+				close(a.noMoreOrders)
 				stop(nil)
 			case order.Start != nil && !leaving:
-				begin(func(ctx context.Context) { a.attempt(ctx, *order.Start) })
+				begin(func(ctx context.Context) { a.runner.runAttempt(ctx, *order.Start) })
 			case order.Answer != nil:
-				a.calls.deliver(*order.Answer)
+				a.syncCalls.deliver(*order.Answer)
 			case order.Dump != nil:
-				go a.survey(*order.Dump)
+				go a.dumpStacks(*order.Dump)
 			case order.Signal != "":
-				a.forward(order.Signal)
+				a.runner.forward(order.Signal)
 			case order.Stop && order.Warning != "":
 				stop(warning(order.Warning))
 			case order.Stop:
 				stop(nil)
 			case order.Exit:
 				orders, leaving = nil, true
-				close(a.cutOff)
+				close(a.noMoreOrders)
 			}
 		case report := <-a.parent.forwarded:
 			if report.Abort != nil && report.Abort.Reason == spec.ReasonPreempted {
@@ -172,14 +181,9 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 			}
 			a.reports.Send(report)
 		case name := <-a.parent.signals:
-			a.forward(name)
+			a.runner.forward(name)
 		case received := <-signals:
-			if number := received.(syscall.Signal); number == syscall.SIGUSR1 || number == syscall.SIGUSR2 {
-				a.forward(unix.SignalName(number))
-			} else {
-				a.toldToLeave.Store(true)
-				a.preempted(number, "its agent")
-			}
+			a.handleSignal(received.(syscall.Signal))
 		case <-orphaned:
 			orphaned, leaving = nil, true
 			a.reports.Send(a.orphanReport())
@@ -189,20 +193,47 @@ func (a *agent) obey(orders <-chan coordinator.Order, signals <-chan os.Signal) 
 	return err
 }
 
-// orphanReport says that the keeper has died. A node's own goes just before its agent when a container is
-// killed, and costs the job only that replica.
+func (a *agent) dumpStacks(dump coordinator.StackDump) {
+	dump.Stacks = a.runner.stacks(dump.AllThreads)
+	a.reports.Send(coordinator.Report{Dump: &dump})
+}
+
+// handleSignal takes a signal that was sent to the agent itself.
+func (a *agent) handleSignal(signal syscall.Signal) {
+	if signal == syscall.SIGUSR1 || signal == syscall.SIGUSR2 {
+		a.runner.forward(unix.SignalName(signal))
+		return
+	}
+	a.toldToLeave.Store(true)
+	a.preempted(signal, "its agent")
+}
+
+// preempted tells the coordinator that the replica must leave its machine.
+func (a *agent) preempted(signal syscall.Signal, receiver string) {
+	name := unix.SignalName(signal)
+	message := fmt.Sprintf("was told to leave: %s received %s", receiver, name)
+	failure := a.failure(spec.ReasonPreempted, 128+int(signal), message)
+	failure.Signal = name
+	a.reports.Send(coordinator.Report{Abort: failure})
+}
+
+// orphanReport says that the keeper has died. When a container is killed, a keeper of that replica alone dies just
+// before its agent, and the job loses only that replica.
 func (a *agent) orphanReport() coordinator.Report {
 	if a.OwnKeeper {
-		return coordinator.Report{Lost: a.failure(spec.ReasonNodeLost, 1, "was lost: its keeper process or its container was killed")}
+		const message = "was lost: its keeper process or its container was killed"
+		return coordinator.Report{Lost: a.failure(spec.ReasonNodeLost, 1, message)}
 	}
 	return coordinator.Report{Abort: &spec.Failure{
-		Reason: spec.ReasonNodeLost, Hostname: a.hostname, ExitCode: 1, Message: "the job's keeper process died, so its agents ended the job",
+		Reason: spec.ReasonNodeLost, Hostname: a.hostname, ExitCode: 1,
+		Message: "the job's keeper process died, so its agents ended the job",
 	}}
 }
 
 func (a *agent) failure(reason spec.Reason, code int, message string) *spec.Failure {
 	return &spec.Failure{
-		Reason: reason, Role: a.role.Name, Replica: a.Replica, Hostname: a.hostname, ExitCode: code, Message: a.secrets.Mask(message),
+		Reason: reason, Role: a.role.Name, Replica: a.Replica, Hostname: a.hostname, ExitCode: code,
+		Message: a.secrets.Mask(message),
 	}
 }
 
@@ -210,7 +241,7 @@ func (a *agent) failure(reason spec.Reason, code int, message string) *spec.Fail
 func (a *agent) abortStart(err error) {
 	var failure *spec.Failure
 	if !errors.As(err, &failure) {
-		code := 126 // as a shell's
+		code := 126 // a shell's codes
 		if errors.Is(err, process.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
 			code = 127
 		}
@@ -223,14 +254,17 @@ func (a *agent) notify(text string) {
 	a.reports.Send(coordinator.Report{Notice: a.secrets.Mask(text)})
 }
 
+// everything returns the group of all the agent's descendants.
+func (a *agent) everything() *supervise.Group {
+	return a.supervisor.Group(supervise.All, a.role.GracePeriod())
+}
+
 // cleanUp ends whatever outlasts attempts.
 func (a *agent) cleanUp() {
-	if a.starter != nil {
-		a.starter.Close()
-	}
-	a.sweep(process.All, nil, time.Time{})
-	if a.setupOutput != nil {
-		a.setupOutput.Close()
+	a.runner.close()
+	a.everything().Sweep()
+	if a.setup != nil {
+		a.setup.Close()
 	}
 	own, _ := filepath.Glob(a.Socket + ".*")
 	for _, path := range append(own, a.Socket) {
@@ -238,7 +272,8 @@ func (a *agent) cleanUp() {
 	}
 	select {
 	case <-a.parent.gone:
-		home.Remove(filepath.Dir(a.Socket)) // all its agents are leaving, and a dead one's sockets may be there
+		// All the dead keeper's agents are leaving, and one that was killed may have left its sockets.
+		home.Remove(filepath.Dir(a.Socket))
 	default:
 	}
 }

@@ -5,233 +5,239 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/corral-ml/corral/internal/host/memory"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/job/coordinator"
-	"github.com/corral-ml/corral/internal/store/logs"
+	"github.com/corral-ml/corral/internal/supervise"
 	"github.com/corral-ml/corral/internal/supervise/cause"
-	"github.com/corral-ml/corral/internal/supervise/warm"
 	"github.com/corral-ml/corral/internal/training/rankapi"
 	"github.com/corral-ml/corral/spec"
 )
 
-// A run is one attempt of the replica.
-type run struct {
-	*agent
-	number      int
-	ranks       []*rank
-	kernelKills int
-	finalising  sync.Map // of process ids
-	over        chan struct{}
-	lagged      time.Time // when an exit last waited for preemptionLag
-	desk        *rankapi.Server
-	requests    int64 // of the desk, as of the last pulse
-	background  background
-	pythons     map[int]*python // by process id
-	finished    int             // ranks
+// An attempt is one run of the replica's ranks.
+type attempt struct {
+	*rankRunner
+	number int
+	ranks  []*rank
+	// group holds the ranks and all that they start.
+	group *supervise.Group
+	api   *rankapi.Server
+	// over is closed when the attempt has ended.
+	over chan struct{}
+	// pythons holds the Python processes that have sent events, by process id.
+	pythons map[int]*python
+	// finalising holds the ids of the interpreters that have run their last exit handler.
+	finalising sync.Map
+	// finished counts the ranks that have succeeded.
+	finished int
+	// lagged is when an exit last waited for preemptionLag.
+	lagged time.Time
+	// apiRequests is the rank API's count at the last check for progress.
+	apiRequests int64
+	idleOutput  idleOutput
 
-	// These are set once it is being stopped.
-	warned            []process.Info
-	stopped, deadline time.Time
-	// warning is empty if the ranks' work is broken, so that there is nothing to wait for.
+	// stopped is when the attempt began to be stopped.
+	stopped time.Time
+	// warning is empty if the ranks' work is broken, so that there is no save to wait for.
 	warning warning
 }
 
 type rank struct {
-	number int
-	child  *process.Child
-	output *logs.Capture
-	// raise is what it has reported, and printed what its stderr showed when it was signalled.
+	*supervise.Process
+	number, localRank int
+	// raise is the exception that the rank has reported, and printed is one that its stderr showed before a signal.
 	raise, printed *cause.Raise
-	// python is the process that has last told of an exception or a signal.
+	// python is the rank's process that last reported an exception or a signal.
 	python *python
-	// deaf says that a warning has passed it by, and heeded that a handler has acted on one.
-	deaf, heeded bool
-	// stage is how far it has got with exiting unprompted, or empty.
+	// ignoredWarning says that a warning cannot have affected it, and handledWarning that a handler has acted on one.
+	ignoredWarning, handledWarning bool
+	// stage is how far it has got with exiting by itself, or empty.
 	stage string
-	// exitCPU is its CPU time when it was last seen to get on with finalising, which spares it until busyUntil.
+	// exitCPU is its CPU time when it was last seen busy finalising, which spares it SIGTERM until busyUntil.
 	exitCPU   time.Duration
 	busyUntil time.Time
-	// stopped says that we have signalled it, and judged that its last evidence has been sent.
-	stopped, judged bool
-	lastAwake       time.Time
+	// stopped says that Corral has signalled it, and reported that its final evidence has been sent.
+	stopped, reported bool
+	lastAwake         time.Time
 }
 
-// attempt starts the replica's ranks, and returns when they and all that they
-// started are gone. Ending ctx stops them.
-func (a *agent) attempt(ctx context.Context, start coordinator.Start) {
-	if a.site != nil {
-		a.servePool(ctx)
-		return
+func (r *rankRunner) runAttempt(ctx context.Context, start coordinator.Start) {
+	r.attemptNumber.Store(int64(start.Attempt))
+	a := &attempt{
+		rankRunner: r, number: start.Attempt, over: make(chan struct{}), pythons: map[int]*python{},
+		idleOutput: idleOutput{written: r.supervisor.Recorder.Written(), looked: time.Now()},
 	}
-	r := &run{agent: a, number: start.Attempt, kernelKills: memory.KernelKills(), over: make(chan struct{})}
-	r.pythons, r.background = map[int]*python{}, background{written: a.recorder.Written(), looked: time.Now()}
-	defer close(r.over)
+	a.group = r.supervisor.Group(a.owns, r.role.GracePeriod())
+	defer close(a.over)
 	err := start.Unpack()
 	if err == nil {
-		r.desk, err = a.openDesk(start)
+		a.api, err = r.openRankAPI(start)
 	}
 	if err != nil {
-		a.abortStart(err)
+		r.abortStart(err)
 		return
 	}
-	defer r.closeDesk(ctx)
-	if a.role.Checkpoints.Storage != "" || a.role.Checkpoints.Name != "" {
-		if err := r.desk.CheckStorage(ctx); err != nil && ctx.Err() == nil {
-			a.abortStart(fmt.Errorf("%v", err)) //nolint:errorlint // it is not the program that is missing
+	defer a.closeRankAPI(ctx)
+	if r.role.Checkpoints.Storage != "" || r.role.Checkpoints.Name != "" {
+		if err := a.api.CheckStorage(ctx); err != nil && ctx.Err() == nil {
+			r.abortStart(fmt.Errorf("%v", err)) //nolint:errorlint // a missing folder must not read as a missing program
 			return
 		}
 	}
-	if a.starter.Prepare(ctx, start.Attempt); ctx.Err() != nil {
+	a.run(ctx, start)
+}
+
+// run starts the ranks, and returns when they and all that they have started are gone.
+func (a *attempt) run(ctx context.Context, start coordinator.Start) {
+	launch := supervise.Launch{
+		Command: a.planner.Command, Template: a.planner.Plan(ctx), Stdin: os.Stdin, Attempt: a.number,
+	}
+	if ctx.Err() != nil {
 		return
 	}
-	workers, err := a.workers(start)
-	defer func() {
-		for _, worker := range workers {
-			worker.Output.Close()
-		}
-	}()
 	a.saves.Begin(time.Now())
-	var children []*process.Child
-	if err == nil {
-		children, err = a.starter.Start(workers)
-	}
+	processes, err := a.supervisor.Start(launch, a.workers(start)...)
 	if err != nil {
 		a.abortStart(err)
 	}
-	for i, child := range children {
-		r.ranks = append(r.ranks, &rank{number: a.rankOf(start, i), child: child, output: workers[i].Output, lastAwake: time.Now()})
+	for i, p := range processes {
+		defer p.Close()
+		a.ranks = append(a.ranks, &rank{Process: p, number: a.rankOf(start, i), localRank: i, lastAwake: time.Now()})
 	}
-	a.current.Store(r)
+	a.current.Store(a)
 	defer a.current.Store(nil)
-	stopMeasuring := r.measure()
+	stopRecording := a.recordUsage()
 	if a.savesMatter() {
-		go r.reviewSaves()
+		go a.reviewSaves()
 	}
-	r.supervise(ctx)
-	stopMeasuring()
-	r.sweepAndListen()
-	// Other replicas may yet fail, but a job of one that has finished needs no more.
-	finished := r.finished == a.App.Processes()
-	if !finished && (a.savesMatter() && !start.Saved || r.warning != "" || a.toldToLeave.Load()) {
+	a.awaitRanks(ctx)
+	stopRecording()
+	a.sweep()
+	// Saves matter only to a restart. Other replicas may yet fail, but a job that has finished here needs no review.
+	jobFinished := a.finished == a.App.Processes()
+	if !jobFinished && (a.savesMatter() && !start.Saved || a.warning != "" || a.toldToLeave.Load()) {
 		a.saves.Review()
 	}
 }
 
-// sweepAndListen ends what the ranks have left. A wrapper's child may still be saving, and tell of it.
-func (r *run) sweepAndListen() {
-	r.stopped = cmp.Or(r.stopped, time.Now()) // the sweep's own SIGTERM is no pre-emption
+func (a *attempt) workers(start coordinator.Start) []supervise.Worker {
+	workers := make([]supervise.Worker, a.role.ProcessesPerReplica())
+	for localRank := range workers {
+		workers[localRank] = supervise.Worker{Rank: a.rankOf(start, localRank), Env: a.workerEnv(start, localRank)}
+		if start.Attempt > 0 && start.Saved {
+			workers[localRank].Args = a.role.RestartArgs
+		}
+	}
+	return workers
+}
+
+// awaitRanks reports on the ranks until all have exited. It stops them when ctx ends.
+func (a *attempt) awaitRanks(ctx context.Context) {
+	exits := make(chan *rank, len(a.ranks))
+	for _, k := range a.ranks {
+		go func() {
+			k.Wait()
+			exits <- k
+		}()
+	}
+	excesses, stopWatching := a.watchMemory(a.countsForMemory, a.planner.Cache.PIDs)
+	defer stopWatching()
+	ticker := time.NewTicker(coordinator.ProgressInterval(a.role))
+	defer ticker.Stop()
+	stop := ctx.Done()
+	var graceOver <-chan struct{}
+	var terminateAgain <-chan time.Time
+	for running := len(a.ranks); running > 0; {
+		select {
+		case k := <-exits:
+			running--
+			a.readEvents()
+			a.reportExit(k)
+		case <-a.inbox.Ready():
+			a.readEvents()
+		case excess := <-excesses:
+			excesses = nil
+			a.killForMemory(excess)
+		case <-ticker.C:
+			a.checkProgress()
+		case <-stop:
+			stop, a.stopped, graceOver = nil, time.Now(), a.group.StartGrace(nil)
+			if errors.As(context.Cause(ctx), &a.warning) {
+				a.askToStop()
+			} else if a.role.MaxRetries > 0 {
+				a.ranks[0].Template.ForkAhead(len(a.ranks))
+			}
+			terminateAgain = a.terminate()
+		case <-terminateAgain:
+			terminateAgain = a.terminate()
+		case <-graceOver:
+			graceOver = nil
+			a.kill()
+		}
+	}
+}
+
+// sweep ends what the ranks have left. It goes on reading events, since a wrapper's child may still be saving.
+func (a *attempt) sweep() {
+	a.stopped = cmp.Or(a.stopped, time.Now()) // so that the sweep's own SIGTERM is not taken for a pre-emption
 	swept := make(chan struct{})
 	go func() {
-		r.sweep(r.owns, r.warned, r.deadline)
+		a.group.Sweep()
 		close(swept)
 	}()
 	for {
 		select {
-		case <-r.inbox.ready:
-			r.readInbox()
+		case <-a.inbox.Ready():
+			a.readEvents()
 		case <-swept:
-			r.readInbox()
+			a.readEvents()
 			return
 		}
 	}
 }
 
-// closeDesk lets uploads finish, within the grace period if the attempt is stopped.
-func (r *run) closeDesk(ctx context.Context) {
-	uploading, giveUp := context.WithCancel(r.parent.hurried)
+// closeRankAPI lets uploads finish, within the grace period if the attempt is stopped.
+func (a *attempt) closeRankAPI(ctx context.Context) {
+	uploading, giveUp := context.WithCancel(a.parent.hurried)
 	defer giveUp()
 	defer context.AfterFunc(ctx, func() {
-		time.AfterFunc(time.Until(cmp.Or(r.deadline, time.Now().Add(r.role.GracePeriod()))), giveUp)
+		deadline := cmp.Or(a.group.Deadline(), time.Now().Add(a.role.GracePeriod()))
+		time.AfterFunc(time.Until(deadline), giveUp)
 	})()
-	err := r.desk.Close(uploading)
-	if err != nil && ctx.Err() == nil {
-		failure := r.failure(spec.ReasonError, 1, "finished, but "+err.Error())
-		failure.Attempt = r.number
-		r.reports.Send(coordinator.Report{Evidence: &cause.Evidence{Kind: cause.Exception, Failure: *failure}})
-	} else if err != nil {
-		r.notify("warning: " + err.Error())
+	switch err := a.api.Close(uploading); {
+	case err == nil:
+	case ctx.Err() != nil:
+		a.notify("warning: " + err.Error())
+	default:
+		failure := a.failure(spec.ReasonError, 1, "finished, but "+err.Error())
+		failure.Attempt = a.number
+		a.reports.Send(coordinator.Report{Evidence: &cause.Evidence{Kind: cause.Exception, Failure: *failure}})
 	}
 }
 
-func (a *agent) workers(start coordinator.Start) (workers []warm.Worker, err error) {
-	for localRank := range a.role.ProcessesPerReplica() {
-		worker := warm.Worker{Env: a.workerEnv(start, localRank)}
-		if start.Attempt > 0 && start.Saved {
-			worker.Args = a.role.RestartArgs
-		}
-		if worker.Output, err = a.recorder.Capture(start.Attempt, a.rankOf(start, localRank)); err != nil {
-			break
-		}
-		workers = append(workers, worker)
+// owns selects the attempt's processes: all but the templates and the set-up command's daemons.
+func (a *attempt) owns(d supervise.Descendant) bool {
+	if a.rankWith(d.Branch) != nil {
+		return true
 	}
-	return workers, err
+	return !a.planner.Cache.Owns(d.Session) && !a.daemons[d.Session] && !a.daemons[d.Branch]
 }
 
-// owns selects the attempt's processes: all but the templates and the set-up's daemons.
-func (r *run) owns(info process.Info) bool {
-	return r.rankWith(info.Branch) != nil || !r.starter.Owns(info.Session) && !r.daemons[info.Session] && !r.daemons[info.Branch]
-}
-
-func (r *run) rankWith(pid int) *rank {
-	if i := slices.IndexFunc(r.ranks, func(k *rank) bool { return k.child.PID == pid }); i >= 0 {
-		return r.ranks[i]
+// rankWith returns the rank whose first process has that id, or nil.
+func (a *attempt) rankWith(pid int) *rank {
+	for _, k := range a.ranks {
+		if k.PID == pid {
+			return k
+		}
 	}
 	return nil
 }
 
-// supervise reports on the ranks until all have exited.
-func (r *run) supervise(ctx context.Context) {
-	exits := make(chan *rank, len(r.ranks))
-	for _, k := range r.ranks {
-		go func() {
-			k.child.Wait()
-			exits <- k
-		}()
-	}
-	excesses, stopWatching := r.watchMemory(func(pid int) bool {
-		// A forked interpreter copies the template's pages as it takes them apart.
-		_, exempt := r.finalising.Load(pid)
-		return exempt
-	})
-	defer stopWatching()
-	stop, pulse := ctx.Done(), time.NewTicker(coordinator.ProgressInterval(r.role))
-	defer pulse.Stop()
-	var overdue <-chan struct{}
-	var warnAgain <-chan time.Time
-	for running := len(r.ranks); running > 0; {
-		select {
-		case k := <-exits:
-			running--
-			r.readInbox()
-			r.judge(k)
-		case <-r.inbox.ready:
-			r.readInbox()
-		case over := <-excesses:
-			r.enforce(over)
-		case <-pulse.C:
-			r.pulse()
-		case <-stop:
-			r.stopped = time.Now()
-			r.deadline = r.stopped.Add(r.role.GracePeriod())
-			if errors.As(context.Cause(ctx), &r.warning) {
-				r.askToStop()
-			} else if r.role.MaxRetries > 0 {
-				r.starter.Expect(len(r.ranks))
-			}
-			warnAgain = r.warn()
-			grace, cancel := context.WithDeadline(r.parent.hurried, r.deadline)
-			defer cancel()
-			stop, overdue = nil, grace.Done()
-		case <-warnAgain:
-			warnAgain = r.warn()
-		case <-overdue:
-			overdue = nil
-			r.kill()
-		}
-	}
+// treeIn returns the rank's processes among all, in the same order.
+func (k *rank) treeIn(all []process.Info) []process.Info {
+	return slices.DeleteFunc(slices.Clone(all), func(info process.Info) bool { return info.Branch != k.PID })
 }

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"net"
+
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/spec"
 )
@@ -68,6 +70,11 @@ type Config struct {
 
 func (c Config) id() coordinator.ReplicaID {
 	return coordinator.ReplicaID{Role: c.App.Roles[c.Role].Name, Replica: c.Replica}
+}
+
+func (c Config) bindHost() string {
+	host, _, _ := net.SplitHostPort(c.Bind) // the keeper has written a valid address
+	return host
 }
 
 // Macros returns the macros' values for a replica that runs in workDir.

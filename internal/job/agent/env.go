@@ -76,7 +76,6 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 func (a *agent) hookedEnv(env process.Env) process.Env {
 	env = env.With(process.Env{"CORRAL_AGENT_PID": strconv.Itoa(os.Getpid()), "CORRAL_AGENT_SOCKET": a.Socket})
 	maps.DeleteFunc(env, func(name, _ string) bool { return a.perWorker(name) })
-	a.hideTasks(env)
 	env.Prepend("PYTHONPATH", a.SDKDir)
 	if delete(env, "CORRAL_CODE"); a.CodeDir != "" {
 		env["CORRAL_CODE"], env["CORRAL_CODE_OF"] = a.CodeDir, a.WorkDir
@@ -87,7 +86,10 @@ func (a *agent) hookedEnv(env process.Env) process.Env {
 
 // commonEnv adds to the set-up's environment what all workers of all attempts share.
 func (a *agent) commonEnv(env process.Env) process.Env {
-	env = a.hookedEnv(env).With(process.Env{rankapi.SocketVariable: a.deskSocket(), stacks.Variable: a.sampler.File})
+	env = a.hookedEnv(env).With(process.Env{rankapi.SocketVariable: a.rankAPISocket(), stacks.Variable: a.sampler.File})
+	if a.Granted > 0 { // a job that the user's own srun has started keeps its task variables
+		a.hideTasks(env)
+	}
 	if a.Input != "" {
 		env[InputVariable] = a.Input
 	}
@@ -111,6 +113,22 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 		"TORCHELASTIC_RUN_ID":          a.chosen(RunIDKey, a.JobID),
 		"TORCHELASTIC_MAX_RESTARTS":    strconv.Itoa(a.role.MaxRetries),
 		"TORCHELASTIC_USE_AGENT_STORE": "False", // rank 0 hosts the store
+	})
+}
+
+// taskPrefixes start the variables with which srun and its MPI plug-ins number a step's tasks.
+var taskPrefixes = []string{
+	"OMPI_COMM_WORLD_", "PMI_", "PMIX_", "SLURM_GTIDS", "SLURM_LOCALID", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_PROCID",
+	"SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE",
+}
+
+// hideTasks removes those variables, where they count agents and not the user's processes. Lightning, Accelerate and
+// many scripts would take them for their own rank and size.
+func (a *agent) hideTasks(env process.Env) {
+	maps.DeleteFunc(env, func(name, _ string) bool {
+		_, asked := a.role.Env[name]
+		hasPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+		return !asked && slices.ContainsFunc(taskPrefixes, hasPrefix)
 	})
 }
 

@@ -13,8 +13,7 @@ const loopbackVariable = "CORRAL_LOOPBACK"
 
 // oneMachine reports whether the job has no process that loopback cannot reach.
 func (a *agent) oneMachine() bool {
-	bind, _, _ := net.SplitHostPort(a.Bind) // the keeper wrote it
-	return net.ParseIP(bind).IsLoopback() || len(a.App.Roles) == 1 && a.role.NumReplicas == 1
+	return net.ParseIP(a.bindHost()).IsLoopback() || len(a.App.Roles) == 1 && a.role.NumReplicas == 1
 }
 
 // masterAddress returns where the role's ranks find their store.

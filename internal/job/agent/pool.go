@@ -12,39 +12,38 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/spec"
 )
 
 // rejoinPause is how long a node that has lost the head waits before it joins again, with no actors.
 const rejoinPause = time.Second
 
-// preparePool makes the replica a pool's node, in the place of finding a command.
-func (a *agent) preparePool(env process.Env) error {
-	settings, err := protocol.SettingsOf(a.role)
+// A poolRunner makes the replica a node of a pool. It runs no command of its own.
+type poolRunner struct {
+	*agent
+	node node.Config
+}
+
+func (p *poolRunner) prepare(_ context.Context, env process.Env) error {
+	settings, err := protocol.SettingsOf(p.role)
 	if err != nil {
 		return err
 	}
-	key, err := wire.LoadKey(a.KeyFile)
+	key, err := wire.LoadKey(p.KeyFile)
 	if err != nil {
 		return err
 	}
-	writes := make(chan node.Write, 64)
-	go func() {
-		for range a.inbox.ready {
-			for _, m := range a.inbox.drain() {
-				if m.kind == "write" {
-					writes <- node.Write{PID: m.pid, Write: a.writeOf(m)}
-				}
-			}
-		}
-	}()
-	bind, _, _ := net.SplitHostPort(a.Bind) // the keeper wrote it
-	a.site = &node.Site{
-		Role: a.role, Replica: a.Replica, Settings: settings, Hostname: a.hostname, Host: a.Host, Bind: bind, Key: key,
-		Socket: a.Socket + ".pool", WorkDir: a.WorkDir, Env: a.hookedEnv(env), Reaper: a.reaper, Recorder: a.recorder, Writes: writes,
-		Carriers: a.carriers, Finish: func() { go a.reports.Send(coordinator.Report{Finish: true}) },
+	env = p.hookedEnv(env)
+	p.hideTasks(env) // an actor is never one of srun's tasks
+	p.node = node.Config{
+		Role: p.role, Replica: p.Replica, Settings: settings,
+		Hostname: p.hostname, Host: p.Host, Bind: p.bindHost(), Key: key,
+		Socket: p.Socket + ".pool", WorkDir: p.WorkDir, Env: env, Supervisor: p.supervisor, Inbox: p.inbox,
+		Incoming:    p.poolConns,
+		Finish:      func() { go p.reports.Send(coordinator.Report{Finish: true}) },
 		DeathRecord: func(dead protocol.DeadActor) []byte { return reports.Record{Dead: &dead}.Line() },
 		DialHead: func(ctx context.Context) (net.Conn, error) {
-			conn, err := dial(ctx, key, a.AddressFile)
+			conn, err := dial(ctx, key, p.AddressFile)
 			if err != nil {
 				return nil, err
 			}
@@ -54,17 +53,17 @@ func (a *agent) preparePool(env process.Env) error {
 	return nil
 }
 
-// servePool is a pool's attempt, which lasts until ctx ends.
-func (a *agent) servePool(ctx context.Context) {
+func (p *poolRunner) runAttempt(ctx context.Context, _ coordinator.Start) {
 	for {
-		err := node.Serve(ctx, *a.site)
+		err := node.Serve(ctx, p.node)
 		if ctx.Err() != nil {
 			return
-		} else if a.Replica == 0 {
-			a.abortStart(err)
+		}
+		if coordinator.HostedBy(p.Role, p.Replica) {
+			p.abortStart(err)
 			return
 		}
-		log.Printf("node %d lost the pool's head: %v", a.Replica, err)
+		log.Printf("node %d lost the pool's head: %v", p.Replica, err)
 		select {
 		case <-time.After(rejoinPause):
 		case <-ctx.Done():
@@ -72,3 +71,9 @@ func (a *agent) servePool(ctx context.Context) {
 		}
 	}
 }
+
+// A pool has no ranks to sample or to signal, and its node leaves nothing behind.
+
+func (*poolRunner) stacks(bool) []spec.Stack { return nil }
+func (*poolRunner) forward(string)           {}
+func (*poolRunner) close()                   {}

@@ -13,13 +13,14 @@ import (
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/store/storage"
 	"github.com/corral-ml/corral/internal/training/checkpoint"
+	"github.com/corral-ml/corral/internal/training/provenance"
 	"github.com/corral-ml/corral/internal/training/rankapi"
 	"github.com/corral-ml/corral/internal/training/ranksync"
 	"github.com/corral-ml/corral/internal/training/reports"
 )
 
-// run returns where the replica's checkpoints go. A job's teams each have a folder.
-func (a *agent) run() string {
+// runPath returns where the replica's checkpoints go. Each group of ranks in a job has a folder of its own.
+func (a *agent) runPath() string {
 	run := a.Run
 	if len(a.App.Roles) > 1 {
 		run += "/" + a.role.Name
@@ -39,50 +40,68 @@ func (fleetingStore) Put(context.Context, string, io.Reader, int64) error {
 
 // ranksStore returns the store that the ranks' files go to.
 func (a *agent) ranksStore(env process.Env) (storage.Store, error) {
-	store, err := storage.New(a.run(), env)
+	store, err := storage.New(a.runPath(), env)
 	if a.Fleeting && a.role.Checkpoints.Storage == "" {
 		store = fleetingStore{store}
 	}
 	return store, err
 }
 
-func (a *agent) prepareTraining(env process.Env) error {
-	store, err := a.ranksStore(env)
-	a.storage, a.storageEnv = &rankapi.Storage{Store: store}, env
-	a.checkpointLog = a.recorder.Reports(0, logs.CheckpointsRank)
+// checkProvenance keeps a Trainer's job from resuming another training. Its driver may not have seen the storage.
+func (r *rankRunner) checkProvenance(ctx context.Context, env process.Env) error {
+	if r.Replica != 0 || r.role.Checkpoints.Name == "" {
+		return nil
+	}
+	run, err := storage.New(r.Run, env)
+	if err != nil {
+		return err
+	}
+	return provenance.Admit(ctx, run, r.JobID, r.App.Roles[r.Role])
+}
+
+func (r *rankRunner) prepareTraining(env process.Env) error {
+	store, err := r.ranksStore(env)
+	r.storage, r.storageEnv = &rankapi.Storage{Store: store}, env
+	r.checkpointLog = r.supervisor.Recorder.Reports(0, logs.CheckpointsRank)
 	return err
 }
 
-// shelfOf serves the hub, in the first agent. No attempt starts before that agent has prepared.
-func (a *agent) shelfOf(team ranksync.Group) (*checkpoint.Catalog, error) {
-	role := a.App.Roles[team.Role]
+// catalogOf serves ranksync, in the first agent. No attempt starts before that agent has prepared.
+func (a *agent) catalogOf(group ranksync.Group) (*checkpoint.Catalog, error) {
+	role := a.App.Roles[group.Role]
 	env := a.storageEnv
-	if team.Role != a.Role {
+	if group.Role != a.Role {
 		env = env.With(role.Env)
 	}
-	store, err := storage.New(team.Run, env)
+	store, err := storage.New(group.Run, env)
 	return &checkpoint.Catalog{Store: store, Policy: role.Checkpoints, Notify: a.notify, Record: func(record reports.Record) {
-		if team.Run == a.run() {
+		if group.Run == a.runPath() {
 			a.checkpointLog.Write(record.Line())
 		}
 	}}, err
 }
 
-func (a *agent) openDesk(start coordinator.Start) (*rankapi.Server, error) {
-	each, nodeRank, replicas := a.role.ProcessesPerReplica(), a.nodeRank(start), len(start.Members)
-	if a.role.RestartsAlone() {
+func (r *rankRunner) openRankAPI(start coordinator.Start) (*rankapi.Server, error) {
+	each, nodeRank, replicas := r.role.ProcessesPerReplica(), r.nodeRank(start), len(start.Members)
+	if r.role.RestartsAlone() {
 		nodeRank, replicas = 0, 1
 	}
 	return rankapi.Open(rankapi.Config{
-		Group:   ranksync.Group{Role: a.Role, Run: a.run(), Attempt: start.Attempt, Ranks: replicas * each, Replicas: replicas},
-		First:   rankapi.Context{Rank: nodeRank * each, WorldSize: replicas * each, LocalWorldSize: each, NodeRank: nodeRank, Attempt: start.Attempt, Run: a.run()},
-		LogRank: a.rankOf(start, 0), Socket: a.deskSocket(), Storage: a.storage, Recorder: a.recorder, Secrets: a.secrets, Ask: a.askHub,
-		Resumes: func() { a.reports.Send(coordinator.Report{Resumes: true}) },
-		Saved:   func() { a.reports.Send(coordinator.Report{Saved: &coordinator.Save{}}) },
+		Group: ranksync.Group{
+			Role: r.Role, Run: r.runPath(), Attempt: start.Attempt, Ranks: replicas * each, Replicas: replicas,
+		},
+		First: rankapi.Context{
+			Rank: nodeRank * each, WorldSize: replicas * each, LocalWorldSize: each, NodeRank: nodeRank,
+			Attempt: start.Attempt, Run: r.runPath(),
+		},
+		LogRank: r.rankOf(start, 0), Socket: r.rankAPISocket(), Storage: r.storage,
+		Recorder: r.supervisor.Recorder, Secrets: r.secrets, Ask: r.callSync,
+		Resumes: func() { r.reports.Send(coordinator.Report{Resumes: true}) },
+		Saved:   func() { r.reports.Send(coordinator.Report{Saved: &coordinator.Save{}}) },
 	})
 }
 
-func (a *agent) deskSocket() string { return a.Socket + ".desk" }
+func (a *agent) rankAPISocket() string { return a.Socket + ".desk" }
 
 func (a *agent) nodeRank(start coordinator.Start) int { return slices.Index(start.Members, a.Replica) }
 
@@ -90,20 +109,20 @@ func (a *agent) rankOf(start coordinator.Start, localRank int) int {
 	return a.nodeRank(start)*a.role.ProcessesPerReplica() + localRank
 }
 
-// calls holds the calls of the hub that await an answer.
-type calls struct {
+// syncCalls holds the calls to ranksync that await an answer.
+type syncCalls struct {
 	mu      sync.Mutex
 	last    int
 	pending map[int]chan ranksync.Answer
 }
 
-func (a *agent) askHub(ctx context.Context, call ranksync.Call) (ranksync.Answer, error) {
+func (a *agent) callSync(ctx context.Context, call ranksync.Call) (ranksync.Answer, error) {
 	answered := make(chan ranksync.Answer, 1)
-	a.calls.mu.Lock()
-	a.calls.last++
-	call.ID = a.calls.last
-	a.calls.pending[call.ID] = answered
-	a.calls.mu.Unlock()
+	a.syncCalls.mu.Lock()
+	a.syncCalls.last++
+	call.ID = a.syncCalls.last
+	a.syncCalls.pending[call.ID] = answered
+	a.syncCalls.mu.Unlock()
 	a.reports.Send(coordinator.Report{Call: &call})
 	select {
 	case answer := <-answered:
@@ -113,12 +132,12 @@ func (a *agent) askHub(ctx context.Context, call ranksync.Call) (ranksync.Answer
 		return answer, nil
 	case <-ctx.Done():
 		return ranksync.Answer{}, ctx.Err()
-	case <-a.cutOff:
+	case <-a.noMoreOrders:
 		return ranksync.Answer{}, errLostCoordinator
 	}
 }
 
-func (c *calls) deliver(answer ranksync.Answer) {
+func (c *syncCalls) deliver(answer ranksync.Answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pending[answer.ID] <- answer

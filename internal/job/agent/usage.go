@@ -16,23 +16,23 @@ import (
 // firstSample spares the shortest jobs any.
 const firstSample = time.Second
 
-// measure records what the ranks use, whether or not anyone is watching. Stopping it does not wait for a sample.
-func (r *run) measure() (stop func()) {
+// recordUsage records what the ranks use, whether or not anyone is watching. Stopping it does not wait for a sample.
+func (a *attempt) recordUsage() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	log, meter, env := r.recorder.Reports(r.number, logs.UsageRank), usage.NewMeter(), r.starter.Command.Env
+	log, meter, env := a.supervisor.Recorder.Reports(a.number, logs.UsageRank), usage.NewMeter(), a.planner.Command.Env
 	go func() {
-		for pause := firstSample; len(r.ranks) > 0; {
+		for pause := firstSample; len(a.ranks) > 0; {
 			select {
 			case <-ctx.Done():
 				return
 			case <-time.After(pause):
 			}
-			began, loads := time.Now(), r.gpuLoads(process.ParseEnv(env))
-			all, trees := r.reaper.Descendants(process.All), make([][]process.Info, len(r.ranks))
-			for place, k := range r.ranks {
-				trees[place] = treeOf(k, all)
+			began, loads := time.Now(), a.gpuLoads(process.ParseEnv(env))
+			all, trees := a.supervisor.Reaper.Descendants(process.All), make([][]process.Info, len(a.ranks))
+			for place, k := range a.ranks {
+				trees[place] = k.treeIn(all)
 			}
-			if sample := meter.Sample(r.ranks[0].number, trees, loads); sample != nil {
+			if sample := meter.Sample(a.ranks[0].number, trees, loads); sample != nil {
 				log.Write(reports.Record{Time: time.Now().UTC().Truncate(time.Millisecond), Usage: sample}.Line())
 			}
 			pause = meter.Pause(time.Since(began))
@@ -45,7 +45,7 @@ func (r *run) measure() (stop func()) {
 }
 
 // gpuLoads returns those of the GPUs that the ranks see, or none if they cannot be had.
-func (r *run) gpuLoads(env process.Env) []gpu.Load {
+func (a *attempt) gpuLoads(env process.Env) []gpu.Load {
 	visible, set := env[gpu.VisibleVariable]
 	program, err := process.Find(gpu.LoadQuery[0], "/", env["PATH"])
 	if err != nil || set && visible == "" {
@@ -56,7 +56,7 @@ func (r *run) gpuLoads(env process.Env) []gpu.Load {
 		return nil
 	}
 	defer output.Close()
-	_, err = r.reaper.Start(process.Command{Path: program, Argv: gpu.LoadQuery, Env: env.List(), Files: []*os.File{input, input, input}, Tethered: true})
+	_, err = a.supervisor.Reaper.Start(process.Command{Path: program, Argv: gpu.LoadQuery, Env: env.List(), Files: []*os.File{input, input, input}, DiesWithParent: true})
 	if _ = input.Close(); err != nil {
 		return nil
 	}

@@ -70,8 +70,8 @@ func (n *Node) serveLocal(conn *frame.Conn) {
 		conn.Close()
 	case first.Op == protocol.Dial:
 		n.relay(conn, first)
-	case first.Op == protocol.Work && n.crew != nil:
-		n.crew.meet(conn, first)
+	case first.Op == protocol.Work && n.manager != nil:
+		n.manager.serveInstance(conn, first)
 	default:
 		n.serveClient(conn, first)
 	}

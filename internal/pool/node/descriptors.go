@@ -27,15 +27,15 @@ func (n *Node) watchDescriptors() {
 // tellDriver reports whether it has found one: a gateway's own, or that of any of a node's actors.
 func (n *Node) tellDriver(text string) (told bool) {
 	notice := protocol.Message{Op: protocol.Notice, Text: text}
-	if n.crew == nil {
+	if n.manager == nil {
 		n.locked(func() {
 			for _, c := range n.clients {
 				c.send(notice)
 				told = true
 			}
 		})
-	} else if lives := n.crew.all(); len(lives) > 0 {
-		notice.Client, told = lives[0].id, true
+	} else if instances := n.manager.all(); len(instances) > 0 {
+		notice.Client, told = instances[0].id, true
 		n.toHead.Put(notice)
 	}
 	return told

@@ -9,98 +9,87 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/internal/supervise"
 	"github.com/corral-ml/corral/internal/supervise/warm"
 )
 
 // An environment is a driver's code and interpreter, made ready on this node.
 type environment struct {
+	manager   *manager
+	templates *warm.Cache
+	// ctx ends when the environment is forgotten.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// The fields below are fixed once loaded is closed.
+	loaded chan struct{}
+	err    error
 	protocol.Environment
-	crew *crew
-	// code is the copy of the project, or empty, and dir the actors' working directory.
+	// code is the copy of the project, or empty, and dir is the actors' working directory.
 	code, dir string
 	env       process.Env
-	ready     *task[struct{}]
-
-	// ctx ends when its templates are to.
-	ctx   context.Context
-	close context.CancelFunc
-
-	mu      sync.Mutex
-	forkers map[string]*task[*warm.Forker]
 }
 
-// A task is work that is done once, for any number of callers who may give up waiting.
-type task[T any] struct {
-	done   chan struct{}
-	result T
-	err    error
-}
+func (m *manager) scratch() string { return m.Socket + ".code" }
 
-func begin[T any](work func() (T, error)) *task[T] {
-	t := &task[T]{done: make(chan struct{})}
-	go func() {
-		defer close(t.done)
-		t.result, t.err = work()
-	}()
-	return t
-}
-
-func (t *task[T]) await(ctx context.Context) (result T, err error) {
+// environment loads an environment once for all callers. If ctx ends, the load goes on for the others.
+func (m *manager) environment(ctx context.Context, id uint64) (*environment, error) {
+	m.mu.Lock()
+	e := m.environments[id]
+	if e == nil {
+		e = &environment{manager: m, loaded: make(chan struct{})}
+		e.ctx, e.cancel = context.WithCancel(m.ctx)
+		e.templates = warm.NewCache(m.Supervisor.Reaper, func() (*logs.Capture, error) {
+			return m.Supervisor.Recorder.Capture(m.nextHelper(), logs.PreloadRank)
+		})
+		m.environments[id] = e
+		go func() {
+			defer close(e.loaded)
+			e.err = e.load(id)
+		}()
+	}
+	m.mu.Unlock()
 	select {
-	case <-t.done:
-		return t.result, t.err
+	case <-e.loaded:
+		return e, e.err
 	case <-ctx.Done():
-		return result, ctx.Err()
+		return nil, ctx.Err()
 	}
 }
 
-func (c *crew) scratch() string { return c.Socket + ".code" }
-
-func (c *crew) environment(ctx context.Context, id uint64) (e *environment, err error) {
-	c.locked(func() {
-		if e = c.environments[id]; e == nil {
-			e = &environment{crew: c, forkers: map[string]*task[*warm.Forker]{}}
-			e.ctx, e.close = context.WithCancel(c.ctx)
-			e.ready = begin(func() (struct{}, error) { return struct{}{}, e.load(id) })
-			c.environments[id] = e
-		}
-	})
-	_, err = e.ready.await(ctx)
-	return e, err
-}
-
 // prepare makes an environment ready, and checks a Python driver's interpreter.
-func (c *crew) prepare(id uint64) *protocol.Fault {
-	e, err := c.environment(c.ctx, id)
+func (m *manager) prepare(id uint64) *protocol.Fault {
+	e, err := m.environment(m.ctx, id)
 	if err == nil && e.Version != "" {
 		err = e.checkPython()
 	}
 	if err != nil {
-		return protocol.Faultf(protocol.Unavailable, "on %s: %v", c.Hostname, err)
+		return protocol.Faultf(protocol.Unavailable, "on %s: %v", m.Hostname, err)
 	}
 	return nil
 }
 
 // forget ends an environment's templates. Its files stay, for the driver's next run.
-func (c *crew) forget(id uint64) {
+func (m *manager) forget(id uint64) {
 	var e *environment
-	c.locked(func() { e = c.environments[id] })
+	m.locked(func() { e = m.environments[id] })
 	if e == nil {
 		return
 	}
-	e.closeForkers()
-	c.locked(func() { delete(c.environments, id) })
+	e.cancel()
+	e.templates.Close()
+	m.locked(func() { delete(m.environments, id) })
 }
 
 func (e *environment) load(id uint64) error {
-	value := e.crew.node.object(id)
+	value := e.manager.node.object(id)
 	defer value.Close()
 	if value.Fault != nil {
 		return value.Fault
@@ -117,13 +106,13 @@ func (e *environment) load(id uint64) error {
 	}
 	var path []string
 	if e.Pickler != nil {
-		folder, err := e.unpack(e.Pickler, new(workspace.Listing), e.crew.scratch())
+		folder, err := e.unpack(e.Pickler, new(workspace.Listing), e.manager.scratch())
 		if path = append(path, folder); err != nil {
 			return err
 		}
 	}
 	if e.Executable != nil {
-		folder, err := e.unpack(e.Executable, new(workspace.Listing), e.crew.scratch())
+		folder, err := e.unpack(e.Executable, new(workspace.Listing), e.manager.scratch())
 		if e.Program = filepath.Join(folder, filepath.Base(e.Program)); err != nil {
 			return err
 		}
@@ -132,15 +121,15 @@ func (e *environment) load(id uint64) error {
 		path = append(path, e.inCopy(folder))
 	}
 	// The SDK comes first in the agent's, and must stay there.
-	sdk, inherited, _ := strings.Cut(e.crew.Env["PYTHONPATH"], ":")
+	sdk, inherited, _ := strings.Cut(e.manager.Env["PYTHONPATH"], ":")
 	if given, set := e.Env["PYTHONPATH"]; set {
 		inherited = given
 	}
 	path = slices.DeleteFunc(slices.Concat([]string{sdk}, path, []string{inherited}), func(entry string) bool { return entry == "" })
-	e.env = e.crew.Env.With(e.Env).With(process.Env{
-		"PYTHONPATH": strings.Join(path, ":"), "PWD": e.dir, protocol.NodeVariable: e.crew.Socket, gpu.VisibleVariable: "",
+	e.env = e.manager.Env.With(e.Env).With(process.Env{
+		"PYTHONPATH": strings.Join(path, ":"), "PWD": e.dir, protocol.NodeVariable: e.manager.Socket, gpu.VisibleVariable: "",
 	})
-	if len(e.crew.Settings.Borrowed) > 0 {
+	if len(e.manager.Settings.Borrowed) > 0 {
 		e.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // nvidia-smi's order
 	}
 	delete(e.env, protocol.LifeVariable)
@@ -151,9 +140,9 @@ func (e *environment) unpackCode() (err error) {
 	if e.dir = e.Dir; e.Code == nil {
 		return nil
 	}
-	parent := e.crew.scratch()
+	parent := e.manager.scratch()
 	if e.InCopy {
-		parent = e.crew.WorkDir
+		parent = e.manager.WorkDir
 	}
 	if e.code, err = e.unpack(e.Code, e.Project, parent); err != nil {
 		return err
@@ -171,10 +160,10 @@ func (e *environment) unpack(archive *protocol.Archive, listing *workspace.Listi
 	dir := filepath.Join(parent, "code-"+archive.Digest)
 	_, absent := os.Stat(dir)
 	// The head's node keeps a copy for nodes that come after the driver has gone.
-	if absent == nil && e.crew.Replica != 0 {
+	if absent == nil && e.manager.Replica != 0 {
 		return dir, nil
 	}
-	value := e.crew.node.object(archive.Object)
+	value := e.manager.node.object(archive.Object)
 	defer value.Close()
 	if value.Fault != nil {
 		return "", value.Fault
@@ -198,43 +187,45 @@ func (e *environment) inCopy(path string) string {
 }
 
 // start starts an actor's process.
-func (e *environment) start(ctx context.Context, actor protocol.Actor, worker warm.Worker) (*started, error) {
+func (e *environment) start(
+	ctx context.Context, actor protocol.Actor, attempt int, worker supervise.Worker,
+) (*supervise.Process, error) {
+	var launch supervise.Launch
+	var err error
 	threads := max(1, int(actor.Resources[protocol.CPU]))
-	if !actor.Face.Go {
-		return e.startPython(ctx, actor.Imports, threads, worker)
+	if actor.Face.Go {
+		launch.Command, err = e.goCommand(actor.Source, threads)
+	} else {
+		launch, err = e.pythonLaunch(ctx, actor.Imports, threads)
 	}
-	command, err := e.goCommand(actor.Source)
 	if err != nil {
 		return nil, err
 	}
-	env := e.env.With(nil)
-	env.Default("GOMAXPROCS", strconv.Itoa(threads))
-	command.Env, command.Dir, command.Tethered = env.List(), e.dir, true
-	p, err := e.startCold(command, worker)
-	if errors.Is(err, os.ErrNotExist) {
+	launch.Attempt = attempt
+	p, err := e.manager.Supervisor.StartOne(launch, worker)
+	if actor.Face.Go && errors.Is(err, os.ErrNotExist) {
 		err = fmt.Errorf("%w; if it is dynamically linked, build it with CGO_ENABLED=0", err)
 	}
 	return p, err
 }
 
-func (e *environment) goCommand(program string) (command process.Command, err error) {
-	if program == "" && e.Program == "" {
+func (e *environment) goCommand(program string, threads int) (command process.Command, err error) {
+	env := e.env.With(nil)
+	env.Default("GOMAXPROCS", strconv.Itoa(threads))
+	command.Env, command.Dir = env.List(), e.dir
+	switch {
+	case program == "" && e.Program == "":
 		command.Path, command.Argv, err = reexec.Command(protocol.WorkerMode)
 		return command, err
-	}
-	if program == "" {
+	case program == "":
 		program = e.Program
-	} else if strings.ContainsRune(program, '/') && !filepath.IsAbs(program) {
+	case strings.ContainsRune(program, '/') && !filepath.IsAbs(program):
 		program = filepath.Join(e.Dir, program)
 	}
-	if command.Path, err = process.Find(e.inCopy(program), e.dir, e.env["PATH"]); err != nil && e.code != "" {
+	command.Path, err = process.Find(e.inCopy(program), e.dir, env["PATH"])
+	if err != nil && e.code != "" {
 		err = fmt.Errorf("%w, and list it in distributed_files if the project's ignore rules leave it out", err)
 	}
 	command.Argv = []string{command.Path, protocol.WorkerMode}
 	return command, err
-}
-
-func (e *environment) startCold(command process.Command, worker warm.Worker) (*started, error) {
-	child, err := warm.StartCold(e.crew.Reaper, command, worker)
-	return &started{Child: child}, err
 }

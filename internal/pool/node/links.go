@@ -44,8 +44,8 @@ func (n *Node) link(stream *reconnect.Conn, side func(io.ReadWriteCloser, *yamux
 	return link
 }
 
-func (n *Node) serveCarrier(carrier net.Conn) {
-	if stream := n.acceptor.Accept(carrier); stream != nil {
+func (n *Node) serveConn(conn net.Conn) {
+	if stream := n.acceptor.Accept(conn); stream != nil {
 		n.link(stream, yamux.Server)
 	}
 }

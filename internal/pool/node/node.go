@@ -41,7 +41,7 @@ type Node struct {
 	id         int
 	headSocket string
 
-	crew     *crew // nil on a gateway
+	manager  *manager // nil on a gateway
 	acceptor reconnect.Acceptor
 	ctx      context.Context
 	end      context.CancelCauseFunc
@@ -187,8 +187,8 @@ func (n *Node) hear(m protocol.Message) {
 		n.peers[m.Node] = &peer{address: m.Socket}
 	case m.Op == protocol.Free:
 		n.free(m.ID)
-	case n.crew != nil:
-		n.crew.obey(m)
+	case n.manager != nil:
+		n.manager.handle(m)
 	}
 }
 

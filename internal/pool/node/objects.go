@@ -92,7 +92,7 @@ func (n *Node) free(id uint64) {
 		delete(n.objects, id)
 		o.value.Close()
 	}
-	if n.crew != nil {
-		go n.crew.forget(id)
+	if n.manager != nil {
+		go n.manager.forget(id)
 	}
 }

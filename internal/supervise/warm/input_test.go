@@ -22,13 +22,13 @@ func FuzzAScanCountsOnlyOnceItHasEnded(f *testing.F) {
 	})
 }
 
-func TestRecordedLessonsOpenAndNewerOnesArePassedOver(t *testing.T) {
+func TestRecordedLateWritesOpenAndNewerOnesAreIgnored(t *testing.T) {
 	want := []Write{{Name: "OMP_NUM_THREADS", How: "set", Value: "4", Where: "train.py:3", Eager: true}}
-	if got := lessons("testdata/lessons.json").load(); !slices.Equal(got, want) {
+	if got := lateWritesFile("testdata/late-writes.json").load(); !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)
 	}
-	sample, _ := os.ReadFile("testdata/lessons.json")
-	newer := lessons(proptest.File(t, "lessons.json", strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1)))
+	sample, _ := os.ReadFile("testdata/late-writes.json")
+	newer := lateWritesFile(proptest.File(t, "late-writes.json", strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1)))
 	if got := newer.load(); got != nil {
 		t.Errorf("got %+v", got)
 	}

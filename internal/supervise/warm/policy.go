@@ -71,6 +71,28 @@ func frameworksIn(modules []string) []string {
 	return packages(slices.DeleteFunc(slices.Clone(modules), func(module string) bool { return !isFramework(module) }))
 }
 
+// packages returns the packages that the modules belong to, and Corral itself only if there is no other.
+func packages(modules []string) []string {
+	var tops []string
+	for _, module := range modules {
+		top := packageOf(module)
+		if !slices.Contains(tops, top) && (top != "corral" || len(tops) == 0 && module == modules[len(modules)-1]) {
+			tops = append(tops, top)
+		}
+	}
+	return tops
+}
+
+// Heavy returns which packages are worth preloading for code that uses the given ones.
+func Heavy(packages []string) []string {
+	imports := map[string]bool{}
+	for _, name := range packages {
+		imports[name] = true
+	}
+	chosen, _ := choose(source{imports: imports, hasTorch: true}) // none, if there is a reason not to preload
+	return chosen
+}
+
 // Choices returns the preloads to try in turn: all the modules, and then those that are no framework's.
 func Choices(modules []string) [][]string {
 	rest := slices.DeleteFunc(slices.Clone(modules), isFramework)
@@ -147,7 +169,7 @@ func checkWrites(writes []Write, env process.Env, pythonReads []string, trusting
 }
 
 // checkTemplate fails if a fork of the template would differ from a cold start.
-func checkTemplate(p preloaded, s source, perWorker func(name string) bool) error {
+func checkTemplate(p templateReport, s source, perWorker func(name string) bool) error {
 	if p.Error != "" {
 		first, _, _ := strings.Cut(p.Error, "\n")
 		return errors.New(first)

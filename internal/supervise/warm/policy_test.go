@@ -30,7 +30,7 @@ func TestAdviceShowsNoCredential(t *testing.T) {
 }
 
 func TestATemplateThatTouchedCUDAIsNeverForked(t *testing.T) {
-	for _, p := range []preloaded{{CUDA: true}, {Opened: []string{"/dev/urandom", "/dev/nvidiactl"}}} {
+	for _, p := range []templateReport{{CUDA: true}, {Opened: []string{"/dev/urandom", "/dev/nvidiactl"}}} {
 		if err := checkTemplate(p, source{}, func(string) bool { return false }); err == nil || !strings.Contains(err.Error(), "CUDA") {
 			t.Errorf("%+v: got %v", p, err)
 		}

@@ -1,7 +1,6 @@
 package warm
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,11 +25,11 @@ const SocketVariable = "CORRAL_START"
 // mostDescriptors is how many corral._warm.proxy sends at most.
 const mostDescriptors = 64
 
-// The answers to a call, and what follows a worker's.
+// The answers to a call. A worker's proxy gets answerWorker, and later answerExit.
 const (
 	answerCold   = "cold"       // run the script
 	answerPassOn = "pass"       // the same, and let the interpreters that it starts call too
-	answerWorker = "worker %d"  // its process id
+	answerWorker = "worker %d"  // the worker's process id
 	answerExit   = "exit %d %d" // a code, and a signal or 0
 	refusedCode  = 126
 )
@@ -42,8 +41,8 @@ type call struct {
 	files       []*os.File
 }
 
-// ServeWrappers lets the interpreters that the role's command starts be warm. It comes before Prepare.
-func (s *Starter) ServeWrappers(socket string) error {
+// ServeWrappers lets the interpreters that the role's command starts be warm. Call it before Plan.
+func (p *Planner) ServeWrappers(socket string) error {
 	if !process.CanAdopt {
 		return nil
 	}
@@ -51,19 +50,17 @@ func (s *Starter) ServeWrappers(socket string) error {
 	if err != nil {
 		return err
 	}
-	var ctx context.Context
-	ctx, s.stopLoads = context.WithCancel(context.Background())
-	s.listener, s.Command.Env = listener, append(slices.Clone(s.Command.Env), SocketVariable+"="+socket)
+	p.listener, p.Command.Env = listener, append(slices.Clone(p.Command.Env), SocketVariable+"="+socket)
 	go wire.Accept(listener, func(conn net.Conn) {
 		defer conn.Close()
-		// A caller that hears nothing starts cold, and one that has gone needs no answer.
-		_, _ = conn.Write([]byte(s.serveProxy(ctx, conn.(*net.UnixConn))))
+		// A caller that gets no answer starts cold, and one that has gone needs none.
+		_, _ = conn.Write([]byte(p.serveProxy(conn.(*net.UnixConn))))
 	})
 	return nil
 }
 
-// serveProxy returns the last answer, once any worker has ended.
-func (s *Starter) serveProxy(ctx context.Context, conn *net.UnixConn) string {
+// serveProxy returns the last answer to a call, once any worker has ended.
+func (p *Planner) serveProxy(conn *net.UnixConn) string {
 	c, err := receiveCall(conn)
 	defer c.close()
 	proxy, peerErr := process.Peer(conn)
@@ -72,9 +69,9 @@ func (s *Starter) serveProxy(ctx context.Context, conn *net.UnixConn) string {
 		return answerCold
 	}
 	python, isPython := pycmd.Parse(command.Argv[0], command.Argv[1:])
-	if err := pycmd.CheckLauncher(s.Role, command.Argv[0], command.Argv[1:]); err != nil {
-		s.Abort(err)
-		_, _ = conn.Read(make([]byte, 1)) // it waits to be stopped, so that its exit is not taken for the cause
+	if err := pycmd.CheckLauncher(p.Role, command.Argv[0], command.Argv[1:]); err != nil {
+		p.Abort(err)
+		_, _ = conn.Read(make([]byte, 1)) // the caller waits to be stopped, or its exit would be taken for the cause
 		return fmt.Sprintf(answerExit, refusedCode, 0)
 	}
 	if launcher, _ := pycmd.Launcher(command.Argv[0], command.Argv[1:]); launcher != "" || !isPython {
@@ -83,35 +80,55 @@ func (s *Starter) serveProxy(ctx context.Context, conn *net.UnixConn) string {
 	env := process.ParseEnv(command.Env)
 	delete(env, SocketVariable)
 	common := maps.Clone(env)
-	maps.DeleteFunc(common, func(name, _ string) bool { return s.PerWorker(name) })
-	command.Argv, command.Env, command.Tethered = command.Argv[:len(command.Argv)-len(python.Args)], common.List(), true
+	maps.DeleteFunc(common, func(name, _ string) bool { return p.PerWorker(name) })
+	command.Argv, command.Env = command.Argv[:len(command.Argv)-len(python.Args)], common.List()
 
-	p := s.programFor(ctx, command, python, process.Unlike(proxy))
-	if p.template == nil && p.gainsNothing() {
-		return answerPassOn // it may be a wrapper itself, as poetry and conda are
-	} else if p.template == nil {
+	e, err := p.entryFor(p.Cache.ctx, command, python, process.Unlike(proxy))
+	switch {
+	case err == nil && gainsNothing(e.cold):
+		return answerPassOn // the caller may be a wrapper itself, as poetry and conda are
+	case err != nil || e.cold != nil:
 		return answerCold
 	}
-	if i := slices.IndexFunc(c.Descriptors, func(fd int) bool { return slices.Contains(p.template.Descriptors, fd) }); i >= 0 {
-		s.Notify(fmt.Sprintf("cold start: the wrapper leaves descriptor %d open for Python; a number above 9 would start warm", c.Descriptors[i]))
-		return answerCold
+	for _, fd := range c.Descriptors {
+		if slices.Contains(e.template.report.Descriptors, fd) {
+			p.Notify(fmt.Sprintf(
+				"cold start: the wrapper leaves descriptor %d open for Python; a number above 9 would start warm", fd))
+			return answerCold
+		}
 	}
-	fork := request{Args: python.Args, Descriptors: c.Descriptors, files: c.files, Inherited: c.Inherited}
-	fork.Env, fork.Unset = difference(process.ParseEnv(p.command.Env), env)
 	if hasHungUp(conn) {
 		return answerCold
 	}
-	workers := s.fork(p, []request{fork})
-	if workers == nil {
+	request := Request{Args: python.Args, Descriptors: c.Descriptors, Files: c.files, Inherited: c.Inherited}
+	request.Env, request.Unset = difference(process.ParseEnv(e.command.Env), env)
+	worker, err := p.forkForProxy(e, request)
+	if err != nil {
+		p.Notify("cold start: " + err.Error())
 		return answerCold
 	}
 	c.close()
-	s.Reaper.Graft(workers[0], proxy)
-	exit := follow(conn, workers[0])
+	p.Cache.reaper.Graft(worker, proxy)
+	exit := follow(conn, worker)
 	return fmt.Sprintf(answerExit, exit.Code, exit.Signal)
 }
 
-// follow names the worker to its proxy and waits for it. If the proxy is killed, so is the worker.
+// forkForProxy starts a worker, and notes its template for Observe.
+func (p *Planner) forkForProxy(e *entry, request Request) (*process.Child, error) {
+	p.mu.Lock()
+	p.lastForked = e // the worker may write before Fork has returned
+	p.mu.Unlock()
+	workers, err := e.template.Fork(request)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.forks[workers[0].PID] = e
+	return workers[0], nil
+}
+
+// follow tells the proxy of its worker, and waits for the worker. If the proxy is killed, so is the worker.
 func follow(conn *net.UnixConn, worker *process.Child) process.Exit {
 	_, _ = fmt.Fprintf(conn, answerWorker, worker.PID)
 	go func() {
@@ -154,7 +171,7 @@ func receiveCall(conn *net.UnixConn) (*call, error) {
 	return c, err
 }
 
-// close lets go of the caller's files, so that a pipe ends when the worker closes it.
+// close closes the caller's files, so that a pipe ends when the worker closes it.
 func (c *call) close() {
 	for _, file := range c.files {
 		_ = file.Close()

@@ -25,103 +25,112 @@ const (
 	messageLimit = 1 << 20
 )
 
-// scan has the job's interpreter read the script. Its command line runs no user code.
-func (p *program) scan(ctx context.Context) (source, error) {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return source{}, err
-	}
-	defer null.Close()
-	ours, theirs, err := socketPair(syscall.SOCK_STREAM)
-	if err != nil {
-		return source{}, err
-	}
-	defer ours.Close()
-	target := []string{"script", p.python.Script}
-	if p.python.Module != "" {
-		target = []string{"module", p.python.Module}
-	}
-	command := p.command
-	command.Argv = slices.Concat(command.Argv[:1], p.python.Options, []string{"-c", "pass"}, target)
-	command.Env = append(slices.Clone(command.Env), bootVariable+"=_warm.scan")
-	command.Files = []*os.File{null, null, null, theirs}
-	child, err := p.starter.startOwn(command)
-	if err = errors.Join(err, theirs.Close()); err != nil {
-		return source{}, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = ours.Close() })()
-	output, err := io.ReadAll(ours)
-	if err != nil {
-		p.starter.Reaper.Kill(func(info process.Info) bool { return info.Session == child.PID })
-		return source{}, err
-	}
-	child.Wait()
-	return parseSource(string(output))
-}
+var errNeedsLinux = errors.New("warm starts need Linux")
 
-// A template is a running corral._warm.template. It is safe for concurrent use.
-type template struct {
+// A Template is a running corral._warm.template. It is safe for concurrent use.
+type Template struct {
+	reaper *process.Reaper
+	child  *process.Child
+	output *logs.Capture
+	report templateReport
+
 	mu      sync.Mutex
 	closed  bool
-	reaper  *process.Reaper
-	child   *process.Child
 	channel *net.UnixConn
-	output  *logs.Capture
 	buffer  []byte
-	preloaded
 }
 
-// imports is a template's first message.
+// imports is the first message to a template.
 type imports struct {
 	Modules []string `json:"modules"`
-	// Lazy are imported if this version has them. "MODULE:NAME" is what a module loads when it is asked for that name.
+	// Lazy are imported if the installed version has them. "MODULE:NAME" asks a module for one of its names.
 	Lazy []string `json:"lazy,omitempty"`
 	// Folder is first on the script's sys.path.
 	Folder string `json:"folder"`
 }
 
-// A request is for one worker. It is corral._warm.child.Request.
-type request struct {
+// A templateReport is the template's answer: its state after the imports.
+type templateReport struct {
+	Error string
+	// Version is the Python version, as in "3.12".
+	Version string
+	// Reads are the variables that the preloads' Python code looked up.
+	Reads []string
+	// Fixed are the Reads that a fork does not look up again.
+	Fixed []string
+	// Descriptors are the file descriptors that the template keeps open.
+	Descriptors []int
+	// Loaded are the top-level modules now imported, apart from the script's own.
+	Loaded  []string
+	Opened  []string
+	Threads int
+	CUDA    bool
+}
+
+// A Request says how one worker differs from its template. Python reads it as corral._warm.child.Request.
+type Request struct {
 	Env   process.Env `json:"env,omitempty"`
 	Unset []string    `json:"unset,omitempty"`
 	Args  []string    `json:"args,omitempty"`
-	// Descriptors are the numbers that the files are to have.
-	Descriptors []int `json:"descriptors"`
-	files       []*os.File
-	// Inherited is what a proxy has said of itself.
+	// Files get the numbers in Descriptors.
+	Files       []*os.File `json:"-"`
+	Descriptors []int      `json:"descriptors"`
+	// Inherited holds the umask, limits and ignored signals of a proxy.
 	Inherited json.RawMessage `json:"inherited,omitempty"`
-	// Count is how many workers start together.
-	Count int `json:"count"`
 }
 
-// startTemplate returns once the modules are imported, or have failed to be. It takes output over.
-func startTemplate(
-	ctx context.Context, reaper *process.Reaper, start func(process.Command) (*process.Child, error),
-	command process.Command, stdin *os.File, output *logs.Capture, imports imports,
-) (t *template, err error) {
-	t = &template{reaper: reaper, output: output, buffer: make([]byte, messageLimit)}
-	var theirs *os.File
-	if t.channel, theirs, err = socketPair(syscall.SOCK_SEQPACKET); err != nil {
+// startTemplate returns once the modules are imported. It fails unless check accepts the template's report.
+func (c *Cache) startTemplate(
+	command process.Command, stdin *os.File, imports imports, check func(templateReport) error,
+) (*Template, error) {
+	if !process.CanAdopt {
+		return nil, errNeedsLinux
+	}
+	output, err := c.openLog()
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := socketPair(syscall.SOCK_SEQPACKET)
+	if err != nil {
 		output.Close()
 		return nil, err
 	}
-	command.Env = append(slices.Clone(command.Env), bootVariable+"=_warm.template")
-	command.Files = []*os.File{stdin, output.Stdout, output.Stderr, theirs}
-	t.child, err = start(command)
+	defer context.AfterFunc(c.ctx, func() { _ = ours.Close() })()
+	t := &Template{reaper: c.reaper, output: output, channel: ours, buffer: make([]byte, messageLimit)}
+	t.child, err = c.start(command, "_warm.template", stdin, output.Stdout, output.Stderr, theirs)
 	if err = errors.Join(err, theirs.Close()); err == nil {
-		defer context.AfterFunc(ctx, func() { _ = t.channel.Close() })()
-		if err = t.send(imports); err == nil {
-			err = t.receive(&t.preloaded)
-		}
+		err = t.send(imports)
+	}
+	if err == nil {
+		err = t.receive(&t.report)
 	}
 	if err != nil {
 		t.close()
 		return nil, fmt.Errorf("the template did not start: %w", err)
 	}
+	if err := check(t.report); err != nil {
+		t.close()
+		return nil, err
+	}
 	return t, nil
 }
 
-func (t *template) fork(requests []request) ([]*process.Child, error) {
+// Fork starts a worker for each request, or none. After a failure the template ends, and its cache replaces it.
+func (t *Template) Fork(requests ...Request) ([]*process.Child, error) {
+	children, err := t.fork(requests)
+	if err != nil {
+		t.close()
+		return nil, fmt.Errorf("the template could not fork: %w", err)
+	}
+	return children, nil
+}
+
+func (t *Template) fork(requests []Request) ([]*process.Child, error) {
+	type message struct {
+		Request
+		// Count is how many workers start together.
+		Count int `json:"count"`
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.channel.SetDeadline(time.Now().Add(forkLimit)); err != nil {
@@ -129,8 +138,7 @@ func (t *template) fork(requests []request) ([]*process.Child, error) {
 	}
 	return t.reaper.Adopt(func() (pids []int, err error) {
 		for _, request := range requests {
-			request.Count = len(requests)
-			if err := t.send(request, request.files...); err != nil {
+			if err := t.send(message{request, len(requests)}, request.Files...); err != nil {
 				return nil, err
 			}
 		}
@@ -139,16 +147,20 @@ func (t *template) fork(requests []request) ([]*process.Child, error) {
 	})
 }
 
-// forecast has the template fork that many workers ahead of their requests.
-func (t *template) forecast(count int) {
+// ForkAhead has the template fork that many workers before they are requested. It only saves time, and does nothing
+// for a nil Template.
+func (t *Template) ForkAhead(count int) {
+	if t == nil {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.channel.SetDeadline(time.Now().Add(forkLimit)) == nil {
-		_ = t.send(map[string]int{"count": count}) // the next fork finds a template that has died
+		_ = t.send(map[string]int{"count": count}) // the next Fork notices a template that has died
 	}
 }
 
-func (t *template) send(message any, files ...*os.File) error {
+func (t *Template) send(message any, files ...*os.File) error {
 	data, err := json.Marshal(message)
 	if err != nil {
 		return err
@@ -165,24 +177,40 @@ func (t *template) send(message any, files ...*os.File) error {
 	return err
 }
 
-func (t *template) receive(message any) error {
-	data := t.buffer
-	n, err := t.channel.Read(data)
+func (t *Template) receive(message any) error {
+	n, err := t.channel.Read(t.buffer)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		return errors.New("it died")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	return json.Unmarshal(data[:n], message)
+	return json.Unmarshal(t.buffer[:n], message)
 }
 
-// tooLate reports whether a worker's write may have had less effect than in a cold start.
-func (t *template) tooLate(write Write) bool {
-	return readOnImport(write.Name, t.Reads) && !write.byFramework()
+// PID returns the template's process id, or 0 for a nil Template.
+func (t *Template) PID() int {
+	if t == nil {
+		return 0
+	}
+	return t.child.PID
+}
+
+// Version returns the Python version, as in "3.12".
+func (t *Template) Version() string { return t.report.Version }
+
+// HasHeavyImports reports whether the template has imported a package such as NumPy. A nil Template has not.
+func (t *Template) HasHeavyImports() bool {
+	return t != nil && slices.ContainsFunc(t.report.Loaded, func(name string) bool { return slices.Contains(heavy, name) })
+}
+
+// TooLate reports whether a worker's write may have had less effect than in a cold start.
+func (t *Template) TooLate(write Write) bool {
+	return readOnImport(write.Name, t.report.Reads) && !write.byFramework()
 }
 
 // close ends the template, and any fork of it that has not become a worker. It may be called again.
-func (t *template) close() {
+func (t *Template) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
@@ -190,7 +218,7 @@ func (t *template) close() {
 	}
 	t.closed = true
 	if t.child != nil {
-		t.reaper.Kill(func(info process.Info) bool { return info.Session == t.child.PID })
+		t.reaper.Kill(process.InSession(t.child.PID))
 	}
 	_ = t.channel.Close()
 	t.output.Close()

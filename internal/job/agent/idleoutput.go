@@ -19,9 +19,9 @@ const (
 // filters are programs that only pass on another's output.
 var filters = []string{"tee", "ts", "grep", "sed", "awk"}
 
-// A background tells a rank's own output from that of a thread which only shows that the process is alive, as
+// A idleOutput tells a rank's own output from that of a thread which only shows that the process is alive, as
 // a heartbeat or a progress bar's does. Such output is progress only while some rank's main thread moves.
-type background struct {
+type idleOutput struct {
 	// These are as of the last pulse, at looked.
 	processes        map[int]activity
 	written          int64
@@ -38,60 +38,60 @@ type activity struct {
 }
 
 // outputIsProgress reports whether what the ranks have written since the last pulse is a sign of work.
-func (r *run) outputIsProgress() bool {
-	b, written := &r.background, r.recorder.Written()
-	more := written - b.written
-	b.written = written
-	limit := time.Duration(r.role.HangTimeout)
+func (a *attempt) outputIsProgress() bool {
+	o, written := &a.idleOutput, a.supervisor.Recorder.Written()
+	more := written - o.written
+	o.written = written
+	limit := time.Duration(a.role.HangTimeout)
 	if more == 0 || limit == 0 {
 		return more > 0
 	}
-	all := r.reaper.Descendants(r.owns)
-	pythons := r.mainPythons(all)
-	idle, other := b.writers(all, pythons)
+	all := a.group.List()
+	pythons := a.mainPythons(all)
+	idle, other := o.writers(all, pythons)
 	// A write can be counted a pulse before its output arrives.
-	progress := other || !idle && !b.idleWrote
-	b.idleWrote = idle
+	progress := other || !idle && !o.idleWrote
+	o.idleWrote = idle
 	select {
-	case <-b.moved:
+	case <-o.moved:
 		progress = true
 	default:
 	}
-	if !progress && b.moved == nil && time.Since(b.progress) > limit/4 {
-		b.moved, b.stop = make(chan struct{}), make(chan struct{})
-		go r.awaitMove(pythons, b.moved, b.stop)
+	if !progress && o.moved == nil && time.Since(o.progress) > limit/4 {
+		o.moved, o.stop = make(chan struct{}), make(chan struct{})
+		go a.awaitMove(pythons, o.moved, o.stop)
 	}
 	return progress
 }
 
-// rest notes progress, and ends any sampling.
-func (b *background) rest() {
-	if b.stop != nil {
-		close(b.stop)
+// noteProgress notes progress, and ends any sampling.
+func (o *idleOutput) noteProgress() {
+	if o.stop != nil {
+		close(o.stop)
 	}
-	b.progress, b.moved, b.stop = time.Now(), nil, nil
+	o.progress, o.moved, o.stop = time.Now(), nil, nil
 }
 
 // mainPythons returns the Python processes that are ranks, or that their wrappers have started.
-func (r *run) mainPythons(all []process.Info) []process.Info {
-	helpers := r.helpers(all)
-	return slices.DeleteFunc(slices.Clone(all), func(info process.Info) bool { return helpers[info.PID] || !r.sampler.IsPython(info.PID) })
+func (a *attempt) mainPythons(all []process.Info) []process.Info {
+	helpers := a.supervisor.Helpers(all)
+	return slices.DeleteFunc(slices.Clone(all), func(info process.Info) bool { return helpers[info.PID] || !a.sampler.IsPython(info.PID) })
 }
 
 // writers reports who has written anything since it was last called: a Python process's idle thread, or any other.
-func (b *background) writers(all, pythons []process.Info) (idle, other bool) {
+func (o *idleOutput) writers(all, pythons []process.Info) (idle, other bool) {
 	const tick = 10 * time.Millisecond // in which CPU time is counted
-	earlier, idleCPU := b.processes, time.Since(b.looked)/idleShare+tick
-	b.processes, b.looked = map[int]activity{}, time.Now()
+	earlier, idleCPU := o.processes, time.Since(o.looked)/idleShare+tick
+	o.processes, o.looked = map[int]activity{}, time.Now()
 	for _, info := range all {
-		python := indexOf(pythons, info) >= 0
+		python := slices.Contains(pythons, info)
 		before, now := earlier[info.PID], activity{info.CPU, map[int]process.Thread{}}
-		b.processes[info.PID] = now
+		o.processes[info.PID] = now
 		for _, thread := range process.Threads(info.PID) {
 			now.threads[thread.ID] = thread
 			switch last := before.threads[thread.ID]; {
 			case thread.Written == last.Written:
-			case python && thread.ID == info.PID && b.moved != nil: // it writes its samples, so awaitMove looks
+			case python && thread.ID == info.PID && o.moved != nil: // it writes its samples, so awaitMove looks
 			case python && thread.ID != info.PID && thread.CPU-last.CPU <= idleCPU:
 				idle = true
 			case slices.Contains(filters, process.Name(info.PID)) && thread.CPU-last.CPU <= idleCPU:
@@ -109,13 +109,13 @@ func (b *background) writers(all, pythons []process.Info) (idle, other bool) {
 }
 
 // awaitMove closes moved when one of the processes' main threads writes, is seen elsewhere, or waits for other threads' work.
-func (r *run) awaitMove(pythons []process.Info, moved chan<- struct{}, stop <-chan struct{}) {
+func (a *attempt) awaitMove(pythons []process.Info, moved chan<- struct{}, stop <-chan struct{}) {
 	first, written := map[int][]string{}, map[int]int64{}
-	for ticks := time.Tick(max(time.Duration(r.role.HangTimeout)/samplesPerTimeout, shortestSampling)); ; {
+	for ticks := time.Tick(max(time.Duration(a.role.HangTimeout)/samplesPerTimeout, shortestSampling)); ; {
 		for _, info := range pythons {
 			last, seen := written[info.PID]
 			wrote := seen && process.WrittenBy(info.PID, info.PID) != last
-			frames := r.sampler.Sample([]process.Info{info}, false).Frames
+			frames := a.sampler.Sample([]process.Info{info}, false).Frames
 			if written[info.PID] = process.WrittenBy(info.PID, info.PID); !seen {
 				first[info.PID] = frames
 			}
@@ -127,7 +127,7 @@ func (r *run) awaitMove(pythons []process.Info, moved chan<- struct{}, stop <-ch
 		select {
 		case <-stop:
 			return
-		case <-r.over:
+		case <-a.over:
 			return
 		case <-ticks:
 		}

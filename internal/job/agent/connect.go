@@ -20,9 +20,8 @@ import (
 // dialLimit gives up on an address whose machine has gone, so that a new one is looked up.
 const dialLimit = 10 * time.Second
 
-// meet connects to the coordinator, which the job's first agent starts. That
-// agent must stay until served is closed.
-func meet(ctx context.Context, c Config, training *ranksync.Service, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
+// connect dials the coordinator. The agent that hosts it starts it first, and must stay until served is closed.
+func connect(ctx context.Context, c Config, training *ranksync.Service, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
 	key, err := wire.LoadKey(c.KeyFile)
 	if err != nil {
 		return nil, nil, err
@@ -30,7 +29,7 @@ func meet(ctx context.Context, c Config, training *ranksync.Service, pool chan<-
 	done := make(chan struct{})
 	if !coordinator.HostedBy(c.Role, c.Replica) {
 		close(done)
-	} else if err := host(c, key, training, pool, done); err != nil {
+	} else if err := startCoordinator(c, key, training, pool, done); err != nil {
 		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
@@ -46,16 +45,16 @@ func meet(ctx context.Context, c Config, training *ranksync.Service, pool chan<-
 	}
 }
 
-func host(c Config, key wire.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{}) error {
+func startCoordinator(c Config, key wire.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{}) error {
 	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err
 	}
 	machine := coordinator.NewMachine(c.App, time.Now())
 	if machine.Grant(c.Granted); len(c.PastJournals) > 0 {
-		lives := make([][]journal.Event, len(c.PastJournals))
+		journals := make([][]journal.Event, len(c.PastJournals))
 		for i, path := range c.PastJournals {
-			if lives[i], err = (&journal.Reader{Path: path}).Next(); err != nil {
+			if journals[i], err = (&journal.Reader{Path: path}).Next(); err != nil {
 				return err
 			}
 		}
@@ -63,7 +62,7 @@ func host(c Config, key wire.Key, training *ranksync.Service, pool chan<- net.Co
 		if err != nil {
 			return err
 		}
-		machine.Resume(lives, saves)
+		machine.Resume(journals, saves)
 	}
 	store, err := journal.Create(c.JournalFile)
 	if err != nil {

@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"context"
+
+	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/workload"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A runner is what an agent does with its replica: run ranks, or be a pool's node.
+type runner interface {
+	// prepare is called once, with the environment that the set-up command has left. Being stopped is no error.
+	prepare(ctx context.Context, env process.Env) error
+	// runAttempt returns when the attempt's processes are gone. Ending ctx stops them.
+	runAttempt(ctx context.Context, start coordinator.Start)
+	// stacks and forward may be called at any time. forward passes on a user's signal, such as "SIGUSR1".
+	stacks(allThreads bool) []spec.Stack
+	forward(signal string)
+	// close ends what outlasts attempts. It is called even if prepare was not.
+	close()
+}
+
+// newRunner is the only place where the agent tells the kinds of job apart.
+func newRunner(a *agent) runner {
+	if workload.Of(a.App).OnDemand {
+		return &poolRunner{agent: a}
+	}
+	return newRankRunner(a)
+}
