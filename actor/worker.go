@@ -14,7 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/client"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/transport/frame"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
 func init() { reexec.Register(protocol.WorkerMode, work) }
@@ -65,7 +65,7 @@ func work([]string) error {
 		return err
 	}
 	c.KeepForErrands()
-	go wire.Accept(listener, func(conn net.Conn) { w.serve(ctx, frame.NewConn(conn)) })
+	go sockets.Accept(listener, func(conn net.Conn) { w.serve(ctx, frame.NewConn(conn)) })
 	_ = lifeline.Send(protocol.Message{Op: protocol.Started}.Frame()) // ctx ends too
 	<-ctx.Done()
 	for range cap(w.running) {

@@ -1,61 +1,28 @@
-// Package wire carries typed messages between Corral's own processes, as JSON
-// lines. Between replicas it does so over mutual TLS.
+// Package wire forwards to jsonlines, mtls and sockets, until its callers have moved there.
 package wire
 
 import (
-	"encoding/json"
-	"errors"
 	"io"
-	"net"
-	"sync"
-	"time"
+
+	"github.com/corral-ml/corral/internal/transport/jsonlines"
+	"github.com/corral-ml/corral/internal/transport/mtls"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
-// Receive returns the messages that arrive on r. The channel is closed when r
-// ends or breaks, which is how the peer's death is seen.
-func Receive[T any](r io.Reader) <-chan T {
-	messages := make(chan T)
-	go func() {
-		defer close(messages)
-		for decoder := json.NewDecoder(r); ; {
-			var message T
-			if decoder.Decode(&message) != nil {
-				return
-			}
-			messages <- message
-		}
-	}()
-	return messages
-}
+// The moved types.
+type (
+	Key           = mtls.Key
+	Sender[T any] = jsonlines.Sender[T]
+)
 
-// A Sender writes messages in order, and is safe for concurrent use.
-type Sender[T any] struct {
-	mu      sync.Mutex
-	encoder *json.Encoder
-}
+// The moved functions.
+var (
+	NewKey, KeyFrom, LoadKey = mtls.NewKey, mtls.KeyFrom, mtls.LoadKey
+	Accept, WatchPeer        = sockets.Accept, sockets.KeepAlive
+)
 
-// NewSender returns a Sender that writes to w.
-func NewSender[T any](w io.Writer) *Sender[T] { return &Sender[T]{encoder: json.NewEncoder(w)} }
+// Receive is jsonlines.Receive.
+func Receive[T any](r io.Reader) <-chan T { return jsonlines.Receive[T](r) }
 
-// Send writes a message. It reports no error: a peer that has gone is noticed
-// once, by whoever receives from it or waits for it.
-func (s *Sender[T]) Send(message T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	_ = s.encoder.Encode(message)
-}
-
-// Accept serves each connection on a goroutine of its own, until the listener is closed.
-func Accept(listener net.Listener, serve func(net.Conn)) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			time.Sleep(50 * time.Millisecond) // out of descriptors, for now
-		default:
-			go serve(conn)
-		}
-	}
-}
+// NewSender is jsonlines.NewSender.
+func NewSender[T any](w io.Writer) *Sender[T] { return jsonlines.NewSender[T](w) }

@@ -1,7 +1,8 @@
-package wire
+package mtls
 
 import (
 	"crypto/tls"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -20,25 +21,27 @@ func newKey(t *testing.T) Key {
 	return key
 }
 
-func TestOnlyHoldersOfTheKeyAreHeard(t *testing.T) {
+func TestOnlyPeersWithTheKeyAreAccepted(t *testing.T) {
 	ours, theirs := newKey(t), newKey(t)
+	trusting := &tls.Config{InsecureSkipVerify: true, Certificates: theirs.config.Certificates}
 	listener, err := ours.Listen("127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer listener.Close()
 	for name, c := range map[string]struct {
-		client Key
-		heard  bool
+		client   Key
+		accepted bool
 	}{
 		"the same key":           {ours, true},
 		"another job's":          {theirs, false},
 		"no certificate":         {Key{&tls.Config{InsecureSkipVerify: true}}, false},
-		"another's, trusting us": {Key{&tls.Config{InsecureSkipVerify: true, Certificates: theirs.config.Certificates}}, false},
+		"another's, trusting us": {Key{trusting}, false},
 	} {
 		go func() {
-			if conn, err := c.client.Dial(t.Context(), listener.Addr().String()); err == nil {
-				NewSender[string](conn).Send("hello")
+			conn, err := c.client.Dial(t.Context(), listener.Addr().String())
+			if err == nil {
+				_, _ = io.WriteString(conn, "hello")
 				_ = conn.Close()
 			}
 		}()
@@ -46,8 +49,9 @@ func TestOnlyHoldersOfTheKeyAreHeard(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if heard := <-Receive[string](conn) == "hello"; heard != c.heard {
-			t.Errorf("%s: heard is %v", name, heard)
+		got, _ := io.ReadAll(conn)
+		if (string(got) == "hello") != c.accepted {
+			t.Errorf("%s: received %q", name, got)
 		}
 		_ = conn.Close()
 	}

@@ -1,4 +1,4 @@
-package wire
+package sockets
 
 import "golang.org/x/sys/unix"
 

@@ -1,4 +1,5 @@
-package wire
+// Package mtls connects the replicas of a job over mutual TLS, with one self-signed key that they all share.
+package mtls
 
 import (
 	"context"
@@ -18,8 +19,8 @@ import (
 
 const certifiedName = "corral"
 
-// NewKey returns a job's key: a self-signed certificate and its private key,
-// in PEM. Holding it is what makes a peer part of the job.
+// NewKey returns a job's key: a self-signed certificate and its private key, in PEM.
+// A peer counts as part of the job if it has this key.
 func NewKey() ([]byte, error) {
 	_, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
@@ -28,7 +29,7 @@ func NewKey() ([]byte, error) {
 	return certify(private)
 }
 
-// KeyFrom returns the same key for all who know a secret. It is slow enough to hinder guessing.
+// KeyFrom derives a key from a shared secret. It is slow on purpose, to hinder guessing.
 func KeyFrom(secret string) (Key, error) {
 	const rounds = 100_000
 	seed, err := pbkdf2.Key(sha256.New, secret, []byte(certifiedName), rounds, ed25519.SeedSize)
@@ -100,7 +101,7 @@ func parseKey(data []byte) (Key, error) {
 	}}, nil
 }
 
-// Listen listens on a TCP address. A stranger's connection fails at its first read.
+// Listen listens on a TCP address. A connection from a peer without the key fails at its first read.
 func (k Key) Listen(address string) (net.Listener, error) {
 	return tls.Listen("tcp", address, k.config)
 }
@@ -110,7 +111,7 @@ func (k Key) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return (&tls.Dialer{Config: k.config}).DialContext(ctx, "tcp", address)
 }
 
-// Secure is Dial over a connection that is made already. It closes conn if it fails.
+// Secure is Dial over an existing connection. It closes conn if it fails.
 func (k Key) Secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	secured := tls.Client(conn, k.config)
 	if err := secured.HandshakeContext(ctx); err != nil {
