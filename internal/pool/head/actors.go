@@ -47,12 +47,7 @@ type actor struct {
 	killers []request
 }
 
-func (a *actor) String() string {
-	if a.Name != "" {
-		return fmt.Sprintf("actor %d (%s %q)", a.number, a.Face.Class, a.Name)
-	}
-	return fmt.Sprintf("actor %d (%s)", a.number, a.Face.Class)
-}
+func (a *actor) String() string { return protocol.ActorLabel(a.number, a.Face.Class, a.Name) }
 
 func (h *Head) create(r request) {
 	a, fault := h.consider(r)

@@ -1,7 +1,9 @@
 package protocol
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/corral-ml/corral/internal/store/workspace"
@@ -136,12 +138,26 @@ type Fault struct {
 	Message string    `cbor:"message"`
 	// Reason is one of spec's, or "killed", for an actor that died.
 	Reason string `cbor:"reason,omitempty"`
-	// Type and Traceback are those of what the user's code raised.
+	// Type is the type of the error that the user's code raised or, for a death by a signal, a name such as SIGTERM.
 	Type      string `cbor:"type,omitempty"`
 	Traceback string `cbor:"traceback,omitempty"`
 }
 
 func (f *Fault) Error() string { return f.Message }
+
+// ActorLabel names an actor in messages. The head starts the message of each death with it.
+func ActorLabel(number int, class, name string) string {
+	if name != "" {
+		return fmt.Sprintf("actor %d (%s %q)", number, class, name)
+	}
+	return fmt.Sprintf("actor %d (%s)", number, class)
+}
+
+// Detail returns the message about an unnamed actor's death, without the ActorLabel at its start.
+func (f *Fault) Detail() string {
+	_, detail, _ := strings.Cut(f.Message, ") ")
+	return cmp.Or(detail, f.Message)
+}
 
 // A FaultKind picks the error that a client reports.
 type FaultKind string
