@@ -48,13 +48,13 @@ type Role struct {
 
 	MaxRetries  int         `json:"max_retries"`
 	RetryPolicy RetryPolicy `json:"retry_policy"`
-	// NoRequeue fails the job when a node is lost or pre-empted, where it
-	// would otherwise come back. That does not count against MaxRetries.
+	// NoRequeue fails the job when a node is lost or pre-empted. By default the job is requeued, which does not count
+	// against MaxRetries.
 	NoRequeue bool `json:"no_requeue,omitempty"`
-	// Requeue brings the job back after Slurm's time limit, although Corral has
-	// not seen that it resumes. It still stops once it saves nothing new.
+	// Requeue requeues the job after Slurm's time limit, even if Corral has not seen that it resumes from a checkpoint.
+	// Requeuing still stops once a run saves nothing new.
 	Requeue bool `json:"requeue,omitempty"`
-	// RestartArgs follow Args in the attempts after the job has saved something.
+	// RestartArgs are appended to Args in attempts that start after the job has saved a checkpoint.
 	RestartArgs []string `json:"restart_args,omitempty"`
 	// Grace is the time from SIGTERM to SIGKILL. Nil means ten seconds.
 	Grace *Duration `json:"grace,omitempty"`
@@ -64,7 +64,7 @@ type Role struct {
 	// HangTimeout fails an attempt when none of the role's processes has written or
 	// reported anything for this long. With zero, a long silence only draws a warning.
 	HangTimeout Duration `json:"hang_timeout,omitempty"`
-	// Checkpoints is for those that the role's processes report.
+	// Checkpoints says where the checkpoints that the role's processes report are stored.
 	Checkpoints Checkpoints `json:"checkpoints,omitzero"`
 
 	// Setup is a shell command run once in each replica, before its first
@@ -114,10 +114,14 @@ func (a App) Processes() int {
 	return total
 }
 
-// Elastic reports whether the app runs with as many replicas as it can get. That takes
-// a single role, with ranks, whose MinReplicas is below its NumReplicas.
+// Elastic reports whether the app runs with as many replicas as it can get. That requires a single role, with ranks,
+// whose MinReplicas is below its NumReplicas.
 func (a App) Elastic() bool {
-	return len(a.Roles) == 1 && a.Roles[0].Procs > 0 && 0 < a.Roles[0].MinReplicas && a.Roles[0].MinReplicas < a.Roles[0].NumReplicas
+	if len(a.Roles) != 1 {
+		return false
+	}
+	role := a.Roles[0]
+	return role.Procs > 0 && 0 < role.MinReplicas && role.MinReplicas < role.NumReplicas
 }
 
 // A Stream is one of a process's two outputs.
@@ -151,7 +155,8 @@ func (p *RetryPolicy) UnmarshalText(text []byte) error {
 		*p = policy
 		return nil
 	}
-	return fmt.Errorf("unknown retry policy %q; %s", text, suggest.Hint(string(text), []string{"application", "role", "replica"}))
+	hint := suggest.Hint(string(text), []string{"application", "role", "replica"})
+	return fmt.Errorf("unknown retry policy %q; %s", text, hint)
 }
 
 // A Duration is a time.Duration whose text form is "30" (seconds), "1h30m",

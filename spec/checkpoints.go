@@ -15,7 +15,7 @@ type Checkpoints struct {
 	Storage string `json:"storage,omitempty"`
 	// Name is the run's folder in Storage. A job with the name and storage of an earlier one resumes it.
 	Name string `json:"name,omitempty"`
-	// Keep is how many of the latest checkpoints to keep, beside the best. Zero keeps all.
+	// Keep is how many of the latest checkpoints to keep, in addition to the best. Zero keeps all.
 	Keep int `json:"keep,omitempty"`
 	// Metric picks the best checkpoint, and Mode is "min" or "max".
 	Metric string `json:"metric,omitempty"`
@@ -34,7 +34,8 @@ func (c Checkpoints) validate() error {
 	case c.Metric == "" && c.Mode != "":
 		return errors.New("a mode needs a metric to pick the best checkpoint by")
 	case c.Metric != "" && c.Mode != "min" && c.Mode != "max":
-		return fmt.Errorf(`say whether the best %s is the least or the greatest: its mode is "min" or "max", not %q`, c.Metric, c.Mode)
+		return fmt.Errorf(`say whether the best %s is the least or the greatest: its mode is "min" or "max", not %q`,
+			c.Metric, c.Mode)
 	}
 	return nil
 }

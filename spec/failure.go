@@ -20,7 +20,7 @@ const (
 	ReasonStart     Reason = "start"     // the set-up or the program could not start
 )
 
-// A Failure is the cause of a failed attempt: where it began, not what it broke.
+// A Failure is the root cause of a failed attempt, as opposed to the errors that followed in other processes.
 type Failure struct {
 	Reason Reason `json:"reason"`
 	// Role is empty when the job as a whole failed.
@@ -42,7 +42,7 @@ type Failure struct {
 	PeakMemMB int `json:"peak_memMB,omitempty"`
 	// Output holds the process's last lines.
 	Output []string `json:"output,omitempty"`
-	// Log is the path of the file that holds the last of them.
+	// Log is the path of the file that holds the last line of Output.
 	Log string `json:"log,omitempty"`
 	// Hint is a likely remedy.
 	Hint string `json:"hint,omitempty"`

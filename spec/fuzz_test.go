@@ -9,14 +9,18 @@ import (
 )
 
 func FuzzParseMounts(f *testing.F) {
-	for _, seed := range []string{"type=bind,src=~/h,dst=/c,readonly,type=device,src=/dev/x,perm=rw", "type=volume,source=v,target=/v,read_only=no", "src=a", "type="} {
+	for _, seed := range []string{
+		"type=bind,src=~/h,dst=/c,readonly,type=device,src=/dev/x,perm=rw",
+		"type=volume,source=v,target=/v,read_only=no", "src=a", "type=",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		mounts, _ := ParseMounts(text, "/home")
 		written := ""
 		for _, m := range mounts {
-			written += fmt.Sprintf("type=%s,src=%s,dst=%s,readonly=%t,perm=%s,", m.Type, m.Src, m.Dst, m.ReadOnly, m.Permissions)
+			written += fmt.Sprintf("type=%s,src=%s,dst=%s,readonly=%t,perm=%s,", m.Type, m.Src, m.Dst, m.ReadOnly,
+				m.Permissions)
 		}
 		if again, err := ParseMounts(written, "/home"); err != nil || !slices.Equal(again, mounts) {
 			t.Errorf("%v became %v, %v", mounts, again, err)
@@ -33,7 +37,8 @@ func FuzzParseHandle(f *testing.F) {
 		if errors.As(err, new(*HandleError)) {
 			return
 		}
-		if again, _ := ParseHandle(handle.String()); again != handle || handle.ID == "" || strings.Contains(handle.ID, "/") {
+		again, _ := ParseHandle(handle.String())
+		if again != handle || handle.ID == "" || strings.Contains(handle.ID, "/") {
 			t.Errorf("got %#v, %v, and then %#v", handle, err, again)
 		}
 	})

@@ -26,7 +26,8 @@ type Macros struct {
 func (m Macros) Apply(role Role) Role {
 	var table []string
 	for macro, value := range map[string]string{
-		MacroImgRoot: m.ImgRoot, MacroAppID: m.AppID, MacroReplicaID: strconv.Itoa(m.ReplicaID), MacroRank0Env: m.Rank0Env,
+		MacroImgRoot: m.ImgRoot, MacroAppID: m.AppID, MacroReplicaID: strconv.Itoa(m.ReplicaID),
+		MacroRank0Env: m.Rank0Env,
 	} {
 		table = append(table, "$"+macro, macro, macro, value)
 	}

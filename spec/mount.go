@@ -44,13 +44,15 @@ var mountKeys = map[string]string{
 func ParseMounts(text, home string) ([]Mount, error) {
 	var mounts []Mount
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		key, value, hasValue := strings.Cut(item, "=")
 		switch mountKeys[key] {
 		case "":
-			return nil, fmt.Errorf("unknown mount key %q; %s", key, suggest.Hint(key, slices.Collect(maps.Keys(mountKeys))))
+			hint := suggest.Hint(key, slices.Collect(maps.Keys(mountKeys)))
+			return nil, fmt.Errorf("unknown mount key %q; %s", key, hint)
 		case "type":
 			mounts = append(mounts, Mount{Type: MountType(value)})
 			continue

@@ -31,7 +31,8 @@ func NamedResource(name string) (Resource, error) {
 	resource, found := named()[name]
 	namedMu.Unlock()
 	if !found {
-		return Resource{}, fmt.Errorf("unknown resource %q; %s (corral resources lists them)", name, suggest.Hint(name, ResourceNames()))
+		hint := suggest.Hint(name, ResourceNames())
+		return Resource{}, fmt.Errorf("unknown resource %q; %s (corral resources lists them)", name, hint)
 	}
 	return resource.Clone(), nil
 }

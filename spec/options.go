@@ -72,7 +72,8 @@ func (o RunOptions) Resolve(given RunConfig) (RunConfig, error) {
 		if _, twice := resolved[option.Name]; twice {
 			return nil, &OptionError{Name: option.Name, Problem: "given twice, in different spellings"}
 		}
-		if resolved[option.Name], err = option.Convert(given[name]); err != nil {
+		resolved[option.Name], err = option.Convert(given[name])
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -85,7 +86,8 @@ func (o RunOptions) Resolve(given RunConfig) (RunConfig, error) {
 			return nil, &OptionError{Name: option.Name, Problem: "declared both required and with a default"}
 		case resolved[option.Name] != nil:
 		case option.Required:
-			return nil, &OptionError{Name: option.Name, Problem: fmt.Sprintf("required; add -cfg %s=VALUE (%s)", option.Name, option.Help)}
+			problem := fmt.Sprintf("required; add -cfg %s=VALUE (%s)", option.Name, option.Help)
+			return nil, &OptionError{Name: option.Name, Problem: problem}
 		default:
 			resolved[option.Name] = fallback
 		}

@@ -15,7 +15,8 @@ import (
 
 func TestNamedResources(t *testing.T) {
 	for name, want := range map[string][3]int{
-		"aws_t3.medium": {2, 0, 3932}, "aws_p4d.24xlarge": {96, 8, 1132416}, "gpu.xlarge": {64, 8, 262144}, "cpu.nano": {1, 0, 512}, "NULL": {-1, -1, -1},
+		"aws_t3.medium": {2, 0, 3932}, "aws_p4d.24xlarge": {96, 8, 1132416}, "gpu.xlarge": {64, 8, 262144},
+		"cpu.nano": {1, 0, 512}, "NULL": {-1, -1, -1},
 	} {
 		if r, err := spec.NamedResource(name); err != nil || [3]int{r.CPU, r.GPU, r.MemMB} != want {
 			t.Errorf("%s is %+v, %v; want %v", name, r, err, want)
@@ -35,7 +36,10 @@ func TestHandles(t *testing.T) {
 		}
 	}
 	proptest.Check(t, func(t *rapid.T) {
-		want := spec.Handle{Scheduler: rapid.StringMatching(`\w+`).Draw(t, "scheduler"), ID: rapid.StringMatching(`[^/]+`).Draw(t, "id")}
+		want := spec.Handle{
+			Scheduler: rapid.StringMatching(`\w+`).Draw(t, "scheduler"),
+			ID:        rapid.StringMatching(`[^/]+`).Draw(t, "id"),
+		}
 		if got, err := spec.ParseHandle(want.String()); got != want || err != nil {
 			t.Fatalf("got %v, %v", got, err)
 		}
@@ -44,9 +48,15 @@ func TestHandles(t *testing.T) {
 
 func TestOnlyBracedMacrosExpand(t *testing.T) {
 	macros := spec.Macros{AppID: "${replica_id}", ReplicaID: 3}
-	role := spec.Role{Args: []string{"${app_id}/${replica_id}", "$${app_id}"}, Metadata: map[string]any{"a": []any{"${replica_id}", 1}}}
+	role := spec.Role{
+		Args:     []string{"${app_id}/${replica_id}", "$${app_id}"},
+		Metadata: map[string]any{"a": []any{"${replica_id}", 1}},
+	}
 	got := macros.Apply(role)
-	if diff := cmp.Diff(spec.Role{Args: []string{"${replica_id}/3", "${app_id}"}, Metadata: map[string]any{"a": []any{"3", 1}}}, got); diff != "" {
+	diff := cmp.Diff(spec.Role{
+		Args: []string{"${replica_id}/3", "${app_id}"}, Metadata: map[string]any{"a": []any{"3", 1}},
+	}, got)
+	if diff != "" {
 		t.Error(diff)
 	}
 	if role.Args[1] != "$${app_id}" {
@@ -61,7 +71,8 @@ func TestOnlyBracedMacrosExpand(t *testing.T) {
 }
 
 func TestMounts(t *testing.T) {
-	got, err := spec.ParseMounts("type=bind,source=~/d,target=/d,readonly,type=volume,src=v,dst=/v,type=device,src=/dev/x", "/home/u")
+	got, err := spec.ParseMounts(
+		"type=bind,source=~/d,target=/d,readonly,type=volume,src=v,dst=/v,type=device,src=/dev/x", "/home/u")
 	want := []spec.Mount{
 		{Type: spec.BindMount, Src: "/home/u/d", Dst: "/d", ReadOnly: true},
 		{Type: spec.VolumeMount, Src: "v", Dst: "/v"},
@@ -71,9 +82,11 @@ func TestMounts(t *testing.T) {
 		t.Error(err, diff)
 	}
 	proptest.Check(t, func(t *rapid.T) {
-		text := proptest.Soup("type=bind,", "type=device,", "type=x,", "src=/a,", "dst=/b,", "readonly,", "perm=rx,", "=", "src=/a,dst=/b,").Draw(t, "text")
+		text := proptest.Soup("type=bind,", "type=device,", "type=x,", "src=/a,", "dst=/b,", "readonly,", "perm=rx,",
+			"=", "src=/a,dst=/b,").Draw(t, "text")
 		mounts, err := spec.ParseMounts(text, "")
-		if role := (spec.Role{Name: "r", Entrypoint: "x", NumReplicas: 1, Mounts: mounts}); err == nil && role.Validate() != nil {
+		role := spec.Role{Name: "r", Entrypoint: "x", NumReplicas: 1, Mounts: mounts}
+		if err == nil && role.Validate() != nil {
 			t.Fatalf("%q parsed to the invalid %+v", text, mounts)
 		}
 	})
@@ -81,23 +94,30 @@ func TestMounts(t *testing.T) {
 
 func TestRunOptions(t *testing.T) {
 	options := spec.RunOptions{
-		{Name: "queue", Type: spec.StringOption, Required: true}, {Name: "node_count", Type: spec.IntOption, Default: 1},
+		{Name: "queue", Type: spec.StringOption, Required: true},
+		{Name: "node_count", Type: spec.IntOption, Default: 1},
 		{Name: "share", Type: spec.FloatOption}, {Name: "spot", Type: spec.BoolOption},
 		{Name: "zones", Type: spec.ListOption}, {Name: "labels", Type: spec.MapOption},
 	}
-	want := spec.RunConfig{"queue": "q", "node_count": 1, "share": 0.5, "spot": true, "zones": []string{"a", "b"}, "labels": map[string]string{"k": "v:1"}}
+	want := spec.RunConfig{
+		"queue": "q", "node_count": 1, "share": 0.5, "spot": true, "zones": []string{"a", "b"},
+		"labels": map[string]string{"k": "v:1"},
+	}
 	var stored spec.RunConfig
 	if data, err := json.Marshal(want); err != nil || json.Unmarshal(data, &stored) != nil {
 		t.Fatal("the config has no JSON form")
 	}
-	for _, given := range []spec.RunConfig{{"queue": "q", "share": "0.5", "spot": "True", "zones": "a;b", "labels": "k:v:1"}, stored} {
+	for _, given := range []spec.RunConfig{
+		{"queue": "q", "share": "0.5", "spot": "True", "zones": "a;b", "labels": "k:v:1"}, stored,
+	} {
 		got, err := options.Resolve(given)
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Error(err, diff)
 		}
 	}
 	for _, given := range []spec.RunConfig{
-		{}, {"queue": 1}, {"queue": "q", "qeue": "q"}, {"queue": "q", "nodeCount": "1.5"}, {"queue": "q", "nodeCount": 1, "node_count": 2},
+		{}, {"queue": 1}, {"queue": "q", "qeue": "q"}, {"queue": "q", "nodeCount": "1.5"},
+		{"queue": "q", "nodeCount": 1, "node_count": 2},
 	} {
 		if _, err := options.Resolve(given); !errors.As(err, new(*spec.OptionError)) {
 			t.Errorf("Resolve(%v) gave %v", given, err)
@@ -107,15 +127,20 @@ func TestRunOptions(t *testing.T) {
 
 func TestValidate(t *testing.T) {
 	for problem, spoil := range map[string]func(*spec.App, *spec.Role){
-		"no roles":                  func(a *spec.App, _ *spec.Role) { a.Roles = nil },
-		"share the variable":        func(a *spec.App, r *spec.Role) { a.Roles = append(a.Roles, *r); a.Roles[1].Name = "A_b" },
-		"every role is a service":   func(_ *spec.App, r *spec.Role) { r.Service = true },
-		"cannot hold a slash":       func(_ *spec.App, r *spec.Role) { r.Name = "../x" },
-		"number of replicas":        func(_ *spec.App, r *spec.Role) { r.NumReplicas = 0 },
-		"not UTF-8":                 func(_ *spec.App, r *spec.Role) { r.Args = []string{"\xff"} },
-		"unknown retry policy":      func(_ *spec.App, r *spec.Role) { r.RetryPolicy = "always" },
-		`name ("KEY") cannot`:       func(_ *spec.App, r *spec.Role) { r.Secrets = []string{"KEY=value"} },
-		"both a secret and in env":  func(_ *spec.App, r *spec.Role) { r.Secrets, r.Env = []string{"K"}, map[string]string{"K": "v"} },
+		"no roles": func(a *spec.App, _ *spec.Role) { a.Roles = nil },
+		"share the variable": func(a *spec.App, r *spec.Role) {
+			a.Roles = append(a.Roles, *r)
+			a.Roles[1].Name = "A_b"
+		},
+		"every role is a service": func(_ *spec.App, r *spec.Role) { r.Service = true },
+		"cannot hold a slash":     func(_ *spec.App, r *spec.Role) { r.Name = "../x" },
+		"number of replicas":      func(_ *spec.App, r *spec.Role) { r.NumReplicas = 0 },
+		"not UTF-8":               func(_ *spec.App, r *spec.Role) { r.Args = []string{"\xff"} },
+		"unknown retry policy":    func(_ *spec.App, r *spec.Role) { r.RetryPolicy = "always" },
+		`name ("KEY") cannot`:     func(_ *spec.App, r *spec.Role) { r.Secrets = []string{"KEY=value"} },
+		"both a secret and in env": func(_ *spec.App, r *spec.Role) {
+			r.Secrets, r.Env = []string{"K"}, map[string]string{"K": "v"}
+		},
 		"each must be from 0 to":    func(_ *spec.App, r *spec.Role) { r.Resource.GPU = -2 },
 		"a number up to 65535 or 0": func(_ *spec.App, r *spec.Role) { r.Ports = map[string]int{"p": 70000} },
 	} {

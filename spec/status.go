@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A State is where a job or a replica is in its life.
+// A State is the stage that a job or a replica has reached.
 type State string
 
 // The states.
@@ -15,7 +15,7 @@ const (
 	Succeeded State = "SUCCEEDED"
 	Failed    State = "FAILED"
 	Cancelled State = "CANCELLED" // stopped on request
-	Unknown   State = "UNKNOWN"   // the scheduler cannot tell; never an ending
+	Unknown   State = "UNKNOWN"   // the scheduler cannot tell; this is never final
 )
 
 // Terminal reports whether the state is final.
@@ -33,9 +33,9 @@ type AppStatus struct {
 	// ExitCode is what an attached run exits with. It is nil until the job ends.
 	ExitCode    *int `json:"exit_code"`
 	NumRestarts int  `json:"num_restarts"`
-	// NumRequeues counts the times that the job came back after losing its machines.
+	// NumRequeues counts the times that the job was requeued after losing its machines.
 	NumRequeues int `json:"num_requeues,omitempty"`
-	// NumResizes counts the times that an elastic job restarted for a replica that left or came.
+	// NumResizes counts the times that an elastic job restarted because a replica left or joined.
 	NumResizes int          `json:"num_resizes,omitempty"`
 	Roles      []RoleStatus `json:"roles"`
 	// Failure is the cause, when State is Failed.

@@ -13,13 +13,13 @@ import (
 	"github.com/corral-ml/corral/internal/text/keyvalue"
 )
 
-// Limits far above real use, so that a slip of the finger is refused at once.
+// These limits are far above real use, so that a typing mistake is refused at once.
 const (
 	maxReplicas  = 16384
 	maxProcs     = 1024
 	maxRoles     = 1024
 	maxProcesses = 1 << 18
-	// A role's name becomes a folder's.
+	// A role's name is used as a folder's name.
 	maxRoleName = 200
 )
 
@@ -32,7 +32,8 @@ func (a App) Validate() error {
 		return errors.New("the app has no roles; add at least one")
 	}
 	if len(a.Roles) > maxRoles {
-		return fmt.Errorf("the app has %d roles, over the limit of %d; make the like ones replicas of one role", len(a.Roles), maxRoles)
+		return fmt.Errorf("the app has %d roles, over the limit of %d; make the like ones replicas of one role",
+			len(a.Roles), maxRoles)
 	}
 	names := map[string]string{}
 	for _, role := range a.Roles {
@@ -41,12 +42,14 @@ func (a App) Validate() error {
 		}
 		variable := envname.Of(role.Name)
 		if other, taken := names[variable]; taken {
-			return fmt.Errorf("roles %q and %q would share the variable CORRAL_HOSTS_%s; rename one", other, role.Name, variable)
+			return fmt.Errorf("roles %q and %q would share the variable CORRAL_HOSTS_%s; rename one", other, role.Name,
+				variable)
 		}
 		names[variable] = role.Name
 	}
 	if a.Processes() > maxProcesses {
-		return fmt.Errorf("the app has %d processes, over the limit of %d; lower -j or the replicas", a.Processes(), maxProcesses)
+		return fmt.Errorf("the app has %d processes, over the limit of %d; lower -j or the replicas", a.Processes(),
+			maxProcesses)
 	}
 	if !slices.ContainsFunc(a.Roles, func(r Role) bool { return !r.Service }) {
 		return errors.New("every role is a service, so the job would end at once; let one not be")
@@ -56,7 +59,11 @@ func (a App) Validate() error {
 
 // Validate returns the first reason why the role cannot run on any scheduler.
 func (r Role) Validate() error {
-	for _, check := range []func() error{r.checkName, r.checkCounts, r.checkCommand, r.checkPorts, r.checkPreload, r.Resource.validate, r.Checkpoints.validate} {
+	checks := []func() error{
+		r.checkName, r.checkCounts, r.checkCommand, r.checkPorts, r.checkPreload, r.Resource.validate,
+		r.Checkpoints.validate,
+	}
+	for _, check := range checks {
 		if err := check(); err != nil {
 			return err
 		}
@@ -86,7 +93,8 @@ func (r Role) checkCounts() error {
 	case r.NumReplicas < 1 || r.NumReplicas > maxReplicas:
 		return fmt.Errorf("the number of replicas must be from 1 to %d, not %d", maxReplicas, r.NumReplicas)
 	case r.MinReplicas < 0 || r.MinReplicas > r.NumReplicas:
-		return fmt.Errorf("min_replicas must be from 1 to the number of replicas (%d), not %d", r.NumReplicas, r.MinReplicas)
+		return fmt.Errorf("min_replicas must be from 1 to the number of replicas (%d), not %d", r.NumReplicas,
+			r.MinReplicas)
 	case r.Procs < 0 || r.Procs > maxProcs:
 		return fmt.Errorf("the ranks in a replica must number from 1 to %d, not %d", maxProcs, r.Procs)
 	case r.MaxRetries < 0:
@@ -107,16 +115,20 @@ func (r Role) checkCommand() error {
 	for _, name := range names {
 		if name == "" || strings.ContainsRune(name, '=') {
 			name, _, _ = strings.Cut(name, "=") // what follows may be a secret's value
-			return fmt.Errorf("a variable's name (%q) cannot be empty or hold \"=\"; for a secret, export it and give only its name", name)
+			return fmt.Errorf(
+				"a variable's name (%q) cannot be empty or hold \"=\"; for a secret, export it and give only its name",
+				name)
 		}
 	}
 	for _, name := range r.Secrets {
 		if _, both := r.Env[name]; both {
-			return fmt.Errorf("%s is both a secret and in env, where its value would be stored; remove it from env", name)
+			return fmt.Errorf("%s is both a secret and in env, where its value would be stored; remove it from env",
+				name)
 		}
 	}
-	// JSON would change other bytes without a word.
-	for _, text := range slices.Concat([]string{r.Name, r.Entrypoint, r.Setup}, r.Args, r.RestartArgs, names, slices.Collect(maps.Values(r.Env))) {
+	// Storing the job as JSON would silently change invalid bytes.
+	values := slices.Collect(maps.Values(r.Env))
+	for _, text := range slices.Concat([]string{r.Name, r.Entrypoint, r.Setup}, r.Args, r.RestartArgs, names, values) {
 		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 			return fmt.Errorf("%q is not UTF-8 text without NUL; pass such data in a file", text)
 		}
@@ -127,17 +139,20 @@ func (r Role) checkCommand() error {
 func (r Role) checkPorts() error {
 	for name, port := range r.Ports {
 		if name == "" || port < 0 || port > 65535 {
-			return fmt.Errorf("port %q is %d; it needs a name, and a number up to 65535 or 0 for any free port", name, port)
+			return fmt.Errorf("port %q is %d; it needs a name, and a number up to 65535 or 0 for any free port", name,
+				port)
 		}
 	}
 	return nil
 }
 
 func (r Role) checkPreload() error {
+	invalid := func(c rune) bool { return c != '_' && !unicode.IsLetter(c) && !unicode.IsDigit(c) }
 	for _, module := range keyvalue.List(r.Preload) {
 		for part := range strings.SplitSeq(module, ".") {
-			if part == "" || strings.ContainsFunc(part, func(c rune) bool { return c != '_' && !unicode.IsLetter(c) && !unicode.IsDigit(c) }) {
-				return fmt.Errorf("preload %q is not a Python module; write auto, none or a list such as torch,pandas", module)
+			if part == "" || strings.ContainsFunc(part, invalid) {
+				return fmt.Errorf("preload %q is not a Python module; write auto, none or a list such as torch,pandas",
+					module)
 			}
 		}
 	}

@@ -20,7 +20,7 @@ type Console struct {
 	template        string
 }
 
-// streams holds torchrun's masks, 1 for stdout and 2 for stderr, by local rank or for everyRank.
+// streams holds torchrun's bit masks, 1 for stdout and 2 for stderr. The key is a local rank, or everyRank.
 type streams map[int]int
 
 const everyRank = -1
@@ -42,18 +42,21 @@ func (v values) streams(name string) (streams, error) {
 }
 
 func (c Console) has(masks streams, s logs.Source) bool {
-	return (masks[everyRank]|masks[s.Rank%c.role.Procs])&map[spec.Stream]int{spec.Stdout: 1, spec.Stderr: 2}[s.Stream] != 0
+	bit := map[spec.Stream]int{spec.Stdout: 1, spec.Stderr: 2}[s.Stream]
+	return (masks[everyRank]|masks[s.Rank%c.role.Procs])&bit != 0
 }
 
 func (v values) console(role spec.Role, template string) (Console, error) {
 	hostname, _ := os.Hostname()
 	c := Console{role: role, only: map[int]bool{}}
-	c.template = strings.NewReplacer("${role_name}", v["role"], "${hostname}", hostname).Replace(cmp.Or(template, "[${role_name}${local_rank}]:"))
+	template = cmp.Or(template, "[${role_name}${local_rank}]:")
+	c.template = strings.NewReplacer("${role_name}", v["role"], "${hostname}", hostname).Replace(template)
 	for _, item := range keyvalue.List(v["local-ranks-filter"]) {
-		rank, err := whole("--local-ranks-filter", item)
-		if c.only[rank] = true; err != nil {
+		rank, err := parseCount("--local-ranks-filter", item)
+		if err != nil {
 			return c, err
 		}
+		c.only[rank] = true
 	}
 	var errs [2]error
 	c.redirected, errs[0] = v.streams("redirects")
@@ -61,9 +64,12 @@ func (v values) console(role spec.Role, template string) (Console, error) {
 	return c, cmp.Or(errs[:]...)
 }
 
-// Shows reports whether a source is shown. A template's output always is, since it stands for every rank's.
+// Shows reports whether a source is shown. A template's output always is, since every rank would have printed it.
 func (c Console) Shows(s logs.Source) bool {
-	return s.Rank < 0 || (len(c.only) == 0 || c.only[s.Rank%c.role.Procs]) && (c.has(c.tee, s) || !c.has(c.redirected, s))
+	if s.Rank < 0 {
+		return true
+	}
+	return (len(c.only) == 0 || c.only[s.Rank%c.role.Procs]) && (c.has(c.tee, s) || !c.has(c.redirected, s))
 }
 
 // Prefix returns what goes before a source's lines.
@@ -71,5 +77,6 @@ func (c Console) Prefix(s logs.Source) string {
 	if s.Rank < 0 || !c.has(c.tee, s) {
 		return ""
 	}
-	return strings.NewReplacer("${local_rank}", strconv.Itoa(s.Rank%c.role.Procs), "${rank}", strconv.Itoa(s.Rank)).Replace(c.template)
+	local, global := strconv.Itoa(s.Rank%c.role.Procs), strconv.Itoa(s.Rank)
+	return strings.NewReplacer("${local_rank}", local, "${rank}", global).Replace(c.template)
 }

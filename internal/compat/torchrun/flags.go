@@ -15,46 +15,55 @@ import (
 
 type flag struct {
 	name, short string
-	// value names what it takes, and is empty for a switch.
-	value, usual, help string
-	// instead is the remedy for one that is refused unless it has its usual value.
+	// value names the flag's argument, and is empty for a switch. preset is its default.
+	value, preset, help string
+	// instead is set for a flag that is refused unless it has its default. It says what to use in its place.
 	instead string
 }
 
 var flags = []flag{
-	{name: "nnodes", value: "N|MIN:MAX", usual: "1", help: "nodes, each of which runs this command"},
-	{name: "nproc-per-node", value: "N|gpu|cpu|auto", usual: "1", help: "ranks on each node"},
+	{name: "nnodes", value: "N|MIN:MAX", preset: "1", help: "nodes, each of which runs this command"},
+	{name: "nproc-per-node", value: "N|gpu|cpu|auto", preset: "1", help: "ranks on each node"},
 	{name: "standalone", help: "one node, with no rendezvous"},
-	{name: "rdzv-backend", value: "static|c10d", usual: "static", help: "with static, each node has its --node-rank"},
+	{name: "rdzv-backend", value: "static|c10d", preset: "static", help: "with static, each node has its --node-rank"},
 	{name: "rdzv-endpoint", value: "HOST:PORT", help: "where the first node listens"},
-	{name: "rdzv-id", value: "ID", usual: "none", help: "the same on every node"},
+	{name: "rdzv-id", value: "ID", preset: "none", help: "the same on every node"},
 	{name: "rdzv-conf", value: "K=V,...", help: "join_timeout or timeout, in seconds, and is_host"},
-	{name: "node-rank", value: "N", usual: "0", help: "this node's, from 0"},
-	{name: "master-addr", value: "HOST", usual: "127.0.0.1", help: "with static and no endpoint, the first node"},
+	{name: "node-rank", value: "N", preset: "0", help: "this node's, from 0"},
+	{name: "master-addr", value: "HOST", preset: "127.0.0.1", help: "with static and no endpoint, the first node"},
 	{name: "master-port", value: "PORT", help: "likewise; on one node, the first MASTER_PORT"},
 	{name: "local-addr", value: "HOST", help: "where the other nodes reach this one"},
-	{name: "max-restarts", value: "N", usual: "0", help: "restarts allowed after failures"},
-	{name: "shutdown-timeout", value: "SECONDS", usual: "30", help: "time from SIGTERM to SIGKILL"},
-	{name: "role", value: "NAME", usual: "default", help: "the ranks' ROLE_NAME"},
+	{name: "max-restarts", value: "N", preset: "0", help: "restarts allowed after failures"},
+	{name: "shutdown-timeout", value: "SECONDS", preset: "30", help: "time from SIGTERM to SIGKILL"},
+	{name: "role", value: "NAME", preset: "default", help: "the ranks' ROLE_NAME"},
 	{name: "module", short: "m", help: "the script is a Python module"},
 	{name: "no-python", help: "the script is a program"},
 	{name: "run-path", help: "the script is a Python file, as it is by default"},
 	{name: "log-dir", value: "DIR", help: "keep the logs in a folder of this one"},
-	{name: "redirects", short: "r", value: "STREAMS", usual: "0", help: "only log: 1 stdout, 2 stderr, 3 both, or by local rank as in 0:1,1:3"},
-	{name: "tee", short: "t", value: "STREAMS", usual: "0", help: "show with a prefix; likewise"},
+	{
+		name: "redirects", short: "r", value: "STREAMS", preset: "0",
+		help: "only log: 1 stdout, 2 stderr, 3 both, or by local rank as in 0:1,1:3",
+	},
+	{name: "tee", short: "t", value: "STREAMS", preset: "0", help: "show with a prefix; likewise"},
 	{name: "local-ranks-filter", value: "N,...", help: "show only these local ranks"},
 	{name: "preload", value: "auto|none|MODULES", help: "Corral's own: warm starts"},
-	{name: "hang-timeout", value: "TIME", help: "Corral's own: fail an attempt that is silent for this long, and name the rank"},
+	{
+		name: "hang-timeout", value: "TIME",
+		help: "Corral's own: fail an attempt that is silent for this long, and name the rank",
+	},
 	{name: "monitor-interval", value: "SECONDS", help: "has no effect: an exit is seen at once"},
 	{name: "start-method", value: "METHOD", help: "has no effect, as with torchrun's scripts"},
 	{name: "help", short: "h", help: "show this"},
 
-	{name: "event-log-handler", value: "NAME", usual: "null", instead: "corral status --json has the job's outcome"},
+	{name: "event-log-handler", value: "NAME", preset: "null", instead: "corral status --json has the job's outcome"},
 	{name: "duplicate-stdout-filters", value: "TEXT", instead: "use corral log --regex"},
 	{name: "duplicate-stderr-filters", value: "TEXT", instead: "use corral log --regex"},
 	{name: "logs-specs", value: "NAME", instead: "use --log-dir"},
 	{name: "numa-binding", value: "MODE", instead: "bind in the script, or with numactl under --no-python"},
-	{name: "signals-to-handle", value: "NAMES", usual: "SIGTERM,SIGINT,SIGHUP,SIGQUIT", instead: "SIGUSR1 and SIGUSR2 go to the ranks that handle them"},
+	{
+		name: "signals-to-handle", value: "NAMES", preset: "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
+		instead: "SIGUSR1 and SIGUSR2 go to the ranks that handle them",
+	},
 	{name: "virtual-local-rank", instead: "choose the device by LOCAL_RANK"},
 }
 
@@ -69,8 +78,8 @@ func Usage() string {
 		if f.short != "" {
 			name = "-" + f.short + ", " + name
 		}
-		if f.usual != "" {
-			f.help += " (default " + f.usual + ")"
+		if f.preset != "" {
+			f.help += " (default " + f.preset + ")"
 		}
 		if f.instead == "" {
 			fmt.Fprintf(&text, "  %-32s %s\n", name, f.help)
@@ -79,48 +88,54 @@ func Usage() string {
 	return text.String()
 }
 
-// lookUp takes either spelling and, as Python's argparse does, any start of a name that only one has.
-func lookUp(typed string) (flag, error) {
+// lookup finds a flag that is spelled with hyphens or underscores. As in Python's argparse, a unique prefix is enough.
+func lookup(typed string) (flag, error) {
 	wanted := strings.ReplaceAll(strings.TrimPrefix(typed, "--"), "_", "-")
-	begun, names := map[string]flag{}, []string{}
+	prefixed, names := map[string]flag{}, []string{}
 	for _, f := range flags {
 		if f.name == wanted || "-"+f.short == typed {
 			return f, nil
-		} else if names = append(names, "--"+f.name); strings.HasPrefix(f.name, wanted) {
-			begun["--"+f.name] = f
+		}
+		names = append(names, "--"+f.name)
+		if strings.HasPrefix(f.name, wanted) {
+			prefixed["--"+f.name] = f
 		}
 	}
-	if len(begun) > 1 {
-		return flag{}, fmt.Errorf("%s could be %s; type more of it", typed, strings.Join(slices.Sorted(maps.Keys(begun)), " or "))
+	if len(prefixed) > 1 {
+		choices := strings.Join(slices.Sorted(maps.Keys(prefixed)), " or ")
+		return flag{}, fmt.Errorf("%s could be %s; type more of it", typed, choices)
 	}
-	for _, f := range begun {
+	for _, f := range prefixed {
 		return f, nil
 	}
 	return flag{}, fmt.Errorf("unknown flag %s; %s", typed, suggest.Hint("--"+wanted, names))
 }
 
-// values holds every flag's, by name. A switch that is off has "".
+// values holds every flag's value, by name. A switch that is off has "".
 type values map[string]string
 
-// scan returns the flags' values, from the command line, PET_ variables or defaults, and the script with its arguments.
+// scan returns the flags' values, and then the script with its arguments. A value comes from the command line, a PET_
+// variable or the default.
 func scan(args []string, getenv func(string) string) (v values, rest []string, err error) {
 	v = values{}
 	for _, f := range flags {
 		set := getenv("PET_" + strings.ToUpper(strings.ReplaceAll(f.name, "-", "_")))
-		if v[f.name] = cmp.Or(set, f.usual); f.value == "" && set == "0" {
+		v[f.name] = cmp.Or(set, f.preset)
+		if f.value == "" && set == "0" {
 			v[f.name] = ""
 		}
 	}
 	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
 		word := args[0]
-		if args = args[1:]; word == "--" {
+		args = args[1:]
+		if word == "--" {
 			break
 		}
 		typed, value, hasValue := strings.Cut(word, "=")
 		if word[1] != '-' && len(typed) > 2 && strings.ContainsRune("0123456789", rune(word[2])) { // -t3
 			typed, value, hasValue = word[:2], word[2:], true
 		}
-		f, err := lookUp(typed)
+		f, err := lookup(typed)
 		switch {
 		case err != nil:
 			return nil, nil, err
@@ -136,7 +151,7 @@ func scan(args []string, getenv func(string) string) (v values, rest []string, e
 		v[f.name] = value
 	}
 	for _, f := range flags {
-		if f.instead != "" && v[f.name] != f.usual {
+		if f.instead != "" && v[f.name] != f.preset {
 			return nil, nil, fmt.Errorf("--%s is not supported; %s", f.name, f.instead)
 		}
 	}
@@ -146,9 +161,9 @@ func scan(args []string, getenv func(string) string) (v values, rest []string, e
 	return v, args, nil
 }
 
-func (v values) number(name string) (int, error) { return whole("--"+name, v[name]) }
+func (v values) number(name string) (int, error) { return parseCount("--"+name, v[name]) }
 
-func whole(what, text string) (int, error) {
+func parseCount(what, text string) (int, error) {
 	number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
 	if err != nil {
 		return 0, fmt.Errorf("%s takes a whole number, not %q", what, text)

@@ -34,19 +34,22 @@ func Parse(ctx context.Context, args []string, getenv func(string) string) (*Lau
 	v, command, err := scan(args, getenv)
 	if err != nil {
 		return nil, err
-	} else if len(command) == 0 {
+	}
+	if len(command) == 0 {
 		return nil, errors.New("name the script, as in corral torchrun --nproc-per-node 4 train.py")
 	}
 	l := &Launch{Config: spec.RunConfig{}}
 	l.App.Name = strings.TrimSuffix(filepath.Base(command[0]), ".py")
-	// --role is any text, often the node's own name, so it cannot name the role that all the nodes share.
+	// --role is free text, and often differs by node, so it cannot name the role that all the nodes share.
 	l.App.Roles = []spec.Role{{
-		Name: "default", Metadata: map[string]any{agent.RoleNameKey: v["role"]}, NoRequeue: true, Preload: v["preload"], Grace: new(spec.Duration),
+		Name: "default", Metadata: map[string]any{agent.RoleNameKey: v["role"]}, NoRequeue: true, Preload: v["preload"],
+		Grace: new(spec.Duration),
 	}}
 	role := &l.App.Roles[0]
-	if err := cmp.Or(v.command(role, command, getenv), v.shape(ctx, role), v.limits(role)); err != nil {
+	if err := cmp.Or(v.setCommand(role, command, getenv), v.setSize(ctx, role), v.setLimits(role)); err != nil {
 		return nil, err
-	} else if err := l.meet(v, role); err != nil {
+	}
+	if err := l.setRendezvous(v, role); err != nil {
 		return nil, err
 	}
 	if v["log-dir"] != "" {
@@ -64,8 +67,9 @@ func Parse(ctx context.Context, args []string, getenv func(string) string) (*Lau
 	return l, err
 }
 
-func (v values) command(role *spec.Role, command []string, getenv func(string) string) error {
-	switch role.Entrypoint, role.Args = cmp.Or(getenv("PYTHON_EXEC"), python(getenv("PATH"))), command; {
+func (v values) setCommand(role *spec.Role, command []string, getenv func(string) string) error {
+	role.Entrypoint, role.Args = cmp.Or(getenv("PYTHON_EXEC"), python(getenv("PATH"))), command
+	switch {
 	case slices.ContainsFunc(command, func(word string) bool { return strings.Contains(word, "${local_rank}") }):
 		return errors.New("${local_rank} is not supported in arguments; read LOCAL_RANK from the environment")
 	case v["run-path"] != "":
@@ -79,7 +83,8 @@ func (v values) command(role *spec.Role, command []string, getenv func(string) s
 	return nil
 }
 
-// python returns the interpreter of the environment that Corral is installed in, as torchrun uses its own, or else PATH's.
+// python returns the interpreter of the environment that Corral is installed in, as torchrun uses its own. Outside an
+// environment, it returns the one on PATH.
 func python(path string) string {
 	self, _ := os.Executable()
 	folder := filepath.Dir(self)
@@ -96,14 +101,14 @@ func python(path string) string {
 	return "python"
 }
 
-func (v values) shape(ctx context.Context, role *spec.Role) (err error) {
+func (v values) setSize(ctx context.Context, role *spec.Role) (err error) {
 	least, most, isRange := strings.Cut(v["nnodes"], ":")
 	if !isRange {
 		most = least
 	}
 	var errs [3]error
-	role.MinReplicas, errs[0] = whole("--nnodes", least)
-	role.NumReplicas, errs[1] = whole("--nnodes", most)
+	role.MinReplicas, errs[0] = parseCount("--nnodes", least)
+	role.NumReplicas, errs[1] = parseCount("--nnodes", most)
 	role.Procs, errs[2] = v.ranks(ctx)
 	switch err := cmp.Or(errs[:]...); {
 	case err != nil:
@@ -119,10 +124,13 @@ func (v values) shape(ctx context.Context, role *spec.Role) (err error) {
 func (v values) ranks(ctx context.Context) (int, error) {
 	switch wanted := v["nproc-per-node"]; wanted {
 	case "gpu", "auto":
-		if devices, err := gpu.Visible(ctx); len(devices) > 0 {
+		devices, err := gpu.Visible(ctx)
+		if len(devices) > 0 {
 			return len(devices), nil
-		} else if wanted == "gpu" {
-			return 0, fmt.Errorf("--nproc-per-node gpu finds none: %w", cmp.Or(err, errors.New(gpu.VisibleVariable+" hides them")))
+		}
+		if wanted == "gpu" {
+			err = cmp.Or(err, errors.New(gpu.VisibleVariable+" hides them"))
+			return 0, fmt.Errorf("--nproc-per-node gpu finds none: %w", err)
 		}
 		fallthrough
 	case "cpu":
@@ -131,8 +139,9 @@ func (v values) ranks(ctx context.Context) (int, error) {
 	return v.number("nproc-per-node")
 }
 
-func (v values) limits(role *spec.Role) (err error) {
-	for name, target := range map[string]*spec.Duration{"shutdown-timeout": role.Grace, "hang-timeout": &role.HangTimeout} {
+func (v values) setLimits(role *spec.Role) (err error) {
+	targets := map[string]*spec.Duration{"shutdown-timeout": role.Grace, "hang-timeout": &role.HangTimeout}
+	for name, target := range targets {
 		if err := target.UnmarshalText([]byte(cmp.Or(v[name], "0"))); err != nil {
 			return fmt.Errorf("--%s: %w", name, err)
 		}
@@ -141,10 +150,12 @@ func (v values) limits(role *spec.Role) (err error) {
 	return err
 }
 
-// meet says how the nodes find each other, if there can be several.
-func (l *Launch) meet(v values, role *spec.Role) (err error) {
+// setRendezvous sets how the nodes find each other, if there can be several.
+func (l *Launch) setRendezvous(v values, role *spec.Role) (err error) {
 	backend := v["rdzv-backend"]
-	s := rendezvous.Settings{ID: v["rdzv-id"], Static: backend == "static", Address: v["local-addr"], Limit: spec.Duration(10 * time.Minute)}
+	s := rendezvous.Settings{
+		ID: v["rdzv-id"], Static: backend == "static", Address: v["local-addr"], Limit: spec.Duration(10 * time.Minute),
+	}
 	s.Host, s.Port = v["master-addr"], cmp.Or(v["master-port"], "29500")
 	if !s.Static {
 		s.Host, s.Port = "localhost", "29400"
@@ -156,18 +167,21 @@ func (l *Launch) meet(v values, role *spec.Role) (err error) {
 		}
 		s.Host, s.Port = host, port
 	}
-	port, portErr := whole("the port", s.Port)
+	port, portErr := parseCount("the port", s.Port)
 	s.Rank, err = v.number("node-rank")
 	alone := v["standalone"] != "" || port == 0
-	switch err = cmp.Or(portErr, err, l.configure(&s, v["rdzv-conf"])); {
+	switch err = cmp.Or(portErr, err, l.applyRendezvousConf(&s, v["rdzv-conf"])); {
 	case err != nil:
 		return err
 	case backend != "c10d" && !s.Static && v["standalone"] == "":
-		return fmt.Errorf("--rdzv-backend %s is not supported; use c10d, with one of the nodes as the endpoint", backend)
+		return fmt.Errorf("--rdzv-backend %s is not supported; use c10d, with one of the nodes as the endpoint",
+			backend)
 	case port > 65535 || s.Host == "" && role.NumReplicas > 1:
 		return fmt.Errorf("%q is no host and port to meet at; is a variable empty?", net.JoinHostPort(s.Host, s.Port))
 	case alone && role.MinReplicas > 1:
-		return fmt.Errorf("%d nodes cannot meet with --standalone or at port 0; give them all one --rdzv-endpoint HOST:PORT", role.MinReplicas)
+		return fmt.Errorf(
+			"%d nodes cannot meet with --standalone or at port 0; give them all one --rdzv-endpoint HOST:PORT",
+			role.MinReplicas)
 	case s.Static && s.Rank >= role.NumReplicas && !alone:
 		return fmt.Errorf("--node-rank is %d, and must be below --nnodes, %d", s.Rank, role.NumReplicas)
 	case alone:
@@ -180,7 +194,7 @@ func (l *Launch) meet(v values, role *spec.Role) (err error) {
 	return nil
 }
 
-func (l *Launch) configure(s *rendezvous.Settings, conf string) error {
+func (l *Launch) applyRendezvousConf(s *rendezvous.Settings, conf string) error {
 	for _, pair := range keyvalue.List(conf) {
 		var err error
 		switch key, value, _ := strings.Cut(pair, "="); strings.TrimSpace(key) {

@@ -13,7 +13,7 @@ import (
 // syncFile is replaced in tests, since a sync has no effect that they could see.
 var syncFile = (*os.File).Sync
 
-// Write replaces the file at path, so that it outlasts a crash of the machine.
+// Write replaces the file at path, and syncs it so that it survives a crash of the machine.
 func Write(path string, data []byte) error { return write(path, data, syncFile, Rename) }
 
 // WriteJSON is Write for a value's JSON form.
@@ -46,7 +46,7 @@ func write(path string, data []byte, sync func(*os.File) error, rename func(from
 	return err
 }
 
-// Rename is os.Rename with a new name that outlasts a crash. The content must have been synced already.
+// Rename is os.Rename, and syncs the folder so that the new name survives a crash. The content must already be synced.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
@@ -54,7 +54,7 @@ func Rename(from, to string) error {
 	return Sync(filepath.Dir(to))
 }
 
-// RenameTree is Rename for a file, or a folder with all in it, that has not been synced.
+// RenameTree syncs a file, or a folder and everything in it, and then calls Rename.
 func RenameTree(from, to string) error {
 	err := filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
@@ -68,7 +68,7 @@ func RenameTree(from, to string) error {
 	return Rename(from, to)
 }
 
-// MkdirAll is os.MkdirAll with folders that outlast a crash.
+// MkdirAll is os.MkdirAll, and syncs the new folders so that they survive a crash.
 func MkdirAll(path string, mode fs.FileMode) error {
 	parent := filepath.Dir(path)
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
@@ -83,8 +83,8 @@ func MkdirAll(path string, mode fs.FileMode) error {
 	return Sync(parent)
 }
 
-// Sync waits until a file's content, or a folder's list of names, is on the disk. It is no error that a file
-// system cannot sync folders, or that the path may be written but not read.
+// Sync waits until a file's content, or a folder's list of names, is on the disk. It succeeds if the file system cannot
+// sync folders, or if the path is not readable.
 func Sync(path string) error {
 	file, err := os.Open(path)
 	if err == nil {

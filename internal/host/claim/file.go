@@ -11,11 +11,11 @@ import (
 	"github.com/corral-ml/corral/internal/host/poll"
 )
 
-// ErrHeld says that another process has a file's lock.
+// ErrHeld means that another process holds a file's lock.
 var ErrHeld = errors.New("it is locked")
 
-// Lock makes a file if need be, and locks it until it is closed. It waits that long for another holder to let go.
-// On a file system that has no locks, it succeeds.
+// Lock creates a file if needed, and locks it until it is closed. If another process holds the lock for longer than
+// wait, it fails with ErrHeld. On a file system without locks, it succeeds.
 func Lock(ctx context.Context, path string, wait time.Duration) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
@@ -23,7 +23,8 @@ func Lock(ctx context.Context, path string, wait time.Duration) (*os.File, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for pacer := new(poll.Pacer); errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK); {
+	var pacer poll.Pacer
+	for errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
 		if pacer.Wait(ctx, false) != nil {
 			_ = file.Close() // nothing was written
 			return nil, ErrHeld
@@ -32,7 +33,7 @@ func Lock(ctx context.Context, path string, wait time.Duration) (*os.File, error
 	return file, nil
 }
 
-// Locked reports whether any process has a file's lock. The kernel drops it however they end.
+// Locked reports whether any process holds a file's lock. The kernel drops a lock however its holder ends.
 func Locked(path string) (bool, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {

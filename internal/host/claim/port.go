@@ -37,7 +37,8 @@ func FreePort(preferred int) (*Port, error) {
 	var err error
 	for range portDraws {
 		var port *Port
-		if port, err = takePort(firstPort + rand.IntN(lastPort-firstPort)); err == nil {
+		port, err = takePort(firstPort + rand.IntN(lastPort-firstPort))
+		if err == nil {
 			return port, nil
 		}
 	}
@@ -56,7 +57,7 @@ func takePort(number int) (*Port, error) {
 	return &Port{Number: number, claim: claim}, listener.Close()
 }
 
-// Release gives the port up. A nil Port is fine.
+// Release gives the port up. It does nothing for a nil Port.
 func (p *Port) Release() {
 	if p != nil {
 		_ = p.claim.Close()

@@ -1,4 +1,4 @@
-// Package fdlimit fits a job to the limit on open files.
+// Package fdlimit checks a job against the limit on open files.
 package fdlimit
 
 import (
@@ -11,26 +11,26 @@ import (
 )
 
 const (
-	// perProcess is what an agent holds for a rank or an actor: both ends of two pipes, and two connections.
+	// perProcess is how many files an agent holds for a rank or an actor: both ends of two pipes, and two connections.
 	perProcess = 6
-	// reserve is for its own sockets, and for the checkpoints that it has open.
+	// reserve covers the agent's own sockets, and the checkpoints that it has open.
 	reserve = 64
-	// spareShare is the part of the limit that logs may keep open, to save opening them for each use.
+	// Logs may keep 1/spareShare of the limit open, which saves opening them for each use.
 	spareShare = 16
-	// mostPassedOn spares programs that loop over every possible descriptor.
-	mostPassedOn = 1 << 20
+	// maxPassedOn caps the limit that children get, since some programs loop over every possible descriptor.
+	maxPassedOn = 1 << 20
 )
 
-// limit returns this process's, which Go has raised as far as the hard limit allows.
+// limit returns this process's limit on open files, which Go has raised as far as the hard limit allows.
 func limit() (l syscall.Rlimit) {
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &l) // it fails only for an unknown resource
 	return l
 }
 
 // Spare returns how many logs this process may keep open.
-func Spare() int { return int(min(limit().Cur, mostPassedOn) / spareShare) }
+func Spare() int { return int(min(limit().Cur, maxPassedOn) / spareShare) }
 
-// Check fails if this process cannot look after that many processes, and a connection to each of that many replicas.
+// Check fails if the limit is too low to supervise that many processes and connect to that many replicas.
 func Check(processes, replicas int) error {
 	needed, allowed := uint64(processes*perProcess+replicas+reserve)*spareShare/(spareShare-1), limit().Cur
 	if needed <= allowed {
@@ -44,10 +44,11 @@ func Check(processes, replicas int) error {
 }
 
 func remedy() string {
-	return fmt.Sprintf("the hard limit (ulimit -Hn) is %d; raise it, as in /etc/security/limits.conf, or run fewer", limit().Cur)
+	return fmt.Sprintf("the hard limit (ulimit -Hn) is %d; raise it, as in /etc/security/limits.conf, or run fewer",
+		limit().Cur)
 }
 
-// Explain adds the limit and the next step to an error that comes of it.
+// Explain adds the limit and the remedy to a "too many open files" error.
 func Explain(err error) error {
 	if errors.Is(err, syscall.EMFILE) {
 		return fmt.Errorf("%w: %s", err, remedy())
@@ -55,7 +56,7 @@ func Explain(err error) error {
 	return err
 }
 
-// Exhausted fails if this process can open hardly any more files.
+// Exhausted fails if this process cannot open two more files.
 func Exhausted() error {
 	reader, writer, err := os.Pipe()
 	if err != nil {
@@ -74,7 +75,8 @@ func CheckApp(app spec.App) error {
 	return nil
 }
 
-// CheckReplica is Check for the agent of a role's replica. The first of all has the coordinator.
+// CheckReplica is Check for the agent of one replica. The job's first replica runs the coordinator, so it has a
+// connection to every replica.
 func CheckReplica(app spec.App, role, replica int) error {
 	peers := 0
 	if role == 0 && replica == 0 {
@@ -85,9 +87,10 @@ func CheckReplica(app spec.App, role, replica int) error {
 	return Check(app.Roles[role].ProcessesPerReplica(), peers)
 }
 
-// PassOn gives this process's later children its own limit. By default Go gives them the soft limit that it started with.
+// PassOn makes later child processes inherit this process's raised limit. By default Go gives them the soft limit that
+// it started with.
 func PassOn() {
 	l := limit()
-	l.Cur = min(l.Cur, mostPassedOn)
-	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &l) // they then keep the old one
+	l.Cur = min(l.Cur, maxPassedOn)
+	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &l) // on failure, children keep the old limit
 }

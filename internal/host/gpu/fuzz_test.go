@@ -13,7 +13,8 @@ func FuzzNoDeviceIsListedTwiceOrInvented(f *testing.F) {
 		all, seen := parse(output), map[string]bool{}
 		for _, device := range restrict(all, list) {
 			listed := slices.ContainsFunc(all, func(d Device) bool { return d.UUID == device.UUID })
-			if seen[device.UUID] || !strings.Contains(list, device.Name) || !listed && !strings.HasPrefix(device.Name, "MIG-") {
+			if seen[device.UUID] || !strings.Contains(list, device.Name) ||
+				!listed && !strings.HasPrefix(device.Name, "MIG-") {
 				t.Errorf("got %+v of %+v", device, all)
 			}
 			seen[device.UUID] = true

@@ -18,19 +18,19 @@ import (
 // VisibleVariable is the variable that limits the GPUs that a process sees.
 const VisibleVariable = "CUDA_VISIBLE_DEVICES"
 
-// queryLimit allows for a cold driver, and ends the wait on a wedged one.
-const queryLimit = 30 * time.Second
+// queryTimeout is long enough for a driver that is starting, and ends the wait for one that hangs.
+const queryTimeout = 30 * time.Second
 
 // A Device is one GPU.
 type Device struct {
-	// Name stands for it in VisibleVariable, with devices in PCI order.
+	// Name identifies the GPU in VisibleVariable, with devices in PCI order.
 	Name string `json:"name"`
 	UUID string `json:"uuid"`
 }
 
 // Visible returns the GPUs that the caller may use.
 func Visible(ctx context.Context) ([]Device, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	query := exec.CommandContext(ctx, "nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader")
 	query.WaitDelay = time.Second
@@ -40,8 +40,8 @@ func Visible(ctx context.Context) ([]Device, error) {
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, errors.New("nvidia-smi is not on PATH")
 	case errors.As(err, &exit):
-		said, _, _ := strings.Cut(strings.TrimSpace(string(output)+string(exit.Stderr)), "\n")
-		return nil, fmt.Errorf("nvidia-smi failed (%w): %s", err, said)
+		firstLine, _, _ := strings.Cut(strings.TrimSpace(string(output)+string(exit.Stderr)), "\n")
+		return nil, fmt.Errorf("nvidia-smi failed (%w): %s", err, firstLine)
 	case err != nil:
 		return nil, fmt.Errorf("run nvidia-smi: %w", err)
 	}

@@ -6,7 +6,9 @@ import (
 )
 
 // LoadQuery is the command whose output ParseLoads reads.
-var LoadQuery = []string{"nvidia-smi", "--query-gpu=index,uuid,utilization.gpu,memory.used,memory.total", "--format=csv,noheader,nounits"}
+var LoadQuery = []string{
+	"nvidia-smi", "--query-gpu=index,uuid,utilization.gpu,memory.used,memory.total", "--format=csv,noheader,nounits",
+}
 
 // A Load is how busy a GPU is. A figure that the device does not give is zero.
 type Load struct {
@@ -17,7 +19,8 @@ type Load struct {
 	Total  int64 `json:"total"`
 }
 
-// ParseLoads returns the loads of the devices in a value of VisibleVariable, in its order, or of all if it is not set.
+// ParseLoads returns the loads of the devices that visible lists, in its order. Visible is the value of
+// VisibleVariable; if set is false, all devices are returned.
 func ParseLoads(output, visible string, set bool) (loads []Load) {
 	var devices []Device
 	byUUID := map[string]Load{}
@@ -29,7 +32,8 @@ func ParseLoads(output, visible string, set bool) (loads []Load) {
 		percent, _ := strconv.Atoi(fields[2])
 		used, _ := strconv.ParseInt(fields[3], 10, 64)
 		total, _ := strconv.ParseInt(fields[4], 10, 64)
-		devices, byUUID[fields[1]] = append(devices, Device{fields[0], fields[1]}), Load{fields[0], percent, used << 20, total << 20}
+		devices = append(devices, Device{fields[0], fields[1]})
+		byUUID[fields[1]] = Load{fields[0], percent, used << 20, total << 20}
 	}
 	if set {
 		devices = restrict(devices, visible)

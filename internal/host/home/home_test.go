@@ -46,18 +46,20 @@ func TestScratchComesBackAfterACleaningAndGoesWithItsFolder(t *testing.T) {
 	if second == first || !isOurs(second) {
 		t.Errorf("after a cleaning it is %s", second)
 	}
-	if Remove(sockets); exists(second) || exists(sockets) || !exists(first) {
+	Remove(sockets)
+	if exists(second) || exists(sockets) || !exists(first) {
 		t.Error("Remove did not take just the folder and its own scratch")
 	}
 }
 
 func TestOnlyAnOldFolderThatNobodyHoldsIsAbandoned(t *testing.T) {
 	parent, old := t.TempDir(), time.Now().Add(-2*abandonedAfter)
-	held, fresh := must(os.MkdirTemp(parent, socketPrefix)), must(os.MkdirTemp(parent, socketPrefix)) //nolint:usetesting // named
-	left := must(os.MkdirTemp(parent, socketPrefix))                                                  //nolint:usetesting // named
+	folder := func() string { return must(os.MkdirTemp(parent, socketPrefix)) } //nolint:usetesting // named
+	held, fresh, left := folder(), folder(), folder()
 	defer must(lockFolder(held)).Close()
 	must(0, errors.Join(os.Chtimes(held, old, old), os.Chtimes(left, old, old)))
-	if removeAbandoned(parent); !exists(held) || !exists(fresh) || exists(left) {
+	removeAbandoned(parent)
+	if !exists(held) || !exists(fresh) || exists(left) {
 		t.Errorf("held %v, fresh %v, left %v", exists(held), exists(fresh), exists(left))
 	}
 }

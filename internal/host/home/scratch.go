@@ -10,13 +10,14 @@ import (
 
 const scratchPrefix = "corral-scratch-"
 
-var scratching sync.Mutex
+var scratchMu sync.Mutex
 
-// Scratch returns a private folder in TMPDIR, for large files that can be made again. It is the same for one link
-// until TMPDIR is cleaned, so ask before each use. Link is a free path in a socket folder, by which Remove finds it.
+// Scratch returns a private folder in TMPDIR, for large files that can be made again. Link is a path in a socket
+// folder, where Scratch keeps a symlink so that Remove finds the folder. Call it before each use: it returns the same
+// folder for the same link, unless TMPDIR has been cleaned.
 func Scratch(link string) (string, error) {
-	scratching.Lock()
-	defer scratching.Unlock()
+	scratchMu.Lock()
+	defer scratchMu.Unlock()
 	if dir, found := scratchAt(link); found {
 		return dir, nil
 	}
@@ -31,7 +32,7 @@ func Scratch(link string) (string, error) {
 	return dir, os.Symlink(dir, link)
 }
 
-// scratchAt does not take a folder that someone else has made under the name since a cleaning.
+// scratchAt follows a link. It refuses a folder that someone else created under the same name after a cleaning.
 func scratchAt(link string) (dir string, found bool) {
 	dir, err := os.Readlink(link)
 	return dir, err == nil && strings.HasPrefix(filepath.Base(dir), scratchPrefix) && isOurs(dir)
@@ -48,7 +49,7 @@ func Remove(path string) {
 	}
 	for _, link := range links {
 		if dir, found := scratchAt(link); found {
-			_ = os.RemoveAll(dir) // what stays is the system's to clean
+			_ = os.RemoveAll(dir) // the system cleans up whatever stays
 		}
 	}
 	_ = os.RemoveAll(path)

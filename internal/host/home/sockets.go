@@ -12,7 +12,7 @@ import (
 
 const (
 	socketPrefix = "corral-sockets-"
-	// longestParent leaves room in a socket's address.
+	// longestParent keeps paths short enough for a socket's address.
 	longestParent = 50
 	// touchPeriod is far below the age at which any system removes temporary files.
 	touchPeriod = time.Hour
@@ -24,8 +24,8 @@ const (
 // emptied at logout, as XDG_RUNTIME_DIR and /dev/shm are.
 var socketParents = []string{"/var/tmp", "/tmp"}
 
-// SocketFolder makes a private folder with a short path, which outlasts a cleaning of TMPDIR. The caller ends it
-// with Remove. If this process is killed first, a later call does.
+// SocketFolder makes a private folder with a short path, which survives a cleaning of TMPDIR. The caller deletes it
+// with Remove. If the process is killed first, a later call of SocketFolder deletes it.
 func SocketFolder() (dir string, err error) {
 	temporary := filepath.Clean(os.TempDir())
 	parents := slices.DeleteFunc(slices.Clone(socketParents), func(parent string) bool { return parent == temporary })
@@ -33,8 +33,9 @@ func SocketFolder() (dir string, err error) {
 		parents = append(parents, temporary) // a container may have nothing else to write to
 	}
 	for _, parent := range parents {
-		if dir, err = os.MkdirTemp(parent, socketPrefix); err == nil {
-			lock, _ := lockFolder(dir) // where there are no locks, nothing is taken for abandoned either
+		dir, err = os.MkdirTemp(parent, socketPrefix)
+		if err == nil {
+			lock, _ := lockFolder(dir) // without locks, removeAbandoned removes nothing either
 			go keepFresh(dir, lock)
 			go removeAbandoned(parent)
 			break
@@ -55,7 +56,7 @@ func lockFolder(dir string) (*os.File, error) {
 	return folder, nil
 }
 
-// keepFresh holds the lock, and keeps cleaners that go by age away, until the folder has gone.
+// keepFresh holds the lock until the folder is gone, and touches its files so that cleaners do not find them old.
 func keepFresh(dir string, lock *os.File) {
 	defer lock.Close()
 	for time.Sleep(touchPeriod); isOurs(dir); time.Sleep(touchPeriod) {

@@ -1,5 +1,4 @@
-// Package poll waits for what can only be looked at, such as files that other
-// hosts may write.
+// Package poll paces the polling of things that send no notification, such as files that other hosts write.
 package poll
 
 import (
@@ -12,12 +11,13 @@ const (
 	longest  = 50 * time.Millisecond
 )
 
-// A Pacer spaces out looks: closely just after a change, then less and less.
+// A Pacer polls quickly just after a change, and then backs off.
 type Pacer struct{ pause time.Duration }
 
-// Wait pauses before the next look. It fails only if ctx ends.
+// Wait pauses before the next poll. It fails only if ctx ends.
 func (p *Pacer) Wait(ctx context.Context, changed bool) error {
-	if p.pause = min(p.pause+p.pause/16, longest); changed || p.pause == 0 {
+	p.pause = min(p.pause+p.pause/16, longest)
+	if changed || p.pause == 0 {
 		p.pause = shortest
 	}
 	select {

@@ -14,7 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
-// CheckScript fails if the command runs a script that is not there, from dir.
+// CheckScript fails if the command's script does not exist. A relative path starts at dir.
 func (c Command) CheckScript(dir string) error {
 	path := c.Script
 	if !filepath.IsAbs(path) {
@@ -38,8 +38,8 @@ func (c Command) CheckScript(dir string) error {
 	return fmt.Errorf("script %q is not in %s; %s", filepath.Base(path), filepath.Dir(path), next)
 }
 
-// findModule prints "missing" if it is sure, and imports none of the user's code.
-// A package that edits its own __path__ may hold anything.
+// findModule prints "missing" only if the module surely does not exist, and imports none of the user's code. It assumes
+// that a package which edits its own __path__ has the module.
 const findModule = `
 import sys
 from importlib.machinery import PathFinder
@@ -57,9 +57,10 @@ func (c Command) CheckModule(ctx context.Context, interpreter, dir string, env [
 	if c.Module == "" || c.Module == WorkerModule || strings.HasPrefix(c.Module, "corral.") {
 		return nil
 	}
-	ask := exec.CommandContext(ctx, interpreter, slices.Concat(c.Options, []string{"-B", "-c", findModule, c.Module})...)
-	ask.Dir, ask.Env = dir, env
-	if answer, _ := ask.Output(); string(answer) == "missing\n" {
+	args := slices.Concat(c.Options, []string{"-B", "-c", findModule, c.Module})
+	probe := exec.CommandContext(ctx, interpreter, args...)
+	probe.Dir, probe.Env = dir, env
+	if answer, _ := probe.Output(); string(answer) == "missing\n" {
 		return fmt.Errorf("%s finds no module %q from %s; check its name, and PYTHONPATH", interpreter, c.Module, dir)
 	}
 	return nil

@@ -16,13 +16,15 @@ var launchers = map[string]string{
 	"deepspeed": "deepspeed", "ds": "deepspeed", "deepspeed.launcher.runner": "deepspeed",
 }
 
-// withSubcommands does the same for those that launch under one subcommand, which ends the name.
+// withSubcommands is like launchers, for programs that launch under one subcommand: the last word of the name.
 var withSubcommands = map[string]string{
-	"accelerate": "accelerate launch", "accelerate.commands.accelerate_cli": "accelerate launch", "fabric": "fabric run",
+	"accelerate": "accelerate launch", "accelerate.commands.accelerate_cli": "accelerate launch",
+	"fabric": "fabric run",
 	"corral": "corral torchrun",
 }
 
-// Launcher returns the name of the launcher that a command line runs, and its arguments. The name is empty for any other.
+// Launcher returns the name and the arguments of the launcher that a command line runs. The name is empty if it runs
+// none.
 func Launcher(program string, args []string) (string, []string) {
 	if python, isPython := Parse(program, args); isPython {
 		program, args = python.Script+python.Module, python.Args
@@ -34,7 +36,8 @@ func Launcher(program string, args []string) (string, []string) {
 	return launchers[program], args
 }
 
-// CheckLauncher fails if each of the role's ranks would run a training of its own, by running this command line.
+// CheckLauncher fails if the command line is a launcher that would start a separate training in each of the role's
+// ranks.
 func CheckLauncher(role spec.Role, program string, args []string) error {
 	name, args := Launcher(program, args)
 	ranks := role.Procs * role.NumReplicas

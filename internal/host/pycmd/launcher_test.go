@@ -14,7 +14,10 @@ func TestALauncherInEachRankIsRefused(t *testing.T) {
 		replicas, procs int
 		line, want      string
 	}{
-		{1, 2, "torchrun --nproc-per-node 2 train.py --lr 1", "leave torchrun and its flags out, as in: corral run -j 1x2 train.py"},
+		{
+			1, 2, "torchrun --nproc-per-node 2 train.py --lr 1",
+			"leave torchrun and its flags out, as in: corral run -j 1x2 train.py",
+		},
 		{1, 2, "python -m torch.distributed.run train.py", "would run torchrun"},
 		{1, 2, "/env/bin/python /env/bin/accelerate launch train.py", "would run accelerate launch"},
 		{1, 2, "python -m accelerate.commands.launch -m pkg", "corral run -j 1x2 SCRIPT"},

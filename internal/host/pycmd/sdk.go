@@ -34,7 +34,7 @@ func InstallSDK(root string) (string, error) {
 	dir := filepath.Join(root, fmt.Sprintf("%x", digest.Sum(nil)[:6]))
 	for name, data := range files {
 		path := filepath.Join(dir, name)
-		// The size check also mends what a crash or a cleaner of old files has left.
+		// Checking the size also repairs files that a crash or a cleaner of old files has damaged.
 		if info, err := os.Stat(path); err == nil && info.Size() == int64(len(data)) {
 			continue
 		}

@@ -21,9 +21,9 @@ import (
 
 var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
 
-// Agent returns the path of a build of this program that runs on any Linux machine of the
-// architecture. That is the program itself if it can be, and otherwise the file beside it whose
-// name is its own and "-linux-ARCH". If there is none, the error has the command that builds it.
+// Agent returns the path of a static Linux build of this program for an architecture. That is the running program if it
+// qualifies, and otherwise the file PROGRAM-linux-ARCH beside it. If there is none, the error gives the command that
+// builds it.
 func Agent(arch string) (string, error) {
 	self, err := Self()
 	if err != nil {
@@ -32,19 +32,22 @@ func Agent(arch string) (string, error) {
 	if _, known := machines[arch]; !known {
 		return "", fmt.Errorf("the job's machines are %s, and Corral runs on amd64 and arm64", arch)
 	}
-	flaw := checkStatic(self, arch)
-	if flaw == nil {
+	problem := checkStatic(self, arch)
+	if problem == nil {
 		return self, nil
 	}
-	path := fmt.Sprintf("%s-linux-%s", installed(), arch)
+	path := fmt.Sprintf("%s-linux-%s", installedPath(), arch)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("this program travels with the job, and %w; %s", flaw, remedy(path, arch))
+		return "", fmt.Errorf("this program travels with the job, and %w; %s", problem, remedy(path, arch))
 	}
-	if flaw = checkStatic(path, arch); flaw == nil {
-		flaw = checkTwin(path)
+	problem = checkStatic(path, arch)
+	if problem == nil {
+		problem = checkSameBuild(path)
 	}
-	if flaw != nil {
-		return "", fmt.Errorf("%s travels with the job, and %w; install this program again if its source has changed, and %s", path, flaw, remedy(path, arch))
+	if problem != nil {
+		return "", fmt.Errorf(
+			"%s travels with the job, and %w; install this program again if its source has changed, and %s", path,
+			problem, remedy(path, arch))
 	}
 	return path, nil
 }
@@ -62,13 +65,14 @@ func CheckPortable() error {
 		return err
 	}
 	if err := checkStatic(self, runtime.GOARCH); err != nil {
-		return fmt.Errorf("this program travels with the job, and %w; build it with CGO_ENABLED=0 GOOS=linux go build, and submit from Linux", err)
+		return fmt.Errorf("this program travels with the job, and %w; build it with CGO_ENABLED=0 GOOS=linux go "+
+			"build, and submit from Linux", err)
 	}
 	return nil
 }
 
-// installed returns the program's own file, to which pipx and Homebrew only link.
-func installed() string {
+// installedPath returns the program's real path. pipx and Homebrew put only a symlink on PATH.
+func installedPath() string {
 	path, _ := os.Executable()
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
@@ -76,27 +80,29 @@ func installed() string {
 	return path
 }
 
-// checkStatic's error, like checkTwin's, is a clause about the file.
+// checkStatic fails unless the file is a static Linux program for arch. Its error continues a sentence about the file,
+// as does that of checkSameBuild.
 func checkStatic(path, arch string) error {
 	program, err := elf.Open(path)
 	if unreadable, is := errors.AsType[*fs.PathError](err); is {
 		return fmt.Errorf("cannot be read (%w)", unreadable.Err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return errors.New("is not built for Linux")
 	}
 	defer program.Close()
 	switch {
 	case program.Machine != machines[arch]:
 		return fmt.Errorf("is not built for %s", arch)
-	case slices.ContainsFunc(program.Progs, func(segment *elf.Prog) bool { return segment.Type == elf.PT_INTERP }):
+	case slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		return errors.New("is dynamically linked")
 	}
 	return nil
 }
 
-// checkTwin fails unless the file is this program, with this version of Corral and, where Go has
-// stamped both, from the same commit.
-func checkTwin(path string) error {
+// checkSameBuild fails unless the file is this program, with this version of Corral. If Go has stamped both with a
+// commit, those must match too.
+func checkSameBuild(path string) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return fmt.Errorf("cannot be read (%w)", err)
@@ -109,7 +115,7 @@ func checkTwin(path string) error {
 		return errors.New("is another program")
 	case stamped(ours) && stamped(theirs) && theirs.Main.Version != ours.Main.Version:
 		return fmt.Errorf("is from %s, where this program is from %s", theirs.Main.Version, ours.Main.Version)
-	// It may not run here, so its version is read from the SDK that it embeds.
+	// The file may not run on this machine, so its version is read from the SDK that it embeds.
 	case !bytes.Contains(data, fmt.Appendf(nil, "__version__ = %q", pycmd.Version())):
 		return fmt.Errorf("does not have version %s of Corral", pycmd.Version())
 	}
@@ -118,7 +124,7 @@ func checkTwin(path string) error {
 
 // remedy says how to build the agent at path.
 func remedy(path, arch string) string {
-	if strings.Contains(path, "/go-build") { // go run's, or go test's, which has no lasting place
+	if strings.Contains(path, "/go-build") { // built by go run or go test, in a temporary folder
 		return fmt.Sprintf("build it with CGO_ENABLED=0 on linux/%s, or with go build to be told how from here", arch)
 	}
 	build, where := []string{"-trimpath", "-o", path}, ""
@@ -127,16 +133,20 @@ func remedy(path, arch string) string {
 	} else if info, known := debug.ReadBuildInfo(); known {
 		build, where = append(build, info.Path), fmt.Sprintf(" in the source of %s", info.Main.Path)
 	}
-	return fmt.Sprintf("build a copy for the job's machines, once for each version, by running this%s: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build %s",
+	return fmt.Sprintf("build a copy for the job's machines, once for each version, by running this%s: "+
+		"CGO_ENABLED=0 GOOS=linux GOARCH=%s go build %s",
 		where, arch, shellquote.Join(build...))
 }
 
 // mainFile returns the source file of main, which is absolute unless the build was with -trimpath.
 func mainFile() string {
-	for frames := runtime.CallersFrames(*dispatchers.Load()); ; {
-		if frame, more := frames.Next(); frame.Function == "main.main" {
+	frames := runtime.CallersFrames(*dispatchStack.Load())
+	for {
+		frame, more := frames.Next()
+		if frame.Function == "main.main" {
 			return frame.File
-		} else if !more {
+		}
+		if !more {
 			return ""
 		}
 	}

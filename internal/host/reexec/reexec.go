@@ -18,22 +18,21 @@ const selfOnLinux = "/proc/self/exe"
 
 var (
 	modes = map[string]func(args []string) error{}
-	// dispatchers is the stack that called Dispatch, once one has.
-	dispatchers atomic.Pointer[[]uintptr]
+	// dispatchStack is the call stack of Dispatch, or nil before it has been called.
+	dispatchStack atomic.Pointer[[]uintptr]
 )
 
-// Register names what a copy can do. Call it from init.
+// Register adds a mode in which a copy of the program can run. Call it from init.
 func Register(mode string, main func(args []string) error) { modes[mode] = main }
 
-// Dispatch runs the mode that the first argument names, and exits. In a process
-// that is no such copy, it returns.
+// Dispatch runs the mode that the first argument names, and exits. It returns if that names no mode.
 func Dispatch() {
 	stack := make([]uintptr, 16)
-	dispatchers.Store(new(stack[:runtime.Callers(1, stack)]))
+	dispatchStack.Store(new(stack[:runtime.Callers(1, stack)]))
 	if len(os.Args) < 2 || modes[os.Args[1]] == nil {
 		return
 	}
-	// Only for ps, which would otherwise show "exe".
+	// Set the name that ps shows, which would otherwise be "exe".
 	_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0)
 	if err := modes[os.Args[1]](os.Args[2:]); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[1], err)
@@ -52,7 +51,7 @@ func Command(mode string, args ...string) (path string, argv []string, err error
 // Self returns a path that runs this program.
 func Self() (string, error) {
 	switch {
-	case dispatchers.Load() == nil:
+	case dispatchStack.Load() == nil:
 		return "", errors.New("this program cannot run jobs yet; call corral.Init() at the top of main")
 	case runtime.GOOS == "linux":
 		return selfOnLinux, nil

@@ -10,8 +10,8 @@ import (
 	"github.com/corral-ml/corral/internal/host/atomicfile"
 )
 
-// Ship keeps under root a copy of the agent for arch, or of this very program if arch is empty, and
-// returns its path, so that a queued job is unaffected by an upgrade. Each build is copied once.
+// Ship copies the agent for arch, or the running program if arch is empty, into root and returns the copy's path. An
+// upgrade then does not affect a queued job. Each build is copied once.
 func Ship(root, arch string) (string, error) {
 	path, err := Self()
 	if arch != "" {

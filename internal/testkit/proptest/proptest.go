@@ -35,7 +35,7 @@ func Soup(pieces ...string) *rapid.Generator[string] {
 	})
 }
 
-// File returns the path of a new file of that name, in a folder that goes with the test.
+// File writes a file with that name into a temporary folder of the test, and returns its path.
 func File(t testing.TB, name, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
@@ -45,7 +45,7 @@ func File(t testing.TB, name, content string) string {
 	return path
 }
 
-// Seeds gives a fuzz target that takes one text the cases that it starts from, and that run as a test.
+// Seeds adds seed inputs to a fuzz target that takes one string. They also run as ordinary tests.
 func Seeds(f *testing.F, texts ...string) {
 	for _, text := range texts {
 		f.Add(text)

@@ -26,8 +26,8 @@ func Environment(dir string) []string {
 	}
 }
 
-// Main runs a package's tests in one home, and exits. They fail if they leave anything behind.
-// Each setUp is called first, with a folder that goes when the tests end.
+// Main runs a package's tests in one home, and exits. The tests fail if they leave a process or a data race behind.
+// Each setUp is called first, with a folder that is removed at the end.
 func Main(m *testing.M, setUp ...func(dir string) error) {
 	// A pool ends a moment after its driver has closed it.
 	if err := run(m.Run, time.Minute, setUp); err != nil {
@@ -37,7 +37,7 @@ func Main(m *testing.M, setUp ...func(dir string) error) {
 	os.Exit(0)
 }
 
-func run(tests func() int, patience time.Duration, setUp []func(string) error) error {
+func run(tests func() int, grace time.Duration, setUp []func(string) error) error {
 	dir, err := os.MkdirTemp("", "corral-test")
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func run(tests func() int, patience time.Duration, setUp []func(string) error) e
 		}
 	}
 	code := tests()
-	for deadline := time.Now().Add(patience); len(Processes(dir)) > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(grace); len(Processes(dir)) > 0 && time.Now().Before(deadline); {
 		time.Sleep(20 * time.Millisecond)
 	}
 	if complaints := LeftBehind(dir); len(complaints) > 0 {
@@ -67,7 +67,7 @@ func run(tests func() int, patience time.Duration, setUp []func(string) error) e
 	return nil
 }
 
-// FindPyTorch makes sure that the python on PATH has PyTorch, by adding the Makefile's if it must.
+// FindPyTorch makes sure that the python on PATH has PyTorch, by adding the Makefile's environment to PATH if needed.
 // Call it from a package at the top of the repository.
 func FindPyTorch() error {
 	found := func() bool {
@@ -107,7 +107,7 @@ func Processes(dir string) (found []Process) {
 	return found
 }
 
-// LeftBehind returns a complaint for each of dir's Processes, which it kills, and for each data race.
+// LeftBehind kills the Processes of dir. It returns a message for each of them, and for each data race.
 func LeftBehind(dir string) (complaints []string) {
 	for _, p := range Processes(dir) {
 		complaints = append(complaints, "left running: "+p.Command)

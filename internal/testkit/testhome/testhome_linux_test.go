@@ -61,7 +61,8 @@ func TestPassingTestsFailByWhatTheyLeave(t *testing.T) {
 			return 0
 		},
 	} {
-		if err := run(tests, 0, nil); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		err := run(tests, 0, nil)
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

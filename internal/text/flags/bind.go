@@ -16,9 +16,13 @@ import (
 const (
 	listType = "A,B"
 	mapType  = "K=V,K=V"
-	// trailing is the tag of the field that takes the arguments after the flags.
+	// trailing tags the field that takes the arguments after the flags.
 	trailing = "..."
 )
+
+var scalarTypes = map[reflect.Kind]string{
+	reflect.String: "TEXT", reflect.Bool: "BOOL", reflect.Int: "INT", reflect.Float64: "NUMBER",
+}
 
 // Bind adds a flag to set for each field of the struct that options points to,
 // embedded structs' fields too. It returns the field for trailing arguments, or
@@ -46,7 +50,8 @@ func Bind(set *pflag.FlagSet, options any) (rest *[]string, err error) {
 			return nil, fmt.Errorf("field %s: the flag %s is taken", declared.Name, Spell(name))
 		}
 		tag := declared.Tag.Get
-		Add(set, f.Addr().Interface(), name, tag("short"), tag("help"), tag("required") == "true").DefValue = tag("default")
+		flag := Add(set, f.Addr().Interface(), name, tag("short"), tag("help"), tag("required") == "true")
+		flag.DefValue = tag("default")
 	}
 	return rest, nil
 }
@@ -63,7 +68,7 @@ func Add(set *pflag.FlagSet, target any, name, short, help string, required bool
 	return flag
 }
 
-// A CommaList is a list whose items may hold semicolons, as those of a TorchX component do.
+// A CommaList is split at commas only, so its items may hold semicolons, as in a TorchX component.
 type CommaList []string
 
 // Required reports whether a bound flag must be given.
@@ -104,7 +109,7 @@ func (f field) Type() string {
 	case *map[string]string, *[]keyvalue.Pair:
 		return mapType
 	}
-	return map[reflect.Kind]string{reflect.String: "TEXT", reflect.Bool: "BOOL", reflect.Int: "INT", reflect.Float64: "NUMBER"}[kind.Kind()]
+	return scalarTypes[kind.Kind()]
 }
 
 func (f field) Set(text string) error {

@@ -10,7 +10,10 @@ import (
 
 // FuzzScan checks that the words after the flags are untouched, and that each setting reads back from its Word.
 func FuzzScan(f *testing.F) {
-	for _, seed := range []string{"-j2x4 --max-retries 3 x --y", "--debug True -n=1.5 -- -x", "--env A=1 --env=B=2 --tags a;b,c", "- --", "-é1", "--rate"} {
+	for _, seed := range []string{
+		"-j2x4 --max-retries 3 x --y", "--debug True -n=1.5 -- -x", "--env A=1 --env=B=2 --tags a;b,c", "- --", "-é1",
+		"--rate",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, line string) {

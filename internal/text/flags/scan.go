@@ -67,15 +67,16 @@ type Setting struct {
 // Word returns the setting as one argument.
 func (s Setting) Word() string { return Spell(s.Flag.Name) + "=" + s.Value }
 
-// Scan reads flags up to the first plain word, a "--", which it drops, or one of
-// the last flags. It sets nothing.
+// Scan reads flags without setting them. It stops at the first plain word, at "--", which it drops, or after a flag
+// that is named in last.
 func Scan(set *pflag.FlagSet, args []string, last ...string) (settings []Setting, rest []string, err error) {
 	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
 		word := args[0]
-		if args = args[1:]; word == "--" {
+		args = args[1:]
+		if word == "--" {
 			break
 		}
-		flag, value, hasValue := lookUp(set, word)
+		flag, value, hasValue := lookup(set, word)
 		switch {
 		case flag == nil:
 			typed, _, _ := strings.Cut(word, "=")
@@ -88,14 +89,15 @@ func Scan(set *pflag.FlagSet, args []string, last ...string) (settings []Setting
 		default:
 			value, args = args[0], args[1:]
 		}
-		if settings = append(settings, Setting{flag, value}); slices.Contains(last, flag.Name) {
+		settings = append(settings, Setting{flag, value})
+		if slices.Contains(last, flag.Name) {
 			break
 		}
 	}
 	return settings, args, nil
 }
 
-func lookUp(set *pflag.FlagSet, word string) (flag *pflag.Flag, value string, hasValue bool) {
+func lookup(set *pflag.FlagSet, word string) (flag *pflag.Flag, value string, hasValue bool) {
 	byName := func(name string) *pflag.Flag {
 		if len(name) == 1 && set.ShorthandLookup(name) != nil {
 			return set.ShorthandLookup(name)
@@ -103,7 +105,8 @@ func lookUp(set *pflag.FlagSet, word string) (flag *pflag.Flag, value string, ha
 		return set.Lookup(name)
 	}
 	name, value, hasValue := strings.Cut(strings.TrimPrefix(word[1:], "-"), "=")
-	if flag = byName(name); flag != nil || len(word) < 3 || word[2] < '0' || word[2] > '9' {
+	flag = byName(name)
+	if flag != nil || len(word) < 3 || word[2] < '0' || word[2] > '9' {
 		return flag, value, hasValue
 	}
 	return byName(word[1:2]), word[2:], true // -j2x4

@@ -12,7 +12,8 @@ func FuzzParse(f *testing.F) {
 		f.Add(seed)
 	}
 	content := func(text string) string {
-		return strings.Join(strings.Fields(strings.NewReplacer(",", " ", ";", " ", `"`, " ", "'", " ", "=", " ").Replace(text)), " ")
+		spaced := strings.NewReplacer(",", " ", ";", " ", `"`, " ", "'", " ", "=", " ").Replace(text)
+		return strings.Join(strings.Fields(spaced), " ")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if list, err := Parse(text); err == nil {

@@ -46,9 +46,11 @@ func isKeyByte(c byte) bool {
 func cutValue(text string) (value, rest string) {
 	if text != "" && (text[0] == '"' || text[0] == '\'') {
 		if quoted, after, closed := strings.Cut(text[1:], text[:1]); closed {
-			if after = strings.TrimSpace(after); after == "" {
+			after = strings.TrimSpace(after)
+			if after == "" {
 				return quoted, ""
-			} else if startsPair(after) {
+			}
+			if startsPair(after) {
 				return quoted, after[1:]
 			}
 		}
@@ -76,7 +78,8 @@ func isSeparator(r rune) bool { return r == ',' || r == ';' }
 func List(text string) []string {
 	var items []string
 	for _, item := range strings.FieldsFunc(text, isSeparator) {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

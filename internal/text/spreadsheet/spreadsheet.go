@@ -3,11 +3,11 @@ package spreadsheet
 
 import "strings"
 
-const starters = "=+-@\t\r"
+const formulaStarts = "=+-@\t\r"
 
-// Inert puts an apostrophe before text that would be.
+// Inert puts an apostrophe before text that a spreadsheet would run as a formula.
 func Inert(text string) string {
-	if text != "" && strings.IndexByte(starters, text[0]) >= 0 {
+	if text != "" && strings.IndexByte(formulaStarts, text[0]) >= 0 {
 		return "'" + text
 	}
 	return text

@@ -1,4 +1,4 @@
-// Package suggest words the next step after a mistyped name.
+// Package suggest proposes a valid name in place of a mistyped one.
 package suggest
 
 import (
@@ -23,7 +23,7 @@ func Nearest(name string, valid []string) (nearest string, plausible bool) {
 		if min(len(typed), len(folded)) >= 3 && (strings.Contains(folded, typed) || strings.HasPrefix(typed, folded)) {
 			distance = min(distance, 2)
 		}
-		if slices.Equal(slices.Sorted(slices.Values([]rune(typed))), slices.Sorted(slices.Values([]rune(folded)))) && distance == 2 {
+		if distance == 2 && slices.Equal(sortedRunes(typed), sortedRunes(folded)) {
 			distance = 1 // two letters have changed places
 		}
 		if best < 0 || distance < best {
@@ -50,3 +50,5 @@ func Hint(name string, valid []string) string {
 func fold(name string) string {
 	return strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(name))
 }
+
+func sortedRunes(text string) []rune { return slices.Sorted(slices.Values([]rune(text))) }

@@ -14,19 +14,20 @@ import (
 
 const eraseLine = "\r\x1b[K"
 
-// A Status keeps a line at the foot of a terminal, below all that is written through it. It is safe for concurrent use.
+// A Status keeps a status line at the bottom of a terminal, below all the text that is written through it. It is safe
+// for concurrent use.
 type Status struct {
 	out io.Writer
-	// columns is nil if out is no terminal.
+	// columns returns the terminal's width. It is nil if out is not a terminal.
 	columns func() int
 
 	mu    sync.Mutex
 	shown string
-	// open says that what was last written did not end its line.
-	open bool
+	// midLine says that the last write did not end its line.
+	midLine bool
 }
 
-// NewStatus takes a writer for a terminal if it is one's file, or has a method Columns that does not return zero.
+// NewStatus treats out as a terminal if it is a terminal's file, or has a Columns method that returns more than zero.
 func NewStatus(out io.Writer) *Status {
 	s := &Status{out: out}
 	if relayed, is := out.(interface{ Columns() int }); is && relayed.Columns() > 0 {
@@ -47,7 +48,7 @@ func (s *Status) OnTerminal() bool { return s.columns != nil }
 func (s *Status) Show(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.columns == nil || s.open {
+	if s.columns == nil || s.midLine {
 		return
 	}
 	if line := ansi.Truncate(Printable(text), s.columns()-1, ""); line != s.shown {
@@ -56,7 +57,7 @@ func (s *Status) Show(text string) {
 	}
 }
 
-// Write puts text above the line, which is back at the next Show.
+// Write erases the status line and writes text. The next Show draws the line again.
 func (s *Status) Write(text []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -65,15 +66,15 @@ func (s *Status) Write(text []byte) (int, error) {
 		fmt.Fprint(s.out, eraseLine)
 	}
 	if len(text) > 0 {
-		s.open = text[len(text)-1] != '\n'
+		s.midLine = text[len(text)-1] != '\n'
 	}
 	return s.out.Write(text)
 }
 
-// Say writes one of Corral's own sentences.
+// Say writes a message from Corral.
 func (s *Status) Say(text string) { fmt.Fprint(s, Line(text)) }
 
-// Bar draws a share from 0 to 1, with a space after it. A negative one has none.
+// Bar draws a progress bar for a share from 0 to 1, followed by a space. It returns "" for a negative share.
 func Bar(share float64) string {
 	const width = 16
 	if share < 0 {

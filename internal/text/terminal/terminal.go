@@ -1,4 +1,4 @@
-// Package terminal keeps users' text from acting on the terminal that shows it.
+// Package terminal prints users' text safely, and keeps a status line.
 package terminal
 
 import (
@@ -12,8 +12,8 @@ import (
 // styling matches the codes for colours, and those with which progress bars redraw.
 var styling = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*[mABK]") })
 
-// Printable makes users' text safe for one line of a terminal. Colour codes go,
-// and other control characters are spelled out.
+// Printable makes users' text safe for one line of a terminal. It removes colour codes and escapes other control
+// characters.
 func Printable(text string) string {
 	if strings.Contains(text, "\x1b[") {
 		text = styling().ReplaceAllString(text, "")
@@ -29,7 +29,7 @@ func Printable(text string) string {
 	return safe.String()
 }
 
-// Line returns one of Corral's own sentences as a line for stderr.
+// Line formats a message from Corral as one line for stderr.
 func Line(text string) string {
 	return "corral: " + Printable(strings.ReplaceAll(text, "\n", " ")) + "\n"
 }

@@ -41,10 +41,13 @@ func FuzzCheckDepthAgreesWithTheLibrary(f *testing.F) {
 		depth, deepest, decoder := 0, 0, json.NewDecoder(strings.NewReader(text))
 		decoder.UseNumber()
 		for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
-			depth += map[any]int{json.Delim('['): 1, json.Delim('{'): 1, json.Delim(']'): -1, json.Delim('}'): -1}[token]
+			depth += map[any]int{
+				json.Delim('['): 1, json.Delim('{'): 1, json.Delim(']'): -1, json.Delim('}'): -1,
+			}[token]
 			deepest = max(deepest, depth)
 		}
-		if atLimit := strings.Repeat("[", max(0, Deepest-deepest)) + text; (CheckDepth(atLimit) == nil) != (deepest <= Deepest) || CheckDepth("["+atLimit) == nil {
+		atLimit := strings.Repeat("[", max(0, Deepest-deepest)) + text
+		if (CheckDepth(atLimit) == nil) != (deepest <= Deepest) || CheckDepth("["+atLimit) == nil {
 			t.Errorf("it is %d deep, and the limit falls elsewhere", deepest)
 		}
 	})

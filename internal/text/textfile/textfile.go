@@ -1,4 +1,4 @@
-// Package textfile reads text files as people save them.
+// Package textfile reads the text files that users write, in the encodings and line ends that editors save.
 package textfile
 
 import (
@@ -14,8 +14,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Read returns the text of a hand-written file, with "\n" line ends. It takes UTF-8, with or
-// without a byte-order mark, and marked UTF-16. Its limit stops a data set named by mistake.
+// Read returns the text of a hand-written file, with "\n" line ends. It accepts UTF-8 with or without a byte-order
+// mark, and UTF-16 with one. It refuses a file over 1 MiB, such as a data set that was named by mistake.
 func Read(path string) (string, error) { return ReadUpTo(path, 1) }
 
 // ReadUpTo is Read with a limit in MiB.
@@ -40,7 +40,8 @@ func ReadUpTo(path string, limit int) (string, error) {
 	text := strings.ReplaceAll(strings.ReplaceAll(decoded.String(), "\r\n", "\n"), "\r", "\n")
 	number := 0
 	for line := range strings.Lines(text) {
-		if number++; !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+		number++
+		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return "", fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", path, number)
 		}
 	}
@@ -50,7 +51,7 @@ func ReadUpTo(path string, limit int) (string, error) {
 // Deepest is how many levels of lists and objects JSON and YAML may have.
 const Deepest = 200
 
-// CheckDepth refuses JSON that is nested beyond Deepest. Walking that could take minutes.
+// CheckDepth refuses JSON that is nested beyond Deepest, since walking such a document could take minutes.
 func CheckDepth(text string) error {
 	for i, depth, quoted := 0, 0, false; i < len(text); i++ {
 		switch c := text[i]; {
@@ -62,7 +63,8 @@ func CheckDepth(text string) error {
 		case c == ']' || c == '}':
 			depth--
 		case c == '[' || c == '{':
-			if depth++; depth > Deepest {
+			depth++
+			if depth > Deepest {
 				return fmt.Errorf("it is nested beyond the limit of %d levels", Deepest)
 			}
 		}
@@ -70,7 +72,7 @@ func CheckDepth(text string) error {
 	return nil
 }
 
-// CheckJSON says where text, which starts at that line of a file, is not JSON.
+// CheckJSON returns an error with the file and line if text is not valid JSON. The text starts at the given line.
 func CheckJSON(path string, line int, text string) error {
 	if json.Valid([]byte(text)) {
 		return nil

@@ -23,7 +23,8 @@ func TestRead(t *testing.T) {
 			t.Fatal(err)
 		}
 		text, err := Read(path)
-		if text != c.text || (err == nil) != (c.problem == "") || err != nil && !strings.Contains(err.Error(), c.problem) {
+		if text != c.text || (err == nil) != (c.problem == "") ||
+			err != nil && !strings.Contains(err.Error(), c.problem) {
 			t.Errorf("%s: got %q, %v", name, text, err)
 		}
 	}

@@ -51,7 +51,8 @@ func FormatBytes(bytes int64) string {
 	return FormatMB(int(bytes / MB))
 }
 
-// FormatShare writes bytes in use, as in "30 MiB of 300 MiB". A zero is not known, or is no limit.
+// FormatShare writes bytes in use, as in "30 MiB of 300 MiB". Zero means that the use is unknown, or that there is no
+// limit.
 func FormatShare(used, limit int64) string {
 	text := "-"
 	if used > 0 {
@@ -75,7 +76,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		if err != nil || day < 0 || day > 36500*time.Hour {
 			return 0, notDuration(text)
 		}
-		if days, spelled = 24*day, rest; rest == "" {
+		days, spelled = 24*day, rest
+		if rest == "" {
 			return days, nil
 		}
 	} else if clock := strings.Split(spelled, ":"); len(clock) == 3 {
@@ -115,7 +117,7 @@ func Count(n int, noun string) string {
 
 // Ranks names ranks, as in "rank 3" or "ranks 0-2, 5".
 func Ranks(ranks []int) string {
-	const mostRuns = 8
+	const maxRuns = 8
 	ranks = slices.Sorted(slices.Values(ranks))
 	var runs []string
 	for i := 0; i < len(ranks); i++ {
@@ -123,17 +125,18 @@ func Ranks(ranks []int) string {
 		for i+1 < len(ranks) && ranks[i+1] == ranks[i]+1 {
 			i++
 		}
-		if runs = append(runs, strconv.Itoa(ranks[first])); i > first+1 {
-			runs[len(runs)-1] += "-" + strconv.Itoa(ranks[i])
+		if i > first+1 {
+			runs = append(runs, fmt.Sprintf("%d-%d", ranks[first], ranks[i]))
 		} else {
-			i = first
+			runs = append(runs, strconv.Itoa(ranks[first]))
+			i = first // two neighbours are listed separately
 		}
 	}
 	switch {
 	case len(ranks) == 1:
 		return "rank " + runs[0]
-	case len(runs) > mostRuns:
-		return fmt.Sprintf("%s (%s, ...)", Count(len(ranks), "rank"), strings.Join(runs[:mostRuns], ", "))
+	case len(runs) > maxRuns:
+		return fmt.Sprintf("%s (%s, ...)", Count(len(ranks), "rank"), strings.Join(runs[:maxRuns], ", "))
 	}
 	return "ranks " + strings.Join(runs, ", ")
 }

@@ -11,7 +11,9 @@ import (
 )
 
 func TestParseMB(t *testing.T) {
-	for text, want := range map[string]int{"512": 512, "1.5G": 1536, "200GiB": 204800, "2 gb": 2048, "1k": 1, "1T": 1 << 20} {
+	for text, want := range map[string]int{
+		"512": 512, "1.5G": 1536, "200GiB": 204800, "2 gb": 2048, "1k": 1, "1T": 1 << 20,
+	} {
 		if got, err := ParseMB(text); got != want || err != nil {
 			t.Errorf("ParseMB(%q) = %d, %v; want %d", text, got, err, want)
 		}

@@ -21,11 +21,11 @@ import (
 // A Node is a value in a document.
 type Node struct {
 	file string
-	// name is the key that it stands under, and line that key's.
+	// name is the key that the value stands under, and line is that key's line.
 	name string
 	line int
 	node *yaml.Node
-	// merged says that it came through a merge key, and so gives way to others.
+	// merged says that the value came through a merge key, so a value that is given directly overrides it.
 	merged bool
 }
 
@@ -61,7 +61,8 @@ func Parse(file, text string) (Node, error) {
 		case errors.Is(err, io.EOF):
 			return Node{file: file, name: "the file"}.child("the file", root.Line, root), nil
 		case errors.As(err, &syntax):
-			return Node{}, &Error{file, max(syntax.Mark.Line, 1), fmt.Errorf("this is not valid YAML: %s%s", syntax.Message, likelyCause(text))}
+			problem := fmt.Errorf("this is not valid YAML: %s%s", syntax.Message, likelyCause(text))
+			return Node{}, &Error{file, max(syntax.Mark.Line, 1), problem}
 		case err != nil:
 			return Node{}, fmt.Errorf("%s: %w", file, err)
 		case len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null":
@@ -76,7 +77,7 @@ func Parse(file, text string) (Node, error) {
 	}
 }
 
-// likelyCause names what brings a syntax error about and does not show in an editor, or comes with pasted text.
+// likelyCause looks for causes of a syntax error that an editor does not show, or that come with pasted text.
 func likelyCause(text string) string {
 	for i, line := range strings.Split(text, "\n") {
 		switch {
@@ -100,7 +101,7 @@ func (n Node) child(name string, line int, node *yaml.Node) Node {
 	return Node{file: n.file, name: name, line: line, node: node}
 }
 
-// Wrap gives err the node's place, unless it is nil or has one.
+// Wrap adds the node's file and line to err, unless err is nil or already has them.
 func (n Node) Wrap(err error) error {
 	var placed *Error
 	if err == nil || errors.As(err, &placed) {
@@ -109,7 +110,7 @@ func (n Node) Wrap(err error) error {
 	return &Error{n.file, n.line, fmt.Errorf("%s: %w", n.name, err)}
 }
 
-// Errorf returns an error at the node's place.
+// Errorf returns an error with the node's file and line.
 func (n Node) Errorf(format string, args ...any) error {
 	return &Error{n.file, n.line, fmt.Errorf(format, args...)}
 }
@@ -162,7 +163,7 @@ func (n Node) Bool() (bool, error) {
 	return value, n.Wrap(err)
 }
 
-// Items returns a list's, or else none.
+// Items returns the items of a list, or nil for any other node.
 func (n Node) Items() (items []Node) {
 	if n.IsList() {
 		for _, item := range n.node.Content {
@@ -180,7 +181,9 @@ func (n Node) Texts() ([]string, error) {
 	texts := make([]string, len(n.node.Content))
 	for i, item := range n.node.Content {
 		var err error
-		if texts[i], err = n.child(fmt.Sprintf("item %d of %s", i+1, n.name), item.Line, item).Text(); err != nil {
+		name := fmt.Sprintf("item %d of %s", i+1, n.name)
+		texts[i], err = n.child(name, item.Line, item).Text()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -191,7 +194,8 @@ func (n Node) Texts() ([]string, error) {
 func (n Node) Entries() (entries []Node, err error) {
 	if n.node.ShortTag() == "!!null" {
 		return nil, nil
-	} else if n.node.Kind != yaml.MappingNode {
+	}
+	if n.node.Kind != yaml.MappingNode {
 		return nil, n.Errorf("%s must hold \"key: value\" entries", n.name)
 	}
 	lines := map[string]int{}
@@ -230,7 +234,7 @@ func (n Node) Entries() (entries []Node, err error) {
 	return entries, nil
 }
 
-// Fields maps each key that a mapping may have to what reads its value.
+// Fields maps each key that a mapping may have to the function that reads its value.
 type Fields map[string]func(Node) error
 
 // Read passes each of a mapping's values to its field, and refuses other keys.
@@ -245,7 +249,8 @@ func (n Node) Read(fields Fields) error {
 		switch {
 		case strings.HasPrefix(entry.name, "x-"): // a place for anchors
 		case fields[key] == nil:
-			return entry.Errorf("unknown key %q in %s; %s", entry.name, n.name, suggest.Hint(key, slices.Collect(maps.Keys(fields))))
+			hint := suggest.Hint(key, slices.Collect(maps.Keys(fields)))
+			return entry.Errorf("unknown key %q in %s; %s", entry.name, n.name, hint)
 		case seen[key] && entry.merged:
 		case seen[key]:
 			return entry.Errorf("%q is given twice", key)
@@ -259,7 +264,7 @@ func (n Node) Read(fields Fields) error {
 	return nil
 }
 
-// Into returns a field that stores what read gives.
+// Into returns an entry for Fields that stores the result of read in target.
 func Into[T any](target *T, read func(Node) (T, error)) func(Node) error {
 	return func(n Node) (err error) {
 		*target, err = read(n)
@@ -267,7 +272,7 @@ func Into[T any](target *T, read func(Node) (T, error)) func(Node) error {
 	}
 }
 
-// MapOf returns a reader for a mapping whose values read takes.
+// MapOf returns a reader for a mapping, which calls read for each value.
 func MapOf[T any](read func(Node) (T, error)) func(Node) (map[string]T, error) {
 	return func(n Node) (map[string]T, error) {
 		entries, err := n.Entries()
@@ -279,7 +284,7 @@ func MapOf[T any](read func(Node) (T, error)) func(Node) (map[string]T, error) {
 	}
 }
 
-// Parsed returns a reader for a scalar that parse takes.
+// Parsed returns a reader for a scalar, which calls parse on its text.
 func Parsed[T any](parse func(string) (T, error)) func(Node) (T, error) {
 	return func(n Node) (value T, err error) {
 		text, err := n.Text()

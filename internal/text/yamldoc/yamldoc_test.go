@@ -12,8 +12,10 @@ import (
 )
 
 func FuzzADocumentIsJSONOrNamesItsFile(f *testing.F) {
-	proptest.Seeds(f, "a: [1e-3, .5, 1_000, yes, '1', ~, 0x1f]\nb: &b {c: 1}\nd: {<<: *b, e: \"x\"}", `{"a": [1, -2.50, "x\n", null, true, {}]}`,
-		"a: &a [*a]", "[+Inf, .inf, +1, 007, 1., 0x1.8p1]", "[!!bool maybe, !!int '[', !!int '\"a\"']", "a: 1\n---\nb: 2", "? [a]\n: b")
+	proptest.Seeds(f, "a: [1e-3, .5, 1_000, yes, '1', ~, 0x1f]\nb: &b {c: 1}\nd: {<<: *b, e: \"x\"}",
+		`{"a": [1, -2.50, "x\n", null, true, {}]}`,
+		"a: &a [*a]", "[+Inf, .inf, +1, 007, 1., 0x1.8p1]", "[!!bool maybe, !!int '[', !!int '\"a\"']",
+		"a: 1\n---\nb: 2", "? [a]\n: b")
 	f.Fuzz(func(t *testing.T, text string) {
 		root, err := Parse("file.yaml", text)
 		var data []byte
@@ -30,7 +32,8 @@ func FuzzADocumentIsJSONOrNamesItsFile(f *testing.F) {
 		}
 		// YAML takes some characters beyond ASCII for line ends.
 		var got, want any
-		if json.Unmarshal([]byte(text), &want) == nil && len(text) == utf8.RuneCountInString(text) && (json.Unmarshal(data, &got) != nil || !reflect.DeepEqual(got, want)) {
+		if json.Unmarshal([]byte(text), &want) == nil && len(text) == utf8.RuneCountInString(text) &&
+			(json.Unmarshal(data, &got) != nil || !reflect.DeepEqual(got, want)) {
 			t.Errorf("JSON is read as %s", data)
 		}
 	})
@@ -55,11 +58,13 @@ func TestADocumentBeyondTheLimitsIsRefused(t *testing.T) {
 		return text
 	}
 	for name, c := range map[string]struct{ text, want string }{
-		"lists":         {multiply("x", "[*, *, *]"), "over the limit of 1000000 values"},
-		"merges":        {multiply("{x: 1}", "{<<: [*, *]}"), "over the limit of 1000000 values"},
-		"one long text": {"a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a,", 100) + "]", "or 16 MiB"},
-		"a loop":        {"a: &a [*a]", "its aliases never end"},
-		"brackets":      {strings.Repeat("[", 201) + "1" + strings.Repeat("]", 201), "beyond the limit of 200 levels"},
+		"lists":  {multiply("x", "[*, *, *]"), "over the limit of 1000000 values"},
+		"merges": {multiply("{x: 1}", "{<<: [*, *]}"), "over the limit of 1000000 values"},
+		"one long text": {
+			"a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a,", 100) + "]", "or 16 MiB",
+		},
+		"a loop":   {"a: &a [*a]", "its aliases never end"},
+		"brackets": {strings.Repeat("[", 201) + "1" + strings.Repeat("]", 201), "beyond the limit of 200 levels"},
 	} {
 		if _, err := Parse("file", c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: %v", name, err)
