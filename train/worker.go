@@ -50,7 +50,7 @@ func Join() (*Worker, error) {
 		return nil, fmt.Errorf("reach the job's agent: %w", err)
 	}
 	w.replies = json.NewDecoder(w.conn)
-	reply, err := w.ask(rankapi.Request{Op: rankapi.Hello, Place: place})
+	reply, err := w.ask(rankapi.Request{Op: rankapi.Hello, LocalRank: place})
 	if err != nil {
 		return nil, err
 	}
@@ -134,13 +134,13 @@ func (w *Worker) ShouldStop() bool {
 
 // Barrier waits until every rank has called it. It fails if one has finished without.
 func (w *Worker) Barrier() error {
-	_, err := w.ask(rankapi.Request{Op: rankapi.Meet, Kind: "barrier"})
+	_, err := w.ask(rankapi.Request{Op: rankapi.Collective, Kind: "barrier"})
 	return err
 }
 
 // Broadcast returns rank 0's value on every rank. It travels as JSON.
 func Broadcast[T any](w *Worker, value T) (shared T, err error) {
-	request := rankapi.Request{Op: rankapi.Meet, Kind: "broadcast from rank 0"}
+	request := rankapi.Request{Op: rankapi.Collective, Kind: "broadcast from rank 0"}
 	if w.Rank == 0 {
 		if request.Data, err = json.Marshal(value); err != nil {
 			return shared, err

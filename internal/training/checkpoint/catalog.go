@@ -21,15 +21,15 @@ const (
 	tagLetters = 6
 	// damagedSuffix marks a folder that is set aside: never resumed from, and never removed.
 	damagedSuffix = ".damaged"
-	// undecidedSuffix marks a folder that may lack a part. The file is the manifest that it would have.
+	// undecidedSuffix marks a folder that may lack a part. The marker file holds the manifest that it would have.
 	undecidedSuffix = ".undecided"
 )
 
-// A Catalog is a run's committed checkpoints, for its one writer. It is not safe for concurrent use.
+// A Catalog manages a run's checkpoints, for the run's one writer. It is not safe for concurrent use.
 type Catalog struct {
 	Store  storage.Store
 	Policy spec.Checkpoints
-	// Record hears of each change, and Notify tells the user.
+	// Record is called for each change, and Notify with each message for the user.
 	Record func(reports.Record)
 	Notify func(text string)
 
@@ -38,7 +38,7 @@ type Catalog struct {
 	next      int
 }
 
-// numberOf returns a checkpoint's place in its run, or 0 if the name is not one of ours.
+// numberOf returns a checkpoint's number in its run, or 0 if Corral did not choose the name.
 func numberOf(name string) int {
 	rest, ours := strings.CutPrefix(name, namePrefix)
 	digits, tag, _ := strings.Cut(rest, "-")
@@ -50,43 +50,43 @@ func numberOf(name string) int {
 }
 
 // Load reads what earlier jobs have committed, and removes what they left unfinished.
-func (s *Catalog) Load(ctx context.Context) error {
-	names, err := s.Store.List(ctx)
+func (c *Catalog) Load(ctx context.Context) error {
+	names, err := c.Store.List(ctx)
 	if err != nil {
 		return err
 	}
 	slices.Sort(names)
 	has := func(name string) bool { _, found := slices.BinarySearch(names, name); return found }
-	s.kept, s.undecided = nil, map[string]bool{}
-	s.Record(reports.Record{Run: s.Store.Locate("")})
-	// Nothing is changed until every manifest has been read, since a newer Corral's run is not ours to judge.
+	c.kept, c.undecided = nil, map[string]bool{}
+	c.Record(reports.Record{Run: c.Store.Locate("")})
+	// Nothing is changed until every manifest has been read, since a newer Corral may have written the run.
 	var repairs []func() error
 	for _, entry := range names {
 		name, committed := strings.CutSuffix(entry, manifestSuffix)
 		name = strings.TrimSuffix(name, ranksSuffix)
-		s.next = max(s.next, numberOf(name))
+		c.next = max(c.next, numberOf(name))
 		switch ours := numberOf(name) > 0; {
 		case ours && has(name+damagedSuffix):
 		case ours && has(name+undecidedSuffix) && !has(name+manifestSuffix):
-			s.undecided[name] = true
+			c.undecided[name] = true
 		case ours && committed:
 			if has(name + undecidedSuffix) {
-				repairs = append(repairs, func() error { return s.Store.Remove(ctx, name+undecidedSuffix) })
+				repairs = append(repairs, func() error { return c.Store.Remove(ctx, name+undecidedSuffix) })
 			}
-			if m, err := ReadManifest(ctx, s.Store, name); err == nil {
-				s.add(m)
+			if m, err := ReadManifest(ctx, c.Store, name); err == nil {
+				c.add(m)
 			} else if isDamage(err) {
-				repairs = append(repairs, func() error { return s.reject(ctx, name, err) })
+				repairs = append(repairs, func() error { return c.reject(ctx, name, err) })
 			} else {
 				return err
 			}
 		case ours && !has(name+manifestSuffix):
 			repairs = append(repairs, func() error {
-				s.Notify(fmt.Sprintf("removing %s, an incomplete checkpoint: it has no manifest", s.Store.Locate(entry)))
-				return s.Store.Remove(ctx, entry)
+				c.Notify("removing " + c.Store.Locate(entry) + ", an incomplete checkpoint: it has no manifest")
+				return c.Store.Remove(ctx, entry)
 			})
 		case strings.HasPrefix(entry, storage.PartialPrefix):
-			repairs = append(repairs, func() error { return s.Store.Remove(ctx, entry) })
+			repairs = append(repairs, func() error { return c.Store.Remove(ctx, entry) })
 		}
 	}
 	for _, repair := range repairs {
@@ -97,48 +97,49 @@ func (s *Catalog) Load(ctx context.Context) error {
 	return nil
 }
 
-// add lists a checkpoint, or takes a newer manifest of one that is listed.
-func (s *Catalog) add(m Manifest) {
+// add lists a checkpoint, or updates the manifest of one that is listed.
+func (c *Catalog) add(m Manifest) {
 	m.Files, m.Variants = nil, nil
 	m.NonFinite = append(reports.NonFinite(m.Metrics), m.NonFinite...) // early manifests do not list them
-	if i := s.index(m.Name); i >= 0 {
-		s.kept[i] = m
+	if i := c.index(m.Name); i >= 0 {
+		c.kept[i] = m
 		return
 	}
-	at, _ := slices.BinarySearchFunc(s.kept, m, func(a, b Manifest) int {
+	at, _ := slices.BinarySearchFunc(c.kept, m, func(a, b Manifest) int {
 		return cmp.Compare(numberOf(a.Name), numberOf(b.Name))
 	})
-	s.kept = slices.Insert(s.kept, at, m)
-	s.Record(reports.Record{Committed: &reports.Checkpoint{Name: m.Name, Number: numberOf(m.Name), Metrics: m.Metrics}})
+	c.kept = slices.Insert(c.kept, at, m)
+	c.Record(reports.Record{Committed: &reports.Checkpoint{Name: m.Name, Number: numberOf(m.Name), Metrics: m.Metrics}})
 }
 
-func (s *Catalog) index(name string) int {
-	return slices.IndexFunc(s.kept, func(m Manifest) bool { return m.Name == name })
+func (c *Catalog) index(name string) int {
+	return slices.IndexFunc(c.kept, func(m Manifest) bool { return m.Name == name })
 }
 
-func (s *Catalog) forget(name string) {
-	s.kept = slices.DeleteFunc(s.kept, func(m Manifest) bool { return m.Name == name })
-	s.Record(reports.Record{Removed: name})
+func (c *Catalog) forget(name string) {
+	c.kept = slices.DeleteFunc(c.kept, func(m Manifest) bool { return m.Name == name })
+	c.Record(reports.Record{Removed: name})
 }
 
-func (s *Catalog) reject(ctx context.Context, name string, why error) error {
-	s.forget(name)
-	s.Notify(fmt.Sprintf("WARNING: %s is damaged: %v; it is set aside, and the run falls back to the checkpoint before it, if there is one", s.Store.Locate(name), why))
-	return storage.Write(ctx, s.Store, name+damagedSuffix, why.Error()+"\n")
+func (c *Catalog) reject(ctx context.Context, name string, why error) error {
+	c.forget(name)
+	c.Notify(fmt.Sprintf("WARNING: %s is damaged: %v; it is set aside, "+
+		"and the run falls back to the checkpoint before it, if there is one", c.Store.Locate(name), why))
+	return storage.Write(ctx, c.Store, name+damagedSuffix, why.Error()+"\n")
 }
 
 func (m Manifest) resumable() bool { return !m.Extra }
 
 // Latest returns the last checkpoint to resume from, without its files and unchecked, or nil.
-func (s *Catalog) Latest() *Manifest {
-	if i := s.last(Manifest.resumable); i >= 0 {
-		return new(s.kept[i])
+func (c *Catalog) Latest() *Manifest {
+	if i := c.last(Manifest.resumable); i >= 0 {
+		return new(c.kept[i])
 	}
 	return nil
 }
 
-func (s *Catalog) last(wanted func(Manifest) bool) int {
-	for i, m := range slices.Backward(s.kept) {
+func (c *Catalog) last(wanted func(Manifest) bool) int {
+	for i, m := range slices.Backward(c.kept) {
 		if wanted(m) {
 			return i
 		}
@@ -146,69 +147,70 @@ func (s *Catalog) last(wanted func(Manifest) bool) int {
 	return -1
 }
 
-// Resume returns the last checkpoint that is whole, or nil. It reads every byte to tell.
-func (s *Catalog) Resume(ctx context.Context) (*Manifest, error) {
-	for s.Latest() != nil {
-		name := s.Latest().Name
-		m, err := ReadManifest(ctx, s.Store, name)
+// Resume returns the last checkpoint that is undamaged, or nil. It reads every byte to find out.
+func (c *Catalog) Resume(ctx context.Context) (*Manifest, error) {
+	for c.Latest() != nil {
+		name := c.Latest().Name
+		m, err := ReadManifest(ctx, c.Store, name)
 		if err == nil {
-			err = read(ctx, m.allFiles(), s.Store, nil)
+			err = verify(ctx, m.allFiles(), c.Store, nil)
 		}
 		if !isDamage(err) {
 			return &m, err
 		}
-		if err := s.reject(ctx, name, err); err != nil {
+		if err := c.reject(ctx, name, err); err != nil {
 			return nil, err
 		}
 	}
 	return nil, nil
 }
 
-// NewName returns the next checkpoint's. No other attempt can come upon it, even one that is cut off and still writing.
-func (s *Catalog) NewName() string {
-	s.next++
-	return fmt.Sprintf("%s%06d-%s", namePrefix, s.next, strings.ToLower(rand.Text()[:tagLetters]))
+// NewName returns the next checkpoint's name. Its random tag keeps it from any other attempt, even one that has been
+// cut off and is still writing.
+func (c *Catalog) NewName() string {
+	c.next++
+	return fmt.Sprintf("%s%06d-%s", namePrefix, c.next, strings.ToLower(rand.Text()[:tagLetters]))
 }
 
-// Commit makes a checkpoint count, or replaces its manifest. Its files must be stored.
-func (s *Catalog) Commit(ctx context.Context, m Manifest) error {
-	if err := m.write(ctx, s.Store, manifestSuffix); err != nil {
+// Commit writes or replaces a checkpoint's manifest, so that it can be resumed from. Its files must be stored.
+func (c *Catalog) Commit(ctx context.Context, m Manifest) error {
+	if err := m.write(ctx, c.Store, manifestSuffix); err != nil {
 		return err
 	}
-	s.add(m)
-	if s.undecided[m.Name] {
-		delete(s.undecided, m.Name)
-		_ = s.Store.Remove(ctx, m.Name+undecidedSuffix) // the manifest overrules it
+	c.add(m)
+	if c.undecided[m.Name] {
+		delete(c.undecided, m.Name)
+		_ = c.Store.Remove(ctx, m.Name+undecidedSuffix) // the manifest overrules it
 	}
 	return nil
 }
 
-// Hold keeps a checkpoint that may lack a part, without letting it count. It undoes Commit.
-func (s *Catalog) Hold(ctx context.Context, m Manifest) error {
-	if s.index(m.Name) >= 0 {
-		if err := s.Store.Move(ctx, m.Name+manifestSuffix, m.Name+undecidedSuffix); err != nil {
+// MarkUndecided keeps a checkpoint that may lack a part, without letting it be resumed from. It undoes Commit.
+func (c *Catalog) MarkUndecided(ctx context.Context, m Manifest) error {
+	if c.index(m.Name) >= 0 {
+		if err := c.Store.Move(ctx, m.Name+manifestSuffix, m.Name+undecidedSuffix); err != nil {
 			return err
 		}
-		s.forget(m.Name)
-	} else if err := m.write(ctx, s.Store, undecidedSuffix); err != nil {
+		c.forget(m.Name)
+	} else if err := m.write(ctx, c.Store, undecidedSuffix); err != nil {
 		return err
 	}
-	s.undecided[m.Name] = true
+	c.undecided[m.Name] = true
 	return nil
 }
 
-// Adoption says how the user can make a checkpoint that is held count.
-func Adoption(name string) string {
+// HowToCommit tells the user how to commit an undecided checkpoint by hand.
+func HowToCommit(name string) string {
 	return fmt.Sprintf("rename %s to %s", name+undecidedSuffix, name+manifestSuffix)
 }
 
-// Undecided returns the newest checkpoint that is held, if it is newer than all that count.
-func (s *Catalog) Undecided() (newest string) {
+// Undecided returns the newest undecided checkpoint, if it is newer than the one to resume from.
+func (c *Catalog) Undecided() (newest string) {
 	floor := 0
-	if latest := s.Latest(); latest != nil {
+	if latest := c.Latest(); latest != nil {
 		floor = numberOf(latest.Name)
 	}
-	for name := range s.undecided {
+	for name := range c.undecided {
 		if numberOf(name) > floor {
 			newest, floor = name, numberOf(name)
 		}
@@ -216,68 +218,68 @@ func (s *Catalog) Undecided() (newest string) {
 	return newest
 }
 
-// Discard removes all there is of a checkpoint. What it leaves of a folder, the next job removes.
-func (s *Catalog) Discard(ctx context.Context, name string) error {
-	if s.index(name) >= 0 {
-		if err := s.Store.Remove(ctx, name+manifestSuffix); err != nil {
+// Discard removes a checkpoint, starting with its manifest. The next job removes anything that is left.
+func (c *Catalog) Discard(ctx context.Context, name string) error {
+	if c.index(name) >= 0 {
+		if err := c.Store.Remove(ctx, name+manifestSuffix); err != nil {
 			return err
 		}
-		s.forget(name)
-	} else if s.undecided[name] {
-		if err := s.Store.Remove(ctx, name+undecidedSuffix); err != nil {
+		c.forget(name)
+	} else if c.undecided[name] {
+		if err := c.Store.Remove(ctx, name+undecidedSuffix); err != nil {
 			return err
 		}
-		delete(s.undecided, name)
+		delete(c.undecided, name)
 	}
-	return errors.Join(s.Store.Remove(ctx, name), s.Store.Remove(ctx, RanksFolder(name)))
+	return errors.Join(c.Store.Remove(ctx, name), c.Store.Remove(ctx, RanksFolder(name)))
 }
 
 // Prune removes what the policy does not keep, apart from those in use, and returns their names.
-func (s *Catalog) Prune(ctx context.Context, inUse ...string) (removed []string) {
-	for _, name := range s.surplus() {
+func (c *Catalog) Prune(ctx context.Context, inUse ...string) (removed []string) {
+	for _, name := range c.surplus() {
 		if slices.Contains(inUse, name) {
 			continue
 		}
-		if err := s.Discard(ctx, name); err != nil {
-			s.Notify(fmt.Sprintf("warning: an old checkpoint could not be removed: %v", err))
+		if err := c.Discard(ctx, name); err != nil {
+			c.Notify(fmt.Sprintf("warning: an old checkpoint could not be removed: %v", err))
 		}
-		if s.index(name) < 0 && !s.undecided[name] {
+		if c.index(name) < 0 && !c.undecided[name] {
 			removed = append(removed, name)
 		}
 	}
 	return removed
 }
 
-// surplus returns those that are neither among the latest, nor the best, nor the last of their kind to fall back on.
-func (s *Catalog) surplus() (names []string) {
-	old := len(s.kept) - s.Policy.Keep
-	if s.Policy.Keep == 0 || old < 0 {
+// surplus returns the checkpoints that are not among the latest, nor the best, nor needed to fall back on.
+func (c *Catalog) surplus() (names []string) {
+	old := len(c.kept) - c.Policy.Keep
+	if c.Policy.Keep == 0 || old < 0 {
 		return nil
 	}
-	latest := s.last(Manifest.resumable)
-	lastSure := s.last(func(m Manifest) bool { return m.resumable() && !m.Unconfirmed })
-	spared := []int{latest, lastSure, Best(s.Policy, s.kept, func(m Manifest) []byte { return m.Metrics })}
+	latest := c.last(Manifest.resumable)
+	lastSure := c.last(func(m Manifest) bool { return m.resumable() && !m.Unconfirmed })
+	spared := []int{latest, lastSure, Best(c.Policy, c.kept, func(m Manifest) []byte { return m.Metrics })}
 	if latest >= 0 {
-		// Metric by metric, since one may never have been finite.
-		for _, metric := range s.kept[latest].NonFinite {
+		// The last finite checkpoint is found for each metric separately, since some metric may never have been finite.
+		for _, metric := range c.kept[latest].NonFinite {
 			finite := func(m Manifest) bool { return m.resumable() && !slices.Contains(m.NonFinite, metric) }
-			spared = append(spared, s.last(finite))
+			spared = append(spared, c.last(finite))
 		}
 	}
-	for i, m := range s.kept[:old] {
+	for i, m := range c.kept[:old] {
 		if !slices.Contains(spared, i) {
 			names = append(names, m.Name)
 		}
 	}
-	for name := range s.undecided {
-		if lastSure >= 0 && numberOf(name) < numberOf(s.kept[min(old, lastSure)].Name) {
+	for name := range c.undecided {
+		if lastSure >= 0 && numberOf(name) < numberOf(c.kept[min(old, lastSure)].Name) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// Best returns the index of the first of the best, or -1. One whose metric is missing or NaN is never the best.
+// Best returns the index of the best item, the first one in a tie, or -1. A missing or NaN metric is never the best.
 func Best[T any](policy spec.Checkpoints, all []T, metrics func(T) []byte) int {
 	best, bestScore := -1, 0.0
 	for i, one := range all {

@@ -128,7 +128,7 @@ func TestLoadingRemovesOnlyWhatWasLeftUnfinished(t *testing.T) {
 	ctx, store := t.Context(), newStore(t)
 	writer := load(t, store)
 	whole, undecided, unfinished := commit(t, writer, Manifest{}), commit(t, writer, Manifest{}), writer.NewName()
-	must(t, writer.Hold(ctx, undecided))
+	must(t, writer.MarkUndecided(ctx, undecided))
 	for _, folder := range []string{unfinished, RankFolder(unfinished, 1), storage.PartialPrefix, "checkpoint-500"} {
 		upload(t, store, folder, "x")
 	}
@@ -172,7 +172,9 @@ func TestEachRankFetchesItsOwnVariant(t *testing.T) {
 }
 
 func TestWhereARunIsStored(t *testing.T) {
-	job := scheduler.Job{Handle: spec.Handle{ID: "my-train-x7k2"}, Submitted: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
+	job := scheduler.Job{
+		Handle: spec.Handle{ID: "my-train-x7k2"}, Submitted: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
+	}
 	for want, policy := range map[string]spec.Checkpoints{
 		"/root/corral-runs/my-train-20260102-030405-x7k2": {},
 		"/root/out/run":   {Storage: "out", Name: "run"},

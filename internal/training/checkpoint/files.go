@@ -22,8 +22,8 @@ import (
 // transfers is how many files move at a time.
 const transfers = 4
 
-// Survey lists what a rank has given: a folder, or one file. It returns the folder that the names start at.
-func Survey(given string) (folder string, names []string, err error) {
+// ListFiles lists a folder, or one file. It also returns the folder that the names are relative to.
+func ListFiles(given string) (folder string, names []string, err error) {
 	info, err := os.Stat(given)
 	if err != nil {
 		return "", nil, err
@@ -34,7 +34,8 @@ func Survey(given string) (folder string, names []string, err error) {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		if info, err := os.Stat(filepath.Join(given, name)); err != nil || !info.Mode().IsRegular() || !utf8.ValidString(name) {
+		info, err := os.Stat(filepath.Join(given, name))
+		if err != nil || !info.Mode().IsRegular() || !utf8.ValidString(name) {
 			return fmt.Errorf("%q is not a file, or a link to one, with a name in UTF-8", filepath.Join(given, name))
 		}
 		names = append(names, name)
@@ -43,15 +44,15 @@ func Survey(given string) (folder string, names []string, err error) {
 	return given, names, err
 }
 
-// A Copy says to read a file, and perhaps to store it.
+// A Copy names a file to read, and perhaps to store.
 type Copy struct {
 	Name string
 	// SumOnly marks a file that another rank stores.
 	SumOnly bool
 }
 
-// A Sum tells a file from another rank's of the same name. It has a second CRC, since all files of one
-// size that end in their own CRC-32C have the same one.
+// A Sum tells a file from another rank's file of the same name. It needs a second CRC, because all files of one size
+// that end in their own CRC-32C have the same CRC-32C.
 type Sum struct {
 	File
 	CRC32 uint32
@@ -60,7 +61,7 @@ type Sum struct {
 // Upload copies files from a folder to the store's folder called into, and returns their sums.
 func Upload(ctx context.Context, from string, copies []Copy, store storage.Store, into string) ([]Sum, error) {
 	files := make([]Sum, len(copies))
-	err := each(ctx, len(copies), func(ctx context.Context, i int) error {
+	err := inParallel(ctx, len(copies), func(ctx context.Context, i int) error {
 		file, err := os.Open(filepath.Join(from, copies[i].Name))
 		if err != nil {
 			return err
@@ -70,10 +71,13 @@ func Upload(ctx context.Context, from string, copies []Copy, store storage.Store
 		if err != nil {
 			return err
 		}
-		content := &summer{ctx: ctx, from: file, Sum: Sum{File: File{Name: copies[i].Name}}}
+		content := &checksumReader{ctx: ctx, from: file, Sum: Sum{File: File{Name: copies[i].Name}}}
 		if copies[i].SumOnly {
 			_, err = io.Copy(io.Discard, content)
-		} else if err = store.Put(ctx, path.Join(into, copies[i].Name), content, info.Size()); errors.Is(err, io.EOF) {
+		} else {
+			err = store.Put(ctx, path.Join(into, copies[i].Name), content, info.Size())
+		}
+		if errors.Is(err, io.EOF) {
 			err = fmt.Errorf("%s shrank while it was being stored; finish writing it before the report", file.Name())
 		}
 		files[i] = content.Sum
@@ -87,28 +91,30 @@ func Fetch(ctx context.Context, store storage.Store, m Manifest, cache string) (
 	return fetchShared(ctx, store, m, cache, atomicfile.RenameTree)
 }
 
-// FetchFor is Fetch for a rank, whose cache is made when it is needed and need not outlast a crash.
-// A rank that has variants gets a folder of its own there, with links to the files.
+// FetchFor is Fetch for a rank. Its cache is made only when needed, and need not survive a crash. A rank that has
+// variants gets a folder of its own there, with links to the files.
 func FetchFor(
 	ctx context.Context, store storage.Store, m Manifest, makeCache func() (string, error), rank int,
 ) (shared string, err error) {
 	files, varied := m.filesOf(rank)
-	_, here := store.(storage.Folder)
+	_, local := store.(storage.Folder)
 	cache := ""
-	if varied || !here {
-		if cache, err = makeCache(); err != nil {
+	if varied || !local {
+		cache, err = makeCache()
+		if err != nil {
 			return "", err
 		}
 	}
-	if shared, err = fetchShared(ctx, store, m, cache, os.Rename); err != nil || !varied {
+	shared, err = fetchShared(ctx, store, m, cache, os.Rename)
+	if err != nil || !varied {
 		return shared, err
 	}
 	folder := filepath.Join(cache, RankFolder(m.Name, rank))
-	return folder, fillOnce(folder, files, os.Rename, func(landing string) error {
-		var remote []located
+	return folder, fillFolder(folder, files, os.Rename, func(staging string) error {
+		var remote []storedFile
 		for _, file := range files {
-			link, target := filepath.Join(landing, file.Name), filepath.Join(shared, file.Name)
-			if here {
+			link, target := filepath.Join(staging, file.Name), filepath.Join(shared, file.Name)
+			if local {
 				target = store.Locate(file.path)
 			} else if file.path != path.Join(m.Name, file.Name) {
 				remote = append(remote, file)
@@ -118,26 +124,27 @@ func FetchFor(
 				return err
 			}
 		}
-		return download(ctx, store, m, remote, landing)
+		return download(ctx, store, m, remote, staging)
 	})
 }
 
 type renamer func(from, to string) error
 
 func fetchShared(ctx context.Context, store storage.Store, m Manifest, cache string, rename renamer) (string, error) {
-	if _, here := store.(storage.Folder); here {
+	if _, local := store.(storage.Folder); local {
 		return store.Locate(m.Name), os.MkdirAll(store.Locate(m.Name), 0o777) // it may have no files
 	}
 	folder := filepath.Join(cache, m.Name)
 	files, _ := m.filesOf(noRank)
-	return folder, fillOnce(folder, files, rename, func(landing string) error {
-		return download(ctx, store, m, files, landing)
+	return folder, fillFolder(folder, files, rename, func(staging string) error {
+		return download(ctx, store, m, files, staging)
 	})
 }
 
-// fillOnce makes a folder whole or not at all, unless it has its files. A cleaner of old files may have taken some.
-func fillOnce(folder string, files []located, rename renamer, fill func(landing string) error) error {
-	missing := func(file located) bool {
+// fillFolder creates a folder atomically, unless it has all its files already. A cleaner of old temporary files may
+// have removed some.
+func fillFolder(folder string, files []storedFile, rename renamer, fill func(staging string) error) error {
+	missing := func(file storedFile) bool {
 		info, err := os.Stat(filepath.Join(folder, file.Name))
 		return err != nil || info.Size() != file.Size
 	}
@@ -147,36 +154,36 @@ func fillOnce(folder string, files []located, rename renamer, fill func(landing 
 	if err := errors.Join(os.RemoveAll(folder), os.MkdirAll(filepath.Dir(folder), 0o700)); err != nil {
 		return err
 	}
-	landing, err := os.MkdirTemp(filepath.Dir(folder), storage.PartialPrefix)
+	staging, err := os.MkdirTemp(filepath.Dir(folder), storage.PartialPrefix)
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(landing)
-	if err := fill(landing); err != nil {
+	defer os.RemoveAll(staging)
+	if err := fill(staging); err != nil {
 		return err
 	}
-	return rename(landing, folder)
+	return rename(staging, folder)
 }
 
-func download(ctx context.Context, store storage.Store, m Manifest, files []located, into string) error {
-	if err := read(ctx, files, store, storage.Scratch{Folder: storage.Folder(into)}); err != nil {
+func download(ctx context.Context, store storage.Store, m Manifest, files []storedFile, into string) error {
+	if err := verify(ctx, files, store, storage.Scratch{Folder: storage.Folder(into)}); err != nil {
 		return fmt.Errorf("download %s: %w", store.Locate(m.Name), err)
 	}
 	return nil
 }
 
-// read checks every file against its sum, and copies it to another store if one is given.
-func read(ctx context.Context, files []located, store, to storage.Store) error {
-	return each(ctx, len(files), func(ctx context.Context, i int) error {
+// verify checks every file against its sum, and copies it to another store if one is given.
+func verify(ctx context.Context, files []storedFile, store, to storage.Store) error {
+	return inParallel(ctx, len(files), func(ctx context.Context, i int) error {
 		want := files[i].File
 		file, err := store.Open(ctx, files[i].path)
 		if errors.Is(err, fs.ErrNotExist) {
-			return damage(want.Name + " is missing")
+			return damageError(want.Name + " is missing")
 		} else if err != nil {
 			return err
 		}
 		defer file.Close()
-		content := &summer{ctx: ctx, from: file, Sum: Sum{File: File{Name: want.Name}}}
+		content := &checksumReader{ctx: ctx, from: file, Sum: Sum{File: File{Name: want.Name}}}
 		if to != nil {
 			if err := to.Put(ctx, want.Name, content, want.Size); err != nil && !errors.Is(err, io.EOF) {
 				return err
@@ -186,15 +193,15 @@ func read(ctx context.Context, files []located, store, to storage.Store) error {
 		case err != nil:
 			return err
 		case content.Size != want.Size:
-			return damage(fmt.Sprintf("%s has %d bytes, and had %d", want.Name, content.Size, want.Size))
+			return damageError(fmt.Sprintf("%s has %d bytes, and had %d", want.Name, content.Size, want.Size))
 		case content.File != want:
-			return damage(want.Name + " has changed")
+			return damageError(want.Name + " has changed")
 		}
 		return nil
 	})
 }
 
-func each(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
+func inParallel(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(transfers)
 	for i := range count {
@@ -203,14 +210,14 @@ func each(ctx context.Context, count int, do func(ctx context.Context, i int) er
 	return group.Wait()
 }
 
-// A summer describes what has been read through it.
-type summer struct {
+// A checksumReader sums what is read through it.
+type checksumReader struct {
 	ctx  context.Context
 	from io.Reader
 	Sum
 }
 
-func (s *summer) Read(data []byte) (int, error) {
+func (s *checksumReader) Read(data []byte) (int, error) {
 	if err := s.ctx.Err(); err != nil {
 		return 0, err
 	}

@@ -13,8 +13,10 @@ import (
 )
 
 func FuzzAManifestNamesOnlyItsOwnFiles(f *testing.F) {
-	const sound = `{"v": 1, "name": "c", "time": "2026-01-02T03:04:05Z", "metrics": {"loss": 1}, "files": [{"name": "a/w.pt", "size": 3, "crc32c": 7}]}`
-	proptest.Seeds(f, sound, sound[:50], strings.Replace(sound, "a/w.pt", "a/../../w.pt", 1), strings.Replace(sound, "a/w.pt", "/w.pt", 1), `{"name": 1, "time": 1, "v": 2}`)
+	const sound = `{"v": 1, "name": "c", "time": "2026-01-02T03:04:05Z", "metrics": {"loss": 1}, ` +
+		`"files": [{"name": "a/w.pt", "size": 3, "crc32c": 7}]}`
+	proptest.Seeds(f, sound, sound[:50], strings.Replace(sound, "a/w.pt", "a/../../w.pt", 1),
+		strings.Replace(sound, "a/w.pt", "/w.pt", 1), `{"name": 1, "time": 1, "v": 2}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		store := storage.Folder(filepath.Dir(proptest.File(t, "c.json", text)))
 		m, err := ReadManifest(t.Context(), store, "c")
@@ -31,7 +33,8 @@ func FuzzAManifestNamesOnlyItsOwnFiles(f *testing.F) {
 		}
 		if err := m.write(t.Context(), store, manifestSuffix); err != nil {
 			t.Fatal(err)
-		} else if again, err := ReadManifest(t.Context(), store, "c"); err != nil || !slices.Equal(again.Files, m.Files) {
+		}
+		if again, err := ReadManifest(t.Context(), store, "c"); err != nil || !slices.Equal(again.Files, m.Files) {
 			t.Errorf("%+v reads back as %+v, %v", m, again, err)
 		}
 	})

@@ -26,7 +26,7 @@ const (
 // A Manifest commits a checkpoint.
 type Manifest struct {
 	Version int `json:"v"`
-	// Name is its folder's.
+	// Name is the name of its folder.
 	Name    string    `json:"name"`
 	Job     string    `json:"job"`
 	Attempt int       `json:"attempt"`
@@ -36,28 +36,28 @@ type Manifest struct {
 	// Parts is how many of the attempt's Ranks gave one. Early manifests have neither.
 	Parts int `json:"parts,omitempty"`
 	Ranks int `json:"ranks,omitempty"`
-	// Unconfirmed says that it is not yet certain enough to replace the one before it.
+	// Unconfirmed says that it may yet turn out to lack a part, so the checkpoint before it must be kept.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
-	// Extra marks what fewer ranks gave between a run's sharded checkpoints. It is kept, but not resumed from.
+	// Extra marks a save by fewer ranks between a run's sharded checkpoints. It is kept, but not resumed from.
 	Extra bool `json:"extra,omitempty"`
-	// Extras has the names, with "#" for numbers, of the files of those that have come before a sharded one.
+	// Extras has the file names, with "#" for numbers, of the extra saves that came before this sharded checkpoint.
 	Extras  []string        `json:"extras,omitempty"`
 	Metrics json.RawMessage `json:"metrics"`
 	// NonFinite names the metrics that were NaN or infinite when any of its ranks last reported them.
 	NonFinite []string `json:"non_finite,omitempty"`
-	// Files are in its folder. Where ranks gave different files of one name, that is the lowest rank's.
+	// Files are the files in its folder. Where ranks gave different files of one name, it holds the lowest rank's.
 	Files    []File    `json:"files"`
 	Variants []Variant `json:"variants,omitempty"`
 }
 
-// A File is one of a checkpoint's.
+// A File is one file of a checkpoint.
 type File struct {
 	Name   string `json:"name"`
 	Size   int64  `json:"size"`
 	CRC32C uint32 `json:"crc32c"`
 }
 
-// A Variant is what some ranks gave in place of the file of that name, and get back.
+// A Variant is a file that some ranks gave, and get back, instead of the common file of that name.
 type Variant struct {
 	File
 	// Holder is the rank in whose folder it is stored.
@@ -68,17 +68,17 @@ type Variant struct {
 // RanksFolder returns the folder, beside a checkpoint's own, that has its variants.
 func RanksFolder(name string) string { return name + ranksSuffix }
 
-// RankFolder returns one holder's folder in it.
+// RankFolder returns the folder within RanksFolder that has one rank's variants.
 func RankFolder(name string, holder int) string { return fmt.Sprint(RanksFolder(name), "/", holder) }
 
-// A located file has a place in the store.
-type located struct {
+// A storedFile is a file and its path in the store.
+type storedFile struct {
 	File
 	path string
 }
 
 // filesOf returns the files that a rank gets.
-func (m Manifest) filesOf(rank int) (files []located, varied bool) {
+func (m Manifest) filesOf(rank int) (files []storedFile, varied bool) {
 	own := map[string]bool{}
 	for _, v := range m.Variants {
 		if slices.Contains(v.Ranks, rank) {
@@ -87,20 +87,20 @@ func (m Manifest) filesOf(rank int) (files []located, varied bool) {
 	}
 	for _, file := range m.Files {
 		if !own[file.Name] {
-			files = append(files, located{file, path.Join(m.Name, file.Name)})
+			files = append(files, storedFile{file, path.Join(m.Name, file.Name)})
 		}
 	}
 	return files, len(own) > 0
 }
 
-func (m Manifest) locate(v Variant) located {
-	return located{v.File, path.Join(RankFolder(m.Name, v.Holder), v.Name)}
+func (m Manifest) locate(v Variant) storedFile {
+	return storedFile{v.File, path.Join(RankFolder(m.Name, v.Holder), v.Name)}
 }
 
 // noRank gets no variants.
 const noRank = -1
 
-func (m Manifest) allFiles() []located {
+func (m Manifest) allFiles() []storedFile {
 	files, _ := m.filesOf(noRank)
 	for _, v := range m.Variants {
 		files = append(files, m.locate(v))
@@ -108,28 +108,28 @@ func (m Manifest) allFiles() []located {
 	return files
 }
 
-// A damage is a checkpoint that is not as it was written. Storage that does not answer is none.
-type damage string
+// A damageError says that a checkpoint is not as it was written. Storage that does not answer is not damage.
+type damageError string
 
-func (d damage) Error() string { return string(d) }
+func (d damageError) Error() string { return string(d) }
 
-func isDamage(err error) bool { return errors.As(err, new(damage)) }
+func isDamage(err error) bool { return errors.As(err, new(damageError)) }
 
 // ReadManifest returns the manifest of the checkpoint with that name.
 func ReadManifest(ctx context.Context, store storage.Store, name string) (m Manifest, err error) {
 	data, err := storage.Read(ctx, store, name+manifestSuffix)
 	if errors.Is(err, fs.ErrNotExist) {
-		return m, damage("its manifest is missing")
+		return m, damageError("its manifest is missing")
 	} else if err != nil {
 		return m, err
 	}
 	err = versions.Decode(store.Locate(name), data, manifestVersion, &m)
-	escapes := func(file located) bool { return !filepath.IsLocal(file.Name) }
+	escapes := func(file storedFile) bool { return !filepath.IsLocal(file.Name) }
 	switch {
 	case versions.IsNewer(err):
 		return m, err
 	case err != nil || m.Name != name || slices.ContainsFunc(m.allFiles(), escapes):
-		return m, damage("its manifest cannot be read")
+		return m, damageError("its manifest cannot be read")
 	}
 	return m, nil
 }

@@ -23,7 +23,8 @@ import (
 const (
 	defaultStorage = "corral-runs"
 	markerName     = ".corral-job"
-	// lockWait lets a job's last life let go of the run, and markerWait lets a file cross a network file system.
+	// lockWait lets a job's previous incarnation release the run, and markerWait lets a file appear on a network file
+	// system.
 	lockWait   = 3 * time.Second
 	markerWait = 5 * time.Second
 )
@@ -45,14 +46,15 @@ func Location(job scheduler.Job, policy spec.Checkpoints, root string) string {
 // MarksRun reports whether a file of that name shows its folder to be a run of checkpoints.
 func MarksRun(name string) bool { return name == markerName }
 
-// Claim makes a run this job's until lock is closed, and leaves a token in it for the job's nodes to find.
-// The lock is nil in S3, which has none.
+// Claim reserves a run for this job until lock is closed, and leaves a token in it for the job's nodes to find. The
+// lock is nil in S3, which has no locks.
 func Claim(ctx context.Context, store storage.Store, job string) (token string, lock *os.File, err error) {
-	if _, here := store.(storage.Folder); here {
-		if lock, err = lockRun(ctx, store); err != nil {
+	if _, local := store.(storage.Folder); local {
+		lock, err = lockRun(ctx, store)
+		if err != nil {
 			return "", nil, err
 		}
-		// Or the next snapshot of the project would take the checkpoints along.
+		// Without this file, the next snapshot of the project would include the checkpoints.
 		if _, absent := os.Stat(store.Locate(".gitignore")); absent != nil {
 			err = storage.Write(ctx, store, ".gitignore", "*\n")
 		}
@@ -73,7 +75,8 @@ func lockRun(ctx context.Context, store storage.Store) (*os.File, error) {
 	if errors.Is(err, claim.ErrHeld) {
 		marker, _ := storage.Read(ctx, store, markerName)
 		other, _, _ := strings.Cut(string(marker), "\n")
-		err = fmt.Errorf("the run %s is in use by the job %s; cancel that, or choose another name", store.Locate(""), other)
+		err = fmt.Errorf("the run %s is in use by the job %s; cancel that, or choose another name",
+			store.Locate(""), other)
 	}
 	return file, err
 }
@@ -83,8 +86,9 @@ func CheckShared(ctx context.Context, store storage.Store, token string) error {
 	waiting, cancel := context.WithTimeout(ctx, markerWait)
 	defer cancel()
 	for pacer := new(poll.Pacer); ; {
-		if folder, here := store.(storage.Folder); here {
-			_, _ = storage.Folder(filepath.Dir(string(folder))).List(ctx) // for NFS's sake
+		if folder, local := store.(storage.Folder); local {
+			// Listing makes NFS forget that the file was missing.
+			_, _ = storage.Folder(filepath.Dir(string(folder))).List(ctx)
 			_, _ = folder.List(ctx)
 		}
 		found, err := storage.Read(ctx, store, markerName)
@@ -94,8 +98,8 @@ func CheckShared(ctx context.Context, store storage.Store, token string) error {
 			return err
 		}
 		if pacer.Wait(waiting, false) != nil {
-			return fmt.Errorf("the storage %s is not shared: a file that the first replica wrote there cannot be seen from this one; "+
-				"choose a folder that every node mounts, or s3://", store.Locate(""))
+			return fmt.Errorf("the storage %s is not shared: a file that the first replica wrote there "+
+				"cannot be seen from this one; choose a folder that every node mounts, or s3://", store.Locate(""))
 		}
 	}
 }

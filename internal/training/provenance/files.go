@@ -16,19 +16,19 @@ const mostSources = 1000
 
 var (
 	sourceName = regexp.MustCompile(`(?i)(>\s*)?([^\s=;&|'"()<>]+\.(?:py|sh|r|jl))\b`)
-	// Any other file that a command names may well be its output, as a config is after such a flag.
-	inputName  = regexp.MustCompile(`(?i)\.(py|sh|r|jl|ya?ml|toml)$`)
-	configFlag = regexp.MustCompile(`(?i)^-(c$|.*(conf|cfg|setting))`)
-	outputFlag = regexp.MustCompile(`(?i)^-(o$|.*(out|save|dump|write|log|result))`)
-	moduleFlag = regexp.MustCompile(`(?:^|\s)-m\s+([\w.]+)`)
-	importLine = regexp.MustCompile(`(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[^\n#]+)`)
-	remark     = regexp.MustCompile(`(?m)^[ \t]*(#.*)?\r?\n`)
+	// Only these files count as inputs. Any other may well be an output, as may a config after an output flag.
+	inputName      = regexp.MustCompile(`(?i)\.(py|sh|r|jl|ya?ml|toml)$`)
+	configFlag     = regexp.MustCompile(`(?i)^-(c$|.*(conf|cfg|setting))`)
+	outputFlag     = regexp.MustCompile(`(?i)^-(o$|.*(out|save|dump|write|log|result))`)
+	moduleFlag     = regexp.MustCompile(`(?:^|\s)-m\s+([\w.]+)`)
+	importLine     = regexp.MustCompile(`(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[^\n#]+)`)
+	commentOrBlank = regexp.MustCompile(`(?m)^[ \t]*(#.*)?\r?\n`)
 )
 
-// Text returns the part that stands for some.
+// Text returns the part for a piece of text.
 func Text(text string) Part { return Part{Digest: digest(text)} }
 
-// Files returns a part for each that can be read. Blank lines and lines of comment in Python count for nothing.
+// Files returns a part for each file that can be read. In Python, blank lines and comment lines are ignored.
 func Files(dir string, paths []string) map[string]Part {
 	parts := map[string]Part{}
 	for _, path := range paths {
@@ -41,8 +41,8 @@ func Files(dir string, paths []string) map[string]Part {
 		}
 		sum := sha256.New()
 		if filepath.Ext(path) == ".py" {
-			text, _ := io.ReadAll(file) // the trial says what is wrong with it
-			sum.Write(remark.ReplaceAll(text, nil))
+			text, _ := io.ReadAll(file) // the trial will report a file that cannot be read
+			sum.Write(commentOrBlank.ReplaceAll(text, nil))
 		} else {
 			_, _ = io.Copy(sum, file)
 		}
@@ -59,7 +59,8 @@ func within(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-// Sources returns the scripts and configs that a command names, those that its shell scripts do, and the Python modules beside them that they import.
+// Sources returns the scripts and configs that a command names, the scripts that its shell scripts name, and the Python
+// modules beside them that they import.
 func Sources(dir string, argv []string) (paths []string) {
 	var visit func(root, path string)
 	module := func(root, base, name string) {
@@ -72,7 +73,8 @@ func Sources(dir string, argv []string) (paths []string) {
 	var written []string
 	command := func(text string) {
 		for _, match := range sourceName.FindAllStringSubmatch(text, -1) {
-			if path := within(dir, match[2]); match[1] != "" {
+			path := within(dir, match[2])
+			if match[1] != "" {
 				written = append(written, path)
 			} else if !slices.Contains(written, path) {
 				visit(filepath.Dir(path), path)
@@ -83,13 +85,14 @@ func Sources(dir string, argv []string) (paths []string) {
 		}
 	}
 	visit = func(root, path string) {
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || slices.Contains(paths, path) || len(paths) == mostSources {
+		info, err := os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() || slices.Contains(paths, path) || len(paths) == mostSources {
 			return
 		}
 		paths = append(paths, path)
 		switch filepath.Ext(path) {
 		case ".sh":
-			text, _ := os.ReadFile(path) // the trial says what is wrong with it
+			text, _ := os.ReadFile(path) // the trial will report a file that cannot be read
 			command(string(text))
 		case ".py":
 			text, _ := os.ReadFile(path)
@@ -111,7 +114,9 @@ func Sources(dir string, argv []string) (paths []string) {
 		if strings.HasPrefix(word, "-") {
 			flag, word, _ = strings.Cut(word, "=")
 		}
-		if i == 0 && strings.Contains(word, "/") && !filepath.IsAbs(word) || (inputName.MatchString(word) || configFlag.MatchString(flag)) && !outputFlag.MatchString(flag) {
+		isOwnProgram := i == 0 && strings.Contains(word, "/") && !filepath.IsAbs(word)
+		isInput := (inputName.MatchString(word) || configFlag.MatchString(flag)) && !outputFlag.MatchString(flag)
+		if isOwnProgram || isInput {
 			visit(filepath.Dir(within(dir, word)), within(dir, word))
 		}
 	}

@@ -24,9 +24,12 @@ func write(t *testing.T, dir string, files map[string]string) {
 func TestACommandsSourcesAreWhatItRunsAndNotWhatItWrites(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, map[string]string{
-		"train.py": "import os, data as d\ndef f():\n    from nets import (\n  resnet,\n)\n", "data.py": "", "plot.py": "",
-		"nets/__init__.py": "", "nets/resnet.py": "from .blocks import Block\n", "nets/blocks.py": "", "nets/unused.py": "",
-		"run.sh": "sed s/a/b/ x > made.py; python made.py; python -m nets.blocks\n", "made.py": "", "in.yaml": "", "out.yaml": "", "solve": "", "c.json": "", "r.json": "",
+		"train.py": "import os, data as d\ndef f():\n    from nets import (\n  resnet,\n)\n",
+		"run.sh":   "sed s/a/b/ x > made.py; python made.py; python -m nets.blocks\n",
+
+		"nets/__init__.py": "", "nets/resnet.py": "from .blocks import Block\n", "nets/blocks.py": "",
+		"nets/unused.py": "", "data.py": "", "plot.py": "", "made.py": "",
+		"in.yaml": "", "out.yaml": "", "solve": "", "c.json": "", "r.json": "",
 	})
 	for command, want := range map[string]string{
 		"python train.py":            "data.py nets/__init__.py nets/blocks.py nets/resnet.py train.py",
@@ -34,7 +37,8 @@ func TestACommandsSourcesAreWhatItRunsAndNotWhatItWrites(t *testing.T) {
 		"sh run.sh":                  "nets/__init__.py nets/blocks.py run.sh",
 		"./solve --config=in.yaml --output out.yaml": "in.yaml solve",
 	} {
-		if got := strings.Join(slices.Sorted(maps.Keys(Files(dir, Sources(dir, strings.Fields(command))))), " "); got != want {
+		files := Files(dir, Sources(dir, strings.Fields(command)))
+		if got := strings.Join(slices.Sorted(maps.Keys(files)), " "); got != want {
 			t.Errorf("%s: got %s, want %s", command, got, want)
 		}
 	}
@@ -43,7 +47,8 @@ func TestACommandsSourcesAreWhatItRunsAndNotWhatItWrites(t *testing.T) {
 func TestACommentIsNoChange(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, map[string]string{"a.py": "x = 1\n", "b.py": "# why\n\nx = 1\n", "c.py": "x = 2\n"})
-	if parts := Files(dir, []string{"a.py", "b.py", "c.py"}); parts["a.py"] != parts["b.py"] || parts["a.py"] == parts["c.py"] {
+	parts := Files(dir, []string{"a.py", "b.py", "c.py"})
+	if parts["a.py"] != parts["b.py"] || parts["a.py"] == parts["c.py"] {
 		t.Error(parts)
 	}
 }

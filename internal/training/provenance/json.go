@@ -9,7 +9,7 @@ import (
 // mostParts keeps a job's record small. An object with more values than this is one part.
 const mostParts = 200
 
-// PartsOf describes a Go function by its name, since a program cannot read its own code, and its config in JSON.
+// PartsOf describes a Go training by its JSON config and its function's name, since a program cannot read its code.
 func PartsOf(function string, config []byte) map[string]Part {
 	parts := split("config", gjson.ParseBytes(config))
 	parts["the function"] = Part{Value: function}

@@ -33,11 +33,11 @@ const (
 type Origin struct {
 	// Parts are its function and the values of its config, by names such as config.lr.
 	Parts map[string]Part `json:"parts"`
-	// Resume lets it go on from the checkpoints of another origin.
+	// Resume allows going on from checkpoints of another origin.
 	Resume bool `json:"resume,omitempty"`
 }
 
-// A Part has a Digest, unless it is a number, a boolean or null. Text may be a secret, so it is never a Value.
+// A Part has a Value if it is a number, a boolean or null, and otherwise a Digest, since text may be a secret.
 type Part struct {
 	Value  string `json:"value,omitempty"`
 	Digest string `json:"digest,omitempty"`
@@ -50,13 +50,13 @@ type record struct {
 
 func recordName(job string) string { return ".corral-origin-" + job }
 
-// Attach makes the origin travel with a role.
+// Attach puts the origin in a role's metadata, where Admit finds it.
 func (o Origin) Attach(role *spec.Role) {
 	text, _ := json.Marshal(o) // it holds only text
 	role.Metadata = map[string]any{metadataKey: string(text)}
 }
 
-// Admit checks the role's origin, if it has one, and records it as that of the job's checkpoints.
+// Admit checks the role's origin, if it has one, against the run, and records it for the job's checkpoints.
 func Admit(ctx context.Context, run storage.Store, job string, role spec.Role) error {
 	var o Origin
 	text, _ := role.Metadata[metadataKey].(string)
@@ -124,8 +124,8 @@ func lastSaver(ctx context.Context, run storage.Store) (string, error) {
 	return latest.Job, err
 }
 
-// salted returns the parts as a job's record has them. Others may read a run, and must not be able to look
-// a digest up, nor to match it with another run's.
+// salted returns the parts as a job's record stores them. Other people may read a run, and must not be able to look a
+// digest up or match it with another run's.
 func (o Origin) salted(job string) map[string]Part {
 	parts := maps.Clone(o.Parts)
 	for name, part := range parts {
@@ -138,7 +138,7 @@ func (o Origin) salted(job string) map[string]Part {
 
 func digest(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
 
-// Differences words each part that has changed.
+// Differences describes each part that has changed.
 func Differences(before, now map[string]Part) (changes []string) {
 	all := map[string]Part{}
 	maps.Copy(all, now)

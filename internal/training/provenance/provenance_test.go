@@ -42,7 +42,8 @@ func TestOnlyTheTrainingThatSavedLastIsResumed(t *testing.T) {
 	}
 	start("f", `{"hub": {"token": "hunter2"}, "lr": 0.1}`, false, "")
 	start("g", first, false, "the function was f and is now g;")
-	start("f", `{"lr": 0.01, "hub": {"token": "x"}}`, false, "config.hub.token has changed, config.lr was 0.1 and is now 0.01;")
+	start("f", `{"lr": 0.01, "hub": {"token": "x"}}`, false,
+		"config.hub.token has changed, config.lr was 0.1 and is now 0.01;")
 	start("f", `{"lr": 0.1, "n": [1]}`, false, "config.hub.token is gone, config.n is new;")
 	start("f", `{"lr": 0.01}`, true, "")
 	start("f", first, false, "") // the one that was let in has saved nothing

@@ -6,18 +6,18 @@ import (
 	"github.com/corral-ml/corral/internal/training/reports"
 )
 
-// A rank finds its desk, and its own place among the replica's processes, in these variables.
+// A rank finds the Server's socket, and its own local rank, in these variables.
 const (
 	SocketVariable = "CORRAL_DESK"
 	PlaceVariable  = "CORRAL_DESK_PLACE"
 )
 
-// A Request is a line of JSON from a rank. Each has a Reply, apart from a report with no checkpoint.
+// A Request is a line of JSON from a rank. Each gets a Reply, except a report with no checkpoint.
 type Request struct {
 	Op Op `json:"op"`
-	// Place and PID say who is asking.
-	Place int `json:"place,omitempty"`
-	PID   int `json:"pid,omitempty"`
+	// LocalRank and PID identify the sender.
+	LocalRank int `json:"place,omitempty"`
+	PID       int `json:"pid,omitempty"`
 	// Shielded says that the process catches SIGTERM only so that it can go on asking whether to stop.
 	Shielded bool `json:"shielded,omitempty"`
 
@@ -40,12 +40,12 @@ type Op string
 
 // The operations.
 const (
-	Hello      Op = "hello"      // comes first on each connection, with Place, and gets a Context
+	Hello      Op = "hello"      // comes first on each connection, with LocalRank, and gets a Context
 	Report     Op = "report"     // Metrics, and perhaps a Checkpoint
 	Refuse     Op = "refuse"     // a report with a checkpoint has failed in the rank; Sharded and Detached
 	Checkpoint Op = "checkpoint" // gets a Path, or none
 	ShouldStop Op = "stop"       // PID and Shielded; gets Stop
-	Meet       Op = "meet"       // Kind and perhaps Data; gets the Data
+	Collective Op = "meet"       // a barrier or a broadcast: Kind and perhaps Data; gets the Data
 	End        Op = "end"        // the training function's Outcome
 )
 
@@ -58,7 +58,7 @@ type Reply struct {
 	Data    []byte   `json:"data,omitempty"`
 }
 
-// A Context is a rank's place in its attempt.
+// A Context is a rank's position in its attempt.
 type Context struct {
 	Rank           int `json:"rank"`
 	WorldSize      int `json:"world_size"`

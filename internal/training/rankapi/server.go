@@ -1,5 +1,5 @@
-// Package rankapi is where a replica's ranks bring their reports and questions, over a
-// Unix socket of their agent's. It moves their checkpoints, and asks the hub the rest.
+// Package rankapi serves the calls that ranks make to their agent, over a Unix socket: reports, checkpoints, barriers
+// and should_stop. It moves checkpoint files itself, and leaves what concerns all ranks to ranksync.
 package rankapi
 
 import (
@@ -28,12 +28,12 @@ type Config struct {
 	First Context
 	// LogRank is that rank's number in the logs.
 	LogRank int
-	// Socket is a free path in a private folder. Others that start with it are free too.
+	// Socket is an unused path in a private folder. The server also creates files whose names start with it.
 	Socket   string
 	Storage  *Storage
 	Recorder *logs.Recorder
 	Secrets  logs.Secrets
-	// Ask makes a call of the hub.
+	// Ask calls the job's ranksync.Service.
 	Ask func(context.Context, ranksync.Call) (ranksync.Answer, error)
 	// Resumes is called when a rank first asks for its checkpoint, or whether to stop.
 	Resumes func()
@@ -41,19 +41,20 @@ type Config struct {
 	Saved func()
 }
 
-// A Server lasts for one attempt.
+// A Server serves the ranks of one replica, for one attempt.
 type Server struct {
 	Config
 	listener net.Listener
 	ranks    []*rank
-	counts   *os.File // nil in a team of one
-	// waiting ends once no rank is left to hear an answer, and uploading when even a checkpoint must be given up.
+	counts   *os.File // nil in a group of one rank
+	// waiting ends once no rank is left to receive an answer, and uploading once even uploads must be given up.
 	waiting, uploading         context.Context
 	stopWaiting, stopUploading context.CancelFunc
 	resumes                    sync.Once
 	requests                   atomic.Int64
-	stop                       stopper
+	stop                       stopGate
 
+	// mu keeps a new connection from being added to working once Close waits for it.
 	mu      sync.Mutex
 	working sync.WaitGroup
 }
@@ -61,12 +62,12 @@ type Server struct {
 type rank struct {
 	Context
 	log *logs.ReportLog
-	// turn is held while one of its checkpoints is being stored, and guards failed.
-	turn   sync.Mutex
-	failed error
-	// told says that the log has what it resumed from.
-	told     atomic.Bool
-	progress progress
+	// uploading is held while one of its checkpoints is being stored, and guards uploadErr.
+	uploading sync.Mutex
+	uploadErr error
+	// resumeLogged says that the log records what it resumed from.
+	resumeLogged atomic.Bool
+	progress     progress
 }
 
 // Open starts listening.
@@ -77,30 +78,31 @@ func Open(c Config) (*Server, error) {
 	}
 	s := &Server{Config: c, listener: listener}
 	if c.Group.Ranks > 1 {
-		if s.counts, err = createCounts(c.Socket+countsSuffix, c.First.LocalWorldSize); err != nil {
+		s.counts, err = createCounts(c.Socket+countsSuffix, c.First.LocalWorldSize)
+		if err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
 	s.stop.calls = make([]int, c.First.LocalWorldSize)
 	s.waiting, s.stopWaiting = context.WithCancel(context.Background())
 	s.uploading, s.stopUploading = context.WithCancel(context.Background())
-	for place := range c.First.LocalWorldSize {
-		k := &rank{Context: c.First, log: c.Recorder.Reports(c.Group.Attempt, c.LogRank+place)}
-		k.Rank, k.LocalRank = k.Rank+place, place
-		s.ranks = append(s.ranks, k)
+	for localRank := range c.First.LocalWorldSize {
+		r := &rank{Context: c.First, log: c.Recorder.Reports(c.Group.Attempt, c.LogRank+localRank)}
+		r.Rank, r.LocalRank = r.Rank+localRank, localRank
+		s.ranks = append(s.ranks, r)
 	}
 	if c.Group.Ranks > 1 {
-		s.working.Go(s.answerSurveys)
+		s.working.Go(s.answerPolls)
 	}
 	go wire.Accept(listener, s.serve)
 	return s, nil
 }
 
-// Requests returns how many there have been.
+// Requests returns how many requests the ranks have made.
 func (s *Server) Requests() int64 { return s.requests.Load() }
 
-func (s *Server) ask(ctx context.Context, k *rank, call ranksync.Call) (ranksync.Answer, error) {
-	call.Group, call.Rank = s.Group, k.Rank
+func (s *Server) ask(ctx context.Context, r *rank, call ranksync.Call) (ranksync.Answer, error) {
+	call.Group, call.Rank = s.Group, r.Rank
 	answer, err := s.Ask(ctx, call)
 	if answer.Committed {
 		s.Saved()
@@ -127,12 +129,12 @@ func (s *Server) serve(conn net.Conn) {
 	defer s.working.Done()
 	// A daemon of the set-up command may hold a connection open after the ranks are gone.
 	defer context.AfterFunc(s.waiting, func() { _ = conn.(*net.UnixConn).CloseRead() })()
-	var k *rank
-	var rows []byte // written when the rank pauses, or asks for something
+	var r *rank
+	var rows []byte // batched until the rank pauses or makes another kind of request
 	const mostRows = 256 << 10
 	for in, replies := bufio.NewReaderSize(conn, 64<<10), wire.NewSender[Reply](conn); ; {
-		if k != nil && (in.Buffered() == 0 || len(rows) > mostRows) {
-			k.log.Write(rows)
+		if r != nil && (in.Buffered() == 0 || len(rows) > mostRows) {
+			r.log.Write(rows)
 			rows = rows[:0]
 		}
 		var request Request
@@ -140,23 +142,25 @@ func (s *Server) serve(conn net.Conn) {
 		if err == nil {
 			err = json.Unmarshal(line, &request)
 		}
-		if k == nil && request.Op == Hello && 0 <= request.Place && request.Place < len(s.ranks) {
-			k = s.ranks[request.Place]
+		validRank := 0 <= request.LocalRank && request.LocalRank < len(s.ranks)
+		if r == nil && request.Op == Hello && validRank {
+			r = s.ranks[request.LocalRank]
 		}
-		if k == nil {
+		if r == nil {
 			return
 		}
 		s.requests.Add(1)
 		if err == nil && request.Op == Report && request.Checkpoint == "" {
-			k.progress.noteRow(request.Metrics)
-			rows = append(rows, s.row(request.Metrics).Line()...)
+			r.progress.noteRow(request.Metrics)
+			rows = append(rows, s.rowRecord(request.Metrics).Line()...)
 			continue
 		}
-		if k.log.Write(rows); err != nil {
+		r.log.Write(rows)
+		if err != nil {
 			return
 		}
 		rows = rows[:0]
-		reply, err := s.answer(k, request)
+		reply, err := s.answer(r, request)
 		if err != nil {
 			reply.Error = err.Error()
 		}
@@ -164,7 +168,7 @@ func (s *Server) serve(conn net.Conn) {
 	}
 }
 
-func (s *Server) row(metrics json.RawMessage) reports.Record {
+func (s *Server) rowRecord(metrics json.RawMessage) reports.Record {
 	// A secret that happens to match a number's digits is no leak.
 	if masked := s.Secrets.Mask(string(metrics)); masked != string(metrics) && json.Valid([]byte(masked)) {
 		metrics = json.RawMessage(masked)
@@ -172,58 +176,59 @@ func (s *Server) row(metrics json.RawMessage) reports.Record {
 	return reports.Record{Metrics: metrics, Time: time.Now()}
 }
 
-func (s *Server) answer(k *rank, request Request) (reply Reply, err error) {
+func (s *Server) answer(r *rank, request Request) (reply Reply, err error) {
 	switch request.Op {
 	case Hello:
-		reply.Context = &k.Context
+		reply.Context = &r.Context
 	case Report:
-		err = s.give(k, request)
+		err = s.reportCheckpoint(r, request)
 	case Refuse:
-		s.refuse(k, request)
+		s.refuse(r, request)
 	case Checkpoint:
 		s.resumes.Do(s.Resumes)
-		reply.Path, err = s.fetch(k)
+		reply.Path, err = s.checkpointPath(r)
 	case ShouldStop:
 		s.resumes.Do(s.Resumes)
-		k.progress.note(func(p *ranksync.Progress) { p.Stops++ })
-		reply.Stop = s.stop.ask(k.LocalRank, request)
-	case Meet:
+		r.progress.note(func(p *ranksync.Progress) { p.Stops++ })
+		reply.Stop = s.stop.ask(r.LocalRank, request)
+	case Collective:
 		var answer ranksync.Answer
-		k.progress.noteMeeting(request.Raising)
-		meeting := ranksync.Meeting{Kind: request.Kind, Data: request.Data}
-		answer, err = s.ask(s.waiting, k, ranksync.Call{Meet: &meeting, Progress: s.progressOf(k)})
+		r.progress.noteBarrier(request.Raising)
+		collective := ranksync.Collective{Kind: request.Kind, Data: request.Data}
+		answer, err = s.ask(s.waiting, r, ranksync.Call{Collective: &collective, Progress: s.progressOf(r)})
 		reply.Data = answer.Data
 	case End:
-		err = s.end(k, request.Outcome)
+		err = s.end(r, request.Outcome)
 	default:
 		err = fmt.Errorf("this job's Corral knows no %q; its Python package is of another version", request.Op)
 	}
 	return reply, err
 }
 
-func (s *Server) end(k *rank, outcome *reports.Outcome) error {
+func (s *Server) end(r *rank, outcome *reports.Outcome) error {
 	if outcome == nil {
 		return errors.New("an end needs an outcome")
 	}
 	if outcome.Traceback == "" {
-		if err := k.awaitUpload(); err != nil {
+		if err := r.awaitUpload(); err != nil {
 			return err
 		}
 	} else if s.Secrets.Mask(string(outcome.Value)) != string(outcome.Value) {
 		outcome.Value = nil
 	}
 	outcome.Traceback = s.Secrets.Mask(outcome.Traceback)
-	k.log.Write(reports.Record{Outcome: outcome}.Line())
+	r.log.Write(reports.Record{Outcome: outcome}.Line())
 	return nil
 }
 
-// Left tells the ranks that would wait for one that it has finished, or else been stopped.
-func (s *Server) Left(place int, finished bool) {
-	_, _ = s.ask(s.waiting, s.ranks[place], ranksync.Call{Finished: finished, Stopped: !finished}) // without a hub the attempt ends anyway
+// Left reports that a rank has finished or been stopped, so that no other rank waits for it.
+func (s *Server) Left(localRank int, finished bool) {
+	// If the call fails, the coordinator is gone and the attempt ends anyway.
+	_, _ = s.ask(s.waiting, s.ranks[localRank], ranksync.Call{Finished: finished, Stopped: !finished})
 }
 
-// Close is for when the ranks are gone. It stores what they had sent, lets uploads go on
-// until ctx ends, and returns the failure of one that no rank has heard of.
+// Close must be called once the ranks are gone. It stores what they had sent, lets uploads go on until ctx ends, and
+// returns any upload failure that no rank has been told of.
 func (s *Server) Close(ctx context.Context) (err error) {
 	_ = s.listener.Close()
 	s.mu.Lock()
@@ -232,13 +237,13 @@ func (s *Server) Close(ctx context.Context) (err error) {
 	defer context.AfterFunc(ctx, s.stopUploading)()
 	defer s.stopUploading()
 	s.working.Wait()
-	for _, k := range s.ranks {
-		err = errors.Join(err, k.awaitUpload())
-		k.log.Close()
+	for _, r := range s.ranks {
+		err = errors.Join(err, r.awaitUpload())
+		r.log.Close()
 	}
 	home.Remove(s.Socket + cacheSuffix)
 	last := ranksync.Call{Close: true, Progress: s.progressOf(s.ranks...)}
 	_ = errors.Join(s.counts.Close(), os.Remove(s.Socket+countsSuffix))
-	_, _ = s.ask(context.Background(), s.ranks[0], last) // likewise
+	_, _ = s.ask(context.Background(), s.ranks[0], last) // as in Left
 	return err
 }

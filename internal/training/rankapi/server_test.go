@@ -75,7 +75,7 @@ func newReplica(t *testing.T, ranks int) *replica {
 		must(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		r.conns = append(r.conns, conn)
-		if c := r.ask(rank, Request{Op: Hello, Place: rank}).Context; c.Rank != rank || c.LocalRank != rank {
+		if c := r.ask(rank, Request{Op: Hello, LocalRank: rank}).Context; c.Rank != rank || c.LocalRank != rank {
 			t.Fatalf("rank %d has the context %+v", rank, c)
 		}
 	}
@@ -178,17 +178,17 @@ func TestEveryRankIsToldToStopAtTheSameCall(t *testing.T) {
 
 func TestCollectivesPairUpOrFail(t *testing.T) {
 	r := newReplica(t, 2)
-	r.send(1, Request{Op: Meet, Kind: "broadcast"})
-	r.send(0, Request{Op: Meet, Kind: "broadcast", Data: []byte("value")})
+	r.send(1, Request{Op: Collective, Kind: "broadcast"})
+	r.send(0, Request{Op: Collective, Kind: "broadcast", Data: []byte("value")})
 	if a, b := r.receive(0), r.receive(1); string(a.Data) != "value" || string(b.Data) != "value" {
 		t.Errorf("a broadcast gives %+v and %+v", a, b)
 	}
-	r.send(1, Request{Op: Meet, Kind: "broadcast"})
-	r.send(0, Request{Op: Meet, Kind: "barrier"})
+	r.send(1, Request{Op: Collective, Kind: "broadcast"})
+	r.send(0, Request{Op: Collective, Kind: "barrier"})
 	if a, b := r.receive(0), r.receive(1); a.Error != b.Error || !strings.Contains(a.Error, "in the same order") {
 		t.Errorf("different calls give %+v and %+v", a, b)
 	}
-	r.send(0, Request{Op: Meet, Kind: "barrier"})
+	r.send(0, Request{Op: Collective, Kind: "barrier"})
 	r.server.Left(1, true)
 	if got := r.receive(0).Error; !strings.Contains(got, "rank 1 finished without reaching this barrier") {
 		t.Errorf("a barrier without rank 1 gives %q", got)

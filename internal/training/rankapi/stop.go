@@ -12,28 +12,27 @@ import (
 // agreeLimit ends the wait for a replica that may have been lost.
 const agreeLimit = 3 * time.Second
 
-// A stopper gives every rank the same answer to its nth should_stop, with no call
-// between replicas until a stop is due. It then finds the most calls that any rank has
-// made, and says yes from the next one on.
-type stopper struct {
+// A stopGate gives every rank the same answer to its nth should_stop, with no traffic between replicas until a stop is
+// due. It then finds the most calls that any rank has made, and says yes from the next call on.
+type stopGate struct {
 	mu    sync.Mutex
-	calls []int // by place
+	calls []int // by local rank
 	// yesFrom is 0 until a stop is due.
 	yesFrom  int
 	shielded sync.Map
 }
 
-func (s *stopper) ask(place int, request Request) bool {
+func (s *stopGate) ask(localRank int, request Request) bool {
 	s.shielded.Store(request.PID, request.Shielded)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calls[place]++
-	return s.told(place)
+	s.calls[localRank]++
+	return s.told(localRank)
 }
 
-func (s *stopper) told(place int) bool { return s.yesFrom > 0 && s.calls[place] >= s.yesFrom }
+func (s *stopGate) told(localRank int) bool { return s.yesFrom > 0 && s.calls[localRank] >= s.yesFrom }
 
-// AskToStop makes should_stop true. Every replica of the team that is running must call it.
+// AskToStop makes should_stop true. Every replica of the group that is running must call it.
 func (s *Server) AskToStop() {
 	s.stop.mu.Lock()
 	defer s.stop.mu.Unlock()
@@ -44,15 +43,15 @@ func (s *Server) AskToStop() {
 	s.stop.yesFrom = max(most, answer.Count) + 1
 }
 
-// Shielded reports whether a process outlives SIGTERM only so that it can ask should_stop.
+// Shielded reports whether a process catches SIGTERM only so that it can go on calling should_stop.
 func (s *Server) Shielded(pid int) bool {
 	is, _ := s.stop.shielded.Load(pid)
 	return is == true
 }
 
 // ToldToStop reports whether should_stop has returned true to the rank with that local rank.
-func (s *Server) ToldToStop(place int) bool {
+func (s *Server) ToldToStop(localRank int) bool {
 	s.stop.mu.Lock()
 	defer s.stop.mu.Unlock()
-	return s.stop.told(place)
+	return s.stop.told(localRank)
 }

@@ -9,12 +9,12 @@ import (
 // A Group is the ranks that restart together, in one attempt.
 type Group struct {
 	Role int
-	// Run is the path or URL of its checkpoints. It tells teams apart.
+	// Run is the path or URL of its checkpoints, and identifies the group.
 	Run                      string
 	Attempt, Ranks, Replicas int
 }
 
-// A Call goes from an agent to the hub. One field after Progress is set, or none.
+// A Call goes from an agent to the Service. At most one of the fields after Progress is set.
 type Call struct {
 	ID    int
 	Group Group `json:"Team"`
@@ -22,20 +22,20 @@ type Call struct {
 	// Progress is that of Rank, and of any ranks after it.
 	Progress []Progress `json:",omitempty"`
 
-	// Survey is the round that Progress answers. It waits for a later one, and gets its number as the Count.
-	Survey *int `json:",omitempty"`
+	// Poll is the round that Progress answers. The call waits for a later round, whose number is the answer's Count.
+	Poll *int `json:"Survey,omitempty"`
 	// Claim asks for the Token that shows the storage to be shared.
 	Claim bool `json:",omitempty"`
 	// Checkpoint asks for the Manifest that the rank should load.
 	Checkpoint bool `json:",omitempty"`
 	// Offer announces a rank's part of a checkpoint, and is answered with a Name and Copies.
 	Offer *Offer `json:",omitempty"`
-	// Stored says that those copies are made. Any Copies in its answer are for the rank's own folder in the
+	// Stored says that those copies are made. If its answer has more Copies, they go to the rank's own folder in the
 	// checkpoint, and a second Stored, with no Files, follows them.
 	Stored *Stored `json:",omitempty"`
-	// Meet waits for every rank, and is answered with the Data that one of them brought.
-	Meet *Meeting `json:",omitempty"`
-	// Finished says that the rank has exited with code 0, and Stopped that it has done so in any way after a warning.
+	// Collective waits for every rank, and is answered with the Data that one of them sent.
+	Collective *Collective `json:"Meet,omitempty"`
+	// Finished says that the rank has exited with code 0, and Stopped that it has exited in any way after a warning.
 	Finished, Stopped bool `json:",omitempty"`
 	// Agree waits for every replica that is still running, and is answered with the greatest Count.
 	Agree *int `json:",omitempty"`
@@ -43,20 +43,20 @@ type Call struct {
 	Close bool `json:",omitempty"`
 }
 
-// An Offer is what a rank has given to report.
+// An Offer describes the files that a rank has passed to report: its part of a checkpoint.
 type Offer struct {
-	// Folder and its Inode show which ranks gave the same one.
+	// Folder and its Inode show which ranks passed the same folder.
 	Folder  string
 	Inode   uint64
 	Names   []string
 	Metrics json.RawMessage
 	// Sharded says whether the other ranks give parts too. Nil leaves that to be found out.
 	Sharded *bool
-	// At is the rank's progress, with this report's row. Detached says that another thread is doing the
-	// training, so that At may be later than the files.
+	// At is the rank's progress, including this report's row. Detached says that another thread is doing the training,
+	// so At may be later than the files.
 	At       Progress
 	Detached bool `json:",omitempty"`
-	// Refused says that the report has failed. It stands in for the part, so that later ones pair rightly.
+	// Refused says that the report has failed. The offer still takes the part's place, so that later parts pair up.
 	Refused bool `json:",omitempty"`
 }
 
@@ -67,8 +67,8 @@ type Stored struct {
 	Failed bool `json:",omitempty"`
 }
 
-// A Meeting is a barrier or a broadcast. Kind must be the same on every rank.
-type Meeting struct {
+// A Collective is a barrier or a broadcast. Kind must be the same on every rank.
+type Collective struct {
 	Kind string
 	Data []byte
 }
@@ -78,7 +78,7 @@ type Answer struct {
 	ID    int
 	Error string `json:",omitempty"`
 
-	// Committed says that the attempt has committed a checkpoint that no earlier answer told of.
+	// Committed says that the attempt has committed a checkpoint since the last answer.
 	Committed bool `json:",omitempty"`
 
 	Token    string               `json:",omitempty"`

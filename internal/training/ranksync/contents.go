@@ -11,13 +11,13 @@ import (
 
 type sum = checkpoint.Sum
 
-// contents says where a draft's files are. Each different content of a name is stored once: the first to be
-// offered in the checkpoint's folder, and any other in the folder of a rank that gave it.
+// contents says where a draft's files are. Ranks may give different files of one name, and each is stored once: the
+// first to be offered in the checkpoint's folder, and any other in the folder of a rank that gave it.
 type contents struct {
-	// owners has the part whose file of each name is in the checkpoint's folder, and common that file once it is.
+	// For each name, owners has the part that stores it in the checkpoint's folder, and common the sum of that file.
 	owners map[string]*part
 	common map[string]sum
-	// holders has the part that stores each of the rest.
+	// holders has the part that stores each of the other files.
 	holders map[sum]*part
 	// varied says that ranks' folders have been used.
 	varied bool
@@ -31,15 +31,16 @@ func newContents() contents {
 func (c *contents) assign(p *part) (copies []checkpoint.Copy) {
 	for _, name := range p.Names {
 		_, taken := c.owners[name]
-		if copies = append(copies, checkpoint.Copy{Name: name, SumOnly: taken}); !taken {
+		copies = append(copies, checkpoint.Copy{Name: name, SumOnly: taken})
+		if !taken {
 			c.owners[name] = p
 		}
 	}
 	return copies
 }
 
-// take records a part's sums, and returns the files that it must store in its rank's folder. It cannot wait for
-// the owner's sum, so a file may be stored twice until arrange finds that out.
+// take records a part's sums, and returns the files that it must store in its rank's folder. It cannot wait for the
+// owner's sum, so a file may be stored twice until arrange removes the copy.
 func (c *contents) take(p *part, sums []sum) (own []checkpoint.Copy) {
 	p.sums = sums
 	for _, file := range sums {
@@ -59,8 +60,8 @@ func shareFolder(a, b *part) bool {
 	return a.Folder == b.Folder && a.Inode == b.Inode && a.At.clock() == b.At.clock()
 }
 
-// torn returns a file that changed between two ranks' readings of one folder, or "". All parts must be stored.
-func (d *draft) torn() string {
+// changedFile returns a file that changed between two ranks' readings of one folder, or "". All parts must be stored.
+func (d *draft) changedFile() string {
 	for _, p := range d.parts {
 		for _, file := range p.sums {
 			if d.common[file.Name] != file && d.holders[file] == nil {
@@ -82,24 +83,25 @@ func (d *draft) byRank() []*part {
 // A move renames a file in the storage or, with no destination, removes it.
 type move struct{ from, to string }
 
-// arrange returns the moves that leave the lowest rank's files in the checkpoint's folder, and no file twice.
-// It takes them as made.
+// arrange returns the moves that leave the lowest rank's files in the checkpoint's folder, and no file twice. It
+// updates the draft as if they had been made.
 func (d *draft) arrange() (moves []move) {
 	if !d.varied {
 		return nil
 	}
-	held := func(file sum) string {
+	heldAt := func(file sum) string {
 		return checkpoint.RankFolder(d.name, d.holders[file].rank) + "/" + file.Name
 	}
 	seen := map[string]bool{}
 	for _, p := range d.byRank() {
 		for _, file := range p.sums {
-			if there, place := d.common[file.Name], d.name+"/"+file.Name; !seen[file.Name] && there != file {
+			there, place := d.common[file.Name], d.name+"/"+file.Name
+			if !seen[file.Name] && there != file {
 				if d.holders[there] == nil {
 					d.holders[there] = d.owners[file.Name]
-					moves = append(moves, move{place, held(there)})
+					moves = append(moves, move{place, heldAt(there)})
 				}
-				moves = append(moves, move{held(file), place})
+				moves = append(moves, move{heldAt(file), place})
 				d.common[file.Name], d.owners[file.Name] = file, d.holders[file]
 				delete(d.holders, file)
 			}
@@ -108,11 +110,12 @@ func (d *draft) arrange() (moves []move) {
 	}
 	for file := range d.holders {
 		if d.common[file.Name] == file {
-			moves = append(moves, move{from: held(file)})
+			moves = append(moves, move{from: heldAt(file)})
 			delete(d.holders, file)
 		}
 	}
-	if d.varied = len(d.holders) > 0; !d.varied {
+	d.varied = len(d.holders) > 0
+	if !d.varied {
 		moves = append(moves, move{from: checkpoint.RanksFolder(d.name)})
 	}
 	return moves

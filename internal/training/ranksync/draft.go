@@ -6,65 +6,68 @@ import (
 	"github.com/corral-ml/corral/internal/training/reports"
 )
 
-// A draft is the parts that ranks have given at one point of the training.
+// A draft is a checkpoint in the making: the parts that ranks have given at one point of the training.
 type draft struct {
 	number int
-	// first is its first part, and parts has all, as they came. Those that were refused have no files.
+	// parts holds all its parts in order of arrival, from first on. A part that was refused has no files.
 	first *part
 	parts []*part
-	// ranks are those with a part, count says how many, and partOf has each one's last.
+	// ranks are the ranks with a part, count is their number, and partOf has each one's last part.
 	ranks  rankSet
 	partOf map[int]*part
 	count  int
-	// kinds has the lowest rank to give each.
-	kinds map[*kind]int
-	// at is where its first part was given, but with the latest clock of any.
+	// layouts has the lowest rank that gave a part of each layout.
+	layouts map[*layout]int
+	// at is the progress at which its first part was given, but with the latest clock of any part.
 	at Progress
-	// sharded says that a rank has told that every rank gives a part.
+	// sharded says that some rank has passed sharded=True.
 	sharded bool
-	// storing counts the parts that are on their way.
+	// storing counts the parts that are being uploaded.
 	storing int
-	// expected are ranks that it needs whatever their kinds, since it repeats a draft of theirs that failed.
+	// expected are ranks that it needs whatever their layouts, because it repeats a failed draft that they had parts
+	// in.
 	expected rankSet
 
-	// tentative says that its parts were paired on a weak sign, so that a giver may yet bring a likelier one.
+	// tentative says that its parts were paired on weak evidence, so one of its ranks may yet give a likelier part.
 	tentative bool
-	// doubt says why it will never be committed, and broken that a part has failed.
+	// doubt says why it will never be committed, and failed that a part could not be stored.
 	doubt  string
-	broken bool
-	// Every rank below passed has given a part or gone on, and every rank below far has gone well beyond.
+	failed bool
+	// Every rank below passed has given a part or gone on, and every rank below far has gone well beyond it.
 	passed, far int
-	// learnt says that it has been whole, and so taught the ledger about its kinds.
-	learnt      bool
-	learntParts int
-	// shed says that it is removed to save room.
-	shed bool
+	// wasWhole says that it has been found whole, when it had wholeParts parts, and is a precedent for its layouts.
+	wasWhole   bool
+	wholeParts int
+	// evicted says that it is removed to save space.
+	evicted bool
 
-	// name is its folder's, once a part has files. standing is what the storage says of it.
-	name     string
-	began    time.Time
-	standing standing
+	// name is the name of its folder, once a part has files. status is what the storage now records of it.
+	name   string
+	began  time.Time
+	status status
 	contents
 }
 
+// A part is what one rank has given of a checkpoint.
 type part struct {
 	Offer
 	rank     int
-	kind     *kind
+	layout   *layout
 	position reports.Position
-	// ticked says that the rank has been through a collective since its last part.
-	ticked bool
+	// afterCollective says that the rank has been through a collective since its last part.
+	afterCollective bool
 	// named says that its files have its rank in their names.
 	named bool
 	done  bool
 	sums  []sum
 }
 
-// newPart takes the rank's part before this one, if any.
+// newPart is also given the rank's previous part, or nil.
 func newPart(rank int, offer Offer, before *part) *part {
-	p := &part{Offer: offer, rank: rank, position: reports.PositionOf(offer.Metrics), named: namesRank(offer.Names, rank)}
-	if p.ticked = p.At.clock() > 0; before != nil {
-		p.ticked = p.At.clock() > before.At.clock()
+	p := &part{Offer: offer, rank: rank, position: reports.PositionOf(offer.Metrics)}
+	p.named, p.afterCollective = namesRank(offer.Names, rank), p.At.clock() > 0
+	if before != nil {
+		p.afterCollective = p.At.clock() > before.At.clock()
 	}
 	return p
 }
@@ -74,7 +77,7 @@ func (p *part) sharded() bool { return p.Sharded != nil && *p.Sharded }
 
 func newDraft(number int, first *part) *draft {
 	return &draft{
-		number: number, first: first, at: first.At, partOf: map[int]*part{}, kinds: map[*kind]int{},
+		number: number, first: first, at: first.At, partOf: map[int]*part{}, layouts: map[*layout]int{},
 		contents: newContents(),
 	}
 }
@@ -87,30 +90,31 @@ func (d *draft) add(p *part) {
 	d.ranks.add(p.rank)
 	d.partOf[p.rank] = p
 	if p.At.clock() > d.at.clock() {
-		d.at.Collectives, d.at.Meetings, d.passed, d.far = p.At.Collectives, p.At.Meetings, 0, 0
+		d.at.Collectives, d.at.Barriers, d.passed, d.far = p.At.Collectives, p.At.Barriers, 0, 0
 	}
-	if p.done = p.Refused; p.Refused {
-		d.broken = true
+	p.done = p.Refused
+	if p.Refused {
+		d.failed = true
 		return
 	}
 	d.storing++
 	d.sharded = d.sharded || p.sharded()
-	if lowest, known := d.kinds[p.kind]; !known || p.rank < lowest {
-		d.kinds[p.kind] = p.rank
+	if lowest, known := d.layouts[p.layout]; !known || p.rank < lowest {
+		d.layouts[p.layout] = p.rank
 	}
 }
 
 // resembles reports whether a part looks like a shard beside another rank's in the draft.
 func (d *draft) resembles(p *part) bool {
-	for k, rank := range d.kinds {
-		if rank != p.rank && alike(k, rank, p.kind, p.rank) {
+	for k, rank := range d.layouts {
+		if rank != p.rank && alike(k, rank, p.layout, p.rank) {
 			return true
 		}
 	}
 	return false
 }
 
-// A match is how sure it is that two ranks gave their parts at one point of the training.
+// A match says how sure it is that two ranks gave their parts at one point of the training, from least to most sure.
 type match int
 
 const (
@@ -135,9 +139,9 @@ func (d *draft) match(p *part) match {
 		return sameStep
 	case first.Detached || p.Detached:
 		return inOrder
-	case gap == 0 && (p.ticked || first.ticked) && sameSteps:
+	case gap == 0 && (p.afterCollective || first.afterCollective) && sameSteps:
 		return sameCollective
-	case gap == 0 && (p.ticked || first.ticked):
+	case gap == 0 && (p.afterCollective || first.afterCollective):
 		return uneven
 	case !sameSteps:
 		return apart

@@ -8,34 +8,35 @@ import (
 	"github.com/corral-ml/corral/internal/training/checkpoint"
 )
 
-// A run is a team's storage, across attempts. Nothing is made there until it is needed.
+// A run is a group's storage, across attempts. Nothing is created there until it is needed.
 type run struct {
 	job  string
 	open func() (*checkpoint.Catalog, error)
 
-	// mu guards the rest, and the attempts' assemblies.
+	// mu guards the fields below, and the committers of all attempts.
 	mu      sync.Mutex
-	shelf   *checkpoint.Catalog
+	catalog *checkpoint.Catalog
 	claimed string
 	lock    *os.File
 }
 
-// claim makes the shelf ready. Unless it is for writing, it leaves a run alone that has nothing in it.
+// claim locks the run and loads its catalog. It leaves an empty run untouched, unless it is for writing.
 func (r *run) claim(ctx context.Context, writing bool) (err error) {
 	if r.claimed != "" {
 		return nil
 	}
-	if r.shelf, err = r.open(); err != nil {
-		return err
-	}
-	if names, err := r.shelf.Store.List(ctx); err != nil || len(names) == 0 && !writing {
-		return err
-	}
-	token, lock, err := checkpoint.Claim(ctx, r.shelf.Store, r.job)
+	r.catalog, err = r.open()
 	if err != nil {
 		return err
 	}
-	if err := r.shelf.Load(ctx); err != nil {
+	if names, err := r.catalog.Store.List(ctx); err != nil || len(names) == 0 && !writing {
+		return err
+	}
+	token, lock, err := checkpoint.Claim(ctx, r.catalog.Store, r.job)
+	if err != nil {
+		return err
+	}
+	if err := r.catalog.Load(ctx); err != nil {
 		_ = lock.Close()
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/corral-ml/corral/internal/training/checkpoint"
 )
 
-// A script is a training as a user might write it. It knows what each checkpoint should hold, and the hub does not.
+// A script is a training as a user might write it. Unlike the service, it knows what each checkpoint should hold.
 type script struct {
 	Ranks, Keep, Every int
 	// Savers is "first", "nodes" (every second rank) or "all".
@@ -62,9 +62,9 @@ func (s script) part(rank int, moment string) map[string]string {
 	return map[string]string{[]string{"model", "optimizer", "data", "random"}[rank]: moment}
 }
 
-// A trial plays a script against a hub, and holds the storage to the rules at every instant.
-type trial struct {
-	*world
+// A simulation plays a script against the service, and checks the storage after every change.
+type simulation struct {
+	*harness
 	script
 	// wholeStep is the latest step that the storage has held a whole checkpoint of, to resume from.
 	wholeStep int
@@ -73,8 +73,9 @@ type trial struct {
 	gave map[int]int
 }
 
-// stepOf fails unless a checkpoint has every saver's files of one moment, each for its own rank. A best model has step 0.
-func (r *trial) stepOf(m checkpoint.Manifest) (step int) {
+// stepOf fails unless a checkpoint has every saver's files of one moment, each for its own rank. A best model has step
+// 0.
+func (r *simulation) stepOf(m checkpoint.Manifest) (step int) {
 	common := r.view(m, 0)
 	if _, best := common["best"]; best && len(common) == 1 {
 		return 0
@@ -100,7 +101,7 @@ func (r *trial) stepOf(m checkpoint.Manifest) (step int) {
 	return step
 }
 
-func (r *trial) check() {
+func (r *simulation) check() {
 	latest := 0
 	for name, data := range r.store.files {
 		if !strings.HasSuffix(name, ".json") {
@@ -129,8 +130,8 @@ const (
 	skipped        // the script's own save raises, so that it never reports
 )
 
-// A runner is one rank's place in the script.
-type runner struct {
+// A rankState is one rank's place in the script.
+type rankState struct {
 	step, phase int
 	upload      *upload
 	uploadStep  int
@@ -139,7 +140,7 @@ type runner struct {
 }
 
 // move has a rank do its next thing, unless it waits for a collective.
-func (r *trial) move(t *rapid.T, rank int, k *runner, last int, mishaps bool) {
+func (r *simulation) move(t *rapid.T, rank int, k *rankState, last int, mishaps bool) {
 	metrics := []byte(`{"loss":1}`)
 	if r.Counted {
 		metrics = fmt.Appendf(nil, `{"step":%d}`, k.step)
@@ -159,7 +160,8 @@ func (r *trial) move(t *rapid.T, rank int, k *runner, last int, mishaps bool) {
 		k.finished = true
 		r.ask(rank, Call{Finished: true})
 	case k.phase == 0:
-		if k.phase++; r.Coupled {
+		k.phase++
+		if r.Coupled {
 			r.at[rank].Collectives++
 		}
 	case k.phase == 1:
@@ -172,8 +174,8 @@ func (r *trial) move(t *rapid.T, rank int, k *runner, last int, mishaps bool) {
 	}
 }
 
-func (r *trial) save(t *rapid.T, rank int, k *runner, metrics []byte, mishaps bool) {
-	offer, moment := Offer{Metrics: metrics}, fmt.Sprint(r.team.Attempt, "/", k.step)
+func (r *simulation) save(t *rapid.T, rank int, k *rankState, metrics []byte, mishaps bool) {
+	offer, moment := Offer{Metrics: metrics}, fmt.Sprint(r.group.Attempt, "/", k.step)
 	k.fate, k.uploadStep = none, 0
 	if k.step%r.Every != 0 || !r.saves(rank) {
 		if r.Best && rank == 0 && k.step > r.Every {
@@ -189,7 +191,7 @@ func (r *trial) save(t *rapid.T, rank int, k *runner, metrics []byte, mishaps bo
 	if mishaps {
 		k.fate = rapid.SampledFrom([]mishap{none, none, none, none, none, refused, failed, skipped}).Draw(t, "fate")
 	}
-	// Nothing could show that a rank has skipped a save if it has never been seen to give one, or if steps have no mark.
+	// A skipped save can be detected only if the rank has been seen to save before, and steps can be told apart.
 	seen := r.Told && !r.Best || r.gave[k.step-r.Every] == r.savers()
 	switch {
 	case k.fate == skipped && r.marked() && seen:
@@ -211,10 +213,11 @@ func (s script) savers() (count int) {
 }
 
 // attempt resumes, and runs until it is killed or has finished.
-func (r *trial) attempt(t *rapid.T) {
+func (r *simulation) attempt(t *rapid.T) {
 	from := 0
 	if m := r.ask(0, Call{Checkpoint: true}).Manifest; m != nil {
-		if from = r.stepOf(*m); from == 0 {
+		from = r.stepOf(*m)
+		if from == 0 {
 			t.Fatalf("resumed from %s, which is only a best model", m.Name)
 		}
 	}
@@ -223,7 +226,7 @@ func (r *trial) attempt(t *rapid.T) {
 	}
 	// A best model that comes before any other checkpoint is all that there is to resume from.
 	r.Best, r.gave = r.Best && from > 0, map[int]int{}
-	runners, last, mishaps := make([]runner, r.Ranks), from+5, rapid.Bool().Draw(t, "mishaps")
+	runners, last, mishaps := make([]rankState, r.Ranks), from+5, rapid.Bool().Draw(t, "mishaps")
 	for rank := range runners {
 		runners[rank].step = from + 1
 	}
@@ -232,12 +235,12 @@ func (r *trial) attempt(t *rapid.T) {
 		for range rapid.IntRange(1, 12).Draw(t, "moves") {
 			r.move(t, rank, &runners[rank], last, mishaps)
 		}
-		if rapid.Bool().Draw(t, "surveyed") {
-			r.survey(rank)
+		if rapid.Bool().Draw(t, "polled") {
+			r.poll(rank)
 		}
 	}
 	ending := rapid.SampledFrom([]string{"rank killed", "job killed", "finished"}).Draw(t, "ending")
-	for ending == "finished" && slices.ContainsFunc(runners, func(k runner) bool { return !k.finished }) {
+	for ending == "finished" && slices.ContainsFunc(runners, func(k rankState) bool { return !k.finished }) {
 		for rank := range runners {
 			r.move(t, rank, &runners[rank], last, mishaps)
 		}
@@ -250,9 +253,9 @@ func (r *trial) attempt(t *rapid.T) {
 }
 
 // checkNothingIsLost requires a checkpoint of each step that every saver gave, and that all ranks have plainly left.
-func (r *trial) checkNothingIsLost(runners []runner, mishaps bool) {
+func (r *simulation) checkNothingIsLost(runners []rankState, mishaps bool) {
 	for step, parts := range r.gave {
-		left := !slices.ContainsFunc(runners, func(k runner) bool {
+		left := !slices.ContainsFunc(runners, func(k rankState) bool {
 			return !k.finished && (k.step <= step+r.Ranks || !r.Coupled && (!r.Rows || !r.Counted))
 		})
 		told := r.Told || r.savers() == r.Ranks && r.Files != "named"
@@ -270,7 +273,7 @@ func TestWhatIsCommittedIsWholeAndAWholeCheckpointIsNeverLost(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		s := drawScript(t)
 		t.Logf("%+v", s)
-		r := &trial{world: newWorld(t, s.Keep), script: s, checked: map[string]checkpoint.Manifest{}}
+		r := &simulation{harness: newHarness(t, s.Keep), script: s, checked: map[string]checkpoint.Manifest{}}
 		r.store.changed = r.check
 		r.start(s.Ranks, true)
 		for range 3 {

@@ -8,14 +8,15 @@ import (
 	"strings"
 )
 
-// A kind is the parts whose files have the same names but for their numbers, as "shard0" and "shard1" do.
-// It remembers which ranks have given such parts, since they will give them again.
-type kind struct {
+// A layout is a set of file names with their numbers left out, so "shard0" and "shard1" have the same one. It remembers
+// which ranks have given parts of this layout, since they are likely to do so again.
+type layout struct {
 	patterns []string // sorted
-	// givers have offered one, and lowest is the first of them. company has been in a whole checkpoint with one.
-	givers, company rankSet
-	lowest          int
-	// commits counts the whole checkpoints that have had one.
+	// offeredBy holds the ranks that have offered such a part, and lowest is the lowest of them. committedWith holds
+	// the ranks of the whole checkpoints that have had such a part.
+	offeredBy, committedWith rankSet
+	lowest                   int
+	// commits counts those checkpoints.
 	commits int
 }
 
@@ -33,7 +34,7 @@ func patternsOf(names []string) []string {
 	return slices.Compact(patterns)
 }
 
-func (k *kind) within(patterns []string) bool {
+func (k *layout) within(patterns []string) bool {
 	return !slices.ContainsFunc(k.patterns, func(pattern string) bool { return !inSorted(patterns, pattern) })
 }
 
@@ -44,7 +45,7 @@ func inSorted(sorted []string, name string) bool {
 
 // alike reports whether two ranks' parts look like shards of one checkpoint. The lower rank may have more
 // files, such as an index.
-func alike(a *kind, rankA int, b *kind, rankB int) bool {
+func alike(a *layout, rankA int, b *layout, rankB int) bool {
 	if rankA > rankB {
 		a, b = b, a
 	}
