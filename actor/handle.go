@@ -30,7 +30,7 @@ type Options struct {
 // for concurrent use, and can be passed to and returned from other actors.
 type Handle struct {
 	holding
-	face protocol.Face
+	face protocol.Interface
 }
 
 // Start starts an actor of a registered type, with the arguments of its constructor.
@@ -39,7 +39,7 @@ func (p *Pool) Start(ctx context.Context, typeName string, options Options, args
 	if _, err := registered(typeName); err != nil {
 		return nil, err
 	}
-	return p.start(ctx, protocol.Actor{Face: protocol.Face{Class: typeName, Go: true}}, options, args)
+	return p.start(ctx, protocol.Actor{Interface: protocol.Interface{Class: typeName, Go: true}}, options, args)
 }
 
 // StartPython is Start for a Python class, named as "module:Class". The module is
@@ -49,16 +49,16 @@ func (p *Pool) StartPython(ctx context.Context, class string, options Options, a
 	if module == "" || name == "" {
 		return nil, fmt.Errorf("%q does not name a Python class; write module:Class", class)
 	}
-	return p.start(ctx, protocol.Actor{Face: protocol.Face{Class: name}, Source: class}, options, args)
+	return p.start(ctx, protocol.Actor{Interface: protocol.Interface{Class: name}, Source: class}, options, args)
 }
 
 func (p *Pool) start(ctx context.Context, actor protocol.Actor, o Options, args []any) (*Handle, error) {
 	actor.Name, actor.Resources, actor.MaxMemoryMB, actor.MaxConcurrency = o.Name, o.Resources, o.MaxMemoryMB, o.MaxConcurrency
-	actor.MaxRestarts, actor.Face.Retries = o.MaxRestarts, o.MaxRetries
+	actor.MaxRestarts, actor.Interface.Retries = o.MaxRestarts, o.MaxRetries
 	if o.Bundle != nil {
 		actor.Reservation, actor.Bundle = o.Bundle.reservation.id, o.Bundle.index
 	}
-	encoded, err := p.encodeArguments(actor.Face.Class, args)
+	encoded, err := p.encodeArguments(actor.Interface.Class, args)
 	if err != nil {
 		return nil, err
 	}
@@ -75,14 +75,14 @@ func (p *Pool) start(ctx context.Context, actor protocol.Actor, o Options, args 
 		return nil, err
 	}
 	// A restart needs the objects among its arguments too.
-	id, err := p.client.Make(ctx, protocol.Message{Op: protocol.Create, Actor: &actor, Payload: payload, Holds: encoded.pinned})
+	id, err := p.client.Create(ctx, protocol.Message{Op: protocol.Create, Actor: &actor, Payload: payload, References: encoded.pinned})
 	if err != nil {
 		return nil, public(err)
 	}
-	return p.handle(id, actor.Face), nil
+	return p.handle(id, actor.Interface), nil
 }
 
-func (p *Pool) handle(id uint64, face protocol.Face) *Handle {
+func (p *Pool) handle(id uint64, face protocol.Interface) *Handle {
 	return &Handle{holding: p.holdingOf(id), face: face}
 }
 
@@ -97,7 +97,7 @@ func (p *Pool) Find(ctx context.Context, name string) (*Handle, error) {
 		return nil, public(err)
 	}
 	p.client.Adopt(found.ID)
-	return p.handle(found.ID, *found.Face), nil
+	return p.handle(found.ID, *found.Interface), nil
 }
 
 // Ready waits until the actor has a place and its constructor has returned, or fails with a *DiedError.
@@ -123,8 +123,8 @@ func (h *Handle) Kill(ctx context.Context) error { return h.ask(ctx, protocol.Ki
 func (h *Handle) Release() { h.release() }
 
 type wireHandle struct {
-	ID   uint64        `cbor:"id"`
-	Face protocol.Face `cbor:"face"`
+	ID        uint64             `cbor:"id"`
+	Interface protocol.Interface `cbor:"face"`
 }
 
 // MarshalCBOR is for package actor's own use.
@@ -138,6 +138,6 @@ func (h *Handle) UnmarshalCBOR(data []byte) error {
 	if unmarshalTagged(data, handleTag, &w) != nil {
 		return errors.New("it is not an actor's handle")
 	}
-	h.id, h.face = w.ID, w.Face
+	h.id, h.face = w.ID, w.Interface
 	return nil
 }

@@ -23,7 +23,7 @@ func Put[T any](ctx context.Context, pool *Pool, value T) (*Ref[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := pool.client.Make(ctx, protocol.Message{Op: protocol.Put, Payload: payload, Holds: pinned})
+	id, err := pool.client.Create(ctx, protocol.Message{Op: protocol.Put, Payload: payload, References: pinned})
 	if err != nil {
 		return nil, public(err)
 	}

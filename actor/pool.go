@@ -165,6 +165,6 @@ func (p *Pool) unfinished() string {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), quietWait)
 	defer cancel()
-	answer, _ := p.client.Ask(ctx, protocol.Message{Op: protocol.Settle, Flag: true}) // a failure names nothing
+	answer, _ := p.client.Ask(ctx, protocol.Message{Op: protocol.WaitIdle, Flag: true}) // a failure names nothing
 	return answer.Text
 }

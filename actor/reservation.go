@@ -36,7 +36,7 @@ func (p *Pool) Reserve(ctx context.Context, strategy Strategy, bundles ...map[st
 	for _, bundle := range bundles {
 		request.Bundles = append(request.Bundles, bundle)
 	}
-	id, err := p.client.Make(ctx, request)
+	id, err := p.client.Create(ctx, request)
 	if err != nil {
 		return nil, public(err)
 	}

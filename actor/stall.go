@@ -24,7 +24,7 @@ type turns struct {
 }
 
 type turn struct {
-	protocol.Turn
+	protocol.RunningCall
 	method string
 }
 
@@ -77,9 +77,9 @@ func (p *Pool) stall(ctx context.Context, done <-chan struct{}, calls []protocol
 	var verdict <-chan protocol.Message
 	if known {
 		verdict = p.client.Request(protocol.Message{Op: protocol.Stalled, Stall: &protocol.Stall{
-			Turn: call.Turn, Method: call.method, On: calls, Slots: slots, Begun: maps.Clone(t.begun),
+			RunningCall: call.RunningCall, Method: call.method, On: calls, Slots: slots, Begun: maps.Clone(t.begun),
 		}})
-		defer p.client.Tell(protocol.Message{Op: protocol.Resumed, Stall: &protocol.Stall{Turn: call.Turn}})
+		defer p.client.Tell(protocol.Message{Op: protocol.Resumed, Stall: &protocol.Stall{RunningCall: call.RunningCall}})
 	}
 	t.mu.Unlock()
 	select {

@@ -30,7 +30,7 @@ type worker struct {
 
 func work([]string) error {
 	socket := os.Getenv(protocol.NodeVariable)
-	life, err := strconv.ParseUint(os.Getenv(protocol.LifeVariable), 10, 64)
+	life, err := strconv.ParseUint(os.Getenv(protocol.InstanceVariable), 10, 64)
 	if err != nil {
 		return errors.New("only a pool starts this")
 	}
@@ -49,7 +49,7 @@ func work([]string) error {
 	}
 	slots := max(1, order.Actor.MaxConcurrency)
 	pool := &Pool{client: c, turns: &turns{slots: slots, begun: map[uint64]uint64{}}}
-	w := &worker{pool: pool, class: order.Actor.Face.Class, running: make(chan struct{}, slots)}
+	w := &worker{pool: pool, class: order.Actor.Interface.Class, running: make(chan struct{}, slots)}
 	ctx, unwanted := context.WithCancel(context.WithValue(context.Background(), poolKey{}, w.pool))
 	go func() {
 		defer unwanted()
@@ -109,11 +109,11 @@ func (w *worker) serve(ctx context.Context, conn *frame.Conn) {
 			return
 		}
 		w.running <- struct{}{}
-		ctx := w.pool.turns.begin(ctx, turn{protocol.Turn{Caller: dial.Client, Number: call.ID}, call.Name})
+		ctx := w.pool.turns.begin(ctx, turn{protocol.RunningCall{Caller: dial.Client, Number: call.ID}, call.Name})
 		run := func() {
-			w.pool.client.Adopt(meta.Holds...)
+			w.pool.client.Adopt(meta.References...)
 			answer := w.answer(ctx, call, dial.Client)
-			w.pool.client.Unpin(meta.Holds...)
+			w.pool.client.Unpin(meta.References...)
 			w.pool.client.KeepForErrands()
 			<-w.running
 			sending.Lock()
@@ -139,12 +139,12 @@ func (w *worker) answer(ctx context.Context, call frame.Frame, caller uint64) fr
 		result, err = w.pool.invoke(ctx, method, call.Payload)
 	}
 	if err == nil {
-		answer.Payload, meta.Holds, err = w.encodeResult(result, caller)
+		answer.Payload, meta.References, err = w.encodeResult(result, caller)
 	}
 	if err != nil {
 		answer.Kind, meta.Fault = frame.Failure, faultOf(w.class+"."+call.Name, err)
 	}
-	if err != nil || len(meta.Holds) > 0 {
+	if err != nil || len(meta.References) > 0 {
 		answer.Meta, _ = protocol.Encoding.Marshal(meta) // every field has an encoding
 	}
 	return answer

@@ -116,7 +116,7 @@ func (c *cargo) deliver(ctx context.Context, driver *client.Client) error {
 			segment.Close()
 			return fmt.Errorf("pack the driver's code: %w", err)
 		}
-		id, err := driver.Make(ctx, protocol.Message{Op: protocol.Put, Payload: frame.Payload{Segment: segment}})
+		id, err := driver.Create(ctx, protocol.Message{Op: protocol.Put, Payload: frame.Payload{Segment: segment}})
 		if err != nil {
 			return err
 		}
@@ -130,9 +130,9 @@ func (c *cargo) deliver(ctx context.Context, driver *client.Client) error {
 	if err != nil {
 		return err
 	}
-	id, err := driver.Make(ctx, protocol.Message{Op: protocol.Put, Payload: payload, Holds: holds})
+	id, err := driver.Create(ctx, protocol.Message{Op: protocol.Put, Payload: payload, References: holds})
 	if err == nil {
-		_, err = driver.Ask(ctx, protocol.Message{Op: protocol.Furnish, ID: id})
+		_, err = driver.Ask(ctx, protocol.Message{Op: protocol.SetEnvironment, ID: id})
 	}
 	return err
 }

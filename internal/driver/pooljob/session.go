@@ -84,7 +84,7 @@ func Open(ctx context.Context, options Options, program driver.Program, hear fun
 			defer s.hearings.Add(1)
 			hear(m)
 		}
-		s.Client, _, err = client.Connect(ctx, s.socket, protocol.Message{Op: protocol.Drive, Flag: s.made}, client.Hooks{Hear: counted, Explain: s.Explain})
+		s.Client, _, err = client.Connect(ctx, s.socket, protocol.Message{Op: protocol.NewDriver, Flag: s.made}, client.Hooks{OnMessage: counted, Explain: s.Explain})
 	}
 	if err == nil {
 		err = cargo.deliver(ctx, s.Client)

@@ -57,7 +57,7 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 			return SetsForRanks(name) || a.perWorker(name) || strings.HasPrefix(name, "CORRAL_PORT_")
 		})
 	}
-	for _, name := range []string{protocol.NodeVariable, protocol.LifeVariable, rankapi.SocketVariable, stacks.Variable, InputVariable, coordinator.TrainerVariable, warm.SocketVariable} {
+	for _, name := range []string{protocol.NodeVariable, protocol.InstanceVariable, rankapi.SocketVariable, stacks.Variable, InputVariable, coordinator.TrainerVariable, warm.SocketVariable} {
 		delete(env, name) // nor for one of its actors, nor share what it has
 	}
 	env = env.With(a.role.Env).With(a.Env).With(process.Env{

@@ -36,8 +36,8 @@ type Client struct {
 
 // Hooks are optional.
 type Hooks struct {
-	// Hear gets the messages that answer no request.
-	Hear func(protocol.Message)
+	// OnMessage gets the messages that answer no request.
+	OnMessage func(protocol.Message)
 	// Explain says why the pool has gone.
 	Explain func() string
 }
@@ -59,7 +59,7 @@ func Connect(ctx context.Context, socket string, greeting protocol.Message, hook
 		m.Close()
 	})
 	go func() {
-		c.receive(hooks.Hear)
+		c.receive(hooks.OnMessage)
 		c.Close()
 		end()
 	}()
@@ -153,8 +153,8 @@ func (c *Client) gone() *protocol.Fault {
 	return protocol.Faultf(protocol.Unavailable, "%s", c.explain())
 }
 
-// Make sends a request that makes an entity, and returns its id, pinned once.
-func (c *Client) Make(ctx context.Context, m protocol.Message) (uint64, error) {
+// Create sends a request that makes an entity, and returns its id, pinned once.
+func (c *Client) Create(ctx context.Context, m protocol.Message) (uint64, error) {
 	m.ID = protocol.NewID()
 	_, err := c.Ask(ctx, m)
 	if c.Adopt(m.ID); err != nil {

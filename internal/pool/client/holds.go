@@ -20,7 +20,7 @@ func (c *Client) Adopt(ids ...uint64) {
 		if c.holds[id] == nil {
 			c.holds[id] = &hold{}
 		} else {
-			c.Tell(protocol.Message{Op: protocol.Release, Holds: []uint64{id}})
+			c.Tell(protocol.Message{Op: protocol.Release, References: []uint64{id}})
 		}
 		c.holds[id].pins++
 	}
@@ -45,7 +45,7 @@ func (c *Client) Pin(ids ...uint64) {
 // Grant gives a client holds, and returns once the head has them.
 func (c *Client) Grant(to uint64, ids []uint64) {
 	if len(ids) > 0 {
-		_, _ = c.Ask(context.Background(), protocol.Message{Op: protocol.Grant, Client: to, Holds: ids}) // it fails only with the pool
+		_, _ = c.Ask(context.Background(), protocol.Message{Op: protocol.Grant, Client: to, References: ids}) // it fails only with the pool
 	}
 }
 
@@ -66,5 +66,5 @@ func (c *Client) unpin(id uint64) {
 	if delete(c.holds, id); h.link != nil {
 		close(h.link.calls)
 	}
-	c.Tell(protocol.Message{Op: protocol.Release, Holds: []uint64{id}})
+	c.Tell(protocol.Message{Op: protocol.Release, References: []uint64{id}})
 }

@@ -190,8 +190,8 @@ func (l *link) send(call *Call) {
 	f := frame.Frame{Kind: frame.Call, ID: call.id.Number, Name: call.Method, Payload: call.payload.Share()}
 	defer f.Close()
 	if len(call.holds) > 0 {
-		l.client.Tell(protocol.Message{Op: protocol.Grant, Client: l.life, Holds: call.holds})
-		f.Meta, _ = protocol.Encoding.Marshal(protocol.CallMeta{Holds: call.holds}) // numbers always encode
+		l.client.Tell(protocol.Message{Op: protocol.Grant, Client: l.life, References: call.holds})
+		f.Meta, _ = protocol.Encoding.Marshal(protocol.CallMeta{References: call.holds}) // numbers always encode
 	}
 	l.mu.Lock()
 	l.inFlight[f.ID] = call
@@ -241,14 +241,14 @@ func (l *link) receive(conn *frame.Conn, broken chan<- struct{}) {
 		call := l.inFlight[f.ID]
 		delete(l.inFlight, f.ID)
 		l.mu.Unlock()
-		l.client.Adopt(meta.Holds...)
+		l.client.Adopt(meta.References...)
 		if meta.Fault != nil {
 			err = meta.Fault
 		}
 		if call != nil {
 			l.finish(call, f.Payload, err)
 		}
-		l.client.Unpin(meta.Holds...)
+		l.client.Unpin(meta.References...)
 		f.Close()
 	}
 }
@@ -260,7 +260,7 @@ func (l *link) recover() {
 	if l.inFlight = map[uint64]*Call{}; len(lost) == 0 {
 		return
 	}
-	_, cause := l.client.Ask(context.Background(), protocol.Message{Op: protocol.Mourn, ID: l.actor, Client: l.life})
+	_, cause := l.client.Ask(context.Background(), protocol.Message{Op: protocol.CauseOfDeath, ID: l.actor, Client: l.life})
 	for _, id := range slices.Sorted(maps.Keys(lost)) {
 		if call := lost[id]; call.Retries == 0 {
 			l.finish(call, frame.Payload{}, cause)

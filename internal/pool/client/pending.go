@@ -35,7 +35,7 @@ func (c *Client) Settle(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
-	_, _ = c.Ask(ctx, protocol.Message{Op: protocol.Settle}) // a pool that has gone has nothing left to do
+	_, _ = c.Ask(ctx, protocol.Message{Op: protocol.WaitIdle}) // a pool that has gone has nothing left to do
 	return context.Cause(ctx)
 }
 

@@ -47,7 +47,7 @@ type actor struct {
 	killers []request
 }
 
-func (a *actor) String() string { return protocol.ActorLabel(a.number, a.Face.Class, a.Name) }
+func (a *actor) String() string { return protocol.ActorLabel(a.number, a.Interface.Class, a.Name) }
 
 func (h *Head) create(r request) {
 	a, fault := h.consider(r)
@@ -78,29 +78,29 @@ func (h *Head) consider(r request) (*actor, *protocol.Fault) {
 		return nil, protocol.Faultf(protocol.Unavailable, "the pool is ending")
 	}
 	a := &actor{Actor: *r.Actor, driver: r.client.driver, environment: r.client.environment}
-	if parent := r.client.actor; parent != nil && parent.Face.Go && a.Face.Go && a.Source == "" {
+	if parent := r.client.actor; parent != nil && parent.Interface.Go && a.Interface.Go && a.Source == "" {
 		a.Source = parent.Source
 	}
 	var err error
 	if a.need, err = toParts(a.Resources); err != nil {
-		return nil, protocol.Faultf(protocol.Invalid, "%s: %v", a.Face.Class, err)
+		return nil, protocol.Faultf(protocol.Invalid, "%s: %v", a.Interface.Class, err)
 	}
 	switch other := h.named[a.Name]; {
 	case other != nil:
 		return nil, protocol.Faultf(protocol.Invalid, "the name is taken by %s; look that one up, or kill it first", other)
-	case a.MaxMemoryMB < 0 || a.MaxConcurrency < 0 || min(a.MaxRestarts, a.Face.Retries) < -1:
-		return nil, protocol.Faultf(protocol.Invalid, "%s: its limits cannot be negative, but for -1 restarts or retries, which is no limit", a.Face.Class)
-	case a.Face.Retries != 0 && a.MaxRestarts == 0:
-		return nil, protocol.Faultf(protocol.Invalid, "%s: a call is retried only after a restart, so allow restarts too", a.Face.Class)
+	case a.MaxMemoryMB < 0 || a.MaxConcurrency < 0 || min(a.MaxRestarts, a.Interface.Retries) < -1:
+		return nil, protocol.Faultf(protocol.Invalid, "%s: its limits cannot be negative, but for -1 restarts or retries, which is no limit", a.Interface.Class)
+	case a.Interface.Retries != 0 && a.MaxRestarts == 0:
+		return nil, protocol.Faultf(protocol.Invalid, "%s: a call is retried only after a restart, so allow restarts too", a.Interface.Class)
 	case a.Reservation != 0:
 		e := h.entities[a.Reservation]
 		if e == nil || e.reservation == nil || e.reservation.ending != nil || a.Bundle < 0 || a.Bundle >= len(e.reservation.bundles) {
-			return nil, protocol.Faultf(protocol.Invalid, "%s: its bundle has been released, or belongs to another pool", a.Face.Class)
+			return nil, protocol.Faultf(protocol.Invalid, "%s: its bundle has been released, or belongs to another pool", a.Interface.Class)
 		}
 		a.bundle = e.reservation.bundles[a.Bundle]
 	}
 	if why := h.neverFits(a); why != "" {
-		return nil, protocol.Faultf(protocol.NoRoom, "%s %s", a.Face.Class, why)
+		return nil, protocol.Faultf(protocol.NoRoom, "%s %s", a.Interface.Class, why)
 	}
 	return a, nil
 }
@@ -112,7 +112,7 @@ func (h *Head) start(a *actor, n *Node, taken stock) {
 	n.actors++
 	n.send(protocol.Message{
 		Op: protocol.Start, ID: a.id, Client: a.life.id, Actor: new(a.Actor),
-		Life: &protocol.Life{Number: a.number, Attempt: a.restarts, Environment: a.environment, GPUs: taken.places()},
+		Instance: &protocol.Instance{Number: a.number, Attempt: a.restarts, Environment: a.environment, GPUs: taken.places()},
 	})
 }
 
@@ -125,12 +125,12 @@ func (a *actor) source() stock {
 }
 
 func (a *actor) address() protocol.Message {
-	return protocol.Message{Client: a.life.id, Node: a.node.id, Socket: protocol.SocketOf(a.node.Socket, a.life.id), Face: new(a.Face)}
+	return protocol.Message{Client: a.life.id, Node: a.node.id, Socket: protocol.SocketOf(a.node.Socket, a.life.id), Interface: new(a.Interface)}
 }
 
-func (a *actor) started(face *protocol.Face) {
+func (a *actor) started(face *protocol.Interface) {
 	if face != nil {
-		a.Face.Methods = face.Methods
+		a.Interface.Methods = face.Methods
 	}
 	if a.alive, a.stillborn = true, 0; a.ending == nil {
 		a.answerWaiters(a.address())
@@ -187,7 +187,7 @@ func (h *Head) find(r request) {
 		return
 	}
 	h.count(r.client.id, 1, a.id)
-	r.answer(protocol.Message{ID: a.id, Face: new(a.Face)})
+	r.answer(protocol.Message{ID: a.id, Interface: new(a.Interface)})
 }
 
 func (h *Head) kill(r request) {

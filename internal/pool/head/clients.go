@@ -19,7 +19,7 @@ type client struct {
 
 	// These are a life's. Its memory is in bytes, as last measured.
 	memory   int64
-	stalls   map[protocol.Turn]*stall
+	stalls   map[protocol.RunningCall]*stall
 	begun    map[uint64]uint64
 	errand   string
 	flushing bool
@@ -37,7 +37,7 @@ type client struct {
 }
 
 func (h *Head) newClient(driver *client, environment uint64) *client {
-	c := &client{id: protocol.NewID(), driver: driver, environment: environment, promised: map[uint64]bool{}, stalls: map[protocol.Turn]*stall{}}
+	c := &client{id: protocol.NewID(), driver: driver, environment: environment, promised: map[uint64]bool{}, stalls: map[protocol.RunningCall]*stall{}}
 	h.clients[c.id] = c
 	return c
 }

@@ -38,7 +38,7 @@ func lastLines(text string) string {
 
 // recordLoss keeps a node in the status until its replica joins again.
 func (h *Head) recordLoss(n *Node, why string) {
-	if !n.Gateway {
+	if !n.DriverOnly {
 		h.lost = slices.DeleteFunc(h.lost, func(other protocol.LostNode) bool { return other.Replica == n.Replica })
 		h.lost = append(h.lost, protocol.LostNode{Replica: n.Replica, Hostname: n.Hostname, Message: why})
 	}

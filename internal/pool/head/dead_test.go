@@ -41,7 +41,7 @@ func TestALostNodeIsListedUntilItIsBack(t *testing.T) {
 	r := newRig(protocol.Settings{Lasting: true}, 2)
 	driver, _ := r.drive(false)
 	lost := func() []protocol.LostNode { return r.ask(driver, protocol.Message{Op: protocol.Inspect}).Status.Lost }
-	r.Lose(r.Join(protocol.Host{Gateway: true, Replica: 5}, func(protocol.Message) {}), "its driver left")
+	r.Lose(r.Join(protocol.Host{DriverOnly: true, Replica: 5}, func(protocol.Message) {}), "its driver left")
 	r.Lose(r.nodes[1], "it fell silent")
 	if got := lost(); len(got) != 1 || got[0] != (protocol.LostNode{Replica: 1, Message: "it fell silent"}) {
 		t.Errorf("got %v", got)

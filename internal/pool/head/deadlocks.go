@@ -28,23 +28,23 @@ func (h *Head) stall(r request) {
 	}
 	h.resume(r) // a signal's handler may wait within a wait
 	s := &stall{*r.Stall, life, r}
-	life.stalls[s.Turn], life.begun = s, s.Begun
+	life.stalls[s.RunningCall], life.begun = s, s.Begun
 	if stuck := h.stuckAround(s); stuck[s] {
 		r.fail(protocol.Faultf(protocol.Deadlock, "%s", h.nameCycle(s, stuck)))
-		delete(life.stalls, s.Turn) // its error frees the others
+		delete(life.stalls, s.RunningCall) // its error frees the others
 	}
 }
 
 func (*Head) resume(r request) {
 	if r.Stall != nil {
-		r.client.stalls[r.Stall.Turn].dismiss()
+		r.client.stalls[r.Stall.RunningCall].dismiss()
 	}
 }
 
 // dismiss forgets a stall, if there is one. If its call still waits, it reports again.
 func (s *stall) dismiss() {
 	if s != nil {
-		delete(s.life.stalls, s.Turn)
+		delete(s.life.stalls, s.RunningCall)
 		s.report.answer(protocol.Message{})
 	}
 }
@@ -105,9 +105,9 @@ func filledBy(stuck map[*stall]bool) map[*client]*stall {
 // blockers returns, for each call of those that s waits for that cannot end, the stall that keeps it from it.
 func (h *Head) blockers(s *stall, stuck map[*stall]bool, filled map[*client]*stall) (blockers []*stall) {
 	for _, call := range s.On {
-		callee, turn := h.calleeOf(call), protocol.Turn{}
+		callee, turn := h.calleeOf(call), protocol.RunningCall{}
 		if call.Number != 0 {
-			turn = protocol.Turn{Caller: s.life.id, Number: call.Number}
+			turn = protocol.RunningCall{Caller: s.life.id, Number: call.Number}
 		}
 		switch {
 		case callee == nil:

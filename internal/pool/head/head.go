@@ -117,12 +117,12 @@ func (h *Head) Join(host protocol.Host, send func(protocol.Message)) *Node {
 	n := &Node{Host: host, id: h.joined, send: send, conns: map[uint64]conn{}, total: fullStock(total), free: fullStock(total)}
 	h.all[n.id] = n
 	send(protocol.Message{Node: n.id, Socket: h.all[1].Socket})
-	if host.Gateway {
+	if host.DriverOnly {
 		return n
 	}
 	for _, other := range h.nodes {
-		send(protocol.Message{Op: protocol.Roster, Node: other.id, Socket: other.Address})
-		other.send(protocol.Message{Op: protocol.Roster, Node: n.id, Socket: n.Address})
+		send(protocol.Message{Op: protocol.Peer, Node: other.id, Socket: other.Address})
+		other.send(protocol.Message{Op: protocol.Peer, Node: n.id, Socket: n.Address})
 	}
 	h.nodes = append(h.nodes, n)
 	slices.SortStableFunc(h.nodes, func(a, b *Node) int { return cmp.Compare(a.Replica, b.Replica) })
@@ -178,7 +178,7 @@ func (h *Head) Handle(n *Node, m protocol.Message) {
 		h.hangUp(n, m.Conn)
 	case m.Op == protocol.Inspect:
 		h.inspect(r)
-	case m.Op == protocol.Drive:
+	case m.Op == protocol.NewDriver:
 		h.drive(r)
 	case m.Op == protocol.Hello:
 		h.hello(r)
@@ -205,7 +205,7 @@ func (h *Head) handleNode(r request) {
 		h.prepared(c, r.node, r.Fault)
 	case c.actor == nil:
 	case r.Op == protocol.Started:
-		c.actor.started(r.Face)
+		c.actor.started(r.Interface)
 		h.rest(c.actor)
 	case r.Op == protocol.Flush:
 		c.flushing = false
@@ -219,13 +219,13 @@ func (h *Head) handleNode(r request) {
 }
 
 var handlers = map[protocol.Op]func(*Head, request){
-	protocol.Listen: (*Head).listen, protocol.Furnish: (*Head).furnish, protocol.Leave: (*Head).leave,
+	protocol.Listen: (*Head).listen, protocol.SetEnvironment: (*Head).furnish, protocol.Leave: (*Head).leave,
 	protocol.Put: (*Head).put, protocol.Promise: (*Head).promise,
 	protocol.Grant: (*Head).grant, protocol.Release: (*Head).release,
-	protocol.Create: (*Head).create, protocol.Locate: (*Head).locate, protocol.Mourn: (*Head).mourn,
+	protocol.Create: (*Head).create, protocol.Locate: (*Head).locate, protocol.CauseOfDeath: (*Head).mourn,
 	protocol.Find: (*Head).find, protocol.Kill: (*Head).kill,
 	protocol.Reserve: (*Head).reserve, protocol.Await: (*Head).await, protocol.Fit: (*Head).fit,
-	protocol.Stalled: (*Head).stall, protocol.Resumed: (*Head).resume, protocol.Busy: (*Head).busy, protocol.Settle: (*Head).settle,
+	protocol.Stalled: (*Head).stall, protocol.Resumed: (*Head).resume, protocol.Busy: (*Head).busy, protocol.WaitIdle: (*Head).settle,
 }
 
 func (h *Head) handleClient(r request) {

@@ -50,7 +50,7 @@ func (r *rig) ask(conn uint64, m protocol.Message) protocol.Message {
 
 func (r *rig) drive(owner bool) (conn, client uint64) {
 	r.conns++
-	return r.conns, r.ask(r.conns, protocol.Message{Op: protocol.Drive, Flag: owner}).Client
+	return r.conns, r.ask(r.conns, protocol.Message{Op: protocol.NewDriver, Flag: owner}).Client
 }
 
 func (r *rig) lives() []uint64 {
@@ -84,7 +84,7 @@ func TestNothingIsOverbookedAndAllComesBack(t *testing.T) {
 		ids := []uint64{0}
 		anID := func() uint64 { return rapid.SampledFrom(ids).Draw(t, "id") }
 		create := func(m protocol.Message) {
-			m.ID, m.Holds = uint64(len(ids)), []uint64{anID()}
+			m.ID, m.References = uint64(len(ids)), []uint64{anID()}
 			ids = append(ids, m.ID)
 			r.ask(driver, m)
 		}
@@ -105,10 +105,10 @@ func TestNothingIsOverbookedAndAllComesBack(t *testing.T) {
 				create(protocol.Message{Op: protocol.Reserve, Bundles: rapid.SliceOfN(amounts, 1, 4).Draw(t, "bundles"), Text: rapid.SampledFrom(strategies).Draw(t, "strategy")})
 			},
 			"put":     func(*rapid.T) { create(protocol.Message{Op: protocol.Put}) },
-			"release": func(*rapid.T) { r.ask(driver, protocol.Message{Op: protocol.Release, Holds: []uint64{anID()}}) },
+			"release": func(*rapid.T) { r.ask(driver, protocol.Message{Op: protocol.Release, References: []uint64{anID()}}) },
 			"kill":    func(*rapid.T) { r.ask(driver, protocol.Message{Op: protocol.Kill, ID: anID()}) },
 			"grant": withLife(func(life uint64) {
-				r.ask(driver, protocol.Message{Op: protocol.Grant, Client: life, Holds: []uint64{anID()}})
+				r.ask(driver, protocol.Message{Op: protocol.Grant, Client: life, References: []uint64{anID()}})
 			}),
 			"die": withLife(r.die),
 			"": func(t *rapid.T) {
@@ -154,7 +154,7 @@ func TestAReleaseMayOvertakeItsGrant(t *testing.T) {
 		op      protocol.Op
 		objects int
 	}{{receiver, protocol.Release, 1}, {sender, protocol.Grant, 1}, {sender, protocol.Release, 0}} {
-		r.ask(step.from, protocol.Message{Op: step.op, Client: receiverID, Holds: []uint64{7}})
+		r.ask(step.from, protocol.Message{Op: step.op, Client: receiverID, References: []uint64{7}})
 		if got := r.ask(sender, protocol.Message{Op: protocol.Inspect}).Status.Objects; got != step.objects {
 			t.Errorf("after the %s there are %d objects", step.op, got)
 		}
@@ -240,7 +240,7 @@ func TestOnlyWaitsThatCannotEndAreDeadlocks(t *testing.T) {
 			if verdict.Fault != nil {
 				t.Errorf("%s: too early: %v", name, verdict.Fault)
 			}
-			w.stall.Turn, w.stall.Begun = protocol.Turn{Caller: lives[w.caller], Number: uint64(w.number)}, map[uint64]uint64{}
+			w.stall.RunningCall, w.stall.Begun = protocol.RunningCall{Caller: lives[w.caller], Number: uint64(w.number)}, map[uint64]uint64{}
 			for caller, number := range w.begun {
 				w.stall.Begun[lives[caller]] = number
 			}

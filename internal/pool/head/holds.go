@@ -78,14 +78,14 @@ func (h *Head) dropHoldings(holder uint64) {
 
 func (h *Head) grant(r request) {
 	if to := cmp.Or(r.Client, r.client.id); h.clients[to] != nil {
-		h.count(to, 1, r.Holds...)
+		h.count(to, 1, r.References...)
 	}
 	r.answer(protocol.Message{})
 }
 
 func (h *Head) release(r request) {
-	h.count(r.client.id, -1, r.Holds...)
-	if len(h.waiting) > 0 && slices.ContainsFunc(r.Holds, func(id uint64) bool { return h.actors[id] != nil }) {
+	h.count(r.client.id, -1, r.References...)
+	if len(h.waiting) > 0 && slices.ContainsFunc(r.References, func(id uint64) bool { return h.actors[id] != nil }) {
 		h.collectCycles()
 	}
 	r.answer(protocol.Message{})
@@ -180,8 +180,8 @@ func (h *Head) put(r request) {
 
 // store takes r's payload, or the news that it has stayed on r's node, as e's value.
 func (h *Head) store(e *entity, r request) {
-	h.count(e.id, 1, r.Holds...)
-	value := protocol.Message{Payload: r.Payload, Holds: r.Holds, Fault: r.Fault}
+	h.count(e.id, 1, r.References...)
+	value := protocol.Message{Payload: r.Payload, References: r.References, Fault: r.Fault}
 	if r.Bytes > 0 {
 		value.Bytes, value.Node, e.copies[r.node] = r.Bytes, r.node.id, true
 	}

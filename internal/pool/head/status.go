@@ -88,7 +88,7 @@ func (h *Head) status() *protocol.Status {
 // summary is what a status says of an actor in any state.
 func (a *actor) summary() protocol.ActorStatus {
 	return protocol.ActorStatus{
-		Number: a.number, Class: a.Face.Class, Name: a.Name, Resources: a.need.amounts(), Restarts: a.restarts,
+		Number: a.number, Class: a.Interface.Class, Name: a.Name, Resources: a.need.amounts(), Restarts: a.restarts,
 		Driver: a.driver.number, MaxMemory: int64(a.MaxMemoryMB) * units.MB,
 	}
 }

@@ -132,7 +132,7 @@ func (e *environment) load(id uint64) error {
 	if len(e.manager.Settings.Borrowed) > 0 {
 		e.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // nvidia-smi's order
 	}
-	delete(e.env, protocol.LifeVariable)
+	delete(e.env, protocol.InstanceVariable)
 	return nil
 }
 
@@ -193,7 +193,7 @@ func (e *environment) start(
 	var launch supervise.Launch
 	var err error
 	threads := max(1, int(actor.Resources[protocol.CPU]))
-	if actor.Face.Go {
+	if actor.Interface.Go {
 		launch.Command, err = e.goCommand(actor.Source, threads)
 	} else {
 		launch, err = e.pythonLaunch(ctx, actor.Imports, threads)
@@ -203,7 +203,7 @@ func (e *environment) start(
 	}
 	launch.Attempt = attempt
 	p, err := e.manager.Supervisor.StartOne(launch, worker)
-	if actor.Face.Go && errors.Is(err, os.ErrNotExist) {
+	if actor.Interface.Go && errors.Is(err, os.ErrNotExist) {
 		err = fmt.Errorf("%w; if it is dynamically linked, build it with CGO_ENABLED=0", err)
 	}
 	return p, err

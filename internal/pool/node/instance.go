@@ -37,7 +37,7 @@ const (
 // An instance is one run of an actor: a process, and all that it starts. A restarted actor gets a new instance.
 type instance struct {
 	manager *manager
-	protocol.Life
+	protocol.Instance
 	id, actorID uint64
 	actor       protocol.Actor
 	process     atomic.Pointer[supervise.Process]
@@ -55,7 +55,7 @@ type instance struct {
 }
 
 func newInstance(m *manager, start protocol.Message) *instance {
-	in := &instance{manager: m, Life: *start.Life, id: start.Client, actorID: start.ID, actor: *start.Actor}
+	in := &instance{manager: m, Instance: *start.Instance, id: start.Client, actorID: start.ID, actor: *start.Actor}
 	in.forced, in.force = context.WithCancel(context.Background())
 	in.asked, in.ask = context.WithCancel(in.forced)
 	return in
@@ -72,7 +72,7 @@ func (in *instance) stop(why *protocol.Fault, gently bool) {
 }
 
 func (in *instance) notify(format string, args ...any) {
-	text := fmt.Sprintf("actor %d (%s): %s", in.Number, in.actor.Face.Class, fmt.Sprintf(format, args...))
+	text := fmt.Sprintf("actor %d (%s): %s", in.Number, in.actor.Interface.Class, fmt.Sprintf(format, args...))
 	in.manager.node.toHead.Put(protocol.Message{Op: protocol.Notice, Client: in.id, Text: text})
 }
 
@@ -121,13 +121,13 @@ func (in *instance) start(devices []string) (*supervise.Process, error) {
 	return e.start(in.asked, in.actor, in.Attempt, supervise.Worker{
 		Rank: in.Number,
 		Env: process.Env{
-			protocol.LifeVariable: strconv.FormatUint(in.id, 10),
-			gpu.VisibleVariable:   strings.Join(devices, ","),
+			protocol.InstanceVariable: strconv.FormatUint(in.id, 10),
+			gpu.VisibleVariable:       strings.Join(devices, ","),
 		},
-		Marker:        protocol.LifeVariable,
+		Marker:        protocol.InstanceVariable,
 		MemoryLimitMB: in.actor.MaxMemoryMB,
 		BeforeStart: func(output *logs.Capture) {
-			prefix := fmt.Sprintf("[%s %d] ", in.actor.Face.Class, in.Number)
+			prefix := fmt.Sprintf("[%s %d] ", in.actor.Interface.Class, in.Number)
 			output.Tap(prefix, toDriver{in, false}, toDriver{in, true})
 			in.output.Store(output)
 		},
@@ -232,7 +232,7 @@ func (in *instance) serve(conn *frame.Conn, first protocol.Message) {
 		}
 		switch {
 		case m.Op == protocol.Started:
-			n.toHead.Put(protocol.Message{Op: protocol.Started, Client: in.id, Face: m.Face})
+			n.toHead.Put(protocol.Message{Op: protocol.Started, Client: in.id, Interface: m.Interface})
 		case m.Op == protocol.Exiting:
 			in.exiting.Store(m.Flag)
 		case m.Fault != nil:

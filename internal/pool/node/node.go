@@ -73,7 +73,7 @@ type Dialer func(context.Context) (net.Conn, error)
 // dials again for as long as the lease when its connection breaks.
 func NewGateway(ctx context.Context, socket string, lease time.Duration, dial Dialer) (*Node, error) {
 	hostname, _ := os.Hostname()
-	n := newNode(protocol.Host{Gateway: true, Hostname: hostname, Socket: socket})
+	n := newNode(protocol.Host{DriverOnly: true, Hostname: hostname, Socket: socket})
 	var err error
 	if socket != "" {
 		err = n.listen()
@@ -183,7 +183,7 @@ func (n *Node) hear(m protocol.Message) {
 	case m.Op == "" && n.id == 0:
 		n.id, n.headSocket = m.Node, m.Socket
 		close(n.joined)
-	case m.Op == protocol.Roster && n.head == nil:
+	case m.Op == protocol.Peer && n.head == nil:
 		n.peers[m.Node] = &peer{address: m.Socket}
 	case m.Op == protocol.Free:
 		n.free(m.ID)

@@ -15,7 +15,7 @@ type object struct {
 
 // keep stores the payload of a client's new object.
 func (n *Node) keep(m protocol.Message) (kept bool) {
-	o := &object{loaded: make(chan struct{}), value: protocol.Message{ID: m.ID, Payload: m.Payload, Holds: m.Holds, Fault: m.Fault}}
+	o := &object{loaded: make(chan struct{}), value: protocol.Message{ID: m.ID, Payload: m.Payload, References: m.References, Fault: m.Fault}}
 	close(o.loaded)
 	n.locked(func() {
 		// Clients that wait for a promised object will look again.

@@ -14,8 +14,8 @@ const WorkerMode = "_actor"
 
 // An actor's process finds its node, and learns who it is, from these variables.
 const (
-	NodeVariable = "CORRAL_POOL_SOCKET"
-	LifeVariable = "CORRAL_ACTOR_LIFE"
+	NodeVariable     = "CORRAL_POOL_SOCKET"
+	InstanceVariable = "CORRAL_ACTOR_LIFE"
 )
 
 // ExitLimit is how long the exit handlers of an actor that is no longer wanted may take.
@@ -31,8 +31,8 @@ const (
 	Memory = "memory"
 )
 
-// A Face is what a caller needs to know of an actor.
-type Face struct {
+// A Interface is what a caller needs to know of an actor.
+type Interface struct {
 	Class string `cbor:"class"`
 	// Methods is empty if any name may be one.
 	Methods []string `cbor:"methods,omitempty"`
@@ -45,8 +45,8 @@ type Face struct {
 
 // An Actor is how an actor is to be run.
 type Actor struct {
-	Face Face   `cbor:"face"`
-	Name string `cbor:"name,omitempty"`
+	Interface Interface `cbor:"face"`
+	Name      string    `cbor:"name,omitempty"`
 	// Source is "module:Class" for a Python class that is not in the payload. For Go it is
 	// the program, or empty for its creator's own.
 	Source string `cbor:"source,omitempty"`
@@ -62,8 +62,8 @@ type Actor struct {
 	MaxConcurrency int `cbor:"max_concurrency,omitempty"`
 }
 
-// A Life is one process of an actor.
-type Life struct {
+// A Instance is one process of an actor.
+type Instance struct {
 	// Number counts the pool's actors, and Attempt this one's restarts.
 	Number, Attempt int
 	Environment     uint64
@@ -71,8 +71,8 @@ type Life struct {
 	GPUs []int
 }
 
-// A Turn is a call as its actor knows it. The zero value is the constructor.
-type Turn struct {
+// A RunningCall is a call as its actor knows it. The zero value is the constructor.
+type RunningCall struct {
 	Caller uint64 `cbor:"caller,omitempty"`
 	// Number rises with each call that its caller makes, to any actor.
 	Number uint64 `cbor:"number,omitempty"`
@@ -86,7 +86,7 @@ type Awaited struct {
 
 // A Stall is a running call's wait for others.
 type Stall struct {
-	Turn
+	RunningCall
 	Method string `cbor:"method,omitempty"`
 	// The wait ends when all but Spare of On have.
 	On    []Awaited `cbor:"on,omitempty"`
@@ -99,9 +99,9 @@ type Stall struct {
 
 // A Host is what a node offers. A driver's gateway offers nothing.
 type Host struct {
-	Hostname string
-	Gateway  bool
-	Replica  int
+	Hostname   string
+	DriverOnly bool `cbor:"Gateway"`
+	Replica    int
 	// Address is where other nodes reach it, and Socket where its clients do.
 	Address, Socket string
 	Resources       Amounts

@@ -22,32 +22,32 @@ type Op string
 
 // From a client. The fields that each uses follow it.
 const (
-	// Drive makes a new driver. Flag: it made the pool. Reply: Client, Node.
-	Drive Op = "drive"
+	// NewDriver makes a new driver. Flag: it made the pool. Reply: Client, Node.
+	NewDriver Op = "drive"
 	// Hello speaks for Client, or with Flag as a new client that has been forked from it. Reply: Client, Node.
 	Hello Op = "hello"
 	// Listen asks for the driver's Output and Notice messages.
 	Listen Op = "listen"
-	// Furnish has every node prepare the Environment in object ID, for this driver's actors.
-	Furnish Op = "furnish"
+	// SetEnvironment has every node prepare the Environment in object ID, for this driver's actors.
+	SetEnvironment Op = "furnish"
 	// Segment is answered with empty shared memory, for about Bytes.
 	Segment Op = "segment"
-	// Put stores object ID: the payload or a Fault, and the Holds inside it.
+	// Put stores object ID: the payload or a Fault, and the References inside it.
 	Put Op = "put"
 	// Promise says that this client will Put object ID.
 	Promise Op = "promise"
 	// Get is answered with object ID. From the head, a large one comes as its Bytes and Node.
 	Get Op = "get"
-	// Grant gives Client, by default the sender, one more hold on each of Holds, and Release gives up the sender's.
+	// Grant gives Client, by default the sender, one more hold on each of References, and Release gives up the sender's.
 	Grant   Op = "grant"
 	Release Op = "release"
-	// Create makes Actor, as ID. The payload, with its Holds, is for its constructor.
+	// Create makes Actor, as ID. The payload, with its References, is for its constructor.
 	Create Op = "create"
-	// Locate waits for actor ID to be alive. Reply: Client, Node, Socket, Face.
+	// Locate waits for actor ID to be alive. Reply: Client, Node, Socket, Interface.
 	Locate Op = "locate"
-	// Mourn asks why Client, a life of actor ID, no longer answers. Reply: Fault.
-	Mourn Op = "mourn"
-	// Find looks up the actor named Text. Reply: ID, Face.
+	// CauseOfDeath asks why Client, a life of actor ID, no longer answers. Reply: Fault.
+	CauseOfDeath Op = "mourn"
+	// Find looks up the actor named Text. Reply: ID, Interface.
 	Find Op = "find"
 	// Kill ends actor or reservation ID for good. Flag: an actor may exit in its own time.
 	Kill Op = "kill"
@@ -64,8 +64,8 @@ const (
 	Resumed Op = "resume"
 	// Busy says that calls such as Text have outlasted the method that made them, or with no Text that none is left.
 	Busy Op = "busy"
-	// Settle waits until none of the driver's actors is Busy or being constructed. Flag: answer at once, with one such thing as Text.
-	Settle Op = "settle"
+	// WaitIdle waits until none of the driver's actors is Busy or being constructed. Flag: answer at once, with one such thing as Text.
+	WaitIdle Op = "settle"
 	// Leave ends a driver. Flag: it died, and another may take its place. From a node, it takes no more actors.
 	Leave Op = "leave"
 )
@@ -84,12 +84,12 @@ const (
 // Between a node and the head.
 const (
 	Join     Op = "join"     // Host. Reply: Node, and the head's Socket
-	Roster   Op = "roster"   // Node listens at Socket
+	Peer     Op = "roster"   // Node listens at Socket
 	Gone     Op = "gone"     // Conn has closed
 	Prepare  Op = "prepare"  // the environment in object ID; Client is the driver
 	Prepared Op = "prepared" // Client, Fault
-	Start    Op = "start"    // Client, as a life of actor ID: Actor, Life
-	Started  Op = "started"  // Client, and the Face of a Python actor
+	Start    Op = "start"    // Client, as a life of actor ID: Actor, Instance
+	Started  Op = "started"  // Client, and the Interface of a Python actor
 	Stop     Op = "stop"     // Client. Flag: gently
 	Died     Op = "died"     // Client, Fault, and the constructor's exception as the payload
 	Record   Op = "record"   // Dead, for the head's node to store
@@ -108,26 +108,26 @@ type Message struct {
 
 	Op Op `cbor:"op,omitempty"`
 	// Conn is the client's connection, as its node numbers them, or 0 for the node itself.
-	Conn    uint64    `cbor:"conn,omitempty"`
-	Version int       `cbor:"version,omitempty"`
-	ID      uint64    `cbor:"id,omitempty"`
-	Client  uint64    `cbor:"client,omitempty"`
-	Node    int       `cbor:"node,omitempty"`
-	Count   int       `cbor:"count,omitempty"`
-	Flag    bool      `cbor:"flag,omitempty"`
-	Text    string    `cbor:"text,omitempty"`
-	Socket  string    `cbor:"socket,omitempty"`
-	Holds   []uint64  `cbor:"holds,omitempty"`
-	Bundles []Amounts `cbor:"bundles,omitempty"`
+	Conn       uint64    `cbor:"conn,omitempty"`
+	Version    int       `cbor:"version,omitempty"`
+	ID         uint64    `cbor:"id,omitempty"`
+	Client     uint64    `cbor:"client,omitempty"`
+	Node       int       `cbor:"node,omitempty"`
+	Count      int       `cbor:"count,omitempty"`
+	Flag       bool      `cbor:"flag,omitempty"`
+	Text       string    `cbor:"text,omitempty"`
+	Socket     string    `cbor:"socket,omitempty"`
+	References []uint64  `cbor:"holds,omitempty"`
+	Bundles    []Amounts `cbor:"bundles,omitempty"`
 	// Bytes is the size of a payload that has stayed on Node.
-	Bytes  int64   `cbor:"bytes,omitempty"`
-	Actor  *Actor  `cbor:"actor,omitempty"`
-	Face   *Face   `cbor:"face,omitempty"`
-	Life   *Life   `cbor:"life,omitempty"`
-	Stall  *Stall  `cbor:"stall,omitempty"`
-	Host   *Host   `cbor:"host,omitempty"`
-	Fault  *Fault  `cbor:"fault,omitempty"`
-	Status *Status `cbor:"status,omitempty"`
+	Bytes     int64      `cbor:"bytes,omitempty"`
+	Actor     *Actor     `cbor:"actor,omitempty"`
+	Interface *Interface `cbor:"face,omitempty"`
+	Instance  *Instance  `cbor:"life,omitempty"`
+	Stall     *Stall     `cbor:"stall,omitempty"`
+	Host      *Host      `cbor:"host,omitempty"`
+	Fault     *Fault     `cbor:"fault,omitempty"`
+	Status    *Status    `cbor:"status,omitempty"`
 	// Dead is an actor that has ended unasked.
 	Dead *DeadActor `cbor:"dead,omitempty"`
 	// Memory is in bytes, by client.
@@ -136,9 +136,9 @@ type Message struct {
 
 // CallMeta is the meta of a call's frames.
 type CallMeta struct {
-	// Holds have been granted to the receiver, for the handles and references in the payload.
-	Holds []uint64 `cbor:"holds,omitempty"`
-	Fault *Fault   `cbor:"fault,omitempty"`
+	// References have been granted to the receiver, for the handles and references in the payload.
+	References []uint64 `cbor:"holds,omitempty"`
+	Fault      *Fault   `cbor:"fault,omitempty"`
 	// Methods tells a Python caller that attributes now hide others.
 	Methods []string `cbor:"methods,omitempty"`
 }

@@ -37,7 +37,7 @@ func (c workerConfig) runCommand(ctx context.Context, task Task, report func(Rep
 	task, argv := c.Work.command(task)
 	env := process.ParseEnv(os.Environ()).With(task.Env())
 	// The pool's folder goes with it, however this process ends.
-	env[resultsVariable] = env[protocol.NodeVariable] + ".results-" + env[protocol.LifeVariable]
+	env[resultsVariable] = env[protocol.NodeVariable] + ".results-" + env[protocol.InstanceVariable]
 	if delete(env, "GOMAXPROCS"); c.Threads > 0 {
 		env.Default("OMP_NUM_THREADS", strconv.Itoa(c.Threads))
 	}

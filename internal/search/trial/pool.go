@@ -80,10 +80,10 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 	if work.IsCommand() {
 		output.shown = io.Discard
 	}
-	p.actor = protocol.Actor{Face: protocol.Face{Class: workerType, Go: true}, Resources: opts.Resources, MaxMemoryMB: int(math.Ceil(opts.Resources[protocol.Memory] / units.MB))}
+	p.actor = protocol.Actor{Interface: protocol.Interface{Class: workerType, Go: true}, Resources: opts.Resources, MaxMemoryMB: int(math.Ceil(opts.Resources[protocol.Memory] / units.MB))}
 	var program driver.Program
 	if python := work.Python; python != nil {
-		program, p.actor.Face, p.actor.Source, p.actor.Imports = python.Driver, protocol.Face{Class: "worker"}, "corral._search.worker:Worker", python.Imports
+		program, p.actor.Interface, p.actor.Source, p.actor.Imports = python.Driver, protocol.Interface{Class: "worker"}, "corral._search.worker:Worker", python.Imports
 		p.argument, err = os.ReadFile(python.Input)
 	} else {
 		maxLog, _ := jobdir.MaxLog(opts.Config) // planning the pool reports a bad one
@@ -254,7 +254,7 @@ func (p *workerPool) releaseSlot() {
 func (p *workerPool) startWorker() (w readyWorker) {
 	payload, err := arguments(p.argument)
 	if err == nil {
-		w.id, err = p.session.Client.Make(context.Background(), protocol.Message{Op: protocol.Create, Actor: &p.actor, Payload: payload})
+		w.id, err = p.session.Client.Create(context.Background(), protocol.Message{Op: protocol.Create, Actor: &p.actor, Payload: payload})
 	}
 	if err == nil {
 		var place protocol.Message

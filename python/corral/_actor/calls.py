@@ -81,8 +81,8 @@ def submit(
                 return future
         arguments = Arguments(session, future._label, plain)
         codec, body = arguments.encode(args, kwargs)
-        call = Call(future, (actor, arguments.holds, arguments.borrowed), body)
-        call.grants = [reference.id for reference in arguments.holds]
+        call = Call(future, (actor, arguments.references, arguments.borrowed), body)
+        call.grants = [reference.id for reference in arguments.references]
         call.after = arguments.after
         queue.submit(call, kind, encoded, codec)
         return future

@@ -54,7 +54,7 @@ class RemoteClass:
             actor["imports"] = packages_of(self._original.__mro__, arguments.packages)
         reference = pool.references.new()
         reference.set_interface(actor["face"])
-        inner = [each.id for each in (*arguments.holds, *arguments.borrowed)]
+        inner = [each.id for each in (*arguments.references, *arguments.borrowed)]
         pool.ask({"op": "create", "id": reference.id, "actor": actor, "holds": inner}, codec, body)
         if "futures" not in reference.interface:
             started = pool.request({"op": "locate", "id": reference.id})

@@ -13,15 +13,15 @@ from typing import Any
 
 from corral._actor import options as actor_options
 from corral._actor import session
+from corral._actor.background import TaskThread
 from corral._actor.classes import remote_class
 from corral._actor.futures import Future
-from corral._actor.helper import Helper
 from corral._actor.pool import disconnect
 from corral._actor.replies import Reply
 
 _Task = tuple["concurrent.futures.Future[Any]", Callable[..., Any], Any, Any]
 
-_collector = Helper("corral-executor")
+_collector = TaskThread("corral-executor")
 
 
 class _Worker:

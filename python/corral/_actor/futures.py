@@ -11,16 +11,16 @@ from functools import partial
 from typing import Any
 
 from corral._actor import awaiting, faults, frames, objects, values
+from corral._actor.background import TaskThread
 from corral._actor.deadlocks import WaitReporter
-from corral._actor.helper import Helper
 from corral._actor.objects import ObjectRef
 from corral._actor.replies import Reply, callbacks
 from corral._actor.session import Reference, Session
 
 # Wakes concurrent.futures' waiters. It cannot share a thread with callbacks, which may be waiting.
-_notifier = Helper("corral-futures")
+_notifier = TaskThread("corral-futures")
 # Stores the results that have been passed to other calls.
-_storer = Helper("corral-objects")
+_storer = TaskThread("corral-objects")
 
 
 class Future(Reply, values.PoolValue, concurrent.futures.Future[Any]):

@@ -100,7 +100,7 @@ def store(reference: Reference, value: object, plain: bool) -> None:
     """Store a value under a reference's id."""
     contents = values.Contents(reference.session)
     codec, body = payloads.encode(value, plain, contents, lambda: {"the value to put": value})
-    inner = [each.id for each in contents.holds]
+    inner = [each.id for each in contents.references]
     reference.session.ask({"op": "put", "id": reference.id, "holds": inner}, codec, body)
 
 

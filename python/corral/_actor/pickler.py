@@ -37,7 +37,7 @@ def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -
         buffers.append(memory)
         return False
 
-    overlaps, buffered, held = None, len(buffers or ()), len(contents.holds)
+    overlaps, buffered, held = None, len(buffers or ()), len(contents.references)
     while True:
         file = io.BytesIO()
         pickler = _Pickler(file, 5, in_band)
@@ -47,7 +47,7 @@ def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -
         if overlaps or len(pickler.tensors) < 2 or not (overlaps := Overlaps(pickler.tensors)).runs:
             return file.getvalue()
         # Only now is it known which tensors share memory, so it is pickled again.
-        del (buffers or [])[buffered:], contents.holds[held:]
+        del (buffers or [])[buffered:], contents.references[held:]
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from corral._actor import faults, payloads
+from corral._actor.background import TaskThread, log_error
 from corral._actor.errors import SerializationError
 from corral._actor.faults import Fault
 from corral._actor.frames import PICKLE
-from corral._actor.helper import Helper, log_error
 from corral._actor.loop import Loop
 
 # Runs users' callbacks. A driver that is leaving waits for it.
-callbacks = Helper("corral-callbacks")
+callbacks = TaskThread("corral-callbacks")
 _DECODED = -1
 
 

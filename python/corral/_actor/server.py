@@ -112,9 +112,9 @@ class Server:
 
     def _grant(self, caller: Caller, contents: values.Contents) -> dict[str, Any]:
         """Grant the caller the references in a reply. It waits, as this process may soon die."""
-        if not contents.holds:
+        if not contents.references:
             return {}
-        fields = {"holds": [reference.id for reference in contents.holds]}
+        fields = {"holds": [reference.id for reference in contents.references]}
         self.session.request({"op": "grant", "client": caller.client, **fields})._wait()
         return fields
 

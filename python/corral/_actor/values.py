@@ -53,7 +53,7 @@ class Contents:
 
     def __init__(self, session: Allocator | None) -> None:
         self.session = session
-        self.holds: list[Counted] = []
+        self.references: list[Counted] = []
         self.packages: set[str] = set()
 
     def pack(self, value: PoolValue, plain: bool) -> Any:
@@ -61,5 +61,5 @@ class Contents:
         reference, stand_in = value._corral_pack(plain)
         if self.session and reference.session is not self.session:
             raise PoolError("it belongs to a pool that this process has left")
-        self.holds.append(reference)
+        self.references.append(reference)
         return stand_in

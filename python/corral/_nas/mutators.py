@@ -118,7 +118,7 @@ Mutator = Callable[[Draft], object]
 
 def serve(server: ThreadedClient, mutators: Sequence[Mutator]) -> list[str]:
     """Run the mutators when Go asks, and return their names."""
-    from corral._actor.helper import Helper
+    from corral._actor.background import TaskThread
 
     def mutate(callback: Message) -> None:
         index, number = callback["value"]
@@ -132,6 +132,6 @@ def serve(server: ThreadedClient, mutators: Sequence[Mutator]) -> list[str]:
         else:
             server.reply(callback)
 
-    helper = Helper("corral-mutators")
+    helper = TaskThread("corral-mutators")
     server.handlers["mutate"] = lambda callback: helper.run(lambda: mutate(callback))
     return [name_of(mutator) for mutator in mutators]

@@ -27,14 +27,14 @@ class Engine:
     __module__ = "corral.search"
 
     def __init__(self, server: ThreadedClient, originals: Originals) -> None:
-        from corral._actor.helper import Helper
+        from corral._actor.background import TaskThread
 
         self._server, self._originals = server, originals
         self._models: dict[int, Model] = {}
         # Go may tell of a model before it has answered with its id, so its params identify it.
         self._unnumbered: list[tuple[Any, Model]] = []
         self._listeners: list[Any] = []
-        self._lock, self._teller = threading.RLock(), Helper("corral-listeners")
+        self._lock, self._teller = threading.RLock(), TaskThread("corral-listeners")
         events = "submitted", "started", "intermediate", "ended"
         server.handlers.update(dict.fromkeys(events, self._hear))
 
@@ -145,7 +145,7 @@ class Engine:
             self._teller.run(lambda: self._tell(message, model))
 
     def _tell(self, callback: Message, model: Model) -> None:
-        from corral._actor.helper import log_error
+        from corral._actor.background import log_error
 
         own.engine = self
         calls: dict[str, Any] = {}

@@ -172,7 +172,7 @@ def pickled_function(
         raise TypeError(
             f"{name} or its space cannot be pickled: {error}; make such things inside the function"
         ) from error
-    if contents.holds:
+    if contents.references:
         raise TypeError(f"{name} holds an actor or an object of a pool; use corral.get_actor in it")
     driver = {"python": given.get("python"), "no_preload": given.get("preload") is False}
     return {

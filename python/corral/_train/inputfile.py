@@ -59,7 +59,7 @@ def write(file: IO[bytes], value: object, path: list[str]) -> set[str]:
     contents = values.Contents(None)
     buffers: list[memoryview] = []
     parts = [memoryview(pickler.dumps(value, contents, buffers)), *buffers]
-    if contents.holds:
+    if contents.references:
         raise TypeError("an actor or an object of a pool cannot go to a Trainer's workers")
     sizes = [len(part) for part in parts]
     write_header(file, python=_version(), pickler=cloudpickle.__version__, path=path, sizes=sizes)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 
 
-class Helper:
+class TaskThread:
     """A thread that starts when first needed, and runs tasks in order."""
 
     def __init__(self, name: str) -> None:
