@@ -8,28 +8,30 @@ import (
 	"strings"
 )
 
-// largestFile is above any key or kubeconfig, and keeps data from being read.
+// largestFile is above the size of any key or kubeconfig, and keeps data files from being read.
 const largestFile = 32 << 10
 
-// paths are the patterns of files and folders that tools keep credentials in. One with a slash has the parent's name.
-var paths = []string{
+// credentialPaths match the files and folders that tools keep credentials in. A pattern with a slash includes the
+// parent folder's name.
+var credentialPaths = []string{
 	".env", ".env.*", "*.env", ".envrc", ".envrc.*", ".netrc", "_netrc", ".pypirc", ".npmrc", ".git-credentials",
 	".pgpass", ".my.cnf", ".s3cfg", ".boto", ".passwd-s3fs", ".htpasswd", ".dockercfg", ".databrickscfg",
 	".comet.config", ".modal.toml", ".secrets", "rclone.conf", ".rclone.conf", "kaggle.json", "clearml.conf",
-	"stored_tokens", "kubeconfig", ".kubeconfig", "*.kubeconfig", "*.p12", "*.pfx", "*.jks", "*.ppk", "*.keytab", "*.token",
+	"stored_tokens", "kubeconfig", ".kubeconfig", "*.kubeconfig",
+	"*.p12", "*.pfx", "*.jks", "*.ppk", "*.keytab", "*.token",
 	"id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
 	".ssh", ".aws", ".azure", ".kube", ".gnupg", ".kaggle", ".oci",
 	".config/gcloud", ".config/gh", ".config/corral", ".docker/config.json", ".dvc/config.local",
 }
 
-// plainTypes are the endings of files whose name, as in hf_token.txt, says what is in them.
+// plainTypes are the extensions of files whose name, as in hf_token.txt, says what is in them.
 var plainTypes = []string{"", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".key"}
 
 // IsFile reports whether the file or folder at path is a credential, as opposed to code that may mention one.
 func IsFile(path string, info fs.FileInfo) bool {
 	name := filepath.Base(path)
 	inParent := filepath.Base(filepath.Dir(path)) + "/" + name
-	for _, pattern := range paths {
+	for _, pattern := range credentialPaths {
 		if matches(pattern, name) && (!info.IsDir() || pattern[0] == '.') || pattern == inParent {
 			return true
 		}
@@ -38,11 +40,11 @@ func IsFile(path string, info fs.FileInfo) bool {
 		return false
 	}
 	name = strings.TrimPrefix(name, ".")
-	ending := filepath.Ext(name)
-	if slices.Contains(plainTypes, ending) && namesOne(strings.TrimSuffix(name, ending), info.Size()) {
+	extension := filepath.Ext(name)
+	if slices.Contains(plainTypes, extension) && isCredentialName(strings.TrimSuffix(name, extension), info.Size()) {
 		return true
 	}
-	if ending == ".txt" || !slices.Contains(plainTypes, ending) && !mayBeKey(name, ending) {
+	if extension == ".txt" || !slices.Contains(plainTypes, extension) && !mayBeKey(name, extension) {
 		return false
 	}
 	data, _ := os.ReadFile(path) // taking the snapshot reports any error
@@ -52,7 +54,8 @@ func IsFile(path string, info fs.FileInfo) bool {
 	return !strings.HasPrefix(text, "#!") && (isKubeconfig || holdsPrivateKey(text))
 }
 
-// matches takes a pattern with a star at either end.
+// matches supports one star, at either end of the pattern. It is quicker than path.Match, and runs for every pattern
+// and every file of a snapshot.
 func matches(pattern, name string) bool {
 	if end, wild := strings.CutPrefix(pattern, "*"); wild {
 		return strings.HasSuffix(name, end)
@@ -61,12 +64,12 @@ func matches(pattern, name string) bool {
 	return name == pattern || wild && strings.HasPrefix(name, start)
 }
 
-func mayBeKey(name, ending string) bool {
-	return slices.Contains([]string{".pem", ".p8", ".asc", ".priv"}, ending) || strings.HasPrefix(name, "id_")
+func mayBeKey(name, extension string) bool {
+	return slices.Contains([]string{".pem", ".p8", ".asc", ".priv"}, extension) || strings.HasPrefix(name, "id_")
 }
 
-// namesOne reports whether a file's name, less its ending, is that of a credential.
-func namesOne(stem string, size int64) bool {
+// isCredentialName reports whether a file's name, without its extension, suggests a credential.
+func isCredentialName(stem string, size int64) bool {
 	const largestToken = 4 << 10 // a vocabulary is larger
 	words := wordsOf(stem)
 	if len(words) == 0 {
@@ -77,8 +80,8 @@ func namesOne(stem string, size int64) bool {
 		return true
 	case last == "TOKEN" && (size > largestToken || slices.Contains(words, "TO")): // as in id_to_token
 		return false
-	case last == "KEY" || slices.Contains(certain, last):
-		return named(stem, "text")
+	case last == "KEY" || slices.Contains(certainWords, last):
+		return namesCredential(stem, "text")
 	}
 	return false
 }

@@ -13,44 +13,49 @@ import (
 // shortestMasked keeps a password such as "test" from mangling output.
 const shortestMasked = 6
 
-// The words of a name, in capitals.
+// These lists classify the words of a name, in upper case.
 var (
-	// certain words make a credential of any value, also at the end of a longer word, as in PGPASSWORD.
-	certain = []string{"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "TOKEN"}
-	// ofKeys come before KEY.
-	ofKeys = []string{"API", "ACCESS", "PRIVATE", "ACCOUNT", "LICENSE", "SIGNING", "ENCRYPTION", "AUTH", "WANDB"}
-	// ofPasswords come before PASS or PWD.
-	ofPasswords = []string{"DB", "MYSQL", "PG", "POSTGRES", "REDIS", "MONGO", "SMTP", "USER", "ADMIN", "ROOT", "PROXY"}
-	// likely words make a credential of a value that looks random.
-	likely = []string{"KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS", "COOKIE"}
-	// ofModels mark a TOKEN as a piece of text.
-	ofModels = []string{
-		"PAD", "EOS", "BOS", "EOT", "EOD", "UNK", "SEP", "CLS", "MASK", "STOP", "START", "END", "SPECIAL", "IMAGE", "PER",
-		"NEXT", "MAX", "MIN", "NUM", "PLACEHOLDER", "INITIALIZER",
+	// certainWords mark a credential whatever the value. They also count at the end of a word, as in PGPASSWORD.
+	certainWords = []string{"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "TOKEN"}
+	// keyPrefixes mark a credential when they come before KEY.
+	keyPrefixes = []string{"API", "ACCESS", "PRIVATE", "ACCOUNT", "LICENSE", "SIGNING", "ENCRYPTION", "AUTH", "WANDB"}
+	// passwordPrefixes mark a credential when they come before PASS or PWD.
+	passwordPrefixes = []string{
+		"DB", "MYSQL", "PG", "POSTGRES", "REDIS", "MONGO", "SMTP", "USER", "ADMIN", "ROOT", "PROXY",
 	}
-	// about end the name of something that only describes a credential.
-	about = []string{
+	// likelyWords mark a credential if the value looks random.
+	likelyWords = []string{
+		"KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS", "COOKIE",
+	}
+	// tokenizerWords show that TOKEN means a language model's token.
+	tokenizerWords = []string{
+		"PAD", "EOS", "BOS", "EOT", "EOD", "UNK", "SEP", "CLS", "MASK", "STOP", "START", "END", "SPECIAL", "IMAGE",
+		"PER", "NEXT", "MAX", "MIN", "NUM", "PLACEHOLDER", "INITIALIZER",
+	}
+	// metadataSuffixes end the name of a value that only describes a credential.
+	metadataSuffixes = []string{
 		"FILE", "PATH", "DIR", "URL", "URI", "ENDPOINT", "NAME", "ID", "IDS", "ARN", "TYPE", "MODE", "LIMIT", "LENGTH",
 		"LEN", "COUNT", "SIZE", "BUDGET", "TTL", "DROPOUT", "COLUMN", "FIELD",
 	}
-	// switches are the values of a setting.
-	switches = []string{"", "true", "false", "yes", "no", "on", "off", "none", "null", "empty", "auto"}
+	// switchValues turn a setting on or off, and are never credentials.
+	switchValues = []string{"", "true", "false", "yes", "no", "on", "off", "none", "null", "empty", "auto"}
 )
 
-// The patterns are compiled on first use, since every process of Corral's loads this package.
+// The patterns are compiled on first use, since every Corral process loads this package.
 var (
-	// issued matches what well-known services hand out.
-	issued = pattern(`\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|` +
-		`sk-(?:ant-|proj-)[\w-]{20,}|sk-[A-Za-z0-9]{32,}|xox[abprs]-[\w-]{20,}|AIza[\w-]{35}|wandb_v1_\w{30,})`)
+	// issuedToken matches the tokens of well-known services.
+	issuedToken = lazyRegexp(
+		`\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|` +
+			`sk-(?:ant-|proj-)[\w-]{20,}|sk-[A-Za-z0-9]{32,}|xox[abprs]-[\w-]{20,}|AIza[\w-]{35}|wandb_v1_\w{30,})`)
 	// inURL has a group for each place where a URL holds a credential: its password, a token in the place of its
 	// user, a signature, and the path of a webhook.
-	inURL = pattern(`://[^\s/:@'"]*:([^\s/'"]+)@|https?://([\w-]{20,})@|` +
+	inURL = lazyRegexp(`://[^\s/:@'"]*:([^\s/'"]+)@|https?://([\w-]{20,})@|` +
 		`[?&](?i:sig|signature|x-amz-signature|x-goog-signature|token|access_token|api_?key|password)=([^\s&'"]+)|` +
 		`(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)`)
-	longWord = pattern(`[A-Za-z0-9]{12,}`)
+	longWord = lazyRegexp(`[A-Za-z0-9]{12,}`)
 )
 
-func pattern(text string) func() *regexp.Regexp {
+func lazyRegexp(text string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
 }
 
@@ -59,38 +64,39 @@ func Is(name, value string) bool {
 	if strings.HasPrefix(name, "CORRAL_PARAM") {
 		return false // a trial's params, which its search records
 	}
-	return named(name, value) || len(shaped(value)) > 0 || holdsPrivateKey(value)
+	return namesCredential(name, value) || len(findByShape(value)) > 0 || holdsPrivateKey(value)
 }
 
 func wordsOf(name string) []string {
 	return strings.FieldsFunc(strings.ToUpper(name), func(r rune) bool { return r < 'A' || r > 'Z' })
 }
 
-// named reports whether name calls value a credential.
-func named(name, value string) bool {
+// namesCredential reports whether a variable's name marks its value as a credential.
+func namesCredential(name, value string) bool {
 	words := wordsOf(name)
 	has := func(list []string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(list, word) })
 	}
-	if len(words) == 0 || slices.Contains(switches, strings.ToLower(value)) {
+	if len(words) == 0 || slices.Contains(switchValues, strings.ToLower(value)) {
 		return false
 	}
 	last := words[len(words)-1]
 	if _, err := strconv.ParseFloat(value, 64); err == nil && len(value) < 12 && !strings.Contains(last, "PASSW") {
 		return false
-	} else if slices.Contains(about, last) && !strings.HasSuffix(strings.Join(words, "_"), "ACCESS_KEY_ID") {
+	}
+	if slices.Contains(metadataSuffixes, last) && !strings.HasSuffix(strings.Join(words, "_"), "ACCESS_KEY_ID") {
 		return false
 	}
 	for i, word := range words {
 		follows := func(list []string) bool { return i > 0 && slices.Contains(list, words[i-1]) }
 		switch {
-		case strings.HasSuffix(word, "TOKEN") && (has(ofModels) || i == 0 && len(words) > 1):
-		case slices.ContainsFunc(certain, func(end string) bool { return strings.HasSuffix(word, end) }),
-			word == "KEY" && follows(ofKeys), (word == "PASS" || word == "PWD") && follows(ofPasswords):
+		case strings.HasSuffix(word, "TOKEN") && (has(tokenizerWords) || i == 0 && len(words) > 1):
+		case slices.ContainsFunc(certainWords, func(end string) bool { return strings.HasSuffix(word, end) }),
+			word == "KEY" && follows(keyPrefixes), (word == "PASS" || word == "PWD") && follows(passwordPrefixes):
 			return true
 		}
 	}
-	return (slices.Contains(likely, last) || words[0] == "TOKEN") && looksRandom(value)
+	return (slices.Contains(likelyWords, last) || words[0] == "TOKEN") && looksRandom(value)
 }
 
 // looksRandom tells a key from a word or a path.
@@ -98,7 +104,8 @@ func looksRandom(value string) bool {
 	if strings.HasPrefix(value, "/") || strings.HasPrefix(value, ".") || strings.HasPrefix(value, "~") {
 		return false
 	}
-	return slices.ContainsFunc(longWord().FindAllString(strings.ReplaceAll(value, "-", ""), -1), func(word string) bool {
+	words := longWord().FindAllString(strings.ReplaceAll(value, "-", ""), -1)
+	return slices.ContainsFunc(words, func(word string) bool {
 		return strings.ContainsAny(word, "0123456789")
 	})
 }
@@ -108,16 +115,16 @@ func holdsPrivateKey(text string) bool {
 	return found && (strings.Contains(rest, "PRIVATE KEY-----") || strings.HasPrefix(rest, "PGP PRIVATE KEY"))
 }
 
-// A span is where a text holds a credential, and a name for it.
+// A span is the position of a credential in a text, with a name for it.
 type span struct {
 	start, end int
 	name       string
 }
 
-// shaped finds the credentials that can be told with no name.
-func shaped(text string) (spans []span) {
+// findByShape finds the credentials that can be recognised without a name: well-known tokens, and secrets in URLs.
+func findByShape(text string) (spans []span) {
 	if len(text) >= 20 {
-		for _, at := range issued().FindAllStringIndex(text, -1) {
+		for _, at := range issuedToken().FindAllStringIndex(text, -1) {
 			spans = append(spans, span{at[0], at[1], "TOKEN"})
 		}
 	}
@@ -134,7 +141,7 @@ func shaped(text string) (spans []span) {
 	return spans
 }
 
-// isReference reports whether a shell or a template puts something else in the place of text.
+// isReference reports whether text is a placeholder that a shell or a template fills in.
 func isReference(text string) bool {
 	return strings.HasPrefix(text, "$") || strings.HasPrefix(text, "{") || strings.HasPrefix(text, "`")
 }
@@ -142,7 +149,7 @@ func isReference(text string) bool {
 // Masks returns the texts that must not show in output, for a value that Is has recognised.
 func Masks(value string) []string {
 	texts := []string{value}
-	for _, s := range shaped(value) {
+	for _, s := range findByShape(value) {
 		texts = append(texts, value[s.start:s.end])
 	}
 	return slices.DeleteFunc(texts, func(text string) bool { return len(text) < shortestMasked })

@@ -15,11 +15,11 @@ import (
 // Variable carries withheld values from a submitter to its job's agents, the way that any secret travels.
 const Variable = "CORRAL_WITHHELD"
 
-// commandPrefix starts the name of a secret that was part of a command. ${NAME} stands in its place there.
+// commandPrefix starts the name of a secret that was part of a command. The stored command has ${NAME} in its place.
 const commandPrefix = "CORRAL_SECRET_"
 
-// Withhold returns app with the credentials in its variables and commands turned into secrets, and their values
-// for each role, or nil if there are none.
+// Withhold turns the credentials in app's variables and commands into secrets. It returns the changed app, and each
+// role's withheld values, or nil if there are none.
 func Withhold(app spec.App) (_ spec.App, withheld []map[string]string) {
 	app.Roles = slices.Clone(app.Roles)
 	for i := range app.Roles {
@@ -27,9 +27,11 @@ func Withhold(app spec.App) (_ spec.App, withheld []map[string]string) {
 		var values map[string]string
 		role.Env, values = Split(role.Env)
 		role.Args, role.RestartArgs = withholdWords(role.Args, values), withholdWords(role.RestartArgs, values)
-		if role.Setup = withholdText("", role.Setup, values); len(values) == 0 {
+		role.Setup = withholdText("", role.Setup, values)
+		if len(values) == 0 {
 			continue
-		} else if withheld == nil {
+		}
+		if withheld == nil {
 			withheld = make([]map[string]string, len(app.Roles))
 		}
 		withheld[i], role.Secrets = values, slices.Concat(role.Secrets, slices.Sorted(maps.Keys(values)))
@@ -61,7 +63,8 @@ func withholdWords(words []string, values map[string]string) []string {
 	return changed
 }
 
-// withholdText moves the credentials in text, which follows flag, to values.
+// withholdText moves the credentials in text to values, and returns text with placeholders. Flag is the word before
+// text, which may mark it as a credential.
 func withholdText(flag, text string, values map[string]string) string {
 	for _, s := range slices.Backward(inCommand(flag + text)) {
 		if s.start < len(flag) {
@@ -77,12 +80,14 @@ func withholdText(flag, text string, values map[string]string) string {
 	return text
 }
 
-// Restore undoes Withhold, but leaves the names among the secrets. After a rerun, a command's come from the environment.
+// Restore undoes Withhold, but leaves the names in each role's Secrets. In a rerun, the credentials of a command come
+// from the environment.
 func Restore(app spec.App, withheld []map[string]string) spec.App {
 	app.Roles = slices.Clone(app.Roles)
 	for i := range app.Roles {
 		role, env := &app.Roles[i], map[string]string{}
-		if maps.Copy(env, role.Env); i < len(withheld) {
+		maps.Copy(env, role.Env)
+		if i < len(withheld) {
 			maps.Copy(env, withheld[i])
 		}
 		var table []string
@@ -107,7 +112,7 @@ func Restore(app spec.App, withheld []map[string]string) spec.App {
 	return app
 }
 
-// Environ returns what carries withheld values in an environment: one entry, or none.
+// Environ returns the environment entry that carries the withheld values, or nil if there are none.
 func Environ(withheld []map[string]string) []string {
 	if withheld == nil {
 		return nil
@@ -117,11 +122,12 @@ func Environ(withheld []map[string]string) []string {
 
 // Encode returns the value of Variable, which no shell or container runtime on the way will alter.
 func Encode(withheld []map[string]string) string {
-	data, _ := json.Marshal(withheld) // text always can be
+	data, _ := json.Marshal(withheld) // strings always encode
 	return base64.StdEncoding.EncodeToString(data)
 }
 
-// Take returns the values that this process was started with, and keeps them from its children.
+// Take returns the withheld values that this process was started with, and unsets Variable so that children do not
+// inherit them.
 func Take() (withheld []map[string]string, err error) {
 	text, given := os.LookupEnv(Variable)
 	if !given {

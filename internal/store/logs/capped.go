@@ -11,19 +11,19 @@ import (
 	"sync/atomic"
 )
 
-// mostCopied bounds the pause in which a piece's end becomes a piece of its own.
-const mostCopied = 16 << 20
+// maxCopied bounds how much shorten copies from the end of a piece into a new one, and so how long writes pause.
+const maxCopied = 16 << 20
 
-// A cappedLog writes one stream, under a quota. It is a single file until half of that is used.
+// A cappedLog writes one stream, under a quota. It stays a single file until half of the quota is used.
 type cappedLog struct {
 	quota *quota
 	path  string
-	// size is what is on disk.
+	// size counts the stream's bytes on disk, and writers the processes that have it open.
 	size, writers atomic.Int64
 
 	mu     sync.Mutex
 	pieces []piece
-	// file is the last piece, if it has stayed open. Full says that the next byte starts another.
+	// file is the last piece, if it has stayed open. full says that the next byte starts a new piece.
 	file *os.File
 	full bool
 }
@@ -40,9 +40,10 @@ func (l *cappedLog) last() *piece { return &l.pieces[len(l.pieces)-1] }
 // write adds data, and returns the stream's length and whether it is in several pieces.
 func (l *cappedLog) write(data []byte) (end int64, split bool, err error) {
 	l.mu.Lock()
-	if due := max(smallest/2, l.size.Load()/8); l.last().size() >= due && l.quota.used.Load() > l.quota.limit/2 {
-		// A piece ends with a line, unless none ends for long.
-		if cut := bytes.IndexByte(data, '\n') + 1; !l.full && (cut > 0 || l.last().size() >= 2*due) {
+	pieceSize := max(minStreamSize/2, l.size.Load()/8)
+	if l.last().size() >= pieceSize && l.quota.used.Load() > l.quota.limit/2 {
+		// End the piece at a line end, or anywhere once it has twice its size.
+		if cut := bytes.IndexByte(data, '\n') + 1; !l.full && (cut > 0 || l.last().size() >= 2*pieceSize) {
 			err, data, l.full = l.append(data[:cut]), data[cut:], true
 		}
 	}
@@ -64,13 +65,15 @@ func (l *cappedLog) append(data []byte) (err error) {
 	}
 	opened := l.file == nil
 	if opened {
-		if l.file, err = os.OpenFile(piecePath(l.path, l.last().start), os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
+		l.file, err = os.OpenFile(piecePath(l.path, l.last().start), os.O_WRONLY|os.O_CREATE, 0o666)
+		if err != nil {
 			return err
 		}
 	}
 	n, err := l.file.WriteAt(data, l.last().size())
 	l.last().end += int64(n)
-	if l.grow(int64(n)); opened && l.quota.spare.Add(-1) < 0 {
+	l.grow(int64(n))
+	if opened && l.quota.spare.Add(-1) < 0 {
 		err = errors.Join(err, l.release())
 	}
 	return err
@@ -91,25 +94,26 @@ func (l *cappedLog) close() error {
 	return l.release()
 }
 
-// shorten drops some of the middle of a stream that is above the smallest size, from whichever side is longer.
+// shorten drops some of the middle of a stream that is above minStreamSize. It cuts the head or the piece after it,
+// whichever side is longer.
 func (l *cappedLog) shorten() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	place := 0
+	index := 0
 	if l.size.Load() > 2*l.pieces[0].size() {
-		place = 1
+		index = 1
 	}
-	victim := l.pieces[place]
-	after := l.size.Load() - l.pieces[0].size() - int64(place)*victim.size()
+	victim := l.pieces[index]
+	after := l.size.Load() - l.pieces[0].size() - int64(index)*victim.size()
 	if after < tailBytes {
-		start := l.lineAt(victim.end - min(max(victim.size()/4, tailBytes), mostCopied))
+		start := l.lineAt(victim.end - min(max(victim.size()/4, tailBytes), maxCopied))
 		if err := errors.Join(l.release(), l.copyOut(victim, start)); err != nil {
 			return err
 		}
-		l.pieces = slices.Insert(l.pieces, place+1, piece{start, victim.end})
+		l.pieces = slices.Insert(l.pieces, index+1, piece{start, victim.end})
 		l.grow(victim.end - start)
 	}
-	if place == 1 {
+	if index == 1 {
 		l.pieces = slices.Delete(l.pieces, 1, 2)
 		l.grow(-victim.size())
 		return os.Remove(piecePath(l.path, victim.start))
@@ -121,13 +125,13 @@ func (l *cappedLog) shorten() error {
 
 // lineAt returns the start of the next line if that is near, and otherwise offset.
 func (l *cappedLog) lineAt(offset int64) int64 {
-	t, data := text{path: l.path}, make([]byte, tailBytes/8)
+	t, data := streamReader{path: l.path}, make([]byte, tailBytes/8)
 	defer t.close()
 	n, _ := t.ReadAt(data, offset) // a cut within a line will do
 	return offset + int64(bytes.IndexByte(data[:n], '\n')+1)
 }
 
-// copyOut makes a piece of the end of another.
+// copyOut copies the end of a piece, from start on, into a new piece.
 func (l *cappedLog) copyOut(from piece, start int64) error {
 	source, err := os.Open(piecePath(l.path, from.start))
 	if err != nil {

@@ -27,7 +27,7 @@ type Recorder struct {
 	secrets    atomic.Pointer[Secrets]
 	failed     func(error)
 	quota      *quota
-	// captures counts those that are open.
+	// captures counts the open Captures.
 	captures atomic.Int64
 
 	mu     sync.Mutex
@@ -35,8 +35,8 @@ type Recorder struct {
 	writes int64
 }
 
-// NewRecorder starts a replica's logs under root. When output cannot be stored
-// it is dropped, so that the job goes on, and failed is called, once.
+// NewRecorder starts a replica's logs under root. Output that cannot be stored is dropped, so that the job goes on, and
+// the first such error is passed to failed.
 func NewRecorder(root, role string, replica int, secrets Secrets, failed func(error)) (*Recorder, error) {
 	if err := os.MkdirAll(replicaDir(root, role, replica), 0o777); err != nil {
 		return nil, err
@@ -54,12 +54,13 @@ func NewRecorder(root, role string, replica int, secrets Secrets, failed func(er
 	return r, nil
 }
 
-// Limit keeps the replica's stdout and stderr, of all its processes and attempts, within that many bytes. Reports do
-// not count. It comes before any Capture, and calls reached when output is first dropped.
+// Limit keeps the stdout and stderr of all the replica's processes and attempts within that many bytes. Reports do not
+// count. Call it before any Capture. It calls reached when output is first dropped.
 func (r *Recorder) Limit(bytes int64, reached func()) {
-	r.index.most = bytes / indexShare / entrySize
-	r.index.thinAt, r.quota.limit, r.quota.reached = r.index.most, bytes-bytes/indexShare, sync.OnceFunc(reached)
-	earlier := filesOf(r.root, r.role, r.replica) // a requeued job's
+	r.index.maxOutputs = bytes / indexShare / entrySize
+	r.index.thinAt = r.index.maxOutputs
+	r.quota.limit, r.quota.reached = bytes-bytes/indexShare, sync.OnceFunc(reached)
+	earlier := filesOf(r.root, r.role, r.replica) // from before a requeue
 	slices.SortStableFunc(earlier, func(a, b File) int { return cmp.Compare(a.Attempt, b.Attempt) })
 	r.quota.mu.Lock()
 	defer r.quota.mu.Unlock()
@@ -80,20 +81,21 @@ func (r *Recorder) Mask(values []string) {
 // Masked returns text without the secrets.
 func (r *Recorder) Masked(text string) string { return r.secrets.Load().Mask(text) }
 
-func (r *Recorder) note(e entry) error {
-	if r.index == nil { // a Single's
+func (r *Recorder) addEntry(e entry) error {
+	if r.index == nil { // a Single has no index
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e.Time = time.Now().UnixNano()
-	if e.Rank != UsageRank { // which says nothing of progress
+	if e.Rank != UsageRank { // usage samples are not progress
 		r.writes++
 	}
 	if err := r.index.append(e); err != nil || r.index.outputs < r.index.thinAt {
 		return err
 	}
-	return r.index.thin(r.quota.streams(), func(e entry) bool { return r.quota.has(e.source(r.role, r.replica).path(r.root)) })
+	exists := func(e entry) bool { return r.quota.has(e.source(r.role, r.replica).path(r.root)) }
+	return r.index.thin(r.quota.streams(), exists)
 }
 
 // A Capture records one process's two streams.
@@ -103,7 +105,8 @@ type Capture struct {
 	out, err       *stream
 }
 
-// Capture starts recording for a process that is about to start. It refuses one that would leave too few open files.
+// Capture starts recording for a process that is about to start. It fails if the process would leave too few file
+// descriptors.
 func (r *Recorder) Capture(attempt, rank int) (_ *Capture, err error) {
 	defer func() {
 		if err != nil {
@@ -143,14 +146,15 @@ type stream struct {
 
 	mu      sync.Mutex // keeps reads from pipe in order, and guards the rest
 	entry   entry
-	held    []byte
+	held    []byte // output that may be the start of a secret
 	written time.Time
 	tap     func(data []byte, last bool)
 }
 
 func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
 	source.Stream = name
-	return r.openAt(source.path(r.root), entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)})
+	first := entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)}
+	return r.openAt(source.path(r.root), first)
 }
 
 func (r *Recorder) openAt(path string, first entry) (*stream, error) {
@@ -170,7 +174,11 @@ func (r *Recorder) openAt(path string, first entry) (*stream, error) {
 		return nil, errors.Join(err, log.close())
 	}
 	go func() {
-		for s.raw.Read(func(fd uintptr) bool { return s.move(fd) > 0 }) == nil { //nolint:revive // the condition does the work
+		moved := func(fd uintptr) bool { return s.move(fd) > 0 }
+		for {
+			if s.raw.Read(moved) != nil {
+				return // the pipe has been closed
+			}
 		}
 	}()
 	return s, nil
@@ -209,7 +217,7 @@ func (s *stream) store(data []byte) {
 	}
 	if end > s.entry.End || s.entry.Closed && end > 0 {
 		s.entry.End = end
-		err = errors.Join(err, s.recorder.note(s.entry))
+		err = errors.Join(err, s.recorder.addEntry(s.entry))
 	}
 	if err != nil {
 		s.recorder.failed(err)

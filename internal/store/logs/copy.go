@@ -12,7 +12,7 @@ func NewCopy(limit int64) Copy {
 	return c
 }
 
-// Append adds to a file of stdout or stderr, which it makes if need be.
+// Append adds data to a stdout or stderr file, and creates the file if needed.
 func (c Copy) Append(to File, data []byte) error {
 	log, err := c.quota.open(to.Path)
 	if err != nil {

@@ -26,31 +26,38 @@ func FileOf(root string, source Source) File { return File{source, source.path(r
 func Files(root string, wanted func(role string, replica int) bool) (files []File) {
 	for _, role := range entries(root, fs.ModeDir) {
 		for _, name := range entries(filepath.Join(root, role), fs.ModeDir) {
-			if replica, isOne := numbered(name, ""); isOne && wanted(role, replica) {
+			if replica, ok := numbered(name, ""); ok && wanted(role, replica) {
 				files = append(files, filesOf(root, role, replica)...)
 			}
 		}
 	}
 	slices.SortFunc(files, func(a, b File) int {
-		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(uint(a.Rank), uint(b.Rank)), cmp.Compare(a.Attempt, b.Attempt),
-			cmp.Compare(a.Replica, b.Replica), cmp.Compare(numberOf(a.Stream), numberOf(b.Stream)))
+		return cmp.Or(
+			cmp.Compare(a.Role, b.Role),
+			cmp.Compare(uint(a.Rank), uint(b.Rank)), // negative ranks come last
+			cmp.Compare(a.Attempt, b.Attempt),
+			cmp.Compare(a.Replica, b.Replica),
+			cmp.Compare(numberOf(a.Stream), numberOf(b.Stream)),
+		)
 	})
 	return files
 }
 
 func filesOf(root, role string, replica int) (files []File) {
 	for _, folder := range entries(replicaDir(root, role, replica), fs.ModeDir) {
-		attempt, isOne := numbered(folder, "attempt-")
-		if !isOne {
+		attempt, ok := numbered(folder, "attempt-")
+		if !ok {
 			continue
 		}
 		source := Source{Role: role, Replica: replica, Attempt: attempt}
 		for _, name := range entries(source.dir(root), 0) {
 			process, stream, _ := strings.Cut(name, ".")
-			if source.Rank, isOne = numbered(process, "rank-"); !isOne {
-				source.Rank = -1 - slices.Index(helpers, process)
+			source.Rank, ok = numbered(process, "rank-")
+			if !ok {
+				source.Rank = -1 - slices.Index(helperNames, process)
 			}
-			if source.Stream = spec.Stream(stream); source.Process() == process && slices.Contains(streams, source.Stream) {
+			source.Stream = spec.Stream(stream)
+			if source.Process() == process && slices.Contains(streams, source.Stream) {
 				files = append(files, FileOf(root, source))
 			}
 		}

@@ -11,7 +11,8 @@ import (
 	"slices"
 )
 
-// indexShare is the part of a replica's limit that its index may take. A short write costs more there than in its log.
+// The index may take 1/indexShare of a replica's limit. It needs a limit because a short write takes more room in the
+// index than in the log.
 const indexShare = 16
 
 // An index writes a replica's entries.
@@ -19,8 +20,8 @@ type index struct {
 	path string
 	file *os.File
 	size int64
-	// outputs counts the entries that are not of Reports. They are thinned to under most when they reach thinAt.
-	outputs, most, thinAt int64
+	// outputs counts the entries for stdout and stderr. When it reaches thinAt, they are thinned to under maxOutputs.
+	outputs, maxOutputs, thinAt int64
 }
 
 func openIndex(path string) (*index, error) {
@@ -32,13 +33,15 @@ func openIndex(path string) (*index, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &index{path: path, file: file, size: size - size%entrySize, outputs: size / entrySize, thinAt: math.MaxInt64}, nil
+	outputs := size / entrySize
+	return &index{path: path, file: file, size: outputs * entrySize, outputs: outputs, thinAt: math.MaxInt64}, nil
 }
 
 func (x *index) append(e entry) error {
 	_, err := x.file.WriteAt(e.encode(), x.size)
 	if err == nil {
-		if x.size += entrySize; e.isOutput() {
+		x.size += entrySize
+		if e.isOutput() {
 			x.outputs++
 		}
 	}
@@ -58,14 +61,18 @@ func (x *index) inBatches(count int, visit func(entries [][]byte)) error {
 	return nil
 }
 
-// thin replaces the index with one that orders the middle of the output more coarsely. Of each batch there it
-// keeps a stream's last entry, which stands for the others, unless the stream is gone. No output is lost by it.
+// thin replaces the index with one that orders the middle of the output more coarsely. Of each batch there, it keeps
+// only each stream's last entry, which covers the earlier ones, and none for a stream that is gone. No output is lost.
 func (x *index) thin(streams int, exists func(entry) bool) error {
-	defer func() { x.thinAt = max(x.most, x.outputs+x.most/4) }()
+	defer func() { x.thinAt = max(x.maxOutputs, x.outputs+x.maxOutputs/4) }()
 	batch := max(256, 8*streams)
 	var total, seen, kept, size int64
 	err := x.inBatches(batch, func(entries [][]byte) {
-		total += int64(len(slices.DeleteFunc(entries, func(data []byte) bool { return !decodeEntry(data).isOutput() })))
+		for _, data := range entries {
+			if decodeEntry(data).isOutput() {
+				total++
+			}
+		}
 	})
 	if err != nil {
 		return err
@@ -83,7 +90,9 @@ func (x *index) thin(streams int, exists func(entry) bool) error {
 		}
 		for i, data := range entries {
 			if e := decodeEntry(data); e.isOutput() {
-				if seen++; seen > x.most/4 && seen <= total-x.most/4 && (last[e.stream()] != i || !exists(e)) {
+				seen++
+				inMiddle := seen > x.maxOutputs/4 && seen <= total-x.maxOutputs/4
+				if inMiddle && (last[e.stream()] != i || !exists(e)) {
 					continue
 				}
 				kept++
@@ -107,7 +116,7 @@ type cursor struct {
 	path, role   string
 	replica      int
 	offset, size int64
-	// entries are yet to be played, and previous is the one before offset.
+	// entries have been read and not yet played. previous is the entry just before offset.
 	entries, previous []byte
 }
 
@@ -115,7 +124,8 @@ func (c *cursor) refresh() error {
 	file, err := os.Open(c.path) // on NFS, only opening gives a fresh size
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer file.Close()
@@ -124,21 +134,22 @@ func (c *cursor) refresh() error {
 
 func (c *cursor) measure(file *os.File) error {
 	size, err := file.Seek(0, io.SeekEnd)
-	if c.size = size - size%entrySize; err == nil && !c.follows(file) {
+	c.size = size - size%entrySize
+	if err == nil && !c.continues(file) {
 		c.offset, c.previous = 0, nil
 	}
 	return err
 }
 
-// follows reports whether file still has the last entry in its place. If not it has been thinned, and is
-// read again from its start, which plays nothing twice.
-func (c *cursor) follows(file *os.File) bool {
+// continues reports whether file still has the previous entry in its place. If not, the index has been thinned and is
+// read again from its start. The player skips what it has already played.
+func (c *cursor) continues(file *os.File) bool {
 	found := make([]byte, len(c.previous))
 	n, _ := file.ReadAt(found, c.offset-int64(len(found)))
 	return bytes.Equal(found[:n], c.previous)
 }
 
-// fill reports whether there is a head entry.
+// fill reads more entries if none are left, and reports whether there is one to play.
 func (c *cursor) fill() (bool, error) {
 	const batch = 512 * entrySize
 	if len(c.entries) > 0 || c.offset >= c.size {
@@ -150,12 +161,13 @@ func (c *cursor) fill() (bool, error) {
 	}
 	defer file.Close()
 	entries := make([]byte, min(c.size-c.offset, batch))
-	if _, err = file.ReadAt(entries, c.offset); errors.Is(err, io.EOF) || !c.follows(file) {
+	if _, err = file.ReadAt(entries, c.offset); errors.Is(err, io.EOF) || !c.continues(file) {
 		if err := c.measure(file); err != nil {
 			return false, err
 		}
 		return c.fill()
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	c.entries, c.previous, c.offset = entries, entries[len(entries)-entrySize:], c.offset+int64(len(entries))

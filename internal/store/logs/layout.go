@@ -19,11 +19,11 @@ import (
 const (
 	SetupRank   = -1
 	PreloadRank = -2
-	// CheckpointsRank is the coordinator's, for its reports on checkpoints.
+	// CheckpointsRank holds the coordinator's reports on checkpoints.
 	CheckpointsRank = -3
-	// UsageRank is the agent's, for its reports on what the ranks use.
+	// UsageRank holds the agent's reports on the CPU, memory and GPUs that the ranks use.
 	UsageRank = -4
-	// DeathsRank is a pool's head's, for its reports on actors that have died.
+	// DeathsRank holds a pool head's reports on actors that have died.
 	DeathsRank = -5
 )
 
@@ -36,13 +36,13 @@ type Source struct {
 	Stream  spec.Stream `json:"stream"`
 }
 
-// helpers names the ranks that are negative, from -1.
-var helpers = []string{"setup", "preload", "checkpoints", "usage", "deaths"}
+// helperNames names the ranks that are negative, from -1.
+var helperNames = []string{"setup", "preload", "checkpoints", "usage", "deaths"}
 
 // Process returns "rank-3", or a name such as "setup".
 func (s Source) Process() string {
-	if s.Rank < 0 && -s.Rank <= len(helpers) {
-		return helpers[-s.Rank-1]
+	if s.Rank < 0 && -s.Rank <= len(helperNames) {
+		return helperNames[-s.Rank-1]
 	}
 	return fmt.Sprintf("rank-%d", s.Rank)
 }
@@ -80,7 +80,7 @@ func (e entry) isOutput() bool { return e.Stream != numberOf(Reports) }
 // stream returns what all the entries of e's stream have in common.
 func (e entry) stream() entry { return entry{Attempt: e.Attempt, Rank: e.Rank, Stream: e.Stream} }
 
-// source has no Stream if that is a later release's.
+// source returns the entry's source. Its Stream is empty if a later release has added that kind of stream.
 func (e entry) source(role string, replica int) Source {
 	source := Source{Role: role, Replica: replica, Rank: int(e.Rank), Attempt: int(e.Attempt)}
 	if int(e.Stream) < len(streams) {
@@ -91,7 +91,8 @@ func (e entry) source(role string, replica int) Source {
 
 const (
 	entrySize = 32
-	// An entry has splitVersion once its stream is in several pieces, of which an older reader would show only the head.
+	// An entry has splitVersion once its stream is in several pieces, since an older reader would show only the first
+	// piece.
 	plainVersion = 1
 	splitVersion = 2
 )
@@ -103,7 +104,7 @@ func (e entry) encode() []byte {
 	return data
 }
 
-// decodeEntry does without reflection, since it runs for each of millions.
+// decodeEntry avoids reflection, since it runs for millions of entries.
 func decodeEntry(data []byte) entry {
 	order := binary.LittleEndian
 	return entry{

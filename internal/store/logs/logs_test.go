@@ -25,7 +25,8 @@ func TestMaskingDoesNotDependOnHowWritesAreSplit(t *testing.T) {
 			got = append(got, safe...)
 		}
 		slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) })
-		if want := regexp.MustCompile(strings.Join(values, "|")).ReplaceAllString(strings.Join(writes, ""), masked); string(got) != want {
+		want := regexp.MustCompile(strings.Join(values, "|")).ReplaceAllString(strings.Join(writes, ""), masked)
+		if string(got) != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	})
@@ -66,7 +67,8 @@ func TestPlaybackUntanglesAnyInterleaving(t *testing.T) {
 			written[rank] += text
 			_, err := captures[rank].Stdout.WriteString(text)
 			must(err)
-			if captures[rank].out.flush(); rapid.Bool().Draw(t, "live") {
+			captures[rank].out.flush()
+			if rapid.Bool().Draw(t, "live") {
 				play()
 			}
 		}

@@ -20,7 +20,8 @@ func (s Secrets) with(values []string) Secrets {
 	for _, value := range values {
 		// A token read from a file often ends in a newline that its user strips.
 		value = strings.TrimSpace(value)
-		if value != "" && !slices.ContainsFunc(s.values, func(known []byte) bool { return string(known) == value }) {
+		known := slices.ContainsFunc(s.values, func(other []byte) bool { return string(other) == value })
+		if value != "" && !known {
 			s.values = append(s.values, []byte(value))
 		}
 	}
@@ -34,26 +35,29 @@ func (s Secrets) Mask(text string) string {
 	return string(safe)
 }
 
-// mask replaces the secrets in data. Unless data is final, it holds back an
-// ending that may be the start of one, to go in front of what comes next.
+// mask replaces the secrets in data. Unless data is final, it holds back a suffix that may be the start of a secret.
+// The caller puts that suffix before the next data.
 func (s Secrets) mask(data []byte, final bool) (safe, held []byte) {
 	if len(s.values) == 0 {
 		return data, nil
 	}
-	next := make([]int, len(s.values)) // where each value next occurs, so that no byte is searched twice
+	// next holds where each value next occurs, so that no byte is searched twice.
+	next := make([]int, len(s.values))
 	for i := range next {
 		next[i] = -1
 	}
 	for done, unsure := 0, -1; ; {
 		if unsure < done {
-			if unsure = len(data); !final {
+			unsure = len(data)
+			if !final {
 				unsure = done + s.unfinished(data[done:])
 			}
 		}
 		start, length := unsure, 0
 		for i, value := range s.values {
 			if next[i] < done {
-				if next[i] = done + bytes.Index(data[done:], value); next[i] < done {
+				next[i] = done + bytes.Index(data[done:], value)
+				if next[i] < done {
 					next[i] = len(data)
 				}
 			}
@@ -69,7 +73,7 @@ func (s Secrets) mask(data []byte, final bool) (safe, held []byte) {
 	}
 }
 
-// unfinished returns where the longest ending of data that begins a secret starts.
+// unfinished returns the start of the longest suffix of data that is a prefix of a secret.
 func (s Secrets) unfinished(data []byte) int {
 	for start := max(0, len(data)-len(s.values[0])+1); start < len(data); start++ {
 		for _, value := range s.values {

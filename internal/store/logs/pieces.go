@@ -11,7 +11,8 @@ import (
 	"strconv"
 )
 
-// tailSuffix makes, of a stream's path, the folder of its later pieces. Each is named after its offset in the stream.
+// tailSuffix is added to a stream's path to name the folder of its later pieces. Each piece is named after its offset
+// in the stream.
 const tailSuffix = ".tail"
 
 // A piece is a part of a stream that is on disk. The first, the head, is the stream's own file.
@@ -62,8 +63,8 @@ func spansOf(path string) (spans []piece, err error) {
 	return spans, err
 }
 
-// A text reads a stream by its offsets, while pieces come and go.
-type text struct {
+// A streamReader reads a stream by its offsets, while pieces come and go.
+type streamReader struct {
 	path string
 	// file is the piece that was read last. It stays readable if it is dropped meanwhile.
 	file  *os.File
@@ -71,11 +72,12 @@ type text struct {
 }
 
 // ReadAt implements io.ReaderAt. It stops with io.EOF where output was dropped.
-func (t *text) ReadAt(data []byte, offset int64) (n int, err error) {
+func (t *streamReader) ReadAt(data []byte, offset int64) (n int, err error) {
 	for opened := false; ; opened = true {
 		if at := offset + int64(n); t.file != nil && at >= t.start {
 			more, err := t.file.ReadAt(data[n:], at-t.start)
-			if n += more; err == nil || opened && more == 0 {
+			n += more
+			if err == nil || opened && more == 0 {
 				return n, err
 			}
 		}
@@ -86,7 +88,7 @@ func (t *text) ReadAt(data []byte, offset int64) (n int, err error) {
 }
 
 // open opens the piece that holds an offset.
-func (t *text) open(offset int64) error {
+func (t *streamReader) open(offset int64) error {
 	pieces, err := piecesOf(t.path)
 	place := slices.IndexFunc(pieces, func(p piece) bool { return p.start <= offset && offset < p.end })
 	if place < 0 {
@@ -103,7 +105,7 @@ func (t *text) open(offset int64) error {
 	return nil
 }
 
-func (t *text) close() {
+func (t *streamReader) close() {
 	_ = t.file.Close() // only read, and perhaps nil
 	t.file = nil
 }

@@ -24,7 +24,7 @@ const chunkSize = 256 << 10
 type Chunk struct {
 	Source Source
 	Data   []byte
-	// Notice, in the place of Data, says what was dropped here.
+	// Notice, if set, says how much output was dropped here. Data is then empty.
 	Notice string
 }
 
@@ -37,17 +37,17 @@ type Player struct {
 	emit       func(Chunk) error
 
 	cursors []*cursor
-	due     []*cursor // those with an entry to play, earliest first
-	files   map[Source]*playing
-	// open holds those of files that may have a file open, and at most mostOpen of them.
-	open     map[*playing]bool
-	mostOpen int
-	buffer   []byte
+	due     []*cursor // the cursors with an entry to play, earliest first
+	files   map[Source]*position
+	// open holds the sources that may have a file open. There are at most maxOpen.
+	open    map[*position]bool
+	maxOpen int
+	buffer  []byte
 }
 
-// A playing is how far one source has been played, and searched for a line end.
-type playing struct {
-	text
+// A position is how far one source has been played, and how far it has been searched for a line end.
+type position struct {
+	streamReader
 	played, scanned int64
 }
 
@@ -56,11 +56,14 @@ type playing struct {
 // bar. Only a line too long for one chunk is then split, and no other source's
 // chunk comes between its parts.
 func NewPlayer(root string, app spec.App, wanted func(Source) bool, wholeLines bool, emit func(Chunk) error) *Player {
-	p := &Player{root: root, wanted: wanted, wholeLines: wholeLines, emit: emit, files: map[Source]*playing{}, buffer: make([]byte, chunkSize)}
-	p.open, p.mostOpen = map[*playing]bool{}, fdlimit.Spare()
+	p := &Player{
+		root: root, wanted: wanted, wholeLines: wholeLines, emit: emit, buffer: make([]byte, chunkSize),
+		files: map[Source]*position{}, open: map[*position]bool{}, maxOpen: fdlimit.Spare(),
+	}
 	for _, role := range app.Roles {
 		for replica := range role.NumReplicas {
-			p.cursors = append(p.cursors, &cursor{path: indexPath(root, role.Name, replica), role: role.Name, replica: replica})
+			path := indexPath(root, role.Name, replica)
+			p.cursors = append(p.cursors, &cursor{path: path, role: role.Name, replica: replica})
 		}
 	}
 	return p
@@ -89,7 +92,8 @@ func (p *Player) enqueue(c *cursor) error {
 	if more, err := c.fill(); !more {
 		return err
 	}
-	at, _ := slices.BinarySearchFunc(p.due, c, func(a, b *cursor) int { return cmp.Compare(a.head().Time, b.head().Time) })
+	byTime := func(a, b *cursor) int { return cmp.Compare(a.head().Time, b.head().Time) }
+	at, _ := slices.BinarySearchFunc(p.due, c, byTime)
 	p.due = slices.Insert(p.due, at, c)
 	return nil
 }
@@ -121,10 +125,10 @@ func (p *Player) Play(until time.Time) error {
 func (p *Player) play(source Source, end int64, closed bool) error {
 	s := p.files[source]
 	if s == nil {
-		s = &playing{text: text{path: source.path(p.root)}}
+		s = &position{streamReader: streamReader{path: source.path(p.root)}}
 		p.files[source] = s
 	}
-	if !p.open[s] && len(p.open) >= p.mostOpen {
+	if !p.open[s] && len(p.open) >= p.maxOpen {
 		p.Close()
 	}
 	p.open[s] = true
@@ -137,9 +141,11 @@ func (p *Player) play(source Source, end int64, closed bool) error {
 		data := p.buffer[:min(release-s.played, chunkSize)]
 		n, err := s.ReadAt(data, s.played)
 		if n == 0 {
-			if more, err := p.skipGap(source, s, err); err != nil {
+			more, err := p.skipGap(source, s, err)
+			if err != nil {
 				return err
-			} else if !more {
+			}
+			if !more {
 				break
 			}
 			continue
@@ -159,28 +165,31 @@ func (p *Player) play(source Source, end int64, closed bool) error {
 	return nil
 }
 
-// skipGap goes past the output whose reading has failed, and says that it was dropped. It reports whether more follows.
-func (p *Player) skipGap(source Source, s *playing, failure error) (more bool, err error) {
+// skipGap moves past output that could not be read, and emits a notice that it was dropped. It reports whether more
+// output follows.
+func (p *Player) skipGap(source Source, s *position, failure error) (more bool, err error) {
 	spans, err := spansOf(s.path)
-	_, deleted := os.Stat(indexPath(p.root, source.Role, source.Replica))
-	if errors.Is(err, fs.ErrNotExist) && deleted == nil && source.Stream != Reports {
+	_, indexErr := os.Stat(indexPath(p.root, source.Role, source.Replica))
+	if errors.Is(err, fs.ErrNotExist) && indexErr == nil && source.Stream != Reports {
 		s.played = math.MaxInt64
-		return false, p.emit(Chunk{Source: source, Notice: droppedNotice(source, whole)})
-	} else if err != nil || !errors.Is(failure, io.EOF) {
+		return false, p.emit(Chunk{Source: source, Notice: droppedNotice(source, wholeStream)})
+	}
+	if err != nil || !errors.Is(failure, io.EOF) {
 		return false, fmt.Errorf("read a log: %w", cmp.Or(err, failure))
 	}
 	next := slices.IndexFunc(spans, func(span piece) bool { return span.end > s.played })
 	if next < 0 {
 		return false, nil // the machine crashed with the index ahead of the log
-	} else if size := spans[next].start - s.played; size > 0 {
+	}
+	if size := spans[next].start - s.played; size > 0 {
 		s.played += size
 		return true, p.emit(Chunk{Source: source, Notice: droppedNotice(source, size)})
 	}
-	return true, nil // it has moved to another piece
+	return true, nil // the output has moved to another piece
 }
 
 // lastBreak returns how far s can be played without leaving a line unfinished.
-func (p *Player) lastBreak(s *playing, end int64) int64 {
+func (p *Player) lastBreak(s *position, end int64) int64 {
 	start := max(s.scanned, s.played, end-chunkSize)
 	if start >= end {
 		return s.played

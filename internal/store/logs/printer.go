@@ -22,10 +22,10 @@ type Printer struct {
 	last     Source
 	midLine  bool // the last chunk left its line unfinished
 	shown    bool // some of that line has been written
-	prefixed bool // and the prefix stands before the cursor
+	prefixed bool // the prefix has been written since the last line end or carriage return
 	skipping bool // the line did not match
 	scratch  []byte
-	// ended holds the sources whose unfinished line has been ended for them.
+	// ended holds the sources whose unfinished line EndLine has ended. Their own line end is then skipped.
 	ended map[Source]bool
 }
 
@@ -65,7 +65,8 @@ func (p *Printer) Print(chunk Chunk) error {
 			return err
 		}
 	}
-	if p.last = chunk.Source; p.ended[p.last] {
+	p.last = chunk.Source
+	if p.ended[p.last] {
 		chunk.Data = bytes.TrimPrefix(chunk.Data, []byte("\n"))
 		delete(p.ended, p.last)
 	}
@@ -78,7 +79,8 @@ func (p *Printer) Print(chunk Chunk) error {
 		if p.Match != nil && (!p.midLine || p.skipping && bytes.ContainsRune(line, '\r')) {
 			p.skipping = !p.Match.Match(bytes.TrimRight(line, "\r\n"))
 		}
-		if p.midLine = line[len(line)-1] != '\n'; !p.skipping {
+		p.midLine = line[len(line)-1] != '\n'
+		if !p.skipping {
 			out = p.appendLine(out, prefix, line)
 		}
 	}

@@ -14,23 +14,24 @@ import (
 const (
 	// fileCost is charged for each stream, so that the number of files is bounded too.
 	fileCost = 4 << 10
-	// smallest is the size at which a stream is no longer shortened. It leaves a head, and a Tail.
-	smallest = 4 * tailBytes
-	// firstStreams are never dropped whole: they are the head of the replica's output.
+	// minStreamSize is the size at which a stream is no longer shortened. It leaves room for a head and a Tail.
+	minStreamSize = 4 * tailBytes
+	// The first firstStreams streams are never dropped whole, since they are the start of the replica's output.
 	firstStreams = 8
 )
 
-// A quota keeps a set of streams within a limit. Past it, the largest loses its middle, so a flood costs a quiet
-// stream nothing. Streams that have ended share half of the limit, and when each is small the oldest go whole.
+// A quota keeps a set of streams within a limit. Over the limit, the largest stream loses its middle, so one that
+// floods costs a quiet one nothing. Streams that have ended share half of the limit. When all of those are small, the
+// oldest are dropped whole.
 type quota struct {
 	limit int64
 	// reached is called when output is first dropped.
 	reached func()
 	used    atomic.Int64
-	// spare counts the files that may yet stay open between writes.
+	// spare counts how many more files may stay open between writes.
 	spare atomic.Int64
 
-	mu     sync.Mutex // taken before any log's
+	mu     sync.Mutex // taken before any cappedLog's lock
 	logs   []*cappedLog
 	byPath map[string]*cappedLog
 }
@@ -59,7 +60,7 @@ func (q *quota) adopt(path string) (*cappedLog, error) {
 	return l, nil
 }
 
-// open starts writing a stream, or goes on with it: a replaced template does so where the last one ended.
+// open starts writing a stream, or appends to it. A template that replaces another appends to the same stream.
 func (q *quota) open(path string) (*cappedLog, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -90,7 +91,7 @@ func (q *quota) streams() int {
 	return len(q.logs)
 }
 
-// enforce drops output until the rest fits, or only running processes' smallest streams are left.
+// enforce drops output until the rest fits, or until nothing more may be dropped.
 func (q *quota) enforce() (err error) {
 	if q.used.Load() <= q.limit {
 		return nil
@@ -100,7 +101,8 @@ func (q *quota) enforce() (err error) {
 	for err == nil && q.used.Load() > q.limit {
 		running, _ := q.largest(true)
 		ended, endedSize := q.largest(false)
-		oldest := slices.IndexFunc(q.logs[min(firstStreams, len(q.logs)):], func(l *cappedLog) bool { return !l.running() })
+		removable := q.logs[min(firstStreams, len(q.logs)):]
+		oldest := slices.IndexFunc(removable, func(l *cappedLog) bool { return !l.running() })
 		switch {
 		case running != nil && (endedSize < q.limit/2 || ended == nil && oldest < 0):
 			err = running.shorten()
@@ -116,23 +118,25 @@ func (q *quota) enforce() (err error) {
 	return err
 }
 
-// largest looks at the streams that are running, or at the others. It returns the largest that can be
-// shortened, if any, and the size of all.
+// largest looks at the running streams, or at those that have ended. It returns the largest one that can be shortened,
+// if any, and their total size.
 func (q *quota) largest(running bool) (found *cappedLog, total int64) {
-	most := int64(smallest)
+	largestSize := int64(minStreamSize)
 	for _, l := range q.logs {
-		if size := l.size.Load(); l.running() == running {
-			if total += size + fileCost; size > most {
-				found, most = l, size
+		size := l.size.Load()
+		if l.running() == running {
+			total += size + fileCost
+			if size > largestSize {
+				found, largestSize = l, size
 			}
 		}
 	}
 	return found, total
 }
 
-func (q *quota) remove(place int) error {
-	l := q.logs[place]
-	q.logs = slices.Delete(q.logs, place, place+1)
+func (q *quota) remove(index int) error {
+	l := q.logs[index]
+	q.logs = slices.Delete(q.logs, index, index+1)
 	delete(q.byPath, l.path)
 	q.used.Add(-l.size.Load() - fileCost)
 	if err := os.RemoveAll(l.path); err != nil {

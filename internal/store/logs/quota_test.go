@@ -223,7 +223,9 @@ func TestAFloodCostsOnlyItsOwnMiddle(t *testing.T) {
 		w, err = file.Before(w.Start)
 		r.must(err)
 	}
-	gap := slices.IndexFunc(forwards, func(line Line) bool { return strings.Contains(line.Text, "iB of output was dropped") })
+	gap := slices.IndexFunc(forwards, func(line Line) bool {
+		return strings.Contains(line.Text, "iB of output was dropped")
+	})
 	if !slices.Equal(forwards, backwards) || len(forwards) != strings.Count(kept, "\n") || gap < 0 {
 		t.Errorf("%d lines forwards and %d backwards, with the gap at %d", len(forwards), len(backwards), gap)
 	}
@@ -247,7 +249,8 @@ func TestOutputWithNoLineEndIsCappedToo(t *testing.T) {
 	c.print("end")
 	c.Close()
 	text := r.play(r.follower).text(0, 0, spec.Stdout)
-	if size, _ := r.stored(); size > testLimit || !strings.Contains(text, "x"+gapMark+"x") || !strings.HasSuffix(text, "xend") {
+	size, _ := r.stored()
+	if size > testLimit || !strings.Contains(text, "x"+gapMark+"x") || !strings.HasSuffix(text, "xend") {
 		t.Errorf("%d bytes are stored, and %d played", size, len(text))
 	}
 }
@@ -277,7 +280,8 @@ func TestTinyWritesDoNotGrowTheIndexPastItsShare(t *testing.T) {
 	early, rows := r.capture(0, 1), r.Reports(0, 0)
 	c := r.capture(0, 0)
 	for i := range writes {
-		if c.print("y\n"); i%100 == 0 {
+		c.print("y\n")
+		if i%100 == 0 {
 			rows.Write([]byte("row\n"))
 		}
 		if i == writes/4 {

@@ -40,7 +40,8 @@ func (l *ReportLog) Write(lines []byte) {
 	var err error
 	if len(lines) == 0 || l.entry.Closed {
 		return
-	} else if l.file == nil {
+	}
+	if l.file == nil {
 		l.file, l.entry.End, err = l.recorder.openFile(l.source)
 	}
 	if err == nil {
@@ -48,7 +49,7 @@ func (l *ReportLog) Write(lines []byte) {
 	}
 	if err == nil {
 		l.entry.End += int64(len(lines))
-		err = l.recorder.note(l.entry)
+		err = l.recorder.addEntry(l.entry)
 	}
 	if err != nil {
 		l.recorder.failed(err)
@@ -59,14 +60,15 @@ func (l *ReportLog) Write(lines []byte) {
 func (l *ReportLog) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.entry.Closed = true; l.file != nil {
-		if err := errors.Join(l.recorder.note(l.entry), l.file.Close()); err != nil {
+	l.entry.Closed = true
+	if l.file != nil {
+		if err := errors.Join(l.recorder.addEntry(l.entry), l.file.Close()); err != nil {
 			l.recorder.failed(err)
 		}
 	}
 }
 
-// openFile opens a source's file, and returns its size: a requeued job goes on where it was.
+// openFile opens a source's file and returns its size, since a requeued job appends to it.
 func (r *Recorder) openFile(source Source) (*os.File, int64, error) {
 	path := source.path(r.root)
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {

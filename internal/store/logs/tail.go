@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// tailBytes holds the end of any traceback, even one with native frames after it.
+// tailBytes is enough for the end of any traceback, even one with native frames after it.
 const tailBytes = 16 << 10
 
 // A Tail is the end of one stream.
@@ -33,13 +33,14 @@ func LastLines(path string) (lines []string) {
 	if err != nil {
 		return nil
 	}
-	last, t := spans[len(spans)-1], text{path: path}
+	last, t := spans[len(spans)-1], streamReader{path: path}
 	defer t.close()
 	data := make([]byte, min(last.size(), tailBytes))
 	n, _ := t.ReadAt(data, last.end-int64(len(data))) // a short tail will do
 	for line := range strings.Lines(string(data[:n])) {
 		line = strings.TrimRight(line, " \r\n")
-		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {
+		line = line[strings.LastIndexByte(line, '\r')+1:]
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 // longestTapped is where a line that never ends is cut.
 const longestTapped = 64 << 10
 
-// Tap also passes all later output on, in whole lines that start with prefix.
-// A progress bar's carriage return ends a line too. The process waits while a writer does.
+// Tap also writes all later output to stdout and stderr, in whole lines that start with prefix. A progress bar's
+// carriage return ends a line too. A slow writer blocks the process.
 func (c *Capture) Tap(prefix string, stdout, stderr io.Writer) {
 	for name, s := range map[spec.Stream]*stream{spec.Stdout: c.out, spec.Stderr: c.err} {
 		var unfinished []byte
@@ -24,8 +24,9 @@ func (c *Capture) Tap(prefix string, stdout, stderr io.Writer) {
 				data = append(data, '\n')
 				end = len(data)
 			}
-			if unfinished = bytes.Clone(data[end:]); end > 0 {
-				_ = printer.Print(Chunk{Source: Source{Stream: name}, Data: data[:end]}) // the log has it
+			unfinished = bytes.Clone(data[end:])
+			if end > 0 {
+				_ = printer.Print(Chunk{Source: Source{Stream: name}, Data: data[:end]}) // the log still has the output
 			}
 		}
 		s.mu.Unlock()

@@ -16,11 +16,14 @@ import (
 
 func drawLog(t *rapid.T, dir string, longest int) (File, []string) {
 	lines := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
-		return strings.Repeat("x", rapid.IntRange(0, longest).Draw(t, "length")) + rapid.SampledFrom([]string{"", "Loss", "loss é", "NaN"}).Draw(t, "word")
+		return strings.Repeat("x", rapid.IntRange(0, longest).Draw(t, "length")) +
+			rapid.SampledFrom([]string{"", "Loss", "loss é", "NaN"}).Draw(t, "word")
 	}), 1, 40).Draw(t, "lines")
 	lines[len(lines)-1] += "."
 	file := File{Path: filepath.Join(dir, "log")}
-	if err := os.WriteFile(file.Path, []byte(strings.Join(lines, "\n")+rapid.SampledFrom([]string{"", "\n"}).Draw(t, "end")), 0o600); err != nil {
+	err := os.WriteFile(file.Path,
+		[]byte(strings.Join(lines, "\n")+rapid.SampledFrom([]string{"", "\n"}).Draw(t, "end")), 0o600)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return file, lines
@@ -41,7 +44,8 @@ func TestWindowsCoverALogOnceInEitherDirection(t *testing.T) {
 		var forward, backward []Line
 		for offset, moved := int64(0), true; moved; {
 			w, _ := file.After(offset)
-			forward = append(slices.DeleteFunc(forward, func(line Line) bool { return line.Offset >= offset }), w.Lines...)
+			forward = append(slices.DeleteFunc(forward, func(line Line) bool { return line.Offset >= offset }),
+				w.Lines...)
 			offset, moved = w.End, w.End > offset
 		}
 		for offset := int64(math.MaxInt64); offset > 0; {
@@ -78,7 +82,8 @@ func TestFindMeetsEachMatchingLine(t *testing.T) {
 }
 
 func TestALineIsAsATerminalLeavesIt(t *testing.T) {
-	if got := fmt.Sprint(windowOf([]byte("10%\r\x1b[32m90%\x1b[0m\r\n\ta\x00\xff"), 0, 0).Lines); got != "[{0 90%} {18     a\\x00\uFFFD}]" {
+	got := fmt.Sprint(windowOf([]byte("10%\r\x1b[32m90%\x1b[0m\r\n\ta\x00\xff"), 0, 0).Lines)
+	if got != "[{0 90%} {18     a\\x00\uFFFD}]" {
 		t.Error(got)
 	}
 }
@@ -91,7 +96,9 @@ func TestALongProgressBarIsOneLine(t *testing.T) {
 	}
 	tail, _ := file.Before(math.MaxInt64)
 	first, _ := file.After(int64(len("warning\n")))
-	if got := fmt.Sprint(texts(tail.Lines), texts(first.Lines)); got != "[warning done next now] [done]" || tail.End != tail.Lines[3].Offset || first.End != tail.Lines[2].Offset {
+	got := fmt.Sprint(texts(tail.Lines), texts(first.Lines))
+	if got != "[warning done next now] [done]" || tail.End != tail.Lines[3].Offset ||
+		first.End != tail.Lines[2].Offset {
 		t.Errorf("got %s, from %+v and %+v", got, tail, first)
 	}
 }

@@ -1,8 +1,8 @@
-// Package snapshot has a job that runs in the submit folder read its code and config as they were at submit.
+// Package snapshot makes a job that runs in the submit folder read its code and config as they were at submit.
 //
-// Every path that the job sees is the submit folder's, so all that it writes lands there. Only the text of code
-// and config comes from the snapshot's copy. Once the job has changed such a file, it is released: its copy is
-// removed, and so every node and every later attempt reads the job's own.
+// Every path that the job sees is in the submit folder, so all that it writes lands there. Only the text of code and
+// config comes from the snapshot's copy. Once the job changes such a file, the file is released: its copy is removed,
+// so every node and every later attempt reads the job's version.
 //
 // This package serves programs and shells, and the SDK's _rank/snapshot.py serves Python.
 package snapshot
@@ -44,24 +44,24 @@ func (c Copy) ReleaseChanged(since time.Time) error {
 	return filepath.WalkDir(c.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			var live unix.Stat_t
-			absent := unix.Stat(c.Of+strings.TrimPrefix(path, c.Dir), &live)
-			if absent == nil && !time.Unix(live.Ctim.Unix()).Before(since) {
+			statErr := unix.Stat(c.Of+strings.TrimPrefix(path, c.Dir), &live)
+			if statErr == nil && !time.Unix(live.Ctim.Unix()).Before(since) {
 				err = os.Remove(path)
 			}
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil // another node was first
+			return nil // another node has removed it
 		}
 		return err
 	})
 }
 
-// Command returns what runs the copy of a program that is named by its path. A script for Python or a shell goes
-// to its interpreter, whose hook reads the copy and leaves the script its own path.
+// Command returns the command line that runs the snapshot's copy of a program that is named by its path. A Python or
+// shell script is passed to its interpreter, whose hook reads the copy while the script keeps its own path.
 func (c Copy) Command(program string, args []string) (string, []string) {
 	if python, isPython := pycmd.Parse(program, args); isPython {
 		at := slices.Index(args, python.Script)
-		if python.Script != "" && strings.ContainsAny(python.Letters, "IES") { // these shut the hook out
+		if python.Script != "" && strings.ContainsAny(python.Letters, "IES") { // these options disable the hook
 			args = slices.Concat(args[:at], []string{cmp.Or(c.find(python.Script), python.Script)}, args[at+1:])
 		}
 		return program, args
@@ -89,14 +89,14 @@ func (c Copy) find(path string) string {
 	return copied
 }
 
-// interpreter returns the command in a script's first line, if it is one that has a hook.
+// interpreter returns the command in a script's #! line, if that is Python or a shell that has a hook.
 func interpreter(script string) []string {
 	file, err := os.Open(script)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	line, _ := bufio.NewReader(file).ReadSlice('\n') // a binary's is cut short
+	line, _ := bufio.NewReader(file).ReadSlice('\n') // a binary's first line is cut short
 	rest, isScript := strings.CutPrefix(string(line), "#!")
 	words := strings.Fields(rest)
 	if len(words) > 1 && filepath.Base(words[0]) == "env" {
@@ -114,19 +114,19 @@ func interpreter(script string) []string {
 	return words
 }
 
-// HookShells has the shells that start in env run their scripts' copies. Bash reads the hook as it starts.
-// Plain sh has no such file, so the hook stands in for it on PATH.
+// HookShells makes the shells that start with env run the copies of their scripts. Bash reads the hook as BASH_ENV.
+// Plain sh reads no such file, so the hook replaces sh on PATH.
 func (c Copy) HookShells(env process.Env) error {
 	const suffix = ".hook"
 	path := filepath.Join(c.Dir+suffix, "sh")
 	err := os.MkdirAll(filepath.Dir(path), 0o700)
-	if _, absent := os.Stat(path); absent != nil { // on NFS, replacing it would break another node's shell
+	if _, statErr := os.Stat(path); statErr != nil { // on NFS, replacing it would break another node's shell
 		err = cmp.Or(err, atomicfile.Publish(path, hook))
 	}
 	if err = cmp.Or(err, os.Chmod(path, 0o700)); err != nil {
 		return fmt.Errorf("install the hook for shell scripts: %w", err)
 	}
-	// A job that was submitted from inside another has that one's hook.
+	// A job that was submitted from inside another job has inherited that job's hook.
 	if !strings.HasSuffix(env["BASH_ENV"], suffix+"/sh") {
 		env["CORRAL_BASH_ENV"] = env["BASH_ENV"]
 	}

@@ -34,7 +34,8 @@ func tick(t *testing.T) (now time.Time) {
 		check(t, os.WriteFile(probe, []byte("x"), 0o600))
 		info, err := os.Stat(probe)
 		check(t, err)
-		if now = info.ModTime(); first.IsZero() {
+		now = info.ModTime()
+		if first.IsZero() {
 			first = now
 		}
 	}
@@ -51,7 +52,10 @@ func TestShellsRunTheSubmittedTextUnderItsOwnName(t *testing.T) {
 		{"isolated Python", "python3 -I s/run.sh", "print('submitted')", "submitted"},
 		{"env", "s/run.sh", "#!/usr/bin/env bash\n(return 0 2>/dev/null) || echo main $LINENO", "main 2"},
 		{"sh by its path", "s/run.sh", "#!/bin/sh\ncd $(dirname $0); pwd", "LIVE/s"},
-		{"second", "bash s/run.sh", "bash s/2.sh a; cd s; sh 2.sh b; ./2.sh c", "second s/2.sh a second 2.sh b second ./2.sh c"},
+		{
+			"second", "bash s/run.sh", "bash s/2.sh a; cd s; sh 2.sh b; ./2.sh c",
+			"second s/2.sh a second 2.sh b second ./2.sh c",
+		},
 		{"second from sh", "sh s/run.sh", "sh s/2.sh a; sh -c 'echo $0' s/2.sh", "second s/2.sh a s/2.sh"},
 		{"sourced", "bash s/run.sh", "source s/2.sh a; . s/2.sh b", "second s/run.sh a second s/run.sh b"},
 		{"generated", "bash s/run.sh", "echo 'echo own' > s/2.sh; bash s/2.sh; sh s/2.sh; . s/2.sh", "own own own"},
@@ -64,7 +68,8 @@ func TestShellsRunTheSubmittedTextUnderItsOwnName(t *testing.T) {
 			write(t, copied.Of, map[string]string{"s/run.sh": edited, "s/2.sh": edited, "site": "SITE=loaded"})
 			tick(t)
 			env := process.Env{
-				"PATH": os.Getenv("PATH"), "BASH_ENV": copied.Of + "/site", "CORRAL_CODE": copied.Dir, "CORRAL_CODE_OF": copied.Of,
+				"PATH": os.Getenv("PATH"), "BASH_ENV": copied.Of + "/site", "CORRAL_CODE": copied.Dir,
+				"CORRAL_CODE_OF": copied.Of,
 			}
 			check(t, copied.HookShells(env))
 			words := strings.Fields(c.command)

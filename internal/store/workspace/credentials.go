@@ -17,14 +17,15 @@ func (e entry) isCredential(root string) bool {
 	return credential.IsFile(filepath.Join(root, e.path), e)
 }
 
-// asksFor reports whether one of own brings e back by its name. A pattern such as !* or !*.json is about other files.
+// asksFor reports whether a negated pattern includes e by its name. A wildcard such as !* or !*.json does not count,
+// since it is meant for other files.
 func (r rules) asksFor(e entry) bool {
 	return slices.ContainsFunc(r.own, func(p pattern) bool {
 		return p.negated && !strings.HasPrefix(path.Base(p.glob), "*") && p.matches(e.path, e.IsDir())
 	})
 }
 
-// isCredentialBelow reports whether file is a credential or lies in one, going up as far as top.
+// isCredentialBelow reports whether file is a credential, or is inside a folder of credentials that lies below top.
 func isCredentialBelow(top, file string) bool {
 	if info, err := os.Stat(top); err == nil && credential.IsFile(top, info) {
 		return false // the user has named it
@@ -37,7 +38,7 @@ func isCredentialBelow(top, file string) bool {
 	return false
 }
 
-// leaveOutCredential returns what a walk should.
+// leaveOutCredential records an omission. It returns fs.SkipDir for a folder, so that the walk skips it.
 func (l *Listing) leaveOutCredential(name string, found fs.DirEntry) error {
 	if !slices.ContainsFunc(l.LeftOut, func(o Omission) bool { return o.Path == name }) {
 		l.LeftOut = append(l.LeftOut, Omission{name, whyCredential, found.IsDir()})
@@ -48,8 +49,8 @@ func (l *Listing) leaveOutCredential(name string, found fs.DirEntry) error {
 	return nil
 }
 
-// HoldsCredential reports whether the snapshot has one that the user asked for, or seems to have one written in
-// a script, a job file or a config. Values are known ones.
+// HoldsCredential reports whether the snapshot has a credential: a file that the user asked for, one of the known
+// values, or what looks like a key in a script, a job file or a config.
 func (l *Listing) HoldsCredential(values []string) bool {
 	const largestSource = 1 << 20
 	return l.askedForCredential || slices.ContainsFunc(l.entries, func(e entry) bool {

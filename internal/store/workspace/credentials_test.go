@@ -17,7 +17,8 @@ const (
 
 func withCredentials(t *testing.T) (root string) {
 	root = t.TempDir()
-	shell(t, root, `mkdir -p keys conf .docker credentials my.env .aws .ssh; touch .aws/credentials .ssh/id_rsa .ssh/known_hosts
+	shell(t, root, `mkdir -p keys conf .docker credentials my.env .aws .ssh
+		touch .aws/credentials .ssh/id_rsa .ssh/known_hosts
 		touch `+strings.Join(strings.Fields(credentialFiles+" "+harmlessFiles), " ")+`
 		echo '-----BEGIN CERTIFICATE-----' > ca.pem
 		for f in deploy server.pem project-1a2b.json; do echo '-----BEGIN OPENSSH PRIVATE KEY-----' > $f; done
@@ -33,7 +34,8 @@ func TestCredentialsStayBehindByNameThoughGitTracksThem(t *testing.T) {
 		t.Errorf("holds %v, want %v", files, want)
 	}
 	_, named, _ := strings.Cut(l.Summary(), "as credentials:")
-	for name := range strings.FieldsSeq(credentialFiles + " .aws .ssh deploy server.pem project-1a2b.json cluster.yaml") {
+	const others = " .aws .ssh deploy server.pem project-1a2b.json cluster.yaml"
+	for name := range strings.FieldsSeq(credentialFiles + others) {
 		if !slices.Contains(strings.Fields(strings.ReplaceAll(named, ",", "")), name) {
 			t.Errorf("%s is not named in %q", name, named)
 		}

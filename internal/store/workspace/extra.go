@@ -19,14 +19,15 @@ func Expand(dir string, patterns []string) (paths []string, err error) {
 		if !filepath.IsAbs(literal) {
 			literal = filepath.Join(dir, pattern)
 		}
-		// The folders before the first wildcard are plain text, as is all of a name that exists.
+		// A name that exists is taken literally. In a pattern, so are the folders before the first wildcard.
 		matches := []string{filepath.Clean(literal)}
-		if _, absent := os.Lstat(literal); absent != nil {
+		if _, statErr := os.Lstat(literal); statErr != nil {
 			base, rest := doublestar.SplitPattern(filepath.Clean(pattern))
 			if !filepath.IsAbs(base) {
 				base = filepath.Join(dir, base)
 			}
-			if matches, err = doublestar.Glob(os.DirFS(base), rest); err != nil {
+			matches, err = doublestar.Glob(os.DirFS(base), rest)
+			if err != nil {
 				return nil, fmt.Errorf("%q is not a glob pattern", pattern)
 			}
 			for i, match := range matches {
@@ -42,8 +43,8 @@ func Expand(dir string, patterns []string) (paths []string, err error) {
 	return paths, nil
 }
 
-// Add adds files and whole folders, whatever the ignore rules say, but for the credentials in those folders.
-// If one lies outside Root, that moves up until it holds them all.
+// Add adds files and whole folders, whatever the ignore rules say, except for the credentials in those folders. If a
+// path lies outside Root, Root moves up until it holds them all.
 func (l *Listing) Add(paths []string) error {
 	for _, added := range paths {
 		for !within(l.Root, added) {
@@ -64,7 +65,7 @@ func (l *Listing) Add(paths []string) error {
 		if err := add(path.Dir(name)); err != nil {
 			return err
 		}
-		// What is asked for by name travels itself, and not as a link.
+		// Stat follows links, so that a path which is named explicitly travels as its content.
 		info, err := os.Stat(filepath.Join(l.Root, name))
 		if err != nil {
 			return err
@@ -87,15 +88,17 @@ func (l *Listing) Add(paths []string) error {
 		if info, _ := os.Stat(added); info != nil && !info.IsDir() {
 			continue
 		}
-		if err := fs.WalkDir(os.DirFS(added), ".", func(name string, found fs.DirEntry, err error) error {
+		err := fs.WalkDir(os.DirFS(added), ".", func(name string, found fs.DirEntry, err error) error {
 			if err != nil {
 				return err
 			}
-			if _, known := listed[path.Join(top, name)]; !known && isCredentialBelow(added, filepath.Join(added, name)) {
+			_, known := listed[path.Join(top, name)]
+			if !known && isCredentialBelow(added, filepath.Join(added, name)) {
 				return l.leaveOutCredential(path.Join(top, name), found)
 			}
 			return add(path.Join(top, name))
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}

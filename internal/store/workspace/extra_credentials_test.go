@@ -8,7 +8,8 @@ import (
 
 func TestAnAddedFolderOrPatternLeavesItsCredentialsBehind(t *testing.T) {
 	root := t.TempDir()
-	shell(t, root, `mkdir -p a/.ssh b/.aws c; echo '*' > .gitignore; touch a/x a/.netrc a/.ssh/config b/y b/.aws/config c/.netrc`)
+	shell(t, root, `mkdir -p a/.ssh b/.aws c; echo '*' > .gitignore
+		touch a/x a/.netrc a/.ssh/config b/y b/.aws/config c/.netrc`)
 	l, _ := list(t, root)
 	paths, err := Expand(root, []string{"a", "b/**", "c/.netrc"})
 	if err == nil {
@@ -20,7 +21,8 @@ func TestAnAddedFolderOrPatternLeavesItsCredentialsBehind(t *testing.T) {
 			files = append(files, e.path)
 		}
 	}
-	if slices.Sort(files); err != nil || fmt.Sprint(files) != "[a/x b/y c/.netrc]" {
+	slices.Sort(files)
+	if err != nil || fmt.Sprint(files) != "[a/x b/y c/.netrc]" {
 		t.Errorf("holds %v, %v", files, err)
 	}
 }

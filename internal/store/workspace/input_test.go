@@ -38,14 +38,16 @@ func FuzzTheLastPatternThatNamesAFileDecides(f *testing.F) {
 			path := proptest.File(t, IgnoreFile, earlier+"\n"+negation+literal+"  \n")
 			patterns, err := readPatterns(nil, filepath.Dir(path), ".", IgnoreFile)
 			if err != nil {
-				if _, alone := readPatterns(nil, filepath.Dir(proptest.File(t, IgnoreFile, earlier)), ".", IgnoreFile); alone == nil || !strings.Contains(err.Error(), path) {
+				_, alone := readPatterns(nil, filepath.Dir(proptest.File(t, IgnoreFile, earlier)), ".", IgnoreFile)
+				if alone == nil || !strings.Contains(err.Error(), path) {
 					t.Fatal(err)
 				}
 				return
 			}
 			file, other := entry{"deep/" + name, named{name: name}}, entry{name + "x", named{name: name + "x"}}
 			last := &patterns[len(patterns)-1]
-			if lastMatch(patterns, file) != last || last.negated != (negation != "") || lastMatch(patterns, other) == last {
+			if lastMatch(patterns, file) != last || last.negated != (negation != "") ||
+				lastMatch(patterns, other) == last {
 				t.Errorf("%q became %+v", literal, last)
 			}
 		}
@@ -57,7 +59,10 @@ func FuzzNothingLandsOutsideTheFolder(f *testing.F) {
 		{{Name: "a", Typeflag: tar.TypeDir}, {Name: "a/b", Typeflag: tar.TypeReg}},
 		{{Name: "../kept", Typeflag: tar.TypeReg}},
 		{{Name: "up", Typeflag: tar.TypeSymlink, Linkname: ".."}, {Name: "up/new", Typeflag: tar.TypeReg}},
-		{{Name: "up", Typeflag: tar.TypeSymlink, Linkname: "../kept"}, {Name: "up", Typeflag: tar.TypeDir, Mode: 0o777}},
+		{
+			{Name: "up", Typeflag: tar.TypeSymlink, Linkname: "../kept"},
+			{Name: "up", Typeflag: tar.TypeDir, Mode: 0o777},
+		},
 		{{Name: "hard", Typeflag: tar.TypeLink, Linkname: "../kept"}},
 	} {
 		var data bytes.Buffer
@@ -91,7 +96,8 @@ func TestARecordedArchiveUnpacksAndANewerOneIsRefused(t *testing.T) {
 	}
 	l, files := list(t, dir)
 	var again bytes.Buffer
-	if err := l.Archive(&again); err != nil || strings.Join(files, " ") != "latest src/café.py train.sh" || !bytes.Equal(again.Bytes(), sample) {
+	err = l.Archive(&again)
+	if err != nil || strings.Join(files, " ") != "latest src/café.py train.sh" || !bytes.Equal(again.Bytes(), sample) {
 		t.Errorf("it holds %q, which make another archive: %v", files, err)
 	}
 	if got := shell(t, dir, "./latest; cat src/*"); got != "training\nx = 1\n" {

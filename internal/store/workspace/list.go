@@ -24,7 +24,7 @@ type Listing struct {
 	Bytes   int64      `json:"bytes"`
 	LeftOut []Omission `json:"left_out"`
 	entries []entry
-	// askedForCredential says that an ignore file has brought one back.
+	// askedForCredential says that an ignore file includes a credential by name.
 	askedForCredential bool
 }
 
@@ -65,36 +65,46 @@ func (l *Listing) walk(ctx context.Context, dir string, inherited rules) error {
 		}
 		info, err := child.Info()
 		if os.IsNotExist(err) || os.SameFile(rules.private, info) {
-			continue // removed meanwhile, or ours
-		} else if err != nil {
+			continue // it was just removed, or is Corral's state folder
+		}
+		if err != nil {
 			return err
 		}
 		e := entry{path.Join(dir, child.Name()), info}
 		inner := rules
-		if inner.excluded = rules.exclude(l.Root, e); inner.excluded != "" && !rules.reachInto(e) {
+		inner.excluded = rules.exclude(l.Root, e)
+		if inner.excluded != "" && !rules.includesInside(e) {
 			l.LeftOut = append(l.LeftOut, Omission{e.path, inner.excluded, e.IsDir()})
 			continue
 		}
 		if rules.asksFor(e) && e.isCredential(l.Root) {
 			inner.trusted, l.askedForCredential = true, true
 		}
-		if l.entries = append(l.entries, e); !e.IsDir() {
+		l.entries = append(l.entries, e)
+		if !e.IsDir() {
 			l.Files, l.Bytes = l.Files+1, l.Bytes+e.Size()
-		} else if err := l.walk(ctx, e.path, inner); err != nil {
+			continue
+		}
+		if err := l.walk(ctx, e.path, inner); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Blame returns a sentence if text, the report of a failure, names something that was left out.
+// Blame returns a hint if text, the output of a failure, says that a file is missing and names one that was left out.
 func (l *Listing) Blame(text string) string {
-	if !strings.Contains(text, "No such file") && !strings.Contains(text, "not found") && !strings.Contains(text, "not exist") {
+	if !strings.Contains(text, "No such file") && !strings.Contains(text, "not found") &&
+		!strings.Contains(text, "not exist") {
 		return ""
 	}
 	for _, omission := range l.LeftOut {
-		if strings.Contains(text, omission.Path) && regexp.MustCompile(`(^|[\s'"/])`+regexp.QuoteMeta(omission.Path)+`($|[\s'"/:])`).MatchString(text) {
-			return fmt.Sprintf("%s was left out of the job's snapshot (%s); put it on the job's volume, or add !%[1]s to %[3]s", omission.Path, omission.Why, IgnoreFile)
+		if !strings.Contains(text, omission.Path) {
+			continue
+		}
+		if regexp.MustCompile(`(^|[\s'"/])` + regexp.QuoteMeta(omission.Path) + `($|[\s'"/:])`).MatchString(text) {
+			return fmt.Sprintf("%s was left out of the job's snapshot (%s); "+
+				"put it on the job's volume, or add !%[1]s to %[3]s", omission.Path, omission.Why, IgnoreFile)
 		}
 	}
 	return ""
@@ -105,20 +115,22 @@ func (l *Listing) Check(limitMB int) error {
 	if l.Bytes <= int64(limitMB)*units.MB {
 		return nil
 	}
-	bySize := slices.SortedFunc(slices.Values(l.entries), func(a, b entry) int { return cmp.Compare(b.Size(), a.Size()) })
+	bySize := slices.Clone(l.entries)
+	slices.SortFunc(bySize, func(a, b entry) int { return cmp.Compare(b.Size(), a.Size()) })
 	var largest []string
 	for _, e := range bySize {
 		if !e.IsDir() && len(largest) < 3 {
 			largest = append(largest, fmt.Sprintf("%s (%s)", e.path, units.FormatBytes(e.Size())))
 		}
 	}
-	return fmt.Errorf("the workspace is %s, over the limit of %s; its largest files are %s; list data in %s, or raise -cfg max_workspace",
+	return fmt.Errorf("the workspace is %s, over the limit of %s; its largest files are %s; list data in %s, "+
+		"or raise -cfg max_workspace",
 		units.FormatBytes(l.Bytes), units.FormatMB(limitMB), strings.Join(largest, ", "), IgnoreFile)
 }
 
 // Summary gives the size, the first few omissions, and the credentials that stay behind.
 func (l *Listing) Summary() string {
-	const mostOthers, mostCredentials = 5, 30
+	const maxOthers, maxCredentials = 5, 30
 	text := fmt.Sprintf("%s, %s", units.Count(l.Files, "file"), units.FormatBytes(l.Bytes))
 	var others, credentials []string
 	for _, omission := range l.LeftOut {
@@ -129,17 +141,18 @@ func (l *Listing) Summary() string {
 		}
 	}
 	if len(others) > 0 {
-		text += "; left out: " + firstOf(others, mostOthers)
+		text += "; left out: " + firstOf(others, maxOthers)
 	}
 	if len(credentials) > 0 {
-		text += fmt.Sprintf("; left out as credentials: %s (!NAME in %s sends one)", firstOf(credentials, mostCredentials), IgnoreFile)
+		text += fmt.Sprintf("; left out as credentials: %s (!NAME in %s sends one)",
+			firstOf(credentials, maxCredentials), IgnoreFile)
 	}
 	return text
 }
 
-func firstOf(names []string, most int) string {
-	if len(names) <= most {
+func firstOf(names []string, limit int) string {
+	if len(names) <= limit {
 		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	return fmt.Sprintf("%s, and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }

@@ -17,7 +17,7 @@ type pattern struct {
 	file string
 	// prefix is the file's folder, with its slash.
 	prefix, glob string
-	// An anchored pattern matches a path from that folder, and any other a name.
+	// An anchored pattern matches the path from that folder. Any other pattern matches only the name.
 	anchored, negated, foldersOnly bool
 }
 
@@ -26,10 +26,8 @@ func readPatterns(earlier []pattern, root, dir, name string) ([]pattern, error) 
 	text, err := textfile.Read(path)
 	patterns := slices.Clip(earlier)
 	for number, line := range strings.Split(text, "\n") {
-		trimmed := strings.TrimRight(line, " ")
-		if backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); backslashes%2 == 1 && trimmed != line {
-			line = trimmed + " "
-		} else if line = trimmed; line == "" || line[0] == '#' {
+		line = trimTrailingSpaces(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		p := pattern{file: name, prefix: strings.TrimPrefix(dir+"/", "./")}
@@ -37,7 +35,8 @@ func readPatterns(earlier []pattern, root, dir, name string) ([]pattern, error) 
 		line, p.foldersOnly = strings.CutSuffix(line, "/")
 		p.anchored = strings.Contains(line, "/")
 		// To git, braces are plain text, and "a/**" is what is in a, but not a itself.
-		p.glob = strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`).Replace(strings.TrimPrefix(line, "/"))
+		escapeBraces := strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`)
+		p.glob = escapeBraces.Replace(strings.TrimPrefix(line, "/"))
 		if strings.HasSuffix(p.glob, "/**") {
 			p.glob += "/*"
 		}
@@ -52,7 +51,18 @@ func readPatterns(earlier []pattern, root, dir, name string) ([]pattern, error) 
 	return patterns, err
 }
 
-// readTorchXPatterns reads the top folder's .torchxignore. A comment may follow a pattern, and every pattern is anchored.
+// trimTrailingSpaces keeps a space that is escaped with a backslash, as git does.
+func trimTrailingSpaces(line string) string {
+	trimmed := strings.TrimRight(line, " ")
+	backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`))
+	if backslashes%2 == 1 && trimmed != line {
+		return trimmed + " "
+	}
+	return trimmed
+}
+
+// readTorchXPatterns reads the top folder's .torchxignore. There, a comment may follow a pattern, and every pattern is
+// anchored.
 func readTorchXPatterns(root string) (patterns []pattern, _ error) {
 	file := filepath.Join(root, torchxFile)
 	text, err := textfile.Read(file)
@@ -60,10 +70,12 @@ func readTorchXPatterns(root string) (patterns []pattern, _ error) {
 		line, _, _ = strings.Cut(line, "#")
 		p := pattern{file: torchxFile, anchored: true}
 		line, p.negated = strings.CutPrefix(strings.TrimSpace(line), "!")
-		p.glob = strings.NewReplacer(`\`, `\\`, "{", `\{`, "}", `\}`, "**/", "{,*/}").Replace(path.Clean("/" + line)[1:])
+		toGlob := strings.NewReplacer(`\`, `\\`, "{", `\{`, "}", `\}`, "**/", "{,*/}")
+		p.glob = toGlob.Replace(path.Clean("/" + line)[1:])
 		if !doublestar.ValidatePattern(p.glob) {
 			return nil, fmt.Errorf("%s:%d: %q is not a pattern", file, number+1, line)
-		} else if p.glob != "" {
+		}
+		if p.glob != "" {
 			patterns = append(patterns, p)
 		}
 	}
@@ -72,7 +84,7 @@ func readTorchXPatterns(root string) (patterns []pattern, _ error) {
 
 func (p pattern) matches(path string, isDir bool) bool {
 	glob, subject := p.glob, strings.TrimPrefix(path, p.prefix)
-	if p.file == torchxFile { // whose wildcards match slashes too
+	if p.file == torchxFile { // TorchX's wildcards match slashes too
 		glob, subject = strings.ReplaceAll(glob, "/", "\x00"), strings.ReplaceAll(subject, "/", "\x00")
 	} else if !p.anchored {
 		subject = filepath.Base(path)
@@ -80,7 +92,8 @@ func (p pattern) matches(path string, isDir bool) bool {
 	return (isDir || !p.foldersOnly) && doublestar.MatchUnvalidated(glob, subject)
 }
 
-// patternsInside returns the patterns that count inside dir. To TorchX, a line that matches a folder overrules the earlier ones in all of it.
+// patternsInside returns the patterns that apply inside dir. In TorchX, a line that matches a folder overrides the
+// earlier lines for everything in that folder.
 func patternsInside(patterns []pattern, dir string) []pattern {
 	for i, p := range slices.Backward(patterns) {
 		if p.file == torchxFile && p.matches(dir, true) {

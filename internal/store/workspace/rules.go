@@ -11,22 +11,23 @@ import (
 	"strings"
 )
 
-// IgnoreFile has gitignore's syntax, and the last word on what a snapshot holds.
+// IgnoreFile has gitignore's syntax, and overrides all other rules on what a snapshot holds.
 const IgnoreFile = ".corralignore"
 
 const torchxFile = ".torchxignore"
 
-// rules are all that decide about the entries of one folder.
+// rules decide which entries of one folder are left out.
 type rules struct {
 	private fs.FileInfo
-	own     []pattern
-	// In a repository git itself says what is ignored, which spares tracked files.
-	// Elsewhere, ignoredByGit is nil and .gitignore files are read.
+	// own holds the patterns of .corralignore and .torchxignore files.
+	own []pattern
+	// In a repository, git itself says what is ignored, so that tracked files are kept. Elsewhere, ignoredByGit is nil
+	// and .gitignore files are read.
 	ignoredByGit map[string]bool
 	gitignore    []pattern
-	// excluded is why the folder's entries stay behind, unless one of own brings them back.
+	// excluded is why the folder's entries are left out, unless a negated pattern in own includes them.
 	excluded string
-	// trusted says that the folder is one of credentials, which the user has asked for.
+	// trusted says that this is a folder of credentials that the user has asked for.
 	trusted bool
 }
 
@@ -52,9 +53,10 @@ func (r rules) enter(ctx context.Context, root, dir string, children []fs.DirEnt
 	return r, err
 }
 
-// askGit returns the ignored paths under dir, or nil if git has no say there.
+// askGit returns the ignored paths under dir, or nil if dir is not part of a repository.
 func askGit(ctx context.Context, root, dir string) map[string]bool {
-	git := exec.CommandContext(ctx, "git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+	git := exec.CommandContext(ctx, "git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard",
+		"--directory")
 	git.Dir = filepath.Join(root, dir)
 	output, err := git.Output()
 	if err != nil {
@@ -101,7 +103,9 @@ func (r rules) exclude(root string, e entry) string {
 	return ""
 }
 
-// reachInto reports whether one of own brings back a path inside the folder e.
-func (r rules) reachInto(e entry) bool {
-	return e.IsDir() && slices.ContainsFunc(r.own, func(p pattern) bool { return p.negated && strings.HasPrefix(p.prefix+p.glob, e.path+"/") })
+// includesInside reports whether a negated pattern in own includes a path inside the folder e.
+func (r rules) includesInside(e entry) bool {
+	return e.IsDir() && slices.ContainsFunc(r.own, func(p pattern) bool {
+		return p.negated && strings.HasPrefix(p.prefix+p.glob, e.path+"/")
+	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/corral-ml/corral/internal/host/atomicfile"
 )
 
-// An archive opens with a comment, as one of git's does: versionComment and its version. Any tar passes over that.
+// An archive starts with a comment, as git's archives do: versionComment and then the version. Any tar ignores it.
 const (
 	versionComment = "corral "
 	archiveVersion = 1
@@ -26,36 +26,37 @@ const (
 func newArchive(w io.Writer) (*tar.Writer, error) {
 	archive := tar.NewWriter(w)
 	return archive, archive.WriteHeader(&tar.Header{
-		Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": versionComment + strconv.Itoa(archiveVersion)},
+		Typeflag:   tar.TypeXGlobalHeader,
+		PAXRecords: map[string]string{"comment": versionComment + strconv.Itoa(archiveVersion)},
 	})
 }
 
-// Store puts the snapshot in dir as a tar file named after its content, and
-// returns that file's path. If no file's status has changed since the last one
-// of this folder, it reads none of them.
+// Store writes the snapshot into dir as a tar file named after its content, and returns that file's path. If no file's
+// metadata has changed since the last snapshot of this folder, it reads none of the files.
 func (l *Listing) Store(dir string) (archive string, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	memo := filepath.Join(dir, fmt.Sprintf("%x.last", sha256.Sum256([]byte(l.Root))))
-	statuses, trusted := l.fingerprint()
-	last, _ := os.ReadFile(memo)
-	if name, unchanged := strings.CutPrefix(string(last), statuses); unchanged {
+	lastPath := filepath.Join(dir, fmt.Sprintf("%x.last", sha256.Sum256([]byte(l.Root))))
+	fingerprint, trusted := l.fingerprint()
+	last, _ := os.ReadFile(lastPath)
+	if name, unchanged := strings.CutPrefix(string(last), fingerprint); unchanged {
 		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
 			return filepath.Join(dir, name), nil
 		}
 	}
-	if archive, err = l.write(dir); err != nil {
+	archive, err = l.write(dir)
+	if err != nil {
 		return "", fmt.Errorf("take a snapshot of the workspace: %w", err)
 	}
 	if trusted {
-		err = atomicfile.Publish(memo, []byte(statuses+filepath.Base(archive)))
+		err = atomicfile.Publish(lastPath, []byte(fingerprint+filepath.Base(archive)))
 	}
 	return archive, err
 }
 
-// fingerprint digests every entry's status. It is not to be trusted later if a
-// file is so fresh that another edit could get the same time stamp.
+// fingerprint digests every entry's metadata. The digest cannot be trusted later if a file is so new that another edit
+// could get the same time stamp.
 func (l *Listing) fingerprint() (digest string, trusted bool) {
 	sum, now := sha256.New(), time.Now()
 	trusted = true
@@ -133,7 +134,7 @@ func Pack(w io.Writer, path string) error {
 	return errors.Join(err, archive.Close())
 }
 
-// add writes no time or owner, so that equal content gives equal bytes.
+// add writes one entry. It leaves out times and owners, so that equal content gives equal bytes.
 func (l *Listing) add(archive *tar.Writer, e entry, buffer []byte) (err error) {
 	source := filepath.Join(l.Root, e.path)
 	header := &tar.Header{Name: e.path, Mode: int64(e.Mode().Perm()), Format: tar.FormatGNU}
@@ -142,7 +143,8 @@ func (l *Listing) add(archive *tar.Writer, e entry, buffer []byte) (err error) {
 		header.Typeflag = tar.TypeDir
 		return archive.WriteHeader(header)
 	case e.Mode()&fs.ModeSymlink != 0:
-		if header.Linkname, err = os.Readlink(source); err != nil {
+		header.Linkname, err = os.Readlink(source)
+		if err != nil {
 			return err
 		}
 		header.Typeflag = tar.TypeSymlink

@@ -17,12 +17,11 @@ import (
 	"github.com/corral-ml/corral/internal/store/versions"
 )
 
-// unpackedAt is the time of every unpacked file, by which Written tells them from a job's.
+// unpackedAt is the modification time of every unpacked file. Written finds a job's own files by their other times.
 var unpackedAt = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// Unpack makes dir a copy of the snapshot in archive, whole or not at all, unless
-// dir exists. What was left out is linked back to Root, if it is there, so that a
-// path built from __file__ still finds the data. Otherwise a folder is made empty.
+// Unpack unpacks archive as dir, atomically, unless dir exists. A path that was left out becomes a link back to Root if
+// it exists there, so that a path built from __file__ still finds the data. If not, an ignored folder is created empty.
 func (l *Listing) Unpack(archive io.Reader, dir string) error {
 	if _, err := os.Stat(dir); err == nil {
 		return nil
@@ -38,18 +37,20 @@ func (l *Listing) Unpack(archive io.Reader, dir string) error {
 	return atomicfile.Rename(partial, dir)
 }
 
-// Extract is Unpack from a stream, into a folder that exists. Nothing lands outside it.
+// Extract is Unpack into a folder that exists, and is not atomic. Nothing lands outside that folder.
 func (l *Listing) Extract(archive io.Reader, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	for reader := tar.NewReader(bufio.NewReaderSize(archive, 1<<20)); ; {
+	reader := tar.NewReader(bufio.NewReaderSize(archive, 1<<20))
+	for {
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err == nil {
+		}
+		if err == nil {
 			err = l.create(root, header, reader)
 		}
 		if err != nil {
@@ -58,7 +59,7 @@ func (l *Listing) Extract(archive io.Reader, dir string) error {
 	}
 	for _, omission := range l.LeftOut {
 		original := filepath.Join(l.Root, omission.Path)
-		if _, absent := os.Lstat(original); absent == nil {
+		if _, statErr := os.Lstat(original); statErr == nil {
 			err = root.Symlink(original, omission.Path)
 		} else if omission.Folder && strings.HasSuffix(omission.Why, "ignore") {
 			err = root.Mkdir(omission.Path, 0o777)
@@ -74,14 +75,16 @@ func (l *Listing) create(root *os.Root, header *tar.Header, content io.Reader) e
 	mode := fs.FileMode(header.Mode).Perm()
 	switch header.Typeflag {
 	case tar.TypeXGlobalHeader:
-		version, _ := strconv.Atoi(strings.TrimPrefix(header.PAXRecords["comment"], versionComment)) // another comment is no version
+		comment := header.PAXRecords["comment"]
+		version, _ := strconv.Atoi(strings.TrimPrefix(comment, versionComment)) // any other comment gives 0
 		return versions.Check("the archive", version, archiveVersion)
 	case tar.TypeDir:
 		// Its owner must be able to fill it, and later to remove it.
 		return errors.Join(root.Mkdir(header.Name, 0o700), root.Chmod(header.Name, mode|0o700))
 	case tar.TypeSymlink:
 		target := header.Linkname
-		if within := filepath.Join(filepath.Dir(header.Name), target); l.Root != "" && !filepath.IsAbs(target) && !filepath.IsLocal(within) {
+		within := filepath.Join(filepath.Dir(header.Name), target)
+		if l.Root != "" && !filepath.IsAbs(target) && !filepath.IsLocal(within) {
 			target = l.Root + "/" + within // it leads out of the workspace
 		}
 		return root.Symlink(target, header.Name)

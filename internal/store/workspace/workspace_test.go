@@ -46,15 +46,18 @@ func list(t rapid.TB, root string) (*Listing, []string) {
 func TestWhatTravels(t *testing.T) {
 	root := t.TempDir()
 	shell(t, root, `git init -q; mkdir -p sets/text data env state src src/__pycache__; mkfifo pipe
-		touch sets/big sets/text/vocab data/train.bin data/tracked.csv big.tracked .env .env.prod env/pyvenv.cfg state/job src/new.py src/__pycache__/new.pyc wanted.log
+		touch sets/big sets/text/vocab data/train.bin data/tracked.csv big.tracked .env .env.prod env/pyvenv.cfg
+		touch state/job src/new.py src/__pycache__/new.pyc wanted.log
 		printf 'data/\nsets/\n*.log\n' > .gitignore; printf '*.tracked\n!wanted.log\n!sets/text/vocab\n' > .corralignore
 		git add -f data/tracked.csv big.tracked .env`)
 	l, files := list(t, root)
-	if got, want := fmt.Sprint(files), "[.corralignore .gitignore data/tracked.csv sets/text/vocab src/new.py wanted.log]"; got != want {
-		t.Errorf("holds %s, want %s", got, want)
+	const kept = "[.corralignore .gitignore data/tracked.csv sets/text/vocab src/new.py wanted.log]"
+	if got := fmt.Sprint(files); got != kept {
+		t.Errorf("holds %s, want %s", got, kept)
 	}
-	const want = "[{.env may hold secrets} {.env.prod may hold secrets} {.git git's history} {big.tracked .corralignore} " +
-		"{data/train.bin .gitignore} {env a Python environment} {pipe not a file} {sets/big .gitignore}]"
+	const want = "[{.env may hold secrets} {.env.prod may hold secrets} {.git git's history} " +
+		"{big.tracked .corralignore} {data/train.bin .gitignore} {env a Python environment} {pipe not a file} " +
+		"{sets/big .gitignore}]"
 	if got := strings.NewReplacer(" true", "", " false", "").Replace(fmt.Sprint(l.LeftOut)); got != want {
 		t.Errorf("left out %s, want %s", got, want)
 	}
@@ -71,7 +74,8 @@ func TestATorchXIgnoreFileHasTorchXsSyntax(t *testing.T) {
 		"./src\n/data/\n!src/data/x\n": "[a.pt src/data/x]",
 	} {
 		root := t.TempDir()
-		shell(t, root, "mkdir -p data src/data; touch a.pt data/x src/b.pt src/data/x; printf '.torchx*\n"+rules+"' > .torchxignore")
+		shell(t, root, "mkdir -p data src/data; touch a.pt data/x src/b.pt src/data/x; printf '.torchx*\n"+rules+
+			"' > .torchxignore")
 		if _, files := list(t, root); fmt.Sprint(files) != want {
 			t.Errorf("%q leaves %s, want %s", rules, files, want)
 		}
@@ -86,11 +90,13 @@ func TestOutsideARepositoryTheRulesAreStillGits(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		for _, dir := range []string{"", "a"} {
 			lines := rapid.SliceOfN(pattern, 0, 3).Draw(t, "rules in /"+dir)
-			if err := os.WriteFile(filepath.Join(root, dir, ".gitignore"), []byte(strings.Join(lines, "\n")), 0o600); err != nil {
+			err := os.WriteFile(filepath.Join(root, dir, ".gitignore"), []byte(strings.Join(lines, "\n")), 0o600)
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
-		want := strings.Fields(shell(t, root, "git --git-dir "+repository+" --work-tree . ls-files --others --exclude-standard"))
+		want := strings.Fields(shell(t, root,
+			"git --git-dir "+repository+" --work-tree . ls-files --others --exclude-standard"))
 		if _, got := list(t, root); !slices.Equal(got, want) {
 			t.Fatalf("got %v, and git %v", got, want)
 		}
@@ -100,7 +106,8 @@ func TestOutsideARepositoryTheRulesAreStillGits(t *testing.T) {
 func TestASnapshotKeepsModesAndLinksAndIgnoresLaterEdits(t *testing.T) {
 	parent, store := t.TempDir(), t.TempDir()
 	root := filepath.Join(parent, "project")
-	shell(t, parent, `echo outside > far; mkdir -p project/bin project/empty project/data; cd project; echo data > .gitignore; echo rows > data/set
+	shell(t, parent, `echo outside > far; mkdir -p project/bin project/empty project/data; cd project
+		echo data > .gitignore; echo rows > data/set
 		echo one > 'bin/é b'; chmod 750 bin/*; ln -s 'bin/é b' near; ln -s ../far far`)
 	snapshot := func() (*Listing, string) {
 		l, _ := list(t, root)
@@ -125,7 +132,8 @@ func TestASnapshotKeepsModesAndLinksAndIgnoresLaterEdits(t *testing.T) {
 	if err := l.Unpack(bytes.NewReader(archive), copied); err != nil {
 		t.Fatal(err)
 	}
-	if got, want := shell(t, copied, "stat -c %a bin/*; readlink near; cat near far data/set; ls -d empty"), "750\nbin/é b\none\noutside\nrows\nempty\n"; got != want {
+	got := shell(t, copied, "stat -c %a bin/*; readlink near; cat near far data/set; ls -d empty")
+	if want := "750\nbin/é b\none\noutside\nrows\nempty\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	shell(t, copied, "mkdir __pycache__; touch __pycache__/a.pyc empty/result")
@@ -138,7 +146,8 @@ func TestAnOversizedWorkspaceNamesItsLargestFiles(t *testing.T) {
 	root := t.TempDir()
 	shell(t, root, "truncate -s 30M small.bin; truncate -s 50M large.bin")
 	l, _ := list(t, root)
-	if err := l.Check(79); l.Check(80) != nil || err == nil || !strings.Contains(err.Error(), "large.bin (50 MiB), small.bin (30 MiB)") {
+	err := l.Check(79)
+	if l.Check(80) != nil || err == nil || !strings.Contains(err.Error(), "large.bin (50 MiB), small.bin (30 MiB)") {
 		t.Errorf("got %v", err)
 	}
 }

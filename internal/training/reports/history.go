@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/corral-ml/corral/internal/pool/protocol"
-	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/store/versions"
 	"github.com/corral-ml/corral/scheduler"
 )
@@ -99,13 +98,4 @@ func (h *History) Close() error {
 		_ = h.spool.file.Close() // nothing in it is needed now
 	}
 	return h.spool.err
-}
-
-// Gaps returns a function that passes on to warn, unless that is nil, only the notices of lost output.
-func Gaps(warn func(text string)) func(notice string) {
-	return func(notice string) {
-		if warn != nil && logs.WarnsOfGap(notice) {
-			warn(notice)
-		}
-	}
 }
