@@ -21,7 +21,9 @@ var descend = train.Register("descend", func(_ context.Context, w *train.Worker,
 })
 
 func Example() {
-	result, err := descend.Fit(context.Background(), 0.25, train.Options{Workers: 2, MaxFailures: 3, Watch: train.Watch{Stderr: io.Discard}})
+	result, err := descend.Fit(context.Background(), 0.25, train.Options{
+		Workers: 2, MaxFailures: 3, Watch: train.Watch{Stderr: io.Discard},
+	})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -23,14 +23,14 @@ import (
 type Options struct {
 	// Workers is how many there are. With MinWorkers, the group is elastic and has at least that many.
 	Workers, MinWorkers int
-	// Resources are each worker's: "CPU", "GPU", "memory" in bytes, and custom names. The default is one CPU.
+	// Resources are those of each worker: "CPU", "GPU", "memory" in bytes, and custom names. The default is one CPU.
 	Resources map[string]float64
 	// WorkersPerNode is by default as many as fit.
 	WorkersPerNode int
 	// MaxFailures is the restarts allowed after failures and hangs, or -1 for any number.
 	MaxFailures int
 	Checkpoints spec.Checkpoints
-	// Resume goes on from a named run although its checkpoints came from another config, or a function of another name.
+	// Resume continues a named run even if its checkpoints came from another config, or a function of another name.
 	Resume bool
 
 	// Scheduler and Config are as in runner.Options, and the rest as in spec.Role.
@@ -48,9 +48,10 @@ type Options struct {
 
 // Watch says how a training is followed.
 type Watch struct {
-	// Stdout and Stderr get the workers' output, and Stderr the progress too. They default to this process's.
+	// Stdout and Stderr get the workers' output, and Stderr the progress too. They default to os.Stdout and os.Stderr.
 	Stdout, Stderr io.Writer
-	// OnReport gets each report, also one that is later redone, and OnFailure the cause of each restart and of the end.
+	// OnReport gets each report, even one that a restart later redoes. OnFailure gets the cause of each restart, and of
+	// a failed training.
 	OnReport  func(Row)
 	OnFailure func(*spec.Failure)
 }
@@ -59,16 +60,16 @@ func (w Watch) say(text string) {
 	fmt.Fprint(cmp.Or[io.Writer](w.Stderr, os.Stderr), terminal.Line(text))
 }
 
-// Fit trains, and returns when the job has ended. If it did not succeed, the result holds what there was by then, and
-// the error wraps the *spec.Failure if there is one. Ending ctx cancels the job.
+// Fit trains, and returns when the job has ended. If the job did not succeed, the result holds what it had produced,
+// and the error wraps the *spec.Failure if there is one. Ending ctx cancels the job.
 func (f Function[Config, Return]) Fit(ctx context.Context, config Config, options Options) (*Result[Return], error) {
 	r, handle, err := f.submit(ctx, config, options, false)
 	if err != nil {
 		return nil, err
 	}
-	lasting := context.WithoutCancel(ctx)
-	defer context.AfterFunc(ctx, func() { _, _ = r.Cancel(lasting, handle) })() // the result tells how that went
-	result, err := f.Wait(lasting, handle, options.Watch)
+	uncancelled := context.WithoutCancel(ctx)
+	defer context.AfterFunc(ctx, func() { _, _ = r.Cancel(uncancelled, handle) })() // the result tells how that went
+	result, err := f.Wait(uncancelled, handle, options.Watch)
 	if err != nil {
 		err = errors.Join(err, ctx.Err())
 	}
@@ -81,8 +82,11 @@ func (f Function[Config, Return]) Start(ctx context.Context, config Config, opti
 	return handle, err
 }
 
-func (f Function[Config, Return]) submit(ctx context.Context, config Config, o Options, detached bool) (r *runner.Runner, handle spec.Handle, err error) {
-	if r, err = runner.New(); err != nil {
+func (f Function[Config, Return]) submit(
+	ctx context.Context, config Config, o Options, detached bool,
+) (r *runner.Runner, handle spec.Handle, err error) {
+	r, err = runner.New()
+	if err != nil {
 		return nil, handle, err
 	}
 	encoded, err := json.Marshal(config)
@@ -95,13 +99,13 @@ func (f Function[Config, Return]) submit(ctx context.Context, config Config, o O
 	}
 	defer file.Close()
 	plan, err := trainjob.Options{
-		Workers: cmp.Or(o.Workers, 1), MinWorkers: o.MinWorkers, WorkersPerNode: o.WorkersPerNode, Resources: o.Resources,
-		Scheduler: o.Scheduler, Config: o.Config, Input: input, Summary: encoded,
+		Workers: cmp.Or(o.Workers, 1), MinWorkers: o.MinWorkers, WorkersPerNode: o.WorkersPerNode,
+		Resources: o.Resources, Scheduler: o.Scheduler, Config: o.Config, Input: input, Summary: encoded,
 		Origin: provenance.Origin{Parts: provenance.PartsOf(f.name, encoded), Resume: o.Resume},
 		Role: spec.Role{
-			Name: f.name, Entrypoint: reexec.Entrypoint, Args: []string{workerMode}, Preload: spec.PreloadNone, MaxRetries: o.MaxFailures,
+			Name: f.name, Entrypoint: reexec.Entrypoint, Args: []string{workerMode}, Preload: spec.PreloadNone,
 			Checkpoints: o.Checkpoints, Image: o.Image, Setup: o.Setup, Env: o.Env, Secrets: o.Secrets,
-			Requeue: o.Requeue, NoRequeue: o.NoRequeue,
+			MaxRetries: o.MaxFailures, Requeue: o.Requeue, NoRequeue: o.NoRequeue,
 			HangTimeout: spec.Duration(o.HangTimeout), Timeout: spec.Duration(o.Timeout), Grace: o.Grace,
 		},
 	}.Plan(ctx, r)
@@ -112,21 +116,23 @@ func (f Function[Config, Return]) submit(ctx context.Context, config Config, o O
 	return r, handle, err
 }
 
-// Wait follows a training of this function from its beginning, and returns as Fit does. Ending ctx leaves it running.
+// Wait follows a training of this function from its beginning, and returns as Fit does. Ending ctx leaves the training
+// running.
 func (f Function[Config, Return]) Wait(ctx context.Context, handle spec.Handle, watch Watch) (*Result[Return], error) {
 	r, err := runner.New()
 	if err != nil {
 		return nil, err
 	}
 	watcher := trainjob.Watcher{
-		Stdout: cmp.Or[io.Writer](watch.Stdout, os.Stdout), Stderr: cmp.Or[io.Writer](watch.Stderr, os.Stderr), Say: watch.say, Failure: watch.OnFailure,
+		Stdout: cmp.Or[io.Writer](watch.Stdout, os.Stdout), Stderr: cmp.Or[io.Writer](watch.Stderr, os.Stderr),
+		Say: watch.say, Failure: watch.OnFailure,
 	}
 	if watch.OnReport != nil {
 		watcher.Row = func(row reports.Row) { watch.OnReport(rowOf(row)) }
 	}
-	left, err := watcher.Follow(ctx, r, handle)
+	outcome, err := watcher.Follow(ctx, r, handle)
 	if err != nil {
 		return nil, err
 	}
-	return resultOf[Return](r, left)
+	return resultOf[Return](r, outcome)
 }

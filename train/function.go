@@ -1,5 +1,5 @@
-// Package train runs a function on a group of workers, and finishes it through
-// crashes, hangs, pre-emption and lost nodes, or says why not.
+// Package train runs a function on a group of workers, and restarts it after crashes, hangs, pre-emption and lost
+// nodes.
 //
 // The workers are copies of the program, so it must call corral.Init at the top of main.
 package train
@@ -22,18 +22,20 @@ import (
 
 const workerMode = "_train_worker"
 
-// functions take a config and return a result, in JSON.
+// functions holds the registered functions by name. Each takes a config and returns a result, both in JSON.
 var functions = map[string]func(w *Worker, config []byte) ([]byte, error){}
 
 // A Function is a training function that has been registered. Its config and result travel as JSON.
 type Function[Config, Return any] struct{ name string }
 
-// A Setup prepares a worker, and may return what undoes that.
+// A Setup prepares a worker, and may return a function that undoes its work.
 type Setup func(*Worker) (undo func() error, err error)
 
-// Register names a training function. Call it for a package's variable, or otherwise before
-// corral.Init. In each worker the set-ups are done in order, and undone in reverse.
-func Register[Config, Return any](name string, function func(context.Context, *Worker, Config) (Return, error), setups ...Setup) Function[Config, Return] {
+// Register names a training function. Call it to initialize a package variable, or otherwise before corral.Init. In
+// each worker the set-ups are done in order, and undone in reverse.
+func Register[Config, Return any](
+	name string, function func(context.Context, *Worker, Config) (Return, error), setups ...Setup,
+) Function[Config, Return] {
 	if functions[name] != nil {
 		panic(fmt.Sprintf("train.Register(%q): the name is taken", name))
 	}
@@ -75,12 +77,13 @@ func work([]string) (err error) {
 		if err != nil {
 			outcome.Traceback = strings.TrimSpace(kind + ": " + err.Error())
 		}
-		if _, endErr := w.ask(rankapi.Request{Op: rankapi.End, Outcome: &outcome}); err == nil {
+		_, endErr := w.ask(rankapi.Request{Op: rankapi.End, Outcome: &outcome})
+		if err == nil {
 			err = endErr
 		}
 		if err != nil {
-			tell("raise", kind, "", err.Error())
-			tell("stage", "exiting")
+			sendEvent("raise", kind, "", err.Error())
+			sendEvent("stage", "exiting")
 		}
 	}()
 	name := os.Getenv(coordinator.TrainerVariable)

@@ -12,7 +12,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A Result is what a training has left.
+// A Result is what a training has produced.
 type Result[Return any] struct {
 	Status spec.AppStatus
 	// Metrics is the last row of the lowest rank that reported. Its numbers are float64.
@@ -33,7 +33,7 @@ type Row struct {
 	Metrics       Metrics
 }
 
-// A Checkpoint is one that is kept.
+// A Checkpoint is a checkpoint that the run has kept.
 type Checkpoint struct {
 	Name    string
 	Metrics Metrics
@@ -50,26 +50,30 @@ func rowOf(row reports.Row) Row {
 	return Row{Rank: row.Rank, Attempt: row.Attempt, Time: row.Time, Metrics: reports.Decode(row.Metrics)}
 }
 
-func resultOf[Return any](r *runner.Runner, left *trainjob.Result) (*Result[Return], error) {
-	result := &Result[Return]{Status: left.Status, Metrics: reports.Decode(left.Metrics), Returns: make([]Return, len(left.Returns))}
-	for _, row := range left.Rows {
+func resultOf[Return any](r *runner.Runner, outcome *trainjob.Result) (*Result[Return], error) {
+	result := &Result[Return]{
+		Status: outcome.Status, Metrics: reports.Decode(outcome.Metrics), Returns: make([]Return, len(outcome.Returns)),
+	}
+	for _, row := range outcome.Rows {
 		result.History = append(result.History, rowOf(row))
 	}
-	for i, c := range left.Checkpoints {
-		kept := Checkpoint{Name: c.Name, Metrics: reports.Decode(c.Metrics), Location: left.Run + "/" + c.Name, fetch: func(ctx context.Context) (string, error) {
-			return trainjob.Fetch(ctx, r, left.Status.Handle, left.Run, c.Name)
-		}}
-		if result.Checkpoints, result.Latest = append(result.Checkpoints, kept), &kept; i == left.Best {
+	for i, c := range outcome.Checkpoints {
+		kept := Checkpoint{Name: c.Name, Metrics: reports.Decode(c.Metrics), Location: outcome.Run + "/" + c.Name}
+		kept.fetch = func(ctx context.Context) (string, error) {
+			return trainjob.Fetch(ctx, r, outcome.Status.Handle, outcome.Run, c.Name)
+		}
+		result.Checkpoints, result.Latest = append(result.Checkpoints, kept), &kept
+		if i == outcome.Best {
 			result.Best = &kept
 		}
 	}
-	for rank, value := range left.Returns {
+	for rank, value := range outcome.Returns {
 		if err := json.Unmarshal(value, &result.Returns[rank]); err != nil {
 			return result, fmt.Errorf("read what rank %d returned: %w", rank, err)
 		}
 	}
-	if left.Raised != nil {
-		return result, fmt.Errorf("%w\n%s", left.Status.Err(), left.Raised.Traceback)
+	if outcome.Raised != nil {
+		return result, fmt.Errorf("%w\n%s", outcome.Status.Err(), outcome.Raised.Traceback)
 	}
-	return result, left.Status.Err()
+	return result, outcome.Status.Err()
 }

@@ -38,7 +38,8 @@ var eventful = train.Register("eventful", func(_ context.Context, w *train.Worke
 	for step := 0; ; step++ {
 		if w.ShouldStop() {
 			file := filepath.Join(scratch, fmt.Sprint(w.Rank))
-			return "", errors.Join(os.WriteFile(file, fmt.Append(nil, step), 0o600), w.Save(train.Metrics{"loss": math.Inf(1)}, train.Part{Path: file}))
+			return "", errors.Join(os.WriteFile(file, fmt.Append(nil, step), 0o600),
+				w.Save(train.Metrics{"loss": math.Inf(1)}, train.Part{Path: file}))
 		}
 		if err := w.Barrier(); err != nil {
 			return "", err
@@ -54,14 +55,16 @@ func TestATrainingOutlivesAKillAndAPreemption(t *testing.T) {
 	watch := quietly
 	watch.OnFailure = func(f *spec.Failure) { reasons = append(reasons, f.Reason) }
 	result, err := eventful.Fit(t.Context(), t.TempDir(), train.Options{
-		Workers: 2, WorkersPerNode: 1, MaxFailures: 1, Checkpoints: spec.Checkpoints{Storage: t.TempDir(), Metric: "loss", Mode: "max"}, Watch: watch,
+		Workers: 2, WorkersPerNode: 1, MaxFailures: 1, Watch: watch,
+		Checkpoints: spec.Checkpoints{Storage: t.TempDir(), Metric: "loss", Mode: "max"},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	folder, err := result.Best.Path(t.Context())
 	files, _ := os.ReadDir(folder)
-	if got := fmt.Sprint(result.Returns, reasons, result.Metrics, len(result.History), len(files), err); got != "[from 0 true from 0 true] [signal preempted] map[loss:+Inf] 2 2 <nil>" {
+	got := fmt.Sprint(result.Returns, reasons, result.Metrics, len(result.History), len(files), err)
+	if got != "[from 0 true from 0 true] [signal preempted] map[loss:+Inf] 2 2 <nil>" {
 		t.Error(got)
 	}
 }
@@ -91,7 +94,8 @@ func TestAFailureHasItsCauseAndTheSetUpsAreUndone(t *testing.T) {
 		var output bytes.Buffer
 		_, err := failing.Fit(t.Context(), how, train.Options{Watch: train.Watch{Stdout: &output, Stderr: io.Discard}})
 		failure, is := errors.AsType[*spec.Failure](err)
-		if !is || failure.Message != "raised "+how+": bad batch" || !strings.Contains(err.Error(), more) || output.String() != "enter a\nenter b\nleave b\nleave a\n" {
+		if !is || failure.Message != "raised "+how+": bad batch" || !strings.Contains(err.Error(), more) ||
+			output.String() != "enter a\nenter b\nleave b\nleave a\n" {
 			t.Errorf("%v\n%s", err, &output)
 		}
 	}
@@ -102,7 +106,8 @@ func TestEndingTheContextCancelsAFitButNotAWait(t *testing.T) {
 	defer cancel()
 	watch := quietly
 	watch.OnReport = func(train.Row) { cancel() }
-	if result, err := failing.Fit(ctx, "run", train.Options{Watch: watch}); !errors.Is(err, context.Canceled) || result.Status.State != spec.Cancelled {
+	result, err := failing.Fit(ctx, "run", train.Options{Watch: watch})
+	if !errors.Is(err, context.Canceled) || result.Status.State != spec.Cancelled {
 		t.Errorf("%+v, %v", result, err)
 	}
 	handle, err := descend.Start(t.Context(), 0.5, train.Options{Watch: quietly})

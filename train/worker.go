@@ -20,7 +20,7 @@ import (
 // Metrics are one row: numbers, text, and slices and maps of them. NaN and infinity are allowed.
 type Metrics map[string]any
 
-// A Worker is one rank. Its methods are safe for concurrent use, and take turns.
+// A Worker is one rank. Its methods are safe for concurrent use, and run one at a time.
 type Worker struct {
 	Rank, WorldSize, LocalRank, LocalWorldSize, NodeRank int
 	// Attempt counts from 0, across restarts of every kind.
@@ -28,21 +28,21 @@ type Worker struct {
 	// Run is the path or URL of the run's checkpoints.
 	Run string
 
-	shield  sync.Once
-	mu      sync.Mutex
-	conn    net.Conn // nil outside a job
-	replies *json.Decoder
+	catchSIGTERM sync.Once
+	mu           sync.Mutex
+	conn         net.Conn // nil outside a job
+	replies      *json.Decoder
 }
 
-// Join returns the rank that this process is, for any program under corral run. Outside
-// a job it returns a rank that is alone, has no checkpoint, and whose reports go nowhere.
+// Join returns this process's rank, for any program under corral run. Outside a job it returns a lone rank that has no
+// checkpoint, and whose reports are dropped.
 func Join() (*Worker, error) {
 	w := &Worker{WorldSize: 1, LocalWorldSize: 1}
 	address := os.Getenv(rankapi.SocketVariable)
 	if address == "" {
 		return w, nil
 	}
-	place, err := strconv.Atoi(os.Getenv(rankapi.PlaceVariable))
+	localRank, err := strconv.Atoi(os.Getenv(rankapi.PlaceVariable))
 	if err == nil {
 		w.conn, err = net.Dial("unix", address)
 	}
@@ -50,12 +50,13 @@ func Join() (*Worker, error) {
 		return nil, fmt.Errorf("reach the job's agent: %w", err)
 	}
 	w.replies = json.NewDecoder(w.conn)
-	reply, err := w.ask(rankapi.Request{Op: rankapi.Hello, LocalRank: place})
+	reply, err := w.ask(rankapi.Request{Op: rankapi.Hello, LocalRank: localRank})
 	if err != nil {
 		return nil, err
 	}
 	c := reply.Context
-	w.Rank, w.WorldSize, w.LocalRank, w.LocalWorldSize, w.NodeRank, w.Attempt, w.Run = c.Rank, c.WorldSize, c.LocalRank, c.LocalWorldSize, c.NodeRank, c.Attempt, c.Run
+	w.Rank, w.WorldSize, w.LocalRank, w.LocalWorldSize = c.Rank, c.WorldSize, c.LocalRank, c.LocalWorldSize
+	w.NodeRank, w.Attempt, w.Run = c.NodeRank, c.Attempt, c.Run
 	return w, nil
 }
 
@@ -65,7 +66,8 @@ func (w *Worker) ask(request rankapi.Request) (reply rankapi.Reply, err error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err = json.NewEncoder(w.conn).Encode(request); err == nil && (request.Op != rankapi.Report || request.Checkpoint != "") {
+	err = json.NewEncoder(w.conn).Encode(request)
+	if err == nil && (request.Op != rankapi.Report || request.Checkpoint != "") {
 		err = w.replies.Decode(&reply)
 	}
 	if err != nil {
@@ -93,38 +95,39 @@ type Part struct {
 // Save is Report with a checkpoint, whose files may be changed or removed once it returns.
 func (w *Worker) Save(metrics Metrics, part Part) (err error) {
 	request := rankapi.Request{Op: rankapi.Report, Sharded: part.Sharded, Background: part.Background}
-	if request.Metrics, err = json.Marshal(reports.Encode(map[string]any(metrics))); err != nil {
+	request.Metrics, err = json.Marshal(reports.Encode(map[string]any(metrics)))
+	if err != nil {
 		err = fmt.Errorf("encode the metrics: %w", err)
 	} else if part.Path != "" {
 		request.Checkpoint, err = filepath.Abs(part.Path)
 	}
 	if err == nil {
 		_, err = w.ask(request)
-	} else if part.Path != "" { // or the rank's next part could be taken for this one
+	} else if part.Path != "" { // so that the rank's next part is not mistaken for this one
 		_, _ = w.ask(rankapi.Request{Op: rankapi.Refuse, Sharded: part.Sharded})
 	}
 	return err
 }
 
-// Checkpoint returns the folder to resume from, which is only for reading, or "". All
-// ranks get the same one. To a rank that has saved one since, it gives the latest.
+// Checkpoint returns the folder to resume from, or "". Treat it as read-only. All ranks get the same checkpoint, but a
+// rank that has saved since gets the latest one.
 func (w *Worker) Checkpoint() (string, error) {
 	reply, err := w.ask(rankapi.Request{Op: rankapi.Checkpoint})
 	return reply.Path, err
 }
 
-// ShouldStop reports whether it is time to save a checkpoint and return, as at a pre-emption. Every rank gets
-// the same answer to its nth call. From the first, SIGTERM no longer ends this process, but makes the answer yes.
+// ShouldStop reports whether it is time to save a checkpoint and return, as at a pre-emption. Every rank gets the same
+// answer to its nth call. After the first call, SIGTERM no longer ends the process, but makes this return true.
 func (w *Worker) ShouldStop() bool {
 	if w.conn == nil {
 		return false
 	}
-	w.shield.Do(func() {
+	w.catchSIGTERM.Do(func() {
 		signals := make(chan os.Signal, 1)
 		signal.Notify(signals, syscall.SIGTERM)
 		go func() {
 			for range signals {
-				tell("terminated")
+				sendEvent("terminated")
 			}
 		}()
 	})
@@ -132,7 +135,7 @@ func (w *Worker) ShouldStop() bool {
 	return reply.Stop || err != nil
 }
 
-// Barrier waits until every rank has called it. It fails if one has finished without.
+// Barrier waits until every rank has called it. It fails if a rank has finished without calling it.
 func (w *Worker) Barrier() error {
 	_, err := w.ask(rankapi.Request{Op: rankapi.Collective, Kind: "barrier"})
 	return err
@@ -142,7 +145,8 @@ func (w *Worker) Barrier() error {
 func Broadcast[T any](w *Worker, value T) (shared T, err error) {
 	request := rankapi.Request{Op: rankapi.Collective, Kind: "broadcast from rank 0"}
 	if w.Rank == 0 {
-		if request.Data, err = json.Marshal(value); err != nil {
+		request.Data, err = json.Marshal(value)
+		if err != nil {
 			return shared, err
 		}
 	}
@@ -153,8 +157,8 @@ func Broadcast[T any](w *Worker, value T) (shared T, err error) {
 	return shared, err
 }
 
-// tell sends the agent a message as corral._rank.events does. Without it, the agent goes by the exit status.
-func tell(fields ...string) {
+// sendEvent sends the agent a message as corral._rank.events does. If it is lost, the agent goes by the exit status.
+func sendEvent(fields ...string) {
 	const limit = 2048
 	if conn, err := net.Dial("unixgram", os.Getenv("CORRAL_AGENT_SOCKET")); err == nil {
 		message := strconv.Itoa(os.Getpid()) + "\x00" + strings.Join(fields, "\x00")

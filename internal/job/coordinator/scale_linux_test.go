@@ -19,7 +19,8 @@ import (
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/supervise/cause"
 	"github.com/corral-ml/corral/internal/training/ranksync"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/jsonlines"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -49,7 +50,7 @@ func serveApart(count, dir string) error {
 	if err != nil {
 		return err
 	}
-	key, err := wire.LoadKey(filepath.Join(dir, "key"))
+	key, err := mtls.LoadKey(filepath.Join(dir, "key"))
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func serveApart(count, dir string) error {
 type crowd struct {
 	testing.TB
 	dir, address string
-	key          wire.Key
+	key          mtls.Key
 	coordinator  *exec.Cmd
 	printed      *bufio.Reader
 	peakKiB      int
@@ -87,17 +88,17 @@ type crowd struct {
 type simulated struct {
 	replica int
 	conn    net.Conn
-	reports *wire.Sender[Report]
+	reports *jsonlines.Sender[Report]
 	orders  <-chan Order
 	start   Start
 }
 
 func newCrowd(tb testing.TB, agents int) *crowd {
 	c := &crowd{TB: tb, dir: tb.TempDir(), coordinator: exec.CommandContext(tb.Context(), os.Args[0])}
-	key, err := wire.NewKey()
+	key, err := mtls.NewKey()
 	c.check(err)
 	c.check(os.WriteFile(filepath.Join(c.dir, "key"), key, 0o600))
-	c.key, err = wire.LoadKey(filepath.Join(c.dir, "key"))
+	c.key, err = mtls.LoadKey(filepath.Join(c.dir, "key"))
 	c.check(err)
 	served := fmt.Sprintf("%s=%d %s", servedVariable, agents, c.dir)
 	c.coordinator.Env, c.coordinator.Stderr = append(os.Environ(), served, "GORACE=atexit_sleep_ms=0"), os.Stderr
@@ -144,7 +145,7 @@ func (c *crowd) join(a *simulated) (err error) {
 	if err != nil {
 		return err
 	}
-	a.reports, a.orders = wire.NewSender[Report](a.conn), wire.Receive[Order](a.conn)
+	a.reports, a.orders = jsonlines.NewSender[Report](a.conn), jsonlines.Receive[Order](a.conn)
 	a.reports.Send(Report{
 		Join: &Join{ID: ReplicaID{"a", a.replica}, Hostname: hostOf(a.replica), Peer: Peer{Address: hostOf(a.replica)}},
 	})

@@ -8,8 +8,9 @@ import (
 
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/training/ranksync"
+	"github.com/corral-ml/corral/internal/transport/jsonlines"
 	"github.com/corral-ml/corral/internal/transport/queue"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -150,7 +151,7 @@ func (s *server) route(a inbound) {
 		c.id, c.joined = report.Join.ID, true
 		s.agents[c.id] = c
 		_ = c.conn.SetDeadline(time.Time{})
-		wire.WatchPeer(c.conn)
+		sockets.KeepAlive(c.conn)
 		s.submit(c.id, *report)
 	case report.Dump != nil:
 		id, actions := s.machine.DumpStacks(time.Now(), report.Dump.AllThreads)
@@ -174,7 +175,7 @@ func accept(listener net.Listener, inbox chan<- inbound, pool chan<- net.Conn, d
 		case <-done:
 		}
 	}
-	wire.Accept(listener, func(conn net.Conn) {
+	sockets.Accept(listener, func(conn net.Conn) {
 		_ = conn.SetDeadline(time.Now().Add(handshakeLimit))
 		in := bufio.NewReader(conn)
 		if forwardToPool(conn, in, pool, done) {
@@ -184,10 +185,10 @@ func accept(listener net.Listener, inbox chan<- inbound, pool chan<- net.Conn, d
 		defer conn.Close()
 		defer c.orders.Close()
 		go func() {
-			c.orders.Each(wire.NewSender[Order](conn).Send)
+			c.orders.Each(jsonlines.NewSender[Order](conn).Send)
 			close(c.sent)
 		}()
-		for report := range wire.Receive[Report](in) {
+		for report := range jsonlines.Receive[Report](in) {
 			deliver(inbound{c, &report})
 		}
 		deliver(inbound{from: c})

@@ -16,11 +16,12 @@ import (
 const (
 	// configPrefix starts the keys of an app's metadata that hold its training's config.
 	configPrefix = "config."
-	// The metadata goes into manifests and batch scripts, so a value is cut to longestValue characters, and all to mostBytes.
+	// The metadata goes into manifests and batch scripts, so each value is cut to longestValue characters, and the
+	// whole to mostBytes.
 	longestValue, mostBytes = 120, 16 << 10
 )
 
-// Metadata returns what Of reads a training's config from, given as JSON. It hides credentials and the role's secrets.
+// Metadata turns a training's JSON config into app metadata that Of reads. It hides credentials and secrets.
 func Metadata(config json.RawMessage, role spec.Role) map[string]string {
 	fields := reports.Fields(config)
 	if text := string(config); fields == nil && !slices.Contains([]string{"", "null", "{}"}, text) {
@@ -34,12 +35,15 @@ func Metadata(config json.RawMessage, role spec.Role) map[string]string {
 	for _, field := range fields {
 		value := field.Text()
 		holdsSecret := slices.ContainsFunc(secrets, func(secret string) bool { return strings.Contains(value, secret) })
+		runes := []rune(value)
 		if holdsSecret || credential.Is(field.Name, value) || credential.InText(value) {
 			value = "***"
-		} else if all := []rune(value); len(all) > longestValue {
-			value = fmt.Sprintf("%s… #%.3x", string(all[:longestValue]), sha256.Sum256([]byte(value))) // so that it still differs
+		} else if len(runes) > longestValue {
+			// The digest keeps different values apart.
+			value = fmt.Sprintf("%s… #%.3x", string(runes[:longestValue]), sha256.Sum256([]byte(value)))
 		}
-		if size += len(field.Name) + len(value); size > mostBytes {
+		size += len(field.Name) + len(value)
+		if size > mostBytes {
 			break
 		}
 		metadata[configPrefix+field.Name] = value

@@ -30,7 +30,8 @@ type Run struct {
 	Settings []Setting `json:"settings"`
 }
 
-// Of returns an app's. With several roles, the program is the first one's, and the others' settings start with their names.
+// Of describes an app. With several roles, the program is that of the first, and the settings of each other role start
+// with its name.
 func Of(app spec.App) Run {
 	run := Run{Settings: []Setting{}}
 	for _, key := range slices.Sorted(maps.Keys(app.Metadata)) {
@@ -67,11 +68,13 @@ func ofRole(role spec.Role) (run Run) {
 	for _, field := range reports.Fields(json.RawMessage(params)) {
 		run.add(field.Name, field.Brief())
 	}
-	if run.Function = role.Env[coordinator.TrainerVariable]; run.Function != "" {
+	run.Function = role.Env[coordinator.TrainerVariable]
+	if run.Function != "" {
 		run.Program = run.Function + "()"
 	} else {
 		var args []string
-		if run.Program, args = programOf(role); !isTrial { // whose arguments repeat its params
+		run.Program, args = programOf(role)
+		if !isTrial { // a trial's arguments repeat its params
 			run.addArgs(args)
 		}
 	}
@@ -79,7 +82,8 @@ func ofRole(role spec.Role) (run Run) {
 		run.Program = "a trial of " + role.Env["NNI_EXP_ID"]
 	}
 	for _, name := range slices.Sorted(maps.Keys(role.Env)) {
-		if prefix, _, _ := strings.Cut(name, "_"); !slices.Contains([]string{"CORRAL", "NNI", "TORCHX"}, prefix) { // those are Corral's own
+		prefix, _, _ := strings.Cut(name, "_")
+		if !slices.Contains([]string{"CORRAL", "NNI", "TORCHX"}, prefix) { // Corral sets those itself
 			run.add(name, role.Env[name])
 		}
 	}
@@ -90,7 +94,7 @@ func ofRole(role spec.Role) (run Run) {
 	return run
 }
 
-// programOf passes over an interpreter and its own options.
+// programOf returns the script or module that a role runs, skipping an interpreter and its options.
 func programOf(role spec.Role) (program string, args []string) {
 	for i, word := range role.Args {
 		if i > 0 && role.Args[i-1] == "-m" || strings.HasSuffix(word, ".py") && !strings.ContainsAny(word, " =") {
@@ -102,7 +106,7 @@ func programOf(role spec.Role) (program string, args []string) {
 	return role.Entrypoint, role.Args
 }
 
-// addArgs reads --name value, --name=value, a lone --name and Hydra's name=value. Other words are the setting "args".
+// addArgs reads --name value, --name=value, a lone --name and Hydra's name=value. Other words go under "args".
 func (r *Run) addArgs(args []string) {
 	isFlag := func(word string) bool {
 		_, notNumber := strconv.ParseFloat(word, 64)
@@ -112,11 +116,13 @@ func (r *Run) addArgs(args []string) {
 	for i, word := range args {
 		name, value, assigns := strings.Cut(word, "=")
 		switch {
-		case assigns && name != "" && !strings.Contains(name, " ") && (isFlag(word) || flag == "" || !isFlag(args[i-1])):
+		case assigns && name != "" && !strings.Contains(name, " ") &&
+			(isFlag(word) || flag == "" || !isFlag(args[i-1])):
 			flag = ""
 			r.add(strings.TrimLeft(name, "-+"), value)
 		case isFlag(word):
-			if flag = strings.TrimLeft(word, "-"); i+1 == len(args) || isFlag(args[i+1]) {
+			flag = strings.TrimLeft(word, "-")
+			if i+1 == len(args) || isFlag(args[i+1]) {
 				r.add(flag, "true")
 			}
 		default:
@@ -131,9 +137,9 @@ func Differences(runs []Run) [][]Setting {
 		program string
 		Setting
 	}
-	kin, sharers := map[string]int{}, map[shared]int{}
+	runsOf, sharers := map[string]int{}, map[shared]int{}
 	for _, run := range runs {
-		kin[run.Program]++
+		runsOf[run.Program]++
 		for _, s := range run.Settings {
 			sharers[shared{run.Program, s}]++
 		}
@@ -141,7 +147,7 @@ func Differences(runs []Run) [][]Setting {
 	differences := make([][]Setting, len(runs))
 	for i, run := range runs {
 		for _, s := range run.Settings {
-			if sharers[shared{run.Program, s}] < kin[run.Program] {
+			if sharers[shared{run.Program, s}] < runsOf[run.Program] {
 				differences[i] = append(differences[i], s)
 			}
 		}

@@ -17,7 +17,8 @@ func command(line string) Run {
 }
 
 func training(config string, role spec.Role) Run {
-	role.Entrypoint, role.Args, role.Env = "python", []string{"-m", "worker"}, map[string]string{coordinator.TrainerVariable: "fit", "API_KEY": "made-up-1"}
+	role.Entrypoint, role.Args = "python", []string{"-m", "worker"}
+	role.Env = map[string]string{coordinator.TrainerVariable: "fit", "API_KEY": "made-up-1"}
 	app := spec.App{Roles: []spec.Role{role}, Metadata: Metadata([]byte(config), role)}
 	delete(role.Env, "API_KEY") // as a submit does
 	return Of(app)
@@ -46,7 +47,8 @@ func TestOnlyRunsOfOneProgramAreCompared(t *testing.T) {
 	for _, each := range differences {
 		got = append(got, Sentence(each))
 	}
-	if diff := cmp.Diff([]string{"model/kind=cnn workers=1x1", "", "amp=true model/kind=mlp workers=1x2"}, got); diff != "" {
+	want := []string{"model/kind=cnn workers=1x1", "", "amp=true model/kind=mlp workers=1x2"}
+	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
 	differences = Differences([]Run{training(`"`+long+`1"`, spec.Role{}), training(`"`+long+`2"`, spec.Role{})})
@@ -57,8 +59,10 @@ func TestOnlyRunsOfOneProgramAreCompared(t *testing.T) {
 
 func TestAConfigKeepsNoSecretAndStaysSmall(t *testing.T) {
 	t.Setenv("LOGIN", "made-up-2")
-	config := `{"a": "made-up-1", "b": ["made-up-2"], "hub": {"token": "made-up-3"}, "db": "postgres://me:made-up-4@host", "max_tokens": 5}`
-	if got := Sentence(training(config, spec.Role{Secrets: []string{"LOGIN"}}).Settings); got != "a=*** b=*** db=*** hub/token=*** max_tokens=5 workers=1x1" {
+	config := `{"a": "made-up-1", "b": ["made-up-2"], "hub": {"token": "made-up-3"}, ` +
+		`"db": "postgres://me:made-up-4@host", "max_tokens": 5}`
+	got := Sentence(training(config, spec.Role{Secrets: []string{"LOGIN"}}).Settings)
+	if got != "a=*** b=*** db=*** hub/token=*** max_tokens=5 workers=1x1" {
 		t.Errorf("got %s", got)
 	}
 	var fields []string

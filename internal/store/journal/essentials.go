@@ -21,18 +21,20 @@ func Essentials(events []Event) (kept []Event) {
 	for i, event := range slices.Backward(events) {
 		k := key{event.Role, event.Replica, event.State == spec.Running}
 		if event.Text != "" {
-			if texts++; texts > keptInFull {
+			texts++
+			if texts > keptInFull {
 				event.Text = ""
 			}
 		}
 		switch {
-		case i == 0: // it says when this life began
+		case i == 0: // it says when this incarnation began
 		case event.Kind == ReplicaChanged && seen[k], event.Kind == Noticed && event.Text == "":
 			continue
 		case event.Kind == ReplicaChanged:
 			seen[k] = true
 		case event.Failure != nil && (event.Kind == Restarted || event.Kind == Requeued || event.Kind == Resized):
-			if causes++; causes > 1 {
+			causes++
+			if causes > 1 {
 				event.Failure = nil
 			}
 		}

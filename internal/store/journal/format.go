@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A small file is one piece. A large one has up to piecesAhead of pieceBytes being parsed at once.
+	// A small file is read as one piece. Of a large one, up to piecesAhead pieces of pieceBytes are parsed at once.
 	pieceBytes  = 128 << 10
 	piecesAhead = 4
 )
@@ -23,7 +23,7 @@ type Format[T any] struct {
 	// Newest is the last version that it knows, and Remedy what to do about a damaged line.
 	Newest int
 	Remedy string
-	// Parse returns a line's version too. It runs for several lines at once, and a part of the line that outlasts it should be copied.
+	// Parse also returns the line's version. It runs concurrently, and should copy any part of the line that it keeps.
 	Parse func(line string) (value T, version int, err error)
 }
 
@@ -33,7 +33,7 @@ type parsed[T any] struct {
 	err             error
 }
 
-// Read passes apply, in order, the lines that r has yet to read. It leaves a torn last line unread.
+// Read calls apply, in order, for each line that r has yet to read. It leaves an incomplete last line unread.
 func (f Format[T]) Read(r *Reader, apply func(*T) error) error {
 	file, err := os.Open(r.Path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -47,16 +47,18 @@ func (f Format[T]) Read(r *Reader, apply func(*T) error) error {
 	var buffer []byte
 	for next := r.offset; err == nil && (next < size || len(queue) > 0); {
 		if next >= size || len(queue) == piecesAhead {
-			err, queue = f.take(r, <-queue[0], apply), queue[1:]
+			err, queue = f.applyAll(r, <-queue[0], apply), queue[1:]
 			continue
 		}
 		var piece string
-		if piece, err = readPiece(file, next, size, &buffer); piece == "" {
+		piece, err = readPiece(file, next, size, &buffer)
+		if piece == "" {
 			size = next
 			continue
 		}
 		done := make(chan []parsed[T], 1)
-		if next, queue = next+int64(len(piece)), append(queue, done); next < size {
+		next, queue = next+int64(len(piece)), append(queue, done)
+		if next < size {
 			go func() { done <- f.parseAll(piece) }()
 		} else {
 			done <- f.parseAll(piece)
@@ -68,13 +70,16 @@ func (f Format[T]) Read(r *Reader, apply func(*T) error) error {
 // readPiece returns whole lines from an offset, or none if there is no line end before size.
 func readPiece(file *os.File, offset, size int64, buffer *[]byte) (string, error) {
 	for length := int64(pieceBytes); ; length *= 2 {
-		if length = min(length, size-offset); int64(len(*buffer)) < length {
+		length = min(length, size-offset)
+		if int64(len(*buffer)) < length {
 			*buffer = make([]byte, length)
 		}
 		n, err := file.ReadAt((*buffer)[:length], offset)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return "", err
-		} else if whole := bytes.LastIndexByte((*buffer)[:n], '\n') + 1; whole > 0 || offset+length == size {
+		}
+		whole := bytes.LastIndexByte((*buffer)[:n], '\n') + 1
+		if whole > 0 || offset+length == size {
 			return string((*buffer)[:whole]), nil
 		}
 	}
@@ -89,7 +94,7 @@ func (f Format[T]) parseAll(piece string) []parsed[T] {
 	return all
 }
 
-func (f Format[T]) take(r *Reader, lines []parsed[T], apply func(*T) error) error {
+func (f Format[T]) applyAll(r *Reader, lines []parsed[T], apply func(*T) error) error {
 	for i := range lines {
 		switch line := &lines[i]; {
 		case line.version > f.Newest:

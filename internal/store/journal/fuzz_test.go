@@ -34,7 +34,8 @@ func FuzzAJournalReadsAlikeWhileItGrows(f *testing.F) {
 		first, err := growing.Next()
 		err = errors.Join(err, os.WriteFile(growing.Path, []byte(text), 0o600))
 		rest, restErr := growing.Next()
-		if err = errors.Join(err, restErr); err != nil || len(whole) != strings.Count(text, "\n") || !reflect.DeepEqual(append(first, rest...), whole) {
+		err = errors.Join(err, restErr)
+		if err != nil || len(whole) != strings.Count(text, "\n") || !reflect.DeepEqual(append(first, rest...), whole) {
 			t.Errorf("got %v and %v, want %v: %v", first, rest, whole, err)
 		}
 		if status := Replay(app, whole); (status.ExitCode != nil) != (Ending(whole) != nil) {

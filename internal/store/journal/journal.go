@@ -11,8 +11,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// version rises when an older reader would misread a line. New kinds and fields
-// that it can pass over leave it alone.
+// version rises when an older reader would misread a line. New kinds and fields that it can ignore need no rise.
 const version = 1
 
 // A Kind says what an Event records.
@@ -43,11 +42,12 @@ type Event struct {
 	// Gap says that Text warns of lost output.
 	Gap bool `json:"gap,omitempty"`
 
-	// The rest are for the ending of a job that was pre-empted. Stalled says that this life saved nothing new,
-	// and Final that no other is to follow.
+	// The rest are for the ending of a job that was pre-empted. Stalled says that this incarnation saved nothing new,
+	// and Final that the job must not be requeued.
 	Stalled bool `json:"stalled,omitempty"`
 	Final   bool `json:"final,omitempty"`
-	// LimitHint is set if none is to follow should the cause be a time limit, which only the scheduler knows.
+	// LimitHint is set if the job must not be requeued after a time limit. Only the scheduler knows if that was the
+	// cause.
 	LimitHint string `json:"limit_hint,omitempty"`
 }
 
@@ -84,7 +84,7 @@ func (f *File) AppendLine(value any) error {
 	return f.write(data.Bytes())
 }
 
-// write adds a line. One that fails has no line end, so readers pass over it and the next overwrites it.
+// write adds a line. If that fails the line has no end, so readers ignore it and the next write replaces it.
 func (f *File) write(line []byte) error {
 	n, err := f.file.WriteAt(line, f.size)
 	if err == nil {
@@ -93,7 +93,7 @@ func (f *File) write(line []byte) error {
 	return err
 }
 
-// Sync returns once the lines so far are on disk. It may run beside an append.
+// Sync returns once the lines so far are on disk. It may run concurrently with an append.
 func (f *File) Sync() error { return f.file.Sync() }
 
 // Close closes the file.
@@ -106,14 +106,17 @@ type Reader struct {
 	lines  int
 }
 
-var eventLines = Format[Event]{version, "remove that line, or the job with corral delete", func(text string) (Event, int, error) {
-	var next line
-	err := json.Unmarshal([]byte(text), &next)
-	return next.Event, next.Version, err
-}}
+var eventLines = Format[Event]{
+	Newest: version,
+	Remedy: "remove that line, or the job with corral delete",
+	Parse: func(text string) (Event, int, error) {
+		var next line
+		err := json.Unmarshal([]byte(text), &next)
+		return next.Event, next.Version, err
+	},
+}
 
-// Next returns the events added since the last call. It leaves a torn last line
-// unread.
+// Next returns the events added since the last call. It leaves an incomplete last line unread.
 func (r *Reader) Next() (events []Event, err error) {
 	err = eventLines.Read(r, func(event *Event) error {
 		events = append(events, *event)

@@ -39,7 +39,8 @@ func TestAJournalCutAnywhereGivesItsWholeEvents(t *testing.T) {
 				t.Fatal(err)
 			}
 			events, err := reader.Next()
-			if seen = append(seen, events...); err != nil || len(seen) != bytes.Count(data, []byte("\n")) {
+			seen = append(seen, events...)
+			if err != nil || len(seen) != bytes.Count(data, []byte("\n")) {
 				t.Fatalf("%d events, %v", len(seen), err)
 			}
 		}
@@ -53,7 +54,9 @@ func TestAJournalCutAnywhereGivesItsWholeEvents(t *testing.T) {
 
 func TestWhatCannotBeReadIsNamed(t *testing.T) {
 	const later = `{"v":1,"kind":"of-a-later-release","more":1}` + "\n"
-	for text, want := range map[string]string{later + "junk\n": "journal:2 is damaged", `{"v":2,"kind":7}` + "\n": "newer Corral"} {
+	for text, want := range map[string]string{
+		later + "junk\n": "journal:2 is damaged", `{"v":2,"kind":7}` + "\n": "newer Corral",
+	} {
 		reader := Reader{Path: filepath.Join(t.TempDir(), "journal")}
 		if err := os.WriteFile(reader.Path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -70,8 +73,10 @@ func TestEssentialsGiveTheSameStatus(t *testing.T) {
 		var all, kept []Event
 		for i := range rapid.IntRange(0, 200).Draw(t, "events") {
 			event := Event{
-				Kind: rapid.SampledFrom([]Kind{ReplicaChanged, Restarted, Noticed}).Draw(t, "kind"), Role: "a", Replica: rapid.IntRange(0, 1).Draw(t, "replica"),
-				Attempt: i, State: rapid.SampledFrom([]spec.State{spec.Running, spec.Pending}).Draw(t, "state"), Text: "text", Failure: &spec.Failure{Attempt: i},
+				Kind: rapid.SampledFrom([]Kind{ReplicaChanged, Restarted, Noticed}).Draw(t, "kind"), Role: "a",
+				Replica: rapid.IntRange(0, 1).Draw(t, "replica"),
+				Attempt: i, State: rapid.SampledFrom([]spec.State{spec.Running, spec.Pending}).Draw(t, "state"),
+				Text: "text", Failure: &spec.Failure{Attempt: i},
 			}
 			all, kept = append(all, event), Essentials(append(kept, event))
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// These bounds keep Saves well within a ConfigMap. The oldest entries give way.
+// These bounds keep Saves well within a ConfigMap. The oldest entries are dropped first.
 const (
 	mostKeys      = 16 // for each owner
 	mostNoteBytes = 256 << 10
@@ -21,11 +21,11 @@ const (
 	savesVersion  = 1
 )
 
-// Saves is what a job's later attempts must know of its earlier ones. A job may save at every step, so this
-// is a file beside the journals that is replaced, and not a kind of event. Each coordinator takes it over.
+// Saves is what a job's later attempts must know of its earlier ones. A job may save at every step, so this is not an
+// event, but a file beside the journals that is replaced. Each coordinator takes it over from the last.
 type Saves struct {
 	Version int `json:"v"`
-	// Resumes says that the job has shown that it goes on from where it was stopped.
+	// Resumes says that the job has shown that it can resume after a stop.
 	Resumes bool `json:"resumes,omitempty"`
 	// Saved says that it has saved something, and File names the last file that showed so, if one has.
 	Saved bool   `json:"saved,omitempty"`
@@ -46,13 +46,15 @@ type Note struct {
 
 // DeclaresResume reports whether the user has said that a job of app resumes.
 func DeclaresResume(app spec.App) bool {
-	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.Requeue || len(role.RestartArgs) > 0 })
+	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool {
+		return role.Requeue || len(role.RestartArgs) > 0
+	})
 }
 
 // Resumable reports whether stopping a job of app early can be expected to lose little of its work.
 func (s *Saves) Resumable(app spec.App) bool { return s.Resumes || DeclaresResume(app) }
 
-// AddNote keeps a note, in the place of its owner's last one with that key.
+// AddNote keeps a note, replacing any with the same owner and key.
 func (s *Saves) AddNote(note Note) {
 	s.Notes = slices.DeleteFunc(s.Notes, func(old Note) bool { return old.Owner == note.Owner && old.Key == note.Key })
 	s.Notes = append(s.Notes, note)
@@ -97,7 +99,7 @@ func (s *Saves) AddDigest(digest uint32) bool {
 	return true
 }
 
-// ReadSaves returns what is at path. A job that has no such file has saved nothing.
+// ReadSaves reads the file at path. A job that has no such file has saved nothing.
 func ReadSaves(path string) (saves Saves, err error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -112,7 +114,7 @@ func ReadSaves(path string) (saves Saves, err error) {
 	return saves, nil
 }
 
-// Write replaces the file at path. It outlasts a crash of the machine.
+// Write replaces the file at path, durably.
 func (s Saves) Write(path string) error {
 	s.Version = savesVersion
 	data, err := json.Marshal(s)
@@ -122,7 +124,7 @@ func (s Saves) Write(path string) error {
 	return atomicfile.Write(path, data)
 }
 
-// Clone returns a copy that later changes do not reach.
+// Clone returns a deep copy.
 func (s Saves) Clone() Saves {
 	savers := map[string][]int{}
 	for role, replicas := range s.Savers {

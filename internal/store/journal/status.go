@@ -26,7 +26,9 @@ func Replay(app spec.App, events []Event) spec.AppStatus {
 		switch event.Kind {
 		case ReplicaChanged:
 			if replicas := replicasOf[event.Role]; 0 <= event.Replica && event.Replica < len(replicas) {
-				replicas[event.Replica] = spec.ReplicaStatus{ID: event.Replica, State: event.State, Hostname: event.Hostname, Attempt: event.Attempt}
+				replicas[event.Replica] = spec.ReplicaStatus{
+					ID: event.Replica, State: event.State, Hostname: event.Hostname, Attempt: event.Attempt,
+				}
 			}
 			if event.State == spec.Running {
 				status.State = spec.Running
@@ -81,13 +83,13 @@ func Ending(events []Event) *Event {
 	return nil
 }
 
-// Interrupts reports whether the event ends a job for want of its machines, and no more than that.
+// Interrupts reports whether the event ends a job only because it lost its machines, so that it could be requeued.
 func (e Event) Interrupts() bool {
 	return e.Failure != nil && !e.Final &&
 		(e.Failure.Reason == spec.ReasonPreempted || e.Failure.Reason == spec.ReasonNodeLost)
 }
 
-// Requeues reports whether a job of app may come back once it has been interrupted.
+// Requeues reports whether a job of app may be requeued once it has been interrupted.
 func Requeues(app spec.App) bool {
 	return !slices.ContainsFunc(app.Roles, func(role spec.Role) bool { return role.NoRequeue })
 }

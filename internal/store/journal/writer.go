@@ -13,24 +13,24 @@ import (
 )
 
 const (
-	// A Writer takes roomAhead of the disk beyond its lines. The last endingRoom of that is for the ending alone.
-	roomAhead  = 64 << 10
-	endingRoom = 32 << 10
+	// A Writer reserves reserveAhead of disk space beyond its lines. The last endingReserve of that is for the ending.
+	reserveAhead  = 64 << 10
+	endingReserve = 32 << 10
 	// briefMessage is how much of a failure's message is kept, where the whole failure does not fit.
 	briefMessage = 2000
-	// fullDiskPause is how long a disk that is full is left alone.
+	// fullDiskPause is how long to wait before writing to a full disk again.
 	fullDiskPause = 2 * time.Second
 )
 
-// A Writer keeps a job's events. A full disk must not end the training, nor hide how
-// it ended, so events wait for room, and the ending's is taken ahead.
+// A Writer records a job's events. A full disk must neither end the training nor hide how it ended, so events wait
+// until there is space, and space for the ending is reserved in advance.
 type Writer struct {
 	mu   sync.Mutex
 	file File
-	// room is how much of the disk it has been given, which is none where that cannot be done.
-	room    int64
-	waiting []Event
-	retry   *time.Timer
+	// reserved is how much disk space the file has been given. It is zero where the file system cannot reserve any.
+	reserved int64
+	waiting  []Event
+	retry    *time.Timer
 }
 
 // Create starts a job's journal. It fails if one exists, so there is one writer.
@@ -40,7 +40,7 @@ func Create(path string) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{file: File{file: file}}
-	return w, w.keepRoom(0)
+	return w, w.reserve(0)
 }
 
 // Append adds an event. If it fails, the event is tried again later, and is lost only if the
@@ -61,7 +61,7 @@ func (w *Writer) drain() error {
 	for ; len(w.waiting) > 0; w.waiting = w.waiting[1:] {
 		line, err := Encode(w.waiting[0])
 		if err == nil {
-			err = w.keepRoom(len(line))
+			err = w.reserve(len(line))
 		}
 		if err == nil {
 			err = w.file.write(line)
@@ -82,19 +82,19 @@ func (w *Writer) drainLater() {
 	w.retry = time.AfterFunc(fullDiskPause, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		_ = w.drain() // Append has said why
+		_ = w.drain() // Append has returned the error already
 	})
 }
 
-// keepRoom fails if that many more bytes would take the ending's room.
-func (w *Writer) keepRoom(more int) error {
+// reserve makes space for that many more bytes, and fails if they would use the space kept for the ending.
+func (w *Writer) reserve(more int) error {
 	size := w.file.size + int64(more)
-	if size+endingRoom <= w.room {
+	if size+endingReserve <= w.reserved {
 		return nil
 	}
-	if allocate(w.file.file, size+roomAhead) == nil {
-		w.room = size + roomAhead
-	} else if w.room > 0 {
+	if allocate(w.file.file, size+reserveAhead) == nil {
+		w.reserved = size + reserveAhead
+	} else if w.reserved > 0 {
 		return syscall.ENOSPC
 	}
 	return nil
@@ -113,14 +113,14 @@ func (w *Writer) end(event Event) error {
 }
 
 func (w *Writer) release() error {
-	if w.room == 0 {
+	if w.reserved == 0 {
 		return nil
 	}
-	w.room = 0
+	w.reserved = 0
 	return w.file.file.Truncate(w.file.size)
 }
 
-// Close gives back the room that it has not used, and drops the events that still have none.
+// Close frees the unused space, and drops the events that still cannot be written.
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

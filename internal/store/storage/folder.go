@@ -15,7 +15,7 @@ import (
 // PartialPrefix starts the name of a file that is being written, or whose writer was killed.
 const PartialPrefix = ".partial-"
 
-// A Folder is a Store on a file system. Its files get the modes that the user's own would.
+// A Folder is a Store on a file system. Its files get the usual modes, as the user's umask allows.
 type Folder string
 
 // Locate implements Store.
@@ -73,7 +73,7 @@ func (f Folder) Open(_ context.Context, name string) (io.ReadCloser, error) {
 	return os.Open(f.Locate(name))
 }
 
-// List implements Store. It also makes NFS look again at what is missing.
+// List implements Store. It also makes NFS forget which names it has found missing.
 func (f Folder) List(context.Context) (names []string, err error) {
 	entries, err := os.ReadDir(string(f))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -28,19 +28,20 @@ func newBucket(location string, env map[string]string) (Store, error) {
 	}
 	sources := []credentials.Provider{
 		&credentials.Static{Value: credentials.Value{
-			AccessKeyID: env["AWS_ACCESS_KEY_ID"], SecretAccessKey: env["AWS_SECRET_ACCESS_KEY"], SessionToken: env["AWS_SESSION_TOKEN"],
-			SignerType: credentials.SignatureV4,
+			AccessKeyID: env["AWS_ACCESS_KEY_ID"], SecretAccessKey: env["AWS_SECRET_ACCESS_KEY"],
+			SessionToken: env["AWS_SESSION_TOKEN"], SignerType: credentials.SignatureV4,
 		}},
 		&credentials.FileAWSCredentials{Filename: env["AWS_SHARED_CREDENTIALS_FILE"], Profile: env["AWS_PROFILE"]},
 	}
-	// The machine's or the pod's role is Amazon's to give, so another server never leads to asking for it.
+	// Only Amazon's own S3 accepts the machine's or the pod's IAM role, so it is not fetched for another endpoint.
 	if own == "" && !strings.EqualFold(env["AWS_EC2_METADATA_DISABLED"], "true") {
 		sources = append(sources, &credentials.IAM{})
 	}
 	b := bucket{}
 	b.name, b.prefix, _ = strings.Cut(strings.TrimPrefix(location, s3Scheme), "/")
 	b.client, err = minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.NewChainCredentials(sources), Secure: endpoint.Scheme == "https", Region: cmp.Or(env["AWS_REGION"], env["AWS_DEFAULT_REGION"]),
+		Creds: credentials.NewChainCredentials(sources), Secure: endpoint.Scheme == "https",
+		Region: cmp.Or(env["AWS_REGION"], env["AWS_DEFAULT_REGION"]),
 	})
 	return b, err
 }
@@ -54,7 +55,8 @@ func (b bucket) explain(name string, err error) error {
 	case minio.NoSuchKey:
 		err = fs.ErrNotExist
 	case minio.AccessDenied, minio.InvalidAccessKeyID, minio.SignatureDoesNotMatch:
-		err = fmt.Errorf("%w (check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which a container gets only as secrets)", err)
+		const hint = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which a container gets only as secrets"
+		err = fmt.Errorf("%w (%s)", err, hint)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", b.Locate(name), err)
@@ -95,16 +97,18 @@ func (b bucket) Move(ctx context.Context, from, to string) error {
 }
 
 func (b bucket) Remove(ctx context.Context, name string) error {
-	var err error
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(name) + "/", Recursive: true}) {
-		if err = object.Err; err == nil {
+	inside := minio.ListObjectsOptions{Prefix: b.key(name) + "/", Recursive: true}
+	for object := range b.client.ListObjectsIter(ctx, b.name, inside) {
+		err := object.Err
+		if err == nil {
 			err = b.client.RemoveObject(ctx, b.name, object.Key, minio.RemoveObjectOptions{})
 		}
 		if err != nil {
 			return b.explain(name, err)
 		}
 	}
-	if err = b.explain(name, b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{})); errors.Is(err, fs.ErrNotExist) {
+	err := b.explain(name, b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{}))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err

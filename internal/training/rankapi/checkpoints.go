@@ -161,7 +161,7 @@ func (s *Server) offer(r *rank, request Request, row *reports.Record) (upload fu
 	if err != nil {
 		return nil, err
 	}
-	row.Gave = answer.Name
+	row.CheckpointName = answer.Name
 	r.resumeLogged.Store(true) // a checkpoint that it gets from now on is not one that it resumed from
 	t := &transfer{Server: s, rank: r, name: answer.Name, from: folder, copies: answer.Copies}
 	if request.Background {

@@ -18,7 +18,8 @@ import (
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/training/ranksync"
 	"github.com/corral-ml/corral/internal/training/reports"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/jsonlines"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
 // Config describes one attempt of a replica.
@@ -94,7 +95,7 @@ func Open(c Config) (*Server, error) {
 	if c.Group.Ranks > 1 {
 		s.working.Go(s.answerPolls)
 	}
-	go wire.Accept(listener, s.serve)
+	go sockets.Accept(listener, s.serve)
 	return s, nil
 }
 
@@ -132,7 +133,7 @@ func (s *Server) serve(conn net.Conn) {
 	var r *rank
 	var rows []byte // batched until the rank pauses or makes another kind of request
 	const mostRows = 256 << 10
-	for in, replies := bufio.NewReaderSize(conn, 64<<10), wire.NewSender[Reply](conn); ; {
+	for in, replies := bufio.NewReaderSize(conn, 64<<10), jsonlines.NewSender[Reply](conn); ; {
 		if r != nil && (in.Buffered() == 0 || len(rows) > mostRows) {
 			r.log.Write(rows)
 			rows = rows[:0]

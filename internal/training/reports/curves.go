@@ -18,7 +18,7 @@ import (
 
 // Curves are one rank's numbers over its attempts, in bounded memory.
 type Curves struct {
-	// Names lists the metrics as they first came. Counters are not among them.
+	// Names lists the metrics in the order in which they first came. Counters are not among them.
 	Names   []string
 	Traces  map[string][]*Trace
 	readers map[string]*journal.Reader
@@ -29,7 +29,7 @@ type number struct {
 	value float64
 }
 
-// numbers are what one line has for charts.
+// numbers holds the values that one line has for charts.
 type numbers struct {
 	time, step float64
 	counter    string
@@ -40,14 +40,15 @@ type numbers struct {
 }
 
 func (n *numbers) add(name string, value float64) {
-	if n.count++; n.count <= len(n.few) {
+	n.count++
+	if n.count <= len(n.few) {
 		n.few[n.count-1] = number{name, value}
 	} else {
 		n.more = append(n.more, number{name, value})
 	}
 }
 
-// Read takes what is new in a file of a rank's records. Earlier attempts must come first.
+// Read adds what is new in a file of a rank's records. Earlier attempts must come first.
 func (c *Curves) Read(file logs.File) error { return c.read(file, parseRow) }
 
 func (c *Curves) read(file logs.File, parse func(string) (numbers, int, error)) error {
@@ -65,7 +66,7 @@ func (c *Curves) add(row *numbers, attempt int) {
 	}
 }
 
-// Skim is Read for a few lines from each of many places in a file, which takes no longer for a larger one.
+// Skim reads only a few lines from each of many places in a file, so a larger file takes no longer.
 func (c *Curves) Skim(file logs.File) error {
 	const places, bytesEach, linesEach = 500, 8 << 10, 2
 	opened, err := os.Open(file.Path)
@@ -77,7 +78,7 @@ func (c *Curves) Skim(file logs.File) error {
 	for offset, data := int64(0), make([]byte, bytesEach); offset < size; offset += max(size/places, bytesEach) {
 		n, _ := opened.ReadAt(data, offset) // a short piece will do
 		lines := strings.SplitN(string(data[:n]), "\n", linesEach+2)
-		for _, line := range lines[:len(lines)-1] { // a part of one is no row
+		for _, line := range lines[:len(lines)-1] { // a partial line does not parse as a row
 			row, _, _ := parseRow(line)
 			c.add(&row, file.Attempt)
 		}
@@ -95,10 +96,11 @@ func (c *Curves) reader(file logs.File) *journal.Reader {
 	return c.readers[file.Path]
 }
 
-// rowStart and timeKey are as Record.Line writes a row. A text in it cannot hold a bare quote, so the last timeKey is the record's.
+// rowStart and timeKey match how Record.Line writes a row. A JSON string cannot hold a bare quote, so the last timeKey
+// in a line is the record's own.
 var rowStart, timeKey = fmt.Sprintf(`{"v":%d,"metrics":`, version), `,"time":"`
 
-// parseRow passes over a line that is no row, or that a crash has torn.
+// parseRow returns no numbers for a line that is not a row, or that a crash has cut short.
 func parseRow(line string) (row numbers, written int, err error) {
 	metrics, isRow := strings.CutPrefix(line, rowStart)
 	end := strings.LastIndex(metrics, timeKey)
@@ -126,7 +128,7 @@ func parseRow(line string) (row numbers, written int, err error) {
 	return row, version, nil
 }
 
-// trace returns a metric's for an attempt, which the caller must add to if it is new.
+// trace returns a metric's trace for an attempt. The caller must add a point, since a trace may not be empty.
 func (c *Curves) trace(name string, attempt int) *Trace {
 	traces := c.Traces[name]
 	for _, t := range slices.Backward(traces) {
@@ -137,14 +139,15 @@ func (c *Curves) trace(name string, attempt int) *Trace {
 	if c.Traces == nil {
 		c.Traces = map[string][]*Trace{}
 	}
-	if name = strings.Clone(name); traces == nil {
+	name = strings.Clone(name)
+	if traces == nil {
 		c.Names = append(c.Names, name)
 	}
 	c.Traces[name] = append(traces, &Trace{Attempt: attempt})
 	return c.Traces[name][len(traces)]
 }
 
-// ReadUsage is Read for a file of an agent's samples, and one of its ranks.
+// ReadUsage adds what is new about one rank in a file of an agent's usage samples.
 func (c *Curves) ReadUsage(file logs.File, rank int) error {
 	return c.read(file, func(line string) (row numbers, written int, err error) {
 		var record Record

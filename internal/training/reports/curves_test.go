@@ -38,7 +38,8 @@ func TestCurvesGoOnFromATornLine(t *testing.T) {
 	file, curves := logs.File{Path: filepath.Join(t.TempDir(), "reports")}, new(Curves)
 	var text []byte
 	for i, row := range []string{
-		`{"epoch":0,"step":1,"loss":3,"val":{"acc":0.5},"note":"a"}`, `{"step":2,"epoch":0,"loss":"NaN"}`, `{"epoch":1,"step":0,"val":{"acc":0.7}}`,
+		`{"epoch":0,"step":1,"loss":3,"val":{"acc":0.5},"note":"a"}`, `{"step":2,"epoch":0,"loss":"NaN"}`,
+		`{"epoch":1,"step":0,"val":{"acc":0.7}}`,
 	} {
 		text = append(text, Record{Metrics: []byte(row), Time: time.Unix(int64(i+1), 0)}.Line()...)
 	}
@@ -54,7 +55,8 @@ func TestCurvesGoOnFromATornLine(t *testing.T) {
 		}
 	}
 	loss, accuracy := curves.Traces["loss"][0], curves.Traces["val/acc"][0]
-	if len(curves.Names) != 2 || loss.Count != 2 || loss.Counter != "step" || loss.Last.Step != 2 || !math.IsNaN(loss.Last.Value) {
+	if len(curves.Names) != 2 || loss.Count != 2 || loss.Counter != "step" || loss.Last.Step != 2 ||
+		!math.IsNaN(loss.Last.Value) {
 		t.Errorf("%v, with %+v", curves.Names, loss)
 	}
 	if accuracy.Counter != "" || accuracy.Last != (Point{0, 3, 0.7, 2}) {

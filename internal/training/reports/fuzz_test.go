@@ -42,14 +42,16 @@ func FuzzAHistoryDoesNotDependOnHowItArrives(f *testing.F) {
 		if err := errors.Join(whole.Close(), pieces.Close()); err != nil {
 			t.Fatal(err)
 		}
-		if whole.spool, pieces.spool = (spool{}), (spool{}); !same || !reflect.DeepEqual(whole, pieces) || len(rows) < len(all)/2 || len(rows) > len(all) {
-			t.Errorf("got %+v, and in pieces %+v, of which %d rows stand", whole, pieces, len(rows))
+		whole.store, pieces.store = rowStore{}, rowStore{}
+		if !same || !reflect.DeepEqual(whole, pieces) || len(rows) < len(all)/2 || len(rows) > len(all) {
+			t.Errorf("got %+v, and in pieces %+v, of which %d rows are kept", whole, pieces, len(rows))
 		}
 	})
 }
 
 func FuzzAChartHasTheNumbersOfItsRow(f *testing.F) {
-	proptest.Seeds(f, `{"step":3,"epoch":1,"loss":0.5,"val":{"acc":"NaN"},"note":",\"time\":\""}`, `{"a":1,"time":"x","b":[1],"c":-1e3,"d":2,"e":3}`)
+	proptest.Seeds(f, `{"step":3,"epoch":1,"loss":0.5,"val":{"acc":"NaN"},"note":",\"time\":\""}`,
+		`{"a":1,"time":"x","b":[1],"c":-1e3,"d":2,"e":3}`)
 	f.Fuzz(func(t *testing.T, metrics string) {
 		if !json.Valid([]byte(metrics)) {
 			return
@@ -66,8 +68,9 @@ func FuzzAChartHasTheNumbersOfItsRow(f *testing.F) {
 			}
 		}
 		row, _, _ := parseRow(string(line))
-		got := slices.DeleteFunc(append(row.few[:min(row.count, len(row.few))], row.more...), func(n number) bool { return math.IsInf(n.value, 0) })
-		want = slices.DeleteFunc(want, func(n number) bool { return math.IsInf(n.value, 0) }) // only a chart takes 1e999 for one
+		infinite := func(n number) bool { return math.IsInf(n.value, 0) } // only a chart reads 1e999 as a number
+		got := slices.DeleteFunc(append(row.few[:min(row.count, len(row.few))], row.more...), infinite)
+		want = slices.DeleteFunc(want, infinite)
 		if fmt.Sprint(got) != fmt.Sprint(want) || row.time != 7 {
 			t.Errorf("got %v at %v, want %v", got, row.time, want)
 		}

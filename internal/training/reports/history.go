@@ -19,7 +19,7 @@ type Row struct {
 	Attempt int             `json:"attempt"`
 	Time    time.Time       `json:"time"`
 	Metrics json.RawMessage `json:"metrics"`
-	// Checkpoint names the one that it came with.
+	// Checkpoint names the checkpoint that it came with, if any.
 	Checkpoint string `json:"checkpoint,omitempty"`
 }
 
@@ -41,12 +41,12 @@ type History struct {
 	// Dead are a pool's latest dead actors.
 	Dead []protocol.DeadActor
 
-	spool   spool
+	store   rowStore
 	resumed map[Process]string
 	partial map[scheduler.Source][]byte
 }
 
-// Add takes the next piece of a stream of records. It passes over a line that a crash has torn.
+// Add takes the next piece of a stream of records. It skips a line that a crash has cut short.
 func (h *History) Add(output scheduler.Output) error {
 	if h.partial == nil {
 		h.partial, h.resumed, h.Outcomes = map[scheduler.Source][]byte{}, map[Process]string{}, map[Process]Outcome{}
@@ -55,15 +55,18 @@ func (h *History) Add(output scheduler.Output) error {
 	for line := range bytes.Lines(output.Data) {
 		if start := h.partial[source]; start != nil || line[len(line)-1] != '\n' {
 			line = append(start, line...)
-			if h.partial[source] = line; line[len(line)-1] != '\n' {
+			h.partial[source] = line
+			if line[len(line)-1] != '\n' {
 				break
 			}
 			delete(h.partial, source)
 		}
 		var record Record
-		if err := json.Unmarshal(line, &record); record.Version > version {
+		err := json.Unmarshal(line, &record)
+		if record.Version > version {
 			return versions.Check("a report of the job's", record.Version, version)
-		} else if err == nil {
+		}
+		if err == nil {
 			h.apply(Process{source.Role, source.Attempt, source.Rank}, record)
 		}
 	}
@@ -71,11 +74,12 @@ func (h *History) Add(output scheduler.Output) error {
 }
 
 func (h *History) apply(p Process, record Record) {
-	switch row := (Row{p.Role, p.Rank, p.Attempt, record.Time, record.Metrics, record.Gave}); {
+	row := Row{p.Role, p.Rank, p.Attempt, record.Time, record.Metrics, record.CheckpointName}
+	switch {
 	case record.Metrics != nil && h.Each != nil:
 		h.Each(row)
 	case record.Metrics != nil:
-		h.spool.add(row)
+		h.store.add(row)
 	case record.Resumed != nil:
 		h.resumed[p] = *record.Resumed
 	case record.Outcome != nil:
@@ -85,7 +89,8 @@ func (h *History) apply(p Process, record Record) {
 	case record.Run != "":
 		h.Run, h.Checkpoints = record.Run, nil
 	case record.Committed != nil:
-		at, _ := slices.BinarySearchFunc(h.Checkpoints, record.Committed.Number, func(c Checkpoint, number int) int { return cmp.Compare(c.Number, number) })
+		byNumber := func(c Checkpoint, number int) int { return cmp.Compare(c.Number, number) }
+		at, _ := slices.BinarySearchFunc(h.Checkpoints, record.Committed.Number, byNumber)
 		h.Checkpoints = slices.Insert(h.Checkpoints, at, *record.Committed)
 	case record.Removed != "":
 		h.Checkpoints = slices.DeleteFunc(h.Checkpoints, func(c Checkpoint) bool { return c.Name == record.Removed })
@@ -94,8 +99,8 @@ func (h *History) apply(p Process, record Record) {
 
 // Close releases the rows, and reports whether any could not be read back.
 func (h *History) Close() error {
-	if h.spool.file != nil {
-		_ = h.spool.file.Close() // nothing in it is needed now
+	if h.store.file != nil {
+		_ = h.store.file.Close() // nothing in it is needed now
 	}
-	return h.spool.err
+	return h.store.err
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A lineage is ranks that restart together: a role's, or with a rank, one replica on its own.
-type lineage struct {
+// A restartGroup is ranks that restart together: a whole role or, if its replicas restart alone, the given rank.
+type restartGroup struct {
 	role string
 	rank int
 }
 
 type attempt struct {
-	runs map[int]*run
+	series map[int]*series
 	// asked says that it asked for a checkpoint, and resumed names what it got.
 	asked   bool
 	resumed string
@@ -27,34 +27,34 @@ func (h *History) Effective(app spec.App) Rows {
 	for _, role := range app.Roles {
 		alone[role.Name] = role.RestartsAlone()
 	}
-	lineageOf := func(p Process) lineage {
+	groupOf := func(p Process) restartGroup {
 		if !alone[p.Role] {
 			p.Rank = 0
 		}
-		return lineage{p.Role, p.Rank}
+		return restartGroup{p.Role, p.Rank}
 	}
-	lineages := map[lineage]map[int]*attempt{}
-	for p, r := range h.spool.runs {
-		l := lineageOf(p)
-		if lineages[l] == nil {
-			lineages[l] = map[int]*attempt{}
+	groups := map[restartGroup]map[int]*attempt{}
+	for p, r := range h.store.series {
+		group := groupOf(p)
+		if groups[group] == nil {
+			groups[group] = map[int]*attempt{}
 		}
-		if lineages[l][p.Attempt] == nil {
-			lineages[l][p.Attempt] = &attempt{runs: map[int]*run{}}
+		if groups[group][p.Attempt] == nil {
+			groups[group][p.Attempt] = &attempt{series: map[int]*series{}}
 		}
-		lineages[l][p.Attempt].runs[p.Rank] = r
+		groups[group][p.Attempt].series[p.Rank] = r
 	}
 	for p, name := range h.resumed {
-		if a := lineages[lineageOf(p)][p.Attempt]; a != nil {
+		if a := groups[groupOf(p)][p.Attempt]; a != nil {
 			a.asked, a.resumed = true, name
 		}
 	}
-	rows := Rows{spool: &h.spool}
-	for _, attempts := range lineages {
-		for _, t := range settle(&h.spool, attempts) {
-			for _, s := range t.standing {
-				i := t.runAt(s.from)
-				rows.parts = append(rows.parts, part{t.runs[i], span{s.from - t.starts[i], s.to - t.starts[i]}})
+	rows := Rows{store: &h.store}
+	for _, attempts := range groups {
+		for _, t := range dropRedone(&h.store, attempts) {
+			for _, s := range t.kept {
+				i := t.seriesAt(s.from)
+				rows.parts = append(rows.parts, part{t.series[i], span{s.from - t.starts[i], s.to - t.starts[i]}})
 			}
 		}
 	}
@@ -64,36 +64,36 @@ func (h *History) Effective(app spec.App) Rows {
 // lookAhead is how many of an attempt's first rows may tell where it began.
 const lookAhead = 16
 
-// fresh is a rank's rows in a new attempt.
-type fresh struct {
-	window *window
-	run    *run
+// newRows is a rank's rows in a new attempt.
+type newRows struct {
+	reader *blockReader
+	series *series
 }
 
-func (f fresh) row(i int) Row { return f.window.at(f.run, i).Row }
+func (f newRows) row(i int) Row { return f.reader.at(f.series, i).Row }
 
-func (f fresh) opening() (rows []Row) {
-	for i := range min(f.run.count, lookAhead) {
+func (f newRows) firstRows() (rows []Row) {
+	for i := range min(f.series.count, lookAhead) {
 		rows = append(rows, f.row(i))
 	}
 	return rows
 }
 
-// sought is what a lineage's restarts may search earlier rows for.
-type sought struct {
-	keys    map[key]bool
-	aspects [aspects]bool
+// searchKeys holds the keys by which a group's restarts may search earlier rows.
+type searchKeys struct {
+	keys  map[key]bool
+	kinds [keyKinds]bool
 }
 
-func (s *sought) add(k key) { s.keys[k], s.aspects[k.by] = true, true }
+func (s *searchKeys) add(k key) { s.keys[k], s.kinds[k.by] = true, true }
 
-func (s *sought) addFor(a *attempt, w *window) {
+func (s *searchKeys) addFor(a *attempt, w *blockReader) {
 	if a.resumed != "" {
 		s.add(key{byCheckpoint, a.resumed})
-		s.aspects[byCounters] = true
+		s.kinds[byCounters] = true
 	}
-	for _, r := range a.runs {
-		opening := fresh{w, r}.opening()
+	for _, r := range a.series {
+		opening := newRows{w, r}.firstRows()
 		for _, row := range opening {
 			s.add(keyOf(row, byNames))
 		}
@@ -103,23 +103,24 @@ func (s *sought) addFor(a *attempt, w *window) {
 	}
 }
 
-// trails holds each rank's.
-type trails map[int]*trail
+// timelines holds each rank's timeline.
+type timelines map[int]*timeline
 
-func settle(s *spool, attempts map[int]*attempt) trails {
-	numbers, w, wanted := slices.Sorted(maps.Keys(attempts)), &window{spool: s}, &sought{keys: map[key]bool{}}
+// dropRedone replays a group's attempts in order, and drops the earlier rows that each one does again.
+func dropRedone(s *rowStore, attempts map[int]*attempt) timelines {
+	numbers, w, wanted := slices.Sorted(maps.Keys(attempts)), &blockReader{store: s}, &searchKeys{keys: map[key]bool{}}
 	for _, number := range numbers[1:] {
 		wanted.addFor(attempts[number], w)
 	}
-	all := trails{}
+	all := timelines{}
 	for i, number := range numbers {
 		a := attempts[number]
 		origin, place, found := all.find(a.resumed)
-		lowest := a.runs[slices.Min(slices.Collect(maps.Keys(a.runs)))]
+		lowest := a.series[slices.Min(slices.Collect(maps.Keys(a.series)))]
 		for rank, old := range all {
-			next := fresh{w, a.runs[rank]}
-			if next.run == nil { // a group may have shrunk
-				next.run = lowest
+			next := newRows{w, a.series[rank]}
+			if next.series == nil { // a group may have shrunk
+				next.series = lowest
 			}
 			switch {
 			case found:
@@ -134,9 +135,9 @@ func settle(s *spool, attempts map[int]*attempt) trails {
 		if i == len(numbers)-1 {
 			wanted = nil
 		}
-		for rank, r := range a.runs {
+		for rank, r := range a.series {
 			if all[rank] == nil {
-				all[rank] = &trail{window: window{spool: s}, index: map[key][]span{}}
+				all[rank] = &timeline{reader: blockReader{store: s}, index: map[key][]span{}}
 			}
 			all[rank].add(r, wanted)
 		}
@@ -145,7 +146,7 @@ func settle(s *spool, attempts map[int]*attempt) trails {
 }
 
 // find returns a row that came with a checkpoint, and how many its rank had reported in that attempt by then.
-func (all trails) find(checkpoint string) (origin Row, place int, found bool) {
+func (all timelines) find(checkpoint string) (origin Row, place int, found bool) {
 	for _, rank := range slices.Sorted(maps.Keys(all)) {
 		t := all[rank]
 		if n, found := t.first(key{byCheckpoint, checkpoint}, 0); found {
@@ -159,8 +160,8 @@ func (all trails) find(checkpoint string) (origin Row, place int, found bool) {
 	return Row{}, 0, false
 }
 
-// endAt returns where the rank's rows ended at a checkpoint, which it may have had no part in.
-func (t *trail) endAt(origin Row, place int) int {
+// endAt returns the number after the rank's last row before a checkpoint, to which it may have given no part.
+func (t *timeline) endAt(origin Row, place int) int {
 	if n, found := t.first(keyOf(origin, byCheckpoint), 0); found {
 		return n + 1
 	}
@@ -187,11 +188,11 @@ func (t *trail) endAt(origin Row, place int) int {
 	return end
 }
 
-// redoneFrom returns the first row, from the checkpoint on, that is like the one that the new attempt began
-// with. What comes between, such as a validation after the save, was not done again.
-func (t *trail) redoneFrom(checkpoint int, next fresh) int {
+// redoneFrom returns the first row, from the checkpoint on, that has the same metric names as the new attempt's first
+// rows. Rows in between, such as a validation after the save, were not done again.
+func (t *timeline) redoneFrom(checkpoint int, next newRows) int {
 	saved := t.previous(checkpoint)
-	for _, row := range next.opening() {
+	for _, row := range next.firstRows() {
 		names := keyOf(row, byNames)
 		if n, found := t.first(names, checkpoint); found {
 			return n
@@ -202,9 +203,9 @@ func (t *trail) redoneFrom(checkpoint int, next fresh) int {
 	return checkpoint
 }
 
-// repeatedBy returns the rows that a new attempt does again, for a script that resumes by its own means, or not at all.
-func (t *trail) repeatedBy(next fresh, foundNoCheckpoint bool) span {
-	for _, row := range next.opening() {
+// repeatedBy returns the rows that a new attempt does again, for a script that resumes by itself, or not at all.
+func (t *timeline) repeatedBy(next newRows, foundNoCheckpoint bool) span {
+	for _, row := range next.firstRows() {
 		position := PositionOf(row.Metrics)
 		if position.names == "" {
 			continue
@@ -214,7 +215,8 @@ func (t *trail) repeatedBy(next fresh, foundNoCheckpoint bool) span {
 			own := PositionOf(old.Metrics)
 			order, _ := own.Compare(position)
 			wrapped, _ := own.Compare(later) // as a step that starts again with each epoch does
-			if counted = true; order < 0 || later.names != "" && wrapped > 0 {
+			counted = true
+			if order < 0 || later.names != "" && wrapped > 0 {
 				break
 			}
 			from, later = n, own
@@ -232,7 +234,7 @@ func (t *trail) repeatedBy(next fresh, foundNoCheckpoint bool) span {
 	}
 	same, count := span{from, from}, 0
 	for n := range t.numbers(span{from, t.end}) {
-		if count == next.run.count || !bytes.Equal(t.row(n).Metrics, next.row(count).Metrics) {
+		if count == next.series.count || !bytes.Equal(t.row(n).Metrics, next.row(count).Metrics) {
 			break
 		}
 		same.to, count = n+1, count+1

@@ -7,24 +7,24 @@ import (
 	"slices"
 )
 
-// Rows are some of a History's, and can be read any number of times until that is closed.
+// Rows are a selection of a History's rows. They can be read any number of times until the History is closed.
 type Rows struct {
-	spool *spool
+	store *rowStore
 	parts []part
-	// byArrival mixes the attempts, where they ran at once.
+	// byArrival interleaves attempts that ran at the same time.
 	byArrival bool
 }
 
-// A part is a span of a run's rows.
+// A part is a span of a series.
 type part struct {
-	run *run
+	series *series
 	span
 }
 
 // All returns the rows, redone or not, in order of arrival.
 func (h *History) All() Rows {
-	rows := Rows{spool: &h.spool, byArrival: true}
-	for _, r := range h.spool.runs {
+	rows := Rows{store: &h.store, byArrival: true}
+	for _, r := range h.store.series {
 		rows.parts = append(rows.parts, part{r, span{0, r.count}})
 	}
 	return rows
@@ -32,39 +32,42 @@ func (h *History) All() Rows {
 
 // Of returns the rows of the ranks that are wanted.
 func (r Rows) Of(wanted func(rank int) bool) Rows {
-	r.parts = slices.DeleteFunc(slices.Clone(r.parts), func(p part) bool { return !wanted(p.run.Rank) })
+	r.parts = slices.DeleteFunc(slices.Clone(r.parts), func(p part) bool { return !wanted(p.series.Rank) })
 	return r
 }
 
-// Each yields the rows in order: for those that stand, by attempt and then by arrival.
+// Each yields the rows in order of arrival. Those from Effective are ordered by attempt first.
 func (r Rows) Each() iter.Seq[Row] {
 	return func(yield func(Row) bool) {
-		waiting, peek := make(cursors, len(r.parts)), window{spool: r.spool}
+		waiting, peek := make(cursors, len(r.parts)), blockReader{store: r.store}
 		for i, p := range r.parts { // a part holds no block until its turn comes
-			waiting[i] = &cursor{part: p, window: window{spool: r.spool}, arrival: peek.at(p.run, p.from).arrival}
+			waiting[i] = &cursor{
+				part: p, reader: blockReader{store: r.store}, arrival: peek.at(p.series, p.from).arrival,
+			}
 			if !r.byArrival {
-				waiting[i].attempt = p.run.Attempt
+				waiting[i].attempt = p.series.Attempt
 			}
 		}
 		for heap.Init(&waiting); len(waiting) > 0; {
 			c := waiting[0]
-			if row := c.window.at(c.run, c.from); r.spool.err != nil || !yield(row.Row) {
+			if row := c.reader.at(c.series, c.from); r.store.err != nil || !yield(row.Row) {
 				return
 			}
-			if c.from++; c.from == c.to {
+			c.from++
+			if c.from == c.to {
 				heap.Pop(&waiting)
 			} else {
-				c.arrival = c.window.at(c.run, c.from).arrival
+				c.arrival = c.reader.at(c.series, c.from).arrival
 				heap.Fix(&waiting, 0)
 			}
 		}
 	}
 }
 
-// A cursor is the rest of a part, and when its next row is due.
+// A cursor is the unread rest of a part, with the sort key of its next row.
 type cursor struct {
 	part
-	window           window
+	reader           blockReader
 	attempt, arrival int
 }
 

@@ -38,15 +38,16 @@ func TestRowsComeBackAsTheyArrivedWithOrWithoutATemporaryFile(t *testing.T) {
 		h := gather(t, func(add func(Process, Record)) {
 			for i := range 5000 {
 				p, record := Process{"r", i % 2, i % 7 % 3}, rowOf(`{"n":%d,"text":%q}`, i, strings.Repeat("x", i%100))
-				if record.Time = time.Unix(int64(i), int64(i)).UTC(); i%5 == 0 {
-					record.Time, record.Gave = record.Time.In(time.FixedZone("", -3600)), fmt.Sprint("c", i)
+				record.Time = time.Unix(int64(i), int64(i)).UTC()
+				if i%5 == 0 {
+					record.Time, record.CheckpointName = record.Time.In(time.FixedZone("", -3600)), fmt.Sprint("c", i)
 				}
 				add(p, record)
-				want = append(want, Row{p.Role, p.Rank, p.Attempt, record.Time, record.Metrics, record.Gave})
+				want = append(want, Row{p.Role, p.Rank, p.Attempt, record.Time, record.Metrics, record.CheckpointName})
 			}
 		})
-		if left, _ := os.ReadDir(folder); len(left) > 0 || (h.spool.size > 0) != (temporary == folder) {
-			t.Errorf("%d bytes went to %s, which has %v", h.spool.size, temporary, left)
+		if left, _ := os.ReadDir(folder); len(left) > 0 || (h.store.size > 0) != (temporary == folder) {
+			t.Errorf("%d bytes went to %s, which has %v", h.store.size, temporary, left)
 		}
 		for range 2 {
 			if !reflect.DeepEqual(slices.Collect(h.All().Each()), want) {
@@ -73,29 +74,33 @@ func TestRowsDoNotStayInMemory(t *testing.T) {
 		})
 		seen := 0
 		for range h.Effective(spec.App{}).Each() {
-			if seen++; seen == count/4 && used()-before > count*size/3 {
+			seen++
+			if seen == count/4 && used()-before > count*size/3 {
 				t.Errorf("%d ranks' rows hold %d bytes", ranks, used()-before)
 			}
 		}
 		if seen != count {
-			t.Errorf("%d rows of %d ranks stand", seen, ranks)
+			t.Errorf("%d rows of %d ranks are kept", seen, ranks)
 		}
 	}
 }
 
 func TestARestartDoesNotReadAllThatCameBefore(t *testing.T) {
+	plain := func(_, step int) Record { return rowOf(`{"x":%d}`, step) }
+	counted := func(_, step int) Record { return rowOf(`{"step":%d}`, step) }
+	renamed := func(attempt, step int) Record { return rowOf(`{"step":%d,"x%d":1}`, step, attempt) }
 	const attempts, each = 200, 200
 	for name, c := range map[string]struct {
-		// row returns an attempt's, of which the last ten are done again if that can be told.
+		// row returns a row of an attempt. The next attempt redoes the last ten, if the rows can show that.
 		row            func(attempt, step int) Record
 		resumes        bool
 		heading, wants int
 	}{
-		"checkpoints": {row: func(_, step int) Record { return rowOf(`{"x":%d}`, step) }, resumes: true, wants: attempts*(each-10) + 10},
-		"counters":    {row: func(_, step int) Record { return rowOf(`{"step":%d}`, step) }, wants: attempts*(each-10) + 10},
-		"equal rows":  {row: func(_, step int) Record { return rowOf(`{"x":%d}`, step) }, wants: attempts*(each-10) + 10},
-		"a heading":   {row: func(_, step int) Record { return rowOf(`{"x":%d}`, step) }, heading: 1, wants: attempts*each + 1},
-		"new names":   {row: func(attempt, step int) Record { return rowOf(`{"step":%d,"x%d":1}`, step, attempt) }, wants: attempts * each},
+		"checkpoints": {row: plain, resumes: true, wants: attempts*(each-10) + 10},
+		"counters":    {row: counted, wants: attempts*(each-10) + 10},
+		"equal rows":  {row: plain, wants: attempts*(each-10) + 10},
+		"a heading":   {row: plain, heading: 1, wants: attempts*each + 1},
+		"new names":   {row: renamed, wants: attempts * each},
 	} {
 		h := gather(t, func(add func(Process, Record)) {
 			for attempt := range attempts {
@@ -109,16 +114,16 @@ func TestARestartDoesNotReadAllThatCameBefore(t *testing.T) {
 				for i := range each {
 					record := c.row(attempt, attempt*(each-10+10*c.heading)+i)
 					if c.resumes && i == each-11 {
-						record.Gave = fmt.Sprint("c", attempt)
+						record.CheckpointName = fmt.Sprint("c", attempt)
 					}
 					add(p, record)
 				}
 			}
 		})
 		if got := len(slices.Collect(h.Effective(spec.App{}).Each())); got != c.wants {
-			t.Errorf("%s: %d rows stand, want %d", name, got, c.wants)
+			t.Errorf("%s: %d rows are kept, want %d", name, got, c.wants)
 		}
-		if times := h.spool.decoded / h.spool.arrived; times > 12 {
+		if times := h.store.decoded / h.store.arrived; times > 12 {
 			t.Errorf("%s: each row was read %d times", name, times)
 		}
 	}

@@ -10,10 +10,10 @@ import (
 // mostSeries bounds a tally, since a script may name its metrics anew in each row.
 const mostSeries = 32
 
-// A Tally is how far one rank's rows have got. Its zero value is that of no rows.
+// A Tally records how far one rank's rows have got. Its zero value stands for no rows.
 type Tally struct {
-	// Furthest has the greatest position so far, by its counters' names. The greatest, since a step may start
-	// again with each epoch, or count something else in a validation's rows.
+	// Furthest has the greatest position so far, by its counters' names. The latest would not do, since a step may
+	// start again with each epoch, or count something else in a validation's rows.
 	Furthest map[string][]float64 `json:",omitempty"`
 	// Counts has the number of rows with no counter, by their metrics' names.
 	Counts map[string]int `json:",omitempty"`
@@ -46,8 +46,8 @@ func (t *Tally) Add(metrics []byte) {
 		}
 		return
 	}
-	unreal := slices.ContainsFunc(position.values, func(n float64) bool { return math.IsNaN(n) || math.IsInf(n, 0) })
-	if !unreal && slices.Compare(position.values, t.Furthest[position.names]) > 0 {
+	nonFinite := slices.ContainsFunc(position.values, func(n float64) bool { return math.IsNaN(n) || math.IsInf(n, 0) })
+	if !nonFinite && slices.Compare(position.values, t.Furthest[position.names]) > 0 {
 		t.Furthest[position.names] = position.values
 	}
 }

@@ -9,48 +9,53 @@ import (
 // mostPoints bounds what a trace keeps, and is more than a chart has pixels.
 const mostPoints = 2048
 
-// A Point is a value. Step is its row's finest counter, Time is in Unix seconds, and Place counts its trace's values from 1.
+// A Point is one value of a metric. Step is its row's finest counter, Time is in Unix seconds, and Place counts its
+// trace's values from 1.
 type Point struct {
 	Step, Time, Value float64
 	Place             int
 }
 
-// A Trace is one metric in one attempt. It keeps the least and the greatest of ever longer runs of points, so no spike is lost.
+// A Trace is one metric in one attempt. It keeps the least and the greatest of ever larger buckets of points, so that
+// no spike is lost.
 type Trace struct {
 	Attempt, Count int
-	// Counter names the steps. It is empty unless every row had it, and it never went back.
+	// Counter names the counter that gives the steps. It is empty unless every row had it and it never went back.
 	Counter     string
 	First, Last Point
 
 	points []Point
-	// The run in hand is to have stride points.
-	stride, inHand int
-	least, most    Point
+	// The current bucket has inBucket points so far, and is full at stride.
+	stride, inBucket int
+	least, most      Point
 }
 
 // Add appends a point.
 func (t *Trace) Add(p Point, counter string) {
 	t.Count++
-	if p.Place = cmp.Or(p.Place, t.Count); t.Count == 1 {
+	p.Place = cmp.Or(p.Place, t.Count)
+	if t.Count == 1 {
 		t.First, t.Counter = p, counter
 	} else if counter != t.Counter || p.Step < t.Last.Step {
 		t.Counter = ""
 	}
-	if t.Last = p; t.inHand == 0 || p.Value < t.least.Value || math.IsNaN(t.least.Value) {
+	t.Last = p
+	if t.inBucket == 0 || p.Value < t.least.Value || math.IsNaN(t.least.Value) {
 		t.least = p
 	}
-	if t.inHand == 0 || p.Value > t.most.Value || math.IsNaN(p.Value) {
+	if t.inBucket == 0 || p.Value > t.most.Value || math.IsNaN(p.Value) {
 		t.most = p
 	}
-	if t.inHand++; t.inHand >= t.stride {
-		t.points, t.inHand = appendBoth(t.points, t.least, t.most), 0
+	t.inBucket++
+	if t.inBucket >= t.stride {
+		t.points, t.inBucket = appendBoth(t.points, t.least, t.most), 0
 	}
 	if len(t.points) >= mostPoints {
 		t.points, t.stride = halve(t.points), max(4, 2*t.stride)
 	}
 }
 
-// appendBoth keeps them in order, and a point that is there already once.
+// appendBoth appends two points in order of place, and skips one that is the last already.
 func appendBoth(points []Point, a, b Point) []Point {
 	if b.Place < a.Place {
 		a, b = b, a
@@ -65,9 +70,9 @@ func appendBoth(points []Point, a, b Point) []Point {
 
 func halve(points []Point) []Point {
 	kept := points[:0]
-	for run := range slices.Chunk(points, 4) {
-		extremes := Trace{stride: len(run) + 1}
-		for _, p := range run {
+	for bucket := range slices.Chunk(points, 4) {
+		extremes := Trace{stride: len(bucket) + 1}
+		for _, p := range bucket {
 			extremes.Add(p, "")
 		}
 		kept = appendBoth(kept, extremes.least, extremes.most)
@@ -75,10 +80,10 @@ func halve(points []Point) []Point {
 	return kept
 }
 
-// Points returns about that many at most, from the first to the last.
+// Points returns at most about that many points, always with the first and the last.
 func (t *Trace) Points(most int) []Point {
 	points := slices.Clone(t.points)
-	if t.inHand > 0 {
+	if t.inBucket > 0 {
 		points = appendBoth(points, t.least, t.most)
 	}
 	for len(points) > max(most, 4) {

@@ -13,7 +13,7 @@ import (
 // sampleBytes is how much of a file is read, at each end. A zip archive's directory ends within that.
 const sampleBytes = 128 << 10
 
-// A content is what a look inside a file has shown.
+// A content is what inspecting a file has shown.
 type content struct {
 	// archive says that it has torch.save's format, and whole that nothing shows it to be cut short.
 	archive, whole bool
@@ -21,7 +21,7 @@ type content struct {
 	digest uint32
 }
 
-func read(path string) (content, error) {
+func inspect(path string) (content, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return content{}, err
@@ -44,7 +44,7 @@ func read(path string) (content, error) {
 	c.archive = zip && bytes.Contains(head[:min(len(head), 512)], []byte("/data.pkl"))
 	c.whole = isWhole(nameOf(path).fileType, head, tail, info.Size())
 	identity := fmt.Sprint(path, info.Size())
-	if info.Size() > sampleBytes && !zip { // whose directory has a checksum of each member
+	if info.Size() > sampleBytes && !zip { // a zip's directory has a checksum of each member
 		identity += info.ModTime().String()
 	}
 	c.digest = max(crc32.Update(crc32.ChecksumIEEE([]byte(identity)), crc32.IEEETable, tail), 1)
@@ -57,8 +57,8 @@ func isWhole(fileType string, head, tail []byte, size int64) bool {
 		return bytes.Contains(tail, []byte("PK\x05\x06"))
 	case fileType == "safetensors":
 		return wholeSafetensors(head, size)
-	case bytes.HasPrefix(head, []byte("\x80\x02\x8a\x0a")): // torch.save's old format, in which data follows the pickles
-		return true
+	case bytes.HasPrefix(head, []byte("\x80\x02\x8a\x0a")):
+		return true // torch.save's old format, in which data follows the pickles
 	case (fileType == "pkl" || fileType == "pickle") && bytes.HasPrefix(head, []byte{0x80}):
 		return bytes.HasSuffix(tail, []byte("."))
 	case fileType == "json" && size <= sampleBytes:

@@ -1,7 +1,7 @@
 // Package saves works out whether a job has saved its work, from the files that it writes.
 //
-// A wrong yes resumes a model that is not the job's own, and a wrong no starts the job again. So
-// only what is plainly a checkpoint counts by itself, and the rest where there is nothing to mistake.
+// A wrong yes resumes a model that is not the job's own, and a wrong no starts the job again. So only a file that is
+// clearly a checkpoint counts by itself. Others count only if no likelier file is there.
 package saves
 
 import (
@@ -35,13 +35,13 @@ var (
 	stateWords     = strings.Fields("state save saved progress resume step epoch iter iteration latest last best")
 	plainTypes     = strings.Fields("json txt npy")
 	arrayTypes     = strings.Fields("bin npy dat")
-	// Python's own files, torch.save and safetensors write the first of these, and other native code the second.
+	// Python code, torch.save and safetensors write pythonTypes. Other native code writes nativeTypes.
 	pythonTypes = strings.Fields("pt pth ckpt safetensors distcp pkl pickle npz joblib msgpack pdparams")
 	nativeTypes = strings.Fields("h5 hdf5 keras gguf onnx ubj cbm")
 	toolFolders = strings.Fields("__pycache__ site-packages node_modules .git .venv .triton torch_extensions")
 )
 
-// A name is a file's or a folder's, in lower case.
+// A name is the base name of a file or folder, in lower case.
 type name struct {
 	text, fileType string
 	words          []string
@@ -69,8 +69,8 @@ func (n name) temporary() bool {
 		slices.Contains(n.words, "tmp") || n.is(temporaryWords) || strings.HasPrefix(n.text, "temp.")
 }
 
-// ofTool reports whether a folder is one in which a tool keeps its own files.
-func ofTool(folder string) bool {
+// isToolFolder reports whether a folder is one in which a tool keeps its own files.
+func isToolFolder(folder string) bool {
 	return slices.Contains(toolFolders, folder) || strings.HasPrefix(folder, "torchinductor_")
 }
 
@@ -79,10 +79,10 @@ func KindOf(path string) Kind {
 	file, folder := nameOf(path), nameOf(filepath.Dir(path))
 	folders := strings.Split(strings.ToLower(filepath.Dir(path)), "/")
 	cached := slices.ContainsFunc(folders, func(folder string) bool { return strings.HasSuffix(folder, "cache") })
-	// A folder that is to be renamed says what it will be, as tmp-checkpoint-500 does.
+	// A temporary folder that is to be renamed shows its future name, as tmp-checkpoint-500 does.
 	staged := folder.temporary() && (folder.saysCheckpoint() || folder.fileType == "tmp")
 	if file.temporary() || staged || file.is(ignoredTypes) || strings.Contains(file.text, "tfevents") ||
-		slices.ContainsFunc(folders, ofTool) || cached && slices.Contains(folders, "hub") {
+		slices.ContainsFunc(folders, isToolFolder) || cached && slices.Contains(folders, "hub") {
 		return None
 	}
 	format := file.is(pythonTypes) || file.is(nativeTypes)

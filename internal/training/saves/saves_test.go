@@ -12,16 +12,19 @@ import (
 
 func TestFilesAreJudgedByTheirNames(t *testing.T) {
 	for want, paths := range map[Kind]string{
-		Checkpoint: `out/ckpt.pt model_best.pth.tar logs/version_0/checkpoints/epoch=3-val_loss=0.2.ckpt checkpoint.json ckpt
-			out/checkpoint-500/model.safetensors pytorch_model.bin weights.npy /data/me/run/net.pt run/__0_0.distcp net.h5
-			/home/me/.cache/chat/base_checkpoints/model_000500.pt temp_0.7/part_3.pt /tmp/tmpab12cd34/state.pkl`,
+		Checkpoint: `out/ckpt.pt model_best.pth.tar logs/version_0/checkpoints/epoch=3-val_loss=0.2.ckpt
+			checkpoint.json ckpt out/checkpoint-500/model.safetensors pytorch_model.bin weights.npy
+			/data/me/run/net.pt run/__0_0.distcp net.h5 /home/me/.cache/chat/base_checkpoints/model_000500.pt
+			temp_0.7/part_3.pt /tmp/tmpab12cd34/state.pkl`,
 		State:   "state.json progress.txt saved0 last_step checkpoints/10/params/d/0a1b state.yaml",
 		Unknown: "n count.txt out/0.bin",
-		Result: `config.json out/checkpoint-5/training_args.bin hparams.yaml tokenizer.model data/processed/training.pt meta.pkl
-			train_data.pt results.jsonl progress.csv samples/epoch1.png init.pt`,
-		None: `train.log ckpt.log log.txt metrics.jsonl nohup.out runs/events.out.tfevents.17.box ckpt.pt.tmp .ckpt.pt.partial
-			tmp-checkpoint-5/model.safetensors step5.tmp/model.pt __pycache__/model.pyc save_model.py wandb/run/files/x.json
-			/home/me/.cache/torch/hub/checkpoints/resnet18.pth cache/tokens.pt cached_train.pt /tmp/torchinductor_me/x.pkl`,
+		Result: `config.json out/checkpoint-5/training_args.bin hparams.yaml tokenizer.model
+			data/processed/training.pt meta.pkl train_data.pt results.jsonl progress.csv samples/epoch1.png
+			init.pt`,
+		None: `train.log ckpt.log log.txt metrics.jsonl nohup.out runs/events.out.tfevents.17.box ckpt.pt.tmp
+			.ckpt.pt.partial tmp-checkpoint-5/model.safetensors step5.tmp/model.pt __pycache__/model.pyc
+			save_model.py wandb/run/files/x.json /home/me/.cache/torch/hub/checkpoints/resnet18.pth cache/tokens.pt
+			cached_train.pt /tmp/torchinductor_me/x.pkl`,
 	} {
 		for path := range strings.FieldsSeq(paths) {
 			if got := KindOf(path); got != want {
@@ -56,7 +59,8 @@ func newJob(t *testing.T, older ...string) *job {
 }
 
 func (j *job) write(name, content string) (path string) {
-	if path = name; !filepath.IsAbs(name) {
+	path = name
+	if !filepath.IsAbs(name) {
 		path = filepath.Join(j.Dir, name)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -70,7 +74,8 @@ func (j *job) write(name, content string) (path string) {
 
 func (j *job) expect(saved string) {
 	j.t.Helper()
-	if j.Review(); j.saved != saved {
+	j.Review()
+	if j.saved != saved {
 		j.t.Fatalf("it has saved %q, want %q", j.saved, saved)
 	}
 }
@@ -163,7 +168,8 @@ func TestResultsShowProgressOnlyOfAJobThatIsVouchedFor(t *testing.T) {
 		j := newJob(t)
 		j.AnyResult = vouched
 		j.write("results.jsonl", "{}")
-		if j.expect(""); len(j.wrote) > 0 != vouched {
+		j.expect("")
+		if len(j.wrote) > 0 != vouched {
 			t.Errorf("vouched for: %v, and it wrote %v", vouched, j.wrote)
 		}
 	}

@@ -16,7 +16,7 @@ const (
 	searchLimit   = time.Second
 )
 
-// walk visits the files at and under roots, the shallowest first. It follows links, as to a scratch disk.
+// walk visits the files at and under roots, the shallowest first. It follows links, such as one to a scratch disk.
 func walk(roots, skipped []string, visit func(path string)) {
 	left, deadline, seen := mostEntries, time.Now().Add(searchLimit), map[string]bool{}
 	for depth := 0; depth < mostDepth && len(roots) > 0; depth++ {
@@ -31,13 +31,14 @@ func walk(roots, skipped []string, visit func(path string)) {
 				visit(root)
 			}
 			for _, entry := range entries {
-				if left--; left < 0 || time.Now().After(deadline) {
+				left--
+				if left < 0 || time.Now().After(deadline) {
 					return
 				}
 				switch path := filepath.Join(root, entry.Name()); {
 				case entry.Type().IsRegular():
 					visit(path)
-				case (entry.IsDir() || entry.Type() == fs.ModeSymlink) && !ofTool(entry.Name()):
+				case (entry.IsDir() || entry.Type() == fs.ModeSymlink) && !isToolFolder(entry.Name()):
 					deeper = append(deeper, path)
 				}
 			}

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// allocate gives a file that much of the disk, and leaves its length alone.
+// allocate reserves disk space for a file without changing its length.
 func allocate(file *os.File, size int64) error {
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size)
 }

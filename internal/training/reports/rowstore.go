@@ -15,23 +15,23 @@ const (
 	mostPending = 4 << 20
 )
 
-// A spool keeps rows in a temporary file that has no name. With no room for that, it keeps them in memory.
-type spool struct {
-	runs map[Process]*run
+// A rowStore keeps rows in an unlinked temporary file or, if there is no room for that, in memory.
+type rowStore struct {
+	series map[Process]*series
 	// arrived counts the rows, and decoded those that have been read back.
 	arrived, decoded int
-	// filling holds the runs that may have pending bytes.
-	filling map[*run]bool
+	// filling holds the series that may have pending bytes.
+	filling map[*series]bool
 	pending int
 
 	file *os.File
 	size int64
-	// err is the first failure to read back. The rows that it lost are blank.
+	// err is a failure to read rows back. The rows that it has lost are blank.
 	err error
 }
 
-// A run is one process's rows.
-type run struct {
+// A series is the rows of one process.
+type series struct {
 	Process
 	count  int
 	blocks []block
@@ -39,52 +39,57 @@ type run struct {
 	open bool
 }
 
-// A block holds a run's rows from first on, in data or else in the file.
+// A block holds a series' rows from first on, either in data or in the file.
 type block struct {
 	first, size int
 	offset      int64
 	data        []byte
 }
 
-// A spooled row knows its place in the order of arrival.
-type spooled struct {
+// A storedRow is a row and its number in the order of arrival.
+type storedRow struct {
 	Row
 	arrival int
 }
 
-func (s *spool) add(row Row) {
-	if s.runs == nil {
-		s.runs, s.filling = map[Process]*run{}, map[*run]bool{}
+func (s *rowStore) add(row Row) {
+	if s.series == nil {
+		s.series, s.filling = map[Process]*series{}, map[*series]bool{}
 	}
 	p := Process{row.Role, row.Attempt, row.Rank}
-	r := s.runs[p]
+	r := s.series[p]
 	if r == nil {
-		r = &run{Process: p}
-		s.runs[p] = r
+		r = &series{Process: p}
+		s.series[p] = r
 	}
 	if !r.open {
 		r.blocks, r.open, s.filling[r] = append(r.blocks, block{first: r.count}), true, true
 	}
 	b := &r.blocks[len(r.blocks)-1]
 	_, zone := row.Time.Zone()
-	for _, n := range [...]int64{int64(s.arrived), row.Time.Unix(), int64(row.Time.Nanosecond()), int64(zone), int64(len(row.Metrics)), int64(len(row.Checkpoint))} {
+	header := [...]int64{
+		int64(s.arrived), row.Time.Unix(), int64(row.Time.Nanosecond()), int64(zone),
+		int64(len(row.Metrics)), int64(len(row.Checkpoint)),
+	}
+	for _, n := range header {
 		b.data = binary.AppendVarint(b.data, n)
 	}
 	b.data = append(append(b.data, row.Metrics...), row.Checkpoint...)
 	s.pending, b.size = s.pending+len(b.data)-b.size, len(b.data)
 	s.arrived++
-	if r.count++; b.size >= blockSize {
-		s.seal(r)
+	r.count++
+	if b.size >= blockSize {
+		s.flush(r)
 	}
 	if s.pending > mostPending {
 		for r := range s.filling {
-			s.seal(r)
+			s.flush(r)
 		}
 	}
 }
 
-// seal moves a run's last block to the file.
-func (s *spool) seal(r *run) {
+// flush moves the last block of a series to the file.
+func (s *rowStore) flush(r *series) {
 	b := &r.blocks[len(r.blocks)-1]
 	r.open, s.pending = false, s.pending-b.size
 	delete(s.filling, r)
@@ -100,29 +105,29 @@ func (s *spool) seal(r *run) {
 	}
 }
 
-// A window reads rows, and holds the last block that it needed.
-type window struct {
-	spool *spool
-	run   *run
-	first int
-	rows  []spooled
+// A blockReader reads rows, and holds the last block that it needed.
+type blockReader struct {
+	store  *rowStore
+	series *series
+	first  int
+	rows   []storedRow
 }
 
-// at returns a run's row with that index.
-func (w *window) at(r *run, index int) spooled {
-	if r != w.run || index < w.first || index >= w.first+len(w.rows) {
+// at returns the series' row with that index.
+func (w *blockReader) at(r *series, index int) storedRow {
+	if r != w.series || index < w.first || index >= w.first+len(w.rows) {
 		next, end := sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].first > index }), r.count
 		if next < len(r.blocks) {
 			end = r.blocks[next].first
 		}
 		b := r.blocks[next-1]
-		w.run, w.first, w.rows = r, b.first, append(w.rows[:0], make([]spooled, end-b.first)...)
-		w.spool.load(r.Process, b, w.rows)
+		w.series, w.first, w.rows = r, b.first, append(w.rows[:0], make([]storedRow, end-b.first)...)
+		w.store.load(r.Process, b, w.rows)
 	}
 	return w.rows[index-w.first]
 }
 
-func (s *spool) load(p Process, b block, rows []spooled) {
+func (s *rowStore) load(p Process, b block, rows []storedRow) {
 	data := b.data
 	if data == nil {
 		data = make([]byte, b.size)
@@ -142,7 +147,8 @@ func (s *spool) load(p Process, b block, rows []spooled) {
 		if zone != 0 {
 			at = at.In(time.FixedZone("", zone))
 		}
-		rows[i] = spooled{Row{p.Role, p.Rank, p.Attempt, at, data[:metrics:metrics], string(data[metrics : metrics+checkpoint])}, arrival}
+		row := Row{p.Role, p.Rank, p.Attempt, at, data[:metrics:metrics], string(data[metrics : metrics+checkpoint])}
+		rows[i] = storedRow{row, arrival}
 		data = data[metrics+checkpoint:]
 	}
 	s.decoded += len(rows)
