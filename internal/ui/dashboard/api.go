@@ -18,103 +18,139 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
+// A route reads a request's parameters, and returns the action to run once they have all been found valid.
+type (
+	route  func(*params) action
+	action func() (any, error)
+)
+
+func (read route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	p := &params{Request: r, known: []string{"token"}}
+	act := read(p)
+	if err := p.check(); err != nil {
+		reply(w, nil, err)
+		return
+	}
+	value, err := act()
+	reply(w, value, err)
+}
+
+// noParams makes a route of a handler that takes no query parameters.
+func noParams(handle func(*params) (any, error)) route {
+	return func(p *params) action { return func() (any, error) { return handle(p) } }
+}
+
 func (s server) api() http.Handler {
-	mux, w := http.NewServeMux(), s.watcher
-	// A route reads its parameters, and returns what to do once they are known to be good.
-	route := func(pattern string, read func(*call) func() (any, error)) {
-		mux.HandleFunc(pattern, func(out http.ResponseWriter, r *http.Request) {
-			c := &call{Request: r, known: []string{"token"}}
-			act := read(c)
-			if err := c.check(); err != nil {
-				reply(out, nil, err)
-				return
-			}
-			value, err := act()
-			reply(out, value, err)
-		})
+	mux := http.NewServeMux()
+	for _, routes := range []map[string]route{jobRoutes(s.watcher), searchRoutes(s.watcher)} {
+		for pattern, handler := range routes {
+			mux.Handle(pattern, handler)
+		}
 	}
-	plain := func(pattern string, act func(*call) (any, error)) {
-		route(pattern, func(c *call) func() (any, error) { return func() (any, error) { return act(c) } })
-	}
-	const job, searched = "/api/jobs/{scheduler}/{id}", "/api/searches/{name}"
-
-	route("GET /api/jobs", func(c *call) func() (any, error) {
-		state := c.choice("state", "pending", "running", "succeeded", "failed", "cancelled", "unknown")
-		filter := monitor.JobFilter{
-			Text: c.text("q"), Scheduler: c.choice("scheduler", monitor.Schedulers()...), State: spec.State(strings.ToUpper(state)), Pools: c.flag("pools"), Page: c.page(),
-			Held: strings.FieldsFunc(c.text("held"), func(r rune) bool { return r == ',' }),
-		}
-		return func() (any, error) { return w.Jobs(c.Context(), filter) }
-	})
-	plain("GET "+job, func(c *call) (any, error) { return w.Job(c.Context(), c.handle()) })
-	route("GET "+job+"/curves", func(c *call) func() (any, error) {
-		query := monitor.CurveQuery{Role: c.text("role"), Rank: c.number("rank", 0, 0), Usage: c.flag("usage"), Match: c.text("match")}
-		return func() (any, error) { return w.Curves(c.Context(), c.handle(), query) }
-	})
-	route("GET "+job+"/log", func(c *call) func() (any, error) {
-		source := logs.Source{
-			Role: c.text("role"), Replica: c.number("replica", 0, 0), Rank: c.number("rank", 0, logs.PreloadRank), Attempt: c.number("attempt", 0, 0),
-			Stream: spec.Stream(cmp.Or(c.choice("stream", "stdout", "stderr"), "stdout")),
-		}
-		offset, after := c.number("before", math.MaxInt, 0), c.number("after", -1, 0)
-		if after >= 0 {
-			offset = after
-		}
-		return func() (any, error) { return w.Log(c.Context(), c.handle(), source, int64(offset), after >= 0) }
-	})
-	route("GET "+job+"/find", func(c *call) func() (any, error) {
-		wanted := monitor.LogSearch{Text: c.text("q"), Role: c.text("role"), Rank: c.number("rank", 0, logs.PreloadRank), From: c.text("from")}
-		return func() (any, error) { return w.Find(c.Context(), c.handle(), wanted) }
-	})
-	plain("GET "+job+"/pool", func(c *call) (any, error) { return w.Pool(c.Context(), c.handle()) })
-	plain("POST "+job+"/stacks", func(c *call) (any, error) { return w.Stacks(c.Context(), c.handle()) })
-	plain("POST "+job+"/cancel", func(c *call) (any, error) { return w.Cancel(c.Context(), c.handle()) })
-	plain("POST "+job+"/rerun", func(c *call) (any, error) { return w.Rerun(c.Context(), c.handle()) })
-
-	route("GET /api/searches", func(c *call) func() (any, error) {
-		pool := c.text("pool")
-		return func() (any, error) {
-			list, err := w.Searches(c.Context())
-			list.Searches = slices.DeleteFunc(list.Searches, func(row monitor.SearchRow) bool { return pool != "" && row.Pool != pool })
-			return list, err
-		}
-	})
-	plain("GET "+searched, func(c *call) (any, error) { return w.Search(c.PathValue("name")) })
-	plain("POST "+searched+"/stop", func(c *call) (any, error) { return w.Stop(c.Context(), c.PathValue("name")) })
-	route("GET "+searched+"/trials", func(c *call) func() (any, error) {
-		state := c.choice("state", "queued", "running", "trained", "failed", "stopped", "invalid")
-		query := monitor.TrialQuery{State: search.State(state), Sort: c.text("sort"), Reverse: c.flag("reverse"), Page: c.page()}
-		return func() (any, error) { return w.Trials(c.PathValue("name"), query) }
-	})
-	route("GET "+searched+"/trials/{trial}", func(c *call) func() (any, error) {
-		id := c.trial()
-		return func() (any, error) { return w.Trial(c.PathValue("name"), id) }
-	})
-	route("GET "+searched+"/trials/{trial}/log", func(c *call) func() (any, error) {
-		name, id, whole := c.PathValue("name"), c.trial(), c.flag("whole")
-		return func() (any, error) {
-			if !whole {
-				return w.TrialLog(c.Context(), name, id)
-			}
-			write, err := w.WholeTrialLog(c.Context(), name, id)
-			return download{fmt.Sprintf("%s-%d.log", name, id), "text/plain; charset=utf-8", write}, err
-		}
-	})
-	route("POST "+searched+"/trials/{trial}/stop", func(c *call) func() (any, error) {
-		id := c.trial()
-		return func() (any, error) { return w.Stop(c.Context(), c.PathValue("name"), id) }
-	})
-	route("GET "+searched+"/export", func(c *call) func() (any, error) {
-		name, format := c.PathValue("name"), cmp.Or(c.choice("format", "csv", "json"), "csv")
-		return func() (any, error) {
-			write, err := w.Export(name, format)
-			return download{name + "." + format, map[string]string{"csv": "text/csv; charset=utf-8", "json": "application/json"}[format], write}, err
-		}
-	})
-	mux.HandleFunc("/", func(out http.ResponseWriter, r *http.Request) {
-		fail(out, http.StatusNotFound, fmt.Sprintf("the API has no %s %s", r.Method, r.URL.Path))
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		fail(w, http.StatusNotFound, fmt.Sprintf("the API has no %s %s", r.Method, r.URL.Path))
 	})
 	return mux
+}
+
+func jobRoutes(w *monitor.Watcher) map[string]route {
+	const job = "/api/jobs/{scheduler}/{id}"
+	return map[string]route{
+		"GET /api/jobs": func(p *params) action {
+			state := p.choice("state", "pending", "running", "succeeded", "failed", "cancelled", "unknown")
+			filter := monitor.JobFilter{
+				Text: p.text("q"), Scheduler: p.choice("scheduler", monitor.Schedulers()...),
+				State: spec.State(strings.ToUpper(state)), Pools: p.flag("pools"), Page: p.page(),
+				Selected: strings.FieldsFunc(p.text("held"), func(r rune) bool { return r == ',' }),
+			}
+			return func() (any, error) { return w.Jobs(p.Context(), filter) }
+		},
+		"GET " + job: noParams(func(p *params) (any, error) { return w.Job(p.Context(), p.handle()) }),
+		"GET " + job + "/curves": func(p *params) action {
+			query := monitor.CurveQuery{
+				Role: p.text("role"), Rank: p.number("rank", 0, 0), Usage: p.flag("usage"), Match: p.text("match"),
+			}
+			return func() (any, error) { return w.Curves(p.Context(), p.handle(), query) }
+		},
+		"GET " + job + "/log": func(p *params) action {
+			source := logs.Source{
+				Role: p.text("role"), Replica: p.number("replica", 0, 0), Rank: p.number("rank", 0, logs.PreloadRank),
+				Attempt: p.number("attempt", 0, 0),
+				Stream:  spec.Stream(cmp.Or(p.choice("stream", "stdout", "stderr"), "stdout")),
+			}
+			offset, after := p.number("before", math.MaxInt, 0), p.number("after", -1, 0)
+			if after >= 0 {
+				offset = after
+			}
+			return func() (any, error) { return w.Log(p.Context(), p.handle(), source, int64(offset), after >= 0) }
+		},
+		"GET " + job + "/find": func(p *params) action {
+			wanted := monitor.LogSearch{
+				Text: p.text("q"), Role: p.text("role"), Rank: p.number("rank", 0, logs.PreloadRank),
+				From: p.text("from"),
+			}
+			return func() (any, error) { return w.Find(p.Context(), p.handle(), wanted) }
+		},
+		"GET " + job + "/pool":    noParams(func(p *params) (any, error) { return w.Pool(p.Context(), p.handle()) }),
+		"POST " + job + "/stacks": noParams(func(p *params) (any, error) { return w.Stacks(p.Context(), p.handle()) }),
+		"POST " + job + "/cancel": noParams(func(p *params) (any, error) { return w.Cancel(p.Context(), p.handle()) }),
+		"POST " + job + "/rerun":  noParams(func(p *params) (any, error) { return w.Rerun(p.Context(), p.handle()) }),
+	}
+}
+
+func searchRoutes(w *monitor.Watcher) map[string]route {
+	const named = "/api/searches/{name}"
+	return map[string]route{
+		"GET /api/searches": func(p *params) action {
+			pool := p.text("pool")
+			return func() (any, error) {
+				list, err := w.Searches(p.Context())
+				if pool != "" {
+					list.Searches = slices.DeleteFunc(list.Searches, func(row monitor.SearchRow) bool {
+						return row.Pool != pool
+					})
+				}
+				return list, err
+			}
+		},
+		"GET " + named: noParams(func(p *params) (any, error) { return w.Search(p.PathValue("name")) }),
+		"POST " + named + "/stop": noParams(func(p *params) (any, error) {
+			return w.Stop(p.Context(), p.PathValue("name"))
+		}),
+		"GET " + named + "/trials": func(p *params) action {
+			state := p.choice("state", "queued", "running", "trained", "failed", "stopped", "invalid")
+			query := monitor.TrialQuery{
+				State: search.State(state), Sort: p.text("sort"), Reverse: p.flag("reverse"), Page: p.page(),
+			}
+			return func() (any, error) { return w.Trials(p.PathValue("name"), query) }
+		},
+		"GET " + named + "/trials/{trial}": func(p *params) action {
+			id := p.trial()
+			return func() (any, error) { return w.Trial(p.PathValue("name"), id) }
+		},
+		"GET " + named + "/trials/{trial}/log": func(p *params) action {
+			name, id, whole := p.PathValue("name"), p.trial(), p.flag("whole")
+			return func() (any, error) {
+				if !whole {
+					return w.TrialLog(p.Context(), name, id)
+				}
+				write, err := w.WholeTrialLog(p.Context(), name, id)
+				return download{fmt.Sprintf("%s-%d.log", name, id), "text/plain; charset=utf-8", write}, err
+			}
+		},
+		"POST " + named + "/trials/{trial}/stop": func(p *params) action {
+			id := p.trial()
+			return func() (any, error) { return w.Stop(p.Context(), p.PathValue("name"), id) }
+		},
+		"GET " + named + "/export": func(p *params) action {
+			name, format := p.PathValue("name"), cmp.Or(p.choice("format", "csv", "json"), "csv")
+			return func() (any, error) {
+				write, err := w.Export(name, format)
+				kind := map[string]string{"csv": "text/csv; charset=utf-8", "json": "application/json"}[format]
+				return download{name + "." + format, kind, write}, err
+			}
+		},
+	}
 }
 
 type download struct {
@@ -137,9 +173,10 @@ func reply(w http.ResponseWriter, value any, err error) {
 		fail(w, http.StatusInternalServerError, err.Error())
 	case isFile:
 		w.Header().Set("Content-Type", file.kind)
-		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": file.name}))
+		disposition := mime.FormatMediaType("attachment", map[string]string{"filename": file.name})
+		w.Header().Set("Content-Disposition", disposition)
 		if file.write(w) != nil {
-			panic(http.ErrAbortHandler) // so that a part is not taken for the whole
+			panic(http.ErrAbortHandler) // so that the browser does not keep a truncated file
 		}
 	default:
 		w.Header().Set("Content-Type", "application/json")

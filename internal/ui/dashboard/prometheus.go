@@ -33,23 +33,25 @@ var gauges = [][2]string{
 	{"search_best_score", "A search's best score in its first objective."},
 }
 
-// An exposition gathers each gauge's lines, which Prometheus wants together.
+// An exposition groups samples by gauge, as Prometheus's text format requires.
 type exposition map[string][]string
 
-// add takes labels as names and values in turn.
+// add records a sample. Its labels are names and values, alternating.
 func (e exposition) add(name string, value float64, labels ...string) {
 	var pairs []string
 	for pair := range slices.Chunk(labels, 2) {
 		pairs = append(pairs, pair[0]+`="`+labelEscapes.Replace(strings.ToValidUTF8(pair[1], "?"))+`"`)
 	}
-	e[name] = append(e[name], fmt.Sprintf("corral_%s{%s} %s\n", name, strings.Join(pairs, ","), strconv.FormatFloat(value, 'g', -1, 64)))
+	number := strconv.FormatFloat(value, 'g', -1, 64)
+	e[name] = append(e[name], fmt.Sprintf("corral_%s{%s} %s\n", name, strings.Join(pairs, ","), number))
 }
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 	e, jobs, searches := exposition{}, monitor.JobList{Reading: true}, monitor.SearchList{}
-	for (jobs.Reading || searches.Reading) && r.Context().Err() == nil { // a part would be taken for the whole
+	// Wait for complete lists, since a scraper cannot tell that one is partial.
+	for (jobs.Reading || searches.Reading) && r.Context().Err() == nil {
 		var errs [2]error
 		jobs, errs[0] = s.watcher.Jobs(r.Context(), monitor.JobFilter{})
 		searches, errs[1] = s.watcher.Searches(r.Context())
@@ -60,17 +62,20 @@ func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 	}
 	counts := map[[2]string]int{}
 	for _, job := range jobs.Jobs {
-		if counts[[2]string{job.Scheduler, string(job.State)}]++; job.State == spec.Running {
+		counts[[2]string{job.Scheduler, string(job.State)}]++
+		if job.State == spec.Running {
 			s.addJob(r.Context(), e, job)
 		}
 	}
+	states := []spec.State{spec.Pending, spec.Running, spec.Succeeded, spec.Failed, spec.Cancelled, spec.Unknown}
 	for _, scheduler := range monitor.Schedulers() {
-		for _, state := range []spec.State{spec.Pending, spec.Running, spec.Succeeded, spec.Failed, spec.Cancelled, spec.Unknown} {
-			e.add("jobs", float64(counts[[2]string{scheduler, string(state)}]), "scheduler", scheduler, "state", strings.ToLower(string(state)))
+		for _, state := range states {
+			count := counts[[2]string{scheduler, string(state)}]
+			e.add("jobs", float64(count), "scheduler", scheduler, "state", strings.ToLower(string(state)))
 		}
 	}
 	for _, row := range searches.Searches {
-		e.add("search_running", one(row.State == search.ExperimentRunning), "search", row.Name)
+		e.add("search_running", boolGauge(row.State == search.ExperimentRunning), "search", row.Name)
 		for state, count := range row.Counts {
 			e.add("search_trials", float64(count), "search", row.Name, "state", string(state))
 		}
@@ -80,13 +85,14 @@ func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	for _, gauge := range gauges {
-		fmt.Fprintf(w, "# HELP corral_%s %s\n# TYPE corral_%[1]s gauge\n%[3]s", gauge[0], gauge[1], strings.Join(e[gauge[0]], ""))
+		name, help := gauge[0], gauge[1]
+		fmt.Fprintf(w, "# HELP corral_%s %s\n# TYPE corral_%[1]s gauge\n%[3]s", name, help, strings.Join(e[name], ""))
 	}
 }
 
-func one(condition bool) float64 { return map[bool]float64{true: 1}[condition] }
+func boolGauge(condition bool) float64 { return map[bool]float64{true: 1}[condition] }
 
-// addJob labels it as "id", since Prometheus has its own use for "job".
+// addJob adds a running job's samples. Their label is "id", since Prometheus has its own use for "job".
 func (s server) addJob(ctx context.Context, e exposition, row monitor.JobRow) {
 	add := func(name string, value float64, labels ...string) {
 		e.add(name, value, append([]string{"id", row.ID, "name", row.Name}, labels...)...)
@@ -95,7 +101,8 @@ func (s server) addJob(ctx context.Context, e exposition, row monitor.JobRow) {
 	add("job_elapsed_seconds", row.Elapsed)
 	if row.Pool {
 		pool, err := s.watcher.Pool(ctx, row.Handle())
-		if add("pool_up", one(err == nil)); err != nil {
+		add("pool_up", boolGauge(err == nil))
+		if err != nil {
 			return
 		}
 		add("pool_drivers", float64(pool.Drivers))
@@ -108,8 +115,9 @@ func (s server) addJob(ctx context.Context, e exposition, row monitor.JobRow) {
 		}
 		for _, node := range pool.Nodes {
 			for resource, total := range node.Total {
-				add("pool_resource_capacity", total, "node", strconv.Itoa(node.Replica), "resource", resource)
-				add("pool_resource_free", node.Free[resource], "node", strconv.Itoa(node.Replica), "resource", resource)
+				replica := strconv.Itoa(node.Replica)
+				add("pool_resource_capacity", total, "node", replica, "resource", resource)
+				add("pool_resource_free", node.Free[resource], "node", replica, "resource", resource)
 			}
 		}
 		return

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,7 +19,7 @@ import (
 //go:embed web
 var web embed.FS
 
-// policy lets a page run our scripts and no others, and talk to nobody else.
+// policy is the Content-Security-Policy: the page runs only our scripts, and contacts only this server.
 const policy = "default-src 'self'; object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 type server struct {
@@ -26,7 +27,7 @@ type server struct {
 	token   string
 }
 
-// New returns the handler for a listener on loopback. All but the page's own files need the token.
+// New returns the handler for a listener on loopback. Every request needs the token, except those for static files.
 func New(watcher *monitor.Watcher, token string) http.Handler {
 	s, mux := server{watcher, token}, http.NewServeMux()
 	files, _ := fs.Sub(web, "web") // it is there
@@ -52,13 +53,13 @@ func New(watcher *monitor.Watcher, token string) http.Handler {
 	})
 }
 
-// isLoopback allows any port, since a tunnel's may differ. A name that a stranger has pointed here fails it.
+// isLoopback checks the Host header, which defeats DNS rebinding. It allows any port, since a tunnel's port may differ.
 func isLoopback(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()
 	return strings.EqualFold(name, "localhost") || net.ParseIP(name).IsLoopback()
 }
 
-// authorised takes no cookie, since a browser would send that to every other port of a shared machine too.
+// authorised accepts no cookie, since a browser would send a cookie to every other port of a shared machine too.
 func (s server) authorised(r *http.Request) bool {
 	given, found := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !found {
@@ -78,7 +79,8 @@ func (s server) private(next http.Handler) http.Handler {
 	})
 }
 
-// page serves the same empty shell at every address. Without a token it still runs, and uses the one that the browser has kept.
+// page serves the same empty HTML shell at every address. Without a token the status is 401, but the page still runs,
+// and uses the token that the browser has stored.
 func (s server) page(w http.ResponseWriter, r *http.Request) {
 	section, _, _ := strings.Cut(r.URL.Path[1:], "/")
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
@@ -88,13 +90,13 @@ func (s server) page(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		w.WriteHeader(http.StatusMethodNotAllowed)
-	case section != "" && section != "jobs" && section != "compare" && section != "pools" && section != "searches":
+	case !slices.Contains([]string{"", "jobs", "compare", "pools", "searches"}, section):
 		w.WriteHeader(http.StatusNotFound)
 	}
 	_, _ = w.Write(shell()) // the browser may have left
 }
 
-// shell names every script, so that a browser asks for them all at once and not as it meets their imports.
+// shell preloads every script, so that a browser fetches them all at once instead of import by import.
 var shell = sync.OnceValue(func() (page []byte) {
 	var links string
 	_ = fs.WalkDir(web, "web", func(path string, _ fs.DirEntry, _ error) error { // embedded files cannot fail

@@ -15,7 +15,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Headline says in a line where a job has got to.
+// Headline gives a job's state in one line.
 func Headline(status spec.AppStatus) string {
 	text := fmt.Sprintf("%s %s", status.Handle, map[spec.State]string{
 		spec.Succeeded: "succeeded", spec.Failed: "failed", spec.Cancelled: "was cancelled", spec.Running: "is running",
@@ -44,7 +44,7 @@ func Elapsed(status spec.AppStatus) time.Duration {
 	return max(0, cmp.Or(status.Ended, time.Now()).Sub(status.Submitted))
 }
 
-// Why reports why a job failed, or else last restarted, in about a dozen lines.
+// Why reports, in about a dozen lines, why a job failed. For one that has not failed, it reports the last restart.
 func Why(status spec.AppStatus) string {
 	var report strings.Builder
 	line := func(label, text string) {
@@ -90,16 +90,16 @@ func omitsExitCode(f *spec.Failure) bool {
 	return f.Location != "" || !slices.Contains(numbers, strconv.Itoa(f.ExitCode))
 }
 
-// Stacks lists where ranks are.
+// Stacks formats the stack traces of a job's ranks.
 func Stacks(stacks []spec.Stack, nameRoles bool) string {
-	const mostHosts = 3
+	const maxHosts = 3
 	var lines []string
 	for _, s := range stacks {
 		title := units.Ranks(s.Ranks)
 		if nameRoles {
 			title = s.Role + " " + title
 		}
-		if len(s.Hosts) > mostHosts {
+		if len(s.Hosts) > maxHosts {
 			title += " on " + units.Count(len(s.Hosts), "host")
 		} else {
 			title += " on " + strings.Join(s.Hosts, ", ")

@@ -17,11 +17,12 @@ func Pool(pool *protocol.Status) string {
 		units.Count(pool.Objects, "object"), units.FormatBytes(pool.ObjectBytes))
 }
 
-// Nodes returns a table with a header, whose cells have yet to be made printable.
+// Nodes returns a table of a pool's nodes, with a header. The caller must make its cells printable.
 func Nodes(pool *protocol.Status) [][]string {
 	rows := [][]string{{"NODE", "HOST", "HAS", "FREE"}}
 	for _, node := range pool.Nodes {
-		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, head.Describe(node.Total), head.Describe(node.Free)})
+		total, free := head.Describe(node.Total), head.Describe(node.Free)
+		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, total, free})
 	}
 	for _, node := range pool.Lost {
 		rows = append(rows, []string{strconv.Itoa(node.Replica), node.Hostname, "-", "lost: " + node.Message})
@@ -29,7 +30,7 @@ func Nodes(pool *protocol.Status) [][]string {
 	return rows
 }
 
-// Actors is as Nodes. The dead come last.
+// Actors is like Nodes, for a pool's actors. Dead actors come last.
 func Actors(pool *protocol.Status) [][]string {
 	rows := [][]string{{"ACTOR", "CLASS", "NAME", "STATE", "NODE", "RESERVES", "MEMORY", "RESTARTS", ""}}
 	actors := slices.Clone(pool.Actors)
@@ -42,7 +43,8 @@ func Actors(pool *protocol.Status) [][]string {
 			node = strconv.Itoa(*actor.Replica)
 		}
 		rows = append(rows, []string{
-			strconv.Itoa(actor.Number), actor.Class, cmp.Or(actor.Name, "-"), actor.State, node, head.Describe(actor.Resources),
+			strconv.Itoa(actor.Number), actor.Class, cmp.Or(actor.Name, "-"), actor.State, node,
+			head.Describe(actor.Resources),
 			units.FormatShare(actor.Memory, actor.MaxMemory), strconv.Itoa(actor.Restarts), actor.Message,
 		})
 	}

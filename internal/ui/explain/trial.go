@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// Outdated says why such a trial is not ranked.
+// Outdated says why an outdated trial is not ranked.
 const Outdated = "ran under an earlier version of the objective"
 
-// Mean words the scores of trials with equal params, as in "0.5 ± 0.02 (mean of 3)".
+// Mean formats the scores of trials with equal params, as in "0.5 ± 0.02 (mean of 3)".
 func Mean(count int, mean, stderr []float64) string {
 	words := make([]string, len(mean))
 	for i := range mean {

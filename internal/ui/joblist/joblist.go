@@ -1,4 +1,4 @@
-// Package joblist lists all jobs with their statuses, quickly: one that has ended is read only once.
+// Package joblist lists all jobs with their statuses. It is quick because it reads a job that has ended only once.
 package joblist
 
 import (
@@ -17,21 +17,22 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// askers is how many jobs are asked about at once.
-const askers = 8
+// maxConcurrentReads is how many jobs' statuses are read at once.
+const maxConcurrentReads = 8
 
-// A Job is never changed once it has been returned.
+// A Job is a job's status. It is never changed once it has been returned.
 type Job struct {
 	spec.AppStatus
 	Pool bool `json:"pool,omitempty"`
-	// Unreadable says that the Message is an error, and Unread that there has been no answer yet.
+	// Unreadable says that Message is the error from reading the status. Unread says that the status has not arrived
+	// yet.
 	Unreadable, Unread bool `json:"-"`
 }
 
-// A Roster is safe for concurrent use.
-type Roster struct {
-	runner    *runner.Runner
-	recalling sync.Once
+// A Lister lists a runner's jobs. It is safe for concurrent use.
+type Lister struct {
+	runner   *runner.Runner
+	loadOnce sync.Once
 	// refreshes lets concurrent callers share one refresh.
 	refreshes singleflight.Group
 
@@ -39,34 +40,37 @@ type Roster struct {
 	known map[spec.Handle]*Job
 }
 
-// New returns the roster of a runner's jobs.
-func New(r *runner.Runner) *Roster { return &Roster{runner: r} }
+// New returns a Lister of r's jobs.
+func New(r *runner.Runner) *Lister { return &Lister{runner: r} }
 
-// Jobs returns one scheduler's, or with "" all, oldest first. If ctx ends first, they are as
-// last known, or UNKNOWN, and the asking goes on for the next call.
-func (r *Roster) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
-	recalled := make(chan struct{})
+// Jobs returns the jobs of one scheduler, or of all if scheduler is "", oldest first. If ctx ends first, each job has
+// its last known status or UNKNOWN, and the reading goes on in the background for the next call.
+func (l *Lister) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
+	loaded := make(chan struct{})
 	go func() {
-		defer close(recalled)
-		r.recalling.Do(func() { r.known = recall() })
+		defer close(loaded)
+		l.loadOnce.Do(func() { l.known = loadCache() })
 	}()
-	handles, err := r.runner.List(ctx, scheduler)
-	if <-recalled; err != nil {
+	handles, err := l.runner.List(ctx, scheduler)
+	<-loaded
+	if err != nil {
 		return nil, err
 	}
-	refresh := func() (any, error) { return nil, r.refresh(context.WithoutCancel(ctx), handles, scheduler == "") }
+	refresh := func() (any, error) { return nil, l.refresh(context.WithoutCancel(ctx), handles, scheduler == "") }
 	select {
-	case <-r.refreshes.DoChan("", refresh):
+	case <-l.refreshes.DoChan("", refresh):
 	case <-ctx.Done():
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	jobs := make([]*Job, 0, len(handles))
 	for _, handle := range handles {
-		if job, asked := r.known[handle]; !asked {
+		job, found := l.known[handle]
+		if !found {
 			job = unknown(handle, "it is still being read")
-			job.Unread, jobs = true, append(jobs, job)
-		} else if job != nil {
+			job.Unread = true
+		}
+		if job != nil {
 			jobs = append(jobs, job)
 		}
 	}
@@ -74,74 +78,78 @@ func (r *Roster) Jobs(ctx context.Context, scheduler string) ([]*Job, error) {
 }
 
 func unknown(handle spec.Handle, why string) *Job {
-	return &Job{AppStatus: spec.AppStatus{Handle: handle, State: spec.Unknown, Message: why, Roles: []spec.RoleStatus{}}}
+	return &Job{
+		AppStatus: spec.AppStatus{Handle: handle, State: spec.Unknown, Message: why, Roles: []spec.RoleStatus{}},
+	}
 }
 
 // refresh reads the jobs that are not known to have ended, newest first. If handles is complete, it forgets the others.
-func (r *Roster) refresh(ctx context.Context, handles []spec.Handle, complete bool) error {
-	r.mu.Lock()
-	open := slices.DeleteFunc(slices.Clone(handles), func(handle spec.Handle) bool { return r.known[handle].ended() })
-	stale := complete && r.forgetAllBut(handles)
-	r.mu.Unlock()
+func (l *Lister) refresh(ctx context.Context, handles []spec.Handle, complete bool) error {
+	l.mu.Lock()
+	open := slices.DeleteFunc(slices.Clone(handles), func(handle spec.Handle) bool { return l.known[handle].ended() })
+	stale := complete && l.forgetAllBut(handles)
+	l.mu.Unlock()
 	var group errgroup.Group
-	group.SetLimit(askers)
+	group.SetLimit(maxConcurrentReads)
 	for _, handle := range slices.Backward(open) {
 		group.Go(func() error {
-			job := r.read(ctx, handle)
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.known[handle], stale = job, stale || job.ended()
+			job := l.read(ctx, handle)
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.known[handle], stale = job, stale || job.ended()
 			return nil
 		})
 	}
 	err := group.Wait()
 	if stale {
-		remember(r.known) // only a refresh changes the map, so this needs no lock
+		saveCache(l.known) // only a refresh changes the map, so this needs no lock
 	}
 	return err
 }
 
 func (j *Job) ended() bool { return j != nil && j.State.Terminal() }
 
-// forgetAllBut reports whether it forgot any.
-func (r *Roster) forgetAllBut(handles []spec.Handle) bool {
-	before := r.known
-	r.known = make(map[spec.Handle]*Job, len(handles))
+// forgetAllBut drops the jobs that are not in handles, and reports whether there were any.
+func (l *Lister) forgetAllBut(handles []spec.Handle) bool {
+	before := l.known
+	l.known = make(map[spec.Handle]*Job, len(handles))
 	for _, handle := range handles {
-		if job, asked := before[handle]; asked {
-			r.known[handle] = job
+		if job, found := before[handle]; found {
+			l.known[handle] = job
 		}
 	}
-	return len(r.known) < len(before)
+	return len(l.known) < len(before)
 }
 
 // read returns nil for a job that has been deleted meanwhile.
-func (r *Roster) read(ctx context.Context, handle spec.Handle) *Job {
-	status, err := r.runner.Status(ctx, handle)
+func (l *Lister) read(ctx context.Context, handle spec.Handle) *Job {
+	status, err := l.runner.Status(ctx, handle)
 	if errors.As(err, new(*spec.UnknownJobError)) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		job := unknown(handle, err.Error())
 		job.Unreadable = true
 		return job
 	}
 	job := &Job{AppStatus: status}
 	if len(status.Roles) == 1 && status.Roles[0].Role == protocol.RoleName {
-		described, _ := r.runner.Describe(ctx, handle) // what cannot be read is no pool
+		described, _ := l.runner.Describe(ctx, handle) // a job that cannot be read is listed as a plain job
 		job.Pool = workload.Of(described.App).OnDemand
 	}
 	return job
 }
 
-// mostCompared bounds the jobs that Differences reads, since it keeps nothing.
-const mostCompared = 50
+// maxCompared bounds the jobs that Differences reads, since it caches nothing.
+const maxCompared = 50
 
-// Differences returns what sets each of the first mostCompared jobs apart from the others that run its program.
-func (r *Roster) Differences(ctx context.Context, jobs []*Job) map[spec.Handle][]settings.Setting {
-	jobs = jobs[:min(len(jobs), mostCompared)]
+// Differences returns what sets each of the first maxCompared jobs apart from the others that run its program.
+func (l *Lister) Differences(ctx context.Context, jobs []*Job) map[spec.Handle][]settings.Setting {
+	jobs = jobs[:min(len(jobs), maxCompared)]
 	runs := make([]settings.Run, len(jobs))
 	for i, job := range jobs {
-		if described, err := r.runner.Describe(ctx, job.Handle); err == nil && !job.Pool { // its status tells of any error
+		described, err := l.runner.Describe(ctx, job.Handle)
+		if err == nil && !job.Pool { // the job's status reports any error
 			runs[i] = settings.Of(described.App)
 		}
 	}

@@ -14,7 +14,7 @@ func (f closeFunc) close() { f() }
 
 func TestTheCacheClosesWhatIsIdleOrLeastRecentlyUsed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		values, events := shelf[closeFunc]{room: 2}, make(chan string, 10)
+		values, events := cache[closeFunc]{capacity: 2}, make(chan string, 10)
 		use := func(key string, failure error) {
 			err := values.use(key, func() (closeFunc, error) {
 				return func() { events <- key }, failure
@@ -22,7 +22,7 @@ func TestTheCacheClosesWhatIsIdleOrLeastRecentlyUsed(t *testing.T) {
 			if !errors.Is(err, failure) {
 				t.Errorf("%s: got %v", key, err)
 			}
-			time.Sleep(shelfLife / 4)
+			time.Sleep(cacheIdleTime / 4)
 		}
 		expectClosed := func(want string) {
 			t.Helper()
@@ -42,7 +42,7 @@ func TestTheCacheClosesWhatIsIdleOrLeastRecentlyUsed(t *testing.T) {
 		expectClosed("")
 		use("c", nil)
 		expectClosed("b")
-		time.Sleep(shelfLife)
+		time.Sleep(cacheIdleTime)
 		expectClosed("a c")
 	})
 }

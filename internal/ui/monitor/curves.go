@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	mostSeries = 24
-	// seriesPoints are shared among a series' attempts.
+	maxSeries = 24
+	// seriesPoints is how many points a series has at most, over all its attempts.
 	seriesPoints = 2048
-	// longRead is how many bytes of reports are too many to wait for.
+	// longRead is the size of reports above which a request gets a sample, instead of waiting for them all.
 	longRead = 16 << 20
 )
 
@@ -26,26 +26,27 @@ const (
 type CurveQuery struct {
 	Role string
 	Rank int
-	// Usage asks for what the rank has used, and not for what it has reported.
+	// Usage asks for the rank's CPU, memory and GPU use in place of its metrics.
 	Usage bool
 	// Match, if set, must be in a metric's name, in any case.
 	Match string
 }
 
-// Curves are the first of a rank's series that match, of which there are Total.
+// Curves holds the first maxSeries of a rank's series that match. Total counts all that match.
 type Curves struct {
 	Role   string   `json:"role"`
 	Rank   int      `json:"rank"`
 	Total  int      `json:"total"`
 	Series []Series `json:"series"`
-	// Skimmed says that they are from a sample of the rows, while the rest are being read.
+	// Skimmed says that the series come from a sample of the rows, while the rest are being read.
 	Skimmed bool `json:"skimmed"`
 }
 
 // A Series is one metric.
 type Series struct {
 	Name string `json:"name"`
-	// Counter names its steps, if every row had the same one and it never went back within an attempt. Otherwise they count its values, and it is "report".
+	// Counter names the metric that gives the steps, if every row has the same one and it never goes back within an
+	// attempt. Otherwise Counter is "report", and the steps count the values.
 	Counter string `json:"counter"`
 	// Count is how many values were reported, and Last is the latest, which may be NaN.
 	Count  int     `json:"count"`
@@ -61,7 +62,7 @@ type Trace struct {
 	Values  Numbers `json:"values"`
 }
 
-// Numbers have null in JSON for any that is not finite.
+// Numbers are written as null in JSON where they are not finite.
 type Numbers []float64
 
 // MarshalJSON implements json.Marshaler.
@@ -81,7 +82,7 @@ func (numbers Numbers) MarshalJSON() ([]byte, error) {
 }
 
 type curves struct {
-	// whole belongs to its first reading until read is closed, and skimmed stands in for it.
+	// A goroutine fills whole, and then closes read. Until then, requests use skimmed.
 	whole, skimmed reports.Curves
 	read           chan struct{}
 }
@@ -102,7 +103,7 @@ func newCurves(files []logs.File, read func(*reports.Curves) error) (*curves, er
 	}
 	go func() {
 		defer close(c.read)
-		_ = read(&c.whole) // the next reading meets any error again
+		_ = read(&c.whole) // the next request gets the same error
 	}()
 	return c, nil
 }
@@ -127,8 +128,11 @@ func (w *Watcher) Curves(ctx context.Context, handle spec.Handle, q CurveQuery) 
 		}
 		if file.Stream != marker || file.Role != q.Role || file.Rank != q.Rank || q.Rank < 0 {
 			continue
-		} else if q.Usage {
-			file = logs.FileOf(o.root, logs.Source{Role: file.Role, Replica: file.Replica, Attempt: file.Attempt, Rank: logs.UsageRank, Stream: logs.Reports})
+		}
+		if q.Usage {
+			source := file.Source
+			source.Rank, source.Stream = logs.UsageRank, logs.Reports
+			file = logs.FileOf(o.root, source)
 		}
 		if slices.Contains(all, file) {
 			files = append(files, file)
@@ -146,7 +150,8 @@ func (w *Watcher) Curves(ctx context.Context, handle spec.Handle, q CurveQuery) 
 		return err
 	}
 	key := fmt.Sprint(o.root, " ", q.Role, " ", q.Rank, q.Usage)
-	err = w.curves.use(key, func() (*curves, error) { return newCurves(files, read) }, func(kept *curves) (err error) {
+	build := func() (*curves, error) { return newCurves(files, read) }
+	err = w.curves.use(key, build, func(kept *curves) (err error) {
 		c := &kept.whole
 		select {
 		case <-kept.read:
@@ -157,7 +162,9 @@ func (w *Watcher) Curves(ctx context.Context, handle spec.Handle, q CurveQuery) 
 		for _, name := range c.Names {
 			if !strings.Contains(strings.ToLower(name), strings.ToLower(q.Match)) {
 				continue
-			} else if found.Total++; found.Total <= mostSeries {
+			}
+			found.Total++
+			if found.Total <= maxSeries {
 				found.Series = append(found.Series, seriesOf(name, c.Traces[name]))
 			}
 		}
@@ -167,23 +174,27 @@ func (w *Watcher) Curves(ctx context.Context, handle spec.Handle, q CurveQuery) 
 }
 
 func seriesOf(name string, traces []*reports.Trace) Series {
-	s := Series{Name: name, Counter: traces[0].Counter, Last: strconv.FormatFloat(traces[len(traces)-1].Last.Value, 'g', 6, 64)}
+	last := traces[len(traces)-1].Last.Value
+	s := Series{Name: name, Counter: traces[0].Counter, Last: strconv.FormatFloat(last, 'g', 6, 64)}
 	for _, t := range traces {
-		if s.Count += t.Count; t.Counter != s.Counter {
+		s.Count += t.Count
+		if t.Counter != s.Counter {
 			s.Counter = ""
 		}
 	}
 	counted, earlier := s.Counter == "", 0
 	s.Counter = cmp.Or(s.Counter, "report")
 	for _, t := range traces {
-		own := Trace{Attempt: t.Attempt}
+		thinned := Trace{Attempt: t.Attempt}
 		for _, p := range t.Points(seriesPoints * t.Count / s.Count) {
 			if counted {
 				p.Step = float64(earlier + p.Place)
 			}
-			own.Steps, own.Times, own.Values = append(own.Steps, p.Step), append(own.Times, p.Time), append(own.Values, p.Value)
+			thinned.Steps = append(thinned.Steps, p.Step)
+			thinned.Times = append(thinned.Times, p.Time)
+			thinned.Values = append(thinned.Values, p.Value)
 		}
-		s.Traces, earlier = append(s.Traces, own), earlier+t.Count
+		s.Traces, earlier = append(s.Traces, thinned), earlier+t.Count
 	}
 	return s
 }

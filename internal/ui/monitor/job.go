@@ -22,22 +22,22 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A Job is all about one that is small enough to send at once.
+// A Job holds everything about a job that is small enough to send in one response.
 type Job struct {
 	JobRow
 	settings.Run
 	Status spec.AppStatus `json:"status"`
 	Dir    string         `json:"dir"`
-	// Commands has each role's, as a shell would take it.
+	// Commands holds each role's command, quoted for a shell.
 	Commands map[string]string `json:"commands"`
 	Timeline Timeline          `json:"timeline"`
 	Ranks    []Rank            `json:"ranks"`
 	// Outputs are the processes that have logs, and Reporters those that have metrics.
 	Outputs   []Output `json:"outputs"`
 	Reporters []Output `json:"reporters"`
-	// FirstOutput is the place of the one to show first: the rank that failed, or else the first that has written.
+	// FirstOutput is the index in Outputs to show first: the rank that failed, or else the first that has written.
 	FirstOutput int `json:"first_output"`
-	// Storage is where the Checkpoints are. They are those that are kept, oldest first.
+	// Storage is where the checkpoints are. Checkpoints lists those that are kept, oldest first.
 	Storage     string       `json:"storage"`
 	Checkpoints []Checkpoint `json:"checkpoints"`
 	// Warning says why some output or metrics may be missing.
@@ -64,20 +64,20 @@ type Output struct {
 	Attempts []int  `json:"attempts"`
 }
 
-// A Checkpoint is one that has been committed.
+// A Checkpoint is a committed checkpoint, with the metrics that were reported with it.
 type Checkpoint struct {
 	Name    string   `json:"name"`
 	Metrics []Metric `json:"metrics"`
 }
 
-// A Metric is one of a row's, as text for people.
+// A Metric is one value of a report, formatted for display.
 type Metric struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
 	field reports.Field
 }
 
-// Number returns its value in full, if that is one.
+// Number returns the exact value, if the metric is a number.
 func (m Metric) Number() (float64, bool) { return m.field.Number() }
 
 func metricsOf(row json.RawMessage) []Metric {
@@ -88,21 +88,23 @@ func metricsOf(row json.RawMessage) []Metric {
 	return metrics
 }
 
-// An opened is a job, and the folder on this machine that has its logs.
-type opened struct {
+// An openJob is a job with its status, and the folder on this machine that has its logs.
+type openJob struct {
 	scheduler.Job
 	status        spec.AppStatus
 	root, warning string
 }
 
-func (w *Watcher) open(ctx context.Context, handle spec.Handle) (o opened, err error) {
-	if o.Job, err = w.runner.Describe(ctx, handle); err == nil {
+func (w *Watcher) open(ctx context.Context, handle spec.Handle) (o openJob, err error) {
+	o.Job, err = w.runner.Describe(ctx, handle)
+	if err == nil {
 		o.status, err = w.runner.Status(ctx, handle)
 	}
 	if err != nil {
 		return o, classify(err)
 	}
-	if o.root = o.status.LogDir; !filepath.IsAbs(o.root) {
+	o.root = o.status.LogDir
+	if !filepath.IsAbs(o.root) {
 		o.root, o.warning, err = w.mirror(ctx, o.Handle)
 	}
 	return o, err
@@ -129,10 +131,16 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	}
 	files := logs.Files(o.root, everyReplica)
 	job := &Job{
-		JobRow: rowOf(&joblist.Job{AppStatus: o.status, Pool: workload.Of(o.App).OnDemand}), Status: o.status, Dir: o.Dir, Commands: map[string]string{},
-		Timeline: timelineOf(o.App, o.status, events), Ranks: ranksOf(o, files), Warning: o.warning, Run: settings.Of(o.App),
-		Outputs:   outputsOf(files, func(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || sizeOf(f) > 0) }),
-		Reporters: outputsOf(files, func(f logs.File) bool { return f.Stream == logs.Reports && f.Rank >= 0 }),
+		JobRow:    rowOf(&joblist.Job{AppStatus: o.status, Pool: workload.Of(o.App).OnDemand}),
+		Run:       settings.Of(o.App),
+		Status:    o.status,
+		Dir:       o.Dir,
+		Commands:  map[string]string{},
+		Timeline:  timelineOf(o.App, o.status, events),
+		Ranks:     ranksOf(o, files),
+		Outputs:   outputsOf(files, isOutput),
+		Reporters: outputsOf(files, isRankReports),
+		Warning:   o.warning,
 	}
 	for _, role := range o.App.Roles {
 		job.Commands[role.Name] = shellquote.Join(append([]string{role.Entrypoint}, role.Args...)...)
@@ -142,6 +150,11 @@ func (w *Watcher) Job(ctx context.Context, handle spec.Handle) (*Job, error) {
 	job.Storage, job.Checkpoints, err = checkpointsOf(files)
 	return job, err
 }
+
+// isOutput counts a rank's stream even if it is empty, but that of another process only once it has written.
+func isOutput(f logs.File) bool { return f.Stream != logs.Reports && (f.Rank >= 0 || sizeOf(f) > 0) }
+
+func isRankReports(f logs.File) bool { return f.Stream == logs.Reports && f.Rank >= 0 }
 
 func sizeOf(file logs.File) int64 {
 	info, err := os.Stat(file.Path)
@@ -159,7 +172,8 @@ func outputsOf(files []logs.File, wanted func(logs.File) bool) []Output {
 		}
 		key := logs.Source{Role: file.Role, Replica: file.Replica, Rank: file.Rank}
 		if _, known := places[key]; !known {
-			places[key], outputs = len(outputs), append(outputs, Output{Role: file.Role, Replica: file.Replica, Rank: file.Rank})
+			places[key] = len(outputs)
+			outputs = append(outputs, Output{Role: file.Role, Replica: file.Replica, Rank: file.Rank})
 		}
 		if own := &outputs[places[key]]; !slices.Contains(own.Attempts, file.Attempt) {
 			own.Attempts = append(own.Attempts, file.Attempt)
@@ -169,7 +183,7 @@ func outputsOf(files []logs.File, wanted func(logs.File) bool) []Output {
 }
 
 // ranksOf finds each replica's ranks by their logs, since an elastic group numbers them afresh in each attempt.
-func ranksOf(o opened, files []logs.File) []Rank {
+func ranksOf(o openJob, files []logs.File) []Rank {
 	type key struct {
 		role string
 		rank int
@@ -185,9 +199,13 @@ func ranksOf(o opened, files []logs.File) []Rank {
 		}
 		replica := replicas[file.Role][file.Replica]
 		switch {
-		case file.Attempt != replica.Attempt || o.App.Elastic() && !o.status.State.Terminal() && replica.State != spec.Running:
+		case file.Attempt != replica.Attempt:
+		case o.App.Elastic() && !o.status.State.Terminal() && replica.State != spec.Running:
 		case file.Rank >= 0 && file.Stream == spec.Stdout:
-			ranks = append(ranks, Rank{Role: file.Role, Rank: file.Rank, Replica: file.Replica, Hostname: replica.Hostname, State: replica.State})
+			ranks = append(ranks, Rank{
+				Role: file.Role, Rank: file.Rank, Replica: file.Replica, Hostname: replica.Hostname,
+				State: replica.State,
+			})
 		case file.Rank == logs.UsageRank:
 			record, _ := reports.Last(file, func(r reports.Record) bool { return r.Usage != nil })
 			for _, p := range record.Usage {
@@ -196,7 +214,9 @@ func ranksOf(o opened, files []logs.File) []Rank {
 		}
 	}
 	for i, rank := range ranks {
-		if f := o.status.Failure; f != nil && f.Rank != nil && rank.State == spec.Failed && (f.Role != rank.Role || *f.Rank != rank.Rank) {
+		f := o.status.Failure
+		otherRankFailed := f != nil && f.Rank != nil && (f.Role != rank.Role || *f.Rank != rank.Rank)
+		if otherRankFailed && rank.State == spec.Failed {
 			ranks[i].State = spec.Cancelled
 		}
 		ranks[i].Usage = samples[key{rank.Role, rank.Rank}]
@@ -205,11 +225,14 @@ func ranksOf(o opened, files []logs.File) []Rank {
 }
 
 func firstOutput(outputs []Output, files []logs.File, failure *spec.Failure) int {
+	hasWritten := func(f logs.File) bool {
+		return f.Stream != logs.Reports && f.Rank != logs.PreloadRank && sizeOf(f) > 0
+	}
 	var wanted logs.Source
 	if failure != nil && failure.Rank != nil {
 		wanted = logs.Source{Role: failure.Role, Replica: failure.Replica, Rank: *failure.Rank}
-	} else if place := slices.IndexFunc(files, func(f logs.File) bool { return f.Stream != logs.Reports && f.Rank != logs.PreloadRank && sizeOf(f) > 0 }); place >= 0 {
-		wanted = files[place].Source
+	} else if i := slices.IndexFunc(files, hasWritten); i >= 0 {
+		wanted = files[i].Source
 	}
 	return max(0, slices.IndexFunc(outputs, func(o Output) bool {
 		return o.Role == wanted.Role && o.Replica == wanted.Replica && o.Rank == wanted.Rank
@@ -223,7 +246,7 @@ func latest(root string) []Metric {
 	}
 	var newest *logs.File
 	for _, file := range logs.Files(root, func(_ string, replica int) bool { return replica == 0 }) {
-		if file.Stream == logs.Reports && file.Rank >= 0 && (newest == nil || newest.Rank == file.Rank && newest.Role == file.Role) {
+		if isRankReports(file) && (newest == nil || newest.Rank == file.Rank && newest.Role == file.Role) {
 			newest = &file
 		}
 	}
@@ -234,13 +257,14 @@ func latest(root string) []Metric {
 	return metricsOf(record.Metrics)
 }
 
-// historyOf reads the reports of one of Corral's own ranks, which have no rows.
+// historyOf reads the reports of one of Corral's own negative ranks. Those hold no metrics.
 func historyOf(files []logs.File, rank int) (*reports.History, error) {
 	history := new(reports.History)
 	for _, file := range files {
 		if file.Rank == rank {
 			data, err := os.ReadFile(file.Path)
-			if err = errors.Join(err, history.Add(scheduler.Output{Source: scheduler.Source(file.Source), Data: data})); err != nil {
+			output := scheduler.Output{Source: scheduler.Source(file.Source), Data: data}
+			if err = errors.Join(err, history.Add(output)); err != nil {
 				return history, err
 			}
 		}
@@ -257,7 +281,7 @@ func checkpointsOf(files []logs.File) (storage string, kept []Checkpoint, err er
 	return history.Run, kept, err
 }
 
-// Stacks returns where a running job's ranks are.
+// Stacks returns the stack traces of a running job's ranks.
 func (w *Watcher) Stacks(ctx context.Context, handle spec.Handle) ([]spec.Stack, error) {
 	stacks, err := w.runner.Stacks(ctx, handle, false)
 	if err == nil && len(stacks) == 0 {
@@ -277,10 +301,12 @@ func (w *Watcher) Rerun(ctx context.Context, handle spec.Handle) (JobRow, error)
 	job, err := w.runner.Describe(ctx, handle)
 	if err != nil {
 		return JobRow{}, classify(err)
-	} else if workload.Of(job.App).OnDemand {
+	}
+	if workload.Of(job.App).OnDemand {
 		return JobRow{}, Refuse(errors.New("a pool is not run again; corral pool start makes a new one"))
 	}
-	if handle, err = w.runner.Run(context.WithoutCancel(ctx), job.App, runner.OptionsOf(job)); err != nil {
+	handle, err = w.runner.Run(context.WithoutCancel(ctx), job.App, runner.OptionsOf(job))
+	if err != nil {
 		return JobRow{}, Refuse(err)
 	}
 	status, err := w.runner.Status(ctx, handle)

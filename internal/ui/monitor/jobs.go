@@ -12,29 +12,29 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// reportsRead is how many of a list's first jobs get their last report.
+// reportsRead is how many jobs at the top of a list get their last report.
 const reportsRead = 50
 
-// A JobFilter selects all by each field that is empty.
+// A JobFilter selects jobs. An empty field matches every job.
 type JobFilter struct {
-	// Text must have each of its words in a job's id, name or cause, in any case.
+	// Each word of Text must be in a job's id, name or cause, in any case.
 	Text, Scheduler string
 	State           spec.State
 	Pools           bool
-	// Held are jobs, as SCHEDULER/ID, of which the asker wants to know whether they are Gone.
-	Held []string
+	// Selected lists jobs as SCHEDULER/ID. Those that no longer exist are returned in JobList.Gone.
+	Selected []string
 	Page
 }
 
 // A JobList is a page of jobs: those that have not ended first, and then the newest.
 type JobList struct {
-	// Total counts those that match, and Counts those that would in each state.
+	// Total counts the jobs that match. Counts has the number in each state, ignoring the filter's State.
 	Total  int                `json:"total"`
 	Counts map[spec.State]int `json:"counts"`
 	Jobs   []JobRow           `json:"jobs"`
-	// Reading says that some are UNKNOWN only because they have yet to be read.
+	// Reading says that some jobs are UNKNOWN only because they have not been read yet.
 	Reading bool `json:"reading"`
-	// Gone are those of the filter's Held that do not exist.
+	// Gone lists the filter's Selected jobs that do not exist.
 	Gone []string `json:"gone,omitempty"`
 	// Schedulers lists the values that JobFilter.Scheduler may have.
 	Schedulers []string `json:"schedulers"`
@@ -51,14 +51,14 @@ type JobRow struct {
 	Submitted time.Time  `json:"submitted,omitzero"`
 	// Elapsed is in seconds.
 	Elapsed float64 `json:"elapsed"`
-	// Note is its cause, or why it waits. Latest is its last report.
+	// Note is why the job failed, or why it waits. Latest is its last report.
 	Note   string   `json:"note"`
 	Latest []Metric `json:"latest,omitempty"`
-	// Differs is what sets it apart from the other runs of its program on its page.
+	// Differs holds the settings in which it differs from the other runs of its program on this page.
 	Differs []settings.Setting `json:"differs,omitempty"`
 }
 
-// Handle returns the job's.
+// Handle returns the job's handle.
 func (r JobRow) Handle() spec.Handle { return spec.Handle{Scheduler: r.Scheduler, ID: r.ID} }
 
 func rowOf(job *joblist.Job) JobRow {
@@ -81,17 +81,20 @@ func noteOf(job *joblist.Job) string {
 
 // Jobs lists jobs, across schedulers.
 func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience/2)
+	ctx, cancel := context.WithTimeout(ctx, maxWait/2)
 	defer cancel()
-	all, err := w.roster.Jobs(ctx, "")
+	all, err := w.lister.Jobs(ctx, "")
 	list := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}, Schedulers: Schedulers()}
 	words := strings.Fields(strings.ToLower(filter.Text))
 	var open, others []*joblist.Job
 	for _, job := range slices.Backward(all) {
-		if list.Reading = list.Reading || job.Unread; filter.Pools && !job.Pool || filter.Scheduler != "" && filter.Scheduler != job.Handle.Scheduler || !mentions(job, words) {
+		list.Reading = list.Reading || job.Unread
+		otherScheduler := filter.Scheduler != "" && filter.Scheduler != job.Handle.Scheduler
+		if filter.Pools && !job.Pool || otherScheduler || !mentions(job, words) {
 			continue
 		}
-		switch list.Counts[job.State]++; {
+		list.Counts[job.State]++
+		switch {
 		case filter.State != "" && filter.State != job.State:
 		case job.State.Terminal() || job.Submitted.IsZero():
 			others = append(others, job)
@@ -101,17 +104,19 @@ func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
 	}
 	list.Total = len(open) + len(others)
 	page := pageOf(append(open, others...), filter.Page)
-	differences := w.roster.Differences(context.WithoutCancel(ctx), page)
+	differences := w.lister.Differences(context.WithoutCancel(ctx), page)
 	for _, job := range page {
 		row := rowOf(job)
-		if row.Differs = differences[job.Handle]; len(list.Jobs) < reportsRead && row.Note == "" {
+		row.Differs = differences[job.Handle]
+		if len(list.Jobs) < reportsRead && row.Note == "" {
 			row.Latest = latest(job.LogDir)
 		}
 		list.Jobs = append(list.Jobs, row)
 	}
-	for _, key := range filter.Held {
+	for _, key := range filter.Selected {
 		scheduler, id, _ := strings.Cut(key, "/")
-		if !slices.ContainsFunc(all, func(job *joblist.Job) bool { return job.Handle.ID == id && job.Handle.Scheduler == scheduler }) {
+		handle := spec.Handle{Scheduler: scheduler, ID: id}
+		if !slices.ContainsFunc(all, func(job *joblist.Job) bool { return job.Handle == handle }) {
 			list.Gone = append(list.Gone, key)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 type Layer struct {
 	Name string     `json:"name"`
 	Kind graph.Kind `json:"kind"`
-	// Text is what it calls. Choice is the label of the choice that put it there, if one did.
+	// Text is the call that the layer makes. Choice is the label of the choice that selected it, if one did.
 	Text   string   `json:"text"`
 	Choice string   `json:"choice,omitempty"`
 	Frozen bool     `json:"frozen,omitempty"`
@@ -26,7 +26,10 @@ func (e *experiment) layers(m *search.Model) (layers []Layer) {
 	}
 	params := e.trial(m).Params
 	for _, n := range g.Nodes {
-		layer := Layer{Name: n.Name, Kind: n.Kind, Text: n.String(), Frozen: n.Frozen, Inputs: append([]string{}, slices.Compact(n.Inputs())...)}
+		layer := Layer{
+			Name: n.Name, Kind: n.Kind, Text: n.String(), Frozen: n.Frozen,
+			Inputs: append([]string{}, slices.Compact(n.Inputs())...),
+		}
 		if slices.ContainsFunc(params, func(p Param) bool { return p.Name == n.Label }) {
 			layer.Choice = n.Label
 		}

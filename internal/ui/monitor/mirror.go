@@ -28,20 +28,22 @@ type mirror struct {
 	failed  atomic.Bool
 }
 
-// mirror returns where a job's output is arriving, and what is wrong with it.
+// mirror returns the folder that a job's output is being copied to, and a warning if some output is missing.
 func (w *Watcher) mirror(ctx context.Context, handle spec.Handle) (root, warning string, err error) {
 	var m *mirror
-	err = w.mirrors.use(handle.String(), func() (*mirror, error) { return w.newMirror(handle) }, func(own *mirror) error {
+	build := func() (*mirror, error) { return w.newMirror(handle) }
+	err = w.mirrors.use(handle.String(), build, func(own *mirror) error {
 		m = own
 		return nil
 	})
 	if err != nil {
 		return "", "", err
 	}
-	select { // an ended job's then comes whole, the first time
+	// Wait briefly, so that the first request for an ended job gets all its output.
+	select {
 	case <-m.done:
 	case <-ctx.Done():
-	case <-time.After(time.Until(m.began.Add(patience))):
+	case <-time.After(time.Until(m.began.Add(maxWait))):
 	}
 	if m.failed.Load() {
 		w.mirrors.drop(handle.String())
@@ -82,7 +84,7 @@ func (w *Watcher) newMirror(handle spec.Handle) (*mirror, error) {
 func (m *mirror) store(output scheduler.Output) error {
 	source := logs.Source(output.Source)
 	if source.Stream != spec.Stdout && source.Stream != spec.Stderr && source.Stream != logs.Reports {
-		return nil // it names a file, and has come from a pod
+		return nil // the stream's name comes from a pod, and must not become part of a path
 	}
 	if source.Stream != logs.Reports {
 		return m.output.Append(logs.FileOf(m.root, source), output.Data)
@@ -90,7 +92,8 @@ func (m *mirror) store(output scheduler.Output) error {
 	if err := appendTo(logs.FileOf(m.root, source), output.Data); err != nil || source.Rank != logs.UsageRank {
 		return err
 	}
-	// A rank is known by its logs, and one that is silent sends none.
+	// Ranks are found by their log files, and a silent rank sends no output. So create a file for each rank that was
+	// measured.
 	for _, rank := range reports.Measured(output.Data) {
 		source.Rank, source.Stream = rank, spec.Stdout
 		if err := m.output.Append(logs.FileOf(m.root, source), nil); err != nil {

@@ -12,10 +12,10 @@ import (
 	"github.com/corral-ml/corral/runner"
 )
 
-// patience is how long an answer waits for slow schedulers and long journals, before it shows what it has.
-const patience = 600 * time.Millisecond
+// maxWait is how long a request waits for slow schedulers and long journals, before it returns what it has.
+const maxWait = 600 * time.Millisecond
 
-// The kinds of error that are the asker's.
+// These errors mean that the request was wrong.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrRefused  = errors.New("refused")
@@ -33,25 +33,25 @@ func notFound(err error) error { return kindError{err, ErrNotFound} }
 // Refuse marks an error as ErrRefused.
 func Refuse(err error) error { return kindError{err, ErrRefused} }
 
-// A Watcher is safe for concurrent use.
+// A Watcher answers questions about jobs, pools and searches. It is safe for concurrent use.
 type Watcher struct {
 	runner *runner.Runner
-	roster *joblist.Roster
+	lister *joblist.Lister
 	home   string
 
-	curves      shelf[*curves]
-	mirrors     shelf[*mirror]
-	pools       shelf[*pool]
-	experiments shelf[*experiment]
+	curves      cache[*curves]
+	mirrors     cache[*mirror]
+	pools       cache[*pool]
+	experiments cache[*experiment]
 	summaries   summaries
 }
 
 // New returns a watcher of a runner's jobs, and of the searches in the same home.
 func New(r *runner.Runner) (*Watcher, error) {
 	dir, err := home.Dir()
-	w := &Watcher{runner: r, roster: joblist.New(r), home: dir}
+	w := &Watcher{runner: r, lister: joblist.New(r), home: dir}
 	w.summaries.rows = map[string]SearchRow{}
-	w.curves.room, w.mirrors.room, w.pools.room, w.experiments.room = 32, 16, 16, 2
+	w.curves.capacity, w.mirrors.capacity, w.pools.capacity, w.experiments.capacity = 32, 16, 16, 2
 	return w, err
 }
 
@@ -73,7 +73,8 @@ func (w *Watcher) Close() {
 type Page struct{ Offset, Limit int }
 
 func pageOf[T any](all []T, p Page) []T {
-	if all = all[min(p.Offset, len(all)):]; p.Limit > 0 {
+	all = all[min(p.Offset, len(all)):]
+	if p.Limit > 0 {
 		return all[:min(p.Limit, len(all))]
 	}
 	return all

@@ -11,21 +11,26 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Log returns the lines of a stream that come after an offset, or else those before it.
-func (w *Watcher) Log(ctx context.Context, handle spec.Handle, source logs.Source, offset int64, after bool) (logs.Window, error) {
+// Log returns the lines of a stream before an offset, or after it if after is set.
+func (w *Watcher) Log(
+	ctx context.Context, handle spec.Handle, source logs.Source, offset int64, after bool,
+) (logs.Window, error) {
 	o, err := w.open(ctx, handle)
 	if err != nil {
 		return logs.Window{}, err
 	}
-	files := logs.Files(o.root, func(role string, replica int) bool { return role == source.Role && replica == source.Replica })
-	place := slices.IndexFunc(files, func(f logs.File) bool { return f.Source == source && f.Stream != logs.Reports })
+	files := logs.Files(o.root, func(role string, replica int) bool {
+		return role == source.Role && replica == source.Replica
+	})
+	index := slices.IndexFunc(files, func(f logs.File) bool { return f.Source == source && f.Stream != logs.Reports })
 	switch {
-	case place < 0:
-		return logs.Window{}, notFound(fmt.Errorf("%s has no %s from %s of %s/%d in attempt %d", handle.ID, source.Stream, source.Process(), source.Role, source.Replica, source.Attempt))
+	case index < 0:
+		return logs.Window{}, notFound(fmt.Errorf("%s has no %s from %s of %s/%d in attempt %d", handle.ID,
+			source.Stream, source.Process(), source.Role, source.Replica, source.Attempt))
 	case after:
-		return files[place].After(offset)
+		return files[index].After(offset)
 	}
-	return files[place].Before(offset)
+	return files[index].Before(offset)
 }
 
 // A LogSearch looks for Text in a job's output, or with a Role in that of one rank.
@@ -36,7 +41,7 @@ type LogSearch struct {
 	From string
 }
 
-// Matches are some of a search's. Next is empty once it has read everything.
+// Matches are one batch of a LogSearch's results. Next is empty once everything has been searched.
 type Matches struct {
 	Matches []Match `json:"matches"`
 	Next    string  `json:"next"`
@@ -48,9 +53,9 @@ type Match struct {
 	logs.Line
 }
 
-// Find searches output for a moment.
+// Find searches a job's output for a limited time. The caller continues with the result's Next.
 func (w *Watcher) Find(ctx context.Context, handle spec.Handle, search LogSearch) (Matches, error) {
-	const mostMatches, longestText, moment = 100, 1000, 300 * time.Millisecond
+	const maxMatches, longestText, timeLimit = 100, 1000, 300 * time.Millisecond
 	found := Matches{Matches: []Match{}}
 	if search.Text == "" || len(search.Text) > longestText {
 		return found, Refuse(fmt.Errorf("give from 1 to %d bytes of text to find", longestText))
@@ -66,22 +71,25 @@ func (w *Watcher) Find(ctx context.Context, handle spec.Handle, search LogSearch
 	if search.From != "" {
 		var s logs.Source
 		_, err := fmt.Sscanf(search.From, cursorFormat, &s.Role, &s.Replica, &s.Rank, &s.Attempt, &s.Stream, &offset)
-		place := slices.IndexFunc(files, func(f logs.File) bool { return f.Source == s })
-		if err != nil || place < 0 || offset < 0 {
+		index := slices.IndexFunc(files, func(f logs.File) bool { return f.Source == s })
+		if err != nil || index < 0 || offset < 0 {
 			return found, Refuse(errors.New("from must be the next of an earlier result"))
 		}
-		files = files[place:]
+		files = files[index:]
 	}
-	for finder, until := (&logs.Finder{Text: search.Text}), time.Now().Add(moment); len(files) > 0; {
+	finder, until := &logs.Finder{Text: search.Text}, time.Now().Add(timeLimit)
+	for len(files) > 0 {
 		f := files[0]
-		if len(found.Matches) == mostMatches || time.Now().After(until) {
+		if len(found.Matches) == maxMatches || time.Now().After(until) {
 			found.Next = fmt.Sprintf(cursorFormat, f.Role, f.Replica, f.Rank, f.Attempt, f.Stream, offset)
 			break
 		}
 		var lines []logs.Line
-		if lines, offset, err = finder.Find(f, offset, mostMatches-len(found.Matches)); err != nil {
+		lines, offset, err = finder.Find(f, offset, maxMatches-len(found.Matches))
+		if err != nil {
 			return found, err
-		} else if offset < 0 {
+		}
+		if offset < 0 {
 			files, offset = files[1:], 0
 		}
 		for _, line := range lines {

@@ -10,16 +10,17 @@ import (
 const (
 	plottedBest, plottedOthers = 100, 400
 	curvesBest, curvesOthers   = 10, 30
-	mostOnFront, mostRecords   = 500, 1000
+	maxOnFront, maxRecords     = 500, 1000
 	curvePoints                = 400
 )
 
-// A Search is what its plots need.
+// A Search holds what the plots of a search need.
 type Search struct {
 	SearchRow
 	Engine   string `json:"engine"`
 	Strategy string `json:"strategy"`
-	// Records are the trials that beat all before them in the first objective, and Sample some of all that are ranked.
+	// Records are the trials that beat all earlier ones in the first objective. Sample is a sample of the ranked
+	// trials.
 	Records []Record `json:"records"`
 	Sample  []Trial  `json:"sample"`
 	// Front is the Pareto front, if there are several objectives. It is thinned if FrontSize is greater.
@@ -28,7 +29,7 @@ type Search struct {
 	Curves    []Curve `json:"curves"`
 }
 
-// A Record is a best so far.
+// A Record is a trial that was the best so far.
 type Record struct {
 	ID    int     `json:"id"`
 	Score float64 `json:"score"`
@@ -44,24 +45,24 @@ type Curve struct {
 
 func curveOf(m *search.Model) Curve {
 	curve := Curve{ID: m.ID, State: m.State}
-	for _, place := range spread(len(m.Curve), curvePoints) {
-		curve.Steps, curve.Values = append(curve.Steps, float64(place+1)), append(curve.Values, m.Curve[place])
+	for _, position := range spread(len(m.Curve), curvePoints) {
+		curve.Steps, curve.Values = append(curve.Steps, float64(position+1)), append(curve.Values, m.Curve[position])
 	}
 	return curve
 }
 
-// spread returns up to most places among count, from the first to the last.
-func spread(count, most int) (places []int) {
-	for i := range min(count, most) {
-		places = append(places, i*(count-1)/max(min(count, most)-1, 1))
+// spread returns at limit limit evenly spaced indices below count, including the first and the last.
+func spread(count, limit int) (positions []int) {
+	for i := range min(count, limit) {
+		positions = append(positions, i*(count-1)/max(min(count, limit)-1, 1))
 	}
-	return places
+	return positions
 }
 
-func spreadOf[T any](all []T, most int) []T {
+func spreadOf[T any](all []T, limit int) []T {
 	some := []T{}
-	for _, place := range spread(len(all), most) {
-		some = append(some, all[place])
+	for _, position := range spread(len(all), limit) {
+		some = append(some, all[position])
 	}
 	return some
 }
@@ -83,14 +84,16 @@ func (w *Watcher) Search(name string) (s Search, err error) {
 			}
 		}
 		ranked := e.ranking().ids
-		s.Records, s.Sample = spreadOf(e.records(), mostRecords), e.trials(union(ranked[:min(len(ranked), plottedBest)], spreadOf(trained, plottedOthers)))
-		for _, id := range union(ranked[:min(len(ranked), curvesBest)], spreadOf(curved, curvesOthers), spreadOf(running, curvesOthers)) {
+		s.Records = spreadOf(e.records(), maxRecords)
+		s.Sample = e.trials(union(ranked[:min(len(ranked), plottedBest)], spreadOf(trained, plottedOthers)))
+		best := ranked[:min(len(ranked), curvesBest)]
+		for _, id := range union(best, spreadOf(curved, curvesOthers), spreadOf(running, curvesOthers)) {
 			if m := &e.Trials[id]; len(m.Curve) > 0 {
 				s.Curves = append(s.Curves, curveOf(m))
 			}
 		}
 		front := e.front(len(s.Modes))
-		s.Front, s.FrontSize = e.trials(spreadOf(front, mostOnFront)), len(front)
+		s.Front, s.FrontSize = e.trials(spreadOf(front, maxOnFront)), len(front)
 		return nil
 	})
 	return s, err

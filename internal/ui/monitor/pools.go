@@ -12,8 +12,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// reachLimit is how long a pool has to answer.
-const reachLimit = 20 * time.Second
+// poolTimeout is how long a pool has to answer.
+const poolTimeout = 20 * time.Second
 
 type pool struct{ *pooljob.Inspector }
 
@@ -24,16 +24,19 @@ func (w *Watcher) Pool(ctx context.Context, handle spec.Handle) (*protocol.Statu
 	job, err := w.runner.Describe(ctx, handle)
 	if err != nil {
 		return nil, classify(err)
-	} else if !workload.Of(job.App).OnDemand {
+	}
+	if !workload.Of(job.App).OnDemand {
 		return nil, notFound(fmt.Errorf("%s is not a pool", handle))
 	}
 	found := protocol.Idle()
-	if status, err := w.runner.Status(ctx, handle); err == nil && status.State.Terminal() {
+	status, err := w.runner.Status(ctx, handle)
+	if err == nil && status.State.Terminal() {
 		return w.endedPool(ctx, handle)
-	} else if err != nil || status.State != spec.Running {
+	}
+	if err != nil || status.State != spec.Running {
 		return found, err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reachLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), poolTimeout)
 	defer cancel()
 	err = w.pools.use(handle.String(), func() (*pool, error) {
 		inspector, err := pooljob.NewInspector(ctx, w.runner, job, func(string) {})

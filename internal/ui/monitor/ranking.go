@@ -6,9 +6,10 @@ import (
 	"github.com/corral-ml/corral/search"
 )
 
-// A ranking is a search's own, by ids.
+// A ranking orders a search's trials as the search itself does.
 type ranking struct {
-	// ids has a trial for each configuration, from the best. places has where each trial's configuration stands, from 1, or 0.
+	// ids has one trial for each configuration, best first. places has, by trial id, the rank of that trial's
+	// configuration: from 1, or 0 if it is not ranked.
 	ids    []int
 	places []int32
 }
@@ -43,7 +44,7 @@ func meritOf(m *search.Model) []float64 {
 	return m.Scores
 }
 
-// records returns the trials that were the first of a configuration which ranks above all before it.
+// records returns the first trial of each configuration that ranks above all earlier ones.
 func (e *experiment) records() (records []Record) {
 	best := math.MaxInt
 	for id := range e.Trials {

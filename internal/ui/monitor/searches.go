@@ -35,7 +35,7 @@ type SearchRow struct {
 	Metrics []string `json:"metrics"`
 	Modes   []string `json:"modes"`
 	Best    *Trial   `json:"best"`
-	// Pool is the handle of the one that its trials last ran in.
+	// Pool is the handle of the pool that its trials last ran in.
 	Pool string `json:"pool,omitempty"`
 
 	modified time.Time
@@ -57,13 +57,13 @@ type experiment struct {
 	*search.Experiment
 	// ranked is nil until ranking is called, and again after each refresh.
 	ranked *ranking
-	// modified is from before it was last read.
+	// modified is the journal's modification time, taken before the last read.
 	modified time.Time
 }
 
 func (*experiment) close() {}
 
-// sign makes an objective's scores into losses.
+// sign returns the factor that turns an objective's scores into losses.
 func (e *experiment) sign(objective int) float64 {
 	if strings.HasPrefix(strings.Split(e.Mode, ",")[objective], "max") {
 		return -1
@@ -73,11 +73,13 @@ func (e *experiment) sign(objective int) float64 {
 
 func (e *experiment) row() SearchRow {
 	row := SearchRow{
-		Name: e.Name, Pool: e.Pool, State: e.State, Message: e.Message, Created: e.Created, Used: e.Used(), MaxTrials: e.MaxTrials,
-		Elapsed: e.Elapsed.Seconds(), MaxDuration: time.Duration(e.MaxDuration).Seconds(), Counts: map[search.State]int{}, Metrics: slices.Clone(e.Metrics),
+		Name: e.Name, Pool: e.Pool, State: e.State, Message: e.Message, Created: e.Created, Used: e.Used(),
+		MaxTrials: e.MaxTrials, Elapsed: e.Elapsed.Seconds(), MaxDuration: time.Duration(e.MaxDuration).Seconds(),
+		Counts: map[search.State]int{}, Metrics: slices.Clone(e.Metrics),
 	}
 	for i, mode := range strings.Split(e.Mode, ",") {
-		if row.Modes = append(row.Modes, mode[:len("min")]); i >= len(e.Metrics) {
+		row.Modes = append(row.Modes, mode[:len("min")])
+		if i >= len(e.Metrics) {
 			row.Metrics = append(row.Metrics, fmt.Sprint("score", i+1))
 		}
 	}
@@ -86,7 +88,8 @@ func (e *experiment) row() SearchRow {
 	}
 	for i := range e.Trials {
 		m := &e.Trials[i]
-		if row.Counts[m.State]++; m.Outdated && m.State == search.Trained {
+		row.Counts[m.State]++
+		if m.Outdated && m.State == search.Trained {
 			row.Outdated++
 		}
 	}
@@ -96,14 +99,15 @@ func (e *experiment) row() SearchRow {
 	return row
 }
 
-// snapshot returns a copy whose trials a later look does not change.
+// snapshot returns a copy whose trials a later refresh does not change.
 func (e *experiment) snapshot() *search.Experiment {
 	own := *e.Experiment
 	own.Trials = slices.Clone(own.Trials)
 	return &own
 }
 
-// withSearch has act look at the search with that whole name, as it is now.
+// withSearch calls act with the current state of the search that has exactly that name. Act runs under the search's
+// lock.
 func (w *Watcher) withSearch(name string, act func(*experiment) error) error {
 	modified, err := search.Modified(name)
 	if errors.Is(err, fs.ErrNotExist) || errors.As(err, new(*search.InputError)) {
@@ -134,21 +138,21 @@ type summaries struct {
 	refreshes singleflight.Group
 }
 
-// A SearchList has the newest first. Reading says that some have yet to be read.
+// A SearchList has the newest search first. Reading says that some have not been read yet.
 type SearchList struct {
 	Searches []SearchRow `json:"searches"`
 	Reading  bool        `json:"reading"`
 }
 
-// Searches lists them all.
+// Searches lists all searches.
 func (w *Watcher) Searches(ctx context.Context) (SearchList, error) {
 	names, err := search.List()
 	slices.Reverse(names)
 	s := &w.summaries
 	select {
-	case <-s.refreshes.DoChan("", func() (any, error) { w.summarise(names); return nil, nil }):
+	case <-s.refreshes.DoChan("", func() (any, error) { w.refreshSummaries(names); return nil, nil }):
 	case <-ctx.Done():
-	case <-time.After(patience):
+	case <-time.After(maxWait):
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -163,13 +167,13 @@ func (w *Watcher) Searches(ctx context.Context) (SearchList, error) {
 	return list, err
 }
 
-func (w *Watcher) summarise(names []string) {
+func (w *Watcher) refreshSummaries(names []string) {
 	s := &w.summaries
 	s.mu.Lock()
 	maps.DeleteFunc(s.rows, func(name string, _ SearchRow) bool { return !slices.Contains(names, name) })
 	s.mu.Unlock()
 	for _, name := range names {
-		modified, _ := search.Modified(name) // opening it says what is wrong
+		modified, _ := search.Modified(name) // opening the search reports any error
 		row, read := s.rows[name]            // only a refresh changes the map, so this needs no lock
 		if read && row.modified.Equal(modified) && row.State != search.ExperimentRunning && row.State != "" {
 			continue
@@ -184,7 +188,7 @@ func (w *Watcher) summarise(names []string) {
 	}
 }
 
-// Stop cancels some of a running search's trials or, given none, interrupts it.
+// Stop cancels some trials of a running search. With no trials, it interrupts the search.
 func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row SearchRow, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
 		if err := e.Stop(ctx, trials...); err != nil {
@@ -197,11 +201,17 @@ func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row Sea
 	return row, err
 }
 
-// Export returns a function that writes a search as it is now, in "csv" or "json". A slow reader then holds up nobody.
+// Export returns a function that writes a snapshot of a search as "csv" or "json". The function holds no lock, so a
+// slow client blocks no other request.
 func (w *Watcher) Export(name, format string) (write func(io.Writer) error, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
 		own := e.snapshot()
-		if write = map[string]func(io.Writer) error{"csv": own.WriteCSV, "json": own.WriteJSON}[format]; write == nil {
+		switch format {
+		case "csv":
+			write = own.WriteCSV
+		case "json":
+			write = own.WriteJSON
+		default:
 			return Refuse(fmt.Errorf("the format is csv or json, not %q", format))
 		}
 		return nil

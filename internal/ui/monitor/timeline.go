@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -10,16 +9,16 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// mostShown bounds a timeline's attempts, and its notices. The latest are kept.
-const mostShown = 500
+// maxShown bounds a timeline's attempts, and also its notices. The latest are kept.
+const maxShown = 500
 
-// A Timeline is a job's attempts, and what Corral said along the way.
+// A Timeline is a job's attempts, and Corral's notices about it.
 type Timeline struct {
 	Attempts []Attempt `json:"attempts"`
 	Notices  []Notice  `json:"notices"`
 }
 
-// An Attempt is that of a Lane: a role, or a replica that restarts alone.
+// An Attempt is one run of a Lane. A lane is a role, or a replica that restarts alone.
 type Attempt struct {
 	Lane    string     `json:"lane"`
 	Number  int        `json:"number"`
@@ -33,7 +32,7 @@ type Attempt struct {
 	replica int
 }
 
-// A Notice is one of Corral's sentences.
+// A Notice is a message from Corral about the job.
 type Notice struct {
 	Time time.Time `json:"time"`
 	Text string    `json:"text"`
@@ -44,7 +43,7 @@ func timelineOf(app spec.App, status spec.AppStatus, events []journal.Event) Tim
 	for _, role := range app.Roles {
 		alone[role.Name] = role.RestartsAlone() && role.NumReplicas > 1
 	}
-	latest := map[string]int{} // each lane's place among the attempts
+	latest := map[string]int{} // the index of each lane's latest attempt
 	end := func(a *Attempt, at time.Time, state spec.State, failure *spec.Failure) {
 		if a.State == spec.Running {
 			a.Ended, a.State, a.Failure = at, state, failure
@@ -59,36 +58,44 @@ func timelineOf(app spec.App, status spec.AppStatus, events []journal.Event) Tim
 		if alone[e.Role] {
 			lane = fmt.Sprintf("%s/%d", e.Role, e.Replica)
 		}
-		place, begun := latest[lane]
+		index, begun := latest[lane]
+		started := e.Kind == journal.ReplicaChanged && e.State == spec.Running
+		succeeded := e.Kind == journal.ReplicaChanged && e.State == spec.Succeeded
 		switch {
-		case e.Kind == journal.ReplicaChanged && e.State == spec.Running && (!begun || t.Attempts[place].Number < e.Attempt):
+		case started && (!begun || t.Attempts[index].Number < e.Attempt):
 			if begun {
-				end(&t.Attempts[place], e.Time, spec.Cancelled, nil)
+				end(&t.Attempts[index], e.Time, spec.Cancelled, nil)
 			}
 			latest[lane] = len(t.Attempts)
-			t.Attempts = append(t.Attempts, Attempt{Lane: lane, Number: e.Attempt, Started: e.Time, State: spec.Running, role: e.Role, replica: e.Replica})
-		case e.Kind == journal.ReplicaChanged && e.State == spec.Succeeded && begun && (alone[e.Role] || allSucceeded(status, e.Role, e.Attempt)):
-			t.Attempts[place].Ended, t.Attempts[place].State = e.Time, spec.Succeeded
+			t.Attempts = append(t.Attempts, Attempt{
+				Lane: lane, Number: e.Attempt, Started: e.Time, State: spec.Running, role: e.Role, replica: e.Replica,
+			})
+		case succeeded && begun && (alone[e.Role] || allSucceeded(status, e.Role, e.Attempt)):
+			t.Attempts[index].Ended, t.Attempts[index].State = e.Time, spec.Succeeded
 		case e.Kind == journal.Restarted || e.Kind == journal.Requeued || e.Kind == journal.Resized:
-			for lane, place := range latest {
-				if a := &t.Attempts[place]; e.Role == "" || e.Role == a.role && (lane == a.role || e.Replica == a.replica) {
+			for lane, index := range latest {
+				a := &t.Attempts[index]
+				if e.Role == "" || e.Role == a.role && (lane == a.role || e.Replica == a.replica) {
 					end(a, e.Time, outcome(e.Kind == journal.Restarted || e.Failure != nil, e.Failure, a), e.Failure)
 				}
 			}
 		}
 	}
-	for _, place := range latest {
-		if a := &t.Attempts[place]; status.State.Terminal() {
+	for _, index := range latest {
+		a := &t.Attempts[index]
+		if status.State.Terminal() {
 			end(a, status.Ended, outcome(status.Failure != nil, status.Failure, a), status.Failure)
 		}
 	}
-	t.Attempts, t.Notices = t.Attempts[max(0, len(t.Attempts)-mostShown):], t.Notices[max(0, len(t.Notices)-mostShown):]
+	t.Attempts = t.Attempts[max(0, len(t.Attempts)-maxShown):]
+	t.Notices = t.Notices[max(0, len(t.Notices)-maxShown):]
 	return t
 }
 
-// outcome tells an attempt that failed from one that was stopped for another's sake.
+// outcome tells an attempt that failed from one that was stopped because another lane failed.
 func outcome(failed bool, f *spec.Failure, a *Attempt) spec.State {
-	if failed && (f == nil || cmp.Or(f.Role, a.role) == a.role && (a.Lane == a.role || f.Role == "" || f.Replica == a.replica)) {
+	inThisLane := f == nil || f.Role == "" || f.Role == a.role && (a.Lane == a.role || f.Replica == a.replica)
+	if failed && inThisLane {
 		return spec.Failed
 	}
 	return spec.Cancelled

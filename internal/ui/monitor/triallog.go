@@ -9,7 +9,7 @@ import (
 	"github.com/corral-ml/corral/search"
 )
 
-// A TrialLog is the end of what a trial has printed, which is Size bytes in all. Cut says that there are earlier lines.
+// A TrialLog is the end of a trial's output. Size counts all its bytes, and Cut says that there are earlier lines.
 type TrialLog struct {
 	Lines []string `json:"lines"`
 	Size  int64    `json:"size"`
@@ -22,11 +22,12 @@ type tail struct {
 	size int64
 }
 
-// A progress bar takes many bytes for one line.
+// tailBytes is generous, since a progress bar takes many bytes for one line.
 const tailBytes, tailLines = 256 << 10, 1000
 
 func (t *tail) Write(data []byte) (int, error) {
-	if t.data, t.size = append(t.data, data...), t.size+int64(len(data)); len(t.data) > 2*tailBytes {
+	t.data, t.size = append(t.data, data...), t.size+int64(len(data))
+	if len(t.data) > 2*tailBytes {
 		t.data = bytes.Clone(t.data[len(t.data)-tailBytes:])
 	}
 	return len(data), nil
@@ -43,7 +44,8 @@ func (t *tail) ReadFrom(r io.Reader) (int64, error) {
 	return skipped + copied, err
 }
 
-// WholeTrialLog returns a function that writes all that a trial has printed. A slow reader then holds up nobody.
+// WholeTrialLog returns a function that writes all of a trial's output. The function holds no lock, so a slow client
+// blocks no other request.
 func (w *Watcher) WholeTrialLog(ctx context.Context, name string, id int) (write func(io.Writer) error, err error) {
 	err = w.withTrial(name, id, func(e *experiment) error {
 		own := e.snapshot()

@@ -21,14 +21,15 @@ type Trial struct {
 	State  search.State `json:"state"`
 	Params []Param      `json:"params"`
 	Scores []float64    `json:"scores"`
-	// Rank is its configuration's, from 1, or 0 if it has none. Repeats is set if other trials have the same params.
+	// Rank is the rank of its configuration, from 1, or 0 if it is not ranked. Repeats is set if other trials have the
+	// same params.
 	Rank    int             `json:"rank"`
 	Repeats *search.Repeats `json:"repeats,omitempty"`
 	// Outdated says that an earlier version of the objective ran it.
 	Outdated bool `json:"outdated,omitempty"`
-	// Latest is the last intermediate result of one that has no score.
+	// Latest is the last intermediate result, for a trial that has no score.
 	Latest string `json:"latest,omitempty"`
-	// Duration is in seconds. Note completes a sentence about one that was not trained.
+	// Duration is in seconds. Note says why a trial was not trained, and completes the sentence "It ...".
 	Duration float64 `json:"duration"`
 	Note     string  `json:"note,omitempty"`
 }
@@ -41,16 +42,18 @@ func (t Trial) Merit() []float64 {
 	return t.Scores
 }
 
-// A Param is as text for people, and as a Number too if it is one. A nested one is named as in "optimiser/lr".
+// A Param has its value as text, and also as a Number if it is one. A nested one is named as in "optimiser/lr".
 type Param struct {
 	Name   string   `json:"name"`
 	Value  string   `json:"value"`
 	Number *float64 `json:"number,omitempty"`
 }
 
-// eachParam gives a nested choice's own name to the option that was taken.
+// eachParam visits a trial's params. The option that a nested choice took is listed under that choice's name.
 func eachParam(m *search.Model, visit func(name string, value gjson.Result)) {
-	reports.Walk(gjson.Parse(string(m.Params)), func(name string, value gjson.Result) { visit(strings.TrimSuffix(name, "/_name"), value) })
+	reports.Walk(gjson.Parse(string(m.Params)), func(name string, value gjson.Result) {
+		visit(strings.TrimSuffix(name, "/_name"), value)
+	})
 }
 
 func (e *experiment) duration(m *search.Model) float64 {
@@ -61,7 +64,9 @@ func (e *experiment) duration(m *search.Model) float64 {
 }
 
 func (e *experiment) trial(m *search.Model) Trial {
-	t := Trial{ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: e.duration(m)}
+	t := Trial{
+		ID: m.ID, State: m.State, Params: []Param{}, Scores: append([]float64{}, m.Scores...), Duration: e.duration(m),
+	}
 	t.Rank, t.Repeats, t.Outdated = e.ranking().place(m), m.Repeats, m.Outdated
 	if len(m.Scores) == 0 && len(m.Curve) > 0 {
 		t.Latest = strconv.FormatFloat(m.Curve[len(m.Curve)-1], 'g', 4, 64)
@@ -90,7 +95,8 @@ func (e *experiment) trials(ids []int) []Trial {
 // A TrialQuery selects a page of a search's table.
 type TrialQuery struct {
 	State search.State
-	// Sort is "id", "state", "duration", "score" or "score:N", which have the best first, or "param:NAME". Trials that lack the value come last.
+	// Sort is "id", "state", "duration", "score", "score:N" or "param:NAME". Scores sort the best first. Trials that
+	// lack the value come last.
 	Sort    string
 	Reverse bool
 	Page
@@ -102,7 +108,7 @@ type TrialList struct {
 	Trials []Trial `json:"trials"`
 }
 
-// A sortKey is a number, or else text, or else missing.
+// A sortKey orders trials by class first: numbers, then text, then missing values.
 type sortKey struct {
 	number float64
 	text   string
@@ -111,7 +117,7 @@ type sortKey struct {
 
 var missing = sortKey{class: 2}
 
-// keyFor returns nil for a column that there is not.
+// keyFor returns the function that gives a column's sort key, or nil if there is no such column.
 func (e *experiment) keyFor(column string) func(*search.Model) sortKey {
 	switch kind, name, _ := strings.Cut(column, ":"); kind {
 	case "":
@@ -184,11 +190,12 @@ func (e *experiment) sorted(ids []int, q TrialQuery) []int {
 	return ids
 }
 
-// Trials returns a page of a search's table, by default those that are running and then from the best.
+// Trials returns a page of a search's table. By default the running trials come first, and then the best.
 func (w *Watcher) Trials(name string, q TrialQuery) (list TrialList, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
 		if e.keyFor(q.Sort) == nil {
-			return Refuse(fmt.Errorf("cannot sort by %q; use id, state, duration, score, score:N or param:NAME", q.Sort))
+			return Refuse(fmt.Errorf("cannot sort by %q; use id, state, duration, score, score:N or param:NAME",
+				q.Sort))
 		}
 		var ids []int
 		for id := range e.Trials {
@@ -202,17 +209,17 @@ func (w *Watcher) Trials(name string, q TrialQuery) (list TrialList, err error) 
 	return list, err
 }
 
-// A TrialDetail is all about one trial.
+// A TrialDetail holds everything about one trial.
 type TrialDetail struct {
 	Trial
 	Seed    int64    `json:"seed,omitempty"`
 	Metrics []Metric `json:"metrics"`
 	Curve   Curve    `json:"curve"`
-	// Output is a failed trial's traceback or last lines. Job is its handle, if it was one.
+	// Output is a failed trial's traceback or last lines. Job is the trial's handle, if it ran as a job.
 	Output string `json:"output,omitempty"`
 	Job    string `json:"job,omitempty"`
 	Folder string `json:"folder,omitempty"`
-	// Ran says what it was fused with, and Twin whose result it has.
+	// Ran says which trials it was fused with. Twin is the trial whose result it shares.
 	Ran  string `json:"ran,omitempty"`
 	Twin *int   `json:"twin,omitempty"`
 	// Layers are its architecture, in the order in which they run, if its space was captured.

@@ -20,13 +20,13 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// mostRows is more than anyone scrolls through. A filter or an order reaches the rest.
-const mostRows = 500
+// maxRows is more than anyone scrolls through. A filter or another order reaches the rest.
+const maxRows = 500
 
-// roomy is the width of a terminal that has room for every column.
-const roomy = 100
+// wideTerminal is the width of a terminal that has room for every column.
+const wideTerminal = 100
 
-// A drawer makes screens, away from the loop that takes keys.
+// A drawer builds screens in a goroutine, so that slow reads do not block the keyboard.
 type drawer struct {
 	ctx           context.Context
 	watcher       *monitor.Watcher
@@ -49,7 +49,7 @@ func (d drawer) draw(at place) screen {
 	}
 	s, err := draw(at)
 	if err != nil {
-		s.say(styled("31", terminal.Printable(err.Error())))
+		s.addLines(styled("31", terminal.Printable(err.Error())))
 	}
 	return s
 }
@@ -58,7 +58,7 @@ func seconds(count float64) string {
 	return units.FormatDuration(time.Duration(count * float64(time.Second)))
 }
 
-func sentence(metrics []monitor.Metric) string {
+func formatMetrics(metrics []monitor.Metric) string {
 	var words []string
 	for _, metric := range metrics {
 		words = append(words, metric.Name+"="+metric.Value)
@@ -82,7 +82,8 @@ func (d drawer) jobActions(job monitor.JobRow) map[string]*action {
 }
 
 func (d drawer) jobs(at place) (screen, error) {
-	list, err := d.watcher.Jobs(d.ctx, monitor.JobFilter{Text: at.filter, Pools: at.tab == poolsTab, Page: monitor.Page{Limit: mostRows}})
+	filter := monitor.JobFilter{Text: at.filter, Pools: at.tab == poolsTab, Page: monitor.Page{Limit: maxRows}}
+	list, err := d.watcher.Jobs(d.ctx, filter)
 	switch {
 	case err != nil:
 		return screen{}, err
@@ -90,33 +91,41 @@ func (d drawer) jobs(at place) (screen, error) {
 	case at.filter != "":
 		return screen{head: []string{"Nothing matches the filter; esc clears it."}}, nil
 	case at.tab == poolsTab:
-		return screen{head: []string{"No pools yet. corral pool start makes one, and so does corral.connect() in Python."}}, nil
+		const help = "No pools yet. corral pool start makes one, and so does corral.connect() in Python."
+		return screen{head: []string{help}}, nil
 	default:
 		return screen{head: []string{"No jobs yet. corral run train.py starts one."}}, nil
 	}
 	var counts []string
-	for _, state := range []spec.State{spec.Running, spec.Pending, spec.Succeeded, spec.Failed, spec.Cancelled, spec.Unknown} {
+	states := []spec.State{spec.Running, spec.Pending, spec.Succeeded, spec.Failed, spec.Cancelled, spec.Unknown}
+	for _, state := range states {
 		if count := list.Counts[state]; count > 0 {
 			counts = append(counts, fmt.Sprintf("%d %s", count, strings.ToLower(string(state))))
 		}
 	}
 	cells := [][]string{{"JOB", "STATE", "ON", "RESTARTS", "ELAPSED", ""}}
 	for _, job := range list.Jobs {
-		note := cmp.Or(job.Note, sentence(job.Latest))
+		note := cmp.Or(job.Note, formatMetrics(job.Latest))
 		if job.Differs != nil {
 			note = strings.TrimSpace(note + "  (" + settings.Sentence(job.Differs) + ")")
 		}
-		cells = append(cells, []string{job.ID, string(job.State), job.Scheduler, strconv.Itoa(job.Restarts), seconds(job.Elapsed), note})
+		cells = append(cells, []string{
+			job.ID, string(job.State), job.Scheduler, strconv.Itoa(job.Restarts), seconds(job.Elapsed), note,
+		})
 	}
-	if d.width < roomy { // the cause matters more than the scheduler and the restarts
+	if d.width < wideTerminal { // the cause matters more than the scheduler and the restarts
 		for i := range cells {
 			cells[i] = slices.Delete(cells[i], 2, 4)
 		}
 	}
 	text := table(cells)
-	s := screen{head: []string{strings.Join(counts, ", ") + shownOf(len(list.Jobs), list.Total), text[0]}, keys: "enter open  c cancel  r rerun  "}
+	s := screen{
+		head: []string{strings.Join(counts, ", ") + shownOf(len(list.Jobs), list.Total), text[0]},
+		keys: "enter open  c cancel  r rerun  ",
+	}
 	for i, job := range list.Jobs {
-		s.rows = append(s.rows, row{text[i+1], job.Handle().String(), &place{tab: at.tab, job: job.Handle()}, d.jobActions(job)})
+		opens := &place{tab: at.tab, job: job.Handle()}
+		s.rows = append(s.rows, row{text[i+1], job.Handle().String(), opens, d.jobActions(job)})
 	}
 	return s, nil
 }
@@ -134,12 +143,15 @@ func (d drawer) job(at place) (screen, error) {
 		return screen{}, err
 	}
 	why := lines(explain.Why(job.Status))
-	s := screen{head: []string{bold(why[0])}, keys: "←→ log  s stacks  c cancel  r rerun  ", actions: d.jobActions(job.JobRow)}
+	s := screen{
+		head: []string{bold(why[0])}, keys: "←→ log  s stacks  c cancel  r rerun  ", actions: d.jobActions(job.JobRow),
+	}
 	if job.Status.Failure == nil { // a restart gets only its cause
 		why = why[:min(len(why), 3)]
 	}
-	if s.say(why[1:]...); job.Warning != "" {
-		s.say(bold(job.Warning))
+	s.addLines(why[1:]...)
+	if job.Warning != "" {
+		s.addLines(bold(job.Warning))
 	}
 	if job.Pool {
 		err = d.addPool(&s, at)
@@ -148,25 +160,26 @@ func (d drawer) job(at place) (screen, error) {
 		err = d.addCurves(&s, at)
 	}
 	if n := len(job.Checkpoints); n > 0 {
-		s.say("", faint("CHECKPOINT  ")+terminal.Printable(job.Checkpoints[n-1].Name+" in "+job.Storage))
+		s.addLines("", faint("CHECKPOINT  ")+terminal.Printable(job.Checkpoints[n-1].Name+" in "+job.Storage))
 	}
 	return s, cmp.Or(err, d.addLog(&s, at, job))
 }
 
 func addRanks(s *screen, ranks []monitor.Rank) {
 	cells := [][]string{{"ROLE", "RANK", "STATE", "HOST", "CPU", "MEMORY", "GPU"}}
-	for _, rank := range ranks[:min(len(ranks), mostRows)] {
+	for _, rank := range ranks[:min(len(ranks), maxRows)] {
 		line := []string{rank.Role, strconv.Itoa(rank.Rank), string(rank.State), rank.Hostname, "-", "-", ""}
 		if used := rank.Usage; used != nil {
 			line[4], line[5] = fmt.Sprintf("%.0f%%", 100*used.CPU), units.FormatShare(used.Memory, 0)
 			for _, load := range used.GPUs {
-				line[6] += fmt.Sprintf("%s: %d%%, %s  ", load.Name, load.Percent, units.FormatShare(load.Memory, load.Total))
+				line[6] += fmt.Sprintf("%s: %d%%, %s  ", load.Name, load.Percent,
+					units.FormatShare(load.Memory, load.Total))
 			}
 		}
 		cells = append(cells, line)
 	}
 	if len(ranks) > 0 {
-		s.say(slices.Concat([]string{""}, table(cells))...)
+		s.addLines(slices.Concat([]string{""}, table(cells))...)
 	}
 }
 
@@ -181,12 +194,12 @@ func (d drawer) addCurves(s *screen, at place) error {
 		cells = append(cells, []string{series.Name, series.Last, sparkline(values, min(max(d.width-40, 10), 80))})
 	}
 	if len(cells) > 1 {
-		s.say(slices.Concat([]string{""}, table(cells))...)
+		s.addLines(slices.Concat([]string{""}, table(cells))...)
 	}
 	return err
 }
 
-// addLog gives the room that is left to the ends of one process's streams.
+// addLog fills the rest of the screen with the ends of one process's streams.
 func (d drawer) addLog(s *screen, at place, job *monitor.Job) error {
 	const fewestLines = 4
 	outputs := job.Outputs
@@ -194,13 +207,16 @@ func (d drawer) addLog(s *screen, at place, job *monitor.Job) error {
 		return nil
 	}
 	output := outputs[(job.FirstOutput+at.output%len(outputs)+len(outputs))%len(outputs)]
-	source := logs.Source{Role: output.Role, Replica: output.Replica, Rank: output.Rank, Attempt: slices.Max(output.Attempts)}
+	source := logs.Source{
+		Role: output.Role, Replica: output.Replica, Rank: output.Rank, Attempt: slices.Max(output.Attempts),
+	}
 	tails := map[spec.Stream][]logs.Line{}
 	for _, source.Stream = range []spec.Stream{spec.Stdout, spec.Stderr} {
 		window, err := d.watcher.Log(d.ctx, at.job, source, math.MaxInt64, false)
 		if err != nil && !errors.Is(err, monitor.ErrNotFound) {
 			return err
-		} else if len(window.Lines) > 0 {
+		}
+		if len(window.Lines) > 0 {
 			tails[source.Stream] = window.Lines
 		}
 	}
@@ -209,15 +225,15 @@ func (d drawer) addLog(s *screen, at place, job *monitor.Job) error {
 		title = fmt.Sprint("actor ", source.Rank)
 	}
 	if len(tails) == 0 {
-		s.say("", faint(title+" has written nothing"))
+		s.addLines("", faint(title+" has written nothing"))
 		return nil
 	}
 	room := max((d.height-len(s.head)-len(s.rows)-3)/len(tails)-2, fewestLines)
 	for _, stream := range []spec.Stream{spec.Stdout, spec.Stderr} {
 		if tail := tails[stream]; tail != nil {
-			s.say("", faint(strings.ToUpper(string(stream))+"  "+title))
+			s.addLines("", faint(strings.ToUpper(string(stream))+"  "+title))
 			for _, line := range tail[max(0, len(tail)-room):] {
-				s.say(line.Text)
+				s.addLines(line.Text)
 			}
 		}
 	}
@@ -227,7 +243,7 @@ func (d drawer) addLog(s *screen, at place, job *monitor.Job) error {
 func (d drawer) stacks(at place) (s screen, err error) {
 	stacks, err := d.watcher.Stacks(d.ctx, at.job)
 	s.head = []string{bold("Stacks of " + at.job.ID + " at " + time.Now().Format(time.TimeOnly))}
-	s.say(lines(explain.Stacks(stacks, true))...)
+	s.addLines(lines(explain.Stacks(stacks, true))...)
 	return s, err
 }
 
@@ -237,14 +253,14 @@ func (d drawer) addPool(s *screen, at place) error {
 		return err
 	}
 	if len(pool.Nodes) > 0 {
-		s.say(explain.Pool(pool), "")
-		s.say(table(explain.Nodes(pool))...)
+		s.addLines(explain.Pool(pool), "")
+		s.addLines(table(explain.Nodes(pool))...)
 	}
 	if len(pool.Actors)+len(pool.Dead) > 0 {
-		s.say(slices.Concat([]string{""}, table(explain.Actors(pool)))...)
+		s.addLines(slices.Concat([]string{""}, table(explain.Actors(pool)))...)
 	}
 	for _, why := range pool.Waiting {
-		s.say(terminal.Printable(why))
+		s.addLines(terminal.Printable(why))
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 )
 
 func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
-	name, asked := key.String(), m.asking
-	m.message, m.asking = "", nil
+	name, asked := key.String(), m.confirming
+	m.message, m.confirming = "", nil
 	switch {
 	case name == "ctrl+c":
 		return tea.Quit
@@ -20,16 +20,16 @@ func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
 		return func() tea.Msg {
 			outcome, err := asked.do(m.ctx)
 			if err != nil {
-				return said(err.Error())
+				return outcomeMsg(err.Error())
 			}
-			return said(outcome)
+			return outcomeMsg(outcome)
 		}
 	case asked != nil:
 		return nil
 	case m.typing:
 		return m.typeFilter(key)
 	}
-	page := max(m.room()-1, 1)
+	page := max(m.visibleRows()-1, 1)
 	moves := map[string]int{
 		"down": 1, "j": 1, "up": -1, "k": -1, "pgdown": page, "space": page, "pgup": -page,
 		"end": len(m.screen.rows), "G": len(m.screen.rows), "home": -len(m.screen.rows), "g": -len(m.screen.rows),
@@ -37,12 +37,12 @@ func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
 	if by, isMove := moves[name]; isMove {
 		last := len(m.screen.rows) - 1
 		if m.selected().key == "" { // text scrolls, and has no selection
-			last = len(m.screen.rows) - m.room()
+			last = len(m.screen.rows) - m.visibleRows()
 		}
 		m.cursor = max(min(m.cursor+by, last), 0)
 		return nil
 	}
-	m.asking = cmp.Or(m.selected().actions[name], m.screen.actions[name])
+	m.confirming = cmp.Or(m.selected().actions[name], m.screen.actions[name])
 	return m.navigate(name)
 }
 
@@ -51,18 +51,18 @@ func (m *model) navigate(key string) tea.Cmd {
 	case key == "q":
 		return tea.Quit
 	case key == "1" || key == "2" || key == "3":
-		m.trail = nil
+		m.history = nil
 		return m.visit(place{tab: tab(key[0] - '1')}, 0)
 	case key == "tab":
-		m.trail = nil
+		m.history = nil
 		return m.visit(place{tab: (at.tab + 1) % (searchesTab + 1)}, 0)
 	case key == "/" && at.isList():
 		m.typing = true
 	case key == "enter" && m.selected().opens != nil:
-		m.trail = append(m.trail, step{at, m.cursor})
+		m.history = append(m.history, historyEntry{at, m.cursor})
 		return m.visit(*m.selected().opens, 0)
 	case key == "s" && inJob:
-		m.trail, at.stacks = append(m.trail, step{at, m.cursor}), true
+		m.history, at.stacks = append(m.history, historyEntry{at, m.cursor}), true
 		return m.visit(at, 0)
 	case (key == "right" || key == "left") && inJob:
 		m.at.output += map[string]int{"right": 1, "left": -1}[key]
@@ -70,9 +70,9 @@ func (m *model) navigate(key string) tea.Cmd {
 	case key == "o" && at.search != "" && at.trial == 0:
 		at.order++
 		return m.visit(at, 0)
-	case (key == "esc" || key == "backspace") && len(m.trail) > 0:
-		back := m.trail[len(m.trail)-1]
-		m.trail = m.trail[:len(m.trail)-1]
+	case (key == "esc" || key == "backspace") && len(m.history) > 0:
+		back := m.history[len(m.history)-1]
+		m.history = m.history[:len(m.history)-1]
 		return m.visit(back.at, back.cursor)
 	case key == "esc" && at.filter != "":
 		return m.visit(place{tab: at.tab}, 0)

@@ -12,11 +12,11 @@ import (
 	"github.com/corral-ml/corral/internal/text/terminal"
 )
 
-// A screen has lines that stay, above rows that scroll. All text in it has been made printable.
+// A screen has fixed head lines, above rows that scroll. All text in it has been made printable.
 type screen struct {
 	head []string
 	rows []row
-	// keys is the help for this screen, and actions are by key.
+	// keys is the help line for this screen, and actions maps keys to what they do.
 	keys    string
 	actions map[string]*action
 }
@@ -28,7 +28,7 @@ type row struct {
 	actions   map[string]*action
 }
 
-func (s *screen) say(lines ...string) {
+func (s *screen) addLines(lines ...string) {
 	for _, line := range lines {
 		s.rows = append(s.rows, row{text: line})
 	}
@@ -72,25 +72,27 @@ func table(cells [][]string) []string {
 	return lines
 }
 
-// sparkline draws values in that many cells at most, each the last of its share.
+// sparkline draws values in at most that many cells. Each cell shows the last value of its range.
 func sparkline(values []float64, cells int) string {
 	finite := slices.DeleteFunc(slices.Clone(values), func(v float64) bool { return math.IsNaN(v) || math.IsInf(v, 0) })
-	if cells = min(cells, len(values)); len(finite) == 0 {
+	cells = min(cells, len(values))
+	if len(finite) == 0 {
 		return ""
 	}
 	blocks, least, most := []rune("▁▂▃▄▅▆▇█"), slices.Min(finite), slices.Max(finite)
 	line := make([]rune, cells)
 	for i := range line {
 		height := (values[(i+1)*len(values)/cells-1]/2 - least/2) / cmp.Or(most/2-least/2, 1)
-		if line[i] = '!'; height >= 0 && height <= 1 {
+		line[i] = '!'
+		if height >= 0 && height <= 1 {
 			line[i] = blocks[int(math.Round(height*float64(len(blocks)-1)))]
 		}
 	}
 	return string(line)
 }
 
-// room is how many rows fit, below the tabs and the head and above the help.
-func (m *model) room() int { return max(m.height-len(m.screen.head)-3, 1) }
+// visibleRows is how many rows fit, below the tabs and the head and above the help.
+func (m *model) visibleRows() int { return max(m.height-len(m.screen.head)-3, 1) }
 
 func (m *model) View() tea.View {
 	title := styled("1", "corral")
@@ -104,10 +106,11 @@ func (m *model) View() tea.View {
 	if len(rows) > 0 {
 		m.cursor = min(m.cursor, len(rows)-1)
 	}
-	if m.top = max(min(m.top, m.cursor), m.cursor-m.room()+1); m.selected().key == "" {
+	m.top = max(min(m.top, m.cursor), m.cursor-m.visibleRows()+1)
+	if m.selected().key == "" {
 		m.top = m.cursor
 	}
-	for i := m.top; i < min(len(rows), m.top+m.room()); i++ {
+	for i := m.top; i < min(len(rows), m.top+m.visibleRows()); i++ {
 		text := rows[i].text
 		if i == m.cursor && rows[i].key != "" {
 			text = styled("7", ansi.Strip(text)+strings.Repeat(" ", m.width))
@@ -127,13 +130,13 @@ func (m *model) View() tea.View {
 
 func (m *model) footer() string {
 	switch {
-	case m.asking != nil:
-		return bold(m.asking.question + " y/n")
+	case m.confirming != nil:
+		return bold(m.confirming.question + " y/n")
 	case m.typing:
 		return bold("/"+m.at.filter) + faint("  enter keeps it, esc clears it")
 	case m.message != "":
 		return bold(m.message)
-	case len(m.trail) > 0:
+	case len(m.history) > 0:
 		return faint(m.screen.keys + "esc back  q quit")
 	}
 	return faint(m.screen.keys + "/ filter  tab next  q quit")

@@ -28,7 +28,8 @@ func progress(r monitor.SearchRow) string {
 func scores(t *monitor.Trial) string {
 	if t != nil && t.Latest != "" {
 		return t.Latest + "…"
-	} else if t == nil || len(t.Scores) == 0 {
+	}
+	if t == nil || len(t.Scores) == 0 {
 		return "-"
 	}
 	return strings.Trim(fmt.Sprintf("%.6g", t.Scores), "[]")
@@ -42,11 +43,12 @@ func merit(t *monitor.Trial) string {
 	return explain.Mean(t.Repeats.Count, t.Repeats.Mean, t.Repeats.Stderr)
 }
 
-// remark says what a trial's score alone does not.
-func remark(t *monitor.Trial) string {
+// scoreNote says that a trial is outdated, or gives the mean of its repeats.
+func scoreNote(t *monitor.Trial) string {
 	if t.Outdated {
 		return explain.Outdated
-	} else if t.Repeats != nil {
+	}
+	if t.Repeats != nil {
 		return merit(t)
 	}
 	return ""
@@ -66,11 +68,14 @@ func (d drawer) searches(at place) (screen, error) {
 		return !strings.Contains(strings.ToLower(r.Name), strings.ToLower(at.filter))
 	})
 	if len(all) == 0 {
-		return screen{head: []string{"No searches to show. corral search run starts one, and so does search.run in Python."}}, err
+		const help = "No searches to show. corral search run starts one, and so does search.run in Python."
+		return screen{head: []string{help}}, err
 	}
 	cells := [][]string{{"SEARCH", "STATE", "TRIALS", "BEST", "ELAPSED", ""}}
 	for _, r := range all {
-		cells = append(cells, []string{r.Name, string(r.State), progress(r), merit(r.Best), seconds(r.Elapsed), lines(r.Message)[0]})
+		cells = append(cells, []string{
+			r.Name, string(r.State), progress(r), merit(r.Best), seconds(r.Elapsed), lines(r.Message)[0],
+		})
 	}
 	text := table(cells)
 	s := screen{head: text[:1], keys: "enter open  "}
@@ -99,32 +104,37 @@ func (d drawer) stopTrial(name string, id int) map[string]*action {
 
 func (d drawer) search(at place) (screen, error) {
 	order := orders[at.order%len(orders)]
-	order.query.Limit = mostRows
+	order.query.Limit = maxRows
 	found, err := d.watcher.Search(at.search)
 	if err != nil {
 		return screen{}, err
 	}
 	list, err := d.watcher.Trials(at.search, order.query)
 	why := lines(found.Message)
+	title := fmt.Sprintf("%s: %s after %s; %s", found.Name, found.State, seconds(found.Elapsed), why[0])
+	counts := found.Counts
 	s := screen{keys: "enter open  o order  x stop a trial  ", head: []string{
-		bold(strings.TrimSuffix(fmt.Sprintf("%s: %s after %s; %s", found.Name, found.State, seconds(found.Elapsed), why[0]), "; ")),
+		bold(strings.TrimSuffix(title, "; ")),
 		fmt.Sprintf("%s trials: %d running, %d trained, %d stopped, %d failed", progress(found.SearchRow),
-			found.Counts[search.Running], found.Counts[search.Trained], found.Counts[search.Stopped], found.Counts[search.Failed]),
+			counts[search.Running], counts[search.Trained], counts[search.Stopped], counts[search.Failed]),
 	}}
 	for _, line := range why[max(1, len(why)-tracebackLines):] {
 		s.head = append(s.head, terminal.Printable("  | "+line))
 	}
 	if best := found.Best; best != nil {
-		s.head = append(s.head, terminal.Printable(fmt.Sprintf("best %s: %s, from trial %d at %s", found.Metrics[0], merit(best), best.ID, params(*best))))
+		line := fmt.Sprintf("best %s: %s, from trial %d at %s", found.Metrics[0], merit(best), best.ID, params(*best))
+		s.head = append(s.head, terminal.Printable(line))
 	}
 	cells := [][]string{{"TRIAL", "STATE", "SCORE", "TOOK", "PARAMS (" + order.name + ")"}}
 	for _, t := range list.Trials {
-		cells = append(cells, []string{strconv.Itoa(t.ID), string(t.State), scores(&t), seconds(t.Duration), params(t) + "  " + cmp.Or(t.Note, remark(&t))})
+		details := params(t) + "  " + cmp.Or(t.Note, scoreNote(&t))
+		cells = append(cells, []string{strconv.Itoa(t.ID), string(t.State), scores(&t), seconds(t.Duration), details})
 	}
 	text := table(cells)
 	s.head = append(s.head, shownOf(len(list.Trials), list.Total), text[0])
 	for i, t := range list.Trials {
-		s.rows = append(s.rows, row{text[i+1], strconv.Itoa(t.ID), &place{tab: at.tab, search: at.search, trial: t.ID + 1}, d.stopTrial(at.search, t.ID)})
+		opens := &place{tab: at.tab, search: at.search, trial: t.ID + 1}
+		s.rows = append(s.rows, row{text[i+1], strconv.Itoa(t.ID), opens, d.stopTrial(at.search, t.ID)})
 	}
 	return s, err
 }
@@ -134,10 +144,14 @@ func (d drawer) trial(at place) (screen, error) {
 	if err != nil {
 		return screen{}, err
 	}
-	s := screen{head: []string{bold(fmt.Sprintf("trial %d of %s %s", t.ID, at.search, cmp.Or(t.Note, "is "+string(t.State))))}, keys: "x stop  ", actions: d.stopTrial(at.search, t.ID)}
+	title := fmt.Sprintf("trial %d of %s %s", t.ID, at.search, cmp.Or(t.Note, "is "+string(t.State)))
+	s := screen{head: []string{bold(title)}, keys: "x stop  ", actions: d.stopTrial(at.search, t.ID)}
 	cells := [][]string{
-		{"", ""}, {"score", strings.TrimSuffix(scores(&t.Trial)+"; "+remark(&t.Trial), "; ")}, {"curve", sparkline(t.Curve.Values, 60)},
-		{"result", sentence(t.Metrics)}, {"files", t.Folder},
+		{"", ""},
+		{"score", strings.TrimSuffix(scores(&t.Trial)+"; "+scoreNote(&t.Trial), "; ")},
+		{"curve", sparkline(t.Curve.Values, 60)},
+		{"result", formatMetrics(t.Metrics)},
+		{"files", t.Folder},
 	}
 	if t.Seed != 0 {
 		cells = append(cells, []string{"seed", strconv.FormatInt(t.Seed, 10)})
@@ -145,15 +159,15 @@ func (d drawer) trial(at place) (screen, error) {
 	for _, p := range t.Params {
 		cells = append(cells, []string{"  " + p.Name, p.Value})
 	}
-	s.say(table(slices.DeleteFunc(cells, func(line []string) bool { return line[0] != "" && line[1] == "" }))...)
+	s.addLines(table(slices.DeleteFunc(cells, func(line []string) bool { return line[0] != "" && line[1] == "" }))...)
 	for _, line := range lines(t.Output) {
-		s.say(terminal.Printable(line))
+		s.addLines(terminal.Printable(line))
 	}
 	log, err := d.watcher.TrialLog(d.ctx, at.search, t.ID)
 	if len(log.Lines) > 0 {
 		const fewestLines = 10
-		s.say(faint("OUTPUT"))
-		s.say(log.Lines[max(0, len(log.Lines)-max(d.height-len(s.head)-len(s.rows)-3, fewestLines)):]...)
+		s.addLines(faint("OUTPUT"))
+		s.addLines(log.Lines[max(0, len(log.Lines)-max(d.height-len(s.head)-len(s.rows)-3, fewestLines)):]...)
 	}
 	return s, err
 }

@@ -23,35 +23,35 @@ const (
 	searchesTab
 )
 
-// A place is what is being looked at: a tab's list, or a job or a search from it.
+// A place is what the user is looking at: a tab's list, or a job or a search from that list.
 type place struct {
 	tab    tab
 	filter string
 	job    spec.Handle
-	// output counts through a job's processes. Stacks shows where its ranks are, once.
+	// output selects the job's process whose log is shown. stacks shows the ranks' stacks, which are taken only once.
 	output int
 	stacks bool
 	search string
-	// order counts through the ways to sort a search's trials. Trial is one more than the id of the one that is open.
+	// order selects one of orders. trial is the id of the open trial plus one, or 0 if none is open.
 	order, trial int
 }
 
 func (p place) isList() bool { return p.job.ID == "" && p.search == "" }
 
-// An action needs a yes to its question.
+// An action runs only after the user has answered its question with y.
 type action struct {
 	question string
 	do       func(context.Context) (outcome string, err error)
 }
 
 type (
-	loaded struct {
-		at     place
-		turn   int
-		screen screen
+	loadedMsg struct {
+		at         place
+		generation int
+		screen     screen
 	}
-	due  struct{ turn int }
-	said string
+	refreshMsg struct{ generation int }
+	outcomeMsg string
 )
 
 type model struct {
@@ -60,20 +60,20 @@ type model struct {
 	width, height int
 
 	at place
-	// trail leads back, with each place's selection.
-	trail []step
-	// turn tells the present chain of loads from those for places that have been left.
-	turn   int
-	screen screen
-	// cursor is the selected row's place, and top the first in view.
+	// history holds the places to go back to, each with its cursor.
+	history []historyEntry
+	// generation rises with each load, so that the results of earlier loads are ignored.
+	generation int
+	screen     screen
+	// cursor is the index of the selected row, and top that of the first visible row.
 	cursor, top int
 
-	typing  bool
-	asking  *action
-	message string
+	typing     bool
+	confirming *action
+	message    string
 }
 
-type step struct {
+type historyEntry struct {
 	at     place
 	cursor int
 }
@@ -81,7 +81,9 @@ type step struct {
 // Run returns when the user quits or ctx ends, with the terminal as it was.
 func Run(ctx context.Context, watcher *monitor.Watcher, keyboard, screen *os.File) error {
 	m := &model{ctx: ctx, watcher: watcher}
-	_, err := tea.NewProgram(m, tea.WithContext(ctx), tea.WithInput(keyboard), tea.WithOutput(screen), tea.WithoutSignalHandler(), tea.WithFPS(20)).Run()
+	program := tea.NewProgram(m, tea.WithContext(ctx), tea.WithInput(keyboard), tea.WithOutput(screen),
+		tea.WithoutSignalHandler(), tea.WithFPS(20))
+	_, err := program.Run()
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -91,9 +93,9 @@ func Run(ctx context.Context, watcher *monitor.Watcher, keyboard, screen *os.Fil
 func (m *model) Init() tea.Cmd { return m.load() }
 
 func (m *model) load() tea.Cmd {
-	m.turn++
-	at, turn, d := m.at, m.turn, drawer{m.ctx, m.watcher, m.width, m.height}
-	return func() tea.Msg { return loaded{at, turn, d.draw(at)} }
+	m.generation++
+	at, generation, d := m.at, m.generation, drawer{m.ctx, m.watcher, m.width, m.height}
+	return func() tea.Msg { return loadedMsg{at, generation, d.draw(at)} }
 }
 
 func (m *model) visit(at place, cursor int) tea.Cmd {
@@ -106,24 +108,25 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.WindowSizeMsg:
 		m.width, m.height = message.Width, message.Height
 		return m, m.load()
-	case loaded:
-		if message.turn != m.turn {
+	case loadedMsg:
+		if message.generation != m.generation {
 			break
 		}
-		// The selection stays with its row, so that a key never acts on one that has slid under it.
+		// The selection follows its row, so that a key never acts on another row that has moved under the cursor.
 		if selected := m.selected(); selected.key != "" {
-			if place := slices.IndexFunc(message.screen.rows, func(r row) bool { return r.key == selected.key }); place >= 0 {
-				m.cursor = place
+			if i := slices.IndexFunc(message.screen.rows, func(r row) bool { return r.key == selected.key }); i >= 0 {
+				m.cursor = i
 			}
 		}
-		if m.screen = message.screen; !m.at.stacks {
-			return m, tea.Tick(refreshPeriod, func(time.Time) tea.Msg { return due{message.turn} })
+		m.screen = message.screen
+		if !m.at.stacks {
+			return m, tea.Tick(refreshPeriod, func(time.Time) tea.Msg { return refreshMsg{message.generation} })
 		}
-	case due:
-		if message.turn == m.turn {
+	case refreshMsg:
+		if message.generation == m.generation {
 			return m, m.load()
 		}
-	case said:
+	case outcomeMsg:
 		m.message = string(message)
 	case tea.KeyPressMsg:
 		return m, m.press(message)

@@ -26,14 +26,14 @@ func listOf(keys ...string) (s screen) {
 func TestAnActionNeedsAYesAndFollowsTheSelectedRow(t *testing.T) {
 	m := &model{height: 20, screen: listOf("a", "b")}
 	m.Update(keyPress('j'))
-	m.Update(loaded{screen: listOf("new", "a", "b")})
-	m.Update(loaded{turn: -1, screen: listOf("from a place that was left")})
+	m.Update(loadedMsg{screen: listOf("new", "a", "b")})
+	m.Update(loadedMsg{generation: -1, screen: listOf("from a place that was left")})
 	m.Update(keyPress('c'))
 	if _, act := m.Update(keyPress('n')); act != nil {
 		t.Error("it acts on a no")
 	}
 	m.Update(keyPress('c'))
-	if _, act := m.Update(keyPress('y')); act == nil || act() != said("b") {
+	if _, act := m.Update(keyPress('y')); act == nil || act() != outcomeMsg("b") {
 		t.Error("it does not act on the row that was selected")
 	}
 }
