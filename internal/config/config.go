@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -25,9 +26,9 @@ import (
 
 // A Config is all the files that apply, merged key by key.
 type Config struct {
-	// Scheduler and Component are the defaults of run, and ListScheduler that of list.
+	// Scheduler and Component are the defaults of corral run, and ListScheduler is the default of corral list.
 	Scheduler, Component, ListScheduler string
-	// Workspace is the default of run's flag, or nil.
+	// Workspace is the default of corral run's --workspace, or nil.
 	Workspace *string
 	// Options holds run options, by scheduler.
 	Options map[string]spec.RunConfig
@@ -40,12 +41,12 @@ type Config struct {
 	installed func() plugins.Index
 }
 
-// An unknownError lists what Corral does not know, and TorchX may.
+// An unknownError lists the sections and keys that Corral does not know. In a TorchX file they are only warnings.
 type unknownError []error
 
 func (u unknownError) Error() string { return u[0].Error() }
 
-// andUnknown adds to earlier, which is nil or an unknownError.
+// andUnknown adds err to earlier, which is nil or an unknownError.
 func andUnknown(earlier, err error) error {
 	list, _ := errors.AsType[unknownError](earlier)
 	return append(list, err)
@@ -53,60 +54,74 @@ func andUnknown(earlier, err error) error {
 
 // Load reads and checks the files that apply in dir.
 func Load(dir string, schedulers *runner.Runner) (*Config, error) {
-	c := &Config{Options: map[string]spec.RunConfig{}, Defaults: map[string][]component.Default{}, Resources: map[string]spec.Resource{}}
-	c.installed = sync.OnceValue(func() plugins.Index { return plugins.Installed(context.Background()) })
 	files, err := findFiles(dir)
 	if err != nil {
 		return nil, err
 	}
+	c := &Config{
+		Options:   map[string]spec.RunConfig{},
+		Defaults:  map[string][]component.Default{},
+		Resources: map[string]spec.Resource{},
+		installed: sync.OnceValue(func() plugins.Index { return plugins.Installed(context.Background()) }),
+	}
 	for _, file := range slices.Backward(files) {
-		text, err := textfile.Read(file)
-		if err != nil {
+		if err := c.applyFile(file, schedulers); err != nil {
 			return nil, err
-		}
-		sections, err := parseINI(file, text)
-		if err != nil {
-			return nil, err
-		}
-		for _, s := range sections {
-			c.Warnings = append(c.Warnings, s.doubts()...)
-			err := c.take(s, schedulers)
-			unknown, skippable := errors.AsType[unknownError](err)
-			if err != nil && (!skippable || filepath.Base(file) != torchxFileName) {
-				return nil, err
-			}
-			for _, each := range unknown {
-				c.Warnings = append(c.Warnings, fmt.Sprintf("%v (skipped)", each))
-			}
 		}
 	}
 	return c, nil
 }
 
-// take lays a section over what has been read.
-func (c *Config) take(s section, schedulers *runner.Runner) error {
+// applyFile lays a file over the weaker ones that have been read.
+func (c *Config) applyFile(file string, schedulers *runner.Runner) error {
+	text, err := textfile.Read(file)
+	if err != nil {
+		return err
+	}
+	sections, err := parseINI(file, text)
+	if err != nil {
+		return err
+	}
+	for _, s := range sections {
+		c.Warnings = append(c.Warnings, s.warnings()...)
+		err := c.applySection(s, schedulers)
+		unknown, skippable := errors.AsType[unknownError](err)
+		if err != nil && (!skippable || filepath.Base(file) != torchxFileName) {
+			return err
+		}
+		for _, each := range unknown {
+			c.Warnings = append(c.Warnings, fmt.Sprintf("%v (skipped)", each))
+		}
+	}
+	return nil
+}
+
+func (c *Config) applySection(s section, schedulers *runner.Runner) error {
 	kind, name, _ := strings.Cut(s.name, ":")
 	usual, declared, err := schedulers.Scheduler(s.name)
 	switch {
 	case kind == "component":
-		return c.takeDefaults(s, name)
+		return c.applyDefaults(s, name)
 	case kind == "resource" && name != "":
-		return c.takeResource(s, name)
+		return c.applyResource(s, name)
 	case s.name == "cli:run":
 		return s.read(map[string]func(string) error{
-			"scheduler": into(&c.Scheduler), "component": into(&c.Component),
+			"scheduler": flags.Value(&c.Scheduler).Set,
+			"component": flags.Value(&c.Component).Set,
 			"workspace": flags.Value(&c.Workspace).Set,
 		})
 	case s.name == "cli:list":
-		return s.read(map[string]func(string) error{"scheduler": into(&c.ListScheduler)})
+		return s.read(map[string]func(string) error{"scheduler": flags.Value(&c.ListScheduler).Set})
 	case err == nil && s.name != "":
-		return c.takeOptions(s, usual, declared)
+		return c.applyOptions(s, usual, declared)
 	}
-	known := slices.Concat(schedulers.Schedulers(), []string{"cli:run", "cli:list", "component:" + cmp.Or(name, "NAME"), "resource:" + cmp.Or(name, "NAME")})
+	name = cmp.Or(name, "NAME")
+	others := []string{"cli:run", "cli:list", "component:" + name, "resource:" + name}
+	known := slices.Concat(schedulers.Schedulers(), others)
 	return unknownError{fmt.Errorf("%s: unknown section [%s]; %s", s.origin, s.name, suggest.Hint(s.name, known))}
 }
 
-func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptions) (unknown error) {
+func (c *Config) applyOptions(s section, scheduler string, declared spec.RunOptions) (unknown error) {
 	if c.Options[scheduler] == nil {
 		c.Options[scheduler] = spec.RunConfig{}
 	}
@@ -118,15 +133,19 @@ func (c *Config) takeOptions(s section, scheduler string, declared spec.RunOptio
 		option, err := declared.Find(e.key)
 		if err != nil {
 			unknown = andUnknown(unknown, fmt.Errorf("%s: %w", e.origin, err))
-		} else if c.Options[scheduler][option.Name], err = option.Convert(value); err != nil {
+			continue
+		}
+		c.Options[scheduler][option.Name], err = option.Convert(value)
+		if err != nil {
 			return fmt.Errorf("%s: %w", e.origin, err)
 		}
 	}
 	return unknown
 }
 
-func (c *Config) takeDefaults(s section, name string) (unknown error) {
-	// A component in Python is checked when it is run. The index is read only if a built-in one will not do.
+func (c *Config) applyDefaults(s section, name string) (unknown error) {
+	// A Python component's flags are checked when it runs. The plug-ins' index is slow to read, so it is read only
+	// if no built-in component accepts the section.
 	inPython := func() bool {
 		if plugins.IsSource(name) {
 			return true
@@ -139,7 +158,8 @@ func (c *Config) takeDefaults(s section, name string) (unknown error) {
 		return unknownError{fmt.Errorf("%s: %w", s.origin, err)}
 	}
 	for _, e := range s.entries {
-		c.Defaults[name] = slices.DeleteFunc(c.Defaults[name], func(weaker component.Default) bool { return sameKey(weaker.Flag, e.key) })
+		overridden := func(weaker component.Default) bool { return sameKey(weaker.Flag, e.key) }
+		c.Defaults[name] = slices.DeleteFunc(c.Defaults[name], overridden)
 		d := component.Default{Flag: e.key, Value: e.value, Origin: e.origin}
 		var err error
 		if target != nil {
@@ -158,7 +178,7 @@ func (c *Config) takeDefaults(s section, name string) (unknown error) {
 	return unknown
 }
 
-func (c *Config) takeResource(s section, name string) error {
+func (c *Config) applyResource(s section, name string) error {
 	r, extends := c.Resources[name]
 	if !extends {
 		r = spec.DefaultResource()
@@ -172,7 +192,9 @@ func (c *Config) takeResource(s section, name string) error {
 	}
 	memory := amount(&r.MemMB, &r.Defaulted.MemMB, units.ParseMB)
 	err := s.read(map[string]func(string) error{
-		"cpu": amount(&r.CPU, &r.Defaulted.CPU, count), "gpu": amount(&r.GPU, &r.Defaulted.GPU, count), "memMB": memory, "memory": memory,
+		"cpu":   amount(&r.CPU, &r.Defaulted.CPU, count),
+		"gpu":   amount(&r.GPU, &r.Defaulted.GPU, count),
+		"memMB": memory, "memory": memory,
 		"devices": func(text string) (err error) {
 			r.Devices, err = mapOf(text, count)
 			return err
@@ -188,25 +210,17 @@ func (c *Config) takeResource(s section, name string) error {
 
 // read passes each value to the reader for its key. An unknown key does not stop the rest.
 func (s section) read(readers map[string]func(string) error) (unknown error) {
-	var keys []string
-	for key := range readers {
-		keys = append(keys, key)
-	}
 	for _, e := range s.entries {
 		if readers[e.key] == nil {
-			unknown = andUnknown(unknown, fmt.Errorf("%s: unknown key %q in [%s]; %s", e.origin, e.key, s.name, suggest.Hint(e.key, keys)))
-		} else if err := readers[e.key](e.value); err != nil {
+			hint := suggest.Hint(e.key, slices.Sorted(maps.Keys(readers)))
+			unknown = andUnknown(unknown, fmt.Errorf("%s: unknown key %q in [%s]; %s", e.origin, e.key, s.name, hint))
+			continue
+		}
+		if err := readers[e.key](e.value); err != nil {
 			return fmt.Errorf("%s: %s: %w", e.origin, e.key, err)
 		}
 	}
 	return unknown
-}
-
-func into(target *string) func(string) error {
-	return func(text string) error {
-		*target = text
-		return nil
-	}
 }
 
 func count(text string) (int, error) {

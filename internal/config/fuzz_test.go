@@ -8,7 +8,10 @@ import (
 
 // FuzzINI checks that an error names a line, and that what is read survives being written out again.
 func FuzzINI(f *testing.F) {
-	for _, seed := range []string{"[a] ; c\nk = v\nt: 4:00\n", "[a]\n  k =\n    1,\n\n    2\n j = 5%% 6%", "k = v", "[a]\n[a]", "[]\n\u00a0k=\n \n"} {
+	for _, seed := range []string{
+		"[a] ; c\nk = v\nt: 4:00\n", "[a]\n  k =\n    1,\n\n    2\n j = 5%% 6%", "k = v", "[a]\n[a]",
+		"[]\n\u00a0k=\n \n",
+	} {
 		f.Add(seed)
 	}
 	write := func(sections []section) string {
@@ -30,7 +33,7 @@ func FuzzINI(f *testing.F) {
 			return
 		}
 		for _, s := range sections {
-			s.doubts()
+			s.warnings()
 		}
 		if again, err := parseINI("f", write(sections)); err != nil || write(again) != write(sections) {
 			t.Fatalf("%q became %q, %v", write(sections), write(again), err)

@@ -19,15 +19,15 @@ type entry struct {
 	origin string
 }
 
-// mostLines is far above real use. The checks for repeats take time in its square.
-const mostLines = 5000
+// maxLines is far above real use. It bounds the checks for repeats, which take quadratic time.
+const maxLines = 5000
 
 // parseINI reads the dialect of Python's configparser, which TorchX uses: "=" or
 // ":" after a key, comments on lines of their own, indented continuation lines,
 // and "%%" for "%".
 func parseINI(file, text string) ([]section, error) {
-	if strings.Count(text, "\n") > mostLines {
-		return nil, fmt.Errorf("%s:%d: this is over the limit of %[2]d lines; is it the right file?", file, mostLines)
+	if strings.Count(text, "\n") > maxLines {
+		return nil, fmt.Errorf("%s:%d: this is over the limit of %[2]d lines; is it the right file?", file, maxLines)
 	}
 	var sections []section
 	keyIndent := -1 // of the entry that a deeper line would continue
@@ -46,12 +46,14 @@ func parseINI(file, text string) ([]section, error) {
 		}
 		if line[0] == '[' {
 			name, after, closed := strings.Cut(line[1:], "]")
-			if after = strings.TrimSpace(after); !closed || after != "" && after[0] != '#' && after[0] != ';' {
+			after = strings.TrimSpace(after)
+			if !closed || after != "" && after[0] != '#' && after[0] != ';' {
 				return nil, fmt.Errorf("%s: a section's line is [name] and no more", origin)
 			}
 			name = strings.TrimSpace(name)
 			if i := slices.IndexFunc(sections, func(s section) bool { return s.name == name }); i >= 0 {
-				return nil, fmt.Errorf("%s: [%s] is given twice; merge it with the one at %s", origin, name, sections[i].origin)
+				first := sections[i].origin
+				return nil, fmt.Errorf("%s: [%s] is given twice; merge it with the one at %s", origin, name, first)
 			}
 			sections, keyIndent = append(sections, section{name: name, origin: origin}), -1
 			continue
@@ -67,7 +69,8 @@ func parseINI(file, text string) ([]section, error) {
 		if i := slices.IndexFunc(current.entries, func(e entry) bool { return sameKey(e.key, key) }); i >= 0 {
 			return nil, fmt.Errorf("%s: %s is given twice; the first is at %s", origin, key, current.entries[i].origin)
 		}
-		current.entries, keyIndent = append(current.entries, entry{key, strings.TrimSpace(line[split+1:]), origin}), indent
+		current.entries = append(current.entries, entry{key, strings.TrimSpace(line[split+1:]), origin})
+		keyIndent = indent
 	}
 	return sections, nil
 }
@@ -76,13 +79,15 @@ func sameKey(a, b string) bool {
 	return strings.ReplaceAll(a, "-", "_") == strings.ReplaceAll(b, "-", "_")
 }
 
-// doubts names the values that hold what other formats would strip.
-func (s section) doubts() (warnings []string) {
+// warnings names the values with quotes or a trailing comment, which other formats would strip.
+func (s section) warnings() (warnings []string) {
 	for _, e := range s.entries {
-		quoted := len(e.value) > 1 && strings.ContainsAny(e.value[:1], `"'`) && strings.IndexByte(e.value[1:], e.value[0]) == len(e.value)-2
+		quoted := len(e.value) > 1 && strings.ContainsAny(e.value[:1], `"'`) &&
+			strings.IndexByte(e.value[1:], e.value[0]) == len(e.value)-2
 		forShell := e.key == "setup" || sameKey(e.key, "restart_args")
 		if !forShell && (quoted || strings.Contains(e.value, " #") || strings.Contains(e.value, " ; ")) {
-			warnings = append(warnings, fmt.Sprintf("%s: the value is all of %q; this format strips no quotes or trailing comments", e.origin, e.value))
+			const format = "%s: the value is all of %q; this format strips no quotes or trailing comments"
+			warnings = append(warnings, fmt.Sprintf(format, e.origin, e.value))
 		}
 	}
 	return warnings

@@ -29,9 +29,11 @@ func TestParseINI(t *testing.T) {
 
 func TestNoLineIsDroppedInSilence(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
-		text := "[s]\n" + proptest.Soup("\n", "\n ", "\n\t", "[t]", "a", "b", "X", "=", ": ", "%", "\nk=").Draw(t, "text")
+		text := "[s]\n" + proptest.Soup("\n", "\n ", "\n\t", "[t]", "a", "b", "X", "=", ": ", "%", "\nk=").Draw(t,
+			"text")
 		sections, err := parseINI("f", text)
-		if err != nil && !strings.HasPrefix(err.Error(), "f:") || err == nil && strings.Count(fmt.Sprint(sections), "X") != strings.Count(text, "X") {
+		if err != nil && !strings.HasPrefix(err.Error(), "f:") ||
+			err == nil && strings.Count(fmt.Sprint(sections), "X") != strings.Count(text, "X") {
 			t.Fatalf("got %v, %v", sections, err)
 		}
 	})

@@ -24,20 +24,22 @@ func Overlay[V any](declared spec.RunOptions, base spec.RunConfig, given map[str
 	return merged, nil
 }
 
-// JobOptions returns the options of a job in dir, by default the working directory: given, over those of the config files.
-func JobOptions(r *runner.Runner, dir, scheduler string, given spec.RunConfig) (options runner.Options, warnings []string, err error) {
-	if options.Dir, err = filepath.Abs(dir); err != nil {
-		return options, nil, fmt.Errorf("find the working directory: %w", err)
-	}
-	files, err := Load(options.Dir, r)
+// JobOptions returns the options of a job in dir, which is by default the working directory, and the config files'
+// warnings. The given run options beat those in the files.
+func JobOptions(r *runner.Runner, dir, scheduler string, given spec.RunConfig) (runner.Options, []string, error) {
+	dir, err := filepath.Abs(dir)
 	if err != nil {
-		return options, nil, err
+		return runner.Options{}, nil, fmt.Errorf("find the working directory: %w", err)
 	}
-	options.Scheduler, options.Config, err = files.For(r, scheduler, given)
-	return options, files.Warnings, err
+	files, err := Load(dir, r)
+	if err != nil {
+		return runner.Options{}, nil, err
+	}
+	name, merged, err := files.For(r, scheduler, given)
+	return runner.Options{Scheduler: name, Config: merged, Dir: dir}, files.Warnings, err
 }
 
-// For returns a scheduler's own name, and its run options: given, over those of the files.
+// For returns a scheduler's name, with any alias resolved, and its run options. The given ones beat those in the files.
 func (c *Config) For(r *runner.Runner, scheduler string, given spec.RunConfig) (string, spec.RunConfig, error) {
 	name, declared, err := r.Scheduler(scheduler)
 	if err != nil {

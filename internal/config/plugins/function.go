@@ -45,18 +45,18 @@ func IsSource(name string) bool { return sourcePattern.MatchString(name) }
 // its module is imported once.
 type Function struct {
 	Signature
-	start   func() (*session, error)
-	session *session
+	start  func() (*interpreter, error)
+	python *interpreter
 }
 
 // Open returns the function that s describes. With only a Source, it asks Python for the rest.
 func Open(ctx context.Context, s Signature) (*Function, error) {
-	f := &Function{Signature: s, start: func() (*session, error) {
+	f := &Function{Signature: s, start: func() (*interpreter, error) {
 		python, err := findPython()
 		if err != nil {
 			return nil, fmt.Errorf("%s is written in Python: %w", s.Source, err)
 		}
-		return startSession(ctx, python)
+		return startInterpreter(ctx, python)
 	}}
 	if s.Name == "" {
 		if err := f.load(); err != nil {
@@ -69,14 +69,15 @@ func Open(ctx context.Context, s Signature) (*Function, error) {
 }
 
 func (f *Function) load() (err error) {
-	if f.session != nil {
+	if f.python != nil {
 		return nil
 	}
-	if f.session, err = f.start(); err != nil {
+	f.python, err = f.start()
+	if err != nil {
 		return err
 	}
 	name := f.Name
-	err = f.session.ask("load", &f.Signature, f.Source, NamedResources())
+	err = f.python.call("load", &f.Signature, f.Source, NamedResources())
 	f.Name = name
 	return err
 }
@@ -84,22 +85,22 @@ func (f *Function) load() (err error) {
 // Close ends the interpreter. It may be called again, and on nil.
 func (f *Function) Close() {
 	if f != nil {
-		f.session.close()
-		f.session = nil
+		f.python.close()
+		f.python = nil
 	}
 }
 
 // Text returns the source code of the function's module.
 func (f *Function) Text() (text string, err error) {
 	if err = f.load(); err == nil {
-		err = f.session.ask("text", &text)
+		err = f.python.call("text", &text)
 	}
 	return text, err
 }
 
 // Component returns the function as a component, whose flags are its parameters.
 func (f *Function) Component() *component.Component {
-	c := component.FromFlags(f.Name, f.Summary, func(set *pflag.FlagSet) (rest *[]string, build func(*component.Builder) (spec.App, error)) {
+	bind := func(set *pflag.FlagSet) (rest *[]string, build func(*component.Builder) (spec.App, error)) {
 		values := f.declare(set)
 		if f.Rest != "" {
 			rest = &[]string{}
@@ -112,11 +113,12 @@ func (f *Function) Component() *component.Component {
 				}
 			}
 			if err = f.load(); err == nil {
-				err = f.session.ask("call", &app, given, rest)
+				err = f.python.call("call", &app, given, rest)
 			}
 			return app, err
 		}
-	})
+	}
+	c := component.FromFlags(f.Name, f.Summary, bind)
 	c.Description, c.ArgsName = f.Description, f.Rest
 	return c
 }

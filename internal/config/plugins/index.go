@@ -21,7 +21,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// indexVersion is that of the cached index. One of any other version is made afresh.
+// indexVersion is the format of the cached index. A cache of any other version is rebuilt.
 const indexVersion = 1
 
 // indexingVariable keeps a plug-in that runs corral from being indexed without end.
@@ -33,9 +33,9 @@ type Index struct {
 	Components []Signature              `json:"components"`
 	// Sources are the code, package folders and data files that these came from.
 	Sources []string `json:"sources"`
-	// Variables are those of the environment that they read.
+	// Variables are the environment variables that the plug-ins read.
 	Variables []string `json:"variables,omitempty"`
-	// Volatile says that they asked a program or a server, whose next answer may differ.
+	// Volatile says that a plug-in asked a program or a server, whose next answer may differ.
 	Volatile bool `json:"volatile,omitempty"`
 	// Problems name the entry points that could not be loaded.
 	Problems []string `json:"problems,omitempty"`
@@ -43,7 +43,7 @@ type Index struct {
 	save func()
 }
 
-// A cachedIndex holds good while its stamps do.
+// A cachedIndex is valid while its stamps, which are digests of files and variables, have not changed.
 type cachedIndex struct {
 	Version int `json:"v"`
 	// Path is the interpreter's sys.path.
@@ -63,7 +63,8 @@ func Installed(ctx context.Context) Index {
 	}
 	file := cacheFile(python)
 	var cached cachedIndex
-	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &cached) == nil && cached.current() {
+	data, _ := os.ReadFile(file) // with no cache, there is nothing to decode
+	if json.Unmarshal(data, &cached) == nil && cached.current() {
 		return cached.Index
 	}
 	began := time.Now()
@@ -71,13 +72,14 @@ func Installed(ctx context.Context) Index {
 	if err != nil {
 		return Index{Problems: []string{"plug-ins are not loaded: " + err.Error()}}
 	}
-	// A problem's cure may be anywhere, and a source that was edited during the scan may have been read before that.
-	unsettled := fresh.Volatile || len(fresh.Problems) > 0 || slices.ContainsFunc(fresh.Sources, func(path string) bool {
+	editedDuringScan := func(path string) bool {
 		info, err := os.Stat(path)
 		return err == nil && !info.IsDir() && info.ModTime().After(began) && info.ModTime().Before(time.Now())
-	})
+	}
+	// An index with problems is not cached, since the fix may be in a file that no stamp covers.
+	cacheable := !fresh.Volatile && len(fresh.Problems) == 0 && !slices.ContainsFunc(fresh.Sources, editedDuringScan)
 	fresh.save = sync.OnceFunc(func() {
-		if file != "" && !unsettled && os.MkdirAll(filepath.Dir(file), 0o700) == nil {
+		if file != "" && cacheable && os.MkdirAll(filepath.Dir(file), 0o700) == nil {
 			_ = atomicfile.WriteJSON(file, fresh) // without it, the next launch is only slower
 		}
 	})
@@ -87,7 +89,8 @@ func Installed(ctx context.Context) Index {
 	return fresh.Index
 }
 
-// Keep caches an empty index, as Installed does any other. That waits for a launch, so that other commands leave no trace.
+// Keep caches the index even if it is empty, which Installed does not. Only a launch calls it, so that other commands
+// write nothing to Corral's home.
 func (i Index) Keep() {
 	if i.save != nil {
 		i.save()
@@ -96,20 +99,20 @@ func (i Index) Keep() {
 
 func scan(ctx context.Context, python string) (cachedIndex, error) {
 	fresh := cachedIndex{Version: indexVersion}
-	s, err := startSession(ctx, python, indexingVariable+"=1")
+	interpreter, err := startInterpreter(ctx, python, indexingVariable+"=1")
 	if err != nil {
 		return fresh, err
 	}
-	defer s.close()
-	if err := s.ask("path", &fresh.Path); err != nil {
+	defer interpreter.close()
+	if err := interpreter.call("path", &fresh.Path); err != nil {
 		return fresh, err
 	}
 	fresh.PathStamp = stamp(fresh.Path, packageRecord) // first, so that an install during the scan is noticed later
-	if err := s.ask("index", &fresh.Index, NamedResources()); err != nil {
+	if err := interpreter.call("index", &fresh.Index, NamedResources()); err != nil {
 		return fresh, err
 	}
 	fresh.SourcesStamp, fresh.VariablesStamp = stamp(fresh.Sources, submodule), stampVariables(fresh.Variables)
-	// TorchX drops its built-ins for any plug-in's, so plug-ins register them again. Ours stand in for those.
+	// TorchX drops its built-in components once a plug-in has any, so plug-ins register them again. We use our own.
 	fresh.Components = slices.DeleteFunc(fresh.Components, func(s Signature) bool {
 		_, err := component.Find(s.Name)
 		return err == nil && strings.Replace(s.Source, ":", ".", 1) == "torchx.components."+s.Name
@@ -143,7 +146,8 @@ func cacheFile(python string) string {
 	}
 	key := sha256.New()
 	fmt.Fprintf(key, "%q %q", pycmd.Version(), stamp([]string{python, filepath.Join(python, "../../pyvenv.cfg")}, nil))
-	for _, name := range []string{"HOME", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "VIRTUAL_ENV", "CONDA_PREFIX"} {
+	variables := []string{"HOME", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "VIRTUAL_ENV", "CONDA_PREFIX"}
+	for _, name := range variables {
 		fmt.Fprintf(key, "%q", os.Getenv(name))
 	}
 	for _, entry := range filepath.SplitList(os.Getenv("PYTHONPATH")) {
@@ -158,7 +162,8 @@ func cacheFile(python string) string {
 func stamp(paths []string, watched func(fs.DirEntry) string) string {
 	digest := sha256.New()
 	for _, path := range paths {
-		if isDir := stampFile(digest, path); !isDir || watched == nil {
+		isDir := stampFile(digest, path)
+		if !isDir || watched == nil {
 			continue
 		}
 		entries, _ := os.ReadDir(path) // Python finds nothing there either

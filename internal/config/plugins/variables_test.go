@@ -27,7 +27,8 @@ func TestTheIndexFollowsWhatPlugInsRead(t *testing.T) {
 				t.Fatal(err)
 			}
 			write("team-1.dist-info/entry_points.txt", "[corral.named_resources]\nteam.big = team:big")
-			write("team.py", "import os, pathlib, subprocess, corral.specs\nbig = corral.specs.Resource(int("+expression+"), 0, 512)")
+			write("team.py", "import os, pathlib, subprocess, corral.specs\nbig = corral.specs.Resource(int("+
+				expression+"), 0, 512)")
 			for _, cpus := range []int{3, 16} {
 				if strings.Contains(expression, "CPUS") {
 					t.Setenv("CPUS", strconv.Itoa(cpus))

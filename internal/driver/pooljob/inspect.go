@@ -10,21 +10,22 @@ import (
 )
 
 // An Inspector stays connected to a pool, since on a cluster each connection costs a job step or an exec.
-type Inspector struct{ way *way }
+type Inspector struct{ connection *connection }
 
-// NewInspector waits for a pool to run, telling why it does not.
+// NewInspector waits for a pool to run, and tells notify why it is not running yet.
 func NewInspector(ctx context.Context, r *runner.Runner, job scheduler.Job, notify func(string)) (*Inspector, error) {
-	w := &way{runner: r, job: job}
-	if err := w.open(ctx, 0, notify); err != nil {
-		w.close()
+	c := &connection{runner: r, job: job, notify: notify}
+	if err := c.open(ctx, 0); err != nil {
+		c.close()
 		return nil, err
 	}
-	return &Inspector{w}, nil
+	return &Inspector{c}, nil
 }
 
 // Status returns what the pool is doing.
 func (i *Inspector) Status(ctx context.Context) (*protocol.Status, error) {
-	c, answer, err := client.Connect(ctx, i.way.socket, protocol.Message{Op: protocol.Inspect, Flag: true}, client.Hooks{Explain: i.way.explain})
+	request := protocol.Message{Op: protocol.Inspect, Flag: true}
+	c, answer, err := client.Connect(ctx, i.connection.socket, request, client.Hooks{Explain: i.connection.explain})
 	if err != nil {
 		return nil, err
 	}
@@ -33,9 +34,9 @@ func (i *Inspector) Status(ctx context.Context) (*protocol.Status, error) {
 }
 
 // Close ends the connection.
-func (i *Inspector) Close() { i.way.close() }
+func (i *Inspector) Close() { i.connection.close() }
 
-// Inspect is an Inspector's Status, once.
+// Inspect connects to a pool, returns what it is doing, and disconnects.
 func Inspect(ctx context.Context, r *runner.Runner, job scheduler.Job, notify func(string)) (*protocol.Status, error) {
 	inspector, err := NewInspector(ctx, r, job, notify)
 	if err != nil {

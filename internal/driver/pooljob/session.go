@@ -27,34 +27,36 @@ import (
 // leaveLimit is how long a driver waits for its own pool to end, and for its actors beyond their exit handlers.
 const leaveLimit = 10 * time.Second
 
-// A Session is a driver's time in a pool.
+// A Session is a driver's use of a pool, from joining it to leaving it.
 type Session struct {
-	way
-	// Client is the driver.
+	connection
+	// Client speaks for the driver.
 	Client *client.Client
-	// made says that the pool is this driver's own.
-	made   bool
-	closed atomic.Bool
-	// hearings counts the starts and the ends of calls to hear.
-	hearings atomic.Int64
 	// Explain says why the pool has gone.
 	Explain func() string
+
+	// owned says that this driver has made the pool, which then ends with the session.
+	owned  bool
+	closed atomic.Bool
+	// deliveries goes up before and after each call of onMessage, so it is odd during one.
+	deliveries atomic.Int64
 }
+
+// Handle returns the pool's handle.
+func (s *Session) Handle() spec.Handle { return s.job.Handle }
 
 // Socket returns the path through which other clients of this driver reach the pool.
 func (s *Session) Socket() string { return s.socket }
 
-// Handle returns the pool's.
-func (s *Session) Handle() spec.Handle { return s.job.Handle }
-
-// Open returns once the pool can run the driver's actors. Notices go to hear, as does
-// all else that the head sends the driver's client unasked.
-func Open(ctx context.Context, options Options, program driver.Program, hear func(protocol.Message)) (*Session, error) {
+// Open returns once the pool can run the driver's actors. onMessage gets the notices about the wait, and every
+// message that the head sends the driver's client unasked.
+func Open(ctx context.Context, o Options, program driver.Program, onMessage func(protocol.Message)) (*Session, error) {
 	r, err := runner.New()
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{way: way{runner: r}}
+	notify := func(text string) { onMessage(protocol.Message{Op: protocol.Notice, Text: text}) }
+	s := &Session{connection: connection{runner: r, notify: notify}}
 	explain := sync.OnceValue(s.explain)
 	s.Explain = func() string {
 		if s.closed.Load() {
@@ -62,56 +64,72 @@ func Open(ctx context.Context, options Options, program driver.Program, hear fun
 		}
 		return explain()
 	}
-	notify := func(text string) { hear(protocol.Message{Op: protocol.Notice, Text: text}) }
-	plan, err := s.choose(ctx, options)
+	plan, err := s.choose(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	// A mistake in the driver's files shows before any wait in a queue.
-	cargo, err := pack(ctx, program, options.Dir, s.job, s.made, notify)
-	if err == nil && s.made {
-		if options.Submitted != nil {
-			options.Submitted(s.Handle())
-		}
-		err = s.submit(ctx, plan, notify)
+	// This comes first, so that a mistake in the driver's files shows before any wait in a queue.
+	environment, err := s.describeEnvironment(ctx, program, o.Dir)
+	if err == nil && s.owned {
+		err = s.submit(ctx, plan, o.Submitted)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err = s.open(ctx, options.lease(), notify); err == nil {
-		counted := func(m protocol.Message) {
-			s.hearings.Add(1)
-			defer s.hearings.Add(1)
-			hear(m)
-		}
-		s.Client, _, err = client.Connect(ctx, s.socket, protocol.Message{Op: protocol.NewDriver, Flag: s.made}, client.Hooks{OnMessage: counted, Explain: s.Explain})
-	}
-	if err == nil {
-		err = cargo.deliver(ctx, s.Client)
-	}
-	if err != nil {
+	if err := s.join(ctx, o.lease(), environment, onMessage); err != nil {
 		s.Close(false)
 		return nil, err
 	}
 	return s, nil
 }
 
+func (s *Session) join(ctx context.Context, lease time.Duration, e *environment, deliver func(protocol.Message)) error {
+	err := s.open(ctx, lease)
+	if err != nil {
+		return err
+	}
+	hooks := client.Hooks{Explain: s.Explain, OnMessage: func(m protocol.Message) {
+		s.deliveries.Add(1)
+		defer s.deliveries.Add(1)
+		deliver(m)
+	}}
+	s.Client, _, err = client.Connect(ctx, s.socket, protocol.Message{Op: protocol.NewDriver, Flag: s.owned}, hooks)
+	if err != nil {
+		return err
+	}
+	return e.upload(ctx, s.Client)
+}
+
 // choose sets the session's job, and returns its plan if it is yet to be submitted.
 func (s *Session) choose(ctx context.Context, o Options) (plan *scheduler.Plan, err error) {
-	if _, _, unknown := s.runner.Scheduler(o.Pool); unknown == nil {
+	if _, isScheduler := registry.Find(o.Pool); isScheduler {
 		return s.planOwn(ctx, o)
 	}
 	if regexp.MustCompile(`^(\w+://)?([\w.-]*|\[[0-9a-fA-F:]+\]):\d+$`).MatchString(o.Pool) {
-		return nil, fmt.Errorf("%q is a master's address, and Corral has no master to start; connect with no address for this machine, "+
-			"with %s for a cluster, or with the handle that corral pool start prints", o.Pool, clusterNames())
+		return nil, fmt.Errorf("%q is a master's address, and Corral has no master to start; "+
+			"connect with no address for this machine, with %s for a cluster, "+
+			"or with the handle that corral pool start prints", o.Pool, clusterNames())
 	}
-	if s.job, err = Find(ctx, s.runner, o.Pool); errors.As(err, new(*spec.UnknownJobError)) {
-		return nil, fmt.Errorf("%q is neither a pool that corral list shows nor a scheduler; %s", o.Pool, suggest.Hint(o.Pool, s.runner.Schedulers()))
-	}
-	if err == nil && (o.Shape != Shape{} || len(o.Resources)+len(o.Config) > 0) {
-		err = fmt.Errorf("%s has its nodes already; leave out the options that describe a new pool", s.job.Handle)
+	s.job, err = Find(ctx, s.runner, o.Pool)
+	switch {
+	case errors.As(err, new(*spec.UnknownJobError)):
+		hint := suggest.Hint(o.Pool, s.runner.Schedulers())
+		return nil, fmt.Errorf("%q is neither a pool that corral list shows nor a scheduler; %s", o.Pool, hint)
+	case err == nil && (o.Shape != Shape{} || len(o.Resources)+len(o.Config) > 0):
+		return nil, fmt.Errorf("%s has its nodes already; leave out the options that describe a new pool", s.Handle())
 	}
 	return nil, err
+}
+
+// clusterNames lists the schedulers that have a queue, for a hint.
+func clusterNames() string {
+	var names []string
+	for _, name := range registry.Names() {
+		if !registry.Capabilities(name).Attached {
+			names = append(names, strconv.Quote(name))
+		}
+	}
+	return strings.Join(names, " or ")
 }
 
 func (s *Session) planOwn(ctx context.Context, o Options) (*scheduler.Plan, error) {
@@ -127,71 +145,55 @@ func (s *Session) planOwn(ctx context.Context, o Options) (*scheduler.Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	s.job, s.made, plan.Warnings = plan.Job, true, slices.Concat(files.Warnings, plan.Warnings)
+	s.job, s.owned, plan.Warnings = plan.Job, true, slices.Concat(files.Warnings, plan.Warnings)
 	return plan, plan.Obstacle
 }
 
-func (s *Session) submit(ctx context.Context, plan *scheduler.Plan, notify func(string)) error {
-	for _, warning := range plan.Warnings {
-		notify("warning: " + warning)
+func (s *Session) submit(ctx context.Context, plan *scheduler.Plan, before func(spec.Handle)) error {
+	if before != nil {
+		before(s.Handle())
 	}
-	for _, note := range plan.Notes {
-		notify(note)
-	}
-	attachment := &scheduler.Attachment{}
-	if plan.Queued {
-		attachment = nil
-	}
-	_, err := s.runner.Submit(ctx, plan, attachment)
+	_, err := driver.Submit(ctx, s.runner, plan, false, s.notify)
 	if err == nil && plan.Queued {
-		notify(fmt.Sprintf("submitted the pool %s", s.job.Handle))
+		s.notify(fmt.Sprintf("submitted the pool %s", s.Handle()))
 	}
 	return err
 }
 
-// Close leaves the pool, and ends it if it is the driver's own. If the driver has
-// vanished, a cluster's pool first waits out its lease.
+// Close leaves the pool, and ends it if it is the driver's own. If the driver has vanished, a cluster's pool first
+// waits out its lease.
 func (s *Session) Close(vanished bool) {
 	if s.closed.Swap(true) {
 		return
 	}
-	heard := s.Client != nil && s.leave(vanished)
+	answered := s.Client != nil && s.leave(vanished)
 	s.close()
-	ctx, cancel := context.WithTimeout(context.Background(), leaveLimit)
-	defer cancel()
-	if !s.made || heard && !s.attached() {
+	attached := s.capabilities().Attached
+	if !s.owned || answered && !attached { // a cluster's pool that knows of the leaving ends itself
 		return
 	}
-	if s.Client != nil && s.attached() {
-		if _, err := s.runner.Wait(ctx, s.job.Handle); err == nil {
-			return
-		}
+	if s.Client != nil && attached && s.withinLeaveLimit(s.runner.Wait) == nil {
+		return
 	}
-	ctx, cancel = context.WithTimeout(context.Background(), leaveLimit)
+	_ = s.withinLeaveLimit(s.runner.Cancel) // failing that, the pool ends itself for want of a driver
+}
+
+func (s *Session) withinLeaveLimit(act func(context.Context, spec.Handle) (spec.AppStatus, error)) error {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveLimit)
 	defer cancel()
-	_, _ = s.runner.Cancel(ctx, s.job.Handle) // failing that, the pool ends itself for want of a driver
+	_, err := act(ctx, s.Handle())
+	return err
 }
 
-// clusterNames lists the schedulers that have a queue, for a hint.
-func clusterNames() string {
-	var names []string
-	for _, name := range registry.Names() {
-		if !registry.Capabilities(name).Attached {
-			names = append(names, strconv.Quote(name))
-		}
-	}
-	return strings.Join(names, " or ")
-}
-
-// leave reports whether the head has answered. It waits for as long as output comes, or is being shown.
+// leave reports whether the head has answered. It waits for as long as output arrives or is being shown.
 func (s *Session) leave(vanished bool) bool {
 	defer s.Client.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	go func() {
 		defer cancel()
-		for before := int64(-1); before%2 != 0 || before != s.hearings.Load(); {
-			before = s.hearings.Load()
+		for before := int64(-1); before%2 != 0 || before != s.deliveries.Load(); {
+			before = s.deliveries.Load()
 			select {
 			case <-ctx.Done():
 				return
@@ -202,6 +204,3 @@ func (s *Session) leave(vanished bool) bool {
 	answer, _ := s.Client.Ask(ctx, protocol.Message{Op: protocol.Leave, Flag: vanished})
 	return answer.Request != 0
 }
-
-// attached reports whether a pool that this process makes ends with it.
-func (s *Session) attached() bool { return registry.Capabilities(s.job.Handle.Scheduler).Attached }

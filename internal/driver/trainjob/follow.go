@@ -16,12 +16,12 @@ import (
 // progressPeriod is the least time between two lines of progress.
 const progressPeriod = 5 * time.Second
 
-// A Watcher hears of a training as it goes. Any but Say may be nil.
+// A Watcher receives a training's output and events as they come. Any field but Say may be nil.
 type Watcher struct {
 	Stdout, Stderr io.Writer
 	// Say gets Corral's own sentences.
 	Say func(text string)
-	// Row gets each report, also one that is later redone, and Failure each failure, also the last.
+	// Row gets each report, even one that is redone after a restart. Failure gets each failure, even the last.
 	Row     func(reports.Row)
 	Failure func(*spec.Failure)
 }
@@ -29,7 +29,7 @@ type Watcher struct {
 // Follow returns a training's result once its job has ended.
 func (w Watcher) Follow(ctx context.Context, r *runner.Runner, handle spec.Handle) (*Result, error) {
 	var shown time.Time
-	lowest := -1
+	lowest := -1 // only the lowest rank that reports is shown
 	live := reports.History{Each: func(row reports.Row) {
 		if lowest < 0 || row.Rank < lowest {
 			lowest = row.Rank
@@ -42,7 +42,9 @@ func (w Watcher) Follow(ctx context.Context, r *runner.Runner, handle spec.Handl
 			w.Row(row)
 		}
 	}}
-	err := r.Logs(ctx, handle, runner.LogOptions{Stdout: w.Stdout, Stderr: w.Stderr, Notice: w.Say, Restart: w.Failure, Reports: live.Add, Follow: true})
+	err := r.Logs(ctx, handle, runner.LogOptions{
+		Stdout: w.Stdout, Stderr: w.Stderr, Notice: w.Say, Restart: w.Failure, Reports: live.Add, Follow: true,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -62,6 +64,7 @@ func (w Watcher) Follow(ctx context.Context, r *runner.Runner, handle spec.Handl
 	return result, nil
 }
 
+// brief returns a report's first few metrics as one line.
 func brief(metrics []byte) string {
 	const mostFields, longest = 8, 40
 	var words []string

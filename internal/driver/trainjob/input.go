@@ -6,11 +6,8 @@ import (
 	"os"
 )
 
-// A training's input may hold secrets. Until the job has its own copy, it is in a file with no name, which the
-// kernel frees however the driver ends. Its path is that of its descriptor.
-const descriptorPath = "/dev/fd/%d"
-
-// NewInput returns such a file, and its path in this process.
+// NewInput stores a training's input until the job has its own copy, and returns the file and its path in this
+// process. The input may hold secrets, so the file has no name, and the kernel frees it however the driver ends.
 func NewInput(content []byte) (*os.File, string, error) {
 	file, err := os.CreateTemp("", "corral-")
 	if err != nil {
@@ -22,5 +19,5 @@ func NewInput(content []byte) (*os.File, string, error) {
 	if err != nil {
 		return nil, "", errors.Join(err, file.Close())
 	}
-	return file, fmt.Sprintf(descriptorPath, file.Fd()), nil
+	return file, fmt.Sprintf("/dev/fd/%d", file.Fd()), nil
 }

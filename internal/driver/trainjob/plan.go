@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/corral-ml/corral/internal/config"
+	"github.com/corral-ml/corral/internal/driver"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/job/settings"
@@ -22,16 +23,16 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Options describe a training.
+// Options describe a training. A search stores them, under these field names.
 type Options struct {
-	// Role has the function's name, its workers' command and how they are looked after. Its shape follows from the rest.
+	// Role has the function's name, and the workers' command and supervision. Plan sets its replicas and resources.
 	Role                                spec.Role
 	Workers, MinWorkers, WorkersPerNode int
 	Resources                           Bundle
 	Scheduler                           string
 	Config                              spec.RunConfig
 	// Input is the file that holds the function's config. Dir is the working directory, by default the caller's.
-	// Project, if set, is the job's in its place, though the config files are still those of Dir.
+	// Project, if set, is the job's folder in the place of Dir, though the config files are still those of Dir.
 	Input, Dir, Project string
 	// Summary is the config as JSON, for people to tell runs apart by.
 	Summary json.RawMessage `json:",omitempty"`
@@ -47,9 +48,7 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	if err != nil {
 		return nil, err
 	}
-	if options.Input = o.Input; o.Project != "" {
-		options.Dir = o.Project
-	}
+	options.Input, options.Dir = o.Input, cmp.Or(o.Project, options.Dir)
 	role := o.Role
 	role.Env = process.Env(role.Env).With(process.Env{coordinator.TrainerVariable: role.Name})
 	if role.MaxRetries == -1 {
@@ -57,7 +56,8 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	}
 	if o.Complete != nil {
 		job := scheduler.Job{
-			Handle: spec.Handle{Scheduler: options.Scheduler}, App: spec.App{Roles: []spec.Role{role}}, Config: options.Config,
+			Handle: spec.Handle{Scheduler: options.Scheduler},
+			App:    spec.App{Roles: []spec.Role{role}}, Config: options.Config,
 		}
 		if err := o.Complete(&role, job); err != nil {
 			return nil, err
@@ -69,10 +69,12 @@ func (o Options) Plan(ctx context.Context, r *runner.Runner) (*scheduler.Plan, e
 	}
 	if o.Origin.Resume && role.Checkpoints.Name == "" {
 		return nil, errors.New("resume needs the name of the run to go on from")
-	} else if role.Checkpoints.Name != "" {
+	}
+	if role.Checkpoints.Name != "" {
 		o.Origin.Attach(&role)
 	}
-	app := spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}, Metadata: settings.Metadata(o.Summary, role)}
+	app := spec.App{Name: cmp.Or(role.Checkpoints.Name, role.Name), Roles: []spec.Role{role}}
+	app.Metadata = settings.Metadata(o.Summary, role)
 	plan, err := r.Plan(ctx, app, options)
 	if err != nil {
 		return nil, err
@@ -88,27 +90,24 @@ func (o Options) checkOrigin(ctx context.Context, job scheduler.Job) error {
 	if o.Role.Checkpoints.Name == "" || !isVisible(job.Handle, run) {
 		return nil
 	}
-	if mismatch, found := errors.AsType[provenance.Mismatch](o.Origin.Check(ctx, storage.Folder(run))); found {
+	err := o.Origin.Check(ctx, storage.Folder(run))
+	if mismatch, found := errors.AsType[provenance.Mismatch](err); found {
 		return mismatch
 	}
 	return nil
 }
 
-// Submit starts a planned job. Unless it is detached or on a cluster, it ends with this process.
-func Submit(ctx context.Context, r *runner.Runner, plan *scheduler.Plan, detached bool, say func(string)) (spec.Handle, error) {
-	for _, warning := range plan.Warnings {
-		say("warning: " + warning)
-	}
-	for _, note := range plan.Notes {
-		say(note)
-	}
-	attachment, after := &scheduler.Attachment{}, ""
-	if detached || plan.Queued {
-		attachment, after = nil, "; it goes on if this process dies"
-	}
-	handle, err := r.Submit(ctx, plan, attachment)
-	if err == nil {
-		say(fmt.Sprintf("started %s%s", handle, after))
+// Submit starts a planned job, and says so. Unless it is detached or on a cluster, it ends with this process.
+func Submit(
+	ctx context.Context, r *runner.Runner, plan *scheduler.Plan, detached bool, say func(string),
+) (spec.Handle, error) {
+	handle, err := driver.Submit(ctx, r, plan, detached, say)
+	switch {
+	case err != nil:
+	case detached || plan.Queued:
+		say(fmt.Sprintf("started %s; it goes on if this process dies", handle))
+	default:
+		say(fmt.Sprintf("started %s", handle))
 	}
 	return handle, err
 }

@@ -1,6 +1,7 @@
 package trainjob
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,9 +19,12 @@ type Bundle map[string]float64
 // usualNode stands in for the nodes of a cluster that will not list them.
 var usualNode = spec.Resource{CPU: 8, GPU: 8, MemMB: 64 << 10}
 
+// builtInResources maps the likely spellings of each resource that is not a custom one to its name.
+var builtInResources = map[string]string{"cpu": "CPU", "cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "memory": "memory"}
+
 func (b Bundle) check() error {
 	for _, name := range slices.Sorted(maps.Keys(b)) {
-		own := map[string]string{"cpu": "CPU", "cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "memory": "memory"}[strings.ToLower(name)]
+		own := builtInResources[strings.ToLower(name)]
 		switch amount := b[name]; {
 		case own != "" && own != name:
 			return fmt.Errorf("a worker's resource %q would be a custom one; write %q", name, own)
@@ -75,6 +79,10 @@ func (b Bundle) times(count int) spec.Resource {
 // sharers returns how many workers with a part of a GPU share one.
 func (b Bundle) sharers() int { return int(1/b["GPU"] + 1e-9) }
 
+func fitsAny(need spec.Resource, nodes []spec.Resource) bool {
+	return slices.ContainsFunc(nodes, func(node spec.Resource) bool { return fits(need, node) })
+}
+
 func fits(need, node spec.Resource) bool {
 	cpus, cpusStated := need.StatedCPU()
 	memory, memoryStated := need.StatedMemMB()
@@ -86,12 +94,10 @@ func fits(need, node spec.Resource) bool {
 	return (!cpusStated || cpus <= node.CPU) && (!memoryStated || memory <= node.MemMB) && need.GPU <= node.GPU
 }
 
-// shape packs the workers onto as few replicas as hold them, with as many on each. A job on one machine has no nodes.
+// shape packs the workers onto the fewest replicas that hold them, with an equal number on each.
+// Nodes are the sizes of a cluster's nodes, as far as they are known.
 func (o Options) shape(role *spec.Role, nodes []spec.Resource, cluster bool) error {
-	least, bundle := o.MinWorkers, o.Resources
-	if least == 0 {
-		least = o.Workers
-	}
+	least, bundle := cmp.Or(o.MinWorkers, o.Workers), o.Resources
 	if len(bundle) == 0 {
 		bundle = Bundle{"CPU": 1}
 	}
@@ -100,9 +106,10 @@ func (o Options) shape(role *spec.Role, nodes []spec.Resource, cluster bool) err
 	}
 	divides := func(count int) bool { return o.Workers%count == 0 && least%count == 0 }
 	each := o.WorkersPerNode
-	switch err := bundle.check(); {
-	case err != nil:
+	if err := bundle.check(); err != nil {
 		return err
+	}
+	switch {
 	case o.Workers < 1 || o.Workers > 1<<20 || least < 1 || each < 0:
 		return errors.New("the workers must number from 1 to about a million")
 	case least > o.Workers:
@@ -115,27 +122,29 @@ func (o Options) shape(role *spec.Role, nodes []spec.Resource, cluster bool) err
 	case !cluster:
 		each = 1
 	default:
-		// One that fits nowhere is left for the scheduler to refuse, or to find a new node for.
-		for each = least; each > 1; each-- {
-			if divides(each) && slices.ContainsFunc(nodes, func(node spec.Resource) bool { return fits(bundle.times(each), node) }) {
-				break
-			}
+		// A worker that fits on no node is left for the scheduler to refuse, or to find a new node for.
+		each = least
+		for each > 1 && (!divides(each) || !fitsAny(bundle.times(each), nodes)) {
+			each--
 		}
 	}
 	role.Procs, role.NumReplicas, role.MinReplicas, role.Resource = each, o.Workers/each, least/each, bundle.times(each)
 	return nil
 }
 
-// Spread returns the fewest nodes that hold count workers, unless nodes is given, and what each then needs.
+// Spread returns how many nodes count workers take, and what each node then needs.
+// If nodes is 0, it takes the fewest that hold them.
 func (b Bundle) Spread(count, nodes int, sizes []spec.Resource, cluster bool) (int, spec.Resource, error) {
 	if err := b.check(); err != nil {
 		return 0, spec.Resource{}, err
-	} else if len(sizes) == 0 {
+	}
+	if len(sizes) == 0 {
 		sizes = []spec.Resource{usualNode}
 	}
 	each := func() spec.Resource { return b.times((count + nodes - 1) / nodes) }
 	if nodes == 0 {
-		for nodes = 1; cluster && nodes < count && !slices.ContainsFunc(sizes, func(size spec.Resource) bool { return fits(each(), size) }); {
+		nodes = 1
+		for cluster && nodes < count && !fitsAny(each(), sizes) {
 			nodes++
 		}
 	}

@@ -25,7 +25,9 @@ func TestWorkersArePackedOntoNodes(t *testing.T) {
 	} {
 		var r spec.Role
 		err := c.shape(&r, c.nodes, c.nodes != nil)
-		if got := fmt.Sprintf("%d:%dx%d cpu %d gpu %d", r.MinReplicas, r.NumReplicas, r.Procs, r.Resource.CPU, r.Resource.GPU); got != want || err != nil {
+		got := fmt.Sprintf("%d:%dx%d cpu %d gpu %d", r.MinReplicas, r.NumReplicas, r.Procs, r.Resource.CPU,
+			r.Resource.GPU)
+		if got != want || err != nil {
 			t.Errorf("got %s (%v), want %s", got, err, want)
 		}
 	}

@@ -1,6 +1,5 @@
-// Package pooljob is how a driver gets a pool: it submits the pool's job or finds
-// it, joins it, and sends it the driver's code. A Go driver calls it directly, and a
-// Python driver through the SDK server.
+// Package pooljob gets a driver its pool: it submits the pool's job or finds it, joins it, and sends it the driver's
+// code. A Go driver calls it directly, and a Python driver through the SDK server.
 package pooljob
 
 import (
@@ -26,50 +25,54 @@ import (
 
 const defaultLease = 30 * time.Second
 
-// A Shape describes a new pool. Its amounts are each node's. The tags make it the flags of corral pool start.
+// A Shape describes a new pool. Its amounts are for each node. The tags make it the flags of corral pool start.
 type Shape struct {
-	Name  string `json:"name" help:"the pool's name (default pool)"`
-	Nodes int    `json:"nodes" help:"how many nodes (default 1)"`
-	CPU   int    `json:"cpu" flag:"cpu" help:"CPUs for each node (default 1 on a cluster, and here a share of all)"`
-	GPU   *int   `json:"gpu" flag:"gpu" help:"GPUs for each node (default none on a cluster, and here those that are free)"`
-	// Memory is a size, as in "64GiB".
-	Memory string `json:"memory" help:"memory for each node, as in 64GiB"`
-	Image  string `json:"image" help:"the image that nodes run in"`
-	Setup  string `json:"setup" help:"a shell command for each node to run first"`
+	Name   string `help:"the pool's name (default pool)"`
+	Nodes  int    `help:"how many nodes (default 1)"`
+	CPU    int    `flag:"cpu" help:"CPUs for each node (default 1 on a cluster, and here a share of all)"`
+	GPU    *int   `flag:"gpu" help:"GPUs for each node (default none on a cluster, and here those that are free)"`
+	Memory string `help:"memory for each node, as in 64GiB"`
+	Image  string `help:"the image that nodes run in"`
+	Setup  string `help:"a shell command for each node to run first"`
 }
 
 // Options say which pool to use, or what kind to make.
 type Options struct {
-	// Pool is a scheduler's name, or empty for "local", to make a pool. Otherwise it names a job.
+	// Pool names a scheduler, to make a new pool there, or else a pool's job. Empty means the default scheduler.
 	Pool string `json:"pool"`
 	Shape
-	// Resources are custom ones, and Config the scheduler's run options, which config files add to.
+	// Resources are the custom ones. Config has the scheduler's run options, which the config files add to.
 	Resources protocol.Amounts `json:"resources"`
 	Config    spec.RunConfig   `json:"cfg"`
 	// Lease is how long a cluster's pool waits for a driver that has vanished.
 	Lease time.Duration `json:"lease"`
 	// Dir and Path are the driver's working directory and PATH, by default this process's.
 	Dir, Path string `json:"-"`
-	// Submitted, if set, hears of a new pool just before it is.
+	// Submitted, if set, gets the handle of a new pool just before that is submitted.
 	Submitted func(spec.Handle) `json:"-"`
 }
 
-// Plan returns the job of a new pool.
-func (o Options) Plan(ctx context.Context, r *runner.Runner, files *config.Config, lasting bool) (*scheduler.Plan, error) {
+// Plan returns the job of a new pool. A lasting pool outlives its drivers.
+func (o Options) Plan(
+	ctx context.Context, r *runner.Runner, files *config.Config, lasting bool,
+) (*scheduler.Plan, error) {
 	name, merged, err := files.For(r, o.Pool, o.Config)
 	if err != nil {
 		return nil, err
 	}
-	role, err := o.role(ctx, protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: registry.Capabilities(name).Local})
+	settings := protocol.Settings{Lasting: lasting, Resources: o.Resources, Local: registry.Capabilities(name).Local}
+	role, err := o.role(ctx, settings)
 	if err != nil {
 		return nil, err
 	}
-	return r.Plan(ctx, spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}, runner.Options{Scheduler: name, Config: merged, Dir: o.Dir, Path: o.Path})
+	app := spec.App{Name: cmp.Or(o.Name, "pool"), Roles: []spec.Role{role}}
+	return r.Plan(ctx, app, runner.Options{Scheduler: name, Config: merged, Dir: o.Dir, Path: o.Path})
 }
 
 func (o Options) role(ctx context.Context, settings protocol.Settings) (role spec.Role, err error) {
 	role = spec.Role{
-		Name: protocol.RoleName, Entrypoint: workload.PoolEntrypoint, NumReplicas: cmp.Or(o.Nodes, 1), Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
+		Name: protocol.RoleName, Entrypoint: workload.PoolEntrypoint, NumReplicas: cmp.Or(o.Nodes, 1),
+		Image: o.Image, Setup: o.Setup, Resource: spec.DefaultResource(),
 		NoRequeue: true, // it would come back with none of its actors
 	}
 	if o.CPU < 0 || o.GPU != nil && *o.GPU < 0 || o.Lease < 0 {
@@ -84,7 +87,8 @@ func (o Options) role(ctx context.Context, settings protocol.Settings) (role spe
 		settings.Borrowed, _ = gpu.Visible(ctx) // most machines have none
 	}
 	if o.Memory != "" {
-		if role.Resource.MemMB, err = units.ParseMB(o.Memory); err != nil {
+		role.Resource.MemMB, err = units.ParseMB(o.Memory)
+		if err != nil {
 			return role, fmt.Errorf("memory: %w", err)
 		}
 		role.Resource.Defaulted.MemMB = false
