@@ -2,6 +2,8 @@ package trainjob
 
 import (
 	"fmt"
+	"math"
+	"strings"
 	"testing"
 
 	"github.com/corral-ml/corral/spec"
@@ -29,6 +31,37 @@ func TestWorkersArePackedOntoNodes(t *testing.T) {
 			r.Resource.GPU)
 		if got != want || err != nil {
 			t.Errorf("got %s (%v), want %s", got, err, want)
+		}
+	}
+}
+
+func TestImpossibleWorkersAreRefused(t *testing.T) {
+	for want, options := range map[string]Options{
+		"must number from 1": {},
+		"is above the most":  {Workers: 2, MinWorkers: 3},
+		"does not make up":   {Workers: 4, MinWorkers: 3, WorkersPerNode: 2},
+		`write "GPU"`:        {Workers: 1, Resources: Bundle{"gpus": 1}},
+		"must be 0 or more":  {Workers: 1, Resources: Bundle{"CPU": math.NaN()}},
+		"memory is in bytes": {Workers: 1, Resources: Bundle{"memory": 512}},
+		"several whole ones": {Workers: 1, Resources: Bundle{"GPU": 1.5}},
+	} {
+		err := options.shape(new(spec.Role), nil, false)
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestSpreadTakesTheFewestNodes(t *testing.T) {
+	sizes := []spec.Resource{{CPU: 4}, {CPU: 8}}
+	for _, c := range []struct {
+		given           int
+		cluster         bool
+		nodes, cpusEach int
+	}{{0, true, 3, 8}, {0, false, 1, 20}, {5, true, 5, 4}} {
+		nodes, each, err := Bundle{"CPU": 2}.Spread(10, c.given, sizes, c.cluster)
+		if nodes != c.nodes || each.CPU != c.cpusEach || err != nil {
+			t.Errorf("%+v: got %d nodes of %d CPUs, %v", c, nodes, each.CPU, err)
 		}
 	}
 }
