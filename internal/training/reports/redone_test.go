@@ -38,7 +38,7 @@ func play(t *testing.T, script string) string {
 	}
 	var kept []string
 	for row := range history.Effective(spec.App{}).Each() {
-		kept = append(standing, words[fmt.Sprint(row.Rank, string(row.Metrics))])
+		kept = append(kept, words[fmt.Sprint(row.Rank, string(row.Metrics))])
 	}
 	return strings.Join(kept, " ")
 }
