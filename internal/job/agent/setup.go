@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/host/process"
+	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/supervise"
 	"github.com/corral-ml/corral/internal/supervise/cause"
@@ -44,7 +45,8 @@ func (a *agent) setUp(ctx context.Context, ports map[string]int) (err error) {
 
 func (a *agent) openLogs() (*logs.Recorder, error) {
 	recorder, err := logs.NewRecorder(a.LogDir, a.role.Name, a.Replica, a.secrets, func(err error) {
-		a.notify(fmt.Sprintf("WARNING: output is being lost, but the job goes on: %v", err))
+		text := fmt.Sprintf("WARNING: output is being lost, but the job goes on: %v", err)
+		a.reports.Send(coordinator.Report{Notice: a.secrets.Mask(text), Gap: true})
 	})
 	if err != nil {
 		return nil, err
