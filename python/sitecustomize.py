@@ -1,6 +1,6 @@
 """Hooks Corral into a job's Python processes, which have this first on PYTHONPATH.
 
-Any interpreter that a job starts loads it, so it keeps to syntax that all accept.
+Any interpreter that a job starts loads it, so it keeps to syntax that old versions accept.
 """
 
 import os
@@ -59,4 +59,4 @@ if sys.hexversion >= 0x030A0000 and "CORRAL_DESK" in os.environ:
 
 _direct = os.environ.get("CORRAL_AGENT_PID") == str(os.getppid())
 if sys.hexversion >= 0x030A0000 and (_direct or _wrapped):
-    _load(os.environ.pop("CORRAL_BOOT", "_rank.events")).boot()
+    _load(os.environ.pop("CORRAL_BOOT", "_rank.exits")).boot()

@@ -12,7 +12,7 @@ import (
 	"github.com/corral-ml/corral/internal/supervise/cause"
 )
 
-// finalising is the stage of an exit that follows the atexit handlers, as corral._rank.events names it.
+// finalising is the stage of an exit that follows the atexit handlers, as corral._rank.exits names it.
 const finalising = "finalising"
 
 // A rank that is exiting by itself may be the cause of the failure, and only its own exit code can show that. So

@@ -17,7 +17,7 @@ type Raise struct {
 	Origin   Origin
 }
 
-// An Origin is what a Python process knows of how an exception came about, if anything. corral._rank.events uses these names.
+// An Origin is what a Python process knows of how an exception came about, if anything. corral._rank.exits uses these names.
 type Origin string
 
 // The origins.

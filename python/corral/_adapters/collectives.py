@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from corral._rank import events
+from corral._rank import events, exits
 
 # Those that scripts call to clean up, or to tell each other of an error.
 _COLLECTIVES = (
@@ -29,9 +29,9 @@ _COLLECTIVES = (
 def _watching(collective: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(collective)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        reported = sys.exc_info()[1] is not None and events.report_in_flight("waits")
+        reported = sys.exc_info()[1] is not None and exits.report_in_flight("waits")
         result = collective(*args, **kwargs)
-        events.last_collective = time.monotonic()
+        exits.last_collective = time.monotonic()
         if reported:
             events.tell("survived")
         return result

@@ -1,1 +1,1 @@
-"""What runs inside each rank, beside the script: its reports to the agent, and the snapshot."""
+"""What runs inside each rank, beside the script: its events for the agent, and the snapshot."""

@@ -1,8 +1,8 @@
-"""Reads a job's code and config as they were at submit, under their paths in the submit folder.
+"""Reads a job's code and config from its snapshot, under their paths in the submit folder.
 
-So __file__ and the working directory are what they would be with no snapshot, and every write lands
-there. Once the job has changed a file, its copy is removed, and all ranks and attempts read the
-job's own. Go's package snapshot does the same for shells.
+So __file__ and the working directory are what they would be with no snapshot, and every write goes
+to the submit folder. Once the job has changed a file, its copy is removed, and all ranks and
+attempts read the changed file. The Go package snapshot does the same for shells.
 """
 
 import _imp
@@ -25,16 +25,16 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_CODE = os.path.realpath(os.environ["CORRAL_CODE"])
+_COPY = os.path.realpath(os.environ["CORRAL_CODE"])
 _LIVE = os.path.realpath(os.environ["CORRAL_CODE_OF"])
-_JOB = os.path.dirname(_CODE)
+_JOB = os.path.dirname(_COPY)
 
 _CODE_KINDS = (".py", ".so", ".sh", ".bash")
 _CONFIG_KINDS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet", ".json5")
 # Such a file is as often data or a result, so it is config only if its path or its flag says so.
-_VAGUE_KINDS = (".json", ".txt", ".xml")
+_AMBIGUOUS_KINDS = (".json", ".txt", ".xml")
 _CONFIG_WORDS = ("conf", "cfg", "param", "setting", "args", "option", "flagfile", "deepspeed")
-_MOST_SPANS = 1000
+_MOST_CHILDREN = 1000
 
 _open, _stat, _system, _waitpid = io.open, os.stat, os.system, os.waitpid
 _get_code = SourceFileLoader.get_code
@@ -42,9 +42,9 @@ _get_code = SourceFileLoader.get_code
 _named: "set[str]" = set()
 _real_folders: "dict[str, str]" = {}
 # When this process's children started and ended, by the file system's coarse clock.
-_spans: "list[tuple[float, float]]" = []
+_child_times: "list[tuple[float, float]]" = []
 _TICK = 0.02
-_told: "set[str]" = set()
+_warned: "set[str]" = set()
 
 
 def _exists(path: str) -> bool:
@@ -68,30 +68,30 @@ def _says_config(text: str) -> bool:
     return any(word in text.lower() for word in _CONFIG_WORDS)
 
 
-def _pinned(path: "Any") -> "str | None":
-    """Return a file's relative path if it is code or config. Data is told by its name alone."""
+def _tracked(path: "Any") -> "str | None":
+    """Return a file's relative path if it is code or config. Only its name is looked at."""
     if not isinstance(path, (str, bytes, os.PathLike)):
         return None
     text = os.fsdecode(path)
     if text.endswith(_CODE_KINDS + _CONFIG_KINDS):
         return _relative(text)
-    vague, ending = text.endswith(_VAGUE_KINDS), os.sep + os.path.basename(text)
-    if (vague and _says_config(text)) or any(each.endswith(ending) for each in _named):
+    ambiguous, ending = text.endswith(_AMBIGUOUS_KINDS), os.sep + os.path.basename(text)
+    if (ambiguous and _says_config(text)) or any(each.endswith(ending) for each in _named):
         relative = _relative(text)
-        if relative and (relative in _named or (vague and _says_config(relative))):
+        if relative and (relative in _named or (ambiguous and _says_config(relative))):
             return relative
     return None
 
 
 def _in_copy(relative: str) -> bool:
     # What was left out is a link in the snapshot, and so leads back to the submit folder.
-    copy = _CODE + relative
-    return _exists(copy) and (os.path.realpath(copy) + os.sep).startswith(_CODE + os.sep)
+    copy = _COPY + relative
+    return _exists(copy) and (os.path.realpath(copy) + os.sep).startswith(_COPY + os.sep)
 
 
 def _same(relative: str) -> bool:
     try:
-        with _open(_LIVE + relative, "rb") as live, _open(_CODE + relative, "rb") as copy:
+        with _open(_LIVE + relative, "rb") as live, _open(_COPY + relative, "rb") as copy:
             while (block := live.read(1 << 20)) == copy.read(1 << 20):
                 if not block:
                     return True
@@ -102,42 +102,42 @@ def _same(relative: str) -> bool:
 
 def _copy_of(path: "Any") -> "str | None":
     """Return the file to read in place of one that someone else has changed since the submit."""
-    relative = _pinned(path)
+    relative = _tracked(path)
     if not relative or not _in_copy(relative) or _same(relative):
         return None
-    copy = _CODE + relative
+    copy = _COPY + relative
     if _a_job_changed(relative):
-        _release(relative)
+        _drop_copy(relative)
     if not os.path.isfile(copy):
         return None
-    if relative not in _told and not relative.endswith(_CODE_KINDS):
-        _told.add(relative)
+    if relative not in _warned and not relative.endswith(_CODE_KINDS):
+        _warned.add(relative)
         print(f"corral: {relative[1:]} has changed; reading it as at submit", file=sys.stderr)
     return copy
 
 
-def _receipt(job: str, relative: str) -> str:
+def _write_marker(job: str, relative: str) -> str:
     return os.path.join(job, "rewritten", relative.replace(os.sep, "%"))
 
 
 def _a_job_changed(relative: str) -> bool:
-    """Tell whether a child of this process did, or another job, such as a dependency."""
+    """Return whether a child of this process has changed a file, or another job has."""
     try:
         changed = _stat(_LIVE + relative).st_ctime
-        if any(start - _TICK <= changed <= end for start, end in _spans):
+        if any(start - _TICK <= changed <= end for start, end in _child_times):
             return True
         submitted, jobs = _stat(_JOB + "/job.json").st_mtime, os.path.dirname(_JOB)
-        receipts = (_receipt(os.path.join(jobs, job), relative) for job in os.listdir(jobs))
-        return any(_stat(each).st_mtime >= submitted for each in filter(_exists, receipts))
+        markers = (_write_marker(os.path.join(jobs, job), relative) for job in os.listdir(jobs))
+        return any(_stat(each).st_mtime >= submitted for each in filter(_exists, markers))
     except OSError:
         return False
 
 
-def _release(relative: str) -> None:
+def _drop_copy(relative: str) -> None:
     """Remove the copy of a file, or of the files in a folder."""
     if not _in_copy(relative):
         return
-    copy = _CODE + relative
+    copy = _COPY + relative
     inside = [os.path.join(folder, name) for folder, _, names in os.walk(copy) for name in names]
     for file in inside or [copy]:
         _remove(file)
@@ -151,12 +151,12 @@ def _remove(file: str) -> None:
 
 
 def _on_write(path: "Any") -> None:
-    relative = _pinned(path)
+    relative = _tracked(path)
     if relative is None or (_LIVE + relative).startswith(_JOB + os.sep):
         return
-    _release(relative)
-    if _exists(_LIVE + relative):  # or no other job's snapshot has it
-        _touch(_receipt(_JOB, relative))
+    _drop_copy(relative)
+    if _exists(_LIVE + relative):  # a new file is in no other job's snapshot
+        _touch(_write_marker(_JOB, relative))
 
 
 def _touch(file: str) -> None:
@@ -176,14 +176,14 @@ def _on_remove(path: "Any", folder: "int | None" = None) -> None:
     if folder in (None, -1):
         _on_write(path)
         if os.path.isdir(path) and (relative := _relative(path)):
-            _release(relative)
+            _drop_copy(relative)
 
 
 def _on_rename(source: "Any", target: "Any", *folders: int) -> None:
     _on_remove(source, folders[0])
     _on_remove(target, folders[1])
     if os.path.isdir(source) and (relative := _relative(target)):
-        _release(relative)
+        _drop_copy(relative)
 
 
 def _on_launch(*_: object) -> None:
@@ -192,49 +192,49 @@ def _on_launch(*_: object) -> None:
 
 
 def _note_child(began: float) -> None:
-    _spans[:] = [*_spans[-_MOST_SPANS:], (began, time.time())]
+    _child_times[:] = [*_child_times[-_MOST_CHILDREN:], (began, time.time())]
 
 
-def _name(path: str) -> None:
-    """Take a file for code or config, unless it is binary, as the weights after --params are."""
+def _track_named(path: str) -> None:
+    """Track a file that the command line names, unless it is binary, as weights are."""
     relative = _relative(path)
-    if relative and os.path.isfile(_CODE + relative):
-        with _open(_CODE + relative, "rb") as file:
+    if relative and os.path.isfile(_COPY + relative):
+        with _open(_COPY + relative, "rb") as file:
             if b"\0" not in file.read(8192):
                 _named.add(relative)
 
 
 def _on_start(_: object = None) -> None:
-    """See what the command line names, and take over from a shell. A warm rank has been forked."""
+    """Track what the command line names, and take over from a shell. This runs after any fork."""
     for before, word in zip(["", *sys.argv], sys.argv, strict=False):
         flag, value = word.partition("=")[::2] if word.startswith("-") else (before, word)
         if word.startswith("@"):
-            _name(word[1:])
+            _track_named(word[1:])
         elif flag == "-c" or (flag.startswith("-") and "=" not in flag and _says_config(flag)):
-            _name(value)
-    # What has changed while a shell was in charge is the job's own.
+            _track_named(value)
+    # A file that has changed while a shell of the job was running counts as changed by the job.
     marker = os.environ.pop("CORRAL_SHELL", "")
     try:
         since = _stat(marker).st_mtime
     except OSError:
         return
-    for folder, _, names in os.walk(_CODE):
-        for relative in (os.path.join(folder, name)[len(_CODE) :] for name in names):
+    for folder, _, names in os.walk(_COPY):
+        for relative in (os.path.join(folder, name)[len(_COPY) :] for name in names):
             live = _LIVE + relative
-            if _pinned(live) and _exists(live) and _stat(live).st_ctime >= since:
-                _release(relative)
+            if _tracked(live) and _exists(live) and _stat(live).st_ctime >= since:
+                _drop_copy(relative)
     _remove(marker)
-    atexit.register(_hand_back, marker, os.getpid())
+    atexit.register(_return_to_shell, marker, os.getpid())
 
 
-def _hand_back(marker: str, pid: int) -> None:
+def _return_to_shell(marker: str, pid: int) -> None:
     if os.getpid() == pid:  # and not a fork of it
         _touch(marker)
 
 
 def _on_script(path: str) -> None:
     """Run the copy of a script that has been edited. The interpreter runs any other itself."""
-    _name(path)
+    _track_named(path)
     _on_start()
     copy = _copy_of(path)
     if copy is None:
@@ -266,14 +266,14 @@ def _audit(event: str, args: "tuple[Any, ...]") -> None:
         return
     try:
         _EVENTS[event](*args)
-    except BaseException as error:  # the script's, whose traceback begins with the script
+    except BaseException as error:  # it is from the script, so hide the frames of this module
         while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
             error.__traceback__ = error.__traceback__.tb_next
         raise
 
 
 class _Builtin(staticmethod):  # type: ignore[type-arg]
-    """Stands in for a built-in function. Like that, it pickles by name and binds to no object."""
+    """Replaces a built-in function. Like one, it pickles by name and binds to no instance."""
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -302,10 +302,10 @@ def _stat_copy(path: "Any", **options: "Any") -> "Any":
     try:
         return _stat(path, **options)
     except FileNotFoundError:
-        relative = None if options.get("dir_fd") else _pinned(path)
+        relative = None if options.get("dir_fd") else _tracked(path)
         if not relative or not _in_copy(relative):
             raise
-    return _stat(_CODE + relative)
+    return _stat(_COPY + relative)
 
 
 def _timed_system(command: "Any") -> int:
@@ -323,7 +323,7 @@ def _timed_waitpid(pid: int, options: int) -> "tuple[int, int]":
 
 
 def _get_code_of_copy(loader: "Any", name: str) -> "Any":
-    """Load a module. An edited one's bytecode in the submit folder is neither read nor written."""
+    """Load a module. If it has been edited, leave its bytecode in the submit folder alone."""
     copy = _copy_of(loader.path)
     if copy is None:
         return _get_code(loader, name)
@@ -346,7 +346,7 @@ def _find_removed_too(finder: "Any", copied: "Any") -> None:
             return find(name, target) or spec
         if not _copy_of(live):
             return find(name, target)
-        # The system's loader reads an extension, so that one keeps the copy's path.
+        # The system's loader opens an extension module itself, so it needs the path of the copy.
         return spec if live.endswith(".so") else spec_from_file_location(name, live)
 
     finder.find_spec = find_spec
@@ -354,10 +354,10 @@ def _find_removed_too(finder: "Any", copied: "Any") -> None:
 
 def _finder_of(entry: str) -> "Any":
     relative = _relative(entry)
-    if relative is None or not os.path.isdir(_CODE + relative) or not _in_copy(relative):
+    if relative is None or not os.path.isdir(_COPY + relative) or not _in_copy(relative):
         raise ImportError
     finder = FileFinder(os.path.abspath(entry), *_get_supported_file_loaders())
-    _find_removed_too(finder, FileFinder(_CODE + relative, *_get_supported_file_loaders()))
+    _find_removed_too(finder, FileFinder(_COPY + relative, *_get_supported_file_loaders()))
     return finder
 
 

@@ -1,4 +1,4 @@
-"""Reads from a script's source what is to become of an exception that is in flight."""
+"""Works out from a script's source whether an exception that is being handled will end it."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from corral._rank import events
 def _statements(filename: str) -> list[ast.Try | ast.FunctionDef]:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they were shown when it was compiled
+            warnings.simplefilter("ignore")  # Python showed them when it compiled the file
             tree = ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError):  # it has been edited since it was run
+    except (SyntaxError, ValueError):  # the file has been edited since it was run
         return []
     return [node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.FunctionDef)]
 
 
-def _around(frame: FrameType) -> Iterator[ast.Try]:
+def _tries_of(frame: FrameType) -> Iterator[ast.Try]:
     """Return the try statements that may belong to a frame's function."""
     first = frame.f_code.co_firstlineno
     nodes = _statements(frame.f_code.co_filename)
@@ -41,7 +41,7 @@ def _catches(handler: ast.ExceptHandler) -> bool:
 
 
 def _passes_on(node: ast.Try, trace: TracebackType, exits: bool) -> bool:
-    """Return whether an exception from within node is in a block of it that ends by raising it."""
+    """Return whether node is handling the exception in a block that ends by raising it again."""
     blocks = [node.finalbody]
     if not exits:
         blocks += [handler.body for handler in node.handlers if not _catches(handler)]
@@ -73,17 +73,18 @@ def _leaves_with(owner: FrameType) -> bool:
 def is_fatal(trace: TracebackType, exits: bool) -> bool:
     """Return whether the exception with this traceback is on its way to ending the script.
 
-    It is in a finally block or an __exit__ method, or in a handler that raises it again unless
-    the script exits first, and no handler of the script's is around that.
+    It is if the script is in a finally block, an __exit__ method or an except block that raises
+    again, and no outer try statement of the script catches it. With exits, the script is about to
+    exit, so an except block never gets to raise again.
     """
-    passed_on = any(_passes_on(node, trace, exits) for node in _around(trace.tb_frame))
+    passed_on = any(_passes_on(node, trace, exits) for node in _tries_of(trace.tb_frame))
     if not passed_on and not _leaves_with(trace.tb_frame):
         return False
     caller: FrameType | None = trace.tb_frame
     while caller is not None:
         if events.is_users(caller.f_code.co_filename) and any(
             _within(caller, node.body) and any(map(_catches, node.handlers))
-            for node in _around(caller)
+            for node in _tries_of(caller)
         ):
             return False
         caller = caller.f_back

@@ -20,10 +20,10 @@ _MOST_REPORTS = 1000
 
 # The installed packages that the template has imported.
 preloaded: set[str] = set()
-# The generators that those have made without a seed.
+# The random generators that those packages have made without a seed.
 unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
 
-# Modules that keep the rank in rank_zero_only.rank from their import on, and how each finds it.
+# The modules that store the rank in rank_zero_only.rank on import, and how each finds it.
 RANK_READERS: dict[str, Callable[[Any], int]] = {
     "lightning.fabric.utilities.rank_zero": lambda module: module._get_rank() or 0,
     "lightning_fabric.utilities.rank_zero": lambda module: module._get_rank() or 0,
@@ -41,7 +41,7 @@ class Request(NamedTuple):
     unset: Sequence[str] = ()
     args: Sequence[str] = ()
     inherited: Mapping[str, Any] | None = None
-    """What corral._warm.proxy has from a wrapper."""
+    """The umask, limits and ignored signals that a proxy has inherited from a wrapper."""
 
 
 def become(request: Request) -> None:
@@ -58,7 +58,7 @@ def become(request: Request) -> None:
     sys.argv.extend(request.args)
     getattr(sys, "orig_argv", []).extend(request.args)
     if threading := sys.modules.get("threading"):
-        # Older Pythons leave the parent's here.
+        # Older Pythons leave the parent's thread id here.
         threading.main_thread()._native_id = os.getpid()
     for name, find_rank in RANK_READERS.items():
         if module := sys.modules.get(name):
@@ -120,7 +120,7 @@ def _watch_environment() -> None:
 
 
 def outside_library(frame: FrameType) -> FrameType:
-    """Return the frame that has called into the standard library, or else frame itself."""
+    """Return the innermost frame, from this one outwards, that is not in the standard library."""
     while frame.f_back and _package(frame) in sys.stdlib_module_names:
         frame = frame.f_back
     return frame
@@ -131,7 +131,7 @@ def _package(frame: FrameType) -> str:
 
 
 def _writer(frame: FrameType) -> str:
-    """Return the line behind a write, or "" if the write does not count."""
+    """Return the source line that makes a write, or "" if the write does not count."""
     writer = outside_library(frame)
     while frame is not writer and frame.f_back:
         # Emptying the environment is how a saved copy is put back, as by mock.patch.dict.

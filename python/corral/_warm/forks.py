@@ -18,7 +18,7 @@ _MOST_DESCRIPTORS = 64
 
 
 class _Batch:
-    """Forks that each wait for a request, and end if it is closed first."""
+    """Forks that each wait for a request. They exit if the batch is closed first."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -26,10 +26,10 @@ class _Batch:
         self._their_gate, self._gate = os.pipe()
 
     def fork(self, agent: socket.socket) -> bool:
-        """Return True in each fork. A go-between that exits makes the agent their parent."""
+        """Return True in each fork. Their parent exits at once, so that the agent adopts them."""
         sys.stdout.flush()
         sys.stderr.flush()
-        if (go_between := os.fork()) == 0:
+        if (parent := os.fork()) == 0:
             agent.close()
             self.close()
             for _ in range(self.size):
@@ -38,7 +38,7 @@ class _Batch:
             os._exit(0)
         self._their_channel.close()
         os.close(self._their_gate)
-        os.waitpid(go_between, 0)
+        os.waitpid(parent, 0)
         return False
 
     def take(self) -> Request:
@@ -74,9 +74,9 @@ class _Batch:
 
 
 def serve(agent: socket.socket) -> Request:
-    """Return its request in each worker. The template itself exits once the agent has gone."""
+    """In each worker, return its request. The template itself exits once the agent has gone."""
     batch = None
-    # Each message says how many workers are wanted. One with no more than that is only a forecast.
+    # Each message says how many workers are wanted. One that says nothing else asks to fork ahead.
     while data := agent.recv(MESSAGE_LIMIT, socket.MSG_PEEK):
         message = json.loads(data)
         if batch is None or batch.size != message["count"]:

@@ -45,15 +45,15 @@ def _pass_signals_on(worker: int) -> None:
     agent = int(os.environ["CORRAL_AGENT_PID"])
     while True:
         received = signal.sigwaitinfo(signal.valid_signals())
-        if received.si_pid != agent:  # which signals the worker itself
+        if received.si_pid != agent:  # the agent signals the worker directly
             try:
                 os.kill(worker, received.si_signo)
             except ProcessLookupError:
                 return
 
 
-def _stand_in(agent: _socket.socket, worker: int, descriptors: "list[int]") -> None:
-    """Wait for the worker, and end as it has."""
+def _wait_as_proxy(agent: _socket.socket, worker: int, descriptors: "list[int]") -> None:
+    """Wait for the worker, and exit with the same code or signal."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     _thread.start_new_thread(_pass_signals_on, (worker,))
     for fd in descriptors:
@@ -81,7 +81,7 @@ def boot() -> None:
     try:
         answer, *numbers = agent.recv(64).split() or [b"cold"]
         if answer == b"worker":
-            _stand_in(agent, int(numbers[0]), descriptors)
+            _wait_as_proxy(agent, int(numbers[0]), descriptors)
         if answer == b"exit":
             os._exit(int(numbers[0]))
         if answer == b"cold":

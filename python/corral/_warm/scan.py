@@ -13,7 +13,7 @@ _FACTS_FD = 3
 _MOST_FILES = 1000
 _LONGEST_CONSOLE_SCRIPT = 1000  # bytes; installers write about a quarter of that
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-# The first is python-dotenv's, and the second is how rootutils calls it.
+# load_dotenv is from python-dotenv, and rootutils calls it in setup_root.
 _DOTENV_LOADERS = ("load_dotenv", "setup_root")
 _STARTING_PATH = sys.path[:]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -53,7 +53,7 @@ def _environ_names(nodes: "list[tuple[ast.AST, bool]]") -> "set[str]":
 
 
 def _set(name: "ast.AST | str | None", value: "ast.AST | None", how: str = "set") -> "list[str]":
-    """Return a write as its name (empty if computed), its manner and its value."""
+    """Return a write as its name (empty if computed), its kind and its value."""
     known = _text(value)
     if how != "unset" and known is None:
         how += "-computed"
@@ -109,10 +109,9 @@ def _path_edit(node: ast.AST) -> "tuple[bool, ast.AST] | None":
     def is_path(part: ast.AST) -> bool:
         if isinstance(part, ast.Subscript):
             part = part.value
-        return isinstance(part, ast.Attribute) and (_last_name(part.value), part.attr) == (
-            "sys",
-            "path",
-        )
+        if not isinstance(part, ast.Attribute):
+            return False
+        return part.attr == "path" and _last_name(part.value) == "sys"
 
     if isinstance(node, ast.Assign) and any(map(is_path, node.targets)):
         return True, node
@@ -182,7 +181,7 @@ class _Scan:
             if in_front and folder is None:
                 self.facts.append(["path", f"{path}:{getattr(node, 'lineno', 0)}"])
             elif in_front and folder is not None:
-                self.facts += [["local", name, folder] for name in _shadows(folder)]
+                self.facts += [["local", name, folder] for name in _modules_in(folder)]
 
     def read_dotenv(self, call: ast.Call, module: ast.AST, path: str) -> "list[list[str]]":
         """Return the writes of a call that loads a .env file, without their secret values."""
@@ -269,7 +268,7 @@ def _imports(node: ast.AST, package: str) -> "list[str]":
     return [f"{base}.{alias.name}" for alias in node.names] if base else []
 
 
-def _shadows(folder: str) -> "list[str]":
+def _modules_in(folder: str) -> "list[str]":
     """Return the names of the modules in a folder."""
     try:
         names = [name.partition(".") for name in os.listdir(folder)]
@@ -292,7 +291,10 @@ def boot() -> None:
     scan.facts += [["packages", entry] for entry in sys.path if entry.endswith("-packages")]
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, folder)
-        scan.facts += [["folder", folder], *(["local", name, folder] for name in _shadows(folder))]
+        scan.facts += [
+            ["folder", folder],
+            *(["local", name, folder] for name in _modules_in(folder)),
+        ]
     if form == "script":
         scan.queue.append((os.path.abspath(target), "", True))
     if module:

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from corral._rank import events
+from corral._rank import exits
 from corral._warm import child, forks
 
 _CHANNEL_FD = 3
@@ -29,7 +29,7 @@ def recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
     """Add to reads each variable that Python code looks up, with the module that does."""
     environ: Any = type(os.environ)
     lookup, listing = environ.__getitem__, environ.__iter__
-    # A copy of the whole environment asks for nothing in particular, and uses these strings.
+    # Copying the whole environment is no read. A copy looks up the very strings that were listed.
     listed: dict[int, object] = {}
 
     def recording_listing(self: object) -> Iterator[object]:
@@ -50,7 +50,7 @@ def recording_reads(reads: set[tuple[str, str]]) -> Iterator[None]:
 
 @contextmanager
 def _recording_generators() -> Iterator[None]:
-    """Note the generators that are left to seed themselves, as each worker's must again."""
+    """Note the generators that are made without a seed, so that each worker can reseed them."""
     generator: Any = random.Random
     seed = generator.seed
 
@@ -66,17 +66,17 @@ def _recording_generators() -> Iterator[None]:
 
 
 def open_files() -> dict[int, str]:
-    """Return what each descriptor leads to."""
+    """Return the target of each open file descriptor."""
     targets = {}
     for fd in os.listdir("/proc/self/fd"):
-        with suppress(OSError):  # the listing's own
+        with suppress(OSError):  # the descriptor of the listing itself is gone
             targets[int(fd)] = os.readlink(f"/proc/self/fd/{fd}")
     return targets
 
 
 def threads_that_a_fork_loses() -> int:
-    """Return how many there are beside this one."""
-    # Pools that survive a fork, such as OpenBLAS's, shut down for the first one.
+    """Return how many threads there are beside this one."""
+    # Thread pools that can cope with a fork, as in OpenBLAS, shut down at the first one.
     if (pid := os.fork()) == 0:
         os._exit(0)
     os.waitpid(pid, 0)
@@ -146,7 +146,7 @@ def _serve() -> None:
     agent.set_inheritable(False)
     # Finalisers must still run at exit, or extensions report their objects as leaks.
     atexit.register(gc.unfreeze)
-    events.boot()
+    exits.boot()
     # The collector would only walk objects that are there to stay.
     gc.disable()
     request = json.loads(agent.recv(forks.MESSAGE_LIMIT))
