@@ -50,7 +50,8 @@ func TestRestartArgumentsWaitUntilThisJobHasSaved(t *testing.T) {
 const untilOpen = `
 if os.environ["CORRAL_ATTEMPT"] != "0":
     sys.exit(print("came back"))
-open("up", "w").write(f"{os.getpid()}\n")
+with open("up", "w") as up:  # an exit by a signal's handler would be lost in the file's destructor
+    up.write(f"{os.getpid()}\n")
 while not os.path.exists("open"):
     time.sleep(0.01)
 `
