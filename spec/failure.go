@@ -36,6 +36,8 @@ type Failure struct {
 	Signal string `json:"signal"`
 	// Message says what happened, such as "raised ValueError: bad batch".
 	Message string `json:"message"`
+	// Exception is the type of the Python exception that Message tells of, if any, such as "ValueError".
+	Exception string `json:"exception,omitempty"`
 	// Location is the line of the user's code that raised, if known.
 	Location string `json:"location,omitempty"`
 	// PeakMemMB is the most memory seen in use, for ReasonOOM.

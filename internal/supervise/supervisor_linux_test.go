@@ -134,16 +134,16 @@ func TestAnExitBecomesACause(t *testing.T) {
 	f := newFixture(t)
 	const traceback = `printf 'Traceback:\n  File "a.py", line 3, in f\nKeyError: 1\n' >&2; exit 1`
 	for rank, c := range []struct {
-		script, message string
-		reason          spec.Reason
+		script, message, exception string
+		reason                     spec.Reason
 	}{
-		{"exit 3", "exited with code 3", spec.ReasonError},
-		{"kill -SEGV $$", "was killed by SIGSEGV", spec.ReasonSignal},
-		{traceback, "raised KeyError: 1", spec.ReasonError},
+		{"exit 3", "exited with code 3", "", spec.ReasonError},
+		{"kill -SEGV $$", "was killed by SIGSEGV", "", spec.ReasonSignal},
+		{traceback, "raised KeyError: 1", "KeyError", spec.ReasonError},
 	} {
 		failure := f.start(f.shell(c.script), Worker{Rank: rank}).FinalAccount().Evidence().Failure
-		if failure.Message != c.message || failure.Reason != c.reason {
-			t.Errorf("%s: got %s, %q", c.script, failure.Reason, failure.Message)
+		if failure.Message != c.message || failure.Exception != c.exception || failure.Reason != c.reason {
+			t.Errorf("%s: got %#v", c.script, failure)
 		}
 	}
 }

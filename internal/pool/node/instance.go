@@ -107,7 +107,7 @@ func (in *instance) run() protocol.Message {
 	}
 	failure := p.FinalAccount().Evidence().Failure
 	fault := protocol.Death(failure.Reason, "%s", failure.Message)
-	fault.Traceback = strings.Join(failure.Output, "\n")
+	fault.Type, fault.Traceback = failure.Signal, strings.Join(failure.Output, "\n")
 	return protocol.Message{Fault: fault}
 }
 

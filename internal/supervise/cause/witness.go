@@ -49,7 +49,7 @@ func (a Account) Evidence() Evidence {
 		// A crash while shutting down is not what went wrong.
 	case a.Stopped && doubtful != nil && !doubtful.Kind().Symptom():
 		// The rank might have survived it, so it outranks only symptoms.
-		f.Message, f.Location = "raised "+doubtful.Summary(), doubtful.Location
+		doubtful.describe(f)
 		return e
 	case a.Stopped:
 		e.Kind = Stopped
@@ -64,16 +64,19 @@ func (a Account) Evidence() Evidence {
 		}
 		return e
 	case a.Exit.Code == 0:
-		if e.Kind = CleanExit; doubtful != nil && !doubtful.Kind().Symptom() {
-			f.Message, f.Location = "raised "+doubtful.Summary()+", and "+f.Message, doubtful.Location
+		e.Kind = CleanExit
+		if doubtful != nil && !doubtful.Kind().Symptom() {
+			doubtful.describe(f)
+			f.Message += ", and " + a.Exit.String()
 		}
 		return e
 	default:
 		raise = cmp.Or(doubtful, FindTraceback(a.Stderr.Lines))
 	}
 	if raise != nil {
-		e.Kind, f.Message, f.Location = raise.Kind(), "raised "+raise.Summary(), raise.Location
-		if e.Origin, e.Early = raise.Origin, a.Exit == nil; raise.Origin == Hidden {
+		raise.describe(f)
+		e.Kind, e.Origin, e.Early = raise.Kind(), raise.Origin, a.Exit == nil
+		if raise.Origin == Hidden {
 			f.Hint = "an exit in a finally block hid this exception"
 		}
 	} else if kind := classify(last(a.Stderr.Lines) + "\n" + last(a.Stdout.Lines)); kind.Symptom() {
@@ -82,6 +85,10 @@ func (a Account) Evidence() Evidence {
 		e.Origin = Shared
 	}
 	return e
+}
+
+func (r Raise) describe(f *spec.Failure) {
+	f.Message, f.Exception, f.Location = "raised "+r.Summary(), r.Type, r.Location
 }
 
 // exceptions returns the one that has surely failed the process, and one that would explain it if it failed.
