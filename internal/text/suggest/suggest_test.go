@@ -15,7 +15,7 @@ func TestHint(t *testing.T) {
 	}{
 		{"Max-Retries", flags, `did you mean "max_retries"?`},
 		{"retries", flags, `did you mean "max_retries"?`},
-		{"nmae", flags, `did you mean "name"?`},
+		{"iamge", flags, `did you mean "image"?`},
 		{"pg", []string{"gp"}, `did you mean "gp"?`},
 		{"x", flags, "choose from gpu, image, max_retries, name"},
 		{"volume", flags, "choose from gpu, image, max_retries, name"},
