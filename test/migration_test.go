@@ -30,7 +30,7 @@ func (u *user) follow(text string) (script string) {
 
 func TestTheMigrationPage(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/migration.md")
+	page, err := os.ReadFile("../docs/guides/migration.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,6 @@
 """Gives the same command lines to Corral and to the real TorchX, and compares their dry runs.
 
-The exceptions made here are the differences that docs/torchx.md lists.
+The exceptions made here are the differences that docs/reference/torchx.md lists.
 """
 
 import json

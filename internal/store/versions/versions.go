@@ -1,4 +1,4 @@
-// Package versions checks the versions of Corral's stored formats, which docs/formats.md describes.
+// Package versions checks the versions of Corral's stored formats, which docs/reference/formats.md describes.
 //
 // A version rises only when an older reader would misread the format. A change that such a reader can ignore, like a
 // new field, keeps the version.
