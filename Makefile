@@ -11,7 +11,7 @@ export GOLANGCI_LINT_CACHE := $(abspath .tools/lint-cache)
 TEST_FLAGS := -race -trimpath -vet=off -gcflags=all=-dwarf=false
 test test-all: export CORRAL_TEST_BIN := $(abspath bin)
 
-.PHONY: build demo viewers screenshot test test-all lint bench wheel clean
+.PHONY: build demo docs viewers screenshot test test-all lint bench wheel clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/corral ./cmd/corral
@@ -19,6 +19,10 @@ build:
 demo: build $(PYTHON_ENV)
 	rm -rf out/digits
 	bin/corral run -j 2x2 --max_retries 1 examples/digits/train.py --kill-at 15
+
+# Writes the pages of the reference that come from the source.
+docs: build $(PYTHON_ENV)
+	$(VENV)/bin/python scripts/reference.py bin/corral
 
 viewers: $(PYTHON_ENV)
 	scripts/viewers.sh $(VENV)
