@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/transport/frame"
@@ -36,6 +38,8 @@ type Call struct {
 	id      protocol.Awaited
 	payload frame.Payload
 	holds   []uint64
+	// weight is how much of its queue's room it has taken.
+	weight int64
 }
 
 // ID returns what names a call that has been queued.
@@ -46,8 +50,8 @@ type link struct {
 	client *Client
 	actor  uint64
 	calls  chan *Call
-	// room has a token for each part of queueBytes that is in use. Whoever has turn may add to it.
-	room, turn chan struct{}
+	// room counts the bytes of the large calls that have not ended.
+	room *semaphore.Weighted
 
 	// These belong to run. Once ending is set, every call fails with it.
 	conn   *frame.Conn
@@ -59,8 +63,6 @@ type link struct {
 	inFlight map[uint64]*Call
 }
 
-func (call *Call) tokens() int { return min(call.Bytes/(queueBytes/queueLength), queueLength) }
-
 // Call queues a call to an actor that is pinned. It waits only while the queue is full.
 func (c *Client) Call(ctx context.Context, actor uint64, call *Call) {
 	c.mu.Lock()
@@ -70,54 +72,39 @@ func (c *Client) Call(ctx context.Context, actor uint64, call *Call) {
 	if h.pins++; h.link == nil {
 		h.link = &link{
 			client: c, actor: actor, calls: make(chan *Call, queueLength), inFlight: map[uint64]*Call{},
-			room: make(chan struct{}, queueLength), turn: make(chan struct{}, 1),
+			room: semaphore.NewWeighted(queueBytes),
 		}
 		go h.link.run()
 	}
 	l := h.link
 	c.mu.Unlock()
-	taken := l.makeRoom(ctx, call.tokens())
-	if taken == call.tokens() && ctx.Err() == nil {
+	if l.takeRoom(ctx, call) == nil {
 		select {
 		case l.calls <- call:
 			return
 		case <-ctx.Done():
 		}
 	}
-	l.giveRoom(taken)
-	call.Bytes = 0
 	l.finish(call, frame.Payload{}, context.Cause(ctx))
 }
 
-func (l *link) makeRoom(ctx context.Context, tokens int) (taken int) {
-	if tokens == 0 {
-		return 0
+func (l *link) takeRoom(ctx context.Context, call *Call) error {
+	if call.Bytes < queueBytes/queueLength {
+		return ctx.Err() // a queue full of such calls is still within queueBytes
 	}
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return 0
+	weight := int64(min(call.Bytes, queueBytes))
+	if err := l.room.Acquire(ctx, weight); err != nil {
+		return err
 	}
-	for ; taken < tokens; taken++ {
-		select {
-		case l.room <- struct{}{}:
-		case <-ctx.Done():
-			return taken
-		}
-	}
-	return taken
-}
-
-func (l *link) giveRoom(tokens int) {
-	for range tokens {
-		<-l.room
-	}
+	call.weight = weight
+	return nil
 }
 
 func (l *link) finish(call *Call, result frame.Payload, err error) {
 	call.payload.Close()
-	l.giveRoom(call.tokens())
+	if call.weight > 0 {
+		l.room.Release(call.weight)
+	}
 	call.Done(result, err)
 	c := l.client
 	c.mu.Lock()
