@@ -33,11 +33,12 @@ type Conn struct {
 	unclaimed []*os.File
 }
 
-// NewConn takes stream over.
+// NewConn takes ownership of stream.
 func NewConn(stream io.ReadWriteCloser) *Conn {
 	c := &Conn{stream: stream}
 	var source io.Reader = stream
-	if c.unix, _ = stream.(*net.UnixConn); c.unix != nil {
+	c.unix, _ = stream.(*net.UnixConn)
+	if c.unix != nil {
 		source = descriptorReader{c, make([]byte, syscall.CmsgSpace(4))}
 	}
 	c.in = bufio.NewReaderSize(source, bufferSize)
@@ -65,7 +66,8 @@ func (r descriptorReader) Read(data []byte) (int, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	messages, _ := syscall.ParseSocketControlMessage(r.control[:controlSize]) // a frame whose descriptor is missing fails
+	// Errors can be ignored here, since a frame whose descriptor is missing fails later.
+	messages, _ := syscall.ParseSocketControlMessage(r.control[:controlSize])
 	for _, message := range messages {
 		fds, _ := syscall.ParseUnixRights(&message)
 		for _, fd := range fds {
@@ -83,7 +85,8 @@ func (c *Conn) Receive() (Frame, error) {
 	start, err := c.in.Peek(headerSize)
 	if errors.Is(err, io.EOF) && len(start) > 0 {
 		return Frame{}, io.ErrUnexpectedEOF
-	} else if err != nil {
+	}
+	if err != nil {
 		return Frame{}, err
 	}
 	h, err := parseHeader(start)
@@ -95,7 +98,8 @@ func (c *Conn) Receive() (Frame, error) {
 		return Frame{}, err
 	}
 	body = body[headerSize:]
-	f := Frame{Kind: h.kind, ID: h.id, Name: string(body[:h.name]), Meta: body[h.name:][:h.meta], Payload: Payload{Codec: h.codec}}
+	f := Frame{Kind: h.kind, ID: h.id, Name: string(body[:h.name]), Meta: body[h.name:][:h.meta]}
+	f.Codec = h.codec
 	switch {
 	case !h.inSegment:
 		f.Inline = body[h.name+h.meta:]
@@ -107,7 +111,7 @@ func (c *Conn) Receive() (Frame, error) {
 	return f, err
 }
 
-// length counts all of the frame but a segment.
+// length returns the size of the frame, not counting a segment.
 func (h header) length() int {
 	if h.inSegment {
 		return headerSize + h.name + h.meta
@@ -133,7 +137,8 @@ func (c *Conn) claim(size int64) (*Segment, error) {
 	}
 	segment := segmentOf(c.unclaimed[0], size)
 	c.unclaimed = c.unclaimed[1:]
-	if info, err := segment.file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() < size {
+	info, err := segment.file.Stat()
+	if err != nil || !info.Mode().IsRegular() || info.Size() < size {
 		segment.Close()
 		return nil, fmt.Errorf("%w: its segment does not hold %d bytes", ErrMalformed, size)
 	}
@@ -146,7 +151,8 @@ func (c *Conn) download(size int64) (*Segment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = io.CopyBuffer(segment, io.LimitReader(c.in, size), make([]byte, copySize)); err == nil && segment.size < size {
+	_, err = io.CopyBuffer(segment, io.LimitReader(c.in, size), make([]byte, copySize))
+	if err == nil && segment.size < size {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
@@ -156,7 +162,7 @@ func (c *Conn) download(size int64) (*Segment, error) {
 	return segment, nil
 }
 
-// Buffer is Send for a frame that may wait for the next Flush.
+// Buffer is like Send, but the frame may not be written until the next Flush.
 func (c *Conn) Buffer(f Frame) error {
 	if f.Segment != nil {
 		return c.sendSegment(f)
@@ -165,14 +171,15 @@ func (c *Conn) Buffer(f Frame) error {
 	if err != nil {
 		return err
 	}
-	out = append(out, f.Inline...)
-	if c.out = out; len(out) >= bufferSize {
+	c.out = out
+	c.out = append(c.out, f.Inline...)
+	if len(c.out) >= bufferSize {
 		return c.Flush()
 	}
 	return nil
 }
 
-// Send writes a frame. The payload stays the caller's.
+// Send writes a frame. The caller must still close the payload.
 func (c *Conn) Send(f Frame) error {
 	if err := c.Buffer(f); err != nil {
 		return err
@@ -185,7 +192,8 @@ func (c *Conn) Flush() (err error) {
 	if len(c.out) > 0 {
 		_, err = c.stream.Write(c.out)
 	}
-	if c.out = c.out[:0]; cap(c.out) > 2*bufferSize {
+	c.out = c.out[:0]
+	if cap(c.out) > 2*bufferSize {
 		c.out = nil
 	}
 	return err
@@ -209,14 +217,14 @@ func (c *Conn) sendSegment(f Frame) error {
 	return err
 }
 
-// CloseWrite has the peer of a Unix socket read its end, and lets it go on sending.
+// CloseWrite closes only the sending half of a Unix socket. The peer reads EOF, and can still send.
 func (c *Conn) CloseWrite() {
 	_ = c.unix.CloseWrite() // it fails if the peer has gone
 }
 
 // Close ends the connection, and any Receive or Send that is blocked.
 func (c *Conn) Close() {
-	_ = c.stream.Close() // the peer sees its end either way
+	_ = c.stream.Close() // the peer sees the connection end either way
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, file := range c.unclaimed {
@@ -228,7 +236,7 @@ func (c *Conn) Close() {
 // Splice passes frames both ways, undecoded, and closes both ends once either has ended.
 func Splice(caller, callee *Conn) {
 	go func() {
-		// A callee that takes no more may still have answers on their way.
+		// A callee that refuses writes may still have replies in flight, so it stays open then.
 		if pass(caller, callee) {
 			callee.Close()
 		}
@@ -238,17 +246,19 @@ func Splice(caller, callee *Conn) {
 	callee.Close()
 }
 
-// pass reports whether it was the source that ended.
+// pass copies frames until one side fails, and reports whether that was the source.
 func pass(from, to *Conn) bool {
 	for {
 		f, err := from.Receive()
 		if err != nil {
 			return true
 		}
-		if err = to.Buffer(f); err == nil && !from.Ready() {
+		err = to.Buffer(f)
+		if err == nil && !from.Ready() {
 			err = to.Flush()
 		}
-		if f.Close(); err != nil {
+		f.Close()
+		if err != nil {
 			return false
 		}
 	}

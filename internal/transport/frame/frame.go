@@ -44,7 +44,7 @@ const (
 	maxPayload = 1 << 40
 )
 
-// ErrMalformed marks bytes that are no frame. Nothing after them can be trusted.
+// ErrMalformed marks bytes that are not a frame. Nothing after them can be trusted.
 var ErrMalformed = errors.New("malformed frame")
 
 // A Frame is one message.
@@ -57,7 +57,7 @@ type Frame struct {
 	Payload
 }
 
-// A Payload is an encoded value. Whoever has it closes it, once.
+// A Payload is an encoded value. Its owner must close it, once.
 type Payload struct {
 	Codec   Codec
 	Inline  []byte
@@ -114,7 +114,7 @@ func (p Payload) Share() Payload {
 	return p
 }
 
-// Close lets go of the payload's segment, if it has one.
+// Close releases the payload's segment, if it has one.
 func (p Payload) Close() {
 	if p.Segment != nil {
 		p.Segment.Close()
@@ -132,7 +132,8 @@ type header struct {
 func parseHeader(b []byte) (header, error) {
 	h := header{
 		kind: Kind(b[0]), codec: Codec(b[1]), inSegment: b[2] == 1, name: int(b[3]),
-		meta: int(binary.LittleEndian.Uint32(b[4:])), id: binary.LittleEndian.Uint64(b[8:]), size: binary.LittleEndian.Uint64(b[16:]),
+		meta: int(binary.LittleEndian.Uint32(b[4:])),
+		id:   binary.LittleEndian.Uint64(b[8:]), size: binary.LittleEndian.Uint64(b[16:]),
 	}
 	switch {
 	case h.kind < Control || h.kind > Failure || h.codec > PickleWithBuffers || b[2] > 1:
@@ -146,7 +147,8 @@ func parseHeader(b []byte) (header, error) {
 // appendHead appends all that comes before the payload.
 func (f Frame) appendHead(b []byte) ([]byte, error) {
 	if len(f.Name) > MaxName || len(f.Meta) > maxMeta || len(f.Inline) > InlineLimit {
-		return nil, fmt.Errorf("a frame with %d, %d and %d bytes of name, meta and payload is over the limits", len(f.Name), len(f.Meta), len(f.Inline))
+		return nil, fmt.Errorf("a frame with %d, %d and %d bytes of name, meta and payload is over the limits",
+			len(f.Name), len(f.Meta), len(f.Inline))
 	}
 	var inSegment byte
 	if f.Segment != nil {

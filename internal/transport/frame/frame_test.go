@@ -39,20 +39,24 @@ func large(t testing.TB) Frame {
 	return Frame{Kind: Result, ID: 2, Payload: payload}
 }
 
-var small = Frame{Kind: Call, ID: 1, Name: "step", Meta: []byte{0xa0}, Payload: Payload{Codec: Pickle, Inline: []byte("small")}}
+var small = Frame{
+	Kind: Call, ID: 1, Name: "step", Meta: []byte{0xa0}, Payload: Payload{Codec: Pickle, Inline: []byte("small")},
+}
 
-// checkDecoder holds that whatever is accepted encodes to the very bytes that it came from.
+// checkDecoder checks that every accepted frame encodes back to the bytes that it came from.
 func checkDecoder(t interface{ Fatal(...any) }, data []byte) {
 	conn := NewConn(stream{bytes.NewBuffer(bytes.Clone(data))})
 	for {
 		f, err := conn.Receive()
 		if errors.Is(err, io.EOF) && len(data) > 0 {
 			t.Fatal("a cut frame passed for a clean end")
-		} else if err != nil {
+		}
+		if err != nil {
 			return
 		}
 		again := encoded(t, f)
-		if f.Close(); !bytes.HasPrefix(data, again) {
+		f.Close()
+		if !bytes.HasPrefix(data, again) {
 			t.Fatal("accepted what it would not write:", f)
 		}
 		data = data[len(again):]

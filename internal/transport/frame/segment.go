@@ -8,8 +8,8 @@ import (
 	"github.com/corral-ml/corral/internal/host/memory"
 )
 
-// A Segment is shared memory with no name, so the kernel frees it with its last
-// user, however that one ends. It passes between processes as a descriptor.
+// A Segment is shared memory with no name, so the kernel frees it when its last
+// user ends, even by a crash. It passes between processes as a descriptor.
 type Segment struct {
 	file  *os.File
 	size  int64

@@ -9,7 +9,7 @@ import (
 	"github.com/corral-ml/corral/internal/host/memory"
 )
 
-// anonymousFile is outside /dev/shm, whose size containers keep small.
+// anonymousFile avoids /dev/shm, which containers keep small.
 func anonymousFile() (*os.File, error) {
 	fd, err := unix.MemfdCreate(memory.SegmentName, unix.MFD_CLOEXEC)
 	if err != nil {
@@ -30,14 +30,16 @@ func (s *Segment) Prepare(size int64) {
 	if err != nil {
 		return
 	}
-	defer func() { _ = unix.Munmap(room) }() // which covers both
+	defer func() { _ = unix.Munmap(room) }() // this unmaps the inner mapping too
 	aligned := room[-uintptr(unsafe.Pointer(&room[0]))%hugePage:][:size/hugePage*hugePage]
 	if s.file.Truncate(int64(len(aligned))) != nil {
 		return
 	}
-	_, err = unix.MmapPtr(int(s.file.Fd()), 0, unsafe.Pointer(&aligned[0]), uintptr(len(aligned)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+	_, err = unix.MmapPtr(int(s.file.Fd()), 0, unsafe.Pointer(&aligned[0]), uintptr(len(aligned)),
+		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
 	for at := 0; err == nil && at < len(aligned); at += hugePage {
-		if _, err = s.file.WriteAt([]byte{0}, int64(at)); err == nil { // nor can a hole
+		_, err = s.file.WriteAt([]byte{0}, int64(at)) // a hole in the file cannot be collapsed
+		if err == nil {
 			err = unix.Madvise(aligned[at:][:hugePage], unix.MADV_COLLAPSE)
 		}
 	}

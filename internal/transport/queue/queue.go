@@ -40,7 +40,7 @@ func (q *Queue[T]) Take() (items []T) {
 	return items
 }
 
-// Each passes on the items, in order, until the queue is closed and empty.
+// Each calls use with each item, in order, until the queue is closed and empty.
 func (q *Queue[T]) Each(use func(T)) {
 	for items := q.Take(); len(items) > 0; items = q.Take() {
 		for _, item := range items {
@@ -49,7 +49,7 @@ func (q *Queue[T]) Each(use func(T)) {
 	}
 }
 
-// Close refuses later items. Those that it has can still be taken.
+// Close refuses later items. Items that are already queued can still be taken.
 func (q *Queue[T]) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -1,9 +1,8 @@
-// Package reconnect is a byte stream that knows whether its peer is alive, and that
-// outlasts the connections which carry it.
+// Package reconnect is a byte stream that detects a dead peer, and survives broken sockets by reconnecting.
 //
-// Any byte counts as a sign of life, and an idle end sends some each second, so a
-// long transfer never looks like silence. Each end keeps what the other has not
-// acknowledged, and sends it again on a new carrier.
+// A socket counts as alive while any data arrives on it, so a long transfer never looks like silence. An idle end
+// sends a heartbeat each second. Each end keeps the bytes that the other has not acknowledged, and sends them again
+// on a new socket. The stream ends if no new socket comes within its lease.
 package reconnect
 
 import (
@@ -20,37 +19,38 @@ import (
 )
 
 const (
-	beatPeriod = time.Second
-	// SilenceLimit is how long a carrier may bring nothing before it counts as broken.
+	heartbeatPeriod = time.Second
+	// SilenceLimit is how long a socket may be silent before it counts as broken.
 	SilenceLimit = 10 * time.Second
-	// wakeGrace is added to the lease after this end has been suspended: the peer learns of its waking from the scheduler, late.
+	// wakeGrace is added to the lease after this end has been suspended. The peer learns from the scheduler that
+	// this end is running again, and that takes time.
 	wakeGrace = time.Minute
 	// window bounds the bytes that are kept for sending again.
 	window    = 8 << 20
 	chunkSize = 256 << 10
 	// A record starts with how many bytes its sender has received, and how many follow.
 	recordHead = 12
-	// farewell, in the place of a length, ends the stream on purpose.
-	farewell = 1<<32 - 1
+	// closeMarker, in the place of a length, ends the stream on purpose.
+	closeMarker = 1<<32 - 1
 )
 
 // A Conn is one end of a stream. Its reader must keep up: what arrives waits in memory.
 type Conn struct {
 	lease time.Duration
-	// broken, if set, is called each time that a carrier breaks, with what is left of the lease.
-	broken func(*patience)
+	// onBreak, if set, is called each time that a socket breaks, with the timer of the lease.
+	onBreak func(*runTimer)
 
 	mu      sync.Mutex
 	changed sync.Cond
-	carrier net.Conn
-	// kept holds the bytes from offset acknowledged on, of which those before sent are on their way.
-	kept               []byte
-	acknowledged, sent uint64
-	inbox              bytes.Buffer
-	received, reported uint64
-	beatDue, closing   bool
-	carriers           int
-	// lastRan is when this process was last seen to run, and woke when that followed a suspension.
+	socket  net.Conn
+	// unacked has the stream's bytes from offset acknowledged onwards. Those before offset sent are in flight.
+	unacked               []byte
+	acknowledged, sent    uint64
+	inbox                 bytes.Buffer
+	received, reported    uint64
+	heartbeatDue, closing bool
+	sockets               int
+	// lastRan is when this process was last seen to run, and woke is when it last resumed from a suspension.
 	lastRan, woke time.Time
 	err           error
 	done          chan struct{}
@@ -64,9 +64,9 @@ func newConn(lease time.Duration) *Conn {
 			select {
 			case <-c.done:
 				return
-			case <-time.After(beatPeriod):
+			case <-time.After(heartbeatPeriod):
 				c.update(func() {
-					c.beatDue = true
+					c.heartbeatDue = true
 					c.noteRunning()
 				})
 			}
@@ -98,13 +98,13 @@ func (c *Conn) Read(data []byte) (int, error) {
 func (c *Conn) Write(data []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.err == nil && len(c.kept) >= window {
+	for c.err == nil && len(c.unacked) >= window {
 		c.changed.Wait()
 	}
 	if c.err != nil {
 		return 0, c.err
 	}
-	c.kept = append(c.kept, data...)
+	c.unacked = append(c.unacked, data...)
 	c.changed.Broadcast()
 	return len(data), nil
 }
@@ -114,7 +114,7 @@ func (c *Conn) Close() error {
 	c.update(func() { c.closing = true })
 	select {
 	case <-c.done:
-	case <-time.After(beatPeriod):
+	case <-time.After(heartbeatPeriod):
 		c.update(func() { c.end(net.ErrClosed) })
 	}
 	return nil
@@ -127,7 +127,7 @@ func (c *Conn) Err() error {
 	return c.err
 }
 
-// noteRunning, end and detach need the lock.
+// The caller of noteRunning, end, detach and acknowledge must have the lock.
 func (c *Conn) noteRunning() {
 	now := time.Now()
 	if now.Sub(c.lastRan) > SilenceLimit/2 {
@@ -145,118 +145,130 @@ func (c *Conn) end(err error) {
 }
 
 func (c *Conn) detach() {
-	if old := c.carrier; old != nil {
-		c.carrier = nil
-		go func() { _ = old.Close() }() // TLS waits to say goodbye
+	if old := c.socket; old != nil {
+		c.socket = nil
+		go func() { _ = old.Close() }() // closing TLS can block
 	}
 }
 
-// attach goes on over carrier, from the last byte that the peer has.
-func (c *Conn) attach(carrier net.Conn, peerHas uint64) (err error) {
+// attach continues the stream over a socket, from the last byte that the peer has.
+func (c *Conn) attach(socket net.Conn, peerHas uint64) (err error) {
 	c.update(func() {
-		if c.carrier != carrier {
+		if c.socket != socket {
 			c.detach()
 		}
-		if err = errors.Join(c.err, c.acknowledge(peerHas)); err != nil {
+		err = errors.Join(c.err, c.acknowledge(peerHas))
+		if err != nil {
 			return
 		}
-		c.carrier, c.sent = carrier, peerHas
-		c.carriers++
+		c.socket, c.sent = socket, peerHas
+		c.sockets++
 		go func() {
-			c.lose(carrier, listen(carrier, func(from io.Reader) error { return c.receive(carrier, from) }))
+			err := readWithTimeout(socket, func(from io.Reader) error { return c.receive(socket, from) })
+			c.handleBreak(socket, err)
 		}()
-		go c.send(carrier)
+		go c.send(socket)
 	})
 	return err
 }
 
 func (c *Conn) acknowledge(peerHas uint64) error {
-	if peerHas < c.acknowledged || peerHas-c.acknowledged > uint64(len(c.kept)) {
+	if peerHas < c.acknowledged || peerHas-c.acknowledged > uint64(len(c.unacked)) {
 		return errors.New("the peer has lost count")
 	}
-	c.kept, c.acknowledged = c.kept[peerHas-c.acknowledged:], peerHas
+	c.unacked, c.acknowledged = c.unacked[peerHas-c.acknowledged:], peerHas
 	return nil
 }
 
-// lose gives a new carrier the length of the lease to come.
-func (c *Conn) lose(carrier net.Conn, err error) {
+// handleBreak drops a broken socket, and ends the stream unless a new one is attached within the lease.
+func (c *Conn) handleBreak(socket net.Conn, err error) {
 	cause := errors.New("its connection closed")
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		cause = fmt.Errorf("it was silent for %s", SilenceLimit)
 	}
 	c.update(func() {
-		if c.carrier != carrier {
+		if c.socket != socket {
 			return
 		}
-		if c.detach(); c.lease == 0 || c.closing {
+		c.detach()
+		if c.lease == 0 || c.closing {
 			c.end(cause)
 			return
 		}
-		last, lease := c.carriers, &patience{limit: c.lease}
-		if c.noteRunning(); time.Since(c.woke) < wakeGrace {
+		last, lease := c.sockets, &runTimer{limit: c.lease}
+		c.noteRunning()
+		if time.Since(c.woke) < wakeGrace {
 			lease.limit += wakeGrace
 		}
 		go func() {
-			lease.runsOut(c.done)
+			lease.expires(c.done)
 			c.update(func() {
-				if c.carriers == last {
+				if c.sockets == last {
 					c.end(fmt.Errorf("%w, and it was not back within %s", cause, c.lease))
 				}
 			})
 		}()
-		if c.broken != nil {
-			go c.broken(lease)
+		if c.onBreak != nil {
+			go c.onBreak(lease)
 		}
 	})
 }
 
-// send leaves a failure to receive, which may still have the peer's last words to read.
-func (c *Conn) send(carrier net.Conn) {
-	for record := []byte{}; ; {
+// send writes records to a socket. It leaves a failure for receive to report, since data may be left to read.
+func (c *Conn) send(socket net.Conn) {
+	unsent := func() []byte { return c.unacked[c.sent-c.acknowledged:] }
+	idle := func() bool {
+		return len(unsent()) == 0 && !c.closing && !c.heartbeatDue && c.received-c.reported < window/8
+	}
+	var record []byte
+	for {
 		c.mu.Lock()
-		unsent := func() []byte { return c.kept[c.sent-c.acknowledged:] }
-		for c.carrier == carrier && len(unsent()) == 0 && !c.closing && !c.beatDue && c.received-c.reported < window/8 {
+		for c.socket == socket && idle() {
 			c.changed.Wait()
 		}
-		if c.carrier != carrier {
+		if c.socket != socket {
 			c.mu.Unlock()
 			return
 		}
 		chunk := unsent()[:min(len(unsent()), chunkSize)]
 		length := uint32(len(chunk))
 		if length == 0 && c.closing {
-			length = farewell
+			length = closeMarker
 		}
 		record = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(record[:0], c.received), length)
-		c.sent, c.reported, c.beatDue = c.sent+uint64(len(chunk)), c.received, false
+		c.sent, c.reported, c.heartbeatDue = c.sent+uint64(len(chunk)), c.received, false
 		c.mu.Unlock()
 		record = append(record, chunk...)
-		if _, err := carrier.Write(record); err != nil || length == farewell {
+		if _, err := socket.Write(record); err != nil || length == closeMarker {
 			return
 		}
 	}
 }
 
-func (c *Conn) receive(carrier net.Conn, from io.Reader) (err error) {
+func (c *Conn) receive(socket net.Conn, from io.Reader) (err error) {
 	in, head, chunk := bufio.NewReader(from), make([]byte, recordHead), make([]byte, chunkSize)
 	for err == nil {
 		if _, err := io.ReadFull(in, head); err != nil {
 			return err
 		}
 		peerHas, length := binary.LittleEndian.Uint64(head), binary.LittleEndian.Uint32(head[8:])
-		if length == farewell {
+		if length == closeMarker {
 			c.update(func() { c.end(io.EOF) })
 			return io.EOF
-		} else if length > chunkSize {
+		}
+		if length > chunkSize {
 			return errors.New("a record is too long")
 		}
 		if _, err := io.ReadFull(in, chunk[:length]); err != nil {
 			return err
 		}
 		c.update(func() {
-			if c.carrier != carrier || peerHas > c.sent {
+			if c.socket != socket || peerHas > c.sent {
 				err = net.ErrClosed
-			} else if err = c.acknowledge(peerHas); err == nil {
+				return
+			}
+			err = c.acknowledge(peerHas)
+			if err == nil {
 				c.inbox.Write(chunk[:length])
 				c.received += uint64(length)
 			}

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// A line is a network between two ends, which may be slow, cut each carrier short, or go dead.
-type line struct {
+// A network joins two ends. It may be slow, cut each socket short, or go dead.
+type network struct {
 	acceptor  Acceptor
 	accepted  chan *Conn
 	dead      atomic.Bool
@@ -24,10 +24,11 @@ type line struct {
 	bytesEach time.Duration // for each KiB
 }
 
-func (l *line) dial(context.Context) (net.Conn, error) {
+func (l *network) dial(context.Context) (net.Conn, error) {
 	if l.suspended.Load() {
 		return nil, ErrSuspended
-	} else if l.dead.Load() {
+	}
+	if l.dead.Load() {
 		return nil, errors.New("no route")
 	}
 	client, in := net.Pipe()
@@ -42,12 +43,13 @@ func (l *line) dial(context.Context) (net.Conn, error) {
 	return client, nil
 }
 
-func (l *line) carry(from, to net.Conn) {
+func (l *network) carry(from, to net.Conn) {
 	defer from.Close()
 	for buffer, carried := make([]byte, 1024), 0; l.cutAfter == 0 || carried < l.cutAfter; {
 		n, err := from.Read(buffer)
 		time.Sleep(l.bytesEach)
-		if carried += n; err == nil && !l.dead.Load() {
+		carried += n
+		if err == nil && !l.dead.Load() {
 			_, err = to.Write(buffer[:n])
 		}
 		if err != nil {
@@ -59,7 +61,7 @@ func (l *line) carry(from, to net.Conn) {
 	}
 }
 
-func (l *line) open(t *testing.T, lease time.Duration) (client, server *Conn) {
+func (l *network) open(t *testing.T, lease time.Duration) (client, server *Conn) {
 	l.accepted = make(chan *Conn)
 	client, err := Dial(t.Context(), lease, l.dial)
 	if err != nil {
@@ -84,13 +86,13 @@ func exchange(t *testing.T, client, server *Conn, size int) {
 	}
 }
 
-func TestEveryByteArrivesOnceThroughBrokenCarriers(t *testing.T) {
+func TestEveryByteArrivesOnceThroughBrokenSockets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, server := (&line{cutAfter: 700_000}).open(t, time.Minute)
+		client, server := (&network{cutAfter: 700_000}).open(t, time.Minute)
 		exchange(t, client, server, 12<<20)
 		client.update(func() {
-			if client.carriers < 10 {
-				t.Errorf("only %d carriers were used", client.carriers)
+			if client.sockets < 10 {
+				t.Errorf("only %d sockets were used", client.sockets)
 			}
 		})
 	})
@@ -98,9 +100,10 @@ func TestEveryByteArrivesOnceThroughBrokenCarriers(t *testing.T) {
 
 func TestNeitherASlowTransferNorIdlenessIsSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, server := (&line{bytesEach: SilenceLimit / 20}).open(t, 0)
+		client, server := (&network{bytesEach: SilenceLimit / 20}).open(t, 0)
 		exchange(t, client, server, 1<<20)
-		if time.Sleep(100 * SilenceLimit); errors.Join(client.Err(), server.Err()) != nil {
+		time.Sleep(100 * SilenceLimit)
+		if errors.Join(client.Err(), server.Err()) != nil {
 			t.Error(client.Err(), server.Err())
 		}
 	})
@@ -108,7 +111,7 @@ func TestNeitherASlowTransferNorIdlenessIsSilence(t *testing.T) {
 
 func TestAnOutageIsSurvivedOnlyWithinTheLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := new(line)
+		l := new(network)
 		client, server := l.open(t, time.Minute)
 		l.dead.Store(true)
 		time.Sleep(time.Minute)
@@ -127,7 +130,7 @@ func TestAnOutageIsSurvivedOnlyWithinTheLease(t *testing.T) {
 
 func TestTheLeaseStandsStillWhileThePeerIsSuspended(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := new(line)
+		l := new(network)
 		client, server := l.open(t, time.Minute)
 		server.update(func() { server.lease = 2 * time.Hour }) // its clock would not run
 		l.suspended.Store(true)
@@ -141,7 +144,7 @@ func TestTheLeaseStandsStillWhileThePeerIsSuspended(t *testing.T) {
 
 func TestAnEndThatHasJustWokenWaitsLonger(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := new(line)
+		l := new(network)
 		client, server := l.open(t, 5*time.Second)
 		server.update(func() { server.lastRan = server.lastRan.Add(-time.Hour) })
 		l.suspended.Store(true)
@@ -155,7 +158,7 @@ func TestAnEndThatHasJustWokenWaitsLonger(t *testing.T) {
 
 func TestCloseDeliversAndThenEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, server := new(line).open(t, time.Minute)
+		client, server := new(network).open(t, time.Minute)
 		_, _ = client.Write([]byte("last words"))
 		_ = client.Close()
 		if got, err := io.ReadAll(server); string(got) != "last words" || err != nil {

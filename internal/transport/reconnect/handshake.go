@@ -13,63 +13,65 @@ import (
 
 const (
 	redialPause = 250 * time.Millisecond
-	// suspendedPause spares the scheduler, which may have to be asked for hours.
+	// suspendedPause is longer because each try queries the scheduler, and a suspension can last hours.
 	suspendedPause = 5 * time.Second
 )
 
-// A greeting opens each carrier, from both sides.
-type greeting struct {
+// A handshake is the first thing that each end sends on a socket.
+type handshake struct {
 	Stream, Received uint64
 	Lease            time.Duration
 	Resumed          bool
 }
 
-func (g *greeting) read(from io.Reader) error { return binary.Read(from, binary.LittleEndian, g) }
+func (g *handshake) read(from io.Reader) error { return binary.Read(from, binary.LittleEndian, g) }
 
-// ErrSuspended is a failure to dial a peer that is known not to run just now. Its lease stands still, and so does this end's.
+// ErrSuspended is the error of a dial to a peer that the scheduler has suspended. The lease does not run meanwhile.
 var ErrSuspended = errors.New("it is suspended")
 
-// Final marks a failure to dial that no later try can mend.
+// Final marks a failure to dial that is not worth retrying.
 type Final struct{ Err error }
 
 func (f Final) Error() string { return f.Err.Error() }
 func (f Final) Unwrap() error { return f.Err }
 
-// Dial opens a stream. When its carrier breaks, it dials again for as long as the lease.
+// Dial opens a stream. When its socket breaks, it dials again for as long as the lease.
 func Dial(ctx context.Context, lease time.Duration, dial func(context.Context) (net.Conn, error)) (*Conn, error) {
 	c, id := newConn(lease), rand.Uint64()
 	connect := func(ctx context.Context, resumed bool) error {
-		carrier, err := dial(ctx)
+		socket, err := dial(ctx)
 		if err != nil {
 			return err
 		}
-		ours, theirs := greeting{Stream: id, Lease: lease, Resumed: resumed}, greeting{}
+		ours, theirs := handshake{Stream: id, Lease: lease, Resumed: resumed}, handshake{}
 		c.update(func() { ours.Received = c.received })
-		if err = binary.Write(carrier, binary.LittleEndian, ours); err == nil {
-			err = listen(carrier, theirs.read)
+		err = binary.Write(socket, binary.LittleEndian, ours)
+		if err == nil {
+			err = readWithTimeout(socket, theirs.read)
 		}
 		if err == nil && theirs.Resumed != resumed {
 			err = Final{errors.New("the connection broke, and was not back within its lease")}
 		}
 		if err == nil {
-			err = c.attach(carrier, theirs.Received)
+			err = c.attach(socket, theirs.Received)
 		}
 		if err != nil {
-			_ = carrier.Close()
+			_ = socket.Close()
 		}
 		return err
 	}
-	c.broken = func(left *patience) {
+	c.onBreak = func(left *runTimer) {
 		for ; c.Err() == nil; time.Sleep(redialPause) {
 			ctx, cancel := context.WithTimeout(context.Background(), lease)
 			err := connect(ctx, true)
-			switch cancel(); {
+			cancel()
+			switch {
 			case err == nil:
 				return
 			case errors.As(err, new(Final)):
 				c.update(func() { c.end(err) })
 			case errors.Is(err, ErrSuspended):
-				left.renew()
+				left.reset()
 				time.Sleep(min(suspendedPause, lease/4))
 			}
 		}
@@ -84,12 +86,11 @@ func Dial(ctx context.Context, lease time.Duration, dial func(context.Context) (
 // An Acceptor is the other end of Dial. Its zero value is ready.
 type Acceptor struct{ streams sync.Map }
 
-// Accept takes carrier over. It returns the stream that it opens, or nil if it
-// goes on with an old one or is of no use.
-func (a *Acceptor) Accept(carrier net.Conn) *Conn {
-	var theirs greeting
-	if listen(carrier, theirs.read) != nil {
-		_ = carrier.Close()
+// Accept takes ownership of a socket. It returns a new stream, or nil if the socket resumes an old stream or fails.
+func (a *Acceptor) Accept(socket net.Conn) *Conn {
+	var theirs handshake
+	if readWithTimeout(socket, theirs.read) != nil {
+		_ = socket.Close()
 		return nil
 	}
 	known, _ := a.streams.Load(theirs.Stream)
@@ -102,24 +103,24 @@ func (a *Acceptor) Accept(carrier net.Conn) *Conn {
 			a.streams.Delete(theirs.Stream)
 		}()
 	}
-	ours := greeting{Resumed: resumed}
+	ours := handshake{Resumed: resumed}
 	if c != nil {
-		// From here on the old carrier adds nothing, so the count holds.
+		// From here on the old socket delivers nothing, so the count of received bytes stays right.
 		c.update(func() {
 			c.detach()
-			c.carrier, ours.Received = carrier, c.received
+			c.socket, ours.Received = socket, c.received
 		})
 	}
-	err := binary.Write(carrier, binary.LittleEndian, ours)
+	err := binary.Write(socket, binary.LittleEndian, ours)
 	if c == nil {
-		_ = carrier.Close()
+		_ = socket.Close()
 		return nil
 	}
 	if err == nil {
-		err = c.attach(carrier, theirs.Received)
+		err = c.attach(socket, theirs.Received)
 	}
 	if err != nil {
-		c.lose(carrier, err)
+		c.handleBreak(socket, err)
 	}
 	if resumed {
 		return nil
