@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// An actor that dies twice in a row before it has started waits firstBackoff, then twice as long.
-	// After mostStillborn such deaths it is not restarted, whatever its limit.
-	firstBackoff  = 100 * time.Millisecond
-	mostStillborn = 5
-	// mournLimit is how long a caller who has lost an actor waits for word of its death.
-	mournLimit = reconnect.SilenceLimit
+	// An actor that dies twice in a row before it has started waits firstBackoff, which then doubles.
+	// After mostFailedStarts such deaths it is not restarted, whatever its limit.
+	firstBackoff     = 100 * time.Millisecond
+	mostFailedStarts = 5
+	// deathReportLimit is how long a caller whose connection has broken waits for the node to report the death.
+	deathReportLimit = reconnect.SilenceLimit
 )
 
 type actor struct {
@@ -31,32 +31,33 @@ type actor struct {
 	need        parts
 	bundle      *bundle
 
-	// life is its process, from being placed on node until that has died.
-	life  *client
-	node  *Node
-	taken stock
-	alive bool
-	// overlooked is set if its errand has kept it from a collection of cycles.
-	overlooked bool
+	// instance is the actor's process. It is set from placement on node until the process has died.
+	instance *client
+	node     *Node
+	taken    capacity
+	alive    bool
+	// sparedWhileBusy is set if collectCycles would have freed it, but for its unfinished work.
+	sparedWhileBusy bool
 
-	restarts, stillborn int
-	lastDeath           *protocol.Fault
-	mourners            []*request
-	// ending is set once it will not restart, and is the answer to whoever looks for it.
-	ending  *protocol.Message
-	killers []request
+	restarts, failedStarts int
+	lastDeath              *protocol.Fault
+	deathWaiters           []*request
+	// ending is set once it will not restart. It is the reply to later requests about the actor.
+	ending       *protocol.Message
+	killRequests []request
 }
 
 func (a *actor) String() string { return protocol.ActorLabel(a.number, a.Interface.Class, a.Name) }
 
 func (h *Head) create(r request) {
-	a, fault := h.consider(r)
+	a, fault := h.validateActor(r)
 	if fault != nil {
 		h.discard(r)
 		r.fail(fault)
 		return
 	}
-	if a.entity = h.newEntity(r); a.entity == nil {
+	a.entity = h.newEntity(r)
+	if a.entity == nil {
 		return
 	}
 	h.created++
@@ -65,39 +66,44 @@ func (h *Head) create(r request) {
 		h.named[a.Name] = a
 	}
 	h.store(a.entity, r)
-	h.count(a.id, 1, a.environment, a.Reservation)
+	h.addReferences(a.id, 1, a.environment, a.Reservation)
 	r.answer(protocol.Message{})
 	h.enqueue(a.entity)
 }
 
-// consider returns the actor that r asks for, or why there can be none.
-func (h *Head) consider(r request) (*actor, *protocol.Fault) {
+// validateActor returns the actor that r asks for, or the reason why it is refused.
+func (h *Head) validateActor(r request) (*actor, *protocol.Fault) {
 	if r.Actor == nil {
 		return nil, protocol.Faultf(protocol.Invalid, "the request names no actor")
-	} else if h.ending {
+	}
+	if h.ending {
 		return nil, protocol.Faultf(protocol.Unavailable, "the pool is ending")
 	}
 	a := &actor{Actor: *r.Actor, driver: r.client.driver, environment: r.client.environment}
 	if parent := r.client.actor; parent != nil && parent.Interface.Go && a.Interface.Go && a.Source == "" {
 		a.Source = parent.Source
 	}
-	var err error
-	if a.need, err = toParts(a.Resources); err != nil {
-		return nil, protocol.Faultf(protocol.Invalid, "%s: %v", a.Interface.Class, err)
+	invalid := func(problem any) *protocol.Fault {
+		return protocol.Faultf(protocol.Invalid, "%s: %v", a.Interface.Class, problem)
 	}
-	switch other := h.named[a.Name]; {
+	var err error
+	a.need, err = toParts(a.Resources)
+	other := h.named[a.Name]
+	switch {
+	case err != nil:
+		return nil, invalid(err)
 	case other != nil:
-		return nil, protocol.Faultf(protocol.Invalid, "the name is taken by %s; look that one up, or kill it first", other)
+		const format = "the name is taken by %s; look that one up, or kill it first"
+		return nil, protocol.Faultf(protocol.Invalid, format, other)
 	case a.MaxMemoryMB < 0 || a.MaxConcurrency < 0 || min(a.MaxRestarts, a.Interface.Retries) < -1:
-		return nil, protocol.Faultf(protocol.Invalid, "%s: its limits cannot be negative, but for -1 restarts or retries, which is no limit", a.Interface.Class)
+		return nil, invalid("its limits cannot be negative, but for -1 restarts or retries, which is no limit")
 	case a.Interface.Retries != 0 && a.MaxRestarts == 0:
-		return nil, protocol.Faultf(protocol.Invalid, "%s: a call is retried only after a restart, so allow restarts too", a.Interface.Class)
+		return nil, invalid("a call is retried only after a restart, so allow restarts too")
 	case a.Reservation != 0:
-		e := h.entities[a.Reservation]
-		if e == nil || e.reservation == nil || e.reservation.ending != nil || a.Bundle < 0 || a.Bundle >= len(e.reservation.bundles) {
-			return nil, protocol.Faultf(protocol.Invalid, "%s: its bundle has been released, or belongs to another pool", a.Interface.Class)
+		a.bundle = h.findBundle(a.Reservation, a.Bundle)
+		if a.bundle == nil {
+			return nil, invalid("its bundle has been released, or belongs to another pool")
 		}
-		a.bundle = e.reservation.bundles[a.Bundle]
 	}
 	if why := h.neverFits(a); why != "" {
 		return nil, protocol.Faultf(protocol.NoRoom, "%s %s", a.Interface.Class, why)
@@ -105,19 +111,21 @@ func (h *Head) consider(r request) (*actor, *protocol.Fault) {
 	return a, nil
 }
 
-func (h *Head) start(a *actor, n *Node, taken stock) {
-	a.life, a.node, a.taken = h.newClient(a.driver, a.environment), n, taken
-	a.life.actor = a
+func (h *Head) start(a *actor, n *Node, taken capacity) {
+	a.instance, a.node, a.taken = h.newClient(a.driver, a.environment), n, taken
+	a.instance.actor = a
 	a.source().take(taken)
 	n.actors++
 	n.send(protocol.Message{
-		Op: protocol.Start, ID: a.id, Client: a.life.id, Actor: new(a.Actor),
-		Instance: &protocol.Instance{Number: a.number, Attempt: a.restarts, Environment: a.environment, GPUs: taken.places()},
+		Op: protocol.Start, ID: a.id, Client: a.instance.id, Actor: new(a.Actor),
+		Instance: &protocol.Instance{
+			Number: a.number, Attempt: a.restarts, Environment: a.environment, GPUs: taken.gpuIndices(),
+		},
 	})
 }
 
-// source returns the stock that a placed actor draws on.
-func (a *actor) source() stock {
+// source returns the capacity from which a placed actor's resources come.
+func (a *actor) source() capacity {
 	if a.bundle != nil {
 		return a.bundle.free
 	}
@@ -125,14 +133,16 @@ func (a *actor) source() stock {
 }
 
 func (a *actor) address() protocol.Message {
-	return protocol.Message{Client: a.life.id, Node: a.node.id, Socket: protocol.SocketOf(a.node.Socket, a.life.id), Interface: new(a.Interface)}
+	socket := protocol.SocketOf(a.node.Socket, a.instance.id)
+	return protocol.Message{Client: a.instance.id, Node: a.node.id, Socket: socket, Interface: new(a.Interface)}
 }
 
-func (a *actor) started(face *protocol.Interface) {
-	if face != nil {
-		a.Interface.Methods = face.Methods
+func (a *actor) started(reported *protocol.Interface) {
+	if reported != nil {
+		a.Interface.Methods = reported.Methods
 	}
-	if a.alive, a.stillborn = true, 0; a.ending == nil {
+	a.alive, a.failedStarts = true, 0
+	if a.ending == nil {
 		a.answerWaiters(a.address())
 	}
 }
@@ -158,19 +168,20 @@ func (h *Head) locate(r request) {
 	}
 }
 
-func (h *Head) mourn(r request) {
+func (h *Head) causeOfDeath(r request) {
 	switch a := h.actorOf(r); {
 	case a == nil:
 	case a.ending != nil:
 		r.answer(*a.ending)
-	case a.life == nil || a.life.id != r.Client:
+	case a.instance == nil || a.instance.id != r.Client:
 		r.fail(a.lastDeath)
 	default:
-		a.mourners = append(a.mourners, &r)
-		h.after(mournLimit, func() {
-			if i := slices.Index(a.mourners, &r); i >= 0 {
-				a.mourners = slices.Delete(a.mourners, i, i+1)
-				r.fail(protocol.Death(spec.ReasonNodeLost, "the connection to %s broke, though it still runs on %s", a, a.node.Hostname))
+		a.deathWaiters = append(a.deathWaiters, &r)
+		h.after(deathReportLimit, func() {
+			if i := slices.Index(a.deathWaiters, &r); i >= 0 {
+				a.deathWaiters = slices.Delete(a.deathWaiters, i, i+1)
+				const format = "the connection to %s broke, though it still runs on %s"
+				r.fail(protocol.Death(spec.ReasonNodeLost, format, a, a.node.Hostname))
 			}
 		})
 	}
@@ -186,46 +197,47 @@ func (h *Head) find(r request) {
 		r.fail(protocol.Faultf(protocol.Invalid, "the pool has no actor named %q; %s", r.Text, next))
 		return
 	}
-	h.count(r.client.id, 1, a.id)
+	h.addReferences(r.client.id, 1, a.id)
 	r.answer(protocol.Message{ID: a.id, Interface: new(a.Interface)})
 }
 
 func (h *Head) kill(r request) {
-	if e := h.entities[r.ID]; e != nil && e.reservation != nil {
-		h.cancel(e)
-	} else if a := h.actors[r.ID]; a != nil {
-		a.killers = append(a.killers, r)
+	if a := h.actors[r.ID]; a != nil {
+		a.killRequests = append(a.killRequests, r) // it is answered once the process has gone
 		h.end(a, protocol.Death(protocol.Killed, "was killed on request"), r.Flag)
 		return
+	}
+	if e := h.entities[r.ID]; e != nil && e.reservation != nil {
+		h.cancel(e)
 	}
 	r.answer(protocol.Message{})
 }
 
-// end stops an actor for good. The cause completes a sentence about it.
-func (h *Head) end(a *actor, cause *protocol.Fault, gently bool) {
+// end stops an actor for good. The cause completes a sentence whose subject is the actor.
+func (h *Head) end(a *actor, cause *protocol.Fault, gracefully bool) {
 	if h.actors[a.id] == nil {
 		return
 	}
-	h.seal(a, protocol.Message{Fault: a.blame(cause)})
-	if a.life != nil {
-		a.node.send(protocol.Message{Op: protocol.Stop, Client: a.life.id, Flag: gently})
+	h.markEnded(a, protocol.Message{Fault: a.withSubject(cause)})
+	if a.instance != nil {
+		a.node.send(protocol.Message{Op: protocol.Stop, Client: a.instance.id, Flag: gracefully})
 	} else {
-		h.bury(a)
+		h.removeActor(a)
 	}
 }
 
-// blame returns cause with its subject.
-func (a *actor) blame(cause *protocol.Fault) *protocol.Fault {
+// withSubject returns a copy of cause whose message starts with the actor's name and node.
+func (a *actor) withSubject(cause *protocol.Fault) *protocol.Fault {
 	fault, subject := *cause, a.String()
-	if a.life != nil {
+	if a.instance != nil {
 		subject += " on " + a.node.Hostname
 	}
 	fault.Message = subject + " " + cause.Message
 	return &fault
 }
 
-// seal fixes how an actor ends, unless that is settled.
-func (h *Head) seal(a *actor, ending protocol.Message) {
+// markEnded records that an actor will not restart, and why. Only the first call counts.
+func (h *Head) markEnded(a *actor, ending protocol.Message) {
 	if a.ending != nil {
 		return
 	}
@@ -237,62 +249,70 @@ func (h *Head) seal(a *actor, ending protocol.Message) {
 	a.answerWaiters(ending)
 }
 
-// bury frees what an actor had, once it is sealed and has no process.
-func (h *Head) bury(a *actor) {
+// removeActor frees what an actor had, once it has been marked as ended and has no process.
+func (h *Head) removeActor(a *actor) {
 	delete(h.actors, a.id)
 	h.recordDeath(a)
 	h.forgetValue(a.entity)
-	if len(a.holders) == 0 {
+	if len(a.referrers) == 0 {
 		h.free(a.entity)
 	}
-	for _, r := range a.killers {
+	for _, r := range a.killRequests {
 		r.answer(protocol.Message{})
 	}
-	if a.killers = nil; a.bundle != nil {
-		h.vacate(a.bundle.reservation)
+	a.killRequests = nil
+	if a.bundle != nil {
+		h.returnResources(a.bundle.reservation)
 	}
-	h.seeOff(a.driver)
+	h.finishLeave(a.driver)
 }
 
-// died takes a node's report that a life is over, and all its processes gone.
-func (h *Head) died(life *client, report protocol.Message) {
-	a := life.actor
-	cause := a.blame(cmp.Or(report.Fault, protocol.Death(spec.ReasonError, "ended")))
-	if !a.alive {
-		a.stillborn++
-	}
+// mayRestart is the restart rule for an actor that has just died.
+func (a *actor) mayRestart(cause *protocol.Fault) bool {
 	// A constructor that raises, or a program that cannot start, would do so again.
-	if cause.Reason == string(spec.ReasonStart) || a.restarts == a.MaxRestarts || a.stillborn == mostStillborn || h.ending {
+	return cause.Reason != string(spec.ReasonStart) && a.restarts != a.MaxRestarts && a.failedStarts != mostFailedStarts
+}
+
+// died handles a node's report that an instance has ended, and that all its processes are gone.
+func (h *Head) died(instance *client, report protocol.Message) {
+	a := instance.actor
+	cause := a.withSubject(cmp.Or(report.Fault, protocol.Death(spec.ReasonError, "ended")))
+	if !a.alive {
+		a.failedStarts++
+	}
+	if h.ending || !a.mayRestart(cause) {
 		if a.ending == nil && len(a.waiters) == 0 && !h.ending {
 			a.driver.tell(protocol.Message{Op: protocol.Notice, Text: cause.Message, ID: a.id, Fault: cause})
 		}
-		h.seal(a, protocol.Message{Fault: cause, Payload: report.Payload})
+		h.markEnded(a, protocol.Message{Fault: cause, Payload: report.Payload})
 	}
 	a.source().give(a.taken)
 	a.node.actors--
-	a.life, a.alive, a.lastDeath = nil, false, cause
-	for _, r := range a.mourners {
+	a.instance, a.alive, a.lastDeath = nil, false, cause
+	for _, r := range a.deathWaiters {
 		r.answer(*cmp.Or(a.ending, &protocol.Message{Fault: cause}))
 	}
-	a.mourners = nil
-	h.dismiss(life)
-	h.dismissStallsOn(a)
-	if h.rest(a); a.ending == nil {
+	a.deathWaiters = nil
+	h.removeClient(instance)
+	h.dropStallsOn(a)
+	h.checkIdle(a)
+	if a.ending == nil {
 		h.restart(a)
 	} else if h.actors[a.id] != nil {
-		h.bury(a)
+		h.removeActor(a)
 	}
-	h.seeOff(a.driver)
+	h.finishLeave(a.driver)
 }
 
 func (h *Head) restart(a *actor) {
 	a.restarts++
-	a.driver.tell(protocol.Message{Op: protocol.Notice, Text: fmt.Sprintf("restart %d, since %s", a.restarts, a.lastDeath.Message)})
-	if a.stillborn < 2 {
+	text := fmt.Sprintf("restart %d, since %s", a.restarts, a.lastDeath.Message)
+	a.driver.tell(protocol.Message{Op: protocol.Notice, Text: text})
+	if a.failedStarts < 2 {
 		h.enqueue(a.entity)
 		return
 	}
-	h.after(firstBackoff<<(a.stillborn-2), func() {
+	h.after(firstBackoff<<(a.failedStarts-2), func() {
 		if a.ending == nil {
 			h.enqueue(a.entity)
 		}

@@ -9,17 +9,20 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
-// These bound a dead actor's texts, in characters and in bytes, since every status repeats them.
+// Every status repeats a dead actor's cause and traceback, so they are cut to this many characters and bytes.
 const longestCause, longestTraceback = 500, 3000
 
-// recordDeath keeps an actor that has ended unasked in the status, and has the head's node store it for when the pool has ended.
+// recordDeath lists an actor in the status, unless it was killed on purpose. The head's node also stores the record,
+// so that it can be shown after the pool has ended.
 func (h *Head) recordDeath(a *actor) {
 	cause := a.ending.Fault
 	if cause.Reason == protocol.Killed {
 		return
 	}
-	dead := protocol.DeadActor{ActorStatus: a.summary(), Reason: cause.Reason, Traceback: lastLines(cause.Traceback), Died: time.Now().UTC().Format(time.RFC3339)}
-	if dead.State, dead.Message = "dead", fmt.Sprintf("%.*s", longestCause, cause.Message); a.node != nil {
+	dead := protocol.DeadActor{ActorStatus: a.summary(), Reason: cause.Reason, Traceback: lastLines(cause.Traceback)}
+	dead.State, dead.Message = "dead", fmt.Sprintf("%.*s", longestCause, cause.Message)
+	dead.Died = time.Now().UTC().Format(time.RFC3339)
+	if a.node != nil {
 		dead.Replica = &a.node.Replica
 	}
 	h.dead = protocol.AddDead(h.dead, dead)

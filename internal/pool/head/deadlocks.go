@@ -12,49 +12,50 @@ import (
 
 // A stall is a call, or a constructor, that has been waiting for other calls with no time limit.
 //
-// Reports may be old, yet no deadlock is imagined: a call counts as unanswered only if its own
-// actor, while stalled itself, has said so.
+// Reports may be out of date, but that never gives a false deadlock: a call counts as unanswered only if the actor
+// that it was sent to has said so, while stalled itself.
 type stall struct {
 	protocol.Stall
-	life   *client
-	report request
+	instance *client
+	report   request
 }
 
 func (h *Head) stall(r request) {
-	life := r.client
-	if life.actor == nil || r.Stall == nil {
+	instance := r.client
+	if instance.actor == nil || r.Stall == nil {
 		r.fail(protocol.Faultf(protocol.Invalid, "only an actor's call can stall"))
 		return
 	}
-	h.resume(r) // a signal's handler may wait within a wait
-	s := &stall{*r.Stall, life, r}
-	life.stalls[s.RunningCall], life.begun = s, s.Begun
+	h.resume(r) // a signal handler may wait during another wait of the same call
+	s := &stall{*r.Stall, instance, r}
+	instance.stalls[s.RunningCall], instance.begun = s, s.Begun
 	if stuck := h.stuckAround(s); stuck[s] {
-		r.fail(protocol.Faultf(protocol.Deadlock, "%s", h.nameCycle(s, stuck)))
-		delete(life.stalls, s.RunningCall) // its error frees the others
+		r.fail(protocol.Faultf(protocol.Deadlock, "%s", h.describeCycle(s, stuck)))
+		delete(instance.stalls, s.RunningCall) // this call's failure unblocks the others
 	}
 }
 
 func (*Head) resume(r request) {
 	if r.Stall != nil {
-		r.client.stalls[r.Stall.RunningCall].dismiss()
+		r.client.stalls[r.Stall.RunningCall].drop()
 	}
 }
 
-// dismiss forgets a stall, if there is one. If its call still waits, it reports again.
-func (s *stall) dismiss() {
+// drop forgets a stall, if there is one. If the call is still waiting, its actor reports it again.
+func (s *stall) drop() {
 	if s != nil {
-		delete(s.life.stalls, s.RunningCall)
+		delete(s.instance.stalls, s.RunningCall)
 		s.report.answer(protocol.Message{})
 	}
 }
 
-// dismissStallsOn is for an actor that has died: its next life cannot say which of their calls are over.
-func (h *Head) dismissStallsOn(a *actor) {
+// dropStallsOn drops the stalls that wait for an actor that has died, since its next instance cannot say which of
+// their calls have ended.
+func (h *Head) dropStallsOn(a *actor) {
 	for _, c := range h.clients {
 		for _, s := range c.stalls {
 			if slices.ContainsFunc(s.On, func(call protocol.Awaited) bool { return call.Actor == a.id }) {
-				s.dismiss()
+				s.drop()
 			}
 		}
 	}
@@ -62,12 +63,12 @@ func (h *Head) dismissStallsOn(a *actor) {
 
 func (h *Head) calleeOf(call protocol.Awaited) *client {
 	if a := h.actors[call.Actor]; a != nil {
-		return a.life
+		return a.instance
 	}
 	return nil
 }
 
-// stuckAround returns the stalls that can never end, of those on which first depends.
+// stuckAround returns the stalls that can never end, among first and those that it depends on.
 func (h *Head) stuckAround(first *stall) map[*stall]bool {
 	stuck, seen := map[*stall]bool{first: true}, map[*client]bool{nil: true}
 	for next := []*stall{first}; len(next) > 0; next = next[1:] {
@@ -88,49 +89,51 @@ func (h *Head) stuckAround(first *stall) map[*stall]bool {
 	return stuck
 }
 
-// filledBy returns the lives that can begin no call while those stalls last, each with one of them.
+// filledBy returns the instances whose every slot is taken by a stuck call, each with one of those stalls.
 func filledBy(stuck map[*stall]bool) map[*client]*stall {
 	counts, filled := map[*client]int{}, map[*client]*stall{}
 	for s := range stuck {
-		counts[s.life]++
+		counts[s.instance]++
 	}
 	for s := range stuck {
-		if counts[s.life] >= s.Slots {
-			filled[s.life] = s
+		if counts[s.instance] >= s.Slots {
+			filled[s.instance] = s
 		}
 	}
 	return filled
 }
 
-// blockers returns, for each call of those that s waits for that cannot end, the stall that keeps it from it.
+// blockers returns a stall for each call that s waits for and that cannot end: the stall that blocks that call.
 func (h *Head) blockers(s *stall, stuck map[*stall]bool, filled map[*client]*stall) (blockers []*stall) {
 	for _, call := range s.On {
-		callee, turn := h.calleeOf(call), protocol.RunningCall{}
+		callee, running := h.calleeOf(call), protocol.RunningCall{}
 		if call.Number != 0 {
-			turn = protocol.RunningCall{Caller: s.life.id, Number: call.Number}
+			running = protocol.RunningCall{Caller: s.instance.id, Number: call.Number}
 		}
 		switch {
 		case callee == nil:
-		case stuck[callee.stalls[turn]]:
-			blockers = append(blockers, callee.stalls[turn])
-		case filled[callee] != nil && call.Number > callee.begun[s.life.id]:
+		case stuck[callee.stalls[running]]:
+			blockers = append(blockers, callee.stalls[running])
+		case filled[callee] != nil && call.Number > callee.begun[s.instance.id]:
 			blockers = append(blockers, filled[callee])
 		}
 	}
 	return blockers
 }
 
-func (h *Head) nameCycle(s *stall, stuck map[*stall]bool) string {
+func (h *Head) describeCycle(s *stall, stuck map[*stall]bool) string {
 	filled, steps := filledBy(stuck), []string{}
 	for seen := map[*stall]bool{}; !seen[s]; {
 		seen[s] = true
 		next := h.blockers(s, stuck, filled)[0]
-		callee := next.life.actor.String()
-		if next.life == s.life {
+		callee := next.instance.actor.String()
+		if next.instance == s.instance {
 			callee = "a call to itself"
 		}
-		steps = append(steps, fmt.Sprintf("%s, in %s, waits for %s", s.life.actor, cmp.Or(s.Method, "its constructor"), callee))
+		method := cmp.Or(s.Method, "its constructor")
+		steps = append(steps, fmt.Sprintf("%s, in %s, waits for %s", s.instance.actor, method, callee))
 		s = next
 	}
-	return "deadlock: " + strings.Join(steps, "; ") + ". Make one of these calls without waiting for it, or let its actor run more calls at once"
+	const advice = "Make one of these calls without waiting for it, or let its actor run more calls at once"
+	return "deadlock: " + strings.Join(steps, "; ") + ". " + advice
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// gatherLimit is how long drivers wait for nodes whose agents are running, and have yet to join.
-const gatherLimit = 30 * time.Second
+// joinLimit is how long drivers wait for nodes whose agents are running but have not joined yet.
+const joinLimit = 30 * time.Second
 
 // A Head is safe for concurrent use.
 type Head struct {
@@ -22,29 +22,29 @@ type Head struct {
 	// finish ends the pool's job.
 	finish func()
 
-	mu      sync.Mutex
-	nodes   []*Node // those that run actors
-	joined  int     // counts gateways too
-	all     map[int]*Node
-	missing int
-	early   []request // drivers that wait for the missing nodes
+	mu           sync.Mutex
+	nodes        []*Node       // those that run actors
+	all          map[int]*Node // also those that are DriverOnly
+	joined       int           // the id of the last node to join
+	missing      int           // how many of the first nodes have not joined yet
+	earlyDrivers []request     // drivers that wait for the missing nodes
 
 	clients  map[uint64]*client
 	entities map[uint64]*entity
-	holdings map[uint64]map[uint64]int // holder, then entity
+	counts   map[uint64]map[uint64]int // reference counts, by referrer and then by entity
 
 	actors  map[uint64]*actor // those that have not ended
 	named   map[string]*actor
 	created int
-	// waiting are the actors and reservations that have no place yet, oldest first.
-	waiting []*entity
-	// comings counts the drivers that have come, and ending is set when the pool's last one has gone.
-	comings int
-	ending  bool
-	// farewell is the Leave that has ended the pool. Its sender hangs up once it has shown all output.
-	farewell *request
-	// census is the one that is under way, if any.
-	census *census
+	// waiting are the actors and reservations that have not been placed yet, oldest first.
+	waiting     []*entity
+	driversSeen int
+	// ending is set when the pool's last driver has gone.
+	ending bool
+	// finalLeave is the Leave that has ended the pool. Its sender disconnects once it has shown all output.
+	finalLeave *request
+	// measurement is set while the nodes measure their actors' memory.
+	measurement *measurement
 	// dead and lost are kept for the status.
 	dead []protocol.DeadActor
 	lost []protocol.LostNode
@@ -56,7 +56,7 @@ type Node struct {
 	id          int
 	send        func(protocol.Message)
 	conns       map[uint64]conn
-	total, free stock
+	total, free capacity
 	actors      int
 	lost        bool
 }
@@ -64,10 +64,11 @@ type Node struct {
 // ID returns the number by which messages name the node.
 func (n *Node) ID() int { return n.id }
 
-// A conn is a client's connection. One that made its client takes it along.
+// A conn is a client's connection.
 type conn struct {
 	client *client
-	made   bool
+	// ownsClient is set if the connection created the client, which then ends with it.
+	ownsClient bool
 }
 
 // A request is a message, and who sent it.
@@ -89,12 +90,12 @@ func (r request) fail(fault *protocol.Fault) { r.answer(protocol.Message{Fault: 
 func New(settings protocol.Settings, nodes int, finish func()) *Head {
 	h := &Head{
 		settings: settings, finish: finish, missing: nodes, all: map[int]*Node{},
-		clients: map[uint64]*client{}, entities: map[uint64]*entity{}, holdings: map[uint64]map[uint64]int{},
+		clients: map[uint64]*client{}, entities: map[uint64]*entity{}, counts: map[uint64]map[uint64]int{},
 		actors: map[uint64]*actor{}, named: map[string]*actor{},
 	}
-	h.after(gatherLimit, h.open)
-	// Its driver may have died while the pool was in the queue.
-	h.endIfDeserted(settings.Lease + 2*gatherLimit)
+	h.after(joinLimit, h.admitEarlyDrivers)
+	// The pool's driver may have died while the pool was in the queue.
+	h.endIfNoDriver(settings.Lease + 2*joinLimit)
 	return h
 }
 
@@ -114,7 +115,8 @@ func (h *Head) Join(host protocol.Host, send func(protocol.Message)) *Node {
 	defer h.mu.Unlock()
 	h.joined++
 	total, _ := toParts(host.Resources) // checked at submit
-	n := &Node{Host: host, id: h.joined, send: send, conns: map[uint64]conn{}, total: fullStock(total), free: fullStock(total)}
+	n := &Node{Host: host, id: h.joined, send: send, conns: map[uint64]conn{}}
+	n.total, n.free = fullCapacity(total), fullCapacity(total)
 	h.all[n.id] = n
 	send(protocol.Message{Node: n.id, Socket: h.all[1].Socket})
 	if host.DriverOnly {
@@ -126,24 +128,25 @@ func (h *Head) Join(host protocol.Host, send func(protocol.Message)) *Node {
 	}
 	h.nodes = append(h.nodes, n)
 	slices.SortStableFunc(h.nodes, func(a, b *Node) int { return cmp.Compare(a.Replica, b.Replica) })
-	if h.missing--; h.missing == 0 {
-		h.open()
+	h.missing--
+	if h.missing == 0 {
+		h.admitEarlyDrivers()
 	}
 	h.place()
 	return n
 }
 
-func (h *Head) open() {
-	early := h.early
-	h.missing, h.early = 0, nil
-	for _, r := range early {
+func (h *Head) admitEarlyDrivers() {
+	earlyDrivers := h.earlyDrivers
+	h.missing, h.earlyDrivers = 0, nil
+	for _, r := range earlyDrivers {
 		if !r.node.lost {
-			h.drive(r)
+			h.newDriver(r)
 		}
 	}
 }
 
-// Lose takes the news that a node is gone, and why.
+// Lose records that a node is gone, and why. Its actors die, and may restart on other nodes.
 func (h *Head) Lose(n *Node, why string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -152,7 +155,7 @@ func (h *Head) Lose(n *Node, why string) {
 	delete(h.all, n.id)
 	h.nodes = slices.DeleteFunc(h.nodes, func(other *Node) bool { return other == n })
 	for id := range n.conns {
-		h.hangUp(n, id)
+		h.disconnect(n, id)
 	}
 	for _, c := range slices.Collect(maps.Values(h.clients)) {
 		if c.actor != nil && c.actor.node == n {
@@ -165,7 +168,7 @@ func (h *Head) Lose(n *Node, why string) {
 	h.place()
 }
 
-// Handle takes a message from a node or one of its clients.
+// Handle acts on a message from a node or one of its clients.
 func (h *Head) Handle(n *Node, m protocol.Message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -175,11 +178,11 @@ func (h *Head) Handle(n *Node, m protocol.Message) {
 	case m.Conn == 0:
 		h.handleNode(r)
 	case m.Op == protocol.Gone:
-		h.hangUp(n, m.Conn)
+		h.disconnect(n, m.Conn)
 	case m.Op == protocol.Inspect:
 		h.inspect(r)
 	case m.Op == protocol.NewDriver:
-		h.drive(r)
+		h.newDriver(r)
 	case m.Op == protocol.Hello:
 		h.hello(r)
 	case r.client == nil || h.clients[r.client.id] == nil:
@@ -206,10 +209,10 @@ func (h *Head) handleNode(r request) {
 	case c.actor == nil:
 	case r.Op == protocol.Started:
 		c.actor.started(r.Interface)
-		h.rest(c.actor)
+		h.checkIdle(c.actor)
 	case r.Op == protocol.Flush:
 		c.flushing = false
-		h.seeOff(c.driver)
+		h.finishLeave(c.driver)
 	case r.Op == protocol.Died:
 		h.died(c, r.Message)
 		h.place()
@@ -219,13 +222,25 @@ func (h *Head) handleNode(r request) {
 }
 
 var handlers = map[protocol.Op]func(*Head, request){
-	protocol.Listen: (*Head).listen, protocol.SetEnvironment: (*Head).furnish, protocol.Leave: (*Head).leave,
-	protocol.Put: (*Head).put, protocol.Promise: (*Head).promise,
-	protocol.Grant: (*Head).grant, protocol.Release: (*Head).release,
-	protocol.Create: (*Head).create, protocol.Locate: (*Head).locate, protocol.CauseOfDeath: (*Head).mourn,
-	protocol.Find: (*Head).find, protocol.Kill: (*Head).kill,
-	protocol.Reserve: (*Head).reserve, protocol.Await: (*Head).await, protocol.Fit: (*Head).fit,
-	protocol.Stalled: (*Head).stall, protocol.Resumed: (*Head).resume, protocol.Busy: (*Head).busy, protocol.WaitIdle: (*Head).settle,
+	protocol.Await:          (*Head).await,
+	protocol.Busy:           (*Head).busy,
+	protocol.CauseOfDeath:   (*Head).causeOfDeath,
+	protocol.Create:         (*Head).create,
+	protocol.Find:           (*Head).find,
+	protocol.Fit:            (*Head).fit,
+	protocol.Grant:          (*Head).grant,
+	protocol.Kill:           (*Head).kill,
+	protocol.Leave:          (*Head).leave,
+	protocol.Listen:         (*Head).listen,
+	protocol.Locate:         (*Head).locate,
+	protocol.Promise:        (*Head).promise,
+	protocol.Put:            (*Head).put,
+	protocol.Release:        (*Head).release,
+	protocol.Reserve:        (*Head).reserve,
+	protocol.Resumed:        (*Head).resume,
+	protocol.SetEnvironment: (*Head).setEnvironment,
+	protocol.Stalled:        (*Head).stall,
+	protocol.WaitIdle:       (*Head).waitIdle,
 }
 
 func (h *Head) handleClient(r request) {

@@ -18,11 +18,13 @@ const quietWait = 2 * time.Second
 
 func (h *Head) enqueue(e *entity) {
 	h.waiting = append(h.waiting, e)
-	if h.place(); !slices.Contains(h.waiting, e) {
+	h.place()
+	if !slices.Contains(h.waiting, e) {
 		return
 	}
 	h.after(quietWait, func() {
-		if h.collectCycles(); slices.Contains(h.waiting, e) {
+		h.collectCycles()
+		if slices.Contains(h.waiting, e) {
 			e.driver().tell(protocol.Message{Op: protocol.Notice, Text: h.whyWaiting(e)})
 		}
 	})
@@ -35,7 +37,7 @@ func (e *entity) driver() *client {
 	return e.reservation.driver
 }
 
-// place starts whatever has room, oldest first, and fails what a lost node has left with no hope.
+// place starts whatever has room, oldest first, and fails what can never fit now that a node has been lost.
 func (h *Head) place() {
 	for _, e := range slices.Clone(h.waiting) {
 		var placed bool
@@ -67,7 +69,8 @@ func (h *Head) placeActor(a *actor) bool {
 		}
 		return fits
 	}
-	for _, n := range slices.SortedStableFunc(slices.Values(h.nodes), func(a, b *Node) int { return cmp.Compare(a.actors, b.actors) }) {
+	byLoad := func(a, b *Node) int { return cmp.Compare(a.actors, b.actors) }
+	for _, n := range slices.SortedStableFunc(slices.Values(h.nodes), byLoad) {
 		if taken, fits := n.free.offer(a.need); fits {
 			h.start(a, n, taken)
 			return true
@@ -76,7 +79,7 @@ func (h *Head) placeActor(a *actor) bool {
 	return false
 }
 
-// neverFits completes a sentence about an actor that no waiting would help, or returns "".
+// neverFits says why waiting would not help an actor, as the end of a sentence about it. Otherwise it returns "".
 func (h *Head) neverFits(a *actor) string {
 	if b := a.bundle; b != nil {
 		if b.node != nil && !slices.Contains(h.nodes, b.node) {
@@ -92,17 +95,19 @@ func (h *Head) neverFits(a *actor) string {
 	if slices.ContainsFunc(h.nodes, func(n *Node) bool { return n.total.fits(a.need) }) {
 		return ""
 	}
-	return fmt.Sprintf("needs %s, and no node has that much: they have %s; ask for less, or start a larger pool", a.need, h.survey(totalOf))
+	return fmt.Sprintf("needs %s, and no node has that much: they have %s; ask for less, or start a larger pool",
+		a.need, h.describeNodes(totalOf))
 }
 
-// fit counts as if nothing else ran. An actor that states no CPU is still given one, where there are any.
+// fit counts how many such actors an empty pool could run. An actor that states no CPU counts as needing one, on a
+// node that has any.
 func (h *Head) fit(r request) {
-	a, fault := h.consider(r)
+	a, fault := h.validateActor(r)
 	if fault != nil {
 		r.fail(fault)
 		return
 	}
-	var places []stock
+	var places []capacity
 	if a.bundle != nil {
 		places = append(places, a.bundle.taken)
 	} else {
@@ -113,7 +118,8 @@ func (h *Head) fit(r request) {
 	count := 0
 	for _, place := range places {
 		need := maps.Clone(a.need)
-		if _, stated := a.Resources[protocol.CPU]; len(need) == 0 || !stated && place.parts[protocol.CPU] >= whole {
+		_, stated := a.Resources[protocol.CPU]
+		if len(need) == 0 || !stated && place.parts[protocol.CPU] >= whole {
 			need[protocol.CPU] = whole
 		}
 		count += place.times(need)
@@ -121,11 +127,11 @@ func (h *Head) fit(r request) {
 	r.answer(protocol.Message{Count: count})
 }
 
-func totalOf(n *Node) stock { return n.total }
-func freeOf(n *Node) stock  { return n.free }
+func totalOf(n *Node) capacity { return n.total }
+func freeOf(n *Node) capacity  { return n.free }
 
-// survey words the different stocks among the nodes.
-func (h *Head) survey(of func(*Node) stock) string {
+// describeNodes lists a few of the distinct capacities among the nodes.
+func (h *Head) describeNodes(of func(*Node) capacity) string {
 	const most = 4
 	var kinds []string
 	for _, n := range h.nodes {
@@ -140,11 +146,12 @@ func (h *Head) whyWaiting(e *entity) string {
 	a := e.actor
 	switch {
 	case a == nil:
-		return fmt.Sprintf("a reservation of %s waits for room; free on the nodes: %s", e.reservation, h.survey(freeOf))
+		free := h.describeNodes(freeOf)
+		return fmt.Sprintf("a reservation of %s waits for room; free on the nodes: %s", e.reservation, free)
 	case !slices.Contains(h.waiting, e):
 		return "it pauses before its next restart, since " + a.lastDeath.Message
 	case a.bundle == nil:
-		return fmt.Sprintf("%s waits for %s; free on the nodes: %s", a, a.need, h.survey(freeOf))
+		return fmt.Sprintf("%s waits for %s; free on the nodes: %s", a, a.need, h.describeNodes(freeOf))
 	case a.bundle.node == nil:
 		return fmt.Sprintf("%s waits for its reservation", a)
 	}

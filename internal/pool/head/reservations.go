@@ -14,7 +14,7 @@ var strategies = []string{"pack", "spread", "strict_pack", "strict_spread"}
 
 const (
 	mostBundles = 16384
-	// searchSteps bounds the backtracking, which among like nodes could go on for ever.
+	// searchSteps bounds the backtracking, which could take exponential time among identical nodes.
 	searchSteps = 2000
 )
 
@@ -29,48 +29,67 @@ type reservation struct {
 type bundle struct {
 	reservation *reservation
 	need        parts
-	// node is nil while it has no place.
+	// node is nil until it has been placed.
 	node        *Node
-	taken, free stock
+	taken, free capacity
 }
 
 func (r *reservation) String() string {
-	return fmt.Sprintf("%s (%s), the first with %s,", units.Count(len(r.bundles), "bundle"), r.strategy, r.bundles[0].need)
+	count := units.Count(len(r.bundles), "bundle")
+	return fmt.Sprintf("%s (%s), the first with %s,", count, r.strategy, r.bundles[0].need)
 }
 
 func (h *Head) reserve(r request) {
-	wanted := &reservation{strategy: cmp.Or(r.Text, strategies[0]), driver: r.client.driver}
-	var fault *protocol.Fault
-	for _, amounts := range r.Bundles {
-		need, err := toParts(amounts)
-		if wanted.bundles = append(wanted.bundles, &bundle{reservation: wanted, need: need}); err != nil {
-			fault = protocol.Faultf(protocol.Invalid, "%v", err)
-		}
-	}
-	switch {
-	case fault != nil:
-	case !slices.Contains(strategies, wanted.strategy):
-		fault = protocol.Faultf(protocol.Invalid, "unknown strategy %q; %s", r.Text, suggest.Hint(r.Text, strategies))
-	case len(r.Bundles) == 0 || len(r.Bundles) > mostBundles:
-		fault = protocol.Faultf(protocol.Invalid, "a reservation has from 1 to %d bundles, not %d", mostBundles, len(r.Bundles))
-	default:
-		fault = h.hopeless(wanted)
-	}
+	wanted, fault := h.validateReservation(r)
 	if fault != nil {
 		r.fail(fault)
-	} else if e := h.newEntity(r); e != nil {
+		return
+	}
+	if e := h.newEntity(r); e != nil {
 		e.reservation = wanted
 		r.answer(protocol.Message{})
 		h.enqueue(e)
 	}
 }
 
-func (h *Head) hopeless(r *reservation) *protocol.Fault {
+func (h *Head) validateReservation(r request) (*reservation, *protocol.Fault) {
+	wanted := &reservation{strategy: cmp.Or(r.Text, strategies[0]), driver: r.client.driver}
+	for _, amounts := range r.Bundles {
+		need, err := toParts(amounts)
+		if err != nil {
+			return nil, protocol.Faultf(protocol.Invalid, "%v", err)
+		}
+		wanted.bundles = append(wanted.bundles, &bundle{reservation: wanted, need: need})
+	}
+	if !slices.Contains(strategies, wanted.strategy) {
+		hint := suggest.Hint(r.Text, strategies)
+		return nil, protocol.Faultf(protocol.Invalid, "unknown strategy %q; %s", r.Text, hint)
+	}
+	if n := len(r.Bundles); n == 0 || n > mostBundles {
+		return nil, protocol.Faultf(protocol.Invalid, "a reservation has from 1 to %d bundles, not %d", mostBundles, n)
+	}
+	return wanted, h.checkFeasible(wanted)
+}
+
+// findBundle returns a bundle of a reservation that has not ended, or nil.
+func (h *Head) findBundle(id uint64, index int) *bundle {
+	e := h.entities[id]
+	if e == nil || e.reservation == nil || e.reservation.ending != nil {
+		return nil
+	}
+	if index < 0 || index >= len(e.reservation.bundles) {
+		return nil
+	}
+	return e.reservation.bundles[index]
+}
+
+// checkFeasible returns a fault if a reservation would not fit even in an empty pool.
+func (h *Head) checkFeasible(r *reservation) *protocol.Fault {
 	if h.arrange(r, totalOf) != nil {
 		return nil
 	}
-	return protocol.Faultf(protocol.NoRoom, "a reservation of %s can never fit on %s with %s; ask for less, or start a larger pool",
-		r, units.Count(len(h.nodes), "node"), h.survey(totalOf))
+	const format = "a reservation of %s can never fit on %s with %s; ask for less, or start a larger pool"
+	return protocol.Faultf(protocol.NoRoom, format, r, units.Count(len(h.nodes), "node"), h.describeNodes(totalOf))
 }
 
 func (h *Head) await(r request) {
@@ -86,17 +105,17 @@ func (h *Head) await(r request) {
 
 var errReleased = protocol.Faultf(protocol.Invalid, "the reservation has been released")
 
-// A spot is where a bundle would go.
-type spot struct {
+// A placement is where a bundle would go.
+type placement struct {
 	node  *Node
-	taken stock
+	taken capacity
 }
 
-// arrange returns a spot for each bundle within the given stocks, or nil.
-func (h *Head) arrange(r *reservation, of func(*Node) stock) []spot {
-	stocks, used := map[*Node]stock{}, map[*Node]int{}
+// arrange returns a placement for each bundle within the given capacities, or nil.
+func (h *Head) arrange(r *reservation, of func(*Node) capacity) []placement {
+	capacities, used := map[*Node]capacity{}, map[*Node]int{}
 	for _, n := range h.nodes {
-		stocks[n] = of(n).clone()
+		capacities[n] = of(n).clone()
 	}
 	// The largest go first, since they have the fewest choices.
 	order := make([]int, len(r.bundles))
@@ -105,36 +124,40 @@ func (h *Head) arrange(r *reservation, of func(*Node) stock) []spot {
 	}
 	slices.SortStableFunc(order, func(i, j int) int {
 		a, b := r.bundles[i].need, r.bundles[j].need
-		return cmp.Or(cmp.Compare(b[protocol.GPU], a[protocol.GPU]), cmp.Compare(b[protocol.CPU], a[protocol.CPU]), cmp.Compare(b[protocol.Memory], a[protocol.Memory]))
+		by := func(name string) int { return cmp.Compare(b[name], a[name]) }
+		return cmp.Or(by(protocol.GPU), by(protocol.CPU), by(protocol.Memory))
 	})
-	spots, steps := make([]spot, len(order)), 0
+	placements, steps := make([]placement, len(order)), 0
 	var fill func(done int, strategy string) bool
 	fill = func(done int, strategy string) bool {
 		if done == len(order) {
 			return true
 		}
 		for _, n := range candidates(h.nodes, used, strategy, done) {
-			taken, fits := stocks[n].offer(r.bundles[order[done]].need)
+			taken, fits := capacities[n].offer(r.bundles[order[done]].need)
 			if !fits {
 				continue
 			}
-			stocks[n].take(taken)
+			capacities[n].take(taken)
 			used[n]++
-			if spots[order[done]] = (spot{n, taken}); fill(done+1, strategy) {
+			placements[order[done]] = placement{n, taken}
+			if fill(done+1, strategy) {
 				return true
 			}
-			stocks[n].give(taken)
+			capacities[n].give(taken)
 			used[n]--
-			if steps++; steps > searchSteps && done > 0 {
+			steps++
+			if steps > searchSteps && done > 0 {
 				break
 			}
 		}
 		return false
 	}
-	// A preference tries its strict form first.
+	// Pack and spread are preferences, so their strict forms are tried first.
 	for _, strategy := range []string{"strict_" + r.strategy, r.strategy} {
-		if steps = 0; slices.Contains(strategies, strategy) && fill(0, strategy) {
-			return spots
+		steps = 0
+		if slices.Contains(strategies, strategy) && fill(0, strategy) {
+			return placements
 		}
 	}
 	return nil
@@ -156,15 +179,16 @@ func candidates(nodes []*Node, used map[*Node]int, strategy string, done int) []
 
 func (h *Head) placeReservation(e *entity) bool {
 	r := e.reservation
-	spots := h.arrange(r, freeOf)
-	if spots == nil {
-		if r.ending = h.hopeless(r); r.ending != nil {
+	placements := h.arrange(r, freeOf)
+	if placements == nil {
+		r.ending = h.checkFeasible(r)
+		if r.ending != nil {
 			h.cancel(e)
 		}
 		return false
 	}
 	for i, b := range r.bundles {
-		b.node, b.taken, b.free = spots[i].node, spots[i].taken, spots[i].taken.clone()
+		b.node, b.taken, b.free = placements[i].node, placements[i].taken, placements[i].taken.clone()
 		b.node.free.take(b.taken)
 	}
 	e.answerWaiters(protocol.Message{})
@@ -182,11 +206,11 @@ func (h *Head) cancel(e *entity) {
 			h.end(a, protocol.Death(protocol.Killed, "ended with its reservation"), true)
 		}
 	}
-	h.vacate(r)
+	h.returnResources(r)
 }
 
-// vacate returns an ended reservation's resources, once no process uses them.
-func (h *Head) vacate(r *reservation) {
+// returnResources gives an ended reservation's resources back to their nodes, once no process uses them.
+func (h *Head) returnResources(r *reservation) {
 	if r.ending == nil {
 		return
 	}
@@ -201,5 +225,5 @@ func (h *Head) vacate(r *reservation) {
 			b.node = nil
 		}
 	}
-	h.after(0, h.place) // this may be within place
+	h.after(0, h.place) // not at once, since place may be the caller
 }

@@ -1,7 +1,6 @@
 package head
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -10,13 +9,13 @@ import (
 	"github.com/corral-ml/corral/internal/text/units"
 )
 
-// censusLimit is how long an inspection waits for nodes to measure their actors.
-const censusLimit = time.Second
+// measureLimit is how long an inspection waits for nodes to measure their actors.
+const measureLimit = time.Second
 
-// A census is a measuring of all actors.
-type census struct {
-	awaited map[*Node]bool
-	askers  []request
+// A measurement is a round of Measure messages, with the requests that wait for it.
+type measurement struct {
+	awaited  map[*Node]bool
+	requests []request
 }
 
 func (h *Head) inspect(r request) {
@@ -24,37 +23,38 @@ func (h *Head) inspect(r request) {
 		r.answer(protocol.Message{Status: h.status()})
 		return
 	}
-	if h.census == nil {
-		s := &census{awaited: map[*Node]bool{}}
+	if h.measurement == nil {
+		s := &measurement{awaited: map[*Node]bool{}}
 		for _, n := range h.nodes {
 			s.awaited[n] = true
 			n.send(protocol.Message{Op: protocol.Measure})
 		}
-		h.census = s
-		h.after(censusLimit, func() { h.conclude(s) })
+		h.measurement = s
+		h.after(measureLimit, func() { h.finishMeasurement(s) })
 	}
-	h.census.askers = append(h.census.askers, r)
+	h.measurement.requests = append(h.measurement.requests, r)
 }
 
 func (h *Head) measured(r request) {
 	for id, bytes := range r.Memory {
-		if life := h.clients[id]; life != nil {
-			life.memory = bytes
+		if instance := h.clients[id]; instance != nil {
+			instance.memory = bytes
 		}
 	}
-	if s := h.census; s != nil {
-		if delete(s.awaited, r.node); len(s.awaited) == 0 {
-			h.conclude(s)
+	if s := h.measurement; s != nil {
+		delete(s.awaited, r.node)
+		if len(s.awaited) == 0 {
+			h.finishMeasurement(s)
 		}
 	}
 }
 
-func (h *Head) conclude(s *census) {
-	if h.census != s {
+func (h *Head) finishMeasurement(s *measurement) {
+	if h.measurement != s {
 		return
 	}
-	h.census = nil
-	for _, r := range s.askers {
+	h.measurement = nil
+	for _, r := range s.requests {
 		r.answer(protocol.Message{Status: h.status()})
 	}
 }
@@ -62,15 +62,21 @@ func (h *Head) conclude(s *census) {
 func (h *Head) status() *protocol.Status {
 	s := &protocol.Status{Dead: slices.Clone(h.dead), Lost: h.stillLost()}
 	for _, n := range h.nodes {
-		s.Nodes = append(s.Nodes, protocol.NodeStatus{Replica: n.Replica, Hostname: n.Hostname, Total: n.total.amounts(), Free: n.free.amounts()})
+		s.Nodes = append(s.Nodes, protocol.NodeStatus{
+			Replica: n.Replica, Hostname: n.Hostname, Total: n.total.amounts(), Free: n.free.amounts(),
+		})
 	}
 	owned := map[*client]int{}
-	for _, a := range slices.SortedFunc(maps.Values(h.actors), func(a, b *actor) int { return cmp.Compare(a.number, b.number) }) {
+	for _, a := range slices.SortedFunc(maps.Values(h.actors), func(a, b *actor) int { return a.number - b.number }) {
 		s.Actors = append(s.Actors, h.describe(a))
 		owned[a.driver]++
 	}
-	for _, c := range slices.SortedFunc(slices.Values(h.drivers()), func(a, b *client) int { return cmp.Compare(a.number, b.number) }) {
-		s.Drivers, s.Connected = s.Drivers+1, append(s.Connected, protocol.DriverStatus{Number: c.number, Hostname: c.hostname, Actors: owned[c]})
+	drivers := h.drivers()
+	slices.SortFunc(drivers, func(a, b *client) int { return a.number - b.number })
+	s.Drivers = len(drivers)
+	for _, c := range drivers {
+		driver := protocol.DriverStatus{Number: c.number, Hostname: c.hostname, Actors: owned[c]}
+		s.Connected = append(s.Connected, driver)
 	}
 	for _, e := range h.waiting {
 		if e.reservation != nil {
@@ -78,7 +84,7 @@ func (h *Head) status() *protocol.Status {
 		}
 	}
 	for _, e := range h.entities {
-		if e.value != nil && e.actor == nil && !e.furnishing {
+		if e.value != nil && e.actor == nil && !e.isEnvironment {
 			s.Objects, s.ObjectBytes = s.Objects+1, s.ObjectBytes+e.value.Bytes+e.value.Size()
 		}
 	}
@@ -99,7 +105,7 @@ func (h *Head) describe(a *actor) protocol.ActorStatus {
 		s.Message = a.lastDeath.Message
 	}
 	switch {
-	case a.life == nil:
+	case a.instance == nil:
 		s.State, s.Message = "waiting", h.whyWaiting(a.entity)
 		return s
 	case a.ending != nil:
@@ -109,6 +115,6 @@ func (h *Head) describe(a *actor) protocol.ActorStatus {
 	default:
 		s.State = "starting"
 	}
-	s.Replica, s.Memory = &a.node.Replica, a.life.memory
+	s.Replica, s.Memory = &a.node.Replica, a.instance.memory
 	return s
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// whole is one of a resource. Counting in parts keeps ten tenths equal to it.
+	// whole is how many parts make one unit of a resource. Integer parts make ten tenths add up to exactly one.
 	whole = 10000
 	// mostAmount keeps parts from overflowing.
 	mostAmount = 1e14
@@ -22,7 +22,7 @@ const (
 // parts are amounts in parts of a whole, with no zeros.
 type parts map[string]int64
 
-// CheckAmounts fails unless amounts could be asked for.
+// CheckAmounts returns an error if amounts are not a valid request for resources.
 func CheckAmounts(amounts protocol.Amounts) error {
 	_, err := toParts(amounts)
 	return err
@@ -59,7 +59,7 @@ func (p parts) amounts() protocol.Amounts {
 	return amounts
 }
 
-// Describe words amounts, as in "1 CPU, 0.5 GPU".
+// Describe formats amounts, as in "1 CPU, 0.5 GPU".
 func Describe(amounts protocol.Amounts) string {
 	var words []string
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
@@ -77,27 +77,27 @@ func Describe(amounts protocol.Amounts) string {
 
 func (p parts) String() string { return Describe(p.amounts()) }
 
-// A stock is resources on one node: those that it has free, or those of a bundle or an actor.
-type stock struct {
+// A capacity is resources on one node: its total, what is free, or the share of a bundle or an actor.
+type capacity struct {
 	parts
-	// gpus holds the parts of each of the node's GPUs, by its place.
+	// gpus holds the parts of each of the node's GPUs, by index.
 	gpus []int64
 }
 
-func fullStock(p parts) stock {
-	return stock{maps.Clone(p), slices.Repeat([]int64{whole}, int(p[protocol.GPU]/whole))}
+func fullCapacity(p parts) capacity {
+	return capacity{maps.Clone(p), slices.Repeat([]int64{whole}, int(p[protocol.GPU]/whole))}
 }
 
-func (s stock) clone() stock { return stock{maps.Clone(s.parts), slices.Clone(s.gpus)} }
+func (s capacity) clone() capacity { return capacity{maps.Clone(s.parts), slices.Clone(s.gpus)} }
 
 // offer returns the part of s that would meet need, or false.
-func (s stock) offer(need parts) (stock, bool) {
+func (s capacity) offer(need parts) (capacity, bool) {
 	for name, count := range need {
 		if s.parts[name] < count {
-			return stock{}, false
+			return capacity{}, false
 		}
 	}
-	offered := stock{maps.Clone(need), make([]int64, len(s.gpus))}
+	offered := capacity{maps.Clone(need), make([]int64, len(s.gpus))}
 	share := min(need[protocol.GPU], whole)
 	for left := need[protocol.GPU]; left > 0; left -= share {
 		// Fractions fill the fullest GPU that has room, which keeps others whole.
@@ -108,20 +108,20 @@ func (s stock) offer(need parts) (stock, bool) {
 			}
 		}
 		if best < 0 {
-			return stock{}, false
+			return capacity{}, false
 		}
 		offered.gpus[best] = share
 	}
 	return offered, true
 }
 
-func (s stock) fits(need parts) bool {
+func (s capacity) fits(need parts) bool {
 	_, fits := s.offer(need)
 	return fits
 }
 
-// times returns how often s could meet a need that is not empty.
-func (s stock) times(need parts) int {
+// times returns how many times over s could meet a need, which must not be empty.
+func (s capacity) times(need parts) int {
 	most := int64(math.MaxInt32)
 	for name, count := range need {
 		most = min(most, s.parts[name]/count)
@@ -136,10 +136,10 @@ func (s stock) times(need parts) int {
 	return int(most)
 }
 
-func (s stock) take(taken stock) { s.add(taken, -1) }
-func (s stock) give(given stock) { s.add(given, 1) }
+func (s capacity) take(taken capacity) { s.add(taken, -1) }
+func (s capacity) give(given capacity) { s.add(given, 1) }
 
-func (s stock) add(other stock, sign int64) {
+func (s capacity) add(other capacity, sign int64) {
 	for name, count := range other.parts {
 		s.parts[name] += sign * count
 	}
@@ -148,12 +148,12 @@ func (s stock) add(other stock, sign int64) {
 	}
 }
 
-// places lists the GPUs that s has any part of.
-func (s stock) places() (places []int) {
+// gpuIndices lists the GPUs that s has any part of.
+func (s capacity) gpuIndices() (indices []int) {
 	for i, count := range s.gpus {
 		if count > 0 {
-			places = append(places, i)
+			indices = append(indices, i)
 		}
 	}
-	return places
+	return indices
 }

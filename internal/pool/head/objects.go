@@ -1,0 +1,72 @@
+package head
+
+import "github.com/corral-ml/corral/internal/pool/protocol"
+
+var errFreed = protocol.Faultf(protocol.Lost, "the object has been freed, or belongs to another pool")
+
+func (h *Head) promise(r request) {
+	if e := h.newEntity(r); e != nil {
+		r.client.promised[e.id], e.promisedBy = true, r.client
+		if a := r.client.actor; a != nil {
+			h.addReferences(e.id, 1, a.id) // the actor must stay alive until it has put the value
+		}
+		r.answer(protocol.Message{})
+	}
+}
+
+func (h *Head) put(r request) {
+	e := h.entities[r.ID]
+	if !r.client.promised[r.ID] {
+		e = h.newEntity(r)
+	}
+	if e != nil {
+		h.store(e, r)
+		r.answer(protocol.Message{})
+	}
+}
+
+// store makes r's payload the value of e. A large payload has stayed on r's node, and only its size comes here.
+func (h *Head) store(e *entity, r request) {
+	h.addReferences(e.id, 1, r.References...)
+	value := protocol.Message{Payload: r.Payload, References: r.References, Fault: r.Fault}
+	if r.Bytes > 0 {
+		value.Bytes, value.Node, e.copies[r.node] = r.Bytes, r.node.id, true
+	}
+	h.setValue(e, value)
+}
+
+// discard frees a payload that its node has kept for a request that fails.
+func (h *Head) discard(r request) {
+	if r.Bytes > 0 {
+		r.node.send(protocol.Message{Op: protocol.Free, ID: r.ID})
+	}
+}
+
+func (h *Head) setValue(e *entity, value protocol.Message) {
+	if by := e.promisedBy; by != nil && by.promised[e.id] {
+		delete(by.promised, e.id)
+		if by.actor != nil {
+			defer h.addReferences(e.id, -1, by.actor.id)
+		}
+	}
+	waiters := e.waiters
+	value.ID = e.id
+	e.value, e.waiters = &value, nil
+	for _, r := range waiters {
+		h.get(r)
+	}
+}
+
+func (h *Head) get(r request) {
+	switch e := h.entities[r.ID]; {
+	case e == nil || e.value == nil && e.promisedBy == nil:
+		r.fail(errFreed)
+	case e.value == nil:
+		e.waiters = append(e.waiters, r)
+	case r.Op == protocol.Await:
+		r.answer(protocol.Message{})
+	default:
+		e.copies[r.node] = true
+		r.answer(*e.value)
+	}
+}
