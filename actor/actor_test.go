@@ -183,7 +183,8 @@ func (f fixture) failure(callee *actor.Handle, method string, args ...any) error
 
 func (f fixture) awaitExit(pid int) {
 	for syscall.Kill(pid, 0) == nil {
-		if runtime.GC(); f.ctx.Err() != nil {
+		runtime.GC()
+		if f.ctx.Err() != nil {
 			f.Fatal("the actor goes on")
 		}
 		time.Sleep(5 * time.Millisecond)
@@ -222,8 +223,9 @@ func TestAFailureIsOnlyItsCalls(t *testing.T) {
 		"None or nil, and not a string":           f.failure(lab, "Fail", nil),
 		"holds itself":                            f.failure(lab, "Echo", loop),
 		"only be a whole argument":                f.failure(lab, "Echo", []any{actor.Go[int](f.ctx, lab, "PID")}),
-		"cannot have 1 elements":                  f.failure(lab, "Echo", actor.Array[int8]{Shape: []int{2}, Data: []int8{1}}),
-		"its constructor: no licence":             f.lab(actor.Options{}, "no licence").Ready(f.ctx),
+		"cannot have 1 elements": f.failure(lab, "Echo",
+			actor.Array[int8]{Shape: []int{2}, Data: []int8{1}}),
+		"its constructor: no licence": f.lab(actor.Options{}, "no licence").Ready(f.ctx),
 	} {
 		f.matches(err, want)
 	}
@@ -244,7 +246,8 @@ func TestFutures(t *testing.T) {
 	defer cancel()
 	_, err = held.Get(brief)
 	f.equal(errors.Is(err, context.DeadlineExceeded), true)
-	f.equal(must(actor.Call[string](f.ctx, quick, "Echo", actor.Go[string](f.ctx, quick, "Echo", "chained"))), "chained")
+	f.equal(must(actor.Call[string](f.ctx, quick, "Echo", actor.Go[string](f.ctx, quick, "Echo", "chained"))),
+		"chained")
 
 	dependent := actor.Go[string](f.ctx, quick, "Echo", held)
 	f.equal(slow.Kill(f.ctx), nil)
@@ -270,7 +273,9 @@ func TestHandlesAndReferencesKeepWhatTheyStandFor(t *testing.T) {
 	pid, large := must(actor.Call[int](f.ctx, kept, "PID")), string(bytes.Repeat([]byte("x"), 1<<20))
 	ref := must(actor.Put(f.ctx, f.Pool, large))
 	f.equal(must(actor.Call[string](f.ctx, kept, "Echo", ref)) == large, true)
-	stored := actor.Go[any](f.ctx, keeper, "Keep", Parcel{map[string]*actor.Handle{"lab": kept}, []*actor.Ref[string]{ref}})
+	stored := actor.Go[any](f.ctx, keeper, "Keep", Parcel{
+		map[string]*actor.Handle{"lab": kept}, []*actor.Ref[string]{ref},
+	})
 	ref.Release()
 	kept.Release()
 	keeper.Release()
@@ -356,7 +361,8 @@ func TestGoCallsPython(t *testing.T) {
 	f := connect(t, actor.PoolOptions{Env: map[string]string{"PYTHONPATH": testdata}})
 	model := must(f.StartPython(f.ctx, "model:Model", actor.Options{}, 2))
 	matrix := actor.Array[float64]{Shape: []int{2, 1 << 16}, Data: slices.Repeat([]float64{1, 2}, 1<<16)}
-	f.equal(must(actor.Call[actor.Array[float64]](f.ctx, model, "sum_rows", must(actor.Put(f.ctx, f.Pool, matrix)))), actor.Array[float64]{Shape: []int{2}, Data: []float64{3 << 16, 3 << 16}})
+	f.equal(must(actor.Call[actor.Array[float64]](f.ctx, model, "sum_rows", must(actor.Put(f.ctx, f.Pool, matrix)))),
+		actor.Array[float64]{Shape: []int{2}, Data: []float64{3 << 16, 3 << 16}})
 	values := []any{nil, true, int64(-3), 1.0, math.Inf(-1), "é", []byte{0}, map[string]any{"a": []any{}}}
 	f.equal(must(actor.Call[[]any](f.ctx, model, "echo", values)), values)
 	f.equal(must(actor.Call[int](f.ctx, model, "add_to", must(f.Start(f.ctx, "Counter", actor.Options{}, 40)))), 42)
@@ -369,7 +375,8 @@ func TestGoCallsPython(t *testing.T) {
 func TestPythonCallsGo(t *testing.T) {
 	t.Parallel()
 	self, _ := os.Executable()
-	if output, err := exec.CommandContext(t.Context(), "python", "testdata/driver.py", self).CombinedOutput(); err != nil {
+	output, err := exec.CommandContext(t.Context(), "python", "testdata/driver.py", self).CombinedOutput()
+	if err != nil {
 		t.Errorf("%v: %s", err, output)
 	}
 }

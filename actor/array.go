@@ -19,14 +19,15 @@ type Number interface {
 // An Array is numbers in row-major order. Python gets it as a NumPy array, and can
 // send one, or a CPU tensor, whose element type is the same.
 type Array[T Number] struct {
-	// Shape is one dimension, as long as Data, if it is nil.
+	// A nil Shape means one dimension, as long as Data.
 	Shape []int
 	Data  []T
 }
 
-// The tags of RFC 8746: an array with a shape, and little-endian elements, as all our machines have.
+// shapedTag is RFC 8746's tag for an array with a shape.
 const shapedTag = 40
 
+// elementTags are RFC 8746's tags for little-endian elements. All the machines that we support are little-endian.
 var elementTags = map[reflect.Kind]uint64{
 	reflect.Uint8: 64, reflect.Uint16: 69, reflect.Uint32: 70, reflect.Uint64: 71,
 	reflect.Int8: 72, reflect.Int16: 77, reflect.Int32: 78, reflect.Int64: 79, reflect.Float32: 85, reflect.Float64: 86,
@@ -36,13 +37,14 @@ func (a Array[T]) bytes() []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(a.Data))), len(a.Data)*int(unsafe.Sizeof(T(0))))
 }
 
-// holds reports whether a shape has exactly count elements.
-func holds(shape []int, count int) bool {
-	product := 1.0 // which cannot overflow into a false match
+// hasSize reports whether a shape has exactly count elements.
+func hasSize(shape []int, count int) bool {
+	product := 1.0 // a float cannot overflow into a false match
 	for _, length := range shape {
-		if product *= float64(length); length < 0 {
+		if length < 0 {
 			return false
 		}
+		product *= float64(length)
 	}
 	return product == float64(count)
 }
@@ -52,10 +54,11 @@ func (a Array[T]) MarshalCBOR() ([]byte, error) {
 	if a.Shape == nil {
 		a.Shape = []int{len(a.Data)}
 	}
-	if !holds(a.Shape, len(a.Data)) {
+	if !hasSize(a.Shape, len(a.Data)) {
 		return nil, fmt.Errorf("an array of shape %v cannot have %d elements", a.Shape, len(a.Data))
 	}
-	return marshalTagged(shapedTag, []any{a.Shape, cbor.Tag{Number: elementTags[reflect.TypeFor[T]().Kind()], Content: a.bytes()}})
+	elements := cbor.Tag{Number: elementTags[reflect.TypeFor[T]().Kind()], Content: a.bytes()}
+	return marshalTagged(shapedTag, []any{a.Shape, elements})
 }
 
 // UnmarshalCBOR implements cbor.Unmarshaler.
@@ -76,7 +79,7 @@ func (a *Array[T]) UnmarshalCBOR(data []byte) error {
 		return err
 	}
 	a.Shape, a.Data = shaped.Shape, make([]T, len(content)/int(unsafe.Sizeof(T(0))))
-	if copy(a.bytes(), content) != len(content) || !holds(a.Shape, len(a.Data)) {
+	if copy(a.bytes(), content) != len(content) || !hasSize(a.Shape, len(a.Data)) {
 		return fmt.Errorf("an array of shape %v cannot have %d bytes", a.Shape, len(content))
 	}
 	return nil

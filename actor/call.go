@@ -20,7 +20,7 @@ import (
 // when its future is collected or its pool is closed.
 type Future[R any] struct {
 	done chan struct{}
-	// result is apart, since an encoder that meets a future copies it, perhaps as the call ends.
+	// result is behind a pointer because an encoder that finds a future copies it, perhaps just as the call ends.
 	*result[R]
 }
 
@@ -29,7 +29,7 @@ type result[R any] struct {
 	call   protocol.Awaited
 	value  R
 	err    error
-	unread *unread
+	unread *unreadFailure
 }
 
 // Done is closed when the call has ended.
@@ -40,7 +40,7 @@ func (f *Future[R]) Get(ctx context.Context) (R, error) {
 	select {
 	case <-f.done:
 	default:
-		if err := f.pool.await(ctx, f.done, func() []protocol.Awaited { return []protocol.Awaited{f.call} }); err != nil {
+		if err := f.pool.await(ctx, f.done, f.call); err != nil {
 			return *new(R), err
 		}
 	}
@@ -57,30 +57,32 @@ func (*Future[R]) MarshalCBOR() ([]byte, error) {
 	return nil, errors.New("a future can only be a whole argument; Put its value to pass a reference")
 }
 
-// An unread is a failure that is logged, once, unless somebody gets it first.
-type unread struct {
+// An unreadFailure is logged once, unless somebody gets it first.
+type unreadFailure struct {
 	pool *Pool
 	err  error
 }
 
-func (u *unread) take() bool {
+func (u *unreadFailure) take() bool {
 	_, first := u.pool.unread.LoadAndDelete(u)
 	return first
 }
 
-func (u *unread) log() {
+func (u *unreadFailure) log() {
 	if u.take() {
 		log.Printf("corral: nobody read this failure: %v", u.err)
 	}
 }
 
-// settle ends the call. The pool is nil for a handle that has never had one.
-func (f *Future[R]) settle(pool *Pool, err error) {
+// finish ends the call. The pool is nil for a handle that has never had one.
+func (f *Future[R]) finish(pool *Pool, err error) {
 	died, _ := errors.AsType[*DiedError](err)
-	if f.err = err; err != nil && pool != nil && !pool.closed.Load() && (died == nil || died.Reason != ReasonKilled) {
-		f.unread = &unread{pool, err}
+	killed := died != nil && died.Reason == ReasonKilled
+	f.err = err
+	if err != nil && !killed && pool != nil && !pool.closed.Load() {
+		f.unread = &unreadFailure{pool, err}
 		pool.unread.Store(f.unread, nil)
-		runtime.AddCleanup(f, (*unread).log, f.unread)
+		runtime.AddCleanup(f, (*unreadFailure).log, f.unread)
 	}
 	close(f.done)
 }
@@ -92,7 +94,7 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 	f := &Future[R]{done: make(chan struct{}), result: new(result[R])}
 	err := actor.borrow()
 	if err != nil {
-		f.settle(actor.pool, err)
+		f.finish(actor.pool, err)
 		return f
 	}
 	p := actor.pool
@@ -103,16 +105,18 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 		err = fmt.Errorf("a method's name has at most %d bytes", frame.MaxName)
 	}
 	if err != nil {
-		f.settle(actor.pool, err)
+		f.finish(actor.pool, err)
 		return f
 	}
 	call := &client.Call{
-		Method: method, Bytes: encoded.bytes, After: encoded.after, Encode: encoded.finish, Retries: actor.face.Retries,
+		Method: method, Bytes: encoded.bytes, After: encoded.after, Encode: encoded.finish,
+		Retries: actor.iface.Retries,
 		Done: func(result frame.Payload, err error) {
-			if encoded.release(); err == nil {
+			encoded.release()
+			if err == nil {
 				err = p.decodePayload(result, &f.value, "the result of "+method)
 			}
-			f.settle(actor.pool, public(err))
+			f.finish(actor.pool, publicError(err))
 		},
 	}
 	p.client.Call(ctx, actor.id, call)
@@ -131,7 +135,7 @@ func (p *Pool) decodePayload(payload frame.Payload, target any, what string) err
 	return nil
 }
 
-// Call is Go, and then Get.
+// Call calls a method and waits for its result: it is Go, and then Get.
 func Call[R any](ctx context.Context, actor *Handle, method string, args ...any) (R, error) {
 	return Go[R](ctx, actor, method, args...).Get(ctx)
 }
@@ -166,7 +170,8 @@ func All[R any](ctx context.Context, futures ...*Future[R]) ([]R, error) {
 	for i, future := range futures {
 		get := func() {
 			var err error
-			if results[i], err = future.Get(ctx); err != nil {
+			results[i], err = future.Get(ctx)
+			if err != nil {
 				fail(err)
 			}
 		}
@@ -178,17 +183,18 @@ func All[R any](ctx context.Context, futures ...*Future[R]) ([]R, error) {
 			waiting.Go(get)
 		}
 	}
-	if pool != nil && pool.turns != nil {
+	if pool != nil && pool.tracker != nil {
 		all := make(chan struct{})
 		go func() {
 			waiting.Wait()
 			close(all)
 		}()
-		if err := pool.await(ctx, all, func() []protocol.Awaited { return calls }); err != nil {
+		if err := pool.await(ctx, all, calls...); err != nil {
 			fail(err)
 		}
 	}
-	if waiting.Wait(); ctx.Err() != nil {
+	waiting.Wait()
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	return results, nil

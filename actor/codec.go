@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -32,16 +31,18 @@ func unmarshalTagged(data []byte, tag uint64, content any) error {
 	return protocol.Decoding.Unmarshal(tagged.Content, content)
 }
 
-// encode returns a value's bytes, and the entities in it, which the caller must unpin.
+// encode returns a value's bytes, and the ids of the handles and refs in it, which the caller must unpin.
 func (p *Pool) encode(value any) (data []byte, pinned []uint64, err error) {
-	finite := eachHolding(reflect.ValueOf(value), 0, func(h *holding) {
-		if h.pool != p {
+	finite := eachReference(reflect.ValueOf(value), 0, func(r *reference) {
+		if r.pool != p {
 			err = errors.New("it holds a handle or reference of another pool, or of none")
-		} else if failure := h.borrow(); failure != nil {
-			err = failure
-		} else {
-			pinned = append(pinned, h.id)
+			return
 		}
+		if failure := r.borrow(); failure != nil {
+			err = failure
+			return
+		}
+		pinned = append(pinned, r.id)
 	})
 	if !finite {
 		err = errors.New("it holds itself, or is nested too deeply")
@@ -56,7 +57,7 @@ func (p *Pool) encode(value any) (data []byte, pinned []uint64, err error) {
 	return data, pinned, nil
 }
 
-// decode sets what target points to. The entities in data must be kept alive until it returns.
+// decode sets what target points to. The caller keeps the handles and refs in data alive meanwhile.
 func (p *Pool) decode(data []byte, target any) (err error) {
 	if err := protocol.Decoding.Unmarshal(data, target); err != nil {
 		if bytes.HasPrefix(data, []byte{0xd8, shapedTag}) {
@@ -64,12 +65,12 @@ func (p *Pool) decode(data []byte, target any) (err error) {
 		}
 		return fmt.Errorf("it does not fit %s: %w", reflect.TypeOf(target).Elem(), err)
 	}
-	eachHolding(reflect.ValueOf(target), 0, func(h *holding) {
-		if h.id == 0 {
+	eachReference(reflect.ValueOf(target), 0, func(r *reference) {
+		if r.id == 0 {
 			err = errors.New("it holds a handle or a reference, which needs the type *Handle or *Ref")
 		} else {
-			p.client.Pin(h.id)
-			*h = p.holdingOf(h.id)
+			p.client.Pin(r.id)
+			*r = p.newReference(r.id)
 		}
 	})
 	return err
@@ -90,38 +91,41 @@ type wireArguments struct {
 	Keywords   map[string]cbor.RawMessage
 }
 
-// arguments are encoded at once, so that the caller may change its values, but for those that are futures.
+// arguments are encoded at once, so that the caller may change its values afterwards. Futures are encoded later.
 type arguments struct {
 	pool    *Pool
 	parts   []cbor.RawMessage
-	futures map[int]pending
+	futures map[int]anyFuture
 	after   []<-chan struct{}
 	bytes   int
-	// The receiver is granted the nested entities, and only borrows the rest of those that are pinned.
+	// pinned has the ids of all handles and refs. The receiver is granted those in nested. The others are refs
+	// that are whole arguments, which it only fetches.
 	pinned, nested []uint64
 }
 
-// A pending is a Future of any type.
-type pending interface {
+// An anyFuture is a Future of any type.
+type anyFuture interface {
 	Done() <-chan struct{}
 	outcome() (any, error)
 }
 
-// A fetched is a Ref of any type.
-type fetched interface {
-	holder
+// An anyRef is a Ref of any type.
+type anyRef interface {
+	referrer
 	isRef()
 }
 
 func (p *Pool) encodeArguments(callee string, args []any) (*arguments, error) {
 	a := &arguments{pool: p, parts: make([]cbor.RawMessage, len(args))}
 	for i, arg := range args {
-		if future, is := arg.(pending); is {
+		if future, is := arg.(anyFuture); is {
 			if a.futures == nil {
-				a.futures = map[int]pending{}
+				a.futures = map[int]anyFuture{}
 			}
 			a.futures[i], a.after = future, append(a.after, future.Done())
-		} else if err := a.set(i, arg); err != nil {
+			continue
+		}
+		if err := a.set(i, arg); err != nil {
 			a.release()
 			return nil, fmt.Errorf("argument %d of %s: %w", i+1, callee, err)
 		}
@@ -131,7 +135,7 @@ func (p *Pool) encodeArguments(callee string, args []any) (*arguments, error) {
 
 func (a *arguments) set(i int, arg any) error {
 	data, pinned, err := a.pool.encode(arg)
-	if _, is := arg.(fetched); is && len(pinned) == 1 {
+	if _, is := arg.(anyRef); is && len(pinned) == 1 {
 		data, err = marshalTagged(fetchTag, pinned[0])
 	} else {
 		a.nested = append(a.nested, pinned...)
@@ -140,7 +144,7 @@ func (a *arguments) set(i int, arg any) error {
 	return err
 }
 
-// finish returns the payload and its nested entities, once every future is done.
+// finish returns the payload and the nested ids. Every future must be done.
 func (a *arguments) finish() (frame.Payload, []uint64, error) {
 	for i, future := range a.futures {
 		value, err := future.outcome()
@@ -155,9 +159,11 @@ func (a *arguments) finish() (frame.Payload, []uint64, error) {
 	var whole bytes.Buffer
 	const pair, openArray, end, emptyMap = 0x82, 0x9f, 0xff, 0xa0
 	whole.Grow(a.bytes + 4)
-	for _, part := range slices.Concat([]cbor.RawMessage{{pair, openArray}}, a.parts, []cbor.RawMessage{{end, emptyMap}}) {
+	whole.Write([]byte{pair, openArray})
+	for _, part := range a.parts {
 		whole.Write(part)
 	}
+	whole.Write([]byte{end, emptyMap})
 	a.parts = nil
 	payload, err := frame.NewPayload(frame.Plain, whole.Bytes())
 	return payload, a.nested, err

@@ -7,7 +7,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A RemoteError is what a method returned, panicked with or raised. Its actor goes on.
+// A RemoteError is what a method returned, panicked with or raised. The actor keeps running.
 type RemoteError struct {
 	// Type is the name of the error's type, in its own language, or "panic".
 	Type      string
@@ -22,7 +22,7 @@ type DiedError struct {
 	// Reason is ReasonKilled, or one of package spec's.
 	Reason  spec.Reason
 	Message string
-	// Output is its last lines, or its constructor's traceback.
+	// Output is the actor's last lines of output, or its constructor's traceback.
 	Output string
 }
 
@@ -34,18 +34,18 @@ func (e *DiedError) Error() string { return e.Message }
 // ErrNoRoom marks a request that no node of the pool could ever meet.
 var ErrNoRoom = errors.New("the pool has no room")
 
-// ErrDeadlock marks a method's wait for a call that cannot end before that method has. The call is still made.
+// ErrDeadlock marks a wait in a cycle of actors that wait for each other's calls. The awaited call still runs.
 var ErrDeadlock = errors.New("deadlock")
 
-type marked struct {
+type markedError struct {
 	error
 	mark error
 }
 
-func (m marked) Is(target error) bool { return target == m.mark }
+func (m markedError) Is(target error) bool { return target == m.mark }
 
-// public turns a fault into one of this package's errors.
-func public(err error) error {
+// public tracker a fault into one of this package's errors.
+func publicError(err error) error {
 	fault, _ := errors.AsType[*protocol.Fault](err)
 	switch {
 	case fault == nil:
@@ -57,9 +57,9 @@ func public(err error) error {
 	case fault.Kind == protocol.Unavailable:
 		return &DiedError{Reason: spec.ReasonNodeLost, Message: fault.Message}
 	case fault.Kind == protocol.NoRoom:
-		return marked{err, ErrNoRoom}
+		return markedError{err, ErrNoRoom}
 	case fault.Kind == protocol.Deadlock:
-		return marked{err, ErrDeadlock}
+		return markedError{err, ErrDeadlock}
 	}
 	return err
 }

@@ -9,13 +9,13 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
-// Options say how an actor runs. With the zero value it reserves nothing, has one thread and sees no GPU.
+// Options say how an actor runs. By default it reserves nothing, has one thread and sees no GPU.
 type Options struct {
 	// Name lets any driver find it, and keeps it alive until it is killed.
 	Name string
 	// Resources are reserved for it: "CPU", "GPU", "memory" in bytes, and custom ones. Fractions are fine.
 	Resources map[string]float64
-	// Bundle, if set, is where those come from.
+	// Bundle, if set, is the part of a reservation that the resources come from.
 	Bundle *Bundle
 	// MaxMemoryMB is a limit for it and all its child processes.
 	MaxMemoryMB int
@@ -26,15 +26,15 @@ type Options struct {
 	MaxConcurrency int
 }
 
-// A Handle is a hold on an actor, which ends once no process has one. It is safe
+// A Handle is a reference to an actor. The actor ends once no process has a handle to it. A handle is safe
 // for concurrent use, and can be passed to and returned from other actors.
 type Handle struct {
-	holding
-	face protocol.Interface
+	reference
+	iface protocol.Interface
 }
 
 // Start starts an actor of a registered type, with the arguments of its constructor.
-// It does not wait for that: calls can follow at once, and Ready waits.
+// It does not wait for the constructor. Calls can follow at once, and Ready waits.
 func (p *Pool) Start(ctx context.Context, typeName string, options Options, args ...any) (*Handle, error) {
 	if _, err := registered(typeName); err != nil {
 		return nil, err
@@ -53,7 +53,8 @@ func (p *Pool) StartPython(ctx context.Context, class string, options Options, a
 }
 
 func (p *Pool) start(ctx context.Context, actor protocol.Actor, o Options, args []any) (*Handle, error) {
-	actor.Name, actor.Resources, actor.MaxMemoryMB, actor.MaxConcurrency = o.Name, o.Resources, o.MaxMemoryMB, o.MaxConcurrency
+	actor.Name, actor.Resources = o.Name, o.Resources
+	actor.MaxMemoryMB, actor.MaxConcurrency = o.MaxMemoryMB, o.MaxConcurrency
 	actor.MaxRestarts, actor.Interface.Retries = o.MaxRestarts, o.MaxRetries
 	if o.Bundle != nil {
 		actor.Reservation, actor.Bundle = o.Bundle.reservation.id, o.Bundle.index
@@ -75,15 +76,16 @@ func (p *Pool) start(ctx context.Context, actor protocol.Actor, o Options, args 
 		return nil, err
 	}
 	// A restart needs the objects among its arguments too.
-	id, err := p.client.Create(ctx, protocol.Message{Op: protocol.Create, Actor: &actor, Payload: payload, References: encoded.pinned})
+	request := protocol.Message{Op: protocol.Create, Actor: &actor, Payload: payload, References: encoded.pinned}
+	id, err := p.client.Create(ctx, request)
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	return p.handle(id, actor.Interface), nil
 }
 
-func (p *Pool) handle(id uint64, face protocol.Interface) *Handle {
-	return &Handle{holding: p.holdingOf(id), face: face}
+func (p *Pool) handle(id uint64, iface protocol.Interface) *Handle {
+	return &Handle{reference: p.newReference(id), iface: iface}
 }
 
 // Find returns a handle to the actor that has a name.
@@ -91,10 +93,10 @@ func (p *Pool) Find(ctx context.Context, name string) (*Handle, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	// The answer brings a hold, which must not be lost.
+	// The reply grants a reference, which would leak if the wait were cancelled.
 	found, err := p.client.Ask(context.WithoutCancel(ctx), protocol.Message{Op: protocol.Find, Text: name})
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	p.client.Adopt(found.ID)
 	return p.handle(found.ID, *found.Interface), nil
@@ -110,16 +112,16 @@ func (h *Handle) Ready(ctx context.Context) error {
 		answer = h.ask(ctx, protocol.Locate)
 		close(answered)
 	}()
-	if err := h.pool.await(ctx, answered, func() []protocol.Awaited { return []protocol.Awaited{{Actor: h.id}} }); err != nil {
+	if err := h.pool.await(ctx, answered, protocol.Awaited{Actor: h.id}); err != nil {
 		return err
 	}
 	return answer
 }
 
-// Kill ends the actor for good, whoever else holds it, and waits until its processes are gone.
+// Kill ends the actor for good, even if other handles remain, and waits until its processes are gone.
 func (h *Handle) Kill(ctx context.Context) error { return h.ask(ctx, protocol.Kill) }
 
-// Release drops the handle. Calls that it has queued still run. Garbage collection does this too, in its own time.
+// Release drops the handle. Calls that it has queued still run. The garbage collector also does this.
 func (h *Handle) Release() { h.release() }
 
 type wireHandle struct {
@@ -129,7 +131,7 @@ type wireHandle struct {
 
 // MarshalCBOR is for package actor's own use.
 func (h *Handle) MarshalCBOR() ([]byte, error) {
-	return marshalTagged(handleTag, wireHandle{h.id, h.face})
+	return marshalTagged(handleTag, wireHandle{h.id, h.iface})
 }
 
 // UnmarshalCBOR is for package actor's own use.
@@ -138,6 +140,6 @@ func (h *Handle) UnmarshalCBOR(data []byte) error {
 	if unmarshalTagged(data, handleTag, &w) != nil {
 		return errors.New("it is not an actor's handle")
 	}
-	h.id, h.face = w.ID, w.Interface
+	h.id, h.iface = w.ID, w.Interface
 	return nil
 }

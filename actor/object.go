@@ -8,9 +8,9 @@ import (
 	"github.com/corral-ml/corral/internal/transport/frame"
 )
 
-// A Ref is a hold on a value in the pool, which each node fetches at most once. Given as
+// A Ref is a reference to a value in the pool, which each node fetches at most once. Given as
 // an argument, it is replaced by that value. Within an argument, it stays a Ref.
-type Ref[T any] struct{ holding }
+type Ref[T any] struct{ reference }
 
 // Put stores a value for as long as any process has its Ref.
 func Put[T any](ctx context.Context, pool *Pool, value T) (*Ref[T], error) {
@@ -25,9 +25,9 @@ func Put[T any](ctx context.Context, pool *Pool, value T) (*Ref[T], error) {
 	}
 	id, err := pool.client.Create(ctx, protocol.Message{Op: protocol.Put, Payload: payload, References: pinned})
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
-	return &Ref[T]{pool.holdingOf(id)}, nil
+	return &Ref[T]{pool.newReference(id)}, nil
 }
 
 // Get returns a copy of the value.
@@ -43,13 +43,13 @@ func (r *Ref[T]) Get(ctx context.Context) (value T, err error) {
 func (p *Pool) fetch(ctx context.Context, id uint64, target any) error {
 	object, err := p.client.Ask(ctx, protocol.Message{Op: protocol.Get, ID: id})
 	if err != nil {
-		return public(err)
+		return publicError(err)
 	}
 	defer object.Close()
 	return p.decodePayload(object.Payload, target, "the object")
 }
 
-// Release drops the reference. Garbage collection does this too, in its own time.
+// Release drops the reference. The garbage collector also does this, eventually.
 func (r *Ref[T]) Release() { r.release() }
 
 func (*Ref[T]) isRef() {}

@@ -29,7 +29,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// quietWait is how long Close waits before it says for what.
+// quietWait is how long Close waits before it logs what it is waiting for.
 const quietWait = 2 * time.Second
 
 // PoolOptions say which pool to use. The zero value makes one on this machine.
@@ -61,16 +61,17 @@ type PoolOptions struct {
 type Pool struct {
 	client  *client.Client
 	session *pooljob.Session // nil inside an actor
-	turns   *turns           // nil outside one
+	tracker *tracker         // nil outside an actor
 	closing sync.Mutex
 	closed  atomic.Bool
-	unread  sync.Map // with *unread keys
+	unread  sync.Map // with *unreadFailure keys
 }
 
 // Connect returns a pool once it can run actors, which on a cluster means a wait in its queue.
 func Connect(ctx context.Context, o PoolOptions) (*Pool, error) {
 	options := pooljob.Options{
-		Pool: o.Pool, Shape: pooljob.Shape{Nodes: o.Nodes, CPU: o.CPU, Image: o.Image, Setup: o.Setup}, Resources: o.Resources, Config: o.Config, Lease: o.Lease,
+		Pool: o.Pool, Shape: pooljob.Shape{Nodes: o.Nodes, CPU: o.CPU, Image: o.Image, Setup: o.Setup},
+		Resources: o.Resources, Config: o.Config, Lease: o.Lease,
 	}
 	if o.GPU != 0 {
 		options.GPU = &o.GPU
@@ -79,7 +80,8 @@ func Connect(ctx context.Context, o PoolOptions) (*Pool, error) {
 		options.Memory = fmt.Sprint(o.MemMB, "MiB")
 	}
 	stdout, stderr := cmp.Or[io.Writer](o.Stdout, os.Stdout), cmp.Or[io.Writer](o.Stderr, os.Stderr)
-	session, err := pooljob.Open(ctx, options, driver.Program{Files: o.Files, Env: o.Env, Python: o.Python}, func(m protocol.Message) {
+	program := driver.Program{Files: o.Files, Env: o.Env, Python: o.Python}
+	session, err := pooljob.Open(ctx, options, program, func(m protocol.Message) {
 		switch {
 		case m.Op == protocol.Notice:
 			fmt.Fprintf(stderr, "corral: %s\n", m.Text)
@@ -117,12 +119,12 @@ func (p *Pool) Handle() spec.Handle {
 	return p.session.Handle()
 }
 
-// Close waits for the calls that have been made, also those of actors, unless Ctrl-C ends that wait. It then
-// ends this program's actors, but for named ones in a lasting pool, and the pool itself if Connect
-// made it. Inside an actor it does nothing.
+// Close waits for all calls that have been made, including those made by actors. Ctrl-C ends that wait. It then ends
+// this program's actors, except named ones in a lasting pool, and the pool itself if Connect made it.
+// Inside an actor it does nothing.
 func (p *Pool) Close() { p.Shutdown(context.Background()) }
 
-// Shutdown is Close, which abandons the calls that are left when ctx ends, and logs that.
+// Shutdown is like Close, but when ctx ends it abandons the calls that are left, and logs that.
 func (p *Pool) Shutdown(ctx context.Context) {
 	if p.session == nil {
 		return
@@ -130,27 +132,27 @@ func (p *Pool) Shutdown(ctx context.Context) {
 	p.closing.Lock()
 	defer p.closing.Unlock()
 	if !p.closed.Load() {
-		p.settle(ctx)
+		p.waitForCalls(ctx)
 	}
 	p.closed.Store(true)
 	for failure := range p.unread.Range {
-		failure.(*unread).log()
+		failure.(*unreadFailure).log()
 	}
 	p.session.Close(false)
 }
 
-func (p *Pool) settle(ctx context.Context) {
+func (p *Pool) waitForCalls(ctx context.Context) {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
 	defer stop()
 	brief, cancel := context.WithTimeout(ctx, quietWait)
 	defer cancel()
-	if p.client.Settle(brief) == nil {
+	if p.client.WaitIdle(brief) == nil {
 		return
 	}
 	if left := p.unfinished(); left != "" && ctx.Err() == nil {
 		log.Printf("corral: waiting for %s; Ctrl-C ends the wait", left)
 	}
-	if p.client.Settle(ctx) == nil {
+	if p.client.WaitIdle(ctx) == nil {
 		return
 	}
 	if left := p.unfinished(); left != "" {
@@ -158,13 +160,13 @@ func (p *Pool) settle(ctx context.Context) {
 	}
 }
 
-// unfinished words what Close waits for, or returns "".
+// unfinished describes what Close waits for, or returns "".
 func (p *Pool) unfinished() string {
 	if count, method := p.client.Pending(); count > 0 {
 		return fmt.Sprintf("%s, such as %s", units.Count(count, "unfinished call"), method)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), quietWait)
 	defer cancel()
-	answer, _ := p.client.Ask(ctx, protocol.Message{Op: protocol.WaitIdle, Flag: true}) // a failure names nothing
+	answer, _ := p.client.Ask(ctx, protocol.Message{Op: protocol.WaitIdle, Flag: true}) // a failure has no text
 	return answer.Text
 }

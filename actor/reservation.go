@@ -6,10 +6,10 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
-// A Strategy says how a reservation's bundles lie on the nodes.
+// A Strategy says how a reservation's bundles are placed on the nodes.
 type Strategy string
 
-// The strategies. Pack and Spread are wishes, and the strict ones demands.
+// The strategies. Pack and Spread are preferences, and the strict ones are requirements.
 const (
 	Pack         Strategy = "pack"
 	Spread       Strategy = "spread"
@@ -17,16 +17,16 @@ const (
 	StrictSpread Strategy = "strict_spread"
 )
 
-// A Reservation is bundles of resources, each on one node. It lasts while it, or any actor in it, is held.
+// A Reservation is bundles of resources, each on one node. It lasts while it or any actor in it is in use.
 type Reservation struct {
-	holding
+	reference
 	// Bundles are in the order in which they were asked for.
 	Bundles []*Bundle
 }
 
-// A Bundle is a place for actors: see Options.
+// A Bundle is one part of a reservation. Give it to an actor in Options.
 type Bundle struct {
-	reservation *holding
+	reservation *reference
 	index       int
 }
 
@@ -38,15 +38,15 @@ func (p *Pool) Reserve(ctx context.Context, strategy Strategy, bundles ...map[st
 	}
 	id, err := p.client.Create(ctx, request)
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
-	r := &Reservation{holding: p.holdingOf(id)}
+	r := &Reservation{reference: p.newReference(id)}
 	if err := r.ask(ctx, protocol.Await); err != nil {
 		r.release()
 		return nil, err
 	}
 	for i := range bundles {
-		r.Bundles = append(r.Bundles, &Bundle{&r.holding, i})
+		r.Bundles = append(r.Bundles, &Bundle{&r.reference, i})
 	}
 	return r, nil
 }

@@ -24,55 +24,58 @@ type worker struct {
 	pool    *Pool
 	class   string
 	methods methods
-	// running has a token for each call in hand.
+	// running has a token for each call that is running.
 	running chan struct{}
 }
 
 func work([]string) error {
 	socket := os.Getenv(protocol.NodeVariable)
-	life, err := strconv.ParseUint(os.Getenv(protocol.InstanceVariable), 10, 64)
+	instance, err := strconv.ParseUint(os.Getenv(protocol.InstanceVariable), 10, 64)
 	if err != nil {
 		return errors.New("only a pool starts this")
 	}
-	c, _, err := client.Connect(context.Background(), socket, protocol.Message{Op: protocol.Hello, Client: life}, client.Hooks{})
+	hello := protocol.Message{Op: protocol.Hello, Client: instance}
+	c, _, err := client.Connect(context.Background(), socket, hello, client.Hooks{})
 	if err != nil {
 		return err
 	}
-	lifeline, err := frame.Dial(socket)
+	node, err := frame.Dial(socket)
 	if err != nil {
 		return err
 	}
-	_ = lifeline.Send(protocol.Message{Op: protocol.Work, Client: life}.Frame()) // the receive fails too
-	order, unread := protocol.Receive(lifeline)
-	if unread != nil {
-		return nil // it is no longer wanted
-	}
-	slots := max(1, order.Actor.MaxConcurrency)
-	pool := &Pool{client: c, turns: &turns{slots: slots, begun: map[uint64]uint64{}}}
-	w := &worker{pool: pool, class: order.Actor.Interface.Class, running: make(chan struct{}, slots)}
-	ctx, unwanted := context.WithCancel(context.WithValue(context.Background(), poolKey{}, w.pool))
-	go func() {
-		defer unwanted()
-		_, _ = lifeline.Receive() // only its end comes
-	}()
-	actor, err := w.construct(ctx, order.Payload)
+	// The node closes this connection when the actor is no longer wanted. The reads see that, so sends go unchecked.
+	tell := func(m protocol.Message) { _ = node.Send(m.Frame()) }
+	tell(protocol.Message{Op: protocol.Work, Client: instance})
+	assignment, err := protocol.Receive(node)
 	if err != nil {
-		_ = lifeline.Send(protocol.Message{Op: protocol.Died, Fault: faultOf("its constructor", err)}.Frame()) // or nobody waits to hear
 		return nil
 	}
-	listener, err := net.Listen("unix", order.Socket)
+	slots := max(1, assignment.Actor.MaxConcurrency)
+	pool := &Pool{client: c, tracker: &tracker{slots: slots, begun: map[uint64]uint64{}}}
+	w := &worker{pool: pool, class: assignment.Actor.Interface.Class, running: make(chan struct{}, slots)}
+	ctx, stop := context.WithCancel(context.WithValue(context.Background(), poolKey{}, w.pool))
+	go func() {
+		defer stop()
+		_, _ = node.Receive() // nothing more comes before the close
+	}()
+	actor, err := w.construct(ctx, assignment.Payload)
+	if err != nil {
+		tell(protocol.Message{Op: protocol.Died, Fault: faultOf("its constructor", err)})
+		return nil
+	}
+	listener, err := net.Listen("unix", assignment.Socket)
 	if err != nil {
 		return err
 	}
-	c.KeepForErrands()
+	c.KeepAlive()
 	go sockets.Accept(listener, func(conn net.Conn) { w.serve(ctx, frame.NewConn(conn)) })
-	_ = lifeline.Send(protocol.Message{Op: protocol.Started}.Frame()) // ctx ends too
+	tell(protocol.Message{Op: protocol.Started})
 	<-ctx.Done()
-	for range cap(w.running) {
+	for range cap(w.running) { // this waits for the running calls, and lets no more begin
 		w.running <- struct{}{}
 	}
 	if closer, is := actor.Interface().(io.Closer); is {
-		_ = lifeline.Send(protocol.Message{Op: protocol.Exiting, Flag: true}.Frame()) // or nobody waits for it
+		tell(protocol.Message{Op: protocol.Exiting, Flag: true})
 		return closer.Close()
 	}
 	return nil
@@ -97,28 +100,29 @@ func (w *worker) construct(ctx context.Context, arguments frame.Payload) (actor 
 func (w *worker) serve(ctx context.Context, conn *frame.Conn) {
 	defer conn.Close()
 	dial, err := protocol.Receive(conn)
-	if dial.Close(); err != nil {
+	dial.Close()
+	if err != nil {
 		return
 	}
 	var sending sync.Mutex
 	for {
-		call, err := conn.Receive()
-		var meta protocol.CallMeta
-		if err != nil || call.Kind != frame.Call || len(call.Meta) > 0 && protocol.Decoding.Unmarshal(call.Meta, &meta) != nil {
+		call, meta, err := protocol.ReceiveCall(conn)
+		if err != nil || call.Kind != frame.Call {
 			call.Close()
 			return
 		}
 		w.running <- struct{}{}
-		ctx := w.pool.turns.begin(ctx, turn{protocol.RunningCall{Caller: dial.Client, Number: call.ID}, call.Name})
+		id := protocol.RunningCall{Caller: dial.Client, Number: call.ID}
+		ctx := w.pool.tracker.begin(ctx, runningCall{id, call.Name})
 		run := func() {
 			w.pool.client.Adopt(meta.References...)
 			answer := w.answer(ctx, call, dial.Client)
 			w.pool.client.Unpin(meta.References...)
-			w.pool.client.KeepForErrands()
+			w.pool.client.KeepAlive()
 			<-w.running
 			sending.Lock()
 			defer sending.Unlock()
-			_ = conn.Send(answer) // the caller has gone
+			_ = conn.Send(answer) // it fails only if the caller has gone
 			answer.Close()
 		}
 		if cap(w.running) == 1 {
@@ -155,15 +159,15 @@ func (w *worker) encodeResult(result reflect.Value, caller uint64) (frame.Payloa
 	if result.IsValid() {
 		value = result.Interface()
 	}
-	data, holds, err := w.pool.encode(value)
+	data, references, err := w.pool.encode(value)
 	if err != nil {
 		return frame.Payload{}, nil, errors.New("its result: " + err.Error())
 	}
-	defer w.pool.client.Unpin(holds...)
+	defer w.pool.client.Unpin(references...)
 	payload, err := frame.NewPayload(frame.Plain, data)
 	if err != nil {
 		return payload, nil, err
 	}
-	w.pool.client.Grant(caller, holds)
-	return payload, holds, nil
+	w.pool.client.Grant(caller, references)
+	return payload, references, nil
 }

@@ -1,5 +1,5 @@
-// Package client is a Go process's connection to its pool: its requests to the
-// head, its holds, and its calls.
+// Package client is a Go process's connection to its pool. It sends requests to the head, counts the process's
+// references, and carries its calls to actors.
 package client
 
 import (
@@ -14,7 +14,7 @@ import (
 
 // A Client is safe for concurrent use.
 type Client struct {
-	// ID is the client's, to which holds are granted.
+	// ID identifies this client to the head. References are granted to it.
 	ID      uint64
 	node    int
 	socket  string
@@ -22,15 +22,15 @@ type Client struct {
 	outbox  *queue.Queue[protocol.Message]
 	explain func() string
 	ended   context.Context
-	errands errands
+	busy    busyState
 
-	mu       sync.Mutex
-	requests map[uint64]chan protocol.Message
-	holds    map[uint64]*hold
-	// calls counts those that have been made, and pending has those that have not ended.
+	mu         sync.Mutex
+	requests   map[uint64]chan protocol.Message
+	references map[uint64]*reference
+	// calls is the number of the last call, and pending has the calls that have not ended.
 	calls   uint64
 	pending map[uint64]*Call
-	// drained is sent to, if there is room, when none is left.
+	// drained is signalled when the last pending call ends.
 	drained chan struct{}
 }
 
@@ -42,16 +42,16 @@ type Hooks struct {
 	Explain func() string
 }
 
-// Connect connects to a node, and opens with greeting.
-func Connect(ctx context.Context, socket string, greeting protocol.Message, hooks Hooks) (*Client, protocol.Message, error) {
+// Connect connects to a node, sends hello as its first request, and returns the reply.
+func Connect(ctx context.Context, socket string, hello protocol.Message, h Hooks) (*Client, protocol.Message, error) {
 	conn, err := frame.Dial(socket)
 	if err != nil {
 		return nil, protocol.Message{}, err
 	}
 	ended, end := context.WithCancel(context.Background())
 	c := &Client{
-		socket: socket, conn: conn, outbox: queue.New[protocol.Message](), explain: hooks.Explain, ended: ended,
-		requests: map[uint64]chan protocol.Message{}, holds: map[uint64]*hold{},
+		socket: socket, conn: conn, outbox: queue.New[protocol.Message](), explain: h.Explain, ended: ended,
+		requests: map[uint64]chan protocol.Message{}, references: map[uint64]*reference{},
 		pending: map[uint64]*Call{}, drained: make(chan struct{}, 1),
 	}
 	go c.outbox.Each(func(m protocol.Message) {
@@ -59,19 +59,20 @@ func Connect(ctx context.Context, socket string, greeting protocol.Message, hook
 		m.Close()
 	})
 	go func() {
-		c.receive(hooks.OnMessage)
+		c.receive(h.OnMessage)
 		c.Close()
 		end()
 	}()
-	welcome, err := c.Ask(ctx, greeting)
-	if c.ID, c.node = welcome.Client, welcome.Node; err != nil {
+	reply, err := c.Ask(ctx, hello)
+	if err != nil {
 		c.Close()
-		return nil, welcome, err
+		return nil, reply, err
 	}
-	return c, welcome, nil
+	c.ID, c.node = reply.Client, reply.Node
+	return c, reply, nil
 }
 
-func (c *Client) receive(hear func(protocol.Message)) {
+func (c *Client) receive(onMessage func(protocol.Message)) {
 	for {
 		m, err := protocol.Receive(c.conn)
 		if err != nil {
@@ -84,8 +85,8 @@ func (c *Client) receive(hear func(protocol.Message)) {
 			delete(c.requests, m.Request)
 		}
 		c.mu.Unlock()
-		if m.Request == 0 && hear != nil {
-			hear(m)
+		if m.Request == 0 && onMessage != nil {
+			onMessage(m)
 		} else if reply == nil {
 			m.Close()
 		}
@@ -101,14 +102,14 @@ func (c *Client) Close() {
 	c.conn.Close()
 }
 
-// Tell sends a message, and takes its payload over.
+// Tell sends a message without waiting, and takes ownership of its payload.
 func (c *Client) Tell(m protocol.Message) {
 	if !c.outbox.Put(m) {
 		m.Close()
 	}
 }
 
-// Request is Tell for a request, and returns where its reply will come, unless the connection ends.
+// Request is like Tell, and returns a channel for the reply. Nothing comes on it if the connection ends first.
 func (c *Client) Request(m protocol.Message) chan protocol.Message {
 	reply := make(chan protocol.Message, 1)
 	m.Request = cmp.Or(m.Request, protocol.NewID())
@@ -125,7 +126,7 @@ func (c *Client) Ask(ctx context.Context, m protocol.Message) (answer protocol.M
 	reply := c.Request(m)
 	select {
 	case answer = <-reply:
-		reply <- answer
+		reply <- answer // it is taken below, as is a reply that races with the other cases
 	case <-ctx.Done():
 	case <-c.Done():
 	}
@@ -138,7 +139,7 @@ func (c *Client) Ask(ctx context.Context, m protocol.Message) (answer protocol.M
 	case ctx.Err() != nil:
 		return answer, context.Cause(ctx)
 	default:
-		answer.Fault = c.gone()
+		answer.Fault = c.endFault()
 	}
 	if answer.Fault != nil {
 		return answer, answer.Fault
@@ -146,18 +147,19 @@ func (c *Client) Ask(ctx context.Context, m protocol.Message) (answer protocol.M
 	return answer, nil
 }
 
-func (c *Client) gone() *protocol.Fault {
+func (c *Client) endFault() *protocol.Fault {
 	if c.explain == nil {
 		return protocol.Faultf(protocol.Unavailable, "the pool has ended")
 	}
 	return protocol.Faultf(protocol.Unavailable, "%s", c.explain())
 }
 
-// Create sends a request that makes an entity, and returns its id, pinned once.
+// Create sends a request that makes an actor, an object or a reservation. It returns the new id, pinned once.
 func (c *Client) Create(ctx context.Context, m protocol.Message) (uint64, error) {
 	m.ID = protocol.NewID()
 	_, err := c.Ask(ctx, m)
-	if c.Adopt(m.ID); err != nil {
+	c.Adopt(m.ID)
+	if err != nil {
 		c.Unpin(m.ID) // it may have been made all the same
 		return 0, err
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
-// errandPeriod is how often an actor looks whether its errands are over. Until then, more cost no message.
-const errandPeriod = 20 * time.Millisecond
+// busyPeriod is how often a busy actor checks whether its calls have ended. Until then, more cost no message.
+const busyPeriod = 20 * time.Millisecond
 
 // Pending returns how many calls have not ended, and the method of one.
 func (c *Client) Pending() (count int, method string) { return c.pendingThrough(math.MaxUint64) }
@@ -26,8 +26,9 @@ func (c *Client) pendingThrough(last uint64) (count int, method string) {
 	return count, method
 }
 
-// Settle waits until a driver's calls have ended, and those that its actors have made, or until ctx has. One goroutine may do so at a time.
-func (c *Client) Settle(ctx context.Context) error {
+// WaitIdle waits until a driver's calls have ended, and also those that its actors have made. It fails only if ctx
+// ends first. Only one goroutine may call it at a time.
+func (c *Client) WaitIdle(ctx context.Context) error {
 	for count, _ := c.Pending(); count > 0; count, _ = c.Pending() {
 		select {
 		case <-c.drained:
@@ -39,40 +40,46 @@ func (c *Client) Settle(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// errands are an actor's calls that have outlasted the method that made them.
-type errands struct {
+// A busyState tracks an actor's calls that have outlasted the method that made them.
+type busyState struct {
 	mu sync.Mutex
-	// last is the number of the newest, and 0 while the head knows of none.
+	// last is the number of the newest such call, or 0 if the head has been told of none.
 	last uint64
 }
 
-// KeepForErrands has the head keep this actor until the calls that are pending now have ended.
-// It must return before the method that made them is answered.
-func (c *Client) KeepForErrands() {
+// KeepAlive has the head keep this actor until the calls that are pending now have ended.
+// It must return before the method that made those calls is answered.
+func (c *Client) KeepAlive() {
 	c.mu.Lock()
 	idle, last := len(c.pending) == 0, c.calls
 	c.mu.Unlock()
 	if idle {
 		return
 	}
-	e := &c.errands
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.last == 0 {
+	c.busy.mu.Lock()
+	defer c.busy.mu.Unlock()
+	if c.busy.last == 0 {
 		_, method := c.Pending()
-		_, _ = c.Ask(context.Background(), protocol.Message{Op: protocol.Busy, Text: method}) // it fails only with the pool
-		go c.watchErrands()
+		busy := protocol.Message{Op: protocol.Busy, Text: method}
+		_, _ = c.Ask(context.Background(), busy) // it fails only if the pool has ended
+		go func() {
+			time.Sleep(busyPeriod)
+			for !c.reportIdle() {
+				time.Sleep(busyPeriod)
+			}
+		}()
 	}
-	e.last = max(e.last, last)
+	c.busy.last = max(c.busy.last, last)
 }
 
-func (c *Client) watchErrands() {
-	for e, over := &c.errands, false; !over; e.mu.Unlock() {
-		time.Sleep(errandPeriod)
-		e.mu.Lock()
-		if count, _ := c.pendingThrough(e.last); count == 0 {
-			e.last, over = 0, true
-			c.Tell(protocol.Message{Op: protocol.Busy})
-		}
+// reportIdle tells the head if the calls that kept this actor busy have ended, and reports whether they have.
+func (c *Client) reportIdle() bool {
+	c.busy.mu.Lock()
+	defer c.busy.mu.Unlock()
+	count, _ := c.pendingThrough(c.busy.last)
+	if count == 0 {
+		c.busy.last = 0
+		c.Tell(protocol.Message{Op: protocol.Busy})
 	}
+	return count == 0
 }

@@ -1,7 +1,10 @@
-// Package protocol holds what a pool's head, nodes, drivers and actors say to each other.
+// Package protocol defines the messages between a pool's head, nodes, drivers and actors.
 //
-// A client, which is a driver or an actor, talks only to its own node, and the node
-// passes on what is for the head. Calls do not go this way.
+// A client, which is a driver or an actor, talks only to its own node. The node forwards the messages that are for
+// the head. Calls to actors do not pass through the head.
+//
+// Running pools and the Python SDK depend on each Op's text and each field's key, so those must not change. Go
+// peers refuse a message with an unknown key, so adding one needs a new Version.
 package protocol
 
 import (
@@ -20,84 +23,90 @@ const Version = 2
 // An Op says what a message asks or tells. A reply has none.
 type Op string
 
-// From a client. The fields that each uses follow it.
+// Requests from a client. Each comment names the fields of Message that are used.
 const (
-	// NewDriver makes a new driver. Flag: it made the pool. Reply: Client, Node.
+	// NewDriver registers a driver. Flag: it made the pool. Reply: Client, Node.
 	NewDriver Op = "drive"
-	// Hello speaks for Client, or with Flag as a new client that has been forked from it. Reply: Client, Node.
+	// Hello opens a connection for Client or, with Flag, for a new client forked from it. Reply: Client, Node.
 	Hello Op = "hello"
-	// Listen asks for the driver's Output and Notice messages.
+	// Listen subscribes to the driver's Output and Notice messages.
 	Listen Op = "listen"
 	// SetEnvironment has every node prepare the Environment in object ID, for this driver's actors.
 	SetEnvironment Op = "furnish"
-	// Segment is answered with empty shared memory, for about Bytes.
+	// Segment asks for empty shared memory, for about Bytes.
 	Segment Op = "segment"
 	// Put stores object ID: the payload or a Fault, and the References inside it.
 	Put Op = "put"
-	// Promise says that this client will Put object ID.
+	// Promise says that this client will Put object ID later.
 	Promise Op = "promise"
-	// Get is answered with object ID. From the head, a large one comes as its Bytes and Node.
+	// Get asks for object ID. For a large object, the head replies with its size in Bytes and the Node that has it.
 	Get Op = "get"
-	// Grant gives Client, by default the sender, one more hold on each of References, and Release gives up the sender's.
-	Grant   Op = "grant"
+	// Grant adds one to Client's count for each of References. Client is the sender by default.
+	Grant Op = "grant"
+	// Release subtracts one from the sender's count for each of References.
 	Release Op = "release"
-	// Create makes Actor, as ID. The payload, with its References, is for its constructor.
+	// Create makes Actor, as ID. The payload, with its References, is for the constructor.
 	Create Op = "create"
 	// Locate waits for actor ID to be alive. Reply: Client, Node, Socket, Interface.
 	Locate Op = "locate"
-	// CauseOfDeath asks why Client, a life of actor ID, no longer answers. Reply: Fault.
+	// CauseOfDeath asks why Client, an instance of actor ID, no longer answers. Reply: Fault.
 	CauseOfDeath Op = "mourn"
-	// Find looks up the actor named Text. Reply: ID, Interface.
+	// Find looks up the actor named Text, and grants a reference to it. Reply: ID, Interface.
 	Find Op = "find"
-	// Kill ends actor or reservation ID for good. Flag: an actor may exit in its own time.
+	// Kill ends actor or reservation ID for good. Flag: let an actor exit gracefully.
 	Kill Op = "kill"
-	// Reserve asks for Bundles by the strategy in Text, as ID, and Await waits for them, or for object ID to be put.
+	// Reserve makes reservation ID, of Bundles, with the strategy in Text.
 	Reserve Op = "reserve"
-	Await   Op = "await"
-	// Inspect is answered with Status. Flag: once the nodes have measured their actors' memory.
+	// Await waits until reservation ID has been placed, or object ID has been Put.
+	Await Op = "await"
+	// Inspect asks for Status. Flag: have the nodes measure their actors' memory first.
 	Inspect Op = "inspect"
 	// Fit asks how many actors like Actor the pool could run at once. Reply: Count.
 	Fit Op = "fit"
-	// Stalled says that an actor has waited a while for calls. It fails if they can never end, and is
-	// answered after Resumed, which takes it back, or if it is to be said again.
+	// Stalled reports a Stall. The reply has a Fault if that is a deadlock. An empty reply comes after Resumed, or
+	// when the report is out of date and must be sent again.
 	Stalled Op = "stall"
+	// Resumed withdraws a Stall.
 	Resumed Op = "resume"
-	// Busy says that calls such as Text have outlasted the method that made them, or with no Text that none is left.
+	// Busy says that an actor's calls, such as Text, have outlasted the method that made them.
+	// With no Text, it says that they have all ended.
 	Busy Op = "busy"
-	// WaitIdle waits until none of the driver's actors is Busy or being constructed. Flag: answer at once, with one such thing as Text.
+	// WaitIdle waits until none of the driver's actors is Busy or being constructed.
+	// Flag: reply at once, and describe one piece of unfinished work in Text.
 	WaitIdle Op = "settle"
-	// Leave ends a driver. Flag: it died, and another may take its place. From a node, it takes no more actors.
+	// Leave ends a driver. Flag: it died, and another may take its place.
+	// From a node, it says that the node takes no more actors.
 	Leave Op = "leave"
 )
 
-// The first message on a connection that is not for the head.
+// Messages on connections that do not lead to the head.
 const (
-	// Dial opens calls from Client to the life ID on Node.
+	// Dial opens a connection for calls from Client to instance ID on Node.
 	Dial Op = "dial"
-	// Work comes from the new life Client. Reply: Actor, Socket, and the constructor's payload.
-	// The life then sends Started, or Died, and exits when it reads the connection's end.
+	// Work asks the node what the new instance Client is to be. Reply: Actor, Socket, and the constructor's payload.
+	// The instance then sends Started or Died, and exits when the node closes the connection.
 	Work Op = "work"
-	// Exiting follows that end, with Flag before the life's exit handlers, and without after them.
+	// Exiting follows that close: with Flag before the instance's exit handlers run, and without it afterwards.
 	Exiting Op = "exiting"
 )
 
-// Between a node and the head.
+// Messages between a node and the head.
 const (
 	Join     Op = "join"     // Host. Reply: Node, and the head's Socket
-	Peer     Op = "roster"   // Node listens at Socket
+	Peer     Op = "roster"   // another Node listens at Socket
 	Gone     Op = "gone"     // Conn has closed
 	Prepare  Op = "prepare"  // the environment in object ID; Client is the driver
 	Prepared Op = "prepared" // Client, Fault
-	Start    Op = "start"    // Client, as a life of actor ID: Actor, Instance
+	Start    Op = "start"    // Client, as an instance of actor ID: Actor, Instance
 	Started  Op = "started"  // Client, and the Interface of a Python actor
-	Stop     Op = "stop"     // Client. Flag: gently
+	Stop     Op = "stop"     // Client. Flag: gracefully
 	Died     Op = "died"     // Client, Fault, and the constructor's exception as the payload
 	Record   Op = "record"   // Dead, for the head's node to store
 	Free     Op = "free"     // object ID
 	Output   Op = "output"   // Client wrote the payload. Flag: to stderr
-	Flush    Op = "flush"    // and back, after the Output of all that Client has written
-	Measure  Op = "measure"  // and back, with the Memory of each life
-	Notice   Op = "notice"   // Text, and the ID and Fault if it tells of a death
+	Flush    Op = "flush"    // the node sends it back after all Output that Client has written so far
+	Measure  Op = "measure"  // the node sends it back with the Memory of each instance
+	Notice   Op = "notice"   // Text, and the ID and Fault if it is about a death
 )
 
 // A Message is a control frame. Its Op says which fields count.
@@ -128,7 +137,7 @@ type Message struct {
 	Host      *Host      `cbor:"host,omitempty"`
 	Fault     *Fault     `cbor:"fault,omitempty"`
 	Status    *Status    `cbor:"status,omitempty"`
-	// Dead is an actor that has ended unasked.
+	// Dead is an actor that has died without being killed.
 	Dead *DeadActor `cbor:"dead,omitempty"`
 	// Memory is in bytes, by client.
 	Memory map[uint64]int64 `cbor:"memory,omitempty"`
@@ -136,10 +145,10 @@ type Message struct {
 
 // CallMeta is the meta of a call's frames.
 type CallMeta struct {
-	// References have been granted to the receiver, for the handles and references in the payload.
+	// References have been granted to the receiver, for the handles and object refs in the payload.
 	References []uint64 `cbor:"holds,omitempty"`
 	Fault      *Fault   `cbor:"fault,omitempty"`
-	// Methods tells a Python caller that attributes now hide others.
+	// Methods tells a Python caller which methods are left, now that attributes hide some.
 	Methods []string `cbor:"methods,omitempty"`
 }
 
@@ -148,9 +157,12 @@ func NewID() uint64 { return rand.Uint64()>>2 | 1<<62 }
 
 // Encoding and Decoding are the project's dialect of CBOR.
 var (
-	Encoding, _ = cbor.EncOptions{NaNConvert: cbor.NaNConvertNone, InfConvert: cbor.InfConvertNone, NilContainers: cbor.NilContainerAsEmpty}.EncMode()
+	Encoding, _ = cbor.EncOptions{
+		NaNConvert: cbor.NaNConvertNone, InfConvert: cbor.InfConvertNone, NilContainers: cbor.NilContainerAsEmpty,
+	}.EncMode()
 	Decoding, _ = cbor.DecOptions{
-		MaxArrayElements: 1<<31 - 1, MaxMapPairs: 1<<31 - 1, MaxNestedLevels: 256, IntDec: cbor.IntDecConvertSignedOrBigInt, UTF8: cbor.UTF8DecodeInvalid,
+		MaxArrayElements: 1<<31 - 1, MaxMapPairs: 1<<31 - 1, MaxNestedLevels: 256,
+		IntDec: cbor.IntDecConvertSignedOrBigInt, UTF8: cbor.UTF8DecodeInvalid,
 		DefaultMapType: reflect.TypeFor[map[string]any](), ExtraReturnErrors: cbor.ExtraDecErrorUnknownField,
 	}.DecMode()
 )
@@ -173,10 +185,25 @@ func Receive(conn *frame.Conn) (m Message, err error) {
 	if err != nil {
 		return m, err
 	}
-	if err = Decoding.Unmarshal(f.Meta, &m); err != nil || f.Kind != frame.Control {
+	err = Decoding.Unmarshal(f.Meta, &m)
+	if err != nil || f.Kind != frame.Control {
 		f.Close()
 		return Message{}, fmt.Errorf("%w: it is no control message", frame.ErrMalformed)
 	}
 	m.Request, m.Payload = f.ID, f.Payload
 	return m, nil
+}
+
+// ReceiveCall returns the next frame on a connection for calls, and its meta.
+func ReceiveCall(conn *frame.Conn) (frame.Frame, CallMeta, error) {
+	f, err := conn.Receive()
+	if err != nil || len(f.Meta) == 0 {
+		return f, CallMeta{}, err
+	}
+	var meta CallMeta
+	if err := Decoding.Unmarshal(f.Meta, &meta); err != nil {
+		f.Close()
+		return frame.Frame{}, CallMeta{}, fmt.Errorf("%w: %w", frame.ErrMalformed, err)
+	}
+	return f, meta, nil
 }

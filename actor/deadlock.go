@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,41 +15,42 @@ import (
 // stallAfter is how long a method waits for calls before the head is asked whether they can end.
 const stallAfter = 500 * time.Millisecond
 
-// turns knows which calls an actor has begun.
-type turns struct {
+// A tracker knows which calls an actor has begun, which the head needs in order to detect a deadlock.
+type tracker struct {
 	slots int
 
 	mu     sync.Mutex
 	begun  map[uint64]uint64
-	latest turn
+	latest runningCall
 }
 
-type turn struct {
+type runningCall struct {
 	protocol.RunningCall
 	method string
 }
 
-type turnKey struct{}
+type runningCallKey struct{}
 
-// begin returns the context for a call that has its slot.
-func (t *turns) begin(ctx context.Context, call turn) context.Context {
+// begin records that a call is starting, and returns the context for its method.
+func (t *tracker) begin(ctx context.Context, call runningCall) context.Context {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.latest, t.begun[call.Caller] = call, max(t.begun[call.Caller], call.Number)
 	if t.slots == 1 {
 		return ctx
 	}
-	return context.WithValue(ctx, turnKey{}, call)
+	return context.WithValue(ctx, runningCallKey{}, call)
 }
 
-// await waits until done is closed, which takes the calls, or until ctx ends. In a method, with no deadline, it also fails if they never can.
-func (p *Pool) await(ctx context.Context, done <-chan struct{}, calls func() []protocol.Awaited) error {
+// await waits until done is closed, which depends on the given calls, or until ctx ends. In an actor's method, a wait
+// with no deadline fails if it is a deadlock.
+func (p *Pool) await(ctx context.Context, done <-chan struct{}, calls ...protocol.Awaited) error {
+	_, limited := ctx.Deadline()
+	report := p != nil && p.tracker != nil && !limited
 	for {
 		var stalled <-chan time.Time
-		if p != nil && p.turns != nil {
-			if _, limited := ctx.Deadline(); !limited {
-				stalled = time.After(stallAfter)
-			}
+		if report {
+			stalled = time.After(stallAfter)
 		}
 		select {
 		case <-done:
@@ -58,20 +60,23 @@ func (p *Pool) await(ctx context.Context, done <-chan struct{}, calls func() []p
 		case <-stalled:
 		}
 		if !inMethod() {
-			p = nil // another goroutine holds no call up
-		} else if err := p.stall(ctx, done, calls()); err != nil {
+			report = false // a wait on another goroutine blocks no call
+			continue
+		}
+		// The copy keeps calls off the heap in the usual, short wait.
+		if err := p.stall(ctx, done, slices.Clone(calls)); err != nil {
 			return err
 		}
 	}
 }
 
-// stall reports a wait, and returns when that is over or must be reported again.
+// stall reports a wait, and returns when the wait is over or must be reported again.
 func (p *Pool) stall(ctx context.Context, done <-chan struct{}, calls []protocol.Awaited) error {
-	t := p.turns
+	t := p.tracker
 	t.mu.Lock()
-	call, known := ctx.Value(turnKey{}).(turn)
+	call, known := ctx.Value(runningCallKey{}).(runningCall)
 	slots := t.slots
-	if slots == 1 || t.latest == (turn{}) {
+	if slots == 1 || t.latest == (runningCall{}) {
 		call, known, slots = t.latest, true, 1
 	}
 	var verdict <-chan protocol.Message
@@ -79,7 +84,8 @@ func (p *Pool) stall(ctx context.Context, done <-chan struct{}, calls []protocol
 		verdict = p.client.Request(protocol.Message{Op: protocol.Stalled, Stall: &protocol.Stall{
 			RunningCall: call.RunningCall, Method: call.method, On: calls, Slots: slots, Begun: maps.Clone(t.begun),
 		}})
-		defer p.client.Tell(protocol.Message{Op: protocol.Resumed, Stall: &protocol.Stall{RunningCall: call.RunningCall}})
+		ended := &protocol.Stall{RunningCall: call.RunningCall}
+		defer p.client.Tell(protocol.Message{Op: protocol.Resumed, Stall: ended})
 	}
 	t.mu.Unlock()
 	select {
@@ -87,7 +93,7 @@ func (p *Pool) stall(ctx context.Context, done <-chan struct{}, calls []protocol
 	case <-ctx.Done():
 	case answer := <-verdict:
 		if answer.Fault != nil {
-			return public(answer.Fault)
+			return publicError(answer.Fault)
 		}
 	}
 	return nil

@@ -1,0 +1,62 @@
+package protocol
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// A Fault is why a call or a request failed.
+type Fault struct {
+	Kind    FaultKind `cbor:"kind"`
+	Message string    `cbor:"message"`
+	// Reason is set for an actor that died. It is a spec.Reason, or Killed.
+	Reason string `cbor:"reason,omitempty"`
+	// Type is the type of the error that the user's code raised or, for a death by a signal, a name such as SIGTERM.
+	Type      string `cbor:"type,omitempty"`
+	Traceback string `cbor:"traceback,omitempty"`
+}
+
+func (f *Fault) Error() string { return f.Message }
+
+// ActorLabel names an actor in messages. The head starts the message of each death with it.
+func ActorLabel(number int, class, name string) string {
+	if name != "" {
+		return fmt.Sprintf("actor %d (%s %q)", number, class, name)
+	}
+	return fmt.Sprintf("actor %d (%s)", number, class)
+}
+
+// Detail returns the message about an unnamed actor's death, without the ActorLabel at its start.
+func (f *Fault) Detail() string {
+	_, detail, _ := strings.Cut(f.Message, ") ")
+	return cmp.Or(detail, f.Message)
+}
+
+// A FaultKind picks the error that a client reports.
+type FaultKind string
+
+// The kinds.
+const (
+	Raised      FaultKind = "raised"
+	Dead        FaultKind = "died"
+	Lost        FaultKind = "lost" // an object
+	Unencodable FaultKind = "unencodable"
+	Deadlock    FaultKind = "deadlock"
+	Invalid     FaultKind = "invalid"
+	NoRoom      FaultKind = "no_room"
+	Unavailable FaultKind = "unavailable" // the pool, or its interpreter
+)
+
+// Killed is the reason of a death that was asked for.
+const Killed = "killed"
+
+// Faultf returns a fault with a formatted message.
+func Faultf(kind FaultKind, format string, args ...any) *Fault {
+	return &Fault{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// Death returns the fault of a dead actor. The text completes a sentence whose subject is the actor.
+func Death[Reason ~string](reason Reason, format string, args ...any) *Fault {
+	return &Fault{Kind: Dead, Reason: string(reason), Message: fmt.Sprintf(format, args...)}
+}
