@@ -122,10 +122,14 @@ func (r *Runner) ReadMetrics(ctx context.Context, handle spec.Handle, options Me
 // NodeSizes returns the most that one replica could ask of each kind of a cluster's nodes.
 // It returns false for a scheduler that has one machine, and no sizes if it cannot tell.
 func (r *Runner) NodeSizes(ctx context.Context, options Options) (sizes []spec.Resource, cluster bool) {
-	name, declared, _ := r.Scheduler(options.Scheduler) // Plan reports what is wrong with the options
-	sizer, cluster := r.schedulers[name].(backend.Sizer)
-	if config, err := declared.Resolve(options.Config); cluster && err == nil {
-		sizes = sizer.NodeSizes(ctx, config)
+	b, err := r.backend(options.Scheduler)
+	if err != nil {
+		return nil, false // Plan reports what is wrong with the options
 	}
-	return sizes, cluster
+	sizer, cluster := b.Scheduler.(backend.Sizer)
+	config, err := runOptions(b).Resolve(options.Config)
+	if !cluster || err != nil {
+		return nil, cluster
+	}
+	return sizer.NodeSizes(ctx, config), true
 }

@@ -10,7 +10,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/text/suggest"
 	"github.com/corral-ml/corral/internal/workload"
@@ -56,11 +56,11 @@ func (e *SelectionError) Error() string { return e.Problem }
 // Logs writes a job's output. One process's comes byte for byte. Several
 // processes' comes in whole lines, each after a prefix that names its process.
 func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOptions) error {
-	backEnd, err := r.backEnd(handle)
+	b, err := r.backend(handle.Scheduler)
 	if err != nil {
 		return err
 	}
-	job, err := backEnd.Describe(ctx, handle.ID)
+	_, job, err := b.Jobs.Open(handle.ID)
 	if err != nil {
 		return err
 	}
@@ -72,11 +72,11 @@ func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOption
 	if processes > 1 {
 		printer.Prefix = logs.Prefixes(job.App)
 	}
-	query := jobdir.LogQuery{
+	query := backend.LogQuery{
 		Wanted:     func(source scheduler.Source) bool { return options.wants(job.App, source) },
 		WholeLines: processes > 1 || options.Match != nil || options.JSON, Follow: options.Follow,
 	}
-	err = backEnd.Logs(ctx, handle.ID, query, func(output scheduler.Output) (err error) {
+	err = b.Logs(ctx, job, query, func(output scheduler.Output) (err error) {
 		switch {
 		case output.Source.Stream == logs.Reports:
 			err = options.Reports(output)

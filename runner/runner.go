@@ -26,7 +26,7 @@ import (
 // A Runner is safe for concurrent use. It holds no state of its own: every
 // Runner with the same home sees the same jobs.
 type Runner struct {
-	schedulers map[string]backend.Scheduler
+	backends map[string]*backend.Backend
 }
 
 // New returns a Runner whose home is $CORRAL_HOME, or the XDG state folder.
@@ -35,31 +35,37 @@ func New() (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runner{schedulers: map[string]backend.Scheduler{}}
+	r := &Runner{backends: map[string]*backend.Backend{}}
 	for _, definition := range registry.All {
-		r.schedulers[definition.Name] = definition.New(dir)
+		r.backends[definition.Name] = definition.Open(dir)
 	}
 	return r, nil
 }
 
 // Schedulers returns the schedulers' names, sorted.
-func (r *Runner) Schedulers() []string { return slices.Sorted(maps.Keys(r.schedulers)) }
+func (r *Runner) Schedulers() []string { return slices.Sorted(maps.Keys(r.backends)) }
 
 // Scheduler returns the usual name and the run options of the scheduler called
 // name, which may be an alias or empty for the default. It fails with a
 // *spec.UnknownSchedulerError.
 func (r *Runner) Scheduler(name string) (string, spec.RunOptions, error) {
-	definition, found := registry.Find(name)
-	if !found {
-		return "", nil, &spec.UnknownSchedulerError{Name: name, Known: r.Schedulers()}
+	b, err := r.backend(name)
+	if err != nil {
+		return "", nil, err
 	}
-	usual := definition.Name
-	return usual, slices.Concat(r.schedulers[usual].Options(), spec.RunOptions{jobdir.MaxLogOption}, torchxOptions(usual)), nil
+	return b.Name, runOptions(b), nil
 }
 
-func (r *Runner) backEnd(handle spec.Handle) (backend.Scheduler, error) {
-	name, _, err := r.Scheduler(handle.Scheduler)
-	return r.schedulers[name], err
+func runOptions(b *backend.Backend) spec.RunOptions {
+	return slices.Concat(b.Options, spec.RunOptions{jobdir.MaxLogOption}, ignoredOptions(b))
+}
+
+func (r *Runner) backend(name string) (*backend.Backend, error) {
+	definition, found := registry.Find(name)
+	if !found {
+		return nil, &spec.UnknownSchedulerError{Name: name, Known: r.Schedulers()}
+	}
+	return r.backends[definition.Name], nil
 }
 
 // Resolve returns the handle for a handle's text, the start of exactly one job's
@@ -95,7 +101,7 @@ func (r *Runner) Resolve(ctx context.Context, name string) (spec.Handle, error) 
 }
 
 // List returns the jobs of one scheduler, or with "" of all, oldest first.
-func (r *Runner) List(ctx context.Context, schedulerName string) ([]spec.Handle, error) {
+func (r *Runner) List(_ context.Context, schedulerName string) ([]spec.Handle, error) {
 	names := r.Schedulers()
 	if schedulerName != "" {
 		usual, _, err := r.Scheduler(schedulerName)
@@ -110,7 +116,7 @@ func (r *Runner) List(ctx context.Context, schedulerName string) ([]spec.Handle,
 	}
 	var all []submission
 	for _, name := range names {
-		jobs, err := r.schedulers[name].List(ctx)
+		jobs, err := r.backends[name].Jobs.List()
 		if err != nil {
 			return nil, fmt.Errorf("list the %s jobs: %w", name, err)
 		}
@@ -128,58 +134,64 @@ func (r *Runner) List(ctx context.Context, schedulerName string) ([]spec.Handle,
 
 // Check says what a scheduler offers here, or fails with what to do about it.
 func (r *Runner) Check(ctx context.Context, schedulerName string) (string, error) {
-	backEnd, err := r.backEnd(spec.Handle{Scheduler: schedulerName})
+	b, err := r.backend(schedulerName)
 	if err != nil {
 		return "", err
 	}
-	return backEnd.Check(ctx)
+	return b.Check(ctx)
 }
 
 // Describe returns a job as it was submitted.
-func (r *Runner) Describe(ctx context.Context, handle spec.Handle) (scheduler.Job, error) {
-	backEnd, err := r.backEnd(handle)
+func (r *Runner) Describe(_ context.Context, handle spec.Handle) (scheduler.Job, error) {
+	b, err := r.backend(handle.Scheduler)
 	if err != nil {
 		return scheduler.Job{}, err
 	}
-	return backEnd.Describe(ctx, handle.ID)
+	_, record, err := b.Jobs.Open(handle.ID)
+	return record.Job, err
 }
 
-// Status returns what is known of a job now.
+// Status returns what is known of a job now. It changes nothing in the job or its scheduler.
 func (r *Runner) Status(ctx context.Context, handle spec.Handle) (spec.AppStatus, error) {
-	backEnd, err := r.backEnd(handle)
+	b, err := r.backend(handle.Scheduler)
 	if err != nil {
 		return spec.AppStatus{}, err
 	}
-	return backEnd.Status(ctx, handle.ID)
+	return b.Status(ctx, handle.ID)
 }
 
 // Dial connects to a running job's coordinator, whose protocol is Corral's own.
 func (r *Runner) Dial(ctx context.Context, handle spec.Handle) (net.Conn, error) {
-	backEnd, err := r.backEnd(handle)
+	b, err := r.backend(handle.Scheduler)
 	if err != nil {
 		return nil, err
 	}
-	return backEnd.Dial(ctx, handle.ID)
+	return b.Dial(ctx, handle.ID)
 }
 
 // Copy copies a file or folder from a job's working directory, overwriting nothing.
 func (r *Runner) Copy(ctx context.Context, handle spec.Handle, path, destination string) error {
-	backEnd, err := r.backEnd(handle)
+	b, err := r.backend(handle.Scheduler)
 	if err != nil {
 		return err
 	}
-	return backEnd.Copy(ctx, handle.ID, path, destination)
+	return b.Copy(ctx, handle.ID, path, destination)
 }
 
 // Wait returns a job's final status, once none of its processes is left. A job
-// that failed is no error: see AppStatus.Err.
+// that failed is no error: see AppStatus.Err. Like Cancel, it withdraws any replicas
+// that a cluster would still start for a job that has ended.
 func (r *Runner) Wait(ctx context.Context, handle spec.Handle) (spec.AppStatus, error) {
 	return r.await(ctx, handle, spec.State.Terminal)
 }
 
 func (r *Runner) await(ctx context.Context, handle spec.Handle, reached func(spec.State) bool) (spec.AppStatus, error) {
+	b, err := r.backend(handle.Scheduler)
+	if err != nil {
+		return spec.AppStatus{}, err
+	}
 	for pacer := new(poll.Pacer); ; {
-		status, err := r.Status(ctx, handle)
+		status, err := b.Reconcile(ctx, handle.ID)
 		if err != nil || reached(status.State) {
 			return status, err
 		}
@@ -201,9 +213,9 @@ func (r *Runner) Kill(ctx context.Context, handle spec.Handle) (spec.AppStatus, 
 }
 
 func (r *Runner) stop(ctx context.Context, handle spec.Handle, force bool) (spec.AppStatus, error) {
-	backEnd, err := r.backEnd(handle)
+	b, err := r.backend(handle.Scheduler)
 	if err == nil {
-		err = backEnd.Cancel(ctx, handle.ID, force)
+		err = b.Cancel(ctx, handle.ID, force)
 	}
 	if err != nil {
 		return spec.AppStatus{}, err
@@ -218,9 +230,9 @@ func (r *Runner) stop(ctx context.Context, handle spec.Handle, force bool) (spec
 // Delete removes the record and logs of a job that is not running. Without force,
 // it refuses if that would remove a file that the job wrote.
 func (r *Runner) Delete(ctx context.Context, handle spec.Handle, force bool) error {
-	backEnd, err := r.backEnd(handle)
+	b, err := r.backend(handle.Scheduler)
 	if err != nil {
 		return err
 	}
-	return backEnd.Delete(ctx, handle.ID, force)
+	return b.Delete(ctx, handle.ID, force)
 }

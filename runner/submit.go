@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/job/agent"
 	"github.com/corral-ml/corral/internal/job/coordinator"
@@ -53,38 +52,39 @@ func (r *Runner) Run(ctx context.Context, app spec.App, options Options) (spec.H
 // Plan checks app and returns what Submit would do. It changes nothing. Credentials in a role's variables and
 // commands become secrets: they reach the job, and are neither stored nor shown.
 func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*scheduler.Plan, error) {
-	name, declared, err := r.Scheduler(options.Scheduler)
+	b, err := r.backend(options.Scheduler)
 	if err != nil {
 		return nil, err
 	}
 	job := scheduler.Job{
-		Handle: spec.Handle{Scheduler: name, ID: newID(app.Name)}, App: withDefaults(app), Path: cmp.Or(options.Path, os.Getenv("PATH")),
+		Handle: spec.Handle{Scheduler: b.Name, ID: newID(app.Name)}, App: withDefaults(app), Path: cmp.Or(options.Path, os.Getenv("PATH")),
 		Input: options.Input,
 	}
 	if err := job.App.Validate(); err != nil {
 		return nil, err
 	}
-	if job.Config, err = declared.Resolve(options.Config); err != nil {
+	if job.Config, err = runOptions(b).Resolve(options.Config); err != nil {
 		return nil, err
 	}
 	if _, err := jobdir.MaxLog(job.Config); err != nil {
 		return nil, err
 	}
 	withhold(&job)
-	inert := dropTorchXOptions(name, job.Config)
+	ignored := dropIgnoredOptions(b, job.Config)
 	if job.Dir, err = filepath.Abs(options.Dir); err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
-	plan, err := r.schedulers[name].Plan(ctx, job)
+	plan, err := b.Plan(ctx, job)
 	if err != nil {
 		return nil, err
 	}
-	plan.Warnings = append(plan.Warnings, inert...)
+	plan.Queued = !b.Attached
+	plan.Warnings = append(plan.Warnings, ignored...)
 	for _, role := range job.App.Roles {
 		plan.Warnings = append(plan.Warnings, surprises(role, job.App.Elastic())...)
 	}
 	checkSecrets(plan, options.rerun)
-	if registry.Capabilities(name).Local { // elsewhere only the agents know their limit
+	if b.Local { // elsewhere only the agents know their limit
 		plan.Obstacle = cmp.Or(plan.Obstacle, fdlimit.CheckApp(job.App))
 	}
 	return plan, nil
@@ -93,15 +93,17 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 // Submit starts a planned job, unless the plan has an obstacle. With no
 // attachment, the job outlives the caller.
 func (r *Runner) Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) (spec.Handle, error) {
-	backEnd, err := r.backEnd(plan.Job.Handle)
-	if plan.Queued && attach != nil {
-		err = fmt.Errorf("a %s job cannot be attached", plan.Job.Handle.Scheduler)
+	b, err := r.backend(plan.Job.Handle.Scheduler)
+	switch {
+	case err != nil:
+		return spec.Handle{}, err
+	case attach != nil && !b.Attached:
+		return spec.Handle{}, fmt.Errorf("a %s job cannot be attached", b.Name)
+	case plan.Obstacle != nil:
+		return spec.Handle{}, plan.Obstacle
 	}
-	if err = cmp.Or(err, plan.Obstacle); err == nil {
-		plan.Job.App = withJobVariable(plan.Job.App, plan.Job.Handle.Scheduler)
-		err = backEnd.Submit(ctx, plan, attach)
-	}
-	if err != nil {
+	plan.Job.App = withJobVariable(plan.Job.App, plan.Job.Handle.Scheduler)
+	if err := b.Submit(ctx, plan, attach); err != nil {
 		return spec.Handle{}, err
 	}
 	return plan.Job.Handle, nil

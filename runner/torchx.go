@@ -5,23 +5,22 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/corral-ml/corral/internal/backend/registry"
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/spec"
 )
 
-// torchxOptions returns the run options of TorchX's that a scheduler takes, and has no use for.
-func torchxOptions(scheduler string) spec.RunOptions {
-	definition, _ := registry.Find(scheduler)
-	options := slices.Clone(definition.IgnoredOptions)
+// ignoredOptions returns the run options of TorchX's that a scheduler takes, and has no use for.
+func ignoredOptions(b *backend.Backend) spec.RunOptions {
+	options := slices.Clone(b.IgnoredOptions)
 	for i := range options {
 		options[i].Help = "has no effect: " + options[i].Help
 	}
 	return options
 }
 
-// dropTorchXOptions removes those options from config, and returns a warning for each that was set.
-func dropTorchXOptions(scheduler string, config spec.RunConfig) (warnings []string) {
-	for _, option := range torchxOptions(scheduler) {
+// dropIgnoredOptions removes those options from config, and returns a warning for each that was set.
+func dropIgnoredOptions(b *backend.Backend, config spec.RunConfig) (warnings []string) {
+	for _, option := range ignoredOptions(b) {
 		if value := config[option.Name]; value != nil && value != false {
 			warnings = append(warnings, fmt.Sprintf("run option %s %s", option.Name, option.Help))
 		}

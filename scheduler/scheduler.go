@@ -39,6 +39,8 @@ type Plan struct {
 	Request any
 	// Notes tell the user what is asked for, and where files will land.
 	Notes []string
+	// Snapshot is the note that describes the snapshot of the code, if one is taken.
+	Snapshot string
 	// Queued says that the job joins a cluster's queue, and takes no Attachment.
 	Queued bool
 	// Warnings name what the job asks for and will not get.

@@ -1,54 +1,129 @@
-// Package backend defines what a back end must do: find machines for a job's agents, and answer for
-// the job afterwards. Package runner adds the defaults, checks and waiting that all of them share.
 package backend
 
 import (
 	"context"
+	"fmt"
 	"net"
-	"time"
+	"os"
 
 	"github.com/corral-ml/corral/internal/store/jobdir"
-	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/internal/store/versions"
+	"github.com/corral-ml/corral/internal/transport/wire"
 	"github.com/corral-ml/corral/spec"
 )
 
-// A Scheduler is a back end. Methods that take an id fail with a
-// *spec.UnknownJobError if it names no job.
-type Scheduler interface {
-	// Options declares the run options that it takes.
-	Options() spec.RunOptions
-	// Check says in a few words what the back end offers here, or fails with what to do about it.
-	Check(ctx context.Context) (string, error)
-	// Plan works out what Submit would ask for. It changes nothing.
-	Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error)
-	// Submit starts a job that it planned. With no attachment, the job outlives the caller.
-	Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) error
+// A Backend is a Scheduler together with the operations that all back ends share. Methods that take an id fail with
+// a *spec.UnknownJobError if it names no job.
+type Backend struct {
+	Definition
+	Scheduler
+	Jobs jobdir.Store
 
-	// List returns when each of its jobs was submitted, by id.
-	List(ctx context.Context) (map[string]time.Time, error)
-	// Describe returns a job as it was submitted.
-	Describe(ctx context.Context, id string) (scheduler.Job, error)
-	// Status reports a terminal state only once none of the job's processes is left,
-	// and spec.Unknown while the back end cannot be reached.
-	Status(ctx context.Context, id string) (spec.AppStatus, error)
-	// Logs passes the job's output to emit, in order, until emit fails.
-	Logs(ctx context.Context, id string, query jobdir.LogQuery, emit func(scheduler.Output) error) error
-	// Dial connects to a running job's coordinator, over mutual TLS with the job's
-	// key. It only dials out, through the scheduler where the job cannot be reached.
-	Dial(ctx context.Context, id string) (net.Conn, error)
-	// Copy copies a file or folder from the job's working directory, overwriting nothing.
-	Copy(ctx context.Context, id, path, destination string) error
-
-	// Cancel asks a job to stop, and does not wait. With force there is no grace period.
-	Cancel(ctx context.Context, id string, force bool) error
-	// Delete removes the record and logs of a job that is not running. Without
-	// force, it refuses if that would remove a file that the job wrote.
-	Delete(ctx context.Context, id string, force bool) error
+	// Each is nil unless the capabilities call for it.
+	cluster   Cluster
+	tunneler  Tunneler
+	logReader LogReader
+	copier    Copier
 }
 
-// A Sizer is a Scheduler whose machines may hold less than a whole job.
-type Sizer interface {
-	// NodeSizes returns the most that one replica could ask of each kind of node. It
-	// returns none if it cannot tell.
-	NodeSizes(ctx context.Context, config spec.RunConfig) []spec.Resource
+// Open returns the back end that keeps its jobs under home, an absolute path. It panics if the back end lacks a
+// method that its capabilities call for.
+func (d Definition) Open(home string) *Backend {
+	b := &Backend{Definition: d, Jobs: jobdir.Store{Home: home, Scheduler: d.Name}}
+	b.Scheduler = d.New(b.Jobs)
+	b.copier, _ = b.Scheduler.(Copier)
+	if d.Requeues {
+		b.cluster = b.Scheduler.(Cluster)
+	}
+	if d.Tunneled {
+		b.tunneler = b.Scheduler.(Tunneler)
+	}
+	if !d.SharedFolder {
+		b.logReader, b.copier = b.Scheduler.(LogReader), b.Scheduler.(Copier)
+	}
+	return b
+}
+
+// Dial connects to a running job's coordinator, over mutual TLS with the job's key.
+func (b *Backend) Dial(ctx context.Context, id string) (net.Conn, error) {
+	dir, record, err := b.Jobs.Open(id)
+	if err != nil {
+		return nil, err
+	}
+	presence := b.probe(ctx, record)
+	latest, started := dir.LatestIncarnation()
+	if presence.State != spec.Running || !started {
+		return nil, fmt.Errorf("%s is not running", id)
+	}
+	key, err := wire.LoadKey(dir.Key())
+	if err != nil {
+		return nil, err
+	}
+	address, _ := os.ReadFile(dir.Address(latest)) // a tunnel may need none
+	if !b.Tunneled {
+		return key.Dial(ctx, string(address))
+	}
+	tunnel, err := b.tunneler.Tunnel(ctx, record, string(address))
+	if err != nil {
+		return nil, err
+	}
+	return key.Secure(ctx, tunnel)
+}
+
+// Copy copies a file or folder from the job's working directory, overwriting nothing.
+func (b *Backend) Copy(ctx context.Context, id, path, destination string) error {
+	dir, record, err := b.Jobs.Open(id)
+	if err != nil {
+		return err
+	}
+	if b.copier != nil {
+		return b.copier.Copy(ctx, record, path, destination)
+	}
+	return jobdir.CopyPath(dir.Locate(record, path), destination)
+}
+
+// Cancel asks a job to stop, and does not wait. With force there is no grace period.
+func (b *Backend) Cancel(ctx context.Context, id string, force bool) error {
+	dir, err := b.Jobs.Find(id)
+	if err != nil {
+		return err
+	}
+	if b.Requeues {
+		return b.cluster.Cancel(ctx, id, force)
+	}
+	return dir.RequestCancel(force)
+}
+
+// Delete removes a job that is not running. Without force, it refuses if that would remove a file that the job
+// wrote, or leave something behind in the scheduler.
+func (b *Backend) Delete(ctx context.Context, id string, force bool) error {
+	dir, err := b.Jobs.Find(id)
+	if err != nil {
+		return err
+	}
+	// A damaged job can be deleted, but one from a newer Corral may be running.
+	record, err := dir.Record()
+	if versions.IsNewer(err) && !force {
+		return err
+	}
+	// Without a shared folder, only a readable record says where to ask.
+	if err == nil || b.SharedFolder {
+		record.Handle.ID = id
+		state := b.probe(ctx, record).State
+		if state == spec.Running || state == spec.Pending {
+			return fmt.Errorf("%s has not ended; cancel it first", id)
+		}
+	}
+	if !force {
+		if err := dir.CheckNothingWritten(); err != nil {
+			return err
+		}
+	}
+	if remover, ok := b.Scheduler.(Remover); ok {
+		err := remover.Remove(ctx, id)
+		if err != nil && !force {
+			return fmt.Errorf("%w; --force forgets the job anyway", err)
+		}
+	}
+	return dir.Remove()
 }

@@ -1,19 +1,32 @@
+// Package backend defines what a back end must provide, and does the rest once for all of them.
+//
+// A back end is a package that exports a Definition, and a line in package registry. At the least it implements
+// Scheduler. Its Capabilities say which of the other interfaces in this file it implements too. Package remote has
+// what a back end needs when its jobs share no folder with the client.
 package backend
 
-import "github.com/corral-ml/corral/spec"
+import (
+	"context"
+	"net"
 
-// A Definition is all that the rest of Corral knows of a back end. Each back end exports one, and package
-// registry lists them.
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/scheduler"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A Definition is all that the rest of Corral knows of a back end.
 type Definition struct {
-	// Name is what -s takes, and what handles start with. Aliases are TorchX's names for the same.
+	// Name is what -s takes, and what handles start with. Aliases are TorchX's names for the same back end.
 	Name    string
 	Aliases []string
 	Capabilities
+	// Options are the run options that it takes, from -cfg, config files and job files.
+	Options spec.RunOptions
 	// IgnoredOptions are TorchX's run options that are accepted with a warning, so that its command lines and
-	// configs carry over. Each one's Help says why it has no effect.
+	// configs carry over. The Help of each says why it has no effect.
 	IgnoredOptions spec.RunOptions
-	// New returns the back end that keeps its state under home, an absolute path.
-	New func(home string) Scheduler
+	// New returns the back end, which records its jobs in the given store. It must do no I/O.
+	New func(jobs jobdir.Store) Scheduler
 }
 
 // Capabilities are the ways in which back ends differ. Code outside a back end asks these, and never compares
@@ -21,10 +34,74 @@ type Definition struct {
 type Capabilities struct {
 	// Local says that jobs run directly on this machine, with the submitter's programs, GPUs and Unix sockets.
 	Local bool
-	// SharedFolder says that a job sees the submit folder, and that the client sees what the job writes there.
+	// SharedFolder says that a job sees the submit folder and its job folder, and that the client sees what the job
+	// writes there. Without it, the back end is a LogReader and a Copier.
 	SharedFolder bool
-	// Containers says that every replica runs in an image, and sees no folder of the host's unless it is mounted.
+	// Containers says that every replica runs in an image, and sees no folder of the host unless it is mounted.
 	Containers bool
-	// Attached says that a job can be tied to the submitting process, so that it ends when that does.
+	// Attached says that a job can be tied to the submitting process, so that it ends when that process does.
 	Attached bool
+	// Requeues says that the scheduler takes a job over at submit, and requeues it when it loses its machines. The
+	// back end is then a Cluster. Without it, a keeper on this machine requeues the job, and holds the job's lock
+	// for as long as the job is alive.
+	Requeues bool
+	// Tunneled says that a job's coordinator is dialled through the scheduler, and that the back end is a Tunneler.
+	// Without it, the coordinator's address is dialled directly.
+	Tunneled bool
+}
+
+// A Scheduler finds machines for a job's agents.
+type Scheduler interface {
+	// Check says in a few words what the back end offers here, or fails with what to do about it.
+	Check(ctx context.Context) (string, error)
+	// Plan works out what Submit would ask for. It changes nothing.
+	Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error)
+	// Submit records and starts a job that it planned. With no attachment, the job outlives the caller.
+	Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) error
+}
+
+// A Cluster is a scheduler that looks after a job once it has been submitted.
+type Cluster interface {
+	// Probe asks the scheduler about a job. It changes nothing there, but may cache the answer in the job's folder.
+	Probe(ctx context.Context, record jobdir.Record) Presence
+	// Cancel asks a job to stop, and does not wait. With force there is no grace period.
+	Cancel(ctx context.Context, id string, force bool) error
+	// Withdraw takes a job out of the scheduler's queue, after Probe has reported Leftovers.
+	Withdraw(ctx context.Context, record jobdir.Record) error
+}
+
+// A Tunneler reaches jobs on networks that the client cannot route to.
+type Tunneler interface {
+	// Tunnel connects to an address from where the job runs. The address is empty without a shared folder.
+	Tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error)
+}
+
+// A LogReader fetches the output of jobs whose log files the client cannot see.
+type LogReader interface {
+	// Logs passes the job's output to emit, in order, until emit fails.
+	Logs(ctx context.Context, record jobdir.Record, query LogQuery, emit func(scheduler.Output) error) error
+}
+
+// A Copier copies files from jobs that see other paths than the client does. Any back end may be one.
+type Copier interface {
+	// Copy copies a file or folder from the job's working directory, overwriting nothing.
+	Copy(ctx context.Context, record jobdir.Record, path, destination string) error
+}
+
+// A Remover keeps something of a job outside the job's folder. Any back end may be one.
+type Remover interface {
+	// Remove deletes that, for a job that has ended.
+	Remove(ctx context.Context, id string) error
+}
+
+// A Sizer has machines that may hold less than a whole job. Any back end may be one.
+type Sizer interface {
+	// NodeSizes returns the most that one replica could ask of each kind of node, or nothing if it cannot tell.
+	NodeSizes(ctx context.Context, config spec.RunConfig) []spec.Resource
+}
+
+// ImageBuildOptions are the IgnoredOptions of schedulers for which TorchX builds an image.
+var ImageBuildOptions = spec.RunOptions{
+	{Name: "image_repo", Type: spec.StringOption, Help: "the code travels without a new image"},
+	{Name: "quiet", Type: spec.BoolOption, Help: "no image is built"},
 }

@@ -27,34 +27,30 @@ import (
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/transport/tunnel"
 	"github.com/corral-ml/corral/scheduler"
-	"github.com/corral-ml/corral/spec"
 )
 
 // answerLimit ends the wait on an engine that is wedged.
 const answerLimit = 30 * time.Second
 
-type docker struct{ jobdir.Store }
-
 // Definition declares the Docker back end.
 var Definition = backend.Definition{
-	Name:         name,
-	Aliases:      []string{"local_docker"},
-	Capabilities: backend.Capabilities{SharedFolder: true, Containers: true, Attached: true},
-	IgnoredOptions: spec.RunOptions{
-		{Name: "image_repo", Type: spec.StringOption, Help: "the code travels without a new image"},
-		{Name: "quiet", Type: spec.BoolOption, Help: "no image is built"},
-	},
-	New: open,
+	Name:           "docker",
+	Aliases:        []string{"local_docker"},
+	Capabilities:   backend.Capabilities{SharedFolder: true, Containers: true, Attached: true, Tunneled: true},
+	Options:        options,
+	IgnoredOptions: backend.ImageBuildOptions,
+	New:            func(jobs jobdir.Store) backend.Scheduler { return docker{jobs} },
 }
 
-const name = "docker"
+type docker struct{ jobs jobdir.Store }
 
-func open(home string) backend.Scheduler {
-	return docker{jobdir.Store{Home: home, Scheduler: name, Probe: jobdir.ProbeLock, Tunnel: dial}}
-}
+var (
+	_ backend.Copier  = docker{}
+	_ backend.Remover = docker{}
+)
 
-// dial goes through the engine, since a job's network need not be routable from here.
-func dial(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
+// Tunnel goes through the engine, since a job's network need not be routable from here.
+func (docker) Tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
 	engine, _, err := connect(ctx)
 	if err != nil {
 		return nil, err
@@ -122,7 +118,7 @@ func (d docker) Submit(ctx context.Context, plan *scheduler.Plan, attach *schedu
 			return err
 		}
 	}
-	return keeper.Launch{Mode: keeperMode, Path: os.Getenv("PATH"), Attach: attach}.Start(d.Store, plan.Job, planned.Request)
+	return keeper.Launch{Mode: keeperMode, Path: os.Getenv("PATH"), Attach: attach}.Start(d.jobs, plan.Job, planned.Request)
 }
 
 // fetch pulls an image that the engine lacks.
@@ -141,12 +137,12 @@ func fetch(ctx context.Context, engine *client.Client, image string) error {
 }
 
 // Copy finds a path through the first container's mounts, since the rest has gone with it.
-func (d docker) Copy(ctx context.Context, id, path, destination string) error {
-	_, record, err := d.Open(id)
-	if err != nil || !filepath.IsAbs(path) {
-		return d.Store.Copy(ctx, id, path, destination)
+func (d docker) Copy(_ context.Context, record jobdir.Record, path, destination string) (err error) {
+	if !filepath.IsAbs(path) {
+		return jobdir.CopyPath(d.jobs.Dir(record.Handle.ID).Locate(record, path), destination)
 	}
-	if record.Config, err = typed(record.Config); err != nil {
+	record.Config, err = typed(record.Config)
+	if err != nil {
 		return err
 	}
 	for _, m := range slices.Backward(describe(record.Job, jobdir.Task{}).HostConfig.Mounts) {
@@ -157,11 +153,8 @@ func (d docker) Copy(ctx context.Context, id, path, destination string) error {
 	return fmt.Errorf("%s is in no folder that the job had mounted, so it ends with its container", path)
 }
 
-// Delete also removes what a keeper that was killed has left in the engine.
-func (d docker) Delete(ctx context.Context, id string, force bool) error {
-	if err := d.Store.Delete(ctx, id, force); err != nil {
-		return err
-	}
+// Remove deletes what a keeper that was killed has left in the engine.
+func (docker) Remove(ctx context.Context, id string) error {
 	engine, _, err := connect(ctx)
 	if err != nil {
 		return nil // a job's record can go while Docker is down

@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -31,13 +30,7 @@ const (
 
 func init() {
 	reexec.Register(keeperMode, func(args []string) error { return keeper.Serve(args, keep) })
-	reexec.Register(nodeMode, func(args []string) error {
-		var node keeper.Node
-		if _, err := fmt.Sscan(strings.Join(args[min(1, len(args)):], " "), &node.Task, &node.Life, &node.Tethered); err != nil {
-			return errors.New("only Corral itself starts this")
-		}
-		return node.Serve(args)
-	})
+	reexec.Register(nodeMode, keeper.ServeNode)
 }
 
 type exit struct {

@@ -41,20 +41,18 @@ const sharesLocks = runtime.GOOS == "linux"
 // deviceFiles holds the files of the devices that named resources count.
 var deviceFiles = map[string]string{"vpc.amazonaws.com/efa": "/dev/infiniband/uverbs", "aws.amazon.com/neurondevice": "/dev/neuron"}
 
-func (docker) Options() spec.RunOptions {
-	return spec.RunOptions{
-		{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
-		{Name: "mounts", Type: spec.ListOption, Help: "folders to mount in place in every container, as /data or /data:ro"},
-		{Name: "copy_env", Type: spec.ListOption, Help: "variables to copy from this environment, such as AWS_*"},
-		{Name: "env", Type: spec.MapOption, Help: "variables for every container, as A:1,B:2"},
-		{Name: "user", Type: spec.StringOption, Help: "who runs in the containers (default your uid:gid; 0 for a rootless engine)"},
-		{Name: "privileged", Type: spec.BoolOption, Default: false, Help: "run privileged containers"},
-	}
+var options = spec.RunOptions{
+	{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
+	{Name: "mounts", Type: spec.ListOption, Help: "folders to mount in place in every container, as /data or /data:ro"},
+	{Name: "copy_env", Type: spec.ListOption, Help: "variables to copy from this environment, such as AWS_*"},
+	{Name: "env", Type: spec.MapOption, Help: "variables for every container, as A:1,B:2"},
+	{Name: "user", Type: spec.StringOption, Help: "who runs in the containers (default your uid:gid; 0 for a rootless engine)"},
+	{Name: "privileged", Type: spec.BoolOption, Default: false, Help: "run privileged containers"},
 }
 
 // typed gives a stored job's options the types that JSON has lost.
 func typed(config spec.RunConfig) (spec.RunConfig, error) {
-	return append(docker{}.Options(), jobdir.MaxLogOption).Resolve(config)
+	return slices.Concat(options, spec.RunOptions{jobdir.MaxLogOption}).Resolve(config)
 }
 
 type request struct {
@@ -161,7 +159,8 @@ func networkOf(id string) string { return "corral-" + id }
 // equip adds to a container what only its keeper knows.
 func (r replica) equip(k *keeper.Keeper, task, life int, claims []gpu.Claim) {
 	record, config := k.Record, k.Record.Config
-	r.Config.Entrypoint = []string{record.Program, nodeMode, string(k.Dir), strconv.Itoa(task), strconv.Itoa(life), strconv.FormatBool(sharesLocks)}
+	node := keeper.Node{Task: task, Incarnation: life, Tethered: sharesLocks}
+	r.Config.Entrypoint = append([]string{record.Program, nodeMode}, node.Args(k.Dir)...)
 	for _, folder := range []string{string(k.Dir), record.CacheDir, record.SDKDir, record.Program} {
 		r.HostConfig.Mounts = append(r.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: folder, Target: folder, ReadOnly: folder == record.Program})
 	}

@@ -13,8 +13,11 @@ import (
 	"strings"
 	"time"
 
+	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/corral-ml/corral/internal/backend/remote"
 )
 
 // requestLimit ends the wait on an API server that does not answer.
@@ -23,10 +26,16 @@ const requestLimit = 30 * time.Second
 // An api is one namespace of one cluster. It speaks REST directly, because the
 // typed clients would double the start-up time of every agent.
 type api struct {
-	config             *rest.Config
-	client             *http.Client
-	context, namespace string
+	config *rest.Config
+	client *http.Client
+	location
 }
+
+// A location is a context of the kubeconfig, and a namespace.
+type location struct{ context, namespace string }
+
+// An object is a part of a request that is written as JSON, such as a patch.
+type object = map[string]any
 
 // An apiError is the server's refusal.
 type apiError struct {
@@ -42,22 +51,24 @@ func hasCode(err error, code int) bool {
 }
 
 // connect reads the kubeconfig, or in a pod its own credentials. Empty names mean the current ones.
-func connect(contextName, namespace string) (*api, error) {
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{CurrentContext: contextName})
+func connect(where location) (*api, error) {
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), clientcmd.ConfigOverrides{CurrentContext: where.context}
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no Kubernetes cluster is configured; set KUBECONFIG, or write ~/.kube/config")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the kubeconfig: %w", err)
 	}
-	raw, _ := loader.RawConfig() // these fail only as the above does
+	raw, _ := loader.RawConfig() // these two fail only where ClientConfig does
 	current, _, _ := loader.Namespace()
-	return newAPI(config, cmp.Or(contextName, raw.CurrentContext), cmp.Or(namespace, current))
+	return newAPI(config, location{cmp.Or(where.context, raw.CurrentContext), cmp.Or(where.namespace, current)})
 }
 
-func newAPI(config *rest.Config, contextName, namespace string) (*api, error) {
+func newAPI(config *rest.Config, where location) (*api, error) {
 	client, err := rest.HTTPClientFor(config)
-	return &api{config: config, client: client, context: contextName, namespace: namespace}, err
+	return &api{config: config, client: client, location: where}, err
 }
 
 // url returns the address of a resource in the namespace, such as "pods/name/log?follow=true".
@@ -85,7 +96,8 @@ func (a *api) open(ctx context.Context, method, resource string, body any, accep
 		return nil, err
 	}
 	request.Header.Set("Accept", accept)
-	if request.Header.Set("Content-Type", "application/json"); method == http.MethodPatch {
+	request.Header.Set("Content-Type", "application/json")
+	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
 	}
 	reply, err := a.client.Do(request)
@@ -97,7 +109,7 @@ func (a *api) open(ctx context.Context, method, resource string, body any, accep
 	}
 	defer reply.Body.Close()
 	refusal := &apiError{Code: reply.StatusCode, Message: reply.Status}
-	_ = json.NewDecoder(reply.Body).Decode(refusal) // else the status line will do
+	_ = json.NewDecoder(reply.Body).Decode(refusal) // without a body, the status line will do
 	return nil, refusal
 }
 
@@ -125,9 +137,30 @@ func (a *api) get(ctx context.Context, resource string, result any) error {
 	return a.call(ctx, http.MethodGet, resource, nil, result)
 }
 
-// setState sets one key of a job's state.
+// create refuses unknown fields, so that a slip in a user's patch is an error.
+func (a *api) create(ctx context.Context, kind string, body any) error {
+	return a.call(ctx, http.MethodPost, kind+"?fieldValidation=Strict", body, nil)
+}
+
+func (a *api) patch(ctx context.Context, resource string, change object) error {
+	return a.call(ctx, http.MethodPatch, resource, change, nil)
+}
+
+func (a *api) delete(ctx context.Context, resource string) error {
+	return a.call(ctx, http.MethodDelete, resource, nil, nil)
+}
+
+// stateOf returns the resource that holds a job's state.
+func stateOf(id string) string { return "configmaps/" + nameOf(id) }
+
+func (a *api) getState(ctx context.Context, id string) (state remote.State, version string, err error) {
+	var stored core.ConfigMap
+	err = a.get(ctx, stateOf(id), &stored)
+	return stored.Data, stored.ResourceVersion, err
+}
+
 func (a *api) setState(ctx context.Context, id, key, value string) error {
-	return a.call(ctx, http.MethodPatch, "configmaps/"+nameOf(id), map[string]any{"data": map[string]string{key: value}}, nil)
+	return a.patch(ctx, stateOf(id), object{"data": object{key: value}})
 }
 
 // ofJob selects a job's objects of one kind.

@@ -1,178 +1,99 @@
 package kubernetes
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"os"
-	"slices"
-	"sync"
 
 	core "k8s.io/api/core/v1"
 	rbac "k8s.io/api/rbac/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/backend/remote"
 	"github.com/corral-ml/corral/internal/store/jobdir"
-	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/scheduler"
 )
 
-const (
-	keyName = "key.pem"
-	// chunkSize leaves room in a ConfigMap's 1 MiB.
-	chunkSize      = 900 << 10
-	uploadsAtATime = 4
-)
-
-// create makes all of a job's objects. If it fails, made says whether any may exist.
-func create(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (made bool, err error) {
-	id, name := record.Handle.ID, nameOf(record.Handle.ID)
-	shipped, err := cargo(record)
-	confidential := confidentialCargo(record)
-	if record.Request.Workspace != nil {
-		record.Request.Workspace = &workspace.Listing{}
-	}
-	definition, recordErr := json.Marshal(record)
+// createObjects makes all of a job's objects. If it fails, dirty says whether any of them may exist.
+func createObjects(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) (dirty bool, err error) {
+	parts, bundleErr := remote.Bundle(record)
+	state, stateErr := remote.NewState(record)
 	key, keyErr := os.ReadFile(dir.Key())
-	if err := errors.Join(err, recordErr, keyErr); err != nil {
+	if err := errors.Join(bundleErr, stateErr, keyErr); err != nil {
 		return false, err
 	}
-	object := meta.ObjectMeta{Name: name, Labels: map[string]string{jobLabel: id}}
-	state := core.ConfigMap{ObjectMeta: object, Data: map[string]string{recordKey: string(definition)}}
-	if err := a.call(ctx, http.MethodPost, "configmaps", state, &state); err != nil {
+	id := record.Handle.ID
+	common := meta.ObjectMeta{Name: nameOf(id), Labels: map[string]string{jobLabel: id}}
+	owner := core.ConfigMap{ObjectMeta: common, Data: state}
+	if err := a.call(ctx, http.MethodPost, "configmaps", owner, &owner); err != nil {
 		return ctx.Err() != nil, err
 	}
-	object.OwnerReferences = []meta.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: name, UID: state.UID}}
+	common.OwnerReferences = []meta.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}
+	return true, createOwned(ctx, a, record.Job, common, parts, key)
+}
 
+// createOwned makes the objects that the job's ConfigMap owns, with the Jobs last.
+func createOwned(ctx context.Context, a *api, job scheduler.Job, common meta.ObjectMeta, parts []remote.Part, key []byte) error {
 	var chunks []core.VolumeProjection
-	for _, name := range slices.Sorted(maps.Keys(shipped)) {
-		var more []core.VolumeProjection
-		if confidential[name] {
-			more, err = uploadSecretly(ctx, a, name, shipped[name], object)
-		} else {
-			more, err = upload(ctx, a, name, shipped[name], object.OwnerReferences)
-		}
+	for _, part := range parts {
+		more, err := upload(ctx, a, part, common)
 		if err != nil {
-			return true, fmt.Errorf("store the %s: %w", name, err)
+			return fmt.Errorf("store the %s: %w", part.Name, err)
 		}
 		chunks = append(chunks, more...)
 	}
-
-	type creation struct {
-		kind   string
-		object any
+	if err := a.create(ctx, "secrets", secretOf(job, common, key)); err != nil {
+		return err
 	}
-	creations := []creation{
-		{"secrets", secretOf(record.Job, object, key)},
-		{"services", core.Service{ObjectMeta: object, Spec: core.ServiceSpec{
-			ClusterIP: core.ClusterIPNone, PublishNotReadyAddresses: true, Selector: object.Labels,
-		}}},
-		// The pods may change their job's state, and nothing else.
-		{"roles", rbac.Role{ObjectMeta: object, Rules: []rbac.PolicyRule{
-			{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{name}, Verbs: []string{"get", "patch"}},
-			{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}},
-		}}},
-		{"rolebindings", rbac.RoleBinding{
-			ObjectMeta: object, RoleRef: rbac.RoleRef{APIGroup: rbac.GroupName, Kind: "Role", Name: name},
-			Subjects: []rbac.Subject{{Kind: rbac.ServiceAccountKind, Namespace: a.namespace, Name: cmp.Or(record.Config.Text("service_account"), "default")}},
-		}},
+	service := core.Service{ObjectMeta: common, Spec: core.ServiceSpec{
+		ClusterIP: core.ClusterIPNone, PublishNotReadyAddresses: true, Selector: common.Labels,
+	}}
+	if err := a.create(ctx, "services", service); err != nil {
+		return err
 	}
-	for index := range record.App.Roles {
-		manifest, err := jobManifest(record.Job, index, object.OwnerReferences, chunks)
+	if err := grantRights(ctx, a, common, job.Config.Text("service_account")); err != nil {
+		return err
+	}
+	for index := range job.App.Roles {
+		manifest, err := jobManifest(job, index, common.OwnerReferences, chunks)
 		if err != nil {
-			return true, err
+			return err
 		}
-		creations = append(creations, creation{"jobs", manifest})
-	}
-	for _, c := range creations {
-		err := a.call(ctx, http.MethodPost, c.kind+"?fieldValidation=Strict", c.object, nil)
-		// A user who may not grant rights can name an account that has them.
-		granted := (c.kind == "roles" || c.kind == "rolebindings") && record.Config.Text("service_account") != "" && hasCode(err, http.StatusForbidden)
-		if err != nil && !granted {
-			return true, err
+		if err := a.create(ctx, "jobs", manifest); err != nil {
+			return err
 		}
 	}
-	return true, nil
+	return nil
 }
 
-// cargo returns what the pods do not have already, compressed, by name.
-func cargo(record jobdir.Record) (map[string][]byte, error) {
-	shipped := map[string][]byte{}
-	var programErr, snapshotErr, listErr, inputErr error
-	if record.Config.Text("agent_image")+record.Config.Text("agent_path") == "" {
-		shipped["program"], programErr = compressed(record.Program)
+// grantRights lets the pods change their job's state and list pods, and nothing else. A user who may not grant
+// rights can name an account that has them.
+func grantRights(ctx context.Context, a *api, common meta.ObjectMeta, account string) error {
+	coreGroup := []string{core.GroupName}
+	role := rbac.Role{ObjectMeta: common, Rules: []rbac.PolicyRule{
+		{
+			APIGroups: coreGroup, Resources: []string{"configmaps"}, ResourceNames: []string{common.Name},
+			Verbs: []string{"get", "patch"},
+		},
+		{APIGroups: coreGroup, Resources: []string{"pods"}, Verbs: []string{"list"}},
+	}}
+	subject := rbac.Subject{Kind: rbac.ServiceAccountKind, Namespace: a.namespace, Name: cmp.Or(account, "default")}
+	binding := rbac.RoleBinding{
+		ObjectMeta: common, Subjects: []rbac.Subject{subject},
+		RoleRef: rbac.RoleRef{APIGroup: rbac.GroupName, Kind: "Role", Name: common.Name},
 	}
-	if code := record.Request.Workspace; code != nil {
-		shipped["workspace"], snapshotErr = compressed(record.Snapshot)
-		// The list of what was left out can be too long for the job's ConfigMap.
-		var omissions []byte
-		omissions, listErr = json.Marshal(code.LeftOut)
-		shipped["omissions"] = compress(omissions)
+	grant := func(kind string, body any) error {
+		err := a.create(ctx, kind, body)
+		if account != "" && hasCode(err, http.StatusForbidden) {
+			return nil
+		}
+		return err
 	}
-	if record.Input != "" {
-		var input []byte
-		input, inputErr = os.ReadFile(record.Input)
-		shipped["input"] = compress(input)
+	if err := grant("roles", role); err != nil {
+		return err
 	}
-	return shipped, errors.Join(programErr, snapshotErr, listErr, inputErr)
-}
-
-// upload stores data as ConfigMaps named after their content. One that is there
-// already only gains an owner, and goes when its last owner does.
-func upload(ctx context.Context, a *api, prefix string, data []byte, owner []meta.OwnerReference) (projections []core.VolumeProjection, err error) {
-	chunks := slices.Collect(slices.Chunk(data, chunkSize))
-	failures, turns := make([]error, len(chunks)), make(chan struct{}, uploadsAtATime)
-	var uploads sync.WaitGroup
-	for i, chunk := range chunks {
-		sum := sha256.Sum256(chunk)
-		object := meta.ObjectMeta{Name: fmt.Sprintf("corral-%x", sum[:16]), OwnerReferences: owner}
-		projections = append(projections, core.VolumeProjection{ConfigMap: &core.ConfigMapProjection{
-			LocalObjectReference: core.LocalObjectReference{Name: object.Name},
-			Items:                []core.KeyToPath{{Key: "chunk", Path: fmt.Sprintf("%s.%04d", prefix, i)}},
-		}})
-		uploads.Go(func() {
-			turns <- struct{}{}
-			defer func() { <-turns }()
-			// Another submit may store the same chunk between the two calls.
-			for range 3 {
-				failures[i] = a.call(ctx, http.MethodPatch, "configmaps/"+object.Name, map[string]any{"metadata": map[string]any{"ownerReferences": owner}}, nil)
-				if hasCode(failures[i], http.StatusNotFound) {
-					failures[i] = a.call(ctx, http.MethodPost, "configmaps", core.ConfigMap{ObjectMeta: object, Immutable: new(true), BinaryData: map[string][]byte{"chunk": chunk}}, nil)
-				}
-				if !hasCode(failures[i], http.StatusConflict) {
-					return
-				}
-			}
-		})
-	}
-	uploads.Wait()
-	return projections, cmp.Or(failures...)
-}
-
-// compressed returns the gzip of a file that never changes, and keeps it beside that file.
-func compressed(path string) ([]byte, error) {
-	if data, err := os.ReadFile(path + ".gz"); err == nil {
-		return data, nil
-	}
-	plain, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	data := compress(plain)
-	return data, atomicfile.Write(path+".gz", data)
-}
-
-func compress(plain []byte) []byte {
-	var data bytes.Buffer
-	writer := gzip.NewWriter(&data)
-	_, _ = writer.Write(plain) // a Buffer cannot fail
-	_ = writer.Close()
-	return data.Bytes()
+	return grant("rolebindings", binding)
 }

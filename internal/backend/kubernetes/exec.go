@@ -1,7 +1,6 @@
 package kubernetes
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -12,7 +11,6 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -22,160 +20,141 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/remotecommand"
 
+	"github.com/corral-ml/corral/internal/backend/remote"
 	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/store/jobdir"
-	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/internal/transport/tunnel"
 	"github.com/corral-ml/corral/spec"
 )
 
-// The modes of this program for copying: one packs a path, and one keeps a pod up meanwhile.
-const (
-	packMode = "_kubernetes_pack"
-	idleMode = "_kubernetes_idle"
-)
+// idleMode keeps a reader up: a pod through which the client copies from the volume of a job that has ended.
+const idleMode = "_kubernetes_idle"
 
 func init() {
-	reexec.Register(packMode, func(args []string) error {
-		out := bufio.NewWriterSize(os.Stdout, 1<<20)
-		return errors.Join(workspace.Pack(out, strings.Join(args, "")), out.Flush())
-	})
 	reexec.Register(idleMode, func([]string) error {
-		time.Sleep(6 * time.Hour) // in case its client dies
+		time.Sleep(6 * time.Hour) // the client deletes the pod sooner, unless the client dies
 		return nil
 	})
 }
 
-// run runs this program in a pod.
-func (a *api) run(ctx context.Context, pod string, command []string, stdin io.Reader, stdout io.Writer) error {
-	query := url.Values{"container": {containerName}, "command": command, "stdin": {fmt.Sprint(stdin != nil)}, "stdout": {"true"}, "stderr": {"true"}}
-	executor, err := remotecommand.NewWebSocketExecutor(a.config, http.MethodGet, a.url("pods/"+pod+"/exec?"+query.Encode()))
-	if err != nil {
-		return err
-	}
-	var stderr bytes.Buffer
-	if err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr}); err != nil {
-		if ctx.Err() != nil {
-			return err // stderr may still be written to
+// execIn returns what runs this program in one of a job's pods.
+func (a *api) execIn(pod string, config spec.RunConfig) remote.Exec {
+	return func(ctx context.Context, args []string, stdin io.Reader, stdout io.Writer) error {
+		query := url.Values{
+			"container": {containerName}, "command": append([]string{programOf(config)}, args...),
+			"stdin": {fmt.Sprint(stdin != nil)}, "stdout": {"true"}, "stderr": {"true"},
 		}
-		_, said, _ := strings.Cut(strings.TrimSpace(stderr.String()), ": ")
-		return fmt.Errorf("in pod %s: %s (%w)", pod, said, err)
+		address := a.url("pods/" + pod + "/exec?" + query.Encode())
+		executor, err := remotecommand.NewWebSocketExecutor(a.config, http.MethodGet, address)
+		if err != nil {
+			return err
+		}
+		var stderr bytes.Buffer
+		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+		if err == nil || ctx.Err() != nil {
+			return err // after the end of ctx, stderr may still be written to
+		}
+		_, message, _ := strings.Cut(strings.TrimSpace(stderr.String()), ": ") // it starts with the mode
+		return fmt.Errorf("in pod %s: %s (%w)", pod, message, err)
 	}
-	return nil
 }
 
 // firstPod returns the running pod of the job's first replica, or "".
 func (k *kubernetes) firstPod(ctx context.Context, record jobdir.Record) string {
-	for _, pod := range k.look(ctx, k.Dir(record.Handle.ID), record).pods {
-		if pod.Status.Phase == core.PodRunning && pod.Labels[roleLabel] == "0" && pod.Annotations[batch.JobCompletionIndexAnnotation] == "0" {
+	for _, pod := range k.view(ctx, record).pods {
+		first := pod.Labels[roleLabel] == "0" && pod.Annotations[batch.JobCompletionIndexAnnotation] == "0"
+		if first && pod.Status.Phase == core.PodRunning {
 			return pod.Name
 		}
 	}
 	return ""
 }
 
-func (k *kubernetes) tunnel(ctx context.Context, record jobdir.Record, _ string) (net.Conn, error) {
+// Tunnel goes through exec in the first pod.
+func (k *kubernetes) Tunnel(ctx context.Context, record jobdir.Record, _ string) (net.Conn, error) {
 	a, err := k.apiOf(record.Config)
 	pod := k.firstPod(ctx, record)
 	if err != nil || pod == "" {
 		return nil, errors.Join(errors.New("the job's first pod is not running"), err)
 	}
+	exec, args := a.execIn(pod, record.Config), []string{tunnel.Mode, fmt.Sprint("127.0.0.1:", coordinatorPort)}
 	return tunnel.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
-		return a.run(ctx, pod, []string{programOf(record.Config), tunnel.Mode, fmt.Sprint("127.0.0.1:", coordinatorPort)}, stdin, stdout)
+		return exec(ctx, args, stdin, stdout)
 	}), nil
 }
 
-// Copy reads from the job's first pod or, once that has ended, from its volume through a pod of its own.
-func (k *kubernetes) Copy(ctx context.Context, id, source, destination string) error {
-	a, record, err := k.open(id)
+// Copy reads from the job's first pod or, once that has ended, from its volume through a reader.
+func (k *kubernetes) Copy(ctx context.Context, record jobdir.Record, source, destination string) error {
+	a, err := k.apiOf(record.Config)
 	if err != nil {
 		return err
 	}
-	pod := k.firstPod(ctx, record)
+	id, pod := record.Handle.ID, k.firstPod(ctx, record)
+	if pod == "" && !hasVolume(record.Config) {
+		return errors.New("the job's first pod is not running, and its files last no longer; " +
+			"run it with -cfg volume=CLAIM to keep them")
+	}
 	if pod == "" {
-		if record.Config.Text("volume") == "" {
-			return errors.New("the job's first pod is not running, and its files last no longer; run it with -cfg volume=CLAIM to keep them")
-		}
-		pod, err = startReader(ctx, a, id)
-		defer func() {
-			_ = a.call(context.WithoutCancel(ctx), http.MethodDelete, "pods/"+pod+"?gracePeriodSeconds=1", nil, nil)
-		}()
-		if err != nil {
+		pod = fmt.Sprintf("%s-cp-%x", nameOf(id), time.Now().UnixNano()&0xffffff)
+		defer func() { _ = a.delete(context.WithoutCancel(ctx), "pods/"+pod+"?gracePeriodSeconds=1") }()
+		if err := startReader(ctx, a, record, pod); err != nil {
 			return err
 		}
 	}
 	if !path.IsAbs(source) {
-		source = path.Join(workDirOf(record.Job), source)
+		source = path.Join(layoutOf(record.Job).WorkDir, source)
 	}
-	landing, err := os.MkdirTemp(string(k.Dir(id)), "copy")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(landing)
-	reader, writer := io.Pipe()
-	defer reader.Close()
-	go func() {
-		writer.CloseWithError(a.run(ctx, pod, []string{programOf(record.Config), packMode, source}, nil, writer))
-	}()
-	err = new(workspace.Listing).Extract(reader, landing)
-	if err == nil {
-		_, err = io.Copy(io.Discard, reader) // the command's failure comes last
-	}
-	arrived, _ := os.ReadDir(landing)
-	if err != nil || len(arrived) != 1 {
-		return errors.Join(fmt.Errorf("cannot copy %s", source), err)
-	}
-	// A link in the job's folder may have led to another name.
-	named := filepath.Join(landing, path.Base(source))
-	if err := os.Rename(filepath.Join(landing, arrived[0].Name()), named); err != nil && arrived[0].Name() != path.Base(source) {
-		return err
-	}
-	return jobdir.CopyPath(named, destination)
+	return remote.CopyOut(ctx, a.execIn(pod, record.Config), k.jobs.Dir(id), source, destination)
 }
 
-// startReader starts a pod like the job's first, but idle and small, and returns its name.
-func startReader(ctx context.Context, a *api, id string) (string, error) {
+// startReader starts a pod like the job's first, but idle and small.
+func startReader(ctx context.Context, a *api, record jobdir.Record, name string) error {
+	id := record.Handle.ID
 	var job batch.Job
-	name := fmt.Sprintf("%s-cp-%x", nameOf(id), time.Now().UnixNano()&0xffffff)
 	if err := a.get(ctx, "jobs/"+jobNameOf(id, 0), &job); err != nil {
-		return name, err
+		return err
 	}
-	pod := core.Pod{ObjectMeta: meta.ObjectMeta{Name: name, Labels: map[string]string{jobLabel: id}, OwnerReferences: job.OwnerReferences}, Spec: job.Spec.Template.Spec}
-	c := &pod.Spec.Containers[slices.IndexFunc(pod.Spec.Containers, func(c core.Container) bool { return c.Name == containerName })]
-	c.Args, c.Resources = []string{idleMode}, resourcesOf(spec.Role{})
+	pod := core.Pod{
+		ObjectMeta: meta.ObjectMeta{Name: name, Labels: map[string]string{jobLabel: id}, OwnerReferences: job.OwnerReferences},
+		Spec:       job.Spec.Template.Spec,
+	}
+	containers := pod.Spec.Containers
+	i := slices.IndexFunc(containers, func(c core.Container) bool { return c.Name == containerName })
+	containers[i].Args, containers[i].Resources = []string{idleMode}, resourcesOf(spec.Role{})
 	if err := a.call(ctx, http.MethodPost, "pods", pod, nil); err != nil {
-		return name, err
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	// It is ready when this program has been unpacked, and answers.
-	for program := c.Command[len(c.Command)-1]; ; time.Sleep(2 * shortestPause) {
+	for exec := a.execIn(name, record.Config); ; time.Sleep(2 * shortestPause) {
 		if err := awaitReader(ctx, a, name); err != nil {
-			return name, err
+			return err
 		}
-		if a.run(ctx, name, []string{program, packMode, os.DevNull}, nil, io.Discard) == nil {
-			return name, nil
+		if exec(ctx, []string{remote.PackMode, os.DevNull}, nil, io.Discard) == nil {
+			return nil
 		}
 	}
 }
 
-// readerPatience is how long a reader may be in trouble. Kubernetes tries again to place a pod,
-// pull its image and mount its volumes, and on a busy node a first mount may fail.
+// readerPatience is how long a reader may be in trouble. Kubernetes tries again to place a pod, pull its image and
+// mount its volumes, and on a busy node a first mount may fail.
 const readerPatience = time.Minute
 
 // awaitReader returns once the pod runs, has failed, or has been in trouble for readerPatience.
 func awaitReader(ctx context.Context, a *api, name string) error {
-	for untroubled := time.Now(); ; time.Sleep(2 * shortestPause) {
+	for lastUntroubled := time.Now(); ; time.Sleep(2 * shortestPause) {
 		var pod core.Pod
 		if err := a.get(ctx, "pods/"+name, &pod); err != nil {
 			return err
 		}
-		switch why := podTrouble(ctx, a, pod); {
+		why := podTrouble(ctx, a, pod)
+		switch {
 		case why == "" && pod.Status.Phase == core.PodRunning:
 			return nil
 		case why == "":
-			untroubled = time.Now()
-		case pod.Status.Phase != core.PodPending || time.Since(untroubled) > readerPatience:
+			lastUntroubled = time.Now()
+		case pod.Status.Phase != core.PodPending || time.Since(lastUntroubled) > readerPatience:
 			return fmt.Errorf("the pod that would read the volume %s", why)
 		}
 	}

@@ -49,7 +49,7 @@ func TestAReaderOutwaitsOnlyTroubleThatPasses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				a, _ := newAPI(&rest.Config{Host: "127.0.0.1", Transport: slowMount{start.Add(c.pending), c.later}}, "", "default")
+				a, _ := newAPI(&rest.Config{Host: "127.0.0.1", Transport: slowMount{start.Add(c.pending), c.later}}, location{namespace: "default"})
 				err := awaitReader(t.Context(), a, "reader")
 				if took := time.Since(start).Round(time.Second); !strings.HasSuffix(fmt.Sprint(err), c.want) || took != c.takes {
 					t.Errorf("got %v after %v, want %s after %v", err, took, c.want, c.takes)

@@ -1,8 +1,8 @@
 // Package kubernetes runs each role as an Indexed Job, with built-in kinds only.
 //
-// A ConfigMap holds a job's definition and journals, and owns its other objects.
-// This program and the workspace reach the pods in more ConfigMaps, so a pod can
-// start, or be replaced, after the client has gone.
+// Package remote does the work of having no shared folder. A ConfigMap holds a job's remote.State, and owns the
+// job's other objects. The bundle reaches the pods in more ConfigMaps and Secrets, so that a pod can start, or be
+// replaced, after the client has gone.
 package kubernetes
 
 import (
@@ -11,12 +11,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 
 	"github.com/corral-ml/corral/internal/backend"
+	"github.com/corral-ml/corral/internal/backend/remote"
 	"github.com/corral-ml/corral/internal/host/poll"
 	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/store/jobdir"
@@ -24,47 +26,42 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-const (
-	jobLabel  = "corral.job"
-	roleLabel = "corral.role"
-
-	// The keys of a job's ConfigMap, beside its journals.
-	recordKey = "job.json"
-	cancelKey = "cancel"
-)
-
-type kubernetes struct {
-	jobdir.Store
-
-	mu    sync.Mutex
-	apis  map[[2]string]*api
-	looks map[string]look
-}
-
 // Definition declares the Kubernetes back end.
 var Definition = backend.Definition{
-	Name:         name,
-	Capabilities: backend.Capabilities{Containers: true},
-	IgnoredOptions: spec.RunOptions{
-		{Name: "image_repo", Type: spec.StringOption, Help: "the code travels without a new image"},
-		{Name: "quiet", Type: spec.BoolOption, Help: "no image is built"},
+	Name:         "kubernetes",
+	Capabilities: backend.Capabilities{Containers: true, Requeues: true, Tunneled: true},
+	Options:      options,
+	IgnoredOptions: slices.Concat(backend.ImageBuildOptions, spec.RunOptions{
 		{Name: "validate_spec", Type: spec.BoolOption, Help: "the cluster checks the job at submit"},
 		{Name: "reserved_millicpu", Type: spec.IntOption, Help: "use patch to change a pod's requests"},
 		{Name: "reserved_memmb", Type: spec.IntOption, Help: "use patch to change a pod's requests"},
 		{Name: "efa_device_count", Type: spec.IntOption, Help: "set devices in a [resource:NAME] of the config"},
+	}),
+	New: func(jobs jobdir.Store) backend.Scheduler {
+		return &kubernetes{jobs: jobs, apis: map[location]*api{}, views: map[string]view{}}
 	},
-	New: open,
 }
 
-const name = "kubernetes"
+// The labels of a job's objects: its id, and on a replica's Job and pod the index of its role.
+const (
+	jobLabel  = "corral.job"
+	roleLabel = "corral.role"
+)
 
-func open(home string) backend.Scheduler {
-	k := &kubernetes{apis: map[[2]string]*api{}, looks: map[string]look{}}
-	k.Store = jobdir.Store{Home: home, Scheduler: name, Remote: true, Probe: k.probe, Tunnel: k.tunnel}
-	return k
+type kubernetes struct {
+	jobs jobdir.Store
+
+	mu    sync.Mutex
+	apis  map[location]*api
+	views map[string]view // by job id
 }
 
-// nameOf returns the name of a job's objects. A Service's must start with a letter.
+var (
+	_ backend.Remover = (*kubernetes)(nil)
+	_ backend.Sizer   = (*kubernetes)(nil)
+)
+
+// nameOf returns the name of a job's objects. A Service's name must start with a letter.
 func nameOf(id string) string {
 	if id[0] < 'a' {
 		return "j" + id
@@ -75,21 +72,22 @@ func nameOf(id string) string {
 func jobNameOf(id string, role int) string { return fmt.Sprintf("%s-%d", nameOf(id), role) }
 
 // apiOf returns the cluster and namespace that a job's options name.
-func (k *kubernetes) apiOf(config spec.RunConfig) (a *api, err error) {
+func (k *kubernetes) apiOf(config spec.RunConfig) (*api, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	place := [2]string{config.Text("context"), config.Text("namespace")}
-	if k.apis[place] == nil {
-		if a, err = connect(place[0], place[1]); err != nil {
+	where := location{config.Text("context"), config.Text("namespace")}
+	if k.apis[where] == nil {
+		a, err := connect(where)
+		if err != nil {
 			return nil, err
 		}
-		k.apis[place] = a
+		k.apis[where] = a
 	}
-	return k.apis[place], nil
+	return k.apis[where], nil
 }
 
 func (k *kubernetes) open(id string) (*api, jobdir.Record, error) {
-	_, record, err := k.Open(id)
+	_, record, err := k.jobs.Open(id)
 	if err != nil {
 		return nil, record, err
 	}
@@ -99,89 +97,96 @@ func (k *kubernetes) open(id string) (*api, jobdir.Record, error) {
 
 func (k *kubernetes) Check(ctx context.Context) (string, error) {
 	a, err := k.apiOf(nil)
-	if err == nil {
-		err = a.get(ctx, "jobs?limit=1", new(batch.JobList))
-	}
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("namespace %s at %s", a.namespace, a.config.Host), reexec.CheckAgent(archOf(nil, candidates(ctx, a, nil)))
+	if err := a.get(ctx, "jobs?limit=1", new(batch.JobList)); err != nil {
+		return "", err
+	}
+	arch := archOf(nil, candidateNodes(ctx, a, nil))
+	return fmt.Sprintf("namespace %s at %s", a.namespace, a.config.Host), reexec.CheckAgent(arch)
 }
 
 func (k *kubernetes) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.Attachment) error {
-	planned, ours := plan.Request.(request)
-	if !ours {
+	planned, ok := plan.Request.(request)
+	if !ok {
 		return errors.New("the plan is not Kubernetes's")
 	}
 	a, err := k.apiOf(plan.Job.Config)
 	if err != nil {
 		return err
 	}
-	record, submitting, err := k.Create(plan.Job, planned.Request)
+	record, submitting, err := k.jobs.Create(plan.Job, planned.Request)
 	if err != nil {
 		return err
 	}
 	defer submitting.Close()
 	id := record.Handle.ID
-	made, err := create(ctx, a, k.Dir(id), record)
+	dirty, err := createObjects(ctx, a, k.jobs.Dir(id), record)
 	if err == nil {
 		return nil
 	}
 	if hasCode(err, http.StatusForbidden) {
 		err = fmt.Errorf("%w; the manual lists the rights that Corral needs", err)
 	}
-	if made {
-		err = errors.Join(err, removeAll(context.WithoutCancel(ctx), a, id))
+	if dirty {
+		err = errors.Join(err, removeObjects(context.WithoutCancel(ctx), a, id))
 	}
-	return errors.Join(fmt.Errorf("submit to Kubernetes: %w", err), os.RemoveAll(string(k.Dir(id))))
+	return errors.Join(fmt.Errorf("submit to Kubernetes: %w", err), os.RemoveAll(string(k.jobs.Dir(id))))
 }
 
-// Cancel asks the job's first pod to end it. The next probe withdraws a job whose pods cannot.
+// Cancel asks the job's pods to end it. If they are not running, the next Probe reports leftovers.
 func (k *kubernetes) Cancel(ctx context.Context, id string, force bool) error {
 	a, record, err := k.open(id)
-	if err != nil || k.probe(ctx, k.Dir(id), record).State == "" {
+	if err != nil || k.Probe(ctx, record).Ended() {
 		return err
 	}
+	key, value := remote.CancelRequest(force)
+	err = a.setState(ctx, id, key, value)
 	k.mu.Lock()
-	delete(k.looks, id)
-	k.mu.Unlock()
-	return a.setState(ctx, id, cancelKey, map[bool]string{false: "gently", true: "now"}[force])
+	defer k.mu.Unlock()
+	delete(k.views, id)
+	return err
 }
 
-// Delete removes the job's objects. Its folder on a volume stays.
-func (k *kubernetes) Delete(ctx context.Context, id string, force bool) error {
-	a, record, err := k.open(id)
-	if err == nil {
-		if state := k.probe(ctx, k.Dir(id), record).State; state == spec.Running || state == spec.Pending {
-			return fmt.Errorf("%s has not ended; cancel it first", id)
-		}
-		err = removeAll(ctx, a, id)
+// Remove deletes the job's objects. Its folder on a volume stays.
+func (k *kubernetes) Remove(ctx context.Context, id string) error {
+	a, _, err := k.open(id)
+	if err != nil {
+		return err
 	}
-	if err != nil && !force {
-		return fmt.Errorf("%w; --force forgets the job anyway", err)
-	}
-	return os.RemoveAll(string(k.Dir(id)))
+	return removeObjects(ctx, a, id)
 }
 
-// removeAll deletes the job's ConfigMap, and waits for the cluster to collect what that owned.
-func removeAll(ctx context.Context, a *api, id string) error {
+// removeObjects deletes the job's ConfigMap, and waits for the cluster to collect the objects that it owned.
+func removeObjects(ctx context.Context, a *api, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*requestLimit)
 	defer cancel()
-	if err := a.call(ctx, http.MethodDelete, "configmaps/"+nameOf(id)+"?propagationPolicy=Background", nil, nil); err != nil && !hasCode(err, http.StatusNotFound) {
+	err := a.delete(ctx, stateOf(id)+"?propagationPolicy=Background")
+	if err != nil && !hasCode(err, http.StatusNotFound) {
 		return err
 	}
 	for _, kind := range []string{"jobs", "pods", "services"} {
-		for pacer := new(poll.Pacer); ; {
-			var left struct{ Items []core.ObjectReference }
-			if err := a.get(ctx, ofJob(kind, id), &left); hasCode(err, http.StatusForbidden) || err == nil && len(left.Items) == 0 {
-				break
-			} else if err != nil {
-				return err
-			}
-			if err := pacer.Wait(ctx, false); err != nil {
-				return fmt.Errorf("its %s are still being removed: %w", kind, err)
-			}
+		if err := awaitRemoval(ctx, a, kind, id); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func awaitRemoval(ctx context.Context, a *api, kind, id string) error {
+	var pacer poll.Pacer
+	for {
+		var left struct{ Items []core.ObjectReference }
+		err := a.get(ctx, ofJob(kind, id), &left)
+		if hasCode(err, http.StatusForbidden) {
+			return nil
+		}
+		if err != nil || len(left.Items) == 0 {
+			return err
+		}
+		if err := pacer.Wait(ctx, false); err != nil {
+			return fmt.Errorf("its %s are still being removed: %w", kind, err)
+		}
+	}
 }

@@ -1,11 +1,9 @@
 package kubernetes
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,31 +14,45 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/corral-ml/corral/internal/backend/remote"
 	"github.com/corral-ml/corral/internal/job/preflight"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
-// Where things are in a pod.
-const (
-	shippedPath = "/corral/shipped" // the chunks and the key
-	scratchPath = "/corral/run"
-	volumePath  = "/corral/volume"
-	programPath = scratchPath + "/corral"
-)
-
 const (
 	containerName = "replica"
 	gpuResource   = "nvidia.com/gpu"
-	// failedCode is a pod's exit code once its job has failed. Any other failure replaces the pod.
-	failedCode = 3
-	// unstatedMB is requested for each process, and is no limit.
+	// unstatedMB is requested for each process of a role that states no memory. It is not a limit.
 	unstatedMB = 512
 )
 
-// unpackProgram needs only a POSIX shell and gzip of the image.
-const unpackProgram = "cat " + shippedPath + "/program.* | gzip -d > " + programPath + " && chmod +x " + programPath + ` && exec "$0" "$@"`
+// A pod's exit codes.
+const (
+	failedCode        = 3   // its job has failed
+	notExecutableCode = 126 // these two are from the shell that unpacks this program
+	notFoundCode      = 127
+	startErrorCode    = 128 // from the container runtime
+)
+
+// unpackProgram needs only a POSIX shell, cat and gzip in the image.
+const unpackProgram = "cat " + shippedPath + "/" + remote.ProgramPart + ".* | gzip -d > " + programPath +
+	" && chmod +x " + programPath + ` && exec "$0" "$@"`
+
+// failurePolicy replaces a pod that fails, unless its job has failed or its image cannot run this program.
+func failurePolicy() *batch.PodFailurePolicy {
+	final := batch.PodFailurePolicyOnExitCodesRequirement{
+		ContainerName: new(containerName),
+		Operator:      batch.PodFailurePolicyOnExitCodesOpIn,
+		Values:        []int32{failedCode, notExecutableCode, notFoundCode},
+	}
+	evicted := []batch.PodFailurePolicyOnPodConditionsPattern{{Type: core.DisruptionTarget, Status: core.ConditionTrue}}
+	return &batch.PodFailurePolicy{Rules: []batch.PodFailurePolicyRule{
+		{Action: batch.PodFailurePolicyActionFailIndex, OnExitCodes: &final},
+		{Action: batch.PodFailurePolicyActionIgnore, OnPodConditions: evicted},
+	}}
+}
 
 // jobManifest returns a role's Job. The role's command and environment travel in
 // the job's record, where Kubernetes cannot expand $(NAME) in them.
@@ -55,14 +67,7 @@ func jobManifest(job scheduler.Job, index int, owner []meta.OwnerReference, chun
 			// A Job that fails as a whole deletes its other pods, and their logs with them.
 			BackoffLimitPerIndex: new(int32(20)),
 			PodReplacementPolicy: new(batch.Failed),
-			PodFailurePolicy: &batch.PodFailurePolicy{Rules: []batch.PodFailurePolicyRule{
-				{Action: batch.PodFailurePolicyActionFailIndex, OnExitCodes: &batch.PodFailurePolicyOnExitCodesRequirement{
-					ContainerName: new(containerName), Operator: batch.PodFailurePolicyOnExitCodesOpIn, Values: []int32{failedCode},
-				}},
-				{Action: batch.PodFailurePolicyActionIgnore, OnPodConditions: []batch.PodFailurePolicyOnPodConditionsPattern{
-					{Type: core.DisruptionTarget, Status: core.ConditionTrue},
-				}},
-			}},
+			PodFailurePolicy:     failurePolicy(),
 			Template: core.PodTemplateSpec{
 				// A sidecar would never exit, and would break the job's own TLS.
 				ObjectMeta: meta.ObjectMeta{Labels: labels, Annotations: map[string]string{"sidecar.istio.io/inject": "false"}},
@@ -129,10 +134,6 @@ func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args 
 	}
 	pod.Containers = []core.Container{c}
 	return pod
-}
-
-func programOf(config spec.RunConfig) string {
-	return path.Clean(cmp.Or(config.Text("agent_path"), programPath))
 }
 
 // place says where the pod may run.

@@ -18,8 +18,8 @@ func selectorOf(config spec.RunConfig) map[string]string {
 	return selector
 }
 
-// candidates returns nodes that a job may run on, or none to a user who may not list them.
-func candidates(ctx context.Context, a *api, config spec.RunConfig) []core.Node {
+// candidateNodes returns nodes that a job may run on, or none to a user who may not list them.
+func candidateNodes(ctx context.Context, a *api, config spec.RunConfig) []core.Node {
 	var nodes core.NodeList
 	if a.get(ctx, "nodes?limit=200&labelSelector="+url.QueryEscape(labels.Set(selectorOf(config)).String()), &nodes) != nil {
 		return nil
@@ -51,7 +51,7 @@ func (k *kubernetes) NodeSizes(ctx context.Context, config spec.RunConfig) (size
 	if err != nil {
 		return nil
 	}
-	for _, node := range candidates(ctx, a, config) {
+	for _, node := range candidateNodes(ctx, a, config) {
 		has := node.Status.Allocatable
 		size := spec.Resource{
 			CPU: max(1, int(has.Cpu().MilliValue()*9/10000)), MemMB: int(has.Memory().Value() / units.MB * 9 / 10),

@@ -13,6 +13,8 @@ import (
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 
+	"github.com/corral-ml/corral/internal/backend"
+	"github.com/corral-ml/corral/internal/backend/remote"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/spec"
@@ -24,131 +26,152 @@ const (
 	longestPause  = 5 * time.Second
 )
 
-// A look is what the cluster last said of a job.
-type look struct {
-	jobdir.Presence
-	pods           []core.Pod
+// A view is what the cluster last said of a job.
+type view struct {
+	backend.Presence
+	pods []core.Pod
+	// version changes whenever the job's state or one of its pods does.
 	version        string
 	asked, changed time.Time
 }
 
-func (k *kubernetes) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record) jobdir.Presence {
-	if _, err := os.Stat(endedMark(dir)); err == nil {
-		return jobdir.Presence{}
-	}
-	return k.look(ctx, dir, record).Presence
-}
-
-// endedMark exists once the folder's journals are the job's last, which spares asking again.
+// endedMark is a file that exists once the job has recorded its ending and its pods have stopped. The journals in
+// the job's folder are then final. The file is empty once the job has no leftovers either, which spares asking again.
 func endedMark(dir jobdir.Dir) string { return filepath.Join(string(dir), "ended") }
 
-func (k *kubernetes) look(ctx context.Context, dir jobdir.Dir, record jobdir.Record) look {
-	if submitting, _ := dir.Alive(); submitting {
-		return look{Presence: jobdir.Presence{State: spec.Pending, Message: "it is being submitted"}}
+func (k *kubernetes) Probe(ctx context.Context, record jobdir.Record) backend.Presence {
+	mark, err := os.Stat(endedMark(k.jobs.Dir(record.Handle.ID)))
+	if err != nil {
+		return k.view(ctx, record).Presence
+	}
+	// A leftover pod that starts now only sees the ending and exits, so the job does not count as running again.
+	return backend.Presence{Leftovers: mark.Size() > 0 && k.view(ctx, record).Leftovers}
+}
+
+// view asks the cluster about a job, unless the last answer is recent enough.
+func (k *kubernetes) view(ctx context.Context, record jobdir.Record) view {
+	id := record.Handle.ID
+	dir := k.jobs.Dir(id)
+	if presence, submitting := backend.Submitting(dir); submitting {
+		return view{Presence: presence}
 	}
 	k.mu.Lock()
-	last := k.looks[record.Handle.ID]
+	last := k.views[id]
 	k.mu.Unlock()
 	if time.Since(last.asked) < min(max(time.Since(last.changed)/8, shortestPause), longestPause) {
 		return last
 	}
-	next := look{changed: last.changed}
+	next := view{changed: last.changed}
 	a, err := k.apiOf(record.Config)
 	if err == nil {
-		err = next.ask(ctx, a, dir, record)
+		err = next.read(ctx, a, dir, record)
 	}
 	if err != nil {
-		next.Presence = jobdir.Presence{State: spec.Unknown, Message: fmt.Sprintf("%v; that does not end the job", err)}
+		next.Presence = backend.Presence{State: spec.Unknown, Message: outage(err).Error()}
 	}
-	if next.asked = time.Now(); next.version != last.version || last.asked.IsZero() {
+	next.asked = time.Now()
+	if next.version != last.version || last.asked.IsZero() {
 		next.changed = next.asked
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.looks[record.Handle.ID] = next
+	k.views[id] = next
 	return next
 }
 
-func (l *look) ask(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) error {
+func outage(err error) error { return fmt.Errorf("%w; that does not end the job", err) }
+
+// read fills the view from the cluster, and copies the job's journals to its folder.
+func (v *view) read(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Record) error {
 	id := record.Handle.ID
-	// In this order, the state of a job whose pods have ended is complete.
+	// The pods are read first, so that the state of a job whose pods have ended is complete.
 	var pods core.PodList
-	var state core.ConfigMap
 	if err := a.get(ctx, ofJob("pods", id), &pods); err != nil {
 		return err
 	}
-	l.pods = slices.DeleteFunc(pods.Items, func(pod core.Pod) bool { return pod.Labels[roleLabel] == "" })
-	if err := a.get(ctx, "configmaps/"+nameOf(id), &state); hasCode(err, http.StatusNotFound) {
-		l.Ending = failed(spec.ReasonNodeLost, "its objects have been deleted from the cluster")
+	v.pods = slices.DeleteFunc(pods.Items, func(pod core.Pod) bool { return !isReplica(pod) })
+	state, version, err := a.getState(ctx, id)
+	if hasCode(err, http.StatusNotFound) {
+		v.Ending = failed(spec.ReasonNodeLost, "its objects have been deleted from the cluster")
 		return nil
-	} else if err != nil {
-		return err
 	}
-	if _, err := copyJournals(state, dir); err != nil {
-		return err
-	}
-	events, err := dir.Events()
 	if err != nil {
 		return err
 	}
-	var running, waiting int
-	l.version = state.ResourceVersion
-	for _, pod := range l.pods {
-		// A pod's phase lags, so one may have done all its work while still pending.
-		switch l.version += pod.ResourceVersion; {
-		case pod.Status.Phase == core.PodRunning, pod.Status.Phase == core.PodPending && pod.Spec.NodeName != "" && joined(record, events, pod):
-			running++
-		case pod.Status.Phase == core.PodPending:
-			waiting++
-		}
+	v.version = version
+	for _, pod := range v.pods {
+		v.version += pod.ResourceVersion
 	}
-	cancelled, complete := state.Data[cancelKey] != "", running >= len(record.Request.Tasks)
-	ending := finalEnding(record.App, events)
-	switch l.State = spec.Running; {
-	case ending != nil && running+waiting == 0:
-		l.State = ""
-		return os.WriteFile(endedMark(dir), nil, 0o600)
-	case ending != nil && running == 0:
-		return suspend(ctx, a, record) // withdraws the pods that never arrived
-	case ending == nil && cancelled && !begun(events):
-		// The coordinator, if there is one, would wait for the missing pods.
-		if running+waiting == 0 {
-			l.State, l.Ending, l.Overrules = "", &journal.Event{State: spec.Cancelled}, true
-		}
-		return suspend(ctx, a, record)
-	case complete || ending != nil || begun(events) && running > 0:
-		return nil
-	case cancelled && running == 0:
-		l.State, l.Ending, l.Overrules = "", &journal.Event{State: spec.Cancelled}, true
-		return suspend(ctx, a, record)
-	}
-	if err := l.explain(ctx, a, id, len(events) > 0); err != nil || l.State != "" {
+	events, err := state.SyncJournals(dir)
+	if err != nil {
 		return err
 	}
-	return suspend(ctx, a, record)
+
+	running, waiting := countPods(record, events, v.pods)
+	ended, cancelled := remote.FinalEnding(record.App, events) != nil, state.Cancelled()
+	underWay := running >= len(record.Request.Tasks) || running > 0 && hasBegun(events)
+	switch {
+	case ended && running+waiting == 0:
+		return os.WriteFile(endedMark(dir), nil, 0o600)
+	case ended && running == 0: // some pods never arrived
+		if err := os.WriteFile(endedMark(dir), []byte("leftovers\n"), 0o600); err != nil {
+			return err
+		}
+	case !ended && cancelled && !hasBegun(events) && running+waiting > 0:
+		// The coordinator, if there is one, would wait for the missing pods.
+		v.State = spec.Running
+	case !ended && cancelled && running == 0:
+		v.Ending, v.Overrules = &journal.Event{State: spec.Cancelled}, true
+	case ended || underWay:
+		v.State = spec.Running
+		return nil
+	default:
+		if err := v.explainMissingPods(ctx, a, id, len(events) > 0); err != nil || !v.Ended() {
+			return err
+		}
+	}
+	v.Leftovers, err = hasLeftovers(ctx, a, record)
+	return err
 }
 
-// taskOf returns which replica a pod is.
-func taskOf(record jobdir.Record, pod core.Pod) (role string, replica int) {
+// isReplica tells a replica's pod from one that only reads the job's volume.
+func isReplica(pod core.Pod) bool { return pod.Labels[roleLabel] != "" }
+
+// replicaOf returns which replica a pod is.
+func replicaOf(record jobdir.Record, pod core.Pod) (role string, replica int) {
 	index, _ := strconv.Atoi(pod.Labels[roleLabel])
 	replica, _ = strconv.Atoi(pod.Annotations[batch.JobCompletionIndexAnnotation])
 	return record.App.Roles[min(max(index, 0), len(record.App.Roles)-1)].Name, replica
 }
 
-// joined reports whether the pod's replica has reached a coordinator.
-func joined(record jobdir.Record, events []journal.Event, pod core.Pod) bool {
-	role, replica := taskOf(record, pod)
+func countPods(record jobdir.Record, events []journal.Event, pods []core.Pod) (running, waiting int) {
+	for _, pod := range pods {
+		pending := pod.Status.Phase == core.PodPending
+		// A pod's phase lags, so one may have done all its work while it is still pending.
+		if pod.Status.Phase == core.PodRunning || pending && pod.Spec.NodeName != "" && hasJoined(record, events, pod) {
+			running++
+		} else if pending {
+			waiting++
+		}
+	}
+	return running, waiting
+}
+
+// hasJoined reports whether the pod's replica has reached a coordinator.
+func hasJoined(record jobdir.Record, events []journal.Event, pod core.Pod) bool {
+	role, replica := replicaOf(record, pod)
 	return slices.ContainsFunc(events, func(e journal.Event) bool {
 		return e.Kind == journal.ReplicaChanged && e.Role == role && e.Replica == replica
 	})
 }
 
-// begun reports whether the job's latest life has had all its replicas, and goes on.
-func begun(events []journal.Event) bool {
+// hasBegun reports whether the job's latest incarnation has had all its replicas, and has not ended.
+func hasBegun(events []journal.Event) bool {
 	for _, event := range slices.Backward(events) {
 		if event.Kind == journal.Requeued || event.Kind == journal.Ended {
 			return false
-		} else if event.State == spec.Running {
+		}
+		if event.State == spec.Running {
 			return true
 		}
 	}
@@ -157,21 +180,4 @@ func begun(events []journal.Event) bool {
 
 func failed(reason spec.Reason, message string) *journal.Event {
 	return &journal.Event{State: spec.Failed, Failure: &spec.Failure{Reason: reason, ExitCode: 1, Message: message}}
-}
-
-// suspend removes the job's unfinished pods, and keeps the others with their logs.
-func suspend(ctx context.Context, a *api, record jobdir.Record) error {
-	for index := range record.App.Roles {
-		job := "jobs/" + jobNameOf(record.Handle.ID, index)
-		var err error
-		if record.Config.Text("queue") != "" { // Kueue would admit it again
-			err = a.call(ctx, http.MethodDelete, job+"?propagationPolicy=Background", nil, nil)
-		} else {
-			err = a.call(ctx, http.MethodPatch, job, map[string]any{"spec": map[string]bool{"suspend": true}}, nil)
-		}
-		if err != nil && !hasCode(err, http.StatusNotFound) && !hasCode(err, http.StatusUnprocessableEntity) {
-			return err
-		}
-	}
-	return nil
 }

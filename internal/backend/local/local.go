@@ -17,21 +17,16 @@ import (
 	"github.com/corral-ml/corral/scheduler"
 )
 
-type local struct{ jobdir.Store }
-
 // Definition declares the local back end.
 var Definition = backend.Definition{
-	Name:         name,
+	Name:         "local",
 	Aliases:      []string{"local_cwd"},
 	Capabilities: backend.Capabilities{Local: true, SharedFolder: true, Attached: true},
-	New:          open,
+	Options:      options,
+	New:          func(jobs jobdir.Store) backend.Scheduler { return local{jobs} },
 }
 
-const name = "local"
-
-func open(home string) backend.Scheduler {
-	return local{jobdir.Store{Home: home, Scheduler: name, Probe: jobdir.ProbeLock}}
-}
+type local struct{ jobs jobdir.Store }
 
 func (local) Check(context.Context) (string, error) {
 	return fmt.Sprintf("%s, %s", units.Count(runtime.NumCPU(), "CPU"), units.FormatMB(memory.MachineMB())), nil
@@ -46,5 +41,5 @@ func (l local) Submit(_ context.Context, plan *scheduler.Plan, attach *scheduler
 	if _, spans := rendezvous.Of(plan.Job.App); spans {
 		mode = rendezvous.Mode
 	}
-	return keeper.Launch{Mode: mode, Path: pathOf(plan.Job), Attach: attach}.Start(l.Store, plan.Job, request)
+	return keeper.Launch{Mode: mode, Path: pathOf(plan.Job), Attach: attach}.Start(l.jobs, plan.Job, request)
 }

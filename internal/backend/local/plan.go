@@ -21,12 +21,10 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-func (local) Options() spec.RunOptions {
-	return spec.RunOptions{
-		{Name: "log_dir", Type: spec.StringOption, Help: "keep logs in a folder of this one, named after the job, that delete leaves alone"},
-		{Name: "prepend_cwd", Type: spec.BoolOption, Default: false, Help: "put the working directory first on PATH"},
-		{Name: "auto_set_cuda_visible_devices", Type: spec.BoolOption, Default: true, Help: "give each replica that states a GPU count its own GPUs"},
-	}
+var options = spec.RunOptions{
+	{Name: "log_dir", Type: spec.StringOption, Help: "keep logs in a folder of this one, named after the job, that delete leaves alone"},
+	{Name: "prepend_cwd", Type: spec.BoolOption, Default: false, Help: "put the working directory first on PATH"},
+	{Name: "auto_set_cuda_visible_devices", Type: spec.BoolOption, Default: true, Help: "give each replica that states a GPU count its own GPUs"},
 }
 
 func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {

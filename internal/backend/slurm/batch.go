@@ -38,7 +38,7 @@ func init() {
 			return errors.New("SLURM_PROCID is not set; only srun starts this")
 		}
 		granted, _ := strconv.Atoi(os.Getenv("SLURM_STEP_NUM_TASKS"))
-		return keeper.Node{Task: task, Life: life(), Granted: granted}.Serve(args)
+		return keeper.Node{Task: task, Incarnation: life(), Granted: granted}.Serve(args)
 	})
 	reexec.Register(batchMode, func(args []string) error {
 		if len(args) < 2 {
@@ -135,7 +135,7 @@ func (b *batch) tell(request coordinator.Report) {
 
 // requeues reports whether the job is to requeue itself. Slurm may have cancelled it, or requeued it already.
 func (b *batch) requeues() bool {
-	if !b.dir.ComesBack(b.app, life(), true) {
+	if !b.dir.ShouldRequeue(b.app, life(), true) {
 		return false
 	}
 	rows, err := ask(context.Background(), "squeue", "--all", "--noheader", "--states=all", "--jobs="+os.Getenv("SLURM_JOB_ID"), "--format=%T|%r")

@@ -56,14 +56,14 @@ func FuzzAJobsEntryIsFoundAmongAnyOthers(f *testing.F) {
 }
 
 func TestARecordedReceiptOpensAndANewerOneIsRefused(t *testing.T) {
-	presence := new(queue).probe(t.Context(), "testdata", jobdir.Record{})
+	presence := new(queue).probe(t.Context(), "testdata", "job")
 	want := spec.Failure{Reason: spec.ReasonTimeout, ExitCode: 124, Message: "Slurm job 41 reached its time limit; raise -cfg time"}
 	if presence.Ending == nil || !presence.Overrules || !reflect.DeepEqual(*presence.Ending.Failure, want) {
 		t.Errorf("got %+v", presence)
 	}
 	sample, _ := os.ReadFile(receiptFile("testdata"))
 	dir := jobdir.Dir(filepath.Dir(proptest.File(t, "slurm.json", strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1))))
-	if presence := new(queue).probe(t.Context(), dir, jobdir.Record{}); presence.State != spec.Unknown || !strings.Contains(presence.Message, "slurm.json was written by a newer Corral (format 2)") {
+	if presence := new(queue).probe(t.Context(), dir, "job"); presence.State != spec.Unknown || !strings.Contains(presence.Message, "slurm.json was written by a newer Corral (format 2)") {
 		t.Errorf("got %+v", presence)
 	}
 	if err := (receipt{ID: "41", At: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Final: "TIMEOUT"}).write(dir); err != nil {

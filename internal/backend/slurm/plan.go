@@ -18,8 +18,6 @@ import (
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/store/snapshot"
-	"github.com/corral-ml/corral/internal/store/workspace"
-	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
@@ -36,7 +34,7 @@ var (
 	}
 )
 
-func (slurm) Options() (options spec.RunOptions) {
+func options() (options spec.RunOptions) {
 	for _, name := range slices.Concat(groupOptions, jobOptions) {
 		options = append(options, spec.RunOption{Name: name, Type: spec.StringOption, Help: "sbatch's --" + name})
 	}
@@ -47,7 +45,7 @@ func (slurm) Options() (options spec.RunOptions) {
 		{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
 		{Name: "container", Type: spec.StringOption, Default: "apptainer", Help: "what runs an image: apptainer or pyxis"},
 		{Name: "arch", Type: spec.StringOption, Help: "the nodes' processor, amd64 or arm64 (default this machine's)"},
-		{Name: "max_workspace", Type: spec.StringOption, Default: "500MiB", Help: "the largest snapshot of the code to accept"},
+		preflight.MaxWorkspaceOption("500MiB"),
 	}...)
 }
 
@@ -87,10 +85,6 @@ func (r request) script(program string, dir jobdir.Dir) string {
 }
 
 func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
-	limit, err := units.ParseMB(job.Config.Text("max_workspace"))
-	if err != nil {
-		return nil, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
-	}
 	r := request{setup: job.Config.Text("setup"), pool: workload.Of(job.App).OnDemand, lenient: coordinator.Expendable(job.App, 1)}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
@@ -98,18 +92,18 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 		return nil, err
 	}
 	r.Arch = cmp.Or(job.Config.Text("arch"), runtime.GOARCH)
-	plan := &scheduler.Plan{Job: job, Queued: true, Obstacle: reexec.CheckAgent(r.Arch)}
+	plan := &scheduler.Plan{Job: job, Obstacle: reexec.CheckAgent(r.Arch)}
 	for _, g := range r.groups {
 		plan.Notes = append(plan.Notes, "asking Slurm for "+g.String())
 	}
 	if !r.pool { // each driver sends its own code
-		if r.Workspace, err = workspace.List(ctx, job.Dir, s.Home); err != nil {
+		code, err := preflight.Snapshot(ctx, plan, s.jobs.Home)
+		if err != nil {
 			return nil, err
 		}
-		plan.Obstacle = cmp.Or(plan.Obstacle, r.Workspace.Check(limit))
-		plan.Notes = append(plan.Notes, "code: a snapshot of "+r.Workspace.Summary(), "files that the job writes will land in "+job.Dir)
+		r.Workspace, plan.Notes = code, append(plan.Notes, "files that the job writes will land in "+job.Dir)
 	}
-	r.Script = r.script("corral", s.Dir(job.Handle.ID))
+	r.Script = r.script("corral", s.jobs.Dir(job.Handle.ID))
 	plan.Request = r
 	for _, role := range job.App.Roles {
 		plan.Obstacle = cmp.Or(plan.Obstacle, checkRole(ctx, job, role))
@@ -139,7 +133,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 		}
 		return flags
 	}
-	dir, requeue := s.Dir(job.Handle.ID), "--requeue"
+	dir, requeue := s.jobs.Dir(job.Handle.ID), "--requeue"
 	if !journal.Requeues(job.App) {
 		requeue = "--no-requeue"
 	}
@@ -160,7 +154,7 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 			r.Sbatch = append(r.Sbatch, ":")
 		}
 		r.Sbatch = slices.Concat(r.Sbatch, []string{"--job-name=" + job.Handle.ID, requeue}, g.allocationFlags(), given(groupOptions), moreSbatch)
-		container, err := g.container(job.Config.Text("container"), job.Dir, s.Home)
+		container, err := g.container(job.Config.Text("container"), job.Dir, s.jobs.Home)
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/host/atomicfile"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/journal"
@@ -106,57 +107,55 @@ func entriesByName(rows [][]string) map[string][]entry {
 	return byName
 }
 
-func (q *queue) probe(ctx context.Context, dir jobdir.Dir, record jobdir.Record) jobdir.Presence {
-	if submitting, _ := dir.Alive(); submitting {
-		return jobdir.Presence{State: spec.Pending, Message: "it is being submitted"}
+func (q *queue) probe(ctx context.Context, dir jobdir.Dir, name string) backend.Presence {
+	if presence, submitting := backend.Submitting(dir); submitting {
+		return presence
 	}
 	known := receipt{At: time.Now()} // if its submitter died before writing one
 	data, _ := os.ReadFile(receiptFile(dir))
 	if err := versions.Decode(receiptFile(dir), data, receiptVersion, &known); versions.IsNewer(err) {
-		return jobdir.Presence{State: spec.Unknown, Message: err.Error()}
+		return backend.Presence{State: spec.Unknown, Message: err.Error()}
 	}
 	if known.Final != "" {
 		return ended(known)
 	}
-	entries, err := q.lookUp(ctx, record.Handle.ID, known.At, activityOf(dir))
+	entries, err := q.lookUp(ctx, name, known.At, activityOf(dir))
 	if err != nil {
-		return jobdir.Presence{State: spec.Unknown, Message: fmt.Sprintf("cannot reach Slurm, which does not end the job: %v", err)}
+		return backend.Presence{State: spec.Unknown, Message: fmt.Sprintf("cannot reach Slurm, which does not end the job: %v", err)}
 	}
 	for _, e := range entries {
 		if _, final := endings[e.state]; !final {
-			return living(ctx, dir, record.Handle.ID, e)
+			return living(dir, e)
 		}
 		if known.Final == "" || endings[e.state].overrules {
 			known.Final = e.state
 		}
 	}
 	if known.Final == "" {
-		known.Final = fromAccounting(ctx, known.ID, record.Handle.ID)
+		known.Final = fromAccounting(ctx, known.ID, name)
 	}
 	_ = known.write(dir) // or the next look asks again
 	return ended(known)
 }
 
+// activityOf returns the size of the job's latest journal, which changes when the job does.
 func activityOf(dir jobdir.Dir) int64 {
-	if lives := dir.Lives(); len(lives) > 0 {
-		if info, err := os.Stat(dir.Journal(lives[len(lives)-1])); err == nil {
-			return info.Size()
-		}
+	latest, _ := dir.LatestIncarnation()
+	info, err := os.Stat(dir.Journal(latest))
+	if err != nil {
+		return 0
 	}
-	return 0
+	return info.Size()
 }
 
-// living describes a job that has not ended. A state from a later release is no ending.
-func living(ctx context.Context, dir jobdir.Dir, name string, e entry) jobdir.Presence {
-	if e.state == "RUNNING" && len(dir.Lives()) > 0 || e.state == "COMPLETING" {
-		return jobdir.Presence{State: spec.Running}
+// living describes a job that has not ended. A state that a later release of Slurm adds counts as pending.
+func living(dir jobdir.Dir, e entry) backend.Presence {
+	_, started := dir.LatestIncarnation()
+	if e.state == "RUNNING" && started || e.state == "COMPLETING" {
+		return backend.Presence{State: spec.Running}
 	}
-	// No keeper is there to see the request, whether the job is new, requeued or in its set-up lines.
-	if asked, _ := dir.CancelRequested(); asked {
-		if err := cancel(ctx, name); err != nil {
-			return jobdir.Presence{State: spec.Unknown, Message: fmt.Sprintf("Slurm would not cancel the job: %v", err)}
-		}
-	}
+	// No keeper is there to see a request to cancel, whether the job is new, requeued or in its set-up lines.
+	cancelled, _ := dir.CancelRequested()
 	id, _, _ := strings.Cut(e.id, "+")
 	message := fmt.Sprintf("Slurm job %s is %s", id, strings.ToLower(e.state))
 	if e.state == "RUNNING" {
@@ -167,7 +166,7 @@ func living(ctx context.Context, dir jobdir.Dir, name string, e entry) jobdir.Pr
 	if meaning := reasons[e.reason]; meaning != "" {
 		message += ": " + meaning
 	}
-	return jobdir.Presence{State: spec.Pending, Message: message, Suspended: e.state == "SUSPENDED"}
+	return backend.Presence{State: spec.Pending, Message: message, Suspended: e.state == "SUSPENDED", Leftovers: cancelled}
 }
 
 // fromAccounting returns the last state of a job that has left the queue. Many sites keep none.
@@ -215,7 +214,7 @@ var endings = map[string]struct {
 	"BOOT_FAIL":     {true, spec.ReasonNodeLost, 1, "was given a node that failed to boot"},
 }
 
-func ended(known receipt) jobdir.Presence {
+func ended(known receipt) backend.Presence {
 	ending := endings[known.Final]
 	event := &journal.Event{State: spec.Cancelled}
 	if known.Final != "CANCELLED" {
@@ -223,5 +222,5 @@ func ended(known receipt) jobdir.Presence {
 			Reason: ending.reason, ExitCode: ending.code, Message: fmt.Sprintf("Slurm job %s %s", known.ID, ending.says),
 		}}
 	}
-	return jobdir.Presence{Ending: event, Overrules: ending.overrules}
+	return backend.Presence{Ending: event, Overrules: ending.overrules}
 }

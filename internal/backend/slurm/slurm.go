@@ -32,31 +32,27 @@ import (
 // commandLimit is beyond Slurm's own retries, and ends the wait on a wedged controller.
 const commandLimit = 2 * time.Minute
 
-type slurm struct {
-	jobdir.Store
-	queue *queue
-}
-
 // Definition declares the Slurm back end.
 var Definition = backend.Definition{
-	Name:         name,
-	Capabilities: backend.Capabilities{SharedFolder: true},
+	Name:         "slurm",
+	Capabilities: backend.Capabilities{SharedFolder: true, Requeues: true, Tunneled: true},
+	Options:      options(),
 	IgnoredOptions: spec.RunOptions{{
 		Name: "job_dir", Type: spec.StringOption,
 		Help: "the code is always a snapshot, and the job runs in the working directory",
 	}},
-	New: open,
+	New: func(jobs jobdir.Store) backend.Scheduler { return slurm{jobs, &queue{}} },
 }
 
-const name = "slurm"
-
-func open(home string) backend.Scheduler {
-	q := &queue{}
-	return slurm{jobdir.Store{Home: home, Scheduler: name, Probe: q.probe, Tunnel: dial}, q}
+type slurm struct {
+	jobs  jobdir.Store
+	queue *queue
 }
 
-// dial goes through a job step, since sites often wall their nodes off from the login hosts.
-func dial(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
+var _ backend.Sizer = slurm{}
+
+// Tunnel goes through a job step, since sites often wall their nodes off from the login hosts.
+func (slurm) Tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
 	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--user="+strconv.Itoa(os.Getuid()), "--name="+record.Handle.ID, "--format=%i")
 	if err != nil || len(rows) == 0 {
 		return nil, errors.Join(errors.New("squeue does not list the job"), err)
@@ -134,8 +130,8 @@ func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.At
 	if !ours {
 		return errors.New("the plan is not Slurm's")
 	}
-	job, dir := plan.Job, s.Dir(plan.Job.Handle.ID)
-	record, submitting, err := s.Create(job, planned.Request)
+	job, dir := plan.Job, s.jobs.Dir(plan.Job.Handle.ID)
+	record, submitting, err := s.jobs.Create(job, planned.Request)
 	if err != nil {
 		return err
 	}
@@ -174,19 +170,32 @@ func submitEnv(path string) []string {
 
 func cancel(ctx context.Context, id string) error {
 	_, err := ask(ctx, "scancel", "--user="+strconv.Itoa(os.Getuid()), "--name="+id)
-	return err
+	if err != nil {
+		return fmt.Errorf("Slurm would not cancel the job: %w", err) //nolint:staticcheck // Slurm is a name
+	}
+	return nil
 }
 
-// Cancel leaves a running job to its keepers, since Slurm's own grace period is the site's.
+func (s slurm) Probe(ctx context.Context, record jobdir.Record) backend.Presence {
+	return s.queue.probe(ctx, s.jobs.Dir(record.Handle.ID), record.Handle.ID)
+}
+
+// Cancel leaves a running job to its keepers, since scancel would apply the site's grace period and not the job's.
+// A job that has no keepers counts as leftovers from now on.
 func (s slurm) Cancel(ctx context.Context, id string, force bool) error {
-	if err := s.Store.Cancel(ctx, id, force); err != nil {
+	dir := s.jobs.Dir(id)
+	if err := dir.RequestCancel(force); err != nil {
 		return err
 	}
 	s.queue.forget()
-	record := jobdir.Record{Job: scheduler.Job{Handle: spec.Handle{ID: id}}}
-	// The probe itself withdraws a job that is pending.
-	if s.Probe(ctx, s.Dir(id), record).State == spec.Running && force {
+	if force && s.queue.probe(ctx, dir, id).State == spec.Running {
 		return cancel(ctx, id)
 	}
 	return nil
+}
+
+// Withdraw cancels a job that is pending, requeued or still in its set-up lines.
+func (s slurm) Withdraw(ctx context.Context, record jobdir.Record) error {
+	defer s.queue.forget()
+	return cancel(ctx, record.Handle.ID)
 }

@@ -104,7 +104,7 @@ func Serve(args []string, run func(k *Keeper, life int) error) error {
 	err = k.awaitGPUs(k.Cancelled, Required(k.Record.App), k.noteWaitForGPUs)
 	for life := 0; err == nil; life++ {
 		k.loss = nil
-		if err = run(k, life); k.Cancelled.Err() != nil || !k.Dir.ComesBack(k.Record.App, life, k.Record.App.Elastic()) {
+		if err = run(k, life); k.Cancelled.Err() != nil || !k.Dir.ShouldRequeue(k.Record.App, life, k.Record.App.Elastic()) {
 			break
 		}
 		// A script that pre-empts itself at once must not spin.

@@ -3,6 +3,7 @@ package keeper
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -22,8 +23,8 @@ const nodePeriod = 500 * time.Millisecond
 type Node struct {
 	// Task is the replica's index in the request's tasks.
 	Task int
-	// Life counts the times that the job has been requeued.
-	Life int
+	// Incarnation counts the times that the job has been requeued.
+	Incarnation int
 	// Granted is how many tasks the scheduler has started, if it replaces none.
 	Granted int
 	// Host is where other replicas reach it, by default its host name, and Port
@@ -32,6 +33,21 @@ type Node struct {
 	Port int
 	// Tethered ends the job if the keeper on the submitting machine dies.
 	Tethered bool
+}
+
+// Args returns the arguments with which ServeNode serves this node of the job in dir.
+func (n Node) Args(dir jobdir.Dir) []string {
+	encoded, _ := json.Marshal(n) // it holds only text and numbers
+	return []string{string(dir), string(encoded)}
+}
+
+// ServeNode is Node.Serve as the main function of a mode.
+func ServeNode(args []string) error {
+	var n Node
+	if len(args) != 2 || json.Unmarshal([]byte(args[1]), &n) != nil {
+		return errors.New("only Corral itself starts this")
+	}
+	return n.Serve(args)
 }
 
 // Serve is the main function of the node's keeper, whose first argument is the job's folder.
@@ -78,7 +94,7 @@ func (n Node) Serve(args []string) error {
 			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: "the job's keeper process died, so its replicas ended the job"}
 		}()
 	}
-	return (&team{Keeper: k, partial: true, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Life, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
+	return (&team{Keeper: k, partial: true, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Incarnation, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
 }
 
 // RunReplica is for a keeper under Serve that has one replica of a job that spans machines, and returns when nothing of

@@ -81,7 +81,7 @@ func (t *team) configure(task jobdir.Task, socket string) (agent.Config, []*os.F
 		JobID: record.Handle.ID, App: record.App, Role: task.Role, Replica: task.Replica, Env: process.Env{},
 		Host: t.host, Bind: t.bind, KeyFile: t.Dir.Key(), AddressFile: t.Dir.Address(t.life), JournalFile: t.Dir.Journal(t.life),
 		Socket: socket, WorkDir: record.Dir, LogDir: t.Dir.LogDir(record), SDKDir: record.SDKDir, CacheDir: record.CacheDir,
-		Fleeting:  record.Request.Fleeting,
+		Fleeting:  record.Request.Ephemeral,
 		OwnKeeper: t.partial, Granted: t.granted, Input: record.Input, MaxLog: record.MaxLog(), SavesFile: t.Dir.Saves(),
 		Run: checkpoint.Location(record.Job, record.App.Roles[task.Role].Checkpoints, cmp.Or(record.Request.StorageRoot, record.Dir)),
 	}

@@ -14,8 +14,10 @@ import (
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/workload"
+	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -109,4 +111,36 @@ func StatesGPUs(app spec.App) bool {
 // IdleGPUs is the warning for a job that states no GPUs, where there are some.
 func IdleGPUs(where string) string {
 	return where + " has GPUs, and the job asks for none; add --gpu N, or --gpu 0 to say that you mean it"
+}
+
+// MaxWorkspaceOption returns the run option of schedulers that take a snapshot of the code.
+func MaxWorkspaceOption(byDefault string) spec.RunOption {
+	return spec.RunOption{
+		Name: "max_workspace", Type: spec.StringOption, Default: byDefault,
+		Help: "the largest snapshot of the code to accept",
+	}
+}
+
+// MaxWorkspaceMB returns the value of that option.
+func MaxWorkspaceMB(config spec.RunConfig) (int, error) {
+	limit, err := units.ParseMB(config.Text("max_workspace"))
+	if err != nil {
+		return 0, &spec.OptionError{Name: "max_workspace", Problem: err.Error()}
+	}
+	return limit, nil
+}
+
+// Snapshot lists the code that is to travel with a job, notes it in the plan, and checks it against that limit.
+func Snapshot(ctx context.Context, plan *scheduler.Plan, home string) (*workspace.Listing, error) {
+	limit, err := MaxWorkspaceMB(plan.Job.Config)
+	if err != nil {
+		return nil, err
+	}
+	code, err := workspace.List(ctx, plan.Job.Dir, home)
+	if err != nil {
+		return nil, err
+	}
+	plan.Snapshot = "code: a snapshot of " + code.Summary()
+	plan.Notes, plan.Obstacle = append(plan.Notes, plan.Snapshot), cmp.Or(plan.Obstacle, code.Check(limit))
+	return code, nil
 }

@@ -1,7 +1,6 @@
 package jobdir
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,23 +12,21 @@ import (
 	"strings"
 )
 
-// Copy implements backend.Scheduler.
-func (s Store) Copy(_ context.Context, id, path, destination string) error {
-	dir, record, err := s.Open(id)
-	if err != nil {
-		return err
-	}
+// Locate returns where the client finds a path that a job with a shared folder has used.
+func (d Dir) Locate(record Record, path string) string {
 	if filepath.IsAbs(path) {
-		return CopyPath(path, destination)
+		return path
 	}
-	source := filepath.Join(record.Dir, path)
-	if _, absent := os.Stat(source); absent != nil {
-		// The job may have written it beside its code.
-		if _, err := os.Stat(filepath.Join(dir.Code(), path)); err == nil {
-			source = filepath.Join(dir.Code(), path)
-		}
+	inWorkDir, besideCode := filepath.Join(record.Dir, path), filepath.Join(d.Code(), path)
+	if !exists(inWorkDir) && exists(besideCode) {
+		return besideCode
 	}
-	return CopyPath(source, destination)
+	return inWorkDir
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // CopyPath copies as cp -r would, but never over a file.

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/corral-ml/corral/internal/host/atomicfile"
@@ -31,29 +28,8 @@ func (d Dir) file(name string) string { return filepath.Join(string(d), name) }
 // RecordFile holds the Record. A folder without one is not a job yet.
 func (d Dir) RecordFile() string { return d.file("job.json") }
 
-// Journal is the coordinator's journal. A job that is requeued starts a new life,
-// counting from 0, with a journal of its own, which an old coordinator cannot touch.
-func (d Dir) Journal(life int) string { return d.file(fmt.Sprintf("journal.%d.jsonl", life)) }
-
-// Lives returns the lives that have a journal, in order.
-func (d Dir) Lives() (lives []int) {
-	entries, _ := os.ReadDir(string(d)) // a deleted job has none
-	for _, entry := range entries {
-		if number, found := strings.CutPrefix(entry.Name(), "journal."); found {
-			if life, err := strconv.Atoi(strings.TrimSuffix(number, ".jsonl")); err == nil {
-				lives = append(lives, life)
-			}
-		}
-	}
-	slices.Sort(lives)
-	return lives
-}
-
 // Code is where the workspace's snapshot is unpacked.
 func (d Dir) Code() string { return d.file("code") }
-
-// KeeperJournal holds what the coordinator cannot know: a wait for GPUs, or its own death.
-func (d Dir) KeeperJournal() string { return d.file("keeper.jsonl") }
 
 // OwnLog takes the stderr of the keeper and the agents.
 func (d Dir) OwnLog() string { return d.file("corral.log") }
@@ -65,7 +41,7 @@ func (d Dir) Input() string { return d.file("input") }
 func (d Dir) Key() string { return d.file("key.pem") }
 
 // Address is where the coordinator publishes its address.
-func (d Dir) Address(life int) string { return d.file(fmt.Sprintf("address.%d", life)) }
+func (d Dir) Address(incarnation int) string { return d.file(fmt.Sprintf("address.%d", incarnation)) }
 
 // Logs is the default folder for the job's output.
 func (d Dir) Logs() string { return d.file("logs") }
@@ -102,8 +78,8 @@ type Request struct {
 	Arch string `json:"arch,omitempty"`
 	// StorageRoot is where a relative storage starts, if not at the working directory.
 	StorageRoot string `json:"storage_root,omitempty"`
-	// Fleeting says that the working directory ends with its pod.
-	Fleeting bool `json:"fleeting,omitempty"`
+	// Ephemeral says that the working directory ends with its replica, as a pod's own does.
+	Ephemeral bool `json:"fleeting,omitempty"`
 	// Workspace, if set, is the code that travels with the job.
 	Workspace *workspace.Listing `json:"workspace,omitempty"`
 }

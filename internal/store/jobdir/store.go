@@ -1,36 +1,25 @@
 package jobdir
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/host/reexec"
-	"github.com/corral-ml/corral/internal/store/versions"
 	"github.com/corral-ml/corral/internal/store/workspace"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
-// A Store is one scheduler's jobs. It does the part of a backend.Scheduler that
-// only reads and writes their folders.
+// A Store is the folders of one scheduler's jobs.
 type Store struct {
 	// Home is absolute.
 	Home, Scheduler string
-	// Remote says that its jobs cannot see this machine's files. Probe then copies
-	// their journals here.
-	Remote bool
-	// Probe asks the scheduler about a job.
-	Probe func(context.Context, Dir, Record) Presence
-	// Tunnel connects to an address as the job's first replica would. If nil, it is dialled from here.
-	Tunnel func(ctx context.Context, record Record, address string) (net.Conn, error)
 }
 
 func (s Store) jobs() string { return filepath.Join(s.Home, "jobs", s.Scheduler) }
@@ -68,8 +57,8 @@ func (s Store) Create(job scheduler.Job, request Request) (record Record, alive 
 	return record, alive, err
 }
 
-// find returns the folder of a job that exists.
-func (s Store) find(id string) (Dir, error) {
+// Find returns the folder of a job, or fails with a *spec.UnknownJobError.
+func (s Store) Find(id string) (Dir, error) {
 	dir := s.Dir(id)
 	_, err := os.Stat(dir.RecordFile())
 	if errors.Is(err, fs.ErrNotExist) || id != filepath.Base(id) || !filepath.IsLocal(id) {
@@ -80,7 +69,7 @@ func (s Store) find(id string) (Dir, error) {
 
 // Open returns a job's folder and record.
 func (s Store) Open(id string) (Dir, Record, error) {
-	dir, err := s.find(id)
+	dir, err := s.Find(id)
 	if err != nil {
 		return "", Record{}, err
 	}
@@ -88,8 +77,8 @@ func (s Store) Open(id string) (Dir, Record, error) {
 	return dir, record, err
 }
 
-// List implements backend.Scheduler.
-func (s Store) List(context.Context) (map[string]time.Time, error) {
+// List returns when each job was submitted, by id.
+func (s Store) List() (map[string]time.Time, error) {
 	entries, err := os.ReadDir(s.jobs())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -103,44 +92,22 @@ func (s Store) List(context.Context) (map[string]time.Time, error) {
 	return submitted, nil
 }
 
-// Describe implements backend.Scheduler.
-func (s Store) Describe(_ context.Context, id string) (scheduler.Job, error) {
-	_, record, err := s.Open(id)
-	return record.Job, err
+// CheckNothingWritten fails if the job has written files in its folder, which Remove would lose.
+func (d Dir) CheckNothingWritten() error {
+	written, err := workspace.Written(d.Code())
+	if err != nil || len(written) == 0 {
+		return err
+	}
+	return fmt.Errorf(
+		"the job wrote %s beside its code, such as %s; move what you want to keep, or delete it all with --force",
+		units.Count(len(written), "file"), written[0])
 }
 
-// Cancel implements backend.Scheduler.
-func (s Store) Cancel(_ context.Context, id string, force bool) error {
-	dir, err := s.find(id)
+// Remove deletes the job's folder. The record goes last, so that an interrupted delete can be repeated.
+func (d Dir) Remove() error {
+	err := errors.Join(os.RemoveAll(d.Logs()), os.RemoveAll(d.Code()))
 	if err != nil {
 		return err
 	}
-	return dir.RequestCancel(force)
-}
-
-// Delete implements backend.Scheduler.
-func (s Store) Delete(ctx context.Context, id string, force bool) error {
-	dir, err := s.find(id)
-	if err != nil {
-		return err
-	}
-	record, err := dir.Record()
-	if versions.IsNewer(err) && !force { // a damaged job can be deleted, but this one may be running
-		return err
-	}
-	record.Handle.ID = id
-	if state := s.Probe(ctx, dir, record).State; state == spec.Running || state == spec.Pending {
-		return fmt.Errorf("%s has not ended; cancel it first", id)
-	}
-	if written, err := workspace.Written(dir.Code()); err != nil {
-		return err
-	} else if len(written) > 0 && !force {
-		return fmt.Errorf("the job wrote %s beside its code, such as %s; move what you want to keep, or delete it all with --force",
-			units.Count(len(written), "file"), written[0])
-	}
-	// The record goes last, so that an interrupted delete can be repeated.
-	if err := errors.Join(os.RemoveAll(dir.Logs()), os.RemoveAll(dir.Code())); err != nil {
-		return err
-	}
-	return os.RemoveAll(string(dir))
+	return os.RemoveAll(string(d))
 }

@@ -1,0 +1,66 @@
+package backend
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A Presence is what a scheduler knows of a job.
+type Presence struct {
+	// State is Pending, Running or Unknown, and empty once the job has ended.
+	State   spec.State
+	Message string
+	// Suspended says that the job is Pending because the scheduler has paused it or holds it back.
+	Suspended bool
+	// Ending is how the scheduler saw the job end. It counts if the job recorded no ending, or if it Overrules
+	// that ending: a job cannot tell why it was sent SIGTERM.
+	Ending    *journal.Event
+	Overrules bool
+	// Leftovers says that the job has ended or been cancelled, but the scheduler would still start some of it, and
+	// no process of the job can prevent that. Backend.Reconcile withdraws it.
+	Leftovers bool
+}
+
+// Ended reports whether the job has ended.
+func (p Presence) Ended() bool { return p.State == "" }
+
+// Submitting returns the presence of a Cluster's job while its submitter still holds the job's lock. Until then the
+// scheduler may not have heard of the job, so a Probe must check this first.
+func Submitting(dir jobdir.Dir) (presence Presence, submitting bool) {
+	submitting, _ = dir.Alive()
+	return Presence{State: spec.Pending, Message: "it is being submitted"}, submitting
+}
+
+func (b *Backend) probe(ctx context.Context, record jobdir.Record) Presence {
+	if b.Requeues {
+		return b.cluster.Probe(ctx, record)
+	}
+	return probeKeeper(b.Jobs.Dir(record.Handle.ID), record.Request.Host)
+}
+
+// probeKeeper goes by the lock of a keeper that was started on the given host.
+func probeKeeper(dir jobdir.Dir, startedOn string) Presence {
+	alive, err := dir.Alive()
+	if err != nil {
+		return Presence{State: spec.Unknown, Message: err.Error()}
+	}
+	if alive {
+		return Presence{State: spec.Running}
+	}
+	host, _ := os.Hostname()
+	if startedOn == host || startedOn == "" {
+		return Presence{}
+	}
+	// Some shared file systems keep each host's locks to itself.
+	events, _ := dir.Events()
+	if !slices.ContainsFunc(events, jobdir.IsEnding) {
+		return Presence{State: spec.Unknown, Message: fmt.Sprintf("it was started on %s; ask there", startedOn)}
+	}
+	return Presence{}
+}

@@ -1,0 +1,98 @@
+// Package remote runs jobs on machines that share no folder with the client.
+//
+// The client and each replica have a job folder of their own:
+//
+//   - At submit, the client stores a State where all of them can reach it, and sends the parts from Bundle.
+//   - On each machine, SetUp rebuilds the job's folder from those. Replica.Run then runs the replica, mirrors the
+//     journal and the saves to the State, and prints the output as frames.
+//   - The client copies the journals from the State, reads the frames with ReadLogs, and fetches files with CopyOut.
+//
+// A back end supplies only the transport: a Platform on the machines, and a LogSource and an Exec on the client.
+package remote
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+
+	"github.com/corral-ml/corral/internal/host/atomicfile"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/internal/store/journal"
+	"github.com/corral-ml/corral/internal/store/workspace"
+	"github.com/corral-ml/corral/spec"
+)
+
+// A State is the small part of a job's folder that outlives any machine: its record, the essentials of its journals,
+// what it has saved, and any request to cancel it. Its keys and values are a stored format.
+type State map[string]string
+
+const (
+	recordKey = "job.json"
+	savesKey  = "saves.json"
+	cancelKey = "cancel"
+
+	cancelGently = "gently"
+	cancelNow    = "now"
+)
+
+func journalKey(incarnation int) string { return filepath.Base(jobdir.Dir("").Journal(incarnation)) }
+
+// NewState returns the state of a job that is being submitted.
+func NewState(record jobdir.Record) (State, error) {
+	if record.Request.Workspace != nil {
+		record.Request.Workspace = &workspace.Listing{} // it can be long, so it travels in the bundle
+	}
+	data, err := json.Marshal(record)
+	return State{recordKey: string(data)}, err
+}
+
+// Record returns the job's record, which errors call what. It refuses the record of a newer Corral, since a machine
+// may have an older build than the client.
+func (s State) Record(what string) (jobdir.Record, error) {
+	return jobdir.ParseRecord(what, []byte(s[recordKey]))
+}
+
+// CancelRequest returns the entry with which a client asks a job to stop.
+func CancelRequest(force bool) (key, value string) {
+	if force {
+		return cancelKey, cancelNow
+	}
+	return cancelKey, cancelGently
+}
+
+// Cancelled reports whether a client has asked the job to stop.
+func (s State) Cancelled() bool { return s[cancelKey] != "" }
+
+// incarnations returns how many incarnations the job has begun.
+func (s State) incarnations() (count int) {
+	for {
+		if _, begun := s[journalKey(count)]; !begun {
+			return count
+		}
+		count++
+	}
+}
+
+// SyncJournals brings the journals in dir up to date, and returns all the events that dir then has.
+func (s State) SyncJournals(dir jobdir.Dir) ([]journal.Event, error) {
+	for incarnation := range s.incarnations() {
+		path, text := dir.Journal(incarnation), s[journalKey(incarnation)]
+		old, err := os.ReadFile(path)
+		if err == nil && string(old) == text {
+			continue
+		}
+		if err := atomicfile.Publish(path, []byte(text)); err != nil {
+			return nil, err
+		}
+	}
+	return dir.Events()
+}
+
+// FinalEnding returns the job's ending. It returns nil if there is none, or if the job is to be requeued.
+func FinalEnding(app spec.App, events []journal.Event) *journal.Event {
+	ending := journal.Ending(events)
+	if ending != nil && ending.Interrupts() && journal.Requeues(app) {
+		return nil
+	}
+	return ending
+}
