@@ -12,8 +12,8 @@ import (
 
 // A Builder is what a component's function has besides its options.
 type Builder struct {
-	typed    map[string]bool
-	origins  map[string]string // of the defaults that were used, by flag
+	typed    map[string]bool   // by flag, whether it is on the command line
+	origins  map[string]string // by flag, where the default that was used is written
 	warnings []string
 }
 
@@ -43,7 +43,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 // ResourceFlags adds -h, --cpu, --gpu and --memMB to the options that embed it.
 type ResourceFlags struct {
 	H     string `flag:"h" help:"a named resource for each replica; corral resources lists them"`
-	CPU   int    `flag:"cpu" help:"CPUs for each replica, which set its thread counts"`
+	CPU   int    `flag:"cpu" help:"CPUs for each replica, which set its thread applies"`
 	GPU   *int   `flag:"gpu" help:"GPUs for each replica"`
 	MemMB Size   `flag:"memMB" help:"memory limit for each replica, in megabytes or with a unit"`
 }
@@ -54,12 +54,13 @@ type ResourceFlags struct {
 func (b *Builder) Resource(f ResourceFlags) (resource spec.Resource, err error) {
 	resource = spec.DefaultResource()
 	if f.H != "" {
-		if resource, err = spec.NamedResource(f.H); err != nil {
+		resource, err = spec.NamedResource(f.H)
+		if err != nil {
 			return resource, b.locate("h", err)
 		}
 	}
 	var overruled []string
-	counts := func(flag string, given bool) bool {
+	applies := func(flag string, given bool) bool {
 		if f.H != "" && b.typed["h"] && b.typed[flag] {
 			overruled = append(overruled, flags.Spell(flag))
 		}
@@ -69,13 +70,13 @@ func (b *Builder) Resource(f ResourceFlags) (resource spec.Resource, err error) 
 		return resource, errors.New("--cpu and --gpu cannot be negative")
 	}
 	// As in TorchX, zero CPUs or memory means the default.
-	if counts("cpu", f.CPU != 0) {
+	if applies("cpu", f.CPU != 0) {
 		resource.CPU, resource.Defaulted.CPU = f.CPU, false
 	}
-	if counts("gpu", f.GPU != nil) {
+	if applies("gpu", f.GPU != nil) {
 		resource.GPU, resource.Defaulted.GPU = *f.GPU, false
 	}
-	if counts("memMB", f.MemMB != 0) {
+	if applies("memMB", f.MemMB != 0) {
 		resource.MemMB, resource.Defaulted.MemMB = int(f.MemMB), false
 	}
 	if len(overruled) > 0 {

@@ -150,7 +150,8 @@ type boothOptions struct {
 func booth(_ *Builder, o boothOptions) (spec.App, error) {
 	const name = "torchx-utils-booth"
 	number := func(x float64) string { return strconv.FormatFloat(x, 'g', -1, 64) }
-	role := smallRole(name, "python", "-m", "corral._booth", number(o.X1), number(o.X2), strconv.Itoa(o.TrialIdx), o.TrackerBase)
+	role := smallRole(name, "python", "-m", "corral._booth", number(o.X1), number(o.X2), strconv.Itoa(o.TrialIdx),
+		o.TrackerBase)
 	role.Image = o.Image
 	return oneRole(name, role)
 }

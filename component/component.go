@@ -68,9 +68,12 @@ func define[Options any](name, summary string, build func(*Builder, Options) (sp
 	})
 }
 
-// FromFlags makes a component whose flags are known only at run time. For each use, declare adds them
-// to a fresh set. It returns where the arguments after them go, or nil, and the function that then builds the app.
-func FromFlags(name, summary string, declare func(*pflag.FlagSet) (rest *[]string, build func(*Builder) (spec.App, error))) *Component {
+// FromFlags makes a component whose flags are known only at run time. For each use, declare adds the flags to a fresh
+// set. It returns where the arguments after the flags go, or nil, and the function that then builds the app.
+func FromFlags(
+	name, summary string,
+	declare func(*pflag.FlagSet) (rest *[]string, build func(*Builder) (spec.App, error)),
+) *Component {
 	return &Component{Name: name, Summary: summary, bind: func() binding {
 		set := flags.NewSet()
 		rest, build := declare(set)
@@ -94,7 +97,9 @@ func Register(c *Component) {
 func All() []*Component {
 	registryMu.Lock()
 	defer registryMu.Unlock()
-	return slices.SortedFunc(maps.Values(registry()), func(a, b *Component) int { return strings.Compare(a.Name, b.Name) })
+	return slices.SortedFunc(maps.Values(registry()), func(a, b *Component) int {
+		return strings.Compare(a.Name, b.Name)
+	})
 }
 
 // Find returns the component called name.
@@ -149,7 +154,8 @@ func (c *Component) parse(bound binding, args []string) error {
 	var unknown *flags.UnknownError
 	if errors.As(err, &unknown) && bound.rest != nil {
 		return fmt.Errorf("%s: %w (the program's own flags go after --)", c.Name, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
 	}
 	for _, setting := range settings {
@@ -173,7 +179,8 @@ func (c *Component) fill(bound binding, defaults []Default, origins map[string]s
 				*bound.rest = strings.Fields(d.Value)
 			}
 			continue
-		} else if flag == nil {
+		}
+		if flag == nil {
 			return fmt.Errorf("%s: %s has an %w", d.Origin, c.Name, flags.Unknown(bound.set, flags.Spell(d.Flag)))
 		}
 		if !flag.Changed {
@@ -201,5 +208,6 @@ func (c *Component) Help() string {
 		trailing = " [--] [ARGS...]"
 	}
 	about := strings.TrimSpace(c.Summary + "\n\n" + c.Description)
-	return fmt.Sprintf("%s\n\nUsage:\n  corral run [RUN FLAGS] %s [FLAGS]%s\n\nFlags:\n%s", about, c.Name, trailing, flags.Usage(bound.set))
+	return fmt.Sprintf("%s\n\nUsage:\n  corral run [RUN FLAGS] %s [FLAGS]%s\n\nFlags:\n%s", about, c.Name, trailing,
+		flags.Usage(bound.set))
 }

@@ -47,7 +47,8 @@ func TestResourcePrecedence(t *testing.T) {
 		if _, stated := r.StatedMemMB(); !stated {
 			got += " unenforced"
 		}
-		if got += fmt.Sprint(" ", warnings); got != c.want {
+		got += fmt.Sprint(" ", warnings)
+		if got != c.want {
 			t.Errorf("%q over %q: got %s, want %s", c.typed, c.configured, got, c.want)
 		}
 	}
@@ -69,7 +70,8 @@ func TestShapesAndNames(t *testing.T) {
 			t.Fatalf("%s: %v", line, err)
 		}
 		r := app.Roles[0]
-		if got := fmt.Sprintf("%s %s %d:%dx%d %v", app.Name, r.Name, r.MinReplicas, r.NumReplicas, r.Procs, r.Args); got != want {
+		got := fmt.Sprintf("%s %s %d:%dx%d %v", app.Name, r.Name, r.MinReplicas, r.NumReplicas, r.Procs, r.Args)
+		if got != want {
 			t.Errorf("%s: got %s, want %s", line, got, want)
 		}
 	}
@@ -79,7 +81,8 @@ func TestAnAcceptedShapeCanRun(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		var role spec.Role
 		text := rapid.StringMatching(`([-+]?[0-3]?:)?([0-3]{0,2}x)?[-+ ]?[0-3]{0,2}`).Draw(t, "shape")
-		if parseShape(text, &role) == nil && (role.Procs < 1 || role.MinReplicas < 1 || role.NumReplicas < role.MinReplicas || strings.ContainsAny(text, "-+ ")) {
+		if parseShape(text, &role) == nil && (role.Procs < 1 || role.MinReplicas < 1 ||
+			role.NumReplicas < role.MinReplicas || strings.ContainsAny(text, "-+ ")) {
 			t.Fatalf("%q gave %+v", text, role)
 		}
 	})
@@ -98,8 +101,10 @@ func TestTrailingArgumentsAreUntouched(t *testing.T) {
 func TestAnyCommandLineGivesAnAppOrOneLine(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		c := rapid.SampledFrom(All()).Draw(t, "component")
-		line := proptest.Soup("-", "--", "-j ", "-m ", "--env ", "--debug ", "--gpu ", "-h ", "--tee ", "2", "x", "=", "a ", " ", "é").Draw(t, "line")
-		if app, _, err := c.Build(strings.Split(line, " ")); err == nil && len(app.Roles) != 1 || err != nil && strings.Contains(err.Error(), "\n") {
+		line := proptest.Soup("-", "--", "-j ", "-m ", "--env ", "--debug ", "--gpu ", "-h ", "--tee ", "2", "x", "=",
+			"a ", " ", "é").Draw(t, "line")
+		app, _, err := c.Build(strings.Split(line, " "))
+		if err == nil && len(app.Roles) != 1 || err != nil && strings.Contains(err.Error(), "\n") {
 			t.Fatalf("got %+v, %v", app, err)
 		}
 	})

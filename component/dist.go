@@ -42,7 +42,8 @@ func ddp(b *Builder, o ddpOptions) (spec.App, error) {
 		return spec.App{}, b.locate("j", err)
 	}
 	var err error
-	if role.Resource, err = b.Resource(o.ResourceFlags); err != nil {
+	role.Resource, err = b.Resource(o.ResourceFlags)
+	if err != nil {
 		return spec.App{}, err
 	}
 	if o.Tee < 0 || o.Tee > 3 {
@@ -72,7 +73,8 @@ func spmd(b *Builder, o spmdOptions) (spec.App, error) {
 	role, shape := spec.Role{Resource: resource}, o.Shape
 	if !strings.Contains(shape, "x") {
 		if resource.GPU < 1 {
-			return spec.App{}, fmt.Errorf("-j %s means a rank for each GPU, and %s has none; write -j %[1]sxRANKS", shape, o.H)
+			return spec.App{}, fmt.Errorf("-j %s means a rank for each GPU, and %s has none; write -j %[1]sxRANKS",
+				shape, o.H)
 		}
 		shape += "x" + strconv.Itoa(resource.GPU)
 	}
@@ -108,7 +110,8 @@ func parseShape(text string, role *spec.Role) error {
 	case slices.Contains(numbers, 0):
 		return fmt.Errorf("-j %s would run nothing; each number must be at least 1", text)
 	case role.MinReplicas > role.NumReplicas:
-		return fmt.Errorf("-j %s has a minimum of %s replicas above its maximum of %s; write MIN:MAXxRANKS", text, least, most)
+		return fmt.Errorf("-j %s has a minimum of %s replicas above its maximum of %s; write MIN:MAXxRANKS", text,
+			least, most)
 	}
 	return nil
 }
@@ -134,11 +137,14 @@ func (o distributed) app(role spec.Role) (spec.App, error) {
 		experiment, run = "", o.Name
 	}
 	run = cmp.Or(run, role.Name)
-	role.Env = map[string]string{"TORCHX_TRACKING_EXPERIMENT_NAME": cmp.Or(experiment, "default-experiment"), "TORCHX_TRACKING_RUN_NAME": run}
+	role.Env = map[string]string{
+		"TORCHX_TRACKING_EXPERIMENT_NAME": cmp.Or(experiment, "default-experiment"), "TORCHX_TRACKING_RUN_NAME": run,
+	}
 	app, err := oneRole(run, role, o.apply, o.contain)
 	if err == nil && o.Debug {
 		maps.Copy(app.Roles[0].Env, map[string]string{
-			"CUDA_LAUNCH_BLOCKING": "1", "NCCL_DESYNC_DEBUG": "1", "TORCH_DISTRIBUTED_DEBUG": "DETAIL", "TORCH_SHOW_CPP_STACKTRACES": "1",
+			"CUDA_LAUNCH_BLOCKING": "1", "NCCL_DESYNC_DEBUG": "1", "TORCH_DISTRIBUTED_DEBUG": "DETAIL",
+			"TORCH_SHOW_CPP_STACKTRACES": "1",
 		})
 	}
 	if err == nil {

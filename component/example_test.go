@@ -15,7 +15,8 @@ func ExampleNew() {
 	}
 	shard := component.New("data.shard", "Prepare shards", func(_ *component.Builder, o options) (spec.App, error) {
 		args := append([]string{"prepare.py", o.DataDir, spec.MacroReplicaID}, o.Args...)
-		return spec.App{Name: "shard", Roles: []spec.Role{{Name: "worker", Entrypoint: "python", Args: args, NumReplicas: o.Workers}}}, nil
+		role := spec.Role{Name: "worker", Entrypoint: "python", Args: args, NumReplicas: o.Workers}
+		return spec.App{Name: "shard", Roles: []spec.Role{role}}, nil
 	})
 
 	app, _, _ := shard.Build([]string{"--data-dir", "/data", "-w", "8", "--", "--fast"})

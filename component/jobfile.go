@@ -14,7 +14,6 @@ import (
 
 	backends "github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/text/keyvalue"
-	"github.com/corral-ml/corral/internal/text/textfile"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/text/yamldoc"
 	"github.com/corral-ml/corral/spec"
@@ -37,11 +36,7 @@ type jobFileOptions struct {
 
 // ReadJobFile reads and checks a job file.
 func ReadJobFile(path string) (*JobFile, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
-	root, err := yamldoc.Parse(path, text)
+	root, err := yamldoc.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -101,17 +96,27 @@ func (f *JobFile) build(_ *Builder, o jobFileOptions) (spec.App, error) {
 			nameRun(role, app.Name)
 		}
 		if f.shell[i] && len(role.RestartArgs) > 0 {
-			script := role.Args[1]
-			if !strings.Contains(script, "$@") {
-				if script = strings.TrimSpace(script); strings.ContainsAny(strings.ReplaceAll(script, "\\\n", ""), "\n#;&|") {
-					return spec.App{}, fmt.Errorf(`role %q: its command has several parts, so write "$@" in it where restart_args belong`, role.Name)
-				}
-				script += ` "$@"`
+			script, err := takingArguments(role.Args[1])
+			if err != nil {
+				return spec.App{}, fmt.Errorf("role %q: %w", role.Name, err)
 			}
 			role.Args = []string{"-c", script, "sh"}
 		}
 	}
 	return app, nil
+}
+
+// takingArguments returns a shell script that passes its arguments on to its command.
+func takingArguments(script string) (string, error) {
+	if strings.Contains(script, "$@") {
+		return script, nil
+	}
+	script = strings.TrimSpace(script)
+	joined := strings.ReplaceAll(script, "\\\n", "")
+	if strings.ContainsAny(joined, "\n#;&|") {
+		return "", errors.New(`its command has several parts, so write "$@" in it where restart_args belong`)
+	}
+	return script + ` "$@"`, nil
 }
 
 func (f *JobFile) readRoles(n yamldoc.Node) error {
@@ -170,7 +175,7 @@ func readRole(n yamldoc.Node) (role spec.Role, shell bool, err error) {
 		"mounts":       yamldoc.Into(&role.Mounts, readMounts),
 		"max_retries":  yamldoc.Into(&role.MaxRetries, number),
 		"retry_policy": yamldoc.Into(&role.RetryPolicy, yamldoc.Parsed(unmarshal[spec.RetryPolicy])),
-		"restart_args": yamldoc.Into(&role.RestartArgs, func(n yamldoc.Node) ([]string, error) { return words(n, shellquote.Split) }),
+		"restart_args": yamldoc.Into(&role.RestartArgs, shellWords),
 		"grace": func(n yamldoc.Node) error {
 			role.Grace = new(spec.Duration)
 			return yamldoc.Into(role.Grace, duration)(n)
@@ -207,6 +212,8 @@ func words(n yamldoc.Node, split func(string) ([]string, error)) ([]string, erro
 	}
 	return yamldoc.Parsed(split)(n)
 }
+
+func shellWords(n yamldoc.Node) ([]string, error) { return words(n, shellquote.Split) }
 
 func positive(n yamldoc.Node) (int, error) {
 	number, err := n.Int()

@@ -11,12 +11,15 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-const plainJob = "# Réglage\nname: café\nroles:\n  a:\n    command: |\n      echo one\n      echo two\n    env: {LEVEL: 3.10, DAY: 2024-01-02}\n"
+const plainJob = "# Réglage\nname: café\nroles:\n  a:\n    command: |\n      echo one\n      echo two\n" +
+	"    env: {LEVEL: 3.10, DAY: 2024-01-02}\n"
 
 func FuzzJobFile(f *testing.F) {
 	proptest.Seeds(f, plainJob, "roles: {a: {command: x, replicas: 100000, procs: 100000}}", "roles: &r\n  <<: *r",
-		"x-a: &a {command: [python, a.py], grace: 1m, keep_best: 'min:loss', preload: torch}\nroles:\n  a: {<<: *a, replicas: 2, procs: 8, min_replicas: 1}\n"+
-			"  b: {command: x, restart_args: --resume, service: yes, secrets: [A], ports: {web: 0}, retry_policy: replica, resource: {cpu: 2, memory: 1G},\n"+
+		"x-a: &a {command: [python, a.py], grace: 1m, keep_best: 'min:loss', preload: torch}\nroles:\n"+
+			"  a: {<<: *a, replicas: 2, procs: 8, min_replicas: 1}\n"+
+			"  b: {command: x, restart_args: --resume, service: yes, secrets: [A], ports: {web: 0}, retry_policy: "+
+			"replica, resource: {cpu: 2, memory: 1G},\n"+
 			"      mounts: 'type=bind,src=/a,dst=/b'}\nslurm: {time: '4:00:00'}")
 	f.Fuzz(func(t *testing.T, text string) {
 		file, err := ReadJobFile(proptest.File(t, "job.yaml", text))
@@ -49,7 +52,9 @@ func TestAJobFileReadsAlikeHoweverItIsSaved(t *testing.T) {
 		if err != nil {
 			t.Fatal(name, err)
 		}
-		if role := app.Roles[0]; app.Name != "café" || role.Args[1] != "echo one\necho two\n" || role.Env["LEVEL"] != "3.10" || role.Env["DAY"] != "2024-01-02" {
+		role := app.Roles[0]
+		if app.Name != "café" || role.Args[1] != "echo one\necho two\n" || role.Env["LEVEL"] != "3.10" ||
+			role.Env["DAY"] != "2024-01-02" {
 			t.Errorf("%s: %+v", name, app)
 		}
 	}

@@ -15,21 +15,31 @@ import (
 
 // supervision holds the flags that say how a role's processes are looked after.
 type supervision struct {
-	Env             map[string]string `help:"environment variables"`
-	Secret          []string          `help:"variables to pass on from this environment, never stored or shown"`
-	Setup           string            `help:"a shell command to run once in each replica; what it exports reaches the job"`
-	MaxRetries      *int              `help:"restarts allowed after failures (default 0)"`
-	RetryPolicy     spec.RetryPolicy  `help:"what restarts: application, role or replica (default application)"`
-	NoRequeue       bool              `help:"fail the job, and do not bring it back, if it is pre-empted or loses a node"`
-	Requeue         bool              `help:"come back after Slurm's time limit, though Corral has not seen that the job resumes"`
-	RestartArgs     string            `help:"arguments added to a restart once the job has saved, split as a shell would"`
-	Grace           *spec.Duration    `help:"time from SIGTERM to SIGKILL (default 10s)"`
-	Timeout         *spec.Duration    `help:"fail the job if it runs for longer, set-up and restarts included"`
-	HangTimeout     *spec.Duration    `help:"fail an attempt that writes and reports nothing for this long, and name the rank"`
-	Storage         string            `help:"where reported checkpoints go, a path or s3://; with the same --name, a job resumes (default corral-runs)"`
-	KeepCheckpoints int               `help:"how many of the latest checkpoints to keep (default all)"`
-	KeepBest        string            `help:"also keep the best checkpoint, as min:loss or max:accuracy"`
-	Preload         string            `help:"warm starts: auto, none, or modules such as torch,pandas (default auto)"`
+	Env    map[string]string `help:"environment variables"`
+	Secret []string          `help:"variables to pass on from this environment, never stored or shown"`
+
+	Setup string `help:"a shell command to run once in each replica; what it exports reaches the job"`
+
+	MaxRetries  *int             `help:"restarts allowed after failures (default 0)"`
+	RetryPolicy spec.RetryPolicy `help:"what restarts: application, role or replica (default application)"`
+
+	NoRequeue bool `help:"fail the job, and do not bring it back, if it is pre-empted or loses a node"`
+	Requeue   bool `help:"come back after Slurm's time limit, though Corral has not seen that the job resumes"`
+
+	RestartArgs string `help:"arguments added to a restart once the job has saved, split as a shell would"`
+
+	Grace   *spec.Duration `help:"time from SIGTERM to SIGKILL (default 10s)"`
+	Timeout *spec.Duration `help:"fail the job if it runs for longer, set-up and restarts included"`
+
+	HangTimeout *spec.Duration `help:"fail an attempt that writes and reports nothing for this long, and name the rank"`
+
+	//nolint:lll // a tag cannot be wrapped
+	Storage string `help:"where reported checkpoints go, a path or s3://; with the same --name, a job resumes (default corral-runs)"`
+
+	KeepCheckpoints int    `help:"how many of the latest checkpoints to keep (default all)"`
+	KeepBest        string `help:"also keep the best checkpoint, as min:loss or max:accuracy"`
+
+	Preload string `help:"warm starts: auto, none, or modules such as torch,pandas (default auto)"`
 }
 
 // apply sets on role what was given, and leaves the rest.
@@ -55,14 +65,16 @@ func (s supervision) apply(role *spec.Role) (err error) {
 	if s.HangTimeout != nil {
 		role.HangTimeout = *s.HangTimeout
 	}
-	role.Checkpoints.Storage, role.Checkpoints.Keep = cmp.Or(s.Storage, role.Checkpoints.Storage), cmp.Or(s.KeepCheckpoints, role.Checkpoints.Keep)
+	role.Checkpoints.Storage = cmp.Or(s.Storage, role.Checkpoints.Storage)
+	role.Checkpoints.Keep = cmp.Or(s.KeepCheckpoints, role.Checkpoints.Keep)
 	if s.KeepBest != "" {
 		if err := keepBest(&role.Checkpoints, s.KeepBest); err != nil {
 			return fmt.Errorf("--keep_best: %w", err)
 		}
 	}
 	if s.RestartArgs != "" {
-		if role.RestartArgs, err = shellquote.Split(s.RestartArgs); err != nil {
+		role.RestartArgs, err = shellquote.Split(s.RestartArgs)
+		if err != nil {
 			return fmt.Errorf("--restart_args: %w", err)
 		}
 	}
@@ -70,7 +82,8 @@ func (s supervision) apply(role *spec.Role) (err error) {
 }
 
 func keepBest(c *spec.Checkpoints, text string) error {
-	if c.Mode, c.Metric, _ = strings.Cut(text, ":"); c.Metric == "" || c.Mode != "min" && c.Mode != "max" {
+	c.Mode, c.Metric, _ = strings.Cut(text, ":")
+	if c.Metric == "" || c.Mode != "min" && c.Mode != "max" {
 		return fmt.Errorf("%q is not min:METRIC or max:METRIC", text)
 	}
 	return nil
@@ -93,13 +106,14 @@ type container struct {
 func (c container) contain(role *spec.Role) (err error) {
 	home, _ := os.UserHomeDir() // without one, "~" stands for the root
 	role.Image = c.Image
-	if role.Mounts, err = spec.ParseMounts(c.Mounts, home); err != nil {
+	role.Mounts, err = spec.ParseMounts(c.Mounts, home)
+	if err != nil {
 		return fmt.Errorf("--mounts: %w", err)
 	}
 	return nil
 }
 
-// oneRole returns the app called name that is role, once the flags have been applied to it.
+// oneRole applies the flags to role, and returns an app that has only that role.
 func oneRole(name string, role spec.Role, appliers ...func(*spec.Role) error) (spec.App, error) {
 	for _, apply := range appliers {
 		if err := apply(&role); err != nil {

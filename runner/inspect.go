@@ -1,19 +1,13 @@
 package runner
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/corral-ml/corral/internal/backend"
 	"github.com/corral-ml/corral/internal/job/coordinator"
-	"github.com/corral-ml/corral/internal/training/reports"
 	"github.com/corral-ml/corral/internal/workload"
 	"github.com/corral-ml/corral/spec"
 )
@@ -46,9 +40,11 @@ func (r *Runner) Signal(ctx context.Context, handle spec.Handle, name string) er
 // are alike joined and any odd ones first. Reading the threads beside the main one
 // could, very rarely, crash a rank in which they are busy.
 func (r *Runner) Stacks(ctx context.Context, handle spec.Handle, allThreads bool) ([]spec.Stack, error) {
-	if job, err := r.Describe(ctx, handle); err != nil {
+	job, err := r.Describe(ctx, handle)
+	if err != nil {
 		return nil, err
-	} else if workload.Of(job.App).OnDemand {
+	}
+	if workload.Of(job.App).OnDemand {
 		return nil, errors.New("a pool has no ranks; corral pool status shows its actors")
 	}
 	answer, err := r.ask(ctx, handle, coordinator.Report{Dump: &coordinator.StackDump{AllThreads: allThreads}})
@@ -56,67 +52,6 @@ func (r *Runner) Stacks(ctx context.Context, handle spec.Handle, allThreads bool
 		return nil, err
 	}
 	return answer.Dump.Stacks, nil
-}
-
-// A Row is one report of one rank.
-type Row struct {
-	Role    string    `json:"role"`
-	Rank    int       `json:"rank"`
-	Attempt int       `json:"attempt"`
-	Time    time.Time `json:"time"`
-	// Metrics is a JSON object, in which "NaN", "Infinity" and "-Infinity" stand for those numbers.
-	Metrics json.RawMessage `json:"metrics"`
-	// Checkpoint names the one that it came with.
-	Checkpoint string `json:"checkpoint,omitempty"`
-}
-
-// MetricsOptions select a job's rows.
-type MetricsOptions struct {
-	// Redone keeps the rows that a later attempt has done again.
-	Redone bool
-	// Ranks, if set, are the only ones wanted.
-	Ranks []int
-	// Warn, if set, hears of rows that a cluster has lost.
-	Warn func(text string)
-}
-
-// Metrics returns what a job's ranks have reported so far, in order. ReadMetrics needs less memory for many rows.
-func (r *Runner) Metrics(ctx context.Context, handle spec.Handle, options MetricsOptions) (rows []Row, err error) {
-	err = r.ReadMetrics(ctx, handle, options, func(all iter.Seq[Row]) error {
-		rows = slices.AppendSeq([]Row{}, all)
-		return nil
-	})
-	return rows, err
-}
-
-// ReadMetrics calls use with the rows that Metrics would return, which wait in a temporary file.
-// Until it returns, use may range over them any number of times, and gets the same ones.
-func (r *Runner) ReadMetrics(ctx context.Context, handle spec.Handle, options MetricsOptions, use func(rows iter.Seq[Row]) error) (err error) {
-	job, err := r.Describe(ctx, handle)
-	if err != nil {
-		return err
-	}
-	if _, err := (LogOptions{Ranks: options.Ranks}).count(job.App); err != nil {
-		return &SelectionError{err.Error()}
-	}
-	var history reports.History
-	defer func() { err = cmp.Or(history.Close(), err) }()
-	if err := r.Logs(ctx, handle, LogOptions{Reports: history.Add, Gap: options.Warn}); err != nil {
-		return err
-	}
-	rows := history.All()
-	if !options.Redone {
-		rows = history.Effective(job.App)
-	}
-	rows = rows.Of(func(rank int) bool { return selects(options.Ranks, rank) })
-	err = use(func(yield func(Row) bool) {
-		for row := range rows.Each() {
-			if ctx.Err() != nil || !yield(Row(row)) {
-				return
-			}
-		}
-	})
-	return cmp.Or(err, context.Cause(ctx))
 }
 
 // NodeSizes returns the most that one replica could ask of each kind of a cluster's nodes.

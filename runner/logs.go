@@ -53,8 +53,8 @@ type SelectionError struct{ Problem string }
 
 func (e *SelectionError) Error() string { return e.Problem }
 
-// Logs writes a job's output. One process's comes byte for byte. Several
-// processes' comes in whole lines, each after a prefix that names its process.
+// Logs writes a job's output. The output of one process comes byte for byte. That of several comes in whole lines,
+// each after a prefix that names its process.
 func (r *Runner) Logs(ctx context.Context, handle spec.Handle, options LogOptions) error {
 	b, err := r.backend(handle.Scheduler)
 	if err != nil {
@@ -129,13 +129,16 @@ func (o LogOptions) count(app spec.App) (int, error) {
 	var roles []string
 	var processes, replicas, ranks int
 	for _, role := range app.Roles {
-		if roles = append(roles, role.Name); o.Role != "" && o.Role != role.Name {
+		roles = append(roles, role.Name)
+		if o.Role != "" && o.Role != role.Name {
 			continue
 		}
 		each := role.ProcessesPerReplica()
 		replicas, ranks = max(replicas, role.NumReplicas), max(ranks, role.NumReplicas*each)
 		for rank := range role.NumReplicas * each {
-			if (selects(o.Replicas, rank/each) || app.Elastic() && len(o.Ranks) > 0) && selects(o.Ranks, rank) {
+			// In an elastic job, a rank may have been on any replica.
+			onReplica := selects(o.Replicas, rank/each) || app.Elastic() && len(o.Ranks) > 0
+			if onReplica && selects(o.Ranks, rank) {
 				processes++
 			}
 		}
@@ -143,8 +146,12 @@ func (o LogOptions) count(app spec.App) (int, error) {
 	if replicas == 0 {
 		return 0, fmt.Errorf("the job has no role %q; %s", o.Role, suggest.Hint(o.Role, roles))
 	}
-	if workload.Of(app).OnDemand { // its ranks are its actors' numbers, which have no end
-		return map[bool]int{true: 1, false: 2}[len(o.Ranks) == 1], inRange("replica", o.Replicas, replicas)
+	if workload.Of(app).OnDemand { // a pool's ranks are its actors' numbers, so there may be any number of them
+		processes = 2
+		if len(o.Ranks) == 1 {
+			processes = 1
+		}
+		return processes, inRange("replica", o.Replicas, replicas)
 	}
 	if err := cmp.Or(inRange("replica", o.Replicas, replicas), inRange("rank", o.Ranks, ranks)); err != nil {
 		return 0, err
@@ -168,7 +175,8 @@ func (o LogOptions) writeJSON(output scheduler.Output) error {
 	var lines bytes.Buffer
 	for line := range bytes.Lines(output.Data) {
 		partial := line[len(line)-1] != '\n'
-		if line = bytes.TrimRight(line, "\r\n"); o.Match != nil && !o.Match.Match(line) {
+		line = bytes.TrimRight(line, "\r\n")
+		if o.Match != nil && !o.Match.Match(line) {
 			continue
 		}
 		err := json.NewEncoder(&lines).Encode(struct {

@@ -74,7 +74,8 @@ func (r *Runner) Resolve(ctx context.Context, name string) (spec.Handle, error) 
 	wanted := spec.Handle{ID: name}
 	if name == "" || strings.ContainsAny(name, ":/") {
 		var err error
-		if wanted, err = spec.ParseHandle(name); err != nil {
+		wanted, err = spec.ParseHandle(name)
+		if err != nil {
 			return spec.Handle{}, err
 		}
 	}
@@ -85,11 +86,14 @@ func (r *Runner) Resolve(ctx context.Context, name string) (spec.Handle, error) 
 	if name == "last" && len(all) > 0 {
 		return all[len(all)-1], nil
 	}
-	if i := slices.IndexFunc(all, func(h spec.Handle) bool { return h.ID == wanted.ID }); i >= 0 {
-		return all[i], nil
+	exact := slices.IndexFunc(all, func(h spec.Handle) bool { return h.ID == wanted.ID })
+	if exact >= 0 {
+		return all[exact], nil
 	}
 	// A whole handle is exact, so that a script never acts on another job.
-	matches := slices.DeleteFunc(all, func(h spec.Handle) bool { return wanted.Scheduler != "" || !strings.HasPrefix(h.ID, name) })
+	matches := slices.DeleteFunc(all, func(h spec.Handle) bool {
+		return wanted.Scheduler != "" || !strings.HasPrefix(h.ID, name)
+	})
 	switch len(matches) {
 	case 0:
 		return spec.Handle{}, &spec.UnknownJobError{Name: name}
@@ -97,7 +101,8 @@ func (r *Runner) Resolve(ctx context.Context, name string) (spec.Handle, error) 
 		return matches[0], nil
 	}
 	newest := matches[len(matches)-2:]
-	return spec.Handle{}, fmt.Errorf("%q is ambiguous: it starts %d ids, the newest being %s and %s; type more of it", name, len(matches), newest[1].ID, newest[0].ID)
+	return spec.Handle{}, fmt.Errorf("%q is ambiguous: it starts %d ids, the newest being %s and %s; type more of it",
+		name, len(matches), newest[1].ID, newest[0].ID)
 }
 
 // List returns the jobs of one scheduler, or with "" of all, oldest first.
@@ -220,7 +225,8 @@ func (r *Runner) stop(ctx context.Context, handle spec.Handle, force bool) (spec
 	if err != nil {
 		return spec.AppStatus{}, err
 	}
-	status, err := r.await(ctx, handle, func(state spec.State) bool { return state.Terminal() || state == spec.Unknown })
+	endedOrUnknown := func(state spec.State) bool { return state.Terminal() || state == spec.Unknown }
+	status, err := r.await(ctx, handle, endedOrUnknown)
 	if err == nil && status.State == spec.Unknown {
 		err = errors.New("asked the job to stop, but cannot tell whether it has: " + status.Message)
 	}

@@ -13,7 +13,7 @@ import (
 
 // withhold turns the credentials in a job into secrets, before any back end sees it.
 func withhold(job *scheduler.Job) {
-	// Docker's option gives way to a role's own variables.
+	// The run option env sets variables for every role, and gives way to a role's own.
 	if shared, given := job.Config["env"].(map[string]string); given {
 		var credentials map[string]string
 		job.Config["env"], credentials = credential.Split(shared)
@@ -26,7 +26,7 @@ func withhold(job *scheduler.Job) {
 	job.App, job.Withheld = credential.Withhold(job.App)
 }
 
-// inheritedSecrets returns the names of those whose values must come from this environment.
+// inheritedSecrets returns the names of the secrets whose values must come from this environment.
 func inheritedSecrets(job scheduler.Job) (names []string) {
 	for i, role := range job.App.Roles {
 		for _, name := range role.Secrets {
@@ -41,13 +41,18 @@ func inheritedSecrets(job scheduler.Job) (names []string) {
 // checkSecrets adds to plan what its job needs of this environment.
 func checkSecrets(plan *scheduler.Plan, rerun bool) {
 	names := inheritedSecrets(plan.Job)
-	missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, set := os.LookupEnv(name); return set })
+	missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		_, set := os.LookupEnv(name)
+		return set
+	})
 	switch {
 	case len(missing) == 0 && len(names) > 0 && rerun:
-		plan.Notes = append(plan.Notes, "secrets are not stored, so these come from this environment: "+strings.Join(names, ", "))
+		note := "secrets are not stored, so these come from this environment: " + strings.Join(names, ", ")
+		plan.Notes = append(plan.Notes, note)
 	case len(missing) == 0 || plan.Obstacle != nil:
 	case rerun:
-		plan.Obstacle = fmt.Errorf("secrets are not stored, and this environment lacks %s; export what the job was given, then rerun it",
+		plan.Obstacle = fmt.Errorf(
+			"secrets are not stored, and this environment lacks %s; export what the job was given, then rerun it",
 			strings.Join(missing, ", "))
 	default:
 		plan.Obstacle = fmt.Errorf("secret %s is not in the environment; export it first", missing[0])

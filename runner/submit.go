@@ -33,10 +33,11 @@ type Options struct {
 	rerun bool
 }
 
-// OptionsOf returns those with which a job runs again.
+// OptionsOf returns the options with which a job runs again.
 func OptionsOf(job scheduler.Job) Options {
 	return Options{
-		Scheduler: job.Handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path, Input: job.Input, rerun: true,
+		Scheduler: job.Handle.Scheduler, Config: job.Config, Dir: job.Dir, Path: job.Path, Input: job.Input,
+		rerun: true,
 	}
 }
 
@@ -57,13 +58,14 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 		return nil, err
 	}
 	job := scheduler.Job{
-		Handle: spec.Handle{Scheduler: b.Name, ID: newID(app.Name)}, App: withDefaults(app), Path: cmp.Or(options.Path, os.Getenv("PATH")),
-		Input: options.Input,
+		Handle: spec.Handle{Scheduler: b.Name, ID: newID(app.Name)}, App: withDefaults(app),
+		Path: cmp.Or(options.Path, os.Getenv("PATH")), Input: options.Input,
 	}
 	if err := job.App.Validate(); err != nil {
 		return nil, err
 	}
-	if job.Config, err = runOptions(b).Resolve(options.Config); err != nil {
+	job.Config, err = runOptions(b).Resolve(options.Config)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := jobdir.MaxLog(job.Config); err != nil {
@@ -71,7 +73,8 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	}
 	withhold(&job)
 	ignored := dropIgnoredOptions(b, job.Config)
-	if job.Dir, err = filepath.Abs(options.Dir); err != nil {
+	job.Dir, err = filepath.Abs(options.Dir)
+	if err != nil {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
 	plan, err := b.Plan(ctx, job)
@@ -81,10 +84,10 @@ func (r *Runner) Plan(ctx context.Context, app spec.App, options Options) (*sche
 	plan.Queued = !b.Attached
 	plan.Warnings = append(plan.Warnings, ignored...)
 	for _, role := range job.App.Roles {
-		plan.Warnings = append(plan.Warnings, surprises(role, job.App.Elastic())...)
+		plan.Warnings = append(plan.Warnings, roleWarnings(role, job.App.Elastic())...)
 	}
 	checkSecrets(plan, options.rerun)
-	if b.Local { // elsewhere only the agents know their limit
+	if b.Local { // on other machines, only the agents know their limit on open files
 		plan.Obstacle = cmp.Or(plan.Obstacle, fdlimit.CheckApp(job.App))
 	}
 	return plan, nil
@@ -123,8 +126,8 @@ func withDefaults(app spec.App) spec.App {
 	return app
 }
 
-// surprises lists what a role will not do as written, on any scheduler.
-func surprises(role spec.Role, elastic bool) (warnings []string) {
+// roleWarnings lists what a role will not do as written, on any scheduler.
+func roleWarnings(role spec.Role, elastic bool) (warnings []string) {
 	warn := func(when bool, format string, args ...any) {
 		if when {
 			warnings = append(warnings, role.Name+": "+fmt.Sprintf(format, args...))
@@ -135,13 +138,17 @@ func surprises(role spec.Role, elastic bool) (warnings []string) {
 	warn(role.MinReplicas != 0 && role.MinReplicas < role.NumReplicas && !elastic,
 		"it runs all %d replicas, since only a job of one role, with ranks, can be elastic", role.NumReplicas)
 	warn(role.Service && role.HangTimeout > 0, "hang_timeout does not apply to a service, which may well be idle")
-	for _, word := range strings.FieldsFunc(role.Setup, func(r rune) bool { return strings.ContainsRune(" \t\n;&|", r) }) {
-		warn(word == "ulimit" || word == "umask", "only the variables that set-up exports reach the job, so run %s before corral", word)
+	endsWord := func(r rune) bool { return strings.ContainsRune(" \t\n;&|", r) }
+	for _, word := range strings.FieldsFunc(role.Setup, endsWord) {
+		warn(word == "ulimit" || word == "umask",
+			"only the variables that set-up exports reach the job, so run %s before corral", word)
 	}
 	gpus, _ := role.Resource.StatedGPU()
-	warn(gpus > 0 && role.Procs > gpus && role.Env[coordinator.TrainerVariable] == "", "each replica has more ranks (%d) than GPUs (%d)", role.Procs, gpus)
+	warn(gpus > 0 && role.Procs > gpus && role.Env[coordinator.TrainerVariable] == "",
+		"each replica has more ranks (%d) than GPUs (%d)", role.Procs, gpus)
 	for _, name := range slices.Sorted(maps.Keys(role.Env)) {
-		warn(role.Procs > 0 && agent.SetsForRanks(name), "%s in env gives way to the value that Corral sets for each rank", name)
+		warn(role.Procs > 0 && agent.SetsForRanks(name),
+			"%s in env gives way to the value that Corral sets for each rank", name)
 	}
 	return warnings
 }
@@ -149,7 +156,9 @@ func surprises(role spec.Role, elastic bool) (warnings []string) {
 // newID returns an id that suits every scheduler's rules for names.
 func newID(name string) string {
 	const longestName, randomLetters = 40, 8
-	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	isSeparator := func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') }
+	words := strings.FieldsFunc(strings.ToLower(name), isSeparator)
 	stem := cmp.Or(strings.Join(words, "-"), "job")
-	return strings.TrimSuffix(stem[:min(len(stem), longestName)], "-") + "-" + strings.ToLower(rand.Text()[:randomLetters])
+	stem = strings.TrimSuffix(stem[:min(len(stem), longestName)], "-")
+	return stem + "-" + strings.ToLower(rand.Text()[:randomLetters])
 }

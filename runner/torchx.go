@@ -18,7 +18,7 @@ func ignoredOptions(b *backend.Backend) spec.RunOptions {
 	return options
 }
 
-// dropIgnoredOptions removes those options from config, and returns a warning for each that was set.
+// dropIgnoredOptions removes the ignored options from config, and returns a warning for each that was set.
 func dropIgnoredOptions(b *backend.Backend, config spec.RunConfig) (warnings []string) {
 	for _, option := range ignoredOptions(b) {
 		if value := config[option.Name]; value != nil && value != false {

@@ -15,7 +15,9 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	app := spec.App{Name: "train", Roles: []spec.Role{{Name: "trainer", Image: "trainer:2", Entrypoint: "trainer", NumReplicas: 1}}}
+	app := spec.App{
+		Name: "train", Roles: []spec.Role{{Name: "trainer", Image: "trainer:2", Entrypoint: "trainer", NumReplicas: 1}},
+	}
 	plan, err := jobs.Plan(context.Background(), app, runner.Options{Scheduler: "local"})
 	if err != nil {
 		log.Fatal(err)

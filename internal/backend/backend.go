@@ -8,7 +8,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/versions"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -55,7 +55,7 @@ func (b *Backend) Dial(ctx context.Context, id string) (net.Conn, error) {
 	if presence.State != spec.Running || !started {
 		return nil, fmt.Errorf("%s is not running", id)
 	}
-	key, err := wire.LoadKey(dir.Key())
+	key, err := mtls.LoadKey(dir.Key())
 	if err != nil {
 		return nil, err
 	}

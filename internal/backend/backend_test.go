@@ -39,9 +39,11 @@ func withJob(t *testing.T, cluster *fakeCluster, events ...journal.Event) *Backe
 		New: func(jobdir.Store) Scheduler { return cluster },
 	}.Open(t.TempDir())
 	app := spec.App{Name: "job", Roles: []spec.Role{{Name: "main", Entrypoint: "true", NumReplicas: 1}}}
-	dir, record := b.Jobs.Dir("job"), jobdir.Record{Job: scheduler.Job{Handle: spec.Handle{Scheduler: "fake", ID: "job"}, App: app}}
+	job := scheduler.Job{Handle: spec.Handle{Scheduler: "fake", ID: "job"}, App: app}
+	dir, record := b.Jobs.Dir("job"), jobdir.Record{Job: job}
 	data, err := journal.Encode(events...)
-	err = errors.Join(err, os.MkdirAll(string(dir), 0o700), dir.Write(record), os.WriteFile(dir.Journal(0), data, 0o600))
+	err = errors.Join(err, os.MkdirAll(string(dir), 0o700), dir.Write(record),
+		os.WriteFile(dir.Journal(0), data, 0o600))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,11 +64,16 @@ func TestWhoseAccountOfAnEndingCounts(t *testing.T) {
 		state     spec.State
 		reason    spec.Reason
 	}{
-		"nobody's":          {state: spec.Failed, reason: spec.ReasonNodeLost},
-		"the scheduler's":   {presence: Presence{Ending: &timeout}, state: spec.Failed, reason: spec.ReasonTimeout},
-		"the job's own":     {[]journal.Event{oom}, Presence{Ending: &timeout}, false, spec.Failed, spec.ReasonOOM},
-		"overruled":         {[]journal.Event{preempted}, Presence{Ending: &timeout, Overrules: true}, false, spec.Failed, spec.ReasonTimeout},
-		"success stands":    {[]journal.Event{succeeded}, Presence{Ending: &timeout, Overrules: true}, false, spec.Succeeded, ""},
+		"nobody's":        {state: spec.Failed, reason: spec.ReasonNodeLost},
+		"the scheduler's": {presence: Presence{Ending: &timeout}, state: spec.Failed, reason: spec.ReasonTimeout},
+		"the job's own":   {[]journal.Event{oom}, Presence{Ending: &timeout}, false, spec.Failed, spec.ReasonOOM},
+		"overruled": {
+			[]journal.Event{preempted}, Presence{Ending: &timeout, Overrules: true}, false, spec.Failed,
+			spec.ReasonTimeout,
+		},
+		"success stands": {
+			[]journal.Event{succeeded}, Presence{Ending: &timeout, Overrules: true}, false, spec.Succeeded, "",
+		},
 		"cancelled requeue": {[]journal.Event{preempted}, Presence{}, true, spec.Cancelled, ""},
 		"requeued":          {[]journal.Event{preempted}, Presence{State: spec.Pending}, false, spec.Pending, ""},
 		"an outage":         {[]journal.Event{succeeded}, Presence{State: spec.Unknown}, false, spec.Unknown, ""},

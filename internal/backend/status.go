@@ -163,7 +163,9 @@ func schedulerEnding(dir jobdir.Dir, record jobdir.Record, events []journal.Even
 func lastErrors(dir jobdir.Dir) []string {
 	const most = 5
 	lines := logs.LastLines(dir.OwnLog())
-	causes := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.HasPrefix(line, "srun: ") })
+	causes := slices.DeleteFunc(slices.Clone(lines), func(line string) bool {
+		return strings.HasPrefix(line, "srun: ")
+	})
 	if len(causes) > 0 {
 		lines = causes
 	}

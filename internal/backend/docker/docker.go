@@ -29,8 +29,8 @@ import (
 	"github.com/corral-ml/corral/scheduler"
 )
 
-// answerLimit ends the wait on an engine that is wedged.
-const answerLimit = 30 * time.Second
+// requestLimit ends the wait on an engine that does not answer.
+const requestLimit = 30 * time.Second
 
 // Definition declares the Docker back end.
 var Definition = backend.Definition{
@@ -56,7 +56,7 @@ func (docker) Tunnel(ctx context.Context, record jobdir.Record, address string) 
 		return nil, err
 	}
 	defer engine.Close()
-	command, err := engine.ExecCreate(ctx, containerOf(record.Handle.ID, jobdir.Task{}), client.ExecCreateOptions{
+	command, err := engine.ExecCreate(ctx, containerName(record.Handle.ID, jobdir.Task{}), client.ExecCreateOptions{
 		AttachStdin: true, AttachStdout: true, Cmd: []string{record.Program, tunnel.Mode, address},
 	})
 	if err != nil {
@@ -79,17 +79,21 @@ func (docker) Tunnel(ctx context.Context, record jobdir.Record, address string) 
 
 // connect returns a client of an engine that answers, and that engine's API version.
 func connect(ctx context.Context) (engine *client.Client, version string, err error) {
-	if engine, err = client.New(client.FromEnv); err != nil {
+	engine, err = client.New(client.FromEnv)
+	if err != nil {
 		return nil, "", fmt.Errorf("DOCKER_HOST: %w", err)
 	}
 	if !strings.HasPrefix(engine.DaemonHost(), "unix://") {
-		return nil, "", fmt.Errorf("the Docker engine at %s may not see this machine's folders; set DOCKER_HOST to a unix:// socket", engine.DaemonHost())
+		return nil, "", fmt.Errorf(
+			"the Docker engine at %s may not see this machine's folders; set DOCKER_HOST to a unix:// socket",
+			engine.DaemonHost())
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
 	answer, err := engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
 	if err != nil {
-		return nil, "", fmt.Errorf("cannot reach Docker at %s; start it, join its group, or set DOCKER_HOST (%w)", engine.DaemonHost(), err)
+		return nil, "", fmt.Errorf("cannot reach Docker at %s; start it, join its group, or set DOCKER_HOST (%w)",
+			engine.DaemonHost(), err)
 	}
 	return engine, answer.APIVersion, nil
 }
@@ -104,8 +108,8 @@ func (docker) Check(ctx context.Context) (string, error) {
 }
 
 func (d docker) Submit(ctx context.Context, plan *scheduler.Plan, attach *scheduler.Attachment) error {
-	planned, ours := plan.Request.(request)
-	if !ours {
+	planned, ok := plan.Request.(request)
+	if !ok {
 		return errors.New("the plan is not Docker's")
 	}
 	engine, _, err := connect(ctx)
@@ -114,39 +118,44 @@ func (d docker) Submit(ctx context.Context, plan *scheduler.Plan, attach *schedu
 	}
 	defer engine.Close()
 	for _, role := range plan.Job.App.Roles {
-		if err := fetch(ctx, engine, preflight.Image(plan.Job.Config, role)); err != nil {
+		if err := ensureImage(ctx, engine, preflight.Image(plan.Job.Config, role)); err != nil {
 			return err
 		}
 	}
-	return keeper.Launch{Mode: keeperMode, Path: os.Getenv("PATH"), Attach: attach}.Start(d.jobs, plan.Job, planned.Request)
+	launch := keeper.Launch{Mode: keeperMode, Path: os.Getenv("PATH"), Attach: attach}
+	return launch.Start(d.jobs, plan.Job, planned.Request)
 }
 
-// fetch pulls an image that the engine lacks.
-func fetch(ctx context.Context, engine *client.Client, image string) error {
+// ensureImage pulls an image that the engine lacks.
+func ensureImage(ctx context.Context, engine *client.Client, image string) error {
 	_, err := engine.ImageInspect(ctx, image)
 	if errdefs.IsNotFound(err) {
 		var pull client.ImagePullResponse
-		if pull, err = engine.ImagePull(ctx, image, client.ImagePullOptions{}); err == nil {
+		pull, err = engine.ImagePull(ctx, image, client.ImagePullOptions{})
+		if err == nil {
 			err = pull.Wait(ctx)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("image %s is not here and cannot be pulled; check its name, or docker pull it if it is private (%w)", image, err)
+		return fmt.Errorf(
+			"image %s is not here and cannot be pulled; check its name, or docker pull it if it is private (%w)",
+			image, err)
 	}
 	return nil
 }
 
-// Copy finds a path through the first container's mounts, since the rest has gone with it.
+// Copy finds a path through the first container's mounts, since all other files end with the container.
 func (d docker) Copy(_ context.Context, record jobdir.Record, path, destination string) (err error) {
 	if !filepath.IsAbs(path) {
 		return jobdir.CopyPath(d.jobs.Dir(record.Handle.ID).Locate(record, path), destination)
 	}
-	record.Config, err = typed(record.Config)
+	record.Config, err = retype(record.Config)
 	if err != nil {
 		return err
 	}
-	for _, m := range slices.Backward(describe(record.Job, jobdir.Task{}).HostConfig.Mounts) {
-		if within, _ := filepath.Rel(m.Target, path); m.Type == mount.TypeBind && filepath.IsLocal(within) {
+	for _, m := range slices.Backward(mountsOf(record.Job, record.App.Roles[0])) {
+		within, _ := filepath.Rel(m.Target, path)
+		if m.Type == mount.TypeBind && filepath.IsLocal(within) {
 			return jobdir.CopyPath(filepath.Join(m.Source, within), destination)
 		}
 	}

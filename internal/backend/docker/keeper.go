@@ -29,7 +29,7 @@ const (
 )
 
 func init() {
-	reexec.Register(keeperMode, func(args []string) error { return keeper.Serve(args, keep) })
+	reexec.Register(keeperMode, func(args []string) error { return keeper.Serve(args, runIncarnation) })
 	reexec.Register(nodeMode, keeper.ServeNode)
 }
 
@@ -38,11 +38,12 @@ type exit struct {
 	code int64
 }
 
-// keep makes the network and containers of one of the job's lives, and returns once it has removed them.
-func keep(k *keeper.Keeper, life int) error {
+// runIncarnation makes the network and containers of one incarnation, and returns once it has removed them.
+func runIncarnation(k *keeper.Keeper, incarnation int) error {
 	ctx, id := context.Background(), k.Record.Handle.ID
 	var err error
-	if k.Record.Config, err = typed(k.Record.Config); err != nil {
+	k.Record.Config, err = retype(k.Record.Config)
+	if err != nil {
 		return err
 	}
 	engine, _, err := connect(ctx)
@@ -55,33 +56,36 @@ func keep(k *keeper.Keeper, life int) error {
 			log.Print(err)
 		}
 	}()
-	if _, err := engine.NetworkCreate(ctx, networkOf(id), client.NetworkCreateOptions{Labels: map[string]string{jobLabel: id}}); err != nil {
+	labels := map[string]string{jobLabel: id}
+	_, err = engine.NetworkCreate(ctx, networkName(id), client.NetworkCreateOptions{Labels: labels})
+	if err != nil {
 		return fmt.Errorf("make its network: %w", err)
 	}
 	exits := make(chan exit, len(k.Record.Request.Tasks))
 	start := func(task jobdir.Task) error {
-		r := describe(k.Record.Job, task)
-		r.equip(k, slices.Index(k.Record.Request.Tasks, task), life, k.GPUs(task))
-		if err := r.start(ctx, engine, k.Record.App.Processes() == 1 && life == 0); err != nil {
+		r := containerFor(k.Record.Job, task)
+		r.addRuntime(k, slices.Index(k.Record.Request.Tasks, task), incarnation, k.GPUs(task))
+		if err := r.start(ctx, engine, k.Record.App.Processes() == 1 && incarnation == 0); err != nil {
 			return fmt.Errorf("%s/%d: %w", k.Record.App.Roles[task.Role].Name, task.Replica, err)
 		}
-		go func() { exits <- exit{task, await(ctx, engine, r.Name)} }()
+		go func() { exits <- exit{task, awaitExit(ctx, engine, r.Name)} }()
 		return nil
 	}
-	tasks, reserve := k.Muster(k.Record.Request.Tasks)
-	defer reserve.Close()
+	tasks, standby := k.Allocate(k.Record.Request.Tasks)
+	defer standby.Close()
 	for _, task := range tasks {
 		if err := start(task); err != nil {
 			return err
 		}
 	}
-	watch(k, len(tasks), exits, reserve, start)
+	watch(k, len(tasks), exits, standby, start)
 	return nil
 }
 
-func (r replica) start(ctx context.Context, engine *client.Client, withStdin bool) error {
+func (r containerSpec) start(ctx context.Context, engine *client.Client, withStdin bool) error {
 	r.Config.OpenStdin, r.Config.StdinOnce, r.Config.AttachStdin = withStdin, withStdin, withStdin
-	if _, err := engine.ContainerCreate(ctx, client.ContainerCreateOptions{Name: r.Name, Config: r.Config, HostConfig: r.HostConfig}); err != nil {
+	create := client.ContainerCreateOptions{Name: r.Name, Config: r.Config, HostConfig: r.HostConfig}
+	if _, err := engine.ContainerCreate(ctx, create); err != nil {
 		return err
 	}
 	if withStdin {
@@ -98,11 +102,13 @@ func (r replica) start(ctx context.Context, engine *client.Client, withStdin boo
 	return err
 }
 
-// await returns a container's exit code, or 0 if it was gone before it could be
+// awaitExit returns a container's exit code, or 0 if it was gone before it could be
 // asked. It waits out an engine that does not answer.
-func await(ctx context.Context, engine *client.Client, name string) int64 {
+func awaitExit(ctx context.Context, engine *client.Client, name string) int64 {
 	for ; ; time.Sleep(time.Second) {
-		wait := engine.ContainerWait(ctx, name, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+		wait := engine.ContainerWait(ctx, name, client.ContainerWaitOptions{
+			Condition: container.WaitConditionNotRunning,
+		})
 		select {
 		case result := <-wait.Result:
 			return result.StatusCode
@@ -115,59 +121,64 @@ func await(ctx context.Context, engine *client.Client, name string) int64 {
 }
 
 // watch returns when every container has exited, or is taken to be stuck.
-func watch(k *keeper.Keeper, running int, exits <-chan exit, reserve *keeper.Reserve, start func(jobdir.Task) error) {
+func watch(k *keeper.Keeper, running int, exits <-chan exit, standby *keeper.Standby, start func(jobdir.Task) error) {
 	var stuck <-chan time.Time
 	cancelled, forced := k.Cancelled.Done(), k.Forced.Done()
 	for running > 0 {
 		select {
 		case <-cancelled:
 			cancelled = nil
-			k.End(spec.Cancelled, nil)
-			_ = k.Dir.RequestCancel(false) // for the containers, if it came as a signal; else they are stuck
+			k.RecordEnding(spec.Cancelled, nil)
+			// The containers must see it too if it came as a signal. If this fails, they count as stuck.
+			_ = k.Dir.RequestCancel(false)
 		case <-forced:
 			forced = nil
-		case task := <-reserve.Ready:
+		case task := <-standby.Ready:
 			if err := start(task); err != nil {
 				log.Print(err)
-				reserve.Replace(task)
+				standby.Replace(task)
 			} else {
 				running++
 			}
 			continue
 		case gone := <-exits:
-			reserve.Replace(gone.task)
-			// Replicas leave together, so the others are stuck if they do not follow.
-			if running--; gone.code != 0 {
-				_ = k.Lost(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
+			standby.Replace(gone.task)
+			running--
+			if gone.code != 0 {
+				_ = k.RecordLoss(gone.task, fmt.Sprintf("its container exited with code %d", gone.code))
 			}
 			if coordinator.Expendable(k.Record.App, gone.task.Replica) {
 				continue
 			}
+			// Replicas leave together, so the others are stuck if they do not follow.
 		case <-stuck:
 			return
 		}
-		stuck = time.After(k.Patience())
+		stuck = time.After(k.StopTimeout())
 	}
 }
 
 // removeAll removes a job's containers, then its network.
 func removeAll(ctx context.Context, engine *client.Client, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*answerLimit)
+	ctx, cancel := context.WithTimeout(ctx, 2*requestLimit)
 	defer cancel()
 	ours := client.Filters{}.Add("label", jobLabel+"="+id)
 	for pacer := new(poll.Pacer); ; {
 		left, err := engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: ours})
 		if err == nil && len(left.Items) == 0 {
-			if _, err = engine.NetworkRemove(ctx, networkOf(id), client.NetworkRemoveOptions{}); err == nil || errdefs.IsNotFound(err) {
+			_, err = engine.NetworkRemove(ctx, networkName(id), client.NetworkRemoveOptions{})
+			if err == nil || errdefs.IsNotFound(err) {
 				return nil
 			}
 		}
 		for _, item := range left.Items {
 			// This fails for one that the engine is removing already.
-			_, err = engine.ContainerRemove(ctx, item.ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+			_, err = engine.ContainerRemove(ctx, item.ID,
+				client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
 		}
 		if waitErr := pacer.Wait(ctx, false); waitErr != nil {
-			return fmt.Errorf("remove the containers and network labelled %s=%s: %w", jobLabel, id, errors.Join(err, waitErr))
+			return fmt.Errorf("remove the containers and network labelled %s=%s: %w", jobLabel, id,
+				errors.Join(err, waitErr))
 		}
 	}
 }

@@ -52,7 +52,8 @@ func hasCode(err error, code int) bool {
 
 // connect reads the kubeconfig, or in a pod its own credentials. Empty names mean the current ones.
 func connect(where location) (*api, error) {
-	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), clientcmd.ConfigOverrides{CurrentContext: where.context}
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	overrides := clientcmd.ConfigOverrides{CurrentContext: where.context}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {

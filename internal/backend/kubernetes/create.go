@@ -31,12 +31,16 @@ func createObjects(ctx context.Context, a *api, dir jobdir.Dir, record jobdir.Re
 	if err := a.call(ctx, http.MethodPost, "configmaps", owner, &owner); err != nil {
 		return ctx.Err() != nil, err
 	}
-	common.OwnerReferences = []meta.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}
+	common.OwnerReferences = []meta.OwnerReference{
+		{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID},
+	}
 	return true, createOwned(ctx, a, record.Job, common, parts, key)
 }
 
 // createOwned makes the objects that the job's ConfigMap owns, with the Jobs last.
-func createOwned(ctx context.Context, a *api, job scheduler.Job, common meta.ObjectMeta, parts []remote.Part, key []byte) error {
+func createOwned(
+	ctx context.Context, a *api, job scheduler.Job, common meta.ObjectMeta, parts []remote.Part, key []byte,
+) error {
 	var chunks []core.VolumeProjection
 	for _, part := range parts {
 		more, err := upload(ctx, a, part, common)

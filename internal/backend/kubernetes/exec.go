@@ -50,7 +50,9 @@ func (a *api) execIn(pod string, config spec.RunConfig) remote.Exec {
 			return err
 		}
 		var stderr bytes.Buffer
-		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{
+			Stdin: stdin, Stdout: stdout, Stderr: &stderr,
+		})
 		if err == nil || ctx.Err() != nil {
 			return err // after the end of ctx, stderr may still be written to
 		}
@@ -115,8 +117,10 @@ func startReader(ctx context.Context, a *api, record jobdir.Record, name string)
 		return err
 	}
 	pod := core.Pod{
-		ObjectMeta: meta.ObjectMeta{Name: name, Labels: map[string]string{jobLabel: id}, OwnerReferences: job.OwnerReferences},
-		Spec:       job.Spec.Template.Spec,
+		ObjectMeta: meta.ObjectMeta{
+			Name: name, Labels: map[string]string{jobLabel: id}, OwnerReferences: job.OwnerReferences,
+		},
+		Spec: job.Spec.Template.Spec,
 	}
 	containers := pod.Spec.Containers
 	i := slices.IndexFunc(containers, func(c core.Container) bool { return c.Name == containerName })

@@ -35,7 +35,11 @@ func (m slowMount) RoundTrip(r *http.Request) (*http.Response, error) {
 func TestAReaderOutwaitsOnlyTroubleThatPasses(t *testing.T) {
 	running := core.PodStatus{Phase: core.PodRunning}
 	crashed := core.PodStatus{Phase: core.PodFailed, ContainerStatuses: []core.ContainerStatus{
-		{State: core.ContainerState{Terminated: &core.ContainerStateTerminated{ExitCode: 127, Reason: "Error", Message: "no sh"}}},
+		{
+			State: core.ContainerState{
+				Terminated: &core.ContainerStateTerminated{ExitCode: 127, Reason: "Error", Message: "no sh"},
+			},
+		},
 	}}
 	for name, c := range map[string]struct {
 		pending, takes time.Duration
@@ -43,15 +47,19 @@ func TestAReaderOutwaitsOnlyTroubleThatPasses(t *testing.T) {
 		want           string
 	}{
 		"passing": {pending: 5 * time.Second, later: running, takes: 5 * time.Second, want: "<nil>"},
-		"lasting": {pending: time.Hour, later: running, takes: time.Minute, want: "is waiting: MountVolume.SetUp failed"},
-		"final":   {later: crashed, want: "exited with code 127 (Error): no sh"},
+		"lasting": {
+			pending: time.Hour, later: running, takes: time.Minute, want: "is waiting: MountVolume.SetUp failed",
+		},
+		"final": {later: crashed, want: "exited with code 127 (Error): no sh"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				a, _ := newAPI(&rest.Config{Host: "127.0.0.1", Transport: slowMount{start.Add(c.pending), c.later}}, location{namespace: "default"})
+				a, _ := newAPI(&rest.Config{Host: "127.0.0.1", Transport: slowMount{start.Add(c.pending), c.later}},
+					location{namespace: "default"})
 				err := awaitReader(t.Context(), a, "reader")
-				if took := time.Since(start).Round(time.Second); !strings.HasSuffix(fmt.Sprint(err), c.want) || took != c.takes {
+				took := time.Since(start).Round(time.Second)
+				if !strings.HasSuffix(fmt.Sprint(err), c.want) || took != c.takes {
 					t.Errorf("got %v after %v, want %s after %v", err, took, c.want, c.takes)
 				}
 			})

@@ -1,14 +1,12 @@
 package kubernetes
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v4"
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -56,23 +54,27 @@ func failurePolicy() *batch.PodFailurePolicy {
 
 // jobManifest returns a role's Job. The role's command and environment travel in
 // the job's record, where Kubernetes cannot expand $(NAME) in them.
-func jobManifest(job scheduler.Job, index int, owner []meta.OwnerReference, chunks []core.VolumeProjection) (any, error) {
+func jobManifest(
+	job scheduler.Job, index int, owner []meta.OwnerReference, chunks []core.VolumeProjection,
+) (any, error) {
 	role, id := job.App.Roles[index], job.Handle.ID
 	labels := map[string]string{jobLabel: id, roleLabel: strconv.Itoa(index), "app.kubernetes.io/managed-by": "corral"}
+	template := core.PodTemplateSpec{Spec: podSpec(job, index, chunks)}
+	template.Labels = labels
+	// A sidecar would never exit, and would break the job's own TLS.
+	template.Annotations = map[string]string{"sidecar.istio.io/inject": "false"}
 	manifest := batch.Job{
 		TypeMeta:   meta.TypeMeta{APIVersion: "batch/v1", Kind: "Job"},
 		ObjectMeta: meta.ObjectMeta{Name: jobNameOf(id, index), Labels: maps.Clone(labels), OwnerReferences: owner},
 		Spec: batch.JobSpec{
-			Completions: new(int32(role.NumReplicas)), Parallelism: new(int32(role.NumReplicas)), CompletionMode: new(batch.IndexedCompletion),
-			// A Job that fails as a whole deletes its other pods, and their logs with them.
+			Template:       template,
+			Completions:    new(int32(role.NumReplicas)),
+			Parallelism:    new(int32(role.NumReplicas)),
+			CompletionMode: new(batch.IndexedCompletion),
+			// The limit is for each index, because a Job that fails as a whole deletes its pods and their logs.
 			BackoffLimitPerIndex: new(int32(20)),
 			PodReplacementPolicy: new(batch.Failed),
 			PodFailurePolicy:     failurePolicy(),
-			Template: core.PodTemplateSpec{
-				// A sidecar would never exit, and would break the job's own TLS.
-				ObjectMeta: meta.ObjectMeta{Labels: labels, Annotations: map[string]string{"sidecar.istio.io/inject": "false"}},
-				Spec:       podSpec(job, index, chunks, podMode, id, strconv.Itoa(index)),
-			},
 		},
 	}
 	if queue := job.Config.Text("queue"); queue != "" {
@@ -81,59 +83,85 @@ func jobManifest(job scheduler.Job, index int, owner []meta.OwnerReference, chun
 	return patched(manifest, job.Config.Text("patch"))
 }
 
-// podSpec returns the pod of a role that runs this program with the given arguments.
-func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection, args ...string) core.PodSpec {
-	role, name := job.App.Roles[index], nameOf(job.Handle.ID)
+func podSpec(job scheduler.Job, index int, chunks []core.VolumeProjection) core.PodSpec {
+	role := job.App.Roles[index]
 	pod := core.PodSpec{
-		RestartPolicy: core.RestartPolicyNever, Subdomain: name, AutomountServiceAccountToken: new(true),
-		ServiceAccountName: job.Config.Text("service_account"), PriorityClassName: job.Config.Text("priority_class"),
+		RestartPolicy:                 core.RestartPolicyNever,
+		Subdomain:                     nameOf(job.Handle.ID),
+		AutomountServiceAccountToken:  new(true),
+		ServiceAccountName:            job.Config.Text("service_account"),
+		PriorityClassName:             job.Config.Text("priority_class"),
 		TerminationGracePeriodSeconds: new(int64(role.GracePeriod().Seconds()) + 15),
 	}
 	place(&pod, job.Config, role)
 	c := core.Container{
-		Name: containerName, Image: preflight.Image(job.Config, role), Resources: resourcesOf(role), Args: args,
+		Name:                     containerName,
+		Image:                    preflight.Image(job.Config, role),
+		Command:                  []string{programOf(job.Config)},
+		Args:                     []string{podMode, job.Handle.ID, strconv.Itoa(index)},
+		Env:                      variablesOf(job, index),
+		Resources:                resourcesOf(role),
 		TerminationMessagePolicy: core.TerminationMessageFallbackToLogsOnError,
-		Env:                      []core.EnvVar{{Name: addressVariable, ValueFrom: &core.EnvVarSource{FieldRef: &core.ObjectFieldSelector{FieldPath: "status.podIP"}}}},
 	}
-	secret := core.LocalObjectReference{Name: name}
-	for _, variable := range secretVariables(job, index) {
-		// A pod that only copies files is made from the stored job, which does not say which of them were withheld.
-		key := &core.SecretKeySelector{LocalObjectReference: secret, Key: "env." + variable, Optional: new(true)}
-		c.Env = append(c.Env, core.EnvVar{Name: variable, ValueFrom: &core.EnvVarSource{SecretKeyRef: key}})
-	}
-	mount := func(at string, readOnly bool, source core.VolumeSource) {
-		volume := fmt.Sprint("corral-", len(pod.Volumes))
-		pod.Volumes = append(pod.Volumes, core.Volume{Name: volume, VolumeSource: source})
-		c.VolumeMounts = append(c.VolumeMounts, core.VolumeMount{Name: volume, MountPath: at, ReadOnly: readOnly})
-	}
-	mount(scratchPath, false, core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{}})
-	key := core.VolumeProjection{Secret: &core.SecretProjection{LocalObjectReference: secret, Items: []core.KeyToPath{{Key: keyName, Path: keyName}}}}
-	mount(shippedPath, true, core.VolumeSource{Projected: &core.ProjectedVolumeSource{Sources: append(slices.Clone(chunks), key)}})
-	mount("/dev/shm", false, core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{Medium: core.StorageMediumMemory}})
-	if claim := job.Config.Text("volume"); claim != "" {
-		mount(volumePath, false, core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
-	}
-	for _, m := range role.Mounts {
-		source := core.VolumeSource{HostPath: &core.HostPathVolumeSource{Path: m.Src}}
-		switch m.Type {
-		case spec.VolumeMount:
-			source = core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: m.Src}}
-		case spec.DeviceMount: // nothing less may open a device
-			c.SecurityContext = &core.SecurityContext{Privileged: new(true)}
-		}
-		mount(m.Dst, m.ReadOnly, source)
-	}
-	switch c.Command = []string{programOf(job.Config)}; {
+	addVolumes(&pod, &c, job, role, chunks)
+	switch {
 	case job.Config.Text("agent_image") != "":
+		scratch := c.VolumeMounts[0].Name
 		pod.InitContainers = []core.Container{{
 			Name: "agent", Image: job.Config.Text("agent_image"), Command: []string{"/corral", installMode},
-			VolumeMounts: []core.VolumeMount{{Name: c.VolumeMounts[0].Name, MountPath: installPath}},
+			VolumeMounts: []core.VolumeMount{{Name: scratch, MountPath: installPath}},
 		}}
 	case job.Config.Text("agent_path") == "":
 		c.Command = []string{"sh", "-c", unpackProgram, programPath}
 	}
 	pod.Containers = []core.Container{c}
 	return pod
+}
+
+func variablesOf(job scheduler.Job, index int) []core.EnvVar {
+	address := core.EnvVarSource{FieldRef: &core.ObjectFieldSelector{FieldPath: "status.podIP"}}
+	variables := []core.EnvVar{{Name: addressVariable, ValueFrom: &address}}
+	secret := reference(nameOf(job.Handle.ID))
+	for _, name := range secretVariables(job, index) {
+		// The key is optional because a stored job does not say which of its secrets were withheld.
+		key := core.SecretKeySelector{LocalObjectReference: secret, Key: "env." + name, Optional: new(true)}
+		variables = append(variables, core.EnvVar{Name: name, ValueFrom: &core.EnvVarSource{SecretKeyRef: &key}})
+	}
+	return variables
+}
+
+// addVolumes mounts the scratch folder first, then Corral's other folders, the job's volume and the role's mounts.
+func addVolumes(
+	pod *core.PodSpec, c *core.Container, job scheduler.Job, role spec.Role, chunks []core.VolumeProjection,
+) {
+	mount := func(at string, readOnly bool, source core.VolumeSource) {
+		volume := fmt.Sprint("corral-", len(pod.Volumes))
+		pod.Volumes = append(pod.Volumes, core.Volume{Name: volume, VolumeSource: source})
+		c.VolumeMounts = append(c.VolumeMounts, core.VolumeMount{Name: volume, MountPath: at, ReadOnly: readOnly})
+	}
+	claimed := func(claim string) core.VolumeSource {
+		return core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+	}
+	key := core.VolumeProjection{Secret: &core.SecretProjection{
+		LocalObjectReference: reference(nameOf(job.Handle.ID)), Items: []core.KeyToPath{{Key: keyName, Path: keyName}},
+	}}
+	shipped := core.ProjectedVolumeSource{Sources: append(slices.Clone(chunks), key)}
+	mount(scratchPath, false, core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{}})
+	mount(shippedPath, true, core.VolumeSource{Projected: &shipped})
+	mount("/dev/shm", false, core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{Medium: core.StorageMediumMemory}})
+	if hasVolume(job.Config) {
+		mount(volumePath, false, claimed(job.Config.Text("volume")))
+	}
+	for _, m := range role.Mounts {
+		source := core.VolumeSource{HostPath: &core.HostPathVolumeSource{Path: m.Src}}
+		switch m.Type {
+		case spec.VolumeMount:
+			source = claimed(m.Src)
+		case spec.DeviceMount: // only a privileged container may open a device
+			c.SecurityContext = &core.SecurityContext{Privileged: new(true)}
+		}
+		mount(m.Dst, m.ReadOnly, source)
+	}
 }
 
 // place says where the pod may run.
@@ -146,11 +174,12 @@ func place(pod *core.PodSpec, config spec.RunConfig, role spec.Role) {
 	taints, _ := config["tolerations"].([]string)
 	for _, taint := range taints {
 		key, effect, _ := strings.Cut(taint, ":")
-		pod.Tolerations = append(pod.Tolerations, core.Toleration{Key: key, Operator: core.TolerationOpExists, Effect: core.TaintEffect(effect)})
+		toleration := core.Toleration{Key: key, Operator: core.TolerationOpExists, Effect: core.TaintEffect(effect)}
+		pod.Tolerations = append(pod.Tolerations, toleration)
 	}
 	secrets, _ := config["pull_secrets"].([]string)
 	for _, name := range secrets {
-		pod.ImagePullSecrets = append(pod.ImagePullSecrets, core.LocalObjectReference{Name: name})
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, reference(name))
 	}
 }
 
@@ -160,8 +189,10 @@ func resourcesOf(role spec.Role) core.ResourceRequirements {
 	size := func(mb int) resource.Quantity { return *resource.NewQuantity(int64(mb)*units.MB, resource.BinarySI) }
 	processes := role.ProcessesPerReplica()
 	r := core.ResourceRequirements{
-		Requests: core.ResourceList{core.ResourceCPU: count(processes), core.ResourceMemory: size(processes * unstatedMB)},
-		Limits:   core.ResourceList{},
+		Requests: core.ResourceList{
+			core.ResourceCPU: count(processes), core.ResourceMemory: size(processes * unstatedMB),
+		},
+		Limits: core.ResourceList{},
 	}
 	if cpus, stated := role.Resource.StatedCPU(); stated {
 		r.Requests[core.ResourceCPU] = count(cpus)
@@ -176,46 +207,4 @@ func resourcesOf(role spec.Role) core.ResourceRequirements {
 		r.Limits[core.ResourceName(name)] = count(n)
 	}
 	return r
-}
-
-func patched(manifest batch.Job, patch string) (any, error) {
-	var base, overlay map[string]any
-	if err := yaml.Unmarshal([]byte(patch), &overlay); err != nil {
-		return nil, &spec.OptionError{Name: "patch", Problem: "it is not a YAML or JSON mapping: " + strings.Join(strings.Fields(err.Error()), " ")}
-	}
-	data, err := json.Marshal(manifest)
-	if err == nil {
-		err = json.Unmarshal(data, &base)
-	}
-	return merge(base, overlay), err
-}
-
-// merge lays over on base. Maps merge, as do list items with one name; other items are added.
-func merge(base, over any) any {
-	switch base := base.(type) {
-	case map[string]any:
-		if over, alike := over.(map[string]any); alike {
-			for key, value := range over {
-				base[key] = merge(base[key], value)
-			}
-			return base
-		}
-	case []any:
-		if over, alike := over.([]any); alike {
-			nameOf := func(item any) string {
-				fields, _ := item.(map[string]any)
-				name, _ := fields["name"].(string)
-				return name
-			}
-			for _, item := range over {
-				if i := slices.IndexFunc(base, func(old any) bool { return nameOf(old) == nameOf(item) }); i >= 0 && nameOf(item) != "" {
-					base[i] = merge(base[i], item)
-				} else {
-					base = append(base, item)
-				}
-			}
-			return base
-		}
-	}
-	return over
 }

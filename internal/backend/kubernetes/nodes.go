@@ -21,7 +21,8 @@ func selectorOf(config spec.RunConfig) map[string]string {
 // candidateNodes returns nodes that a job may run on, or none to a user who may not list them.
 func candidateNodes(ctx context.Context, a *api, config spec.RunConfig) []core.Node {
 	var nodes core.NodeList
-	if a.get(ctx, "nodes?limit=200&labelSelector="+url.QueryEscape(labels.Set(selectorOf(config)).String()), &nodes) != nil {
+	selector := url.QueryEscape(labels.Set(selectorOf(config)).String())
+	if a.get(ctx, "nodes?limit=200&labelSelector="+selector, &nodes) != nil {
 		return nil
 	}
 	return nodes.Items
@@ -30,7 +31,7 @@ func candidateNodes(ctx context.Context, a *api, config spec.RunConfig) []core.N
 func hasGPUs(node core.Node) bool { return !node.Status.Allocatable.Name(gpuResource, "").IsZero() }
 
 // archOf chooses the architecture of a job's agent, and so of its nodes. Where the nodes
-// do not settle it, a Linux machine is likely one of the cluster's kind, and a Mac says nothing.
+// do not settle it, a Linux client is taken to be like the cluster, and any other client gets amd64.
 func archOf(config spec.RunConfig, nodes []core.Node) string {
 	if stated := selectorOf(config)[core.LabelArchStable]; stated != "" {
 		return stated
@@ -39,13 +40,14 @@ func archOf(config spec.RunConfig, nodes []core.Node) string {
 	if runtime.GOOS == "linux" {
 		likely = runtime.GOARCH
 	}
-	if len(nodes) == 0 || slices.ContainsFunc(nodes, func(node core.Node) bool { return node.Status.NodeInfo.Architecture == likely }) {
+	isLikely := func(node core.Node) bool { return node.Status.NodeInfo.Architecture == likely }
+	if len(nodes) == 0 || slices.ContainsFunc(nodes, isLikely) {
 		return likely
 	}
 	return nodes[0].Status.NodeInfo.Architecture
 }
 
-// NodeSizes implements backend.Sizer. A node's own pods need a part of it.
+// NodeSizes implements backend.Sizer. It leaves a tenth of each node for the cluster's own pods.
 func (k *kubernetes) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec.Resource) {
 	a, err := k.apiOf(config)
 	if err != nil {

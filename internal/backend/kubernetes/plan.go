@@ -26,17 +26,32 @@ var options = spec.RunOptions{
 	{Name: "context", Type: spec.StringOption, Help: "the kubeconfig's context (default the current one)"},
 	{Name: "namespace", Type: spec.StringOption, Help: "the namespace (default the context's)"},
 	{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
-	{Name: "volume", Type: spec.StringOption, Help: "a PersistentVolumeClaim that holds the data, and keeps the job's files and logs"},
+	{
+		Name: "volume", Type: spec.StringOption,
+		Help: "a PersistentVolumeClaim that holds the data, and keeps the job's files and logs",
+	},
 	{Name: "service_account", Type: spec.StringOption, Help: "the pods' service account"},
 	{Name: "priority_class", Type: spec.StringOption, Help: "the pods' priority class"},
 	{Name: "node_selector", Type: spec.MapOption, Help: "labels that nodes must have, as KEY:VALUE"},
 	{Name: "tolerations", Type: spec.ListOption, Help: "taints to tolerate, as KEY or KEY:EFFECT"},
 	{Name: "pull_secrets", Type: spec.ListOption, Help: "secrets for pulling images"},
 	{Name: "queue", Type: spec.StringOption, Help: "a Kueue queue, which admits each role's pods together"},
-	{Name: "patch", Type: spec.StringOption, Help: "YAML or JSON to lay over each Job; list items of one name merge, and others are added"},
-	{Name: "agent_image", Type: spec.StringOption, Help: "an image with this build of Corral at /corral, in place of uploading it"},
-	{Name: "agent_path", Type: spec.StringOption, Help: "where pods have this build of Corral already, say on a volume"},
-	{Name: "workspace_path", Type: spec.StringOption, Help: "where pods have the code already, say under /corral/volume, to run there with no snapshot"},
+	{
+		Name: "patch", Type: spec.StringOption,
+		Help: "YAML or JSON to lay over each Job; list items of one name merge, and others are added",
+	},
+	{
+		Name: "agent_image", Type: spec.StringOption,
+		Help: "an image with this build of Corral at /corral, in place of uploading it",
+	},
+	{
+		Name: "agent_path", Type: spec.StringOption,
+		Help: "where pods have this build of Corral already, say on a volume",
+	},
+	{
+		Name: "workspace_path", Type: spec.StringOption,
+		Help: "where pods have the code already, say under /corral/volume, to run there with no snapshot",
+	},
 	preflight.MaxWorkspaceOption("30MiB"),
 }
 

@@ -155,7 +155,8 @@ func TestAJobStaysEndedWhenALeftoverPodStarts(t *testing.T) {
 func TestARecordedStateOpensAndANewerOneIsRefused(t *testing.T) {
 	cluster := newFakeCluster(t)
 	record := cluster.record
-	if record.Handle.String() != "kubernetes://corral/digits-ufbx2voy" || record.App.Roles[0].Args[0] != "train.py" || len(record.Request.Tasks) != 1 {
+	if record.Handle.String() != "kubernetes://corral/digits-ufbx2voy" || record.App.Roles[0].Args[0] != "train.py" ||
+		len(record.Request.Tasks) != 1 {
 		t.Fatalf("got %+v", record)
 	}
 	cluster.addPod(core.PodStatus{Phase: core.PodSucceeded})

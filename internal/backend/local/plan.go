@@ -22,9 +22,15 @@ import (
 )
 
 var options = spec.RunOptions{
-	{Name: "log_dir", Type: spec.StringOption, Help: "keep logs in a folder of this one, named after the job, that delete leaves alone"},
+	{
+		Name: "log_dir", Type: spec.StringOption,
+		Help: "keep logs in a folder of this one, named after the job, that delete leaves alone",
+	},
 	{Name: "prepend_cwd", Type: spec.BoolOption, Default: false, Help: "put the working directory first on PATH"},
-	{Name: "auto_set_cuda_visible_devices", Type: spec.BoolOption, Default: true, Help: "give each replica that states a GPU count its own GPUs"},
+	{
+		Name: "auto_set_cuda_visible_devices", Type: spec.BoolOption, Default: true,
+		Help: "give each replica that states a GPU count its own GPUs",
+	},
 }
 
 func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
@@ -37,17 +43,20 @@ func (local) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, erro
 		request.LogDir = filepath.Join(dir, job.Handle.ID)
 	}
 	plan := &scheduler.Plan{Job: job}
-	retries := slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool { return role.MaxRetries > 0 || !role.NoRequeue })
+	retries := slices.ContainsFunc(job.App.Roles, func(role spec.Role) bool {
+		return role.MaxRetries > 0 || !role.NoRequeue
+	})
 	for _, role := range job.App.Roles {
 		role = agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)
 		plan.Obstacle = cmp.Or(plan.Obstacle, preflight.Program(ctx, job.Dir, pathOf(job), role))
-		for _, warning := range unmet(role, request.AssignGPUs, retries) {
+		for _, warning := range warningsFor(role, request.AssignGPUs, retries) {
 			if len(job.App.Roles) > 1 {
 				warning = role.Name + ": " + warning
 			}
 			plan.Warnings = append(plan.Warnings, warning)
 		}
 	}
+	// Under corral torchrun, only one of the replicas runs on this machine.
 	here := job.App
 	if _, spans := rendezvous.Of(here); spans {
 		here.Roles = slices.Clone(here.Roles)
@@ -70,8 +79,8 @@ func pathOf(job scheduler.Job) string {
 	return env["PATH"]
 }
 
-// unmet lists what a role asks for that has no effect here.
-func unmet(role spec.Role, assignGPUs, retries bool) (warnings []string) {
+// warningsFor lists what a role asks for that has no effect here.
+func warningsFor(role spec.Role, assignGPUs, retries bool) (warnings []string) {
 	warn := func(when bool, format string, args ...any) {
 		if when {
 			warnings = append(warnings, fmt.Sprintf(format, args...))
@@ -79,12 +88,15 @@ func unmet(role spec.Role, assignGPUs, retries bool) (warnings []string) {
 	}
 	warn(role.Image != "", "image %s is not used: a local job runs in this folder and environment", role.Image)
 	warn(len(role.Mounts) > 0, "mounts are not applied: a local job sees this machine's files as they are")
-	warn(len(role.Resource.Devices) > 0, "devices %v are not reserved on this machine", slices.Sorted(maps.Keys(role.Resource.Devices)))
+	warn(len(role.Resource.Devices) > 0, "devices %v are not reserved on this machine",
+		slices.Sorted(maps.Keys(role.Resource.Devices)))
 	warn(len(role.RestartArgs) > 0 && !retries, "restart_args are never used with no_requeue and no max_retries")
 	_, limited := role.Resource.StatedMemMB()
 	warn(limited && !memory.Measurable, "the memory limit is not enforced on this system")
 	_, counted := role.Resource.StatedGPU()
 	_, set := role.Env[gpu.VisibleVariable]
-	warn(counted && set && assignGPUs, "%s in env gives way to the GPUs that Corral assigns; to narrow those, set it on the corral command", gpu.VisibleVariable)
+	warn(counted && set && assignGPUs,
+		"%s in env gives way to the GPUs that Corral assigns; to narrow those, set it on the corral command",
+		gpu.VisibleVariable)
 	return warnings
 }

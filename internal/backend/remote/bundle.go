@@ -43,8 +43,9 @@ func PlanSnapshot(ctx context.Context, plan *scheduler.Plan, home string) (*work
 	limit, _ := preflight.MaxWorkspaceMB(plan.Job.Config) // Snapshot has accepted it
 	input, err := os.Stat(plan.Job.Input)
 	if err == nil && input.Size() > int64(limit)*units.MB && plan.Obstacle == nil {
-		plan.Obstacle = fmt.Errorf("the job's input, such as a function and its config, is %s and max_workspace is %s; "+
-			"raise that, or put the data on the volume", units.FormatBytes(input.Size()), units.FormatMB(limit))
+		plan.Obstacle = fmt.Errorf(
+			"the job's input, such as a function and its config, is %s and max_workspace is %s; "+
+				"raise that, or put the data on the volume", units.FormatBytes(input.Size()), units.FormatMB(limit))
 	}
 	return code, nil
 }

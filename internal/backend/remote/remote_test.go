@@ -97,9 +97,12 @@ func (frames transcript) stdout(t *testing.T, dir jobdir.Dir, record jobdir.Reco
 func TestAJobRunsWithNoSharedFolder(t *testing.T) {
 	code, machine, store := t.TempDir(), t.TempDir(), jobdir.Store{Home: t.TempDir(), Scheduler: "far"}
 	input := filepath.Join(t.TempDir(), "input")
-	check(t, os.WriteFile(filepath.Join(code, "job.sh"), []byte(`cat "$CORRAL_INPUT"; echo made > result; exit 7`), 0o600))
+	check(t, os.WriteFile(filepath.Join(code, "job.sh"), []byte(`cat "$CORRAL_INPUT"; echo made > result; exit 7`),
+		0o600))
 	check(t, os.WriteFile(input, []byte("the input\n"), 0o600))
-	role := spec.Role{Name: "main", Entrypoint: "sh", Args: []string{"job.sh"}, NumReplicas: 1, Resource: spec.NullResource()}
+	role := spec.Role{
+		Name: "main", Entrypoint: "sh", Args: []string{"job.sh"}, NumReplicas: 1, Resource: spec.NullResource(),
+	}
 	plan := &scheduler.Plan{Job: scheduler.Job{
 		Handle: spec.Handle{Scheduler: "far", ID: "job"}, App: spec.App{Name: "job", Roles: []spec.Role{role}},
 		Config: spec.RunConfig{"max_workspace": "1MiB"}, Dir: code, Input: input,

@@ -18,7 +18,7 @@ import (
 	"github.com/corral-ml/corral/internal/job/keeper"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/internal/store/journal"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -38,7 +38,7 @@ func init() {
 			return errors.New("SLURM_PROCID is not set; only srun starts this")
 		}
 		granted, _ := strconv.Atoi(os.Getenv("SLURM_STEP_NUM_TASKS"))
-		return keeper.Node{Task: task, Incarnation: life(), Granted: granted}.Serve(args)
+		return keeper.Node{Task: task, Incarnation: incarnation(), Granted: granted}.Serve(args)
 	})
 	reexec.Register(batchMode, func(args []string) error {
 		if len(args) < 2 {
@@ -53,12 +53,12 @@ func init() {
 	})
 }
 
-func life() int {
+func incarnation() int {
 	count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset at first
 	return count
 }
 
-// A batch is the job's batch step. It passes Slurm's early warning on, and requeues a job that is to come back.
+// A batch is the job's batch step. It passes Slurm's early warning on, and requeues the job when it should.
 type batch struct {
 	dir jobdir.Dir
 	app spec.App
@@ -78,67 +78,79 @@ func (b *batch) run(srun []string) (code int, err error) {
 		return 0, err
 	}
 	b.await(step, signals)
-	if b.requeues() {
-		if _, err := ask(context.Background(), "scontrol", "requeue", os.Getenv("SLURM_JOB_ID")); err != nil {
-			return 1, b.note(fmt.Sprintf("Slurm would not requeue it: %v; corral rerun submits it again", err))
+	if b.shouldRequeue() {
+		if _, err := query(context.Background(), "scontrol", "requeue", os.Getenv("SLURM_JOB_ID")); err != nil {
+			return 1, b.notice(fmt.Sprintf("Slurm would not requeue it: %v; corral rerun submits it again", err))
 		}
 		return 1, nil
 	}
 	code = 1
-	if ending, _ := b.dir.Ending(life()); ending != nil && ending.Kind == journal.Ended {
+	ending, _ := b.dir.Ending(incarnation())
+	if ending != nil && ending.Kind == journal.Ended {
 		code = *journal.Replay(spec.App{}, []journal.Event{*ending}).ExitCode
 	}
 	return code, nil
 }
 
-// await returns when the step has ended, or has no more to do. The tasks get Slurm's SIGTERM themselves.
+// await returns when srun has exited, or has outlasted the job's ending by stepLimit. It need not pass SIGTERM on,
+// since Slurm sends that to the tasks too.
 func (b *batch) await(step *exec.Cmd, signals <-chan os.Signal) {
 	done := make(chan error, 1)
 	go func() { done <- step.Wait() }()
 	var stuck <-chan time.Time
-	for reader, look := (journal.Reader{Path: b.dir.Journal(life())}), time.Tick(time.Second); ; {
+	reader, ticks := journal.Reader{Path: b.dir.Journal(incarnation())}, time.Tick(time.Second)
+	for {
 		select {
 		case <-done:
 			return
 		case <-stuck:
 			return
-		case <-look:
-			if events, _ := reader.Next(); journal.Ending(events) != nil {
+		case <-ticks:
+			events, _ := reader.Next()
+			if journal.Ending(events) != nil {
 				stuck = time.After(stepLimit)
 			}
 		case received := <-signals:
 			switch received {
 			case syscall.SIGUSR1:
-				go b.tell(coordinator.Report{TimeLimit: true})
+				go b.report(coordinator.Report{TimeLimit: true})
 			case syscall.SIGUSR2:
-				go b.tell(coordinator.Report{Signal: "SIGUSR2"})
+				go b.report(coordinator.Report{Signal: "SIGUSR2"})
 			}
 		}
 	}
 }
 
-func (b *batch) tell(request coordinator.Report) {
-	ctx, cancel := context.WithTimeout(context.Background(), commandLimit)
-	defer cancel()
-	key, keyErr := wire.LoadKey(b.dir.Key())
-	address, err := os.ReadFile(b.dir.Address(life()))
-	if err = errors.Join(err, keyErr); err == nil {
-		conn, dialErr := key.Dial(ctx, string(address))
-		if err = dialErr; err == nil {
-			_, err = coordinator.Ask(ctx, conn, request)
-		}
-	}
-	if err != nil {
+// report passes a signal on to the coordinator.
+func (b *batch) report(report coordinator.Report) {
+	if err := b.send(report); err != nil {
 		log.Printf("pass on a signal: %v", err)
 	}
 }
 
-// requeues reports whether the job is to requeue itself. Slurm may have cancelled it, or requeued it already.
-func (b *batch) requeues() bool {
-	if !b.dir.ShouldRequeue(b.app, life(), true) {
+func (b *batch) send(report coordinator.Report) error {
+	ctx, cancel := context.WithTimeout(context.Background(), commandLimit)
+	defer cancel()
+	key, keyErr := mtls.LoadKey(b.dir.Key())
+	address, addressErr := os.ReadFile(b.dir.Address(incarnation()))
+	if err := errors.Join(addressErr, keyErr); err != nil {
+		return err
+	}
+	conn, err := key.Dial(ctx, string(address))
+	if err != nil {
+		return err
+	}
+	_, err = coordinator.Ask(ctx, conn, report)
+	return err
+}
+
+// shouldRequeue reports whether the job is to requeue itself. Slurm may have cancelled it, or requeued it already.
+func (b *batch) shouldRequeue() bool {
+	if !b.dir.ShouldRequeue(b.app, incarnation(), true) {
 		return false
 	}
-	rows, err := ask(context.Background(), "squeue", "--all", "--noheader", "--states=all", "--jobs="+os.Getenv("SLURM_JOB_ID"), "--format=%T|%r")
+	rows, err := query(context.Background(), "squeue", "--all", "--noheader", "--states=all",
+		"--jobs="+os.Getenv("SLURM_JOB_ID"), "--format=%T|%r")
 	if err != nil || len(rows) == 0 || len(rows[0]) < 2 {
 		log.Printf("ask Slurm about the job: %v", err)
 		return false
@@ -147,9 +159,10 @@ func (b *batch) requeues() bool {
 	return state == "RUNNING" || state == "COMPLETING" && reason == "TimeLimit" && b.outlivesLimit()
 }
 
-// outlivesLimit reports whether a life that the time limit itself has interrupted is to have another after it.
+// outlivesLimit reports whether to requeue a job that the time limit itself has interrupted, with no early warning.
 func (b *batch) outlivesLimit() bool {
-	if ending, _ := b.dir.Ending(life()); ending.Failure.Reason == spec.ReasonPreempted {
+	ending, _ := b.dir.Ending(incarnation())
+	if ending.Failure.Reason == spec.ReasonPreempted {
 		return ending.LimitHint == ""
 	}
 	// Slurm has killed the coordinator before it could decide.
@@ -157,8 +170,8 @@ func (b *batch) outlivesLimit() bool {
 	return err == nil && saves.Saved && saves.Resumable(b.app)
 }
 
-// note adds a postscript to the job's ending.
-func (b *batch) note(text string) error {
+// notice adds a sentence after the job's ending, which its status then shows.
+func (b *batch) notice(text string) error {
 	data, err := journal.Encode(journal.Event{Time: time.Now(), Kind: journal.Noticed, Text: text})
 	return errors.Join(err, atomicfile.Write(b.dir.KeeperJournal(), data))
 }

@@ -14,18 +14,18 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A group is replicas that are alike to Slurm. Several make a heterogeneous job.
+// A group is the replicas that need the same resources and image. Several make a heterogeneous job.
 type group struct {
 	cpus, gpus int
 	// memMB is zero for the site's default.
 	memMB int
 	// spread gives each replica a node. Small plain processes may share one instead.
 	spread bool
-	// least is the fewest nodes that an elastic job starts with, and zero for any other.
-	least  int
-	image  string
-	mounts []spec.Mount
-	tasks  []jobdir.Task
+	// minNodes is the fewest nodes that an elastic job starts with, and zero for any other.
+	minNodes int
+	image    string
+	mounts   []spec.Mount
+	tasks    []jobdir.Task
 }
 
 // groupRoles returns the groups, and their replicas in the order of Slurm's tasks.
@@ -41,7 +41,7 @@ func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 		g.gpus, _ = role.Resource.StatedGPU()
 		g.spread = role.Procs > 0 || g.gpus > 0 || workload.Of(job.App).NodePerReplica
 		if job.App.Elastic() {
-			g.least = role.MinReplicas
+			g.minNodes = role.MinReplicas
 		}
 		i := slices.IndexFunc(groups, func(other group) bool {
 			return other.cpus == g.cpus && other.gpus == g.gpus && other.memMB == g.memMB && other.spread == g.spread &&
@@ -62,7 +62,7 @@ func groupRoles(job scheduler.Job) (groups []group, tasks []jobdir.Task) {
 
 // stepFlags are for srun, which in some releases inherits no CPU count from sbatch.
 func (g group) stepFlags() []string {
-	if g.least > 0 { // a task on each node that there is
+	if g.minNodes > 0 { // one task on each node that was granted
 		return []string{fmt.Sprintf("--cpus-per-task=%d", g.cpus), "--ntasks-per-node=1"}
 	}
 	flags := []string{fmt.Sprintf("--ntasks=%d", len(g.tasks)), fmt.Sprintf("--cpus-per-task=%d", g.cpus)}
@@ -74,9 +74,11 @@ func (g group) stepFlags() []string {
 
 func (g group) allocationFlags() []string {
 	flags := g.stepFlags()
-	if g.least > 0 {
-		// With --ntasks-per-node, sbatch would settle for the least.
-		flags = []string{fmt.Sprintf("--cpus-per-task=%d", g.cpus), fmt.Sprintf("--nodes=%d-%d", g.least, len(g.tasks))}
+	if g.minNodes > 0 {
+		// With --ntasks-per-node, sbatch would settle for the minimum.
+		flags = []string{
+			fmt.Sprintf("--cpus-per-task=%d", g.cpus), fmt.Sprintf("--nodes=%d-%d", g.minNodes, len(g.tasks)),
+		}
 	}
 	if g.gpus > 0 {
 		flags = append(flags, fmt.Sprintf("--gres=gpu:%d", g.gpus)) // works with every select plug-in
@@ -91,8 +93,11 @@ func (g group) allocationFlags() []string {
 
 // container returns the words that put a task in the group's image, with the given folders in their usual places.
 func (g group) container(runtime string, workDir, home string) ([]string, error) {
-	if runtimes := []string{"apptainer", "pyxis"}; !slices.Contains(runtimes, runtime) {
-		return nil, &spec.OptionError{Name: "container", Problem: fmt.Sprintf("%q is unknown; %s", runtime, suggest.Hint(runtime, runtimes))}
+	runtimes := []string{"apptainer", "pyxis"}
+	if !slices.Contains(runtimes, runtime) {
+		return nil, &spec.OptionError{
+			Name: "container", Problem: fmt.Sprintf("%q is unknown; %s", runtime, suggest.Hint(runtime, runtimes)),
+		}
 	}
 	if g.image == "" {
 		return nil, nil
@@ -100,7 +105,8 @@ func (g group) container(runtime string, workDir, home string) ([]string, error)
 	var binds []string
 	for _, mount := range slices.Concat([]spec.Mount{{Src: workDir, Dst: workDir}, {Src: home, Dst: home}}, g.mounts) {
 		if mount.Type == spec.VolumeMount || strings.ContainsAny(mount.Src+mount.Dst, ",:") {
-			return nil, fmt.Errorf("cannot mount %s under Slurm, which takes only paths without commas or colons", mount.Src)
+			return nil, fmt.Errorf("cannot mount %s under Slurm, which takes only paths without commas or colons",
+				mount.Src)
 		}
 		bind := mount.Src + ":" + mount.Dst
 		if mount.ReadOnly {
@@ -109,7 +115,10 @@ func (g group) container(runtime string, workDir, home string) ([]string, error)
 		binds = append(binds, bind)
 	}
 	if runtime == "pyxis" {
-		return []string{"--container-image=" + g.image, "--container-mounts=" + strings.Join(binds, ","), "--container-workdir=" + workDir}, nil
+		return []string{
+			"--container-image=" + g.image, "--container-mounts=" + strings.Join(binds, ","),
+			"--container-workdir=" + workDir,
+		}, nil
 	}
 	words := []string{"apptainer", "exec", "--bind=" + strings.Join(binds, ","), "--pwd=" + workDir}
 	if g.gpus > 0 {
@@ -127,8 +136,9 @@ func (g group) String() string {
 		memory = units.FormatMB(g.memMB)
 	}
 	count := units.Count(len(g.tasks), place)
-	if g.least > 0 {
-		count = fmt.Sprintf("%d to %s", g.least, count)
+	if g.minNodes > 0 {
+		count = fmt.Sprintf("%d to %s", g.minNodes, count)
 	}
-	return fmt.Sprintf("%s, each with %s, %s and %s", count, units.Count(g.cpus, "CPU"), units.Count(g.gpus, "GPU"), memory)
+	return fmt.Sprintf("%s, each with %s, %s and %s", count, units.Count(g.cpus, "CPU"), units.Count(g.gpus, "GPU"),
+		memory)
 }

@@ -16,14 +16,16 @@ import (
 )
 
 func FuzzParseLimit(f *testing.F) {
-	proptest.Seeds(f, "10", "10:30", "1:00:00", "2-3", "2-3:04:05", "UNLIMITED", "1-2-3", "1:2-3", "65535-65535:65535:65535")
+	proptest.Seeds(f, "10", "10:30", "1:00:00", "2-3", "2-3:04:05", "UNLIMITED", "1-2-3", "1:2-3",
+		"65535-65535:65535:65535")
 	f.Fuzz(func(t *testing.T, text string) {
 		limit := parseLimit(text)
 		if limit != 0 && !regexp.MustCompile(`^(\d+-)?\d+(:\d+){0,2}$`).MatchString(text) {
 			t.Fatalf("it is none of Slurm's forms, and reads as %v", limit)
 		}
 		const day = 24 * time.Hour
-		spelled := fmt.Sprintf("%d-%d:%d:%d", limit/day, limit%day/time.Hour, limit%time.Hour/time.Minute, limit%time.Minute/time.Second)
+		spelled := fmt.Sprintf("%d-%d:%d:%d", limit/day, limit%day/time.Hour, limit%time.Hour/time.Minute,
+			limit%time.Minute/time.Second)
 		if limit < 0 || limit < 1<<16*day && parseLimit(spelled) != limit {
 			t.Errorf("%v is not %s", limit, spelled)
 		}
@@ -35,14 +37,16 @@ func FuzzGPUsAddUp(f *testing.F) {
 	f.Add("(null)", uint16(0))
 	f.Add("gpu:9223372036854775807", uint16(1))
 	f.Fuzz(func(t *testing.T, resources string, more uint16) {
-		if before, after := countGPUs(resources), countGPUs(fmt.Sprintf("%s,gpu:h100:%d(S:0,1)", resources, more)); before < 0 || after-before != int(more) || after < 0 {
+		before, after := countGPUs(resources), countGPUs(fmt.Sprintf("%s,gpu:h100:%d(S:0,1)", resources, more))
+		if before < 0 || after-before != int(more) || after < 0 {
 			t.Errorf("%d, and then %d", before, after)
 		}
 	})
 }
 
 func FuzzAJobsEntryIsFoundAmongAnyOthers(f *testing.F) {
-	f.Add("7|RUNNING|other|None\n8|PENDING|a|b|Priority\nsqueue: warning\n\n", "ReqNodeNotAvail, UnavailableNodes:n[1-2]")
+	f.Add("7|RUNNING|other|None\n8|PENDING|a|b|Priority\nsqueue: warning\n\n",
+		"ReqNodeNotAvail, UnavailableNodes:n[1-2]")
 	f.Add("9|RUNNING|ours|and more|None\n", "held|by me")
 	f.Fuzz(func(t *testing.T, others, reason string) {
 		if strings.Contains(reason, "\n") || reason != strings.TrimSpace(reason) {
@@ -57,18 +61,26 @@ func FuzzAJobsEntryIsFoundAmongAnyOthers(f *testing.F) {
 
 func TestARecordedReceiptOpensAndANewerOneIsRefused(t *testing.T) {
 	presence := new(queue).probe(t.Context(), "testdata", "job")
-	want := spec.Failure{Reason: spec.ReasonTimeout, ExitCode: 124, Message: "Slurm job 41 reached its time limit; raise -cfg time"}
+	want := spec.Failure{
+		Reason: spec.ReasonTimeout, ExitCode: 124, Message: "Slurm job 41 reached its time limit; raise -cfg time",
+	}
 	if presence.Ending == nil || !presence.Overrules || !reflect.DeepEqual(*presence.Ending.Failure, want) {
 		t.Errorf("got %+v", presence)
 	}
 	sample, _ := os.ReadFile(receiptFile("testdata"))
-	dir := jobdir.Dir(filepath.Dir(proptest.File(t, "slurm.json", strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1))))
-	if presence := new(queue).probe(t.Context(), dir, "job"); presence.State != spec.Unknown || !strings.Contains(presence.Message, "slurm.json was written by a newer Corral (format 2)") {
+	newer := strings.Replace(string(sample), `"v": 1`, `"v": 2`, 1)
+	dir := jobdir.Dir(filepath.Dir(proptest.File(t, "slurm.json", newer)))
+	presence = new(queue).probe(t.Context(), dir, "job")
+	const refusal = "slurm.json was written by a newer Corral (format 2)"
+	if presence.State != spec.Unknown || !strings.Contains(presence.Message, refusal) {
 		t.Errorf("got %+v", presence)
 	}
-	if err := (receipt{ID: "41", At: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Final: "TIMEOUT"}).write(dir); err != nil {
+	err := (receipt{ID: "41", At: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Final: "TIMEOUT"}).write(dir)
+	if err != nil {
 		t.Fatal(err)
-	} else if written, _ := os.ReadFile(receiptFile(dir)); string(written) != string(sample) {
+	}
+	written, _ := os.ReadFile(receiptFile(dir))
+	if string(written) != string(sample) {
 		t.Errorf("it writes %s", written)
 	}
 }

@@ -27,10 +27,11 @@ var (
 	// These options are sbatch's flags of the same names: for each group, and for the job.
 	groupOptions = []string{"partition", "time", "account", "qos", "constraint"}
 	jobOptions   = []string{"dependency", "comment", "mail-user", "mail-type"}
-	// ownFlags are the flags that a job cannot work without our values for.
+	// ownFlags are those that Corral must set itself, or with which it could not follow the job.
 	ownFlags = []string{
-		"-J", "--job-name", "-o", "--output", "-e", "--error", "-D", "--chdir", "-N", "--nodes", "-n", "--ntasks", "--ntasks-per-node",
-		"-a", "--array", "-M", "--clusters", "-W", "--wait", "--wrap", "--open-mode", "--test-only", "--het-group",
+		"-J", "--job-name", "-o", "--output", "-e", "--error", "-D", "--chdir", "-N", "--nodes", "-n", "--ntasks",
+		"--ntasks-per-node", "-a", "--array", "-M", "--clusters", "-W", "--wait", "--wrap", "--open-mode",
+		"--test-only", "--het-group",
 	}
 )
 
@@ -41,9 +42,15 @@ func options() (options spec.RunOptions) {
 	return append(options, spec.RunOptions{
 		{Name: "sbatch", Type: spec.StringOption, Help: "more flags for sbatch, as in '--exclusive --nice=5'"},
 		{Name: "srun", Type: spec.StringOption, Help: "more flags for srun"},
-		{Name: "setup", Type: spec.StringOption, Help: "shell lines for the top of the batch script, such as 'module load cuda'"},
+		{
+			Name: "setup", Type: spec.StringOption,
+			Help: "shell lines for the top of the batch script, such as 'module load cuda'",
+		},
 		{Name: "image", Type: spec.StringOption, Help: "the image of roles that name none"},
-		{Name: "container", Type: spec.StringOption, Default: "apptainer", Help: "what runs an image: apptainer or pyxis"},
+		{
+			Name: "container", Type: spec.StringOption, Default: "apptainer",
+			Help: "what runs an image: apptainer or pyxis",
+		},
 		{Name: "arch", Type: spec.StringOption, Help: "the nodes' processor, amd64 or arm64 (default this machine's)"},
 		preflight.MaxWorkspaceOption("500MiB"),
 	}...)
@@ -58,15 +65,15 @@ type request struct {
 	Script string `json:"script"`
 	setup  string
 	pool   bool
-	// lenient says that the job goes on without a node.
-	lenient bool
-	groups  []group
-	steps   [][]string // for each group, what goes before the program on srun's line
+	// survivesLosses says that the job goes on when it loses a node.
+	survivesLosses bool
+	groups         []group
+	steps          [][]string // for each group, what goes before the program on srun's line
 }
 
 func (r request) script(program string, dir jobdir.Dir) string {
 	srun := []string{"srun", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"}
-	if r.lenient {
+	if r.survivesLosses {
 		srun = []string{"srun", "--kill-on-bad-exit=0", "--no-kill", "--wait=0", "--export=ALL"}
 	}
 	for i, step := range r.steps {
@@ -77,15 +84,20 @@ func (r request) script(program string, dir jobdir.Dir) string {
 	}
 	setup := ""
 	if r.setup != "" {
-		// What these lines change in the submit folder is the job's own.
+		// The marker's time shows which files in the submit folder these lines have changed. The job uses those as
+		// they are, and not from its snapshot.
 		marker := shellquote.Join(snapshot.Copy{Dir: dir.Code()}.SetupMarker())
 		setup = ": >" + marker + "\nset -e\n" + shellquote.Join("eval", r.setup) + "\nset +e\n"
 	}
-	return fmt.Sprintf("#!/bin/bash\n%s%s\n", setup, shellquote.Join(append([]string{"exec", program, batchMode, string(dir)}, srun...)...))
+	command := append([]string{"exec", program, batchMode, string(dir)}, srun...)
+	return "#!/bin/bash\n" + setup + shellquote.Join(command...) + "\n"
 }
 
 func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, error) {
-	r := request{setup: job.Config.Text("setup"), pool: workload.Of(job.App).OnDemand, lenient: coordinator.Expendable(job.App, 1)}
+	r := request{
+		setup: job.Config.Text("setup"), pool: workload.Of(job.App).OnDemand,
+		survivesLosses: coordinator.Expendable(job.App, 1),
+	}
 	r.Host, _ = os.Hostname()
 	r.groups, r.Tasks = groupRoles(job)
 	if err := s.addFlags(&r, job); err != nil {
@@ -107,7 +119,7 @@ func (s slurm) Plan(ctx context.Context, job scheduler.Job) (*scheduler.Plan, er
 	plan.Request = r
 	for _, role := range job.App.Roles {
 		plan.Obstacle = cmp.Or(plan.Obstacle, checkRole(ctx, job, role))
-		plan.Warnings = append(plan.Warnings, unmet(job, role)...)
+		plan.Warnings = append(plan.Warnings, warningsFor(job, role)...)
 	}
 	warnings, err := checkFit(ctx, job, r.groups)
 	plan.Warnings, plan.Obstacle = append(plan.Warnings, warnings...), cmp.Or(plan.Obstacle, err)
@@ -138,8 +150,9 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 		requeue = "--no-requeue"
 	}
 	log := strings.ReplaceAll(dir.OwnLog(), "%", "%%")
-	r.Sbatch = append([]string{"--parsable", "--export=ALL", "--open-mode=append", "--output=" + log, "--error=" + log}, given(jobOptions)...)
-	if r.lenient {
+	r.Sbatch = []string{"--parsable", "--export=ALL", "--open-mode=append", "--output=" + log, "--error=" + log}
+	r.Sbatch = append(r.Sbatch, given(jobOptions)...)
+	if r.survivesLosses {
 		r.Sbatch = append(r.Sbatch, "--no-kill")
 	}
 	if !r.pool {
@@ -153,7 +166,8 @@ func (s slurm) addFlags(r *request, job scheduler.Job) error {
 		if i > 0 {
 			r.Sbatch = append(r.Sbatch, ":")
 		}
-		r.Sbatch = slices.Concat(r.Sbatch, []string{"--job-name=" + job.Handle.ID, requeue}, g.allocationFlags(), given(groupOptions), moreSbatch)
+		r.Sbatch = slices.Concat(r.Sbatch, []string{"--job-name=" + job.Handle.ID, requeue}, g.allocationFlags(),
+			given(groupOptions), moreSbatch)
 		container, err := g.container(job.Config.Text("container"), job.Dir, s.jobs.Home)
 		if err != nil {
 			return err
@@ -170,13 +184,16 @@ func passedFlags(job scheduler.Job, name string) ([]string, error) {
 		return nil, &spec.OptionError{Name: name, Problem: err.Error()}
 	}
 	for _, word := range words {
+		if !strings.HasPrefix(word, "-") || strings.Trim(word, "-") == "" {
+			problem := fmt.Sprintf("%q is not a flag; write each as --flag or --flag=value", word)
+			return nil, &spec.OptionError{Name: name, Problem: problem}
+		}
 		flag, _, _ := strings.Cut(word, "=")
-		switch {
-		case !strings.HasPrefix(word, "-") || strings.Trim(word, "-") == "":
-			return nil, &spec.OptionError{Name: name, Problem: fmt.Sprintf("%q is not a flag; write each as --flag or --flag=value", word)}
-		// Slurm takes any unambiguous start of a long flag.
-		case slices.ContainsFunc(ownFlags, func(own string) bool { return strings.HasPrefix(own, flag) || own == flag[:2] }):
-			return nil, &spec.OptionError{Name: name, Problem: fmt.Sprintf("Corral sets %s itself, or cannot follow a job that has it; leave it out", flag)}
+		// Slurm takes any unambiguous start of a long flag, and a short flag's value may be joined to it.
+		matches := func(own string) bool { return strings.HasPrefix(own, flag) || own == flag[:2] }
+		if slices.ContainsFunc(ownFlags, matches) {
+			problem := fmt.Sprintf("Corral sets %s itself, or cannot follow a job that has it; leave it out", flag)
+			return nil, &spec.OptionError{Name: name, Problem: problem}
 		}
 	}
 	return words, nil
@@ -184,13 +201,14 @@ func passedFlags(job scheduler.Job, name string) ([]string, error) {
 
 func checkRole(ctx context.Context, job scheduler.Job, role spec.Role) error {
 	role = agent.Macros(job.Handle.ID, job.Dir, 0).Apply(role)
-	if role.Image = preflight.Image(job.Config, role); role.Image != "" || job.Config.Text("setup") != "" {
+	role.Image = preflight.Image(job.Config, role)
+	if role.Image != "" || job.Config.Text("setup") != "" {
 		return preflight.Script(job.Dir, role)
 	}
 	return preflight.Program(ctx, job.Dir, job.Path, role)
 }
 
-func unmet(job scheduler.Job, role spec.Role) (warnings []string) {
+func warningsFor(job scheduler.Job, role spec.Role) (warnings []string) {
 	warn := func(when bool, text string) {
 		if when {
 			warnings = append(warnings, role.Name+": "+text)

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,9 +27,6 @@ import (
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
-
-// commandLimit is beyond Slurm's own retries, and ends the wait on a wedged controller.
-const commandLimit = 2 * time.Minute
 
 // Definition declares the Slurm back end.
 var Definition = backend.Definition{
@@ -53,14 +49,15 @@ var _ backend.Sizer = slurm{}
 
 // Tunnel goes through a job step, since sites often wall their nodes off from the login hosts.
 func (slurm) Tunnel(ctx context.Context, record jobdir.Record, address string) (net.Conn, error) {
-	rows, err := ask(ctx, "squeue", "--all", "--noheader", "--user="+strconv.Itoa(os.Getuid()), "--name="+record.Handle.ID, "--format=%i")
+	rows, err := query(ctx, "squeue", "--all", "--noheader", ownJobs(), "--name="+record.Handle.ID, "--format=%i")
 	if err != nil || len(rows) == 0 {
 		return nil, errors.Join(errors.New("squeue does not list the job"), err)
 	}
 	id, _, _ := strings.Cut(rows[0][0], "+")
 	return tunnel.Through(func(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 		var stderr bytes.Buffer
-		srun := exec.CommandContext(ctx, "srun", "--jobid="+id, "--overlap", "--nodes=1", "--ntasks=1", "--unbuffered", "--quiet", record.Program, tunnel.Mode, address)
+		srun := exec.CommandContext(ctx, "srun", "--jobid="+id, "--overlap", "--nodes=1", "--ntasks=1",
+			"--unbuffered", "--quiet", record.Program, tunnel.Mode, address)
 		srun.Env, srun.Dir, srun.Stdout, srun.Stderr = submitEnv(os.Getenv("PATH")), "/", stdout, &stderr
 		srun.Cancel = func() error { return nil } // the end of its stdin ends it cleanly
 		srun.WaitDelay = 10 * time.Second
@@ -77,33 +74,6 @@ func (slurm) Tunnel(ctx context.Context, record jobdir.Record, address string) (
 		}
 		return nil
 	}), nil
-}
-
-// run runs one of Slurm's commands, and returns its output.
-func run(ctx context.Context, env []string, dir, name string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, commandLimit)
-	defer cancel()
-	var stderr bytes.Buffer
-	command := exec.CommandContext(ctx, name, args...)
-	command.Env, command.Dir, command.Stderr, command.WaitDelay = env, dir, &stderr, time.Second
-	output, err := command.Output()
-	switch said := strings.Join(strings.Fields(stderr.String()), " "); {
-	case errors.Is(err, exec.ErrNotFound):
-		return "", fmt.Errorf("%s is not on PATH; run this on a login node, or load Slurm's module", name)
-	case err != nil && said != "":
-		return "", errors.New(said)
-	case err != nil:
-		return "", fmt.Errorf("%s: %w", name, err)
-	}
-	return string(output), nil
-}
-
-// ask runs a command that reads or signals, without the user's defaults for it,
-// which could hide jobs or change the format.
-func ask(ctx context.Context, name string, args ...string) (rows [][]string, err error) {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, strings.ToUpper(name)+"_") })
-	output, err := run(ctx, env, "/", name, args...)
-	return rowsOf(output), err
 }
 
 func (slurm) Check(ctx context.Context) (string, error) {
@@ -126,8 +96,8 @@ func (slurm) Check(ctx context.Context) (string, error) {
 }
 
 func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.Attachment) error {
-	planned, ours := plan.Request.(request)
-	if !ours {
+	planned, ok := plan.Request.(request)
+	if !ok {
 		return errors.New("the plan is not Slurm's")
 	}
 	job, dir := plan.Job, s.jobs.Dir(plan.Job.Handle.ID)
@@ -144,36 +114,16 @@ func (s slurm) Submit(ctx context.Context, plan *scheduler.Plan, _ *scheduler.At
 		output, err = run(ctx, env, job.Dir, "sbatch", append(slices.Clone(planned.Sbatch), script)...)
 	}
 	if err != nil {
+		// The words are sbatch's own, and it has no exit code for a timeout.
 		if strings.Contains(err.Error(), "timed out") || ctx.Err() != nil {
-			// The lost reply may have been an acceptance. Should this fail too, such a
-			// job ends at once, for want of its folder.
+			// Slurm may have accepted the job before the reply was lost. If the cancel fails too, that job ends
+			// as soon as it starts, because its folder is gone.
 			_ = cancel(context.WithoutCancel(ctx), job.Handle.ID)
 		}
 		return errors.Join(fmt.Errorf("submit to Slurm: %w", err), os.RemoveAll(string(dir)))
 	}
 	id, _, _ := strings.Cut(strings.TrimSpace(output), ";")
 	return receipt{ID: id, At: time.Now()}.write(dir)
-}
-
-// submitEnv returns the caller's environment, less what describes a Slurm job
-// that it is running in, which the new job's srun would take for its own.
-func submitEnv(path string) []string {
-	kept := []string{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		ofJob := strings.HasPrefix(name, "SLURM") || strings.HasPrefix(name, "SRUN_") || strings.HasPrefix(name, "PMI")
-		// The nodes' GPUs are not this machine's.
-		return name == "CUDA_VISIBLE_DEVICES" || os.Getenv("SLURM_JOB_ID") != "" && ofJob && !slices.Contains(kept, name)
-	})
-	return append(env, "PATH="+path)
-}
-
-func cancel(ctx context.Context, id string) error {
-	_, err := ask(ctx, "scancel", "--user="+strconv.Itoa(os.Getuid()), "--name="+id)
-	if err != nil {
-		return fmt.Errorf("Slurm would not cancel the job: %w", err) //nolint:staticcheck // Slurm is a name
-	}
-	return nil
 }
 
 func (s slurm) Probe(ctx context.Context, record jobdir.Record) backend.Presence {
@@ -187,7 +137,7 @@ func (s slurm) Cancel(ctx context.Context, id string, force bool) error {
 	if err := dir.RequestCancel(force); err != nil {
 		return err
 	}
-	s.queue.forget()
+	s.queue.invalidate()
 	if force && s.queue.probe(ctx, dir, id).State == spec.Running {
 		return cancel(ctx, id)
 	}
@@ -196,6 +146,6 @@ func (s slurm) Cancel(ctx context.Context, id string, force bool) error {
 
 // Withdraw cancels a job that is pending, requeued or still in its set-up lines.
 func (s slurm) Withdraw(ctx context.Context, record jobdir.Record) error {
-	defer s.queue.forget()
+	defer s.queue.invalidate()
 	return cancel(ctx, record.Handle.ID)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/internal/store/jobdir"
-	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/spec"
 )
@@ -17,14 +16,6 @@ import (
 // retryPeriod is the mean time between tries for GPUs. Each is drawn at random, so
 // that two waiting jobs do not keep taking half each.
 const retryPeriod = 100 * time.Millisecond
-
-// Required lists the replicas that the app cannot start without.
-func Required(app spec.App) []jobdir.Task {
-	if app.Elastic() {
-		return AllTasks(app)[:app.Roles[0].MinReplicas]
-	}
-	return AllTasks(app)
-}
 
 // GPUsFor returns how many GPUs app needs to start.
 func GPUsFor(app spec.App) (total int) {
@@ -35,20 +26,22 @@ func GPUsFor(app spec.App) (total int) {
 	return total
 }
 
-// gpus holds each replica's claims, for the job's life.
+// gpus holds each replica's claims, until the job ends.
 type gpus struct {
 	mu     sync.Mutex
 	claims map[jobdir.Task][]gpu.Claim
 }
 
-// GPUs returns those that a replica has been given.
+func newGPUs() *gpus { return &gpus{claims: map[jobdir.Task][]gpu.Claim{}} }
+
+// GPUs returns the GPUs that a replica has been given.
 func (k *Keeper) GPUs(task jobdir.Task) []gpu.Claim {
 	k.gpus.mu.Lock()
 	defer k.gpus.mu.Unlock()
 	return k.gpus.claims[task]
 }
 
-// awaitGPUs claims what the tasks lack, all at once, waiting for other jobs if it must.
+// awaitGPUs claims all the GPUs that the tasks lack at once. If other jobs have them, it calls waiting, and waits.
 func (k *Keeper) awaitGPUs(ctx context.Context, tasks []jobdir.Task, waiting func(count int)) error {
 	for first := true; ; first = false {
 		lacking, err := k.takeGPUs(tasks)
@@ -66,6 +59,7 @@ func (k *Keeper) awaitGPUs(ctx context.Context, tasks []jobdir.Task, waiting fun
 	}
 }
 
+// takeGPUs claims all the GPUs that the tasks lack, or claims none and returns how many that is.
 func (k *Keeper) takeGPUs(tasks []jobdir.Task) (lacking int, err error) {
 	k.gpus.mu.Lock()
 	defer k.gpus.mu.Unlock()
@@ -92,8 +86,8 @@ func (k *Keeper) takeGPUs(tasks []jobdir.Task) (lacking int, err error) {
 }
 
 func (k *Keeper) noteWaitForGPUs(count int) {
-	k.note(journal.Event{Kind: journal.Noticed, Text: fmt.Sprintf(
-		"waiting for %s: other Corral jobs hold too many of the %d that are visible", units.Count(count, "GPU"), len(k.Record.Request.GPUs))})
+	k.Notice(fmt.Sprintf("waiting for %s: other Corral jobs hold too many of the %d that are visible",
+		units.Count(count, "GPU"), len(k.Record.Request.GPUs)))
 }
 
 func (k *Keeper) releaseGPUs() {

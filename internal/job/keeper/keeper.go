@@ -1,6 +1,8 @@
-// Package keeper is the process that stands above a job's agents. It starts them
-// and outlives them, and it and they each clean up after the other's death. A
-// local job has one keeper for all its replicas, and a cluster's job one for each.
+// Package keeper is the parent process of a job's agents. It starts them and outlives them. It cleans up after an
+// agent that dies, and the agents clean up if it dies.
+//
+// A local job has one keeper for all its replicas: Launch starts it, and it runs Serve. On a cluster the scheduler
+// starts a keeper for each replica, which runs Node.Serve.
 package keeper
 
 import (
@@ -15,7 +17,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/job/coordinator"
@@ -28,8 +29,8 @@ import (
 const LocalMode = "_keeper"
 
 const (
-	// requestPeriod is how often a keeper looks for a request to cancel, on a disk of its own.
-	requestPeriod = 50 * time.Millisecond
+	// cancelPeriod is how often a keeper looks for a request to cancel, on a local disk.
+	cancelPeriod = 50 * time.Millisecond
 	// stuckAfter is how long replicas have to stop, beyond their grace periods.
 	stuckAfter = 5 * time.Second
 	// loopback keeps a local job's own traffic off the network.
@@ -38,9 +39,11 @@ const (
 
 func init() {
 	reexec.Register(LocalMode, func(args []string) error {
-		return Serve(args, func(k *Keeper, life int) error {
-			team := &team{Keeper: k, host: loopback, bind: loopback + ":0", life: life, locks: []*os.File{k.alive}}
-			return team.run(AllTasks(k.Record.App))
+		return Serve(args, func(k *Keeper, incarnation int) error {
+			group := agentGroup{
+				Keeper: k, host: loopback, bind: loopback + ":0", incarnation: incarnation, locks: []*os.File{k.alive},
+			}
+			return group.run(AllTasks(k.Record.App))
 		})
 	})
 }
@@ -54,71 +57,66 @@ type Keeper struct {
 
 	cancel  context.CancelFunc
 	alive   *os.File
-	journal *journal.Writer // nil on a node, since there are many
+	journal *journal.Writer // nil on a cluster's node, since a journal can have only one writer
 	gpus    *gpus
 	reaper  *process.Reaper
-	// loss is that of an elastic job's first replica, in this life.
+	// loss is set if an elastic job has lost its first replica in this incarnation. It ends the job only if no
+	// requeue follows.
 	loss *spec.Failure
-	// userSignals are for the ranks.
+	// userSignals brings SIGUSR1 and SIGUSR2, to pass on to the ranks.
 	userSignals chan os.Signal
 }
 
-// AllTasks lists app's replicas, role by role.
-func AllTasks(app spec.App) (tasks []jobdir.Task) {
-	for i, role := range app.Roles {
-		for replica := range role.NumReplicas {
-			tasks = append(tasks, jobdir.Task{Role: i, Replica: replica})
-		}
-	}
-	return tasks
-}
-
-// Serve is the main function of a keeper that Launch started. Once it has the
-// job's GPUs it calls run for each life, which returns when nothing of the job is left.
-func Serve(args []string, run func(k *Keeper, life int) error) error {
+// Serve is the main function of a keeper that Launch started. Once it has the job's GPUs it calls run for
+// each incarnation. That must return only when none of the job's processes is left.
+func Serve(args []string, run func(k *Keeper, incarnation int) error) error {
 	syscall.CloseOnExec(aliveFD)
-	syscall.CloseOnExec(lifelineFD)
+	syscall.CloseOnExec(attachmentFD)
 	signals := stopSignals()
-	k, err := open(args, requestPeriod)
+	k, err := open(args, cancelPeriod)
 	if err != nil {
 		return err
 	}
 	k.alive = os.NewFile(aliveFD, "alive")
-	defer runtime.KeepAlive(k.alive) // or its finalizer would release the lock
+	defer runtime.KeepAlive(k.alive) // otherwise its finalizer would release the lock
 	defer os.Remove(k.Dir.Key())
 	go func() {
-		if _, err := os.NewFile(lifelineFD, "lifeline").Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-			return
+		_, err := os.NewFile(attachmentFD, "attachment").Read(make([]byte, 1))
+		if errors.Is(err, io.EOF) { // the attached submitter has gone
+			k.cancel()
 		}
-		k.cancel()
 	}()
 	go func() {
 		<-signals
 		k.cancel()
 	}()
-	if k.journal, err = journal.Create(k.Dir.KeeperJournal()); err != nil {
+	k.journal, err = journal.Create(k.Dir.KeeperJournal())
+	if err != nil {
 		return err
 	}
 	defer k.journal.Close()
-	defer k.releaseGPUs() // only then is the last process that could use them gone
+	defer k.releaseGPUs() // not before the last process that could use them is gone
 	err = k.awaitGPUs(k.Cancelled, Required(k.Record.App), k.noteWaitForGPUs)
-	for life := 0; err == nil; life++ {
+	for incarnation := 0; err == nil; incarnation++ {
 		k.loss = nil
-		if err = run(k, life); k.Cancelled.Err() != nil || !k.Dir.ShouldRequeue(k.Record.App, life, k.Record.App.Elastic()) {
+		err = run(k, incarnation)
+		if k.Cancelled.Err() != nil || !k.Dir.ShouldRequeue(k.Record.App, incarnation, k.Record.App.Elastic()) {
 			break
 		}
 		// A script that pre-empts itself at once must not spin.
-		if _, lasted := k.Dir.Ending(life); lasted < time.Second && life > 0 {
+		_, lasted := k.Dir.Ending(incarnation)
+		if lasted < time.Second && incarnation > 0 {
 			time.Sleep(time.Second)
 		}
 	}
 	if k.loss != nil {
-		k.End(spec.Failed, k.loss)
+		k.RecordEnding(spec.Failed, k.loss)
 	}
 	if errors.Is(err, context.Canceled) {
-		k.End(spec.Cancelled, nil)
+		k.RecordEnding(spec.Cancelled, nil)
 	} else if err != nil {
-		k.End(spec.Failed, &spec.Failure{Reason: spec.ReasonStart, ExitCode: 1, Message: fmt.Sprintf("the job could not start: %v", err)})
+		message := fmt.Sprintf("the job could not start: %v", err)
+		k.RecordEnding(spec.Failed, &spec.Failure{Reason: spec.ReasonStart, ExitCode: 1, Message: message})
 	}
 	return nil
 }
@@ -134,7 +132,7 @@ func open(args []string, period time.Duration) (k *Keeper, err error) {
 	if len(args) == 0 {
 		return nil, errors.New("only Corral itself starts keepers")
 	}
-	k = &Keeper{Dir: jobdir.Dir(args[0]), gpus: &gpus{claims: map[jobdir.Task][]gpu.Claim{}}, userSignals: make(chan os.Signal, 2)}
+	k = &Keeper{Dir: jobdir.Dir(args[0]), gpus: newGPUs(), userSignals: make(chan os.Signal, 2)}
 	signal.Notify(k.userSignals, syscall.SIGUSR1, syscall.SIGUSR2)
 	var force context.CancelFunc
 	k.Cancelled, k.cancel = context.WithCancel(context.Background())
@@ -154,43 +152,49 @@ func open(args []string, period time.Duration) (k *Keeper, err error) {
 	return k, err
 }
 
-// Patience returns how long replicas may take to stop before they count as stuck.
-func (k *Keeper) Patience() time.Duration {
+// StopTimeout returns how long replicas may take to stop before they count as stuck.
+func (k *Keeper) StopTimeout() time.Duration {
+	if k.Forced.Err() != nil {
+		return stuckAfter
+	}
 	var grace time.Duration
 	for _, role := range k.Record.App.Roles {
-		if k.Forced.Err() == nil {
-			grace = max(grace, role.GracePeriod())
-		}
+		grace = max(grace, role.GracePeriod())
 	}
 	return grace + stuckAfter
 }
 
-// End records an ending. The first counts, and only if the coordinator records none.
-func (k *Keeper) End(state spec.State, failure *spec.Failure) {
-	k.note(journal.Event{Kind: journal.Ended, State: state, Failure: failure})
+// RecordEnding records how the job ended. Only the first call counts, and only if the coordinator records no ending.
+func (k *Keeper) RecordEnding(state spec.State, failure *spec.Failure) {
+	k.record(journal.Event{Kind: journal.Ended, State: state, Failure: failure})
 }
 
-// Lost records, and returns, that a replica's supervisor has died.
-func (k *Keeper) Lost(task jobdir.Task, how string) *spec.Failure {
+// RecordLoss handles the death of a replica's agent or container, and returns it as a failure.
+func (k *Keeper) RecordLoss(task jobdir.Task, how string) *spec.Failure {
 	failure := &spec.Failure{
 		Reason: spec.ReasonNodeLost, Role: k.Record.App.Roles[task.Role].Name, Replica: task.Replica,
 		ExitCode: 1, Message: "was lost: " + how, Log: k.Dir.OwnLog(),
 	}
 	failure.Hostname, _ = os.Hostname()
-	switch log.Print(failure); {
+	log.Print(failure)
+	switch {
 	case coordinator.Expendable(k.Record.App, task.Replica):
 	case k.Record.App.Elastic():
 		k.loss = failure
 	default:
-		k.End(spec.Failed, failure)
+		k.RecordEnding(spec.Failed, failure)
 	}
 	return failure
 }
 
-func (k *Keeper) note(event journal.Event) {
-	if event.Time = time.Now(); k.journal == nil {
+// Notice tells the user something, from a keeper that runs Serve.
+func (k *Keeper) Notice(text string) { k.record(journal.Event{Kind: journal.Noticed, Text: text}) }
+
+func (k *Keeper) record(event journal.Event) {
+	if k.journal == nil {
 		return
 	}
+	event.Time = time.Now()
 	if err := k.journal.Append(event); err != nil {
 		log.Printf("write the keeper's journal: %v", err)
 	}

@@ -19,11 +19,11 @@ import (
 	"github.com/corral-ml/corral/scheduler"
 )
 
-// The keeper's descriptors. The lifeline is a pipe whose end cancels the job,
-// unless a byte comes first to say that the job is detached.
+// The keeper inherits two descriptors: the job's lock, and a pipe from the submitter. The job is cancelled when that
+// pipe closes, unless a byte has come first to say that the job is detached.
 const (
-	aliveFD    = 3
-	lifelineFD = 4
+	aliveFD      = 3
+	attachmentFD = 4
 )
 
 // A Launch starts a job's keeper on this machine.
@@ -49,7 +49,7 @@ func (l Launch) Start(store jobdir.Store, job scheduler.Job, request jobdir.Requ
 	case l.Attach == nil || l.Attach.Stdin == nil || job.App.Processes() > 1:
 		err = start(nil)
 	case term.IsTerminal(int(l.Attach.Stdin.Fd())):
-		err = relay(l.Attach.Stdin, start)
+		err = pipeTerminal(l.Attach.Stdin, start)
 	default:
 		err = start(l.Attach.Stdin)
 	}
@@ -69,7 +69,7 @@ func (l Launch) spawn(dir jobdir.Dir, env []string, alive, stdin *os.File) error
 		return err
 	}
 	defer log.Close()
-	theirs, lifeline, err := os.Pipe()
+	theirs, attachment, err := os.Pipe()
 	if err != nil {
 		return err
 	}
@@ -82,17 +82,17 @@ func (l Launch) spawn(dir jobdir.Dir, env []string, alive, stdin *os.File) error
 		command.Stdin = stdin
 	}
 	if l.Attach == nil {
-		_, err = lifeline.Write([]byte{0})
+		_, err = attachment.Write([]byte{0})
 	}
 	if err == nil {
 		err = command.Start()
 	}
 	if err != nil {
-		return errors.Join(err, lifeline.Close())
+		return errors.Join(err, attachment.Close())
 	}
 	go func() {
 		_ = command.Wait() // the job's folder tells how it went
-		_ = lifeline.Close()
+		_ = attachment.Close()
 	}()
 	return nil
 }
@@ -101,9 +101,9 @@ func openOwnLog(dir jobdir.Dir) (*os.File, error) {
 	return os.OpenFile(dir.OwnLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-// relay gives start a pipe that carries what is typed. The job is in another
-// session, and would read the terminal itself past job control.
-func relay(terminal *os.File, start func(stdin *os.File) error) error {
+// pipeTerminal gives start a pipe that carries what is typed. The job is in another session, so job control would
+// not apply to it if it read the terminal itself.
+func pipeTerminal(terminal *os.File, start func(stdin *os.File) error) error {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return err
@@ -112,12 +112,14 @@ func relay(terminal *os.File, start func(stdin *os.File) error) error {
 	if err := start(theirs); err != nil {
 		return errors.Join(err, ours.Close())
 	}
-	// In the background, a read then fails where it would have suspended us.
+	// While this process is in the background, a read then fails with EIO and does not suspend it.
 	signal.Ignore(syscall.SIGTTIN)
 	go func() {
 		defer ours.Close()
 		for {
-			if _, err := io.Copy(struct{ io.Writer }{ours}, struct{ io.Reader }{terminal}); !errors.Is(err, syscall.EIO) {
+			// The wrappers make it a plain copy, with no splice.
+			_, err := io.Copy(struct{ io.Writer }{ours}, struct{ io.Reader }{terminal})
+			if !errors.Is(err, syscall.EIO) {
 				return
 			}
 			time.Sleep(100 * time.Millisecond)

@@ -12,12 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral-ml/corral/internal/store/jobdir"
-	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/spec"
 )
 
-// nodePeriod is requestPeriod for a file system that many nodes share.
-const nodePeriod = 500 * time.Millisecond
+// sharedCancelPeriod is cancelPeriod for a file system that many nodes share.
+const sharedCancelPeriod = 500 * time.Millisecond
 
 // A Node is where a scheduler has put one replica.
 type Node struct {
@@ -25,14 +24,14 @@ type Node struct {
 	Task int
 	// Incarnation counts the times that the job has been requeued.
 	Incarnation int
-	// Granted is how many tasks the scheduler has started, if it replaces none.
+	// Granted is how many tasks the scheduler has started, if it never adds or replaces one. Otherwise it is zero.
 	Granted int
-	// Host is where other replicas reach it, by default its host name, and Port
-	// where the coordinator listens, by default on any.
+	// Host is where other replicas reach this one, by default its host name. Port is where the coordinator
+	// listens, by default on any free port.
 	Host string
 	Port int
-	// Tethered ends the job if the keeper on the submitting machine dies.
-	Tethered bool
+	// EndsWithKeeper ends the job if the keeper on the submitting machine dies.
+	EndsWithKeeper bool
 }
 
 // Args returns the arguments with which ServeNode serves this node of the job in dir.
@@ -53,12 +52,12 @@ func ServeNode(args []string) error {
 // Serve is the main function of the node's keeper, whose first argument is the job's folder.
 func (n Node) Serve(args []string) error {
 	signals := stopSignals()
-	k, err := open(args, nodePeriod)
+	k, err := open(args, sharedCancelPeriod)
 	if err != nil {
 		return err
 	}
 	if log, err := openOwnLog(k.Dir); err == nil {
-		_ = unix.Dup2(int(log.Fd()), 2) // else it goes to the scheduler
+		_ = unix.Dup2(int(log.Fd()), 2) // if this fails, stderr still goes to the scheduler
 	}
 	request := k.Record.Request
 	if n.Task < 0 || n.Task >= len(request.Tasks) {
@@ -66,12 +65,8 @@ func (n Node) Serve(args []string) error {
 	}
 	// The other replicas wait for this one's coordinator, and so for the code.
 	if n.Task == 0 && request.Workspace != nil {
-		archive, err := os.Open(k.Record.Snapshot)
-		if err == nil {
-			err = errors.Join(request.Workspace.Unpack(archive, k.Dir.Code()), archive.Close())
-		}
-		if _, absent := os.Stat(k.Dir.Code()); absent != nil { // a requeued job has its copy already
-			return errors.Join(err, absent)
+		if err := k.unpackCode(); err != nil {
+			return err
 		}
 	}
 	host, err := os.Hostname()
@@ -82,32 +77,49 @@ func (n Node) Serve(args []string) error {
 	go func() {
 		<-signals
 		aborts <- &spec.Failure{
-			Reason: spec.ReasonPreempted, Role: k.Record.App.Roles[task.Role].Name, Replica: task.Replica, Hostname: host,
-			ExitCode: 128 + int(unix.SIGTERM), Signal: "SIGTERM", Message: "was told to leave by its scheduler",
+			Reason: spec.ReasonPreempted, Role: k.Record.App.Roles[task.Role].Name, Replica: task.Replica,
+			Hostname: host, ExitCode: 128 + int(unix.SIGTERM), Signal: "SIGTERM",
+			Message: "was told to leave by its scheduler",
 		}
 	}()
-	if n.Tethered {
+	if n.EndsWithKeeper {
 		go func() {
 			for alive := true; alive; alive, _ = k.Dir.Alive() {
-				time.Sleep(nodePeriod)
+				time.Sleep(sharedCancelPeriod)
 			}
-			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: "the job's keeper process died, so its replicas ended the job"}
+			const message = "the job's keeper process died, so its replicas ended the job"
+			aborts <- &spec.Failure{Reason: spec.ReasonNodeLost, ExitCode: 1, Message: message}
 		}()
 	}
-	return (&team{Keeper: k, partial: true, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port), life: n.Incarnation, granted: n.Granted, aborts: aborts}).run(request.Tasks[n.Task : n.Task+1])
+	group := agentGroup{
+		Keeper: k, oneNode: true, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port),
+		incarnation: n.Incarnation, granted: n.Granted, aborts: aborts,
+	}
+	return group.run([]jobdir.Task{task})
 }
 
-// RunReplica is for a keeper under Serve that has one replica of a job that spans machines, and returns when nothing of
-// it is left. Host is where the others reach it. With aborts, a cancel is the caller's to pass on, and does not end the job.
+func (k *Keeper) unpackCode() error {
+	if _, err := os.Stat(k.Dir.Code()); err == nil {
+		return nil // a requeued job has its copy already
+	}
+	archive, err := os.Open(k.Record.Snapshot)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	return k.Record.Request.Workspace.Unpack(archive, k.Dir.Code())
+}
+
+// RunReplica runs one replica of a job that spans machines, from a keeper that runs Serve. It returns when none of
+// the replica's processes is left. Other replicas reach this one at host. If aborts is set, a request to cancel
+// does not end the whole job, and the caller must pass it on through that channel.
 func (k *Keeper) RunReplica(replica int, host string, aborts <-chan *spec.Failure) error {
 	own := *k
 	if aborts != nil {
 		own.Cancelled = context.Background()
 	}
-	err := (&team{Keeper: &own, partial: true, host: host, bind: ":0", locks: []*os.File{k.alive}, aborts: aborts}).run([]jobdir.Task{{Replica: replica}})
+	group := agentGroup{Keeper: &own, oneNode: true, host: host, bind: ":0", locks: []*os.File{k.alive}, aborts: aborts}
+	err := group.run([]jobdir.Task{{Replica: replica}})
 	k.loss = own.loss
 	return err
 }
-
-// Notice tells the user, from a keeper under Serve.
-func (k *Keeper) Notice(text string) { k.note(journal.Event{Kind: journal.Noticed, Text: text}) }

@@ -21,7 +21,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Script fails if the role runs a Python script that is not in dir, or a launcher in each rank.
+// Script fails if the role runs a Python script that is not in dir, or would start a launcher such as torchrun in
+// each of its ranks.
 func Script(dir string, role spec.Role) error {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return fmt.Errorf("the job's working directory, %s, is gone", dir)
@@ -31,7 +32,7 @@ func Script(dir string, role spec.Role) error {
 	}
 	python, _ := pycmd.Parse(role.Entrypoint, role.Args)
 	if role.Setup != "" || role.Image != "" && filepath.IsAbs(python.Script) {
-		return nil // the set-up may fetch it, or the image hold it
+		return nil // the set-up command may fetch the script, or the image may have it
 	}
 	return python.CheckScript(dir)
 }
@@ -51,7 +52,7 @@ func Program(ctx context.Context, dir, path string, role spec.Role) error {
 	return cmp.Or(Script(dir, role), python.CheckModule(ctx, program, dir, env.List()))
 }
 
-// GPUs returns the devices that a job may choose from, or fails if they number less than count.
+// GPUs returns the devices that a job may choose from, or fails if there are fewer than count.
 func GPUs(ctx context.Context, count int) ([]gpu.Device, error) {
 	if count == 0 {
 		return nil, nil
@@ -65,18 +66,20 @@ func GPUs(ctx context.Context, count int) ([]gpu.Device, error) {
 		return devices, nil
 	}
 	if list, set := os.LookupEnv(gpu.VisibleVariable); set {
-		return nil, fmt.Errorf("%s and %s=%q leaves %d; ask for fewer, or widen it", asked, gpu.VisibleVariable, list, len(devices))
+		return nil, fmt.Errorf("%s and %s=%q leaves %d; ask for fewer, or widen it", asked, gpu.VisibleVariable, list,
+			len(devices))
 	}
 	return nil, fmt.Errorf("%s and this machine has %d; ask for fewer", asked, len(devices))
 }
 
-// mostProcesses stops a slip such as -j 1000x8 from swamping the machine.
-const mostProcesses = 4096
+// maxProcesses stops a slip such as -j 1000x8 from swamping the machine.
+const maxProcesses = 4096
 
 // Size fails if this machine could never hold all of app's replicas.
 func Size(app spec.App) error {
-	if app.Processes() > mostProcesses {
-		return fmt.Errorf("the job has %d processes, and one machine takes at most %d; lower -j or the replicas", app.Processes(), mostProcesses)
+	if app.Processes() > maxProcesses {
+		return fmt.Errorf("the job has %d processes, and one machine takes at most %d; lower -j or the replicas",
+			app.Processes(), maxProcesses)
 	}
 	total := 0
 	for _, role := range app.Roles {
@@ -87,8 +90,10 @@ func Size(app spec.App) error {
 	if total == 0 {
 		return nil
 	}
-	if machine := memory.MachineMB(); machine > 0 && total > machine {
-		return fmt.Errorf("the job asks for %s of memory in all and this machine has %s; ask for less", units.FormatMB(total), units.FormatMB(machine))
+	machine := memory.MachineMB()
+	if machine > 0 && total > machine {
+		return fmt.Errorf("the job asks for %s of memory in all and this machine has %s; ask for less",
+			units.FormatMB(total), units.FormatMB(machine))
 	}
 	return nil
 }
@@ -100,12 +105,16 @@ func Image(config spec.RunConfig, role spec.Role) string {
 
 // NoImage is the error of a scheduler that cannot run the role without an image.
 func NoImage(role spec.Role) error {
-	return &spec.OptionError{Name: "image", Problem: fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)}
+	problem := fmt.Sprintf("role %q needs an image to run in; add --image NAME or -cfg image=NAME", role.Name)
+	return &spec.OptionError{Name: "image", Problem: problem}
 }
 
 // StatesGPUs reports whether any role says how many GPUs it wants, even none.
 func StatesGPUs(app spec.App) bool {
-	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool { _, stated := role.Resource.StatedGPU(); return stated })
+	return slices.ContainsFunc(app.Roles, func(role spec.Role) bool {
+		_, stated := role.Resource.StatedGPU()
+		return stated
+	})
 }
 
 // IdleGPUs is the warning for a job that states no GPUs, where there are some.
@@ -121,7 +130,7 @@ func MaxWorkspaceOption(byDefault string) spec.RunOption {
 	}
 }
 
-// MaxWorkspaceMB returns the value of that option.
+// MaxWorkspaceMB returns the value of the run option max_workspace.
 func MaxWorkspaceMB(config spec.RunConfig) (int, error) {
 	limit, err := units.ParseMB(config.Text("max_workspace"))
 	if err != nil {
@@ -130,7 +139,7 @@ func MaxWorkspaceMB(config spec.RunConfig) (int, error) {
 	return limit, nil
 }
 
-// Snapshot lists the code that is to travel with a job, notes it in the plan, and checks it against that limit.
+// Snapshot lists the code that is to travel with a job, notes it in the plan, and checks it against max_workspace.
 func Snapshot(ctx context.Context, plan *scheduler.Plan, home string) (*workspace.Listing, error) {
 	limit, err := MaxWorkspaceMB(plan.Job.Config)
 	if err != nil {

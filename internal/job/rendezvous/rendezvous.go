@@ -20,7 +20,7 @@ import (
 	"github.com/corral-ml/corral/internal/host/reexec"
 	"github.com/corral-ml/corral/internal/job/keeper"
 	"github.com/corral-ml/corral/internal/store/journal"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -29,8 +29,8 @@ const Mode = "_rendezvous"
 
 const (
 	metadataKey = "rendezvous"
-	// farewell is how long the job's ending has to reach the other nodes.
-	farewell = 5 * time.Second
+	// endingLimit is how long the job's ending has to reach the other nodes.
+	endingLimit = 5 * time.Second
 	// greetingLimit ends a connection on which nothing is said.
 	greetingLimit = 10 * time.Second
 )
@@ -40,13 +40,16 @@ type Settings struct {
 	Host string `json:"host"`
 	Port string `json:"port"`
 	ID   string `json:"id"`
-	// With Static, Rank is the node's replica. Otherwise the node that has the Host is first, and Rank only orders the others.
+	// With Static, Rank is the node's replica. Otherwise the node that has the address Host is first, and Rank only
+	// orders the others.
 	Static bool `json:"static"`
 	Rank   int  `json:"rank"`
-	// IsHost, if set, says whether this node has the Host. Address is where the others reach it, by default its name.
-	IsHost  *bool         `json:"is_host,omitempty"`
-	Address string        `json:"address,omitempty"`
-	Limit   spec.Duration `json:"limit"`
+	// IsHost, if set, says whether this node has the address Host.
+	IsHost *bool `json:"is_host,omitempty"`
+	// Address is where the others reach this node, by default its host name.
+	Address string `json:"address,omitempty"`
+	// Limit is how long the nodes have to join.
+	Limit spec.Duration `json:"limit"`
 }
 
 func (s Settings) endpoint() string { return net.JoinHostPort(s.Host, s.Port) }
@@ -59,23 +62,24 @@ func (s Settings) Apply(app *spec.App) {
 
 // Of returns the settings that were applied to app, if any were.
 func Of(app spec.App) (s Settings, found bool) {
-	found = json.Unmarshal([]byte(app.Metadata[metadataKey]), &s) == nil && s.Port != "" && len(app.Roles) == 1 && app.Roles[0].Metadata != nil
+	err := json.Unmarshal([]byte(app.Metadata[metadataKey]), &s)
+	found = err == nil && s.Port != "" && len(app.Roles) == 1 && app.Roles[0].Metadata != nil
 	return s, found
 }
 
-// A greeting is a node's first message. Terms are what all must agree on.
+// A greeting is a follower's only message. Terms are the settings that all nodes must agree on.
 type greeting struct {
 	Terms, Hostname string
 	Rank            int
 }
 
-// A message is the first node's. One field is set.
+// A message goes from the first node to a follower. One field is set.
 type message struct {
 	Refusal string `json:",omitempty"`
-	// Absent says who has yet to come, each time that changes.
+	// Absent says which nodes have yet to join, each time that changes.
 	Absent  string   `json:",omitempty"`
 	Welcome *welcome `json:",omitempty"`
-	// Port is the coordinator's.
+	// Port is where the coordinator listens.
 	Port  string         `json:",omitempty"`
 	Event *journal.Event `json:",omitempty"`
 }
@@ -87,14 +91,14 @@ type welcome struct {
 	JobID     string
 	Submitted time.Time
 	Dir       string
-	// Address is the first node's, if it was given one.
+	// Address is where the first node is reached, if it was told that.
 	Address string
 }
 
 type node struct {
 	*keeper.Keeper
 	Settings
-	key      wire.Key
+	key      mtls.Key
 	hostname string
 	role     spec.Role
 }
@@ -104,39 +108,42 @@ func (n *node) terms() string {
 	if n.Static {
 		id = "static"
 	}
-	return fmt.Sprintf("%d:%d nodes of %d ranks, id %s, Corral %s", n.least(), n.role.NumReplicas, n.role.Procs, id, pycmd.Version())
+	return fmt.Sprintf("%d:%d nodes of %d ranks, id %s, Corral %s", n.least(), n.role.NumReplicas, n.role.Procs, id,
+		pycmd.Version())
 }
 
 func (n *node) least() int { return cmp.Or(n.role.MinReplicas, n.role.NumReplicas) }
 
 func init() {
-	reexec.Register(Mode, func(args []string) error {
-		return keeper.Serve(args, func(k *keeper.Keeper, _ int) (err error) {
-			n := &node{Keeper: k, role: k.Record.App.Roles[0]}
-			n.Settings, _ = Of(k.Record.App)
-			n.hostname, _ = os.Hostname()
-			if n.key, err = sharedKey(); err != nil {
-				return err
-			}
-			gathering, cancel := context.WithTimeoutCause(k.Cancelled, time.Duration(n.Limit), errLate)
-			defer cancel()
-			if !n.mayLead(gathering) {
-				return n.follow(gathering)
-			}
-			listener, err := n.key.Listen(":" + n.Port)
-			switch {
-			case err == nil:
-				return n.lead(gathering, listener)
-			case n.Static:
-				return fmt.Errorf("%w; choose another --master-port", err)
-			}
-			return n.follow(gathering) // another node on this machine came first
-		})
-	})
+	reexec.Register(Mode, func(args []string) error { return keeper.Serve(args, serve) })
 }
 
-var errLate = errors.New("--rdzv-conf join_timeout=SECONDS sets how long to wait")
+func serve(k *keeper.Keeper, _ int) error {
+	key, err := sharedKey()
+	if err != nil {
+		return err
+	}
+	n := &node{Keeper: k, key: key, role: k.Record.App.Roles[0]}
+	n.Settings, _ = Of(k.Record.App)
+	n.hostname, _ = os.Hostname()
+	joining, cancel := context.WithTimeoutCause(k.Cancelled, time.Duration(n.Limit), errJoinTimeout)
+	defer cancel()
+	if !n.mayLead(joining) {
+		return n.follow(joining)
+	}
+	listener, err := n.key.Listen(":" + n.Port)
+	switch {
+	case err == nil:
+		return n.lead(joining, listener)
+	case n.Static:
+		return fmt.Errorf("%w; choose another --master-port", err)
+	}
+	return n.follow(joining) // another node on this machine came first
+}
 
+var errJoinTimeout = errors.New("--rdzv-conf join_timeout=SECONDS sets how long to wait")
+
+// mayLead reports whether this node has the address of the endpoint.
 func (n *node) mayLead(ctx context.Context) bool {
 	switch {
 	case n.Static:
@@ -150,8 +157,8 @@ func (n *node) mayLead(ctx context.Context) bool {
 	own, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(addresses, func(ip net.IP) bool {
 		return ip.IsLoopback() || slices.ContainsFunc(own, func(address net.Addr) bool {
-			network, is := address.(*net.IPNet)
-			return is && network.IP.Equal(ip)
+			network, ok := address.(*net.IPNet)
+			return ok && network.IP.Equal(ip)
 		})
 	})
 }

@@ -34,42 +34,52 @@ func CopyPath(source, destination string) error {
 	info, err := os.Stat(source)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("the job has no %s", source)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if existing, err := os.Stat(destination); err == nil && existing.IsDir() {
+	existing, err := os.Stat(destination)
+	if err == nil && existing.IsDir() {
 		destination = filepath.Join(destination, filepath.Base(source))
+		existing, err = os.Stat(destination)
 	}
-	if existing, err := os.Stat(destination); err == nil && os.SameFile(info, existing) {
+	if err == nil && os.SameFile(info, existing) {
 		return nil // the job wrote it here
-	} else if err == nil {
+	}
+	if err == nil {
 		return fmt.Errorf("%s exists already; name another destination", destination)
 	}
-	if absolute, _ := filepath.Abs(destination); strings.HasPrefix(absolute, source+"/") {
+	absolute, _ := filepath.Abs(destination)
+	if strings.HasPrefix(absolute, source+"/") {
 		return fmt.Errorf("%s is inside %s; name another destination", destination, source)
 	}
 	if info.IsDir() {
 		return copyFolder(source, destination)
 	}
+	return copyFile(source, destination, info.Mode().Perm())
+}
+
+func copyFile(source, destination string, mode fs.FileMode) error {
 	from, err := os.Open(source)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := os.OpenFile(destination, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
+	to, err := os.OpenFile(destination, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	// On macOS, a path in /dev/fd shares its offset with the descriptor.
 	_, err = io.Copy(to, io.NewSectionReader(from, 0, math.MaxInt64))
-	if err = errors.Join(err, to.Close()); err != nil {
+	err = errors.Join(err, to.Close())
+	if err != nil {
 		_ = os.Remove(destination)
 	}
 	return err
 }
 
 func copyFolder(source, destination string) error {
-	// It stays private until its files have their own modes.
+	// The copy stays private until its files have their own modes.
 	if err := errors.Join(os.Mkdir(destination, 0o700), os.CopyFS(destination, os.DirFS(source))); err != nil {
 		return err
 	}
@@ -79,7 +89,8 @@ func copyFolder(source, destination string) error {
 		return err
 	})
 	for _, path := range slices.Backward(paths) {
-		if info, statErr := os.Lstat(source + "/" + path); statErr == nil && info.Mode()&fs.ModeSymlink == 0 {
+		info, statErr := os.Lstat(source + "/" + path)
+		if statErr == nil && info.Mode()&fs.ModeSymlink == 0 {
 			err = errors.Join(err, os.Chmod(filepath.Join(destination, path), info.Mode().Perm()))
 		}
 	}

@@ -13,11 +13,11 @@ import (
 	"github.com/corral-ml/corral/internal/host/gpu"
 	"github.com/corral-ml/corral/internal/store/versions"
 	"github.com/corral-ml/corral/internal/store/workspace"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/scheduler"
 )
 
-// recordVersion is also that of the folder as a whole, and of the frames in a pod's log.
+// recordVersion is also the version of the folder as a whole, and of the frames in a remote replica's log.
 const recordVersion = 1
 
 // A Dir is the path of a job's folder.
@@ -51,11 +51,11 @@ type Record struct {
 	Version int `json:"v"`
 	scheduler.Job
 	Request Request `json:"request"`
-	Supplies
+	SharedPaths
 }
 
-// Supplies are the paths of what a job's processes use and do not own.
-type Supplies struct {
+// SharedPaths are the files under Corral's home that a job uses, and shares with other jobs.
+type SharedPaths struct {
 	SDKDir   string `json:"sdk_dir"`
 	CacheDir string `json:"cache_dir"`
 	// Program is the copy of this program that other machines run.
@@ -66,15 +66,16 @@ type Supplies struct {
 
 // A Request is what keepers need beyond the job itself.
 type Request struct {
+	// Host is the machine that submitted the job.
 	Host string `json:"host"`
-	// LogDir is empty for the default.
+	// LogDir is empty for the default, which is inside the job's folder.
 	LogDir string `json:"log_dir,omitempty"`
 	// GPUs are the devices to choose from. With AssignGPUs unset, none is assigned.
 	GPUs       []gpu.Device `json:"gpus,omitempty"`
 	AssignGPUs bool         `json:"assign_gpus"`
 	// Tasks lists the replicas in the order of a scheduler's own tasks or containers.
 	Tasks []Task `json:"tasks,omitempty"`
-	// Arch is that of the Linux agent that travels with the tasks.
+	// Arch is the architecture of the Linux agent that travels with the tasks, if one does.
 	Arch string `json:"arch,omitempty"`
 	// StorageRoot is where a relative storage starts, if not at the working directory.
 	StorageRoot string `json:"storage_root,omitempty"`
@@ -106,27 +107,36 @@ func (d Dir) create(record *Record) (alive *os.File, err error) {
 	if err := os.Mkdir(string(d), 0o700); err != nil {
 		return nil, err
 	}
-	if alive, err = os.OpenFile(d.file("alive"), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+	alive, err = os.OpenFile(d.file("alive"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err == nil {
 		err = syscall.Flock(int(alive.Fd()), syscall.LOCK_EX)
 	}
-	var key []byte
 	if err == nil {
-		key, err = wire.NewKey()
-	}
-	if err == nil {
-		err = atomicfile.Publish(d.Key(), key)
-	}
-	if err == nil && record.Input != "" {
-		err, record.Input = CopyPath(record.Input, d.Input()), d.Input()
-	}
-	if err == nil {
-		err = d.Write(*record)
+		err = d.fill(record)
 	}
 	if err != nil {
 		_ = alive.Close()
 		return nil, errors.Join(err, os.RemoveAll(string(d)))
 	}
 	return alive, nil
+}
+
+// fill writes the job's key, its input and, last, its record.
+func (d Dir) fill(record *Record) error {
+	key, err := mtls.NewKey()
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Publish(d.Key(), key); err != nil {
+		return err
+	}
+	if record.Input != "" {
+		if err := CopyPath(record.Input, d.Input()); err != nil {
+			return err
+		}
+		record.Input = d.Input()
+	}
+	return d.Write(*record)
 }
 
 // Write records the job in a folder that exists.
@@ -146,7 +156,8 @@ func (d Dir) Record() (record Record, err error) {
 
 // ParseRecord reads a record, which its errors call what.
 func ParseRecord(what string, data []byte) (record Record, err error) {
-	if err = versions.Decode(what, data, recordVersion, &record); err == nil {
+	err = versions.Decode(what, data, recordVersion, &record)
+	if err == nil {
 		err = record.App.Validate()
 	}
 	if err != nil && !versions.IsNewer(err) {

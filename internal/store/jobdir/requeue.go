@@ -46,7 +46,8 @@ func (d Dir) ShouldRequeue(app spec.App, incarnation int, afterLoss bool) bool {
 func (d Dir) keepsLosingNodes(latest int) bool {
 	for back := range maxQuickLosses {
 		ending, lasted := d.Ending(latest - back)
-		if ending == nil || ending.Failure == nil || ending.Failure.Reason != spec.ReasonNodeLost || lasted > quickLoss {
+		lost := ending != nil && ending.Failure != nil && ending.Failure.Reason == spec.ReasonNodeLost
+		if !lost || lasted > quickLoss {
 			return false
 		}
 	}

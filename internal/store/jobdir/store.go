@@ -30,7 +30,8 @@ func (s Store) Dir(id string) Dir { return Dir(filepath.Join(s.jobs(), id)) }
 // Create records a job. The caller holds the lock that it returns until it has
 // handed the job over, and removes the folder if that fails.
 func (s Store) Create(job scheduler.Job, request Request) (record Record, alive *os.File, err error) {
-	record = Record{Version: recordVersion, Job: job, Request: request, Supplies: Supplies{CacheDir: filepath.Join(s.Home, "cache")}}
+	record = Record{Version: recordVersion, Job: job, Request: request}
+	record.CacheDir = filepath.Join(s.Home, "cache")
 	defer beginSubmit(s.Home)()
 	if request.LogDir != "" {
 		if err := os.MkdirAll(request.LogDir, 0o777); err != nil {
@@ -38,17 +39,20 @@ func (s Store) Create(job scheduler.Job, request Request) (record Record, alive 
 		}
 	}
 	if request.Workspace != nil {
-		if record.Snapshot, err = request.Workspace.Store(filepath.Join(s.Home, "workspaces")); err != nil {
+		record.Snapshot, err = request.Workspace.Store(filepath.Join(s.Home, "workspaces"))
+		if err != nil {
 			return record, nil, err
 		}
 	}
-	if err = os.MkdirAll(record.CacheDir, 0o700); err == nil {
+	err = os.MkdirAll(record.CacheDir, 0o700)
+	if err == nil {
 		record.SDKDir, err = pycmd.InstallSDK(filepath.Join(s.Home, "sdk"))
 	}
 	if err == nil && len(request.Tasks) > 0 {
 		record.Program, err = reexec.Ship(filepath.Join(s.Home, "programs"), request.Arch)
 	}
-	if record.Submitted = time.Now(); err == nil {
+	if err == nil {
+		record.Submitted = time.Now()
 		alive, err = s.Dir(job.Handle.ID).create(&record)
 	}
 	if err != nil {

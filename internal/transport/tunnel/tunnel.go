@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/host/reexec"
 )
 
-// Mode makes this program the far end of a relay, to the address that follows.
+// Mode makes this program the far end of a tunnel, to the address that follows.
 const Mode = "_relay"
 
 func init() {
@@ -49,8 +49,10 @@ func Through(run func(ctx context.Context, stdin io.Reader, stdout io.Writer) er
 	return conn{ours, stop, ended}
 }
 
+// explain replaces the error of a closed pipe with the command's own, if it has failed.
 func (c conn) explain(n int, err error) (int, error) {
-	if cause := context.Cause(c.ended); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
+	cause := context.Cause(c.ended)
+	if err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
 		return n, cause
 	}
 	return n, err

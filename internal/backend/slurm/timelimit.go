@@ -11,7 +11,7 @@ import (
 const (
 	// warningMargin is how long before the time limit the grace period is to end, for the requeue.
 	warningMargin = 15 * time.Second
-	longestLead   = 65535 * time.Second // Slurm's
+	maxLead       = 65535 * time.Second // the most that sbatch --signal takes
 )
 
 // warningLead returns how long before its time limit a job is to be warned. It leaves at least half for the work.
@@ -22,7 +22,7 @@ func warningLead(job scheduler.Job) (lead time.Duration) {
 	if limit := parseLimit(job.Config.Text("time")); limit > 0 {
 		lead = min(lead, limit/2)
 	}
-	return min(lead, longestLead)
+	return min(lead, maxLead)
 }
 
 // parseLimit reads M, M:S, H:M:S or D-H[:M[:S]]. Anything else, such as UNLIMITED, gives 0.
@@ -30,7 +30,7 @@ func parseLimit(text string) (limit time.Duration) {
 	parts := strings.Split(strings.Replace(text, "-", ":", 1), ":")
 	units := []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second}
 	switch {
-	case strings.HasPrefix(text, parts[0]+"-"):
+	case strings.HasPrefix(text, parts[0]+"-"): // it starts with days
 	case strings.Contains(text, "-"):
 		return 0
 	case len(parts) == 3:

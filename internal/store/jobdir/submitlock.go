@@ -13,7 +13,8 @@ import (
 
 func submitLock(home string) string { return filepath.Join(home, "submitting") }
 
-// HoldSubmits keeps jobs from being recorded until the file is closed, so that none takes up a snapshot that is being removed.
+// HoldSubmits keeps jobs from being recorded until the file is closed, so that none starts to use a snapshot that is
+// being removed.
 func HoldSubmits(ctx context.Context, home string) (*os.File, error) {
 	const longestSubmit = time.Minute
 	lock, err := claim.Lock(ctx, submitLock(home), longestSubmit)
@@ -23,9 +24,10 @@ func HoldSubmits(ctx context.Context, home string) (*os.File, error) {
 	return lock, err
 }
 
-// beginSubmit waits while submits are held, and returns what ends this one. Without a lock, it goes ahead.
+// beginSubmit waits for any HoldSubmits to end, and blocks the next until end is called. If it cannot take the lock,
+// the submit goes ahead without it.
 func beginSubmit(home string) (end func()) {
-	_ = os.MkdirAll(home, 0o700) // recording the job says what is wrong
+	_ = os.MkdirAll(home, 0o700) // recording the job reports any error
 	file, err := os.OpenFile(submitLock(home), os.O_RDWR|os.O_CREATE, 0o600)
 	if err == nil {
 		_ = syscall.Flock(int(file.Fd()), syscall.LOCK_SH)

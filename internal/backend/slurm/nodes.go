@@ -24,8 +24,13 @@ type nodeKind struct {
 	count, cpus, gpus, memMB int
 }
 
+// isIn reports whether the nodes are in one of the partitions, which commas separate.
+func (k nodeKind) isIn(partitions string) bool {
+	return slices.Contains(strings.Split(partitions, ","), k.partition)
+}
+
 func nodeKinds(ctx context.Context) (kinds []nodeKind, err error) {
-	rows, err := ask(ctx, "sinfo", "--all", "--noheader", "--exact", "--format=%P|%D|%c|%G|%m")
+	rows, err := query(ctx, "sinfo", "--all", "--noheader", "--exact", "--format=%P|%D|%c|%G|%m")
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach Slurm: %w", err)
 	}
@@ -44,7 +49,9 @@ func nodeKinds(ctx context.Context) (kinds []nodeKind, err error) {
 
 // countGPUs reads a node's generic resources, as in "gpu:a100:8(S:0-1),mps:100".
 func countGPUs(resources string) (total int) {
-	for _, match := range regexp.MustCompile(`(?:^|,)gpu:(?:[^,(]*:)?(\d{1,9})(?:\(|,|$)`).FindAllStringSubmatch(strings.ReplaceAll(resources, ",", ",,"), -1) {
+	pattern := regexp.MustCompile(`(?:^|,)gpu:(?:[^,(]*:)?(\d{1,9})(?:\(|,|$)`)
+	// Commas are doubled because a match takes those on both sides.
+	for _, match := range pattern.FindAllStringSubmatch(strings.ReplaceAll(resources, ",", ",,"), -1) {
 		count, _ := strconv.Atoi(match[1])
 		total += count
 	}
@@ -60,7 +67,7 @@ func (slurm) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec
 	kinds, _ := nodeKinds(ctx) // Plan reports it
 	names := partitions(config)
 	for _, kind := range kinds {
-		if names == "" && kind.isDefault || slices.Contains(strings.Split(names, ","), kind.partition) {
+		if names == "" && kind.isDefault || kind.isIn(names) {
 			sizes = append(sizes, spec.Resource{CPU: kind.cpus, GPU: kind.gpus, MemMB: kind.memMB})
 		}
 	}
@@ -68,17 +75,17 @@ func (slurm) NodeSizes(ctx context.Context, config spec.RunConfig) (sizes []spec
 }
 
 // checkFit fails for too many nodes or CPUs, which Slurm would leave pending for
-// ever. It refuses too much memory or too many GPUs itself.
+// ever. Slurm refuses too much memory or too many GPUs itself.
 func checkFit(ctx context.Context, job scheduler.Job, groups []group) (warnings []string, err error) {
 	kinds, err := nodeKinds(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// A site may route a job that names no partition, so it is held against them all.
+	// A site may route a job that names no partition, so such a job is checked against them all.
 	where, all := "this cluster", kinds
 	if names := partitions(job.Config); names != "" {
 		where = "partition " + names
-		kinds = slices.DeleteFunc(slices.Clone(all), func(kind nodeKind) bool { return !slices.Contains(strings.Split(names, ","), kind.partition) })
+		kinds = slices.DeleteFunc(slices.Clone(all), func(kind nodeKind) bool { return !kind.isIn(names) })
 		if len(kinds) == 0 && len(all) > 0 {
 			var known []string
 			for _, kind := range all {
@@ -90,19 +97,20 @@ func checkFit(ctx context.Context, job scheduler.Job, groups []group) (warnings 
 	for _, g := range groups {
 		room := 0
 		for _, kind := range kinds {
-			if each := kind.cpus / g.cpus; g.spread {
-				room += kind.count * min(each, 1)
-			} else {
-				room += kind.count * each
+			perNode := kind.cpus / g.cpus
+			if g.spread {
+				perNode = min(perNode, 1)
 			}
+			room += kind.count * perNode
 		}
-		if needed := cmp.Or(g.least, len(g.tasks)); room < needed && len(kinds) > 0 {
+		needed := cmp.Or(g.minNodes, len(g.tasks))
+		if room < needed && len(kinds) > 0 {
 			return nil, fmt.Errorf("the job asks for %s of %s, and %s has room for %d; ask for less",
 				units.Count(needed, "replica"), units.Count(g.cpus, "CPU"), where, room)
 		}
 	}
-	stated := preflight.StatesGPUs(job.App)
-	if !stated && !strings.Contains(job.Config.Text("sbatch"), "gpu") && slices.ContainsFunc(kinds, func(kind nodeKind) bool { return kind.gpus > 0 }) {
+	stated := preflight.StatesGPUs(job.App) || strings.Contains(job.Config.Text("sbatch"), "gpu")
+	if !stated && slices.ContainsFunc(kinds, func(kind nodeKind) bool { return kind.gpus > 0 }) {
 		warnings = append(warnings, preflight.IdleGPUs(where))
 	}
 	return warnings, nil

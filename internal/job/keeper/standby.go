@@ -1,0 +1,69 @@
+package keeper
+
+import (
+	"context"
+	"log"
+	"time"
+
+	"github.com/corral-ml/corral/internal/store/jobdir"
+)
+
+// replacePause is how long an elastic job goes on without a lost replica, since what killed it may strike again.
+const replacePause = 5 * time.Second
+
+// A Standby holds the replicas that an elastic job on this machine is doing without, during one incarnation.
+type Standby struct {
+	// Ready brings each replica once it can be started.
+	Ready chan jobdir.Task
+	// Close gives up on the replicas that are still waiting.
+	Close context.CancelFunc
+
+	keeper *Keeper
+	ctx    context.Context
+}
+
+// Allocate claims GPUs for the tasks. It returns those that can start now, and a Standby of those that must wait.
+func (k *Keeper) Allocate(tasks []jobdir.Task) (now []jobdir.Task, s *Standby) {
+	s = &Standby{keeper: k, Ready: make(chan jobdir.Task)}
+	s.ctx, s.Close = context.WithCancel(k.Cancelled)
+	if k.journal == nil { // on a cluster's node, the scheduler assigns GPUs and replaces replicas
+		s.Close()
+		return tasks, s
+	}
+	for _, task := range tasks {
+		lacking, _ := k.takeGPUs([]jobdir.Task{task}) // await reports any error
+		if lacking > 0 {
+			go s.await(task, 0)
+		} else {
+			now = append(now, task)
+		}
+	}
+	return now, s
+}
+
+// Replace brings back a replica that has exited, if the job is elastic. The coordinator's replica is not replaced,
+// since its exit ends the incarnation.
+func (s *Standby) Replace(task jobdir.Task) {
+	if hostsCoordinator(task) {
+		s.Close()
+	} else if s.keeper.Record.App.Elastic() {
+		go s.await(task, replacePause)
+	}
+}
+
+func (s *Standby) await(task jobdir.Task, pause time.Duration) {
+	select {
+	case <-time.After(pause):
+	case <-s.ctx.Done():
+		return
+	}
+	err := s.keeper.awaitGPUs(s.ctx, []jobdir.Task{task}, func(int) {})
+	if err != nil {
+		log.Printf("replica %d has no GPUs: %v", task.Replica, err)
+		return
+	}
+	select {
+	case s.Ready <- task:
+	case <-s.ctx.Done():
+	}
+}

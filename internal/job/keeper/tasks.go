@@ -1,0 +1,27 @@
+package keeper
+
+import (
+	"github.com/corral-ml/corral/internal/job/coordinator"
+	"github.com/corral-ml/corral/internal/store/jobdir"
+	"github.com/corral-ml/corral/spec"
+)
+
+// AllTasks lists app's replicas, role by role.
+func AllTasks(app spec.App) (tasks []jobdir.Task) {
+	for i, role := range app.Roles {
+		for replica := range role.NumReplicas {
+			tasks = append(tasks, jobdir.Task{Role: i, Replica: replica})
+		}
+	}
+	return tasks
+}
+
+// Required lists the replicas that the app cannot start without.
+func Required(app spec.App) []jobdir.Task {
+	if app.Elastic() {
+		return AllTasks(app)[:app.Roles[0].MinReplicas]
+	}
+	return AllTasks(app)
+}
+
+func hostsCoordinator(task jobdir.Task) bool { return coordinator.HostedBy(task.Role, task.Replica) }
