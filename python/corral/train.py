@@ -1,7 +1,7 @@
 """Training that survives crashes, hangs, pre-emption and lost nodes.
 
-Trainer runs a function on a group of workers. The other functions work there, in any script
-under corral run, and harmlessly anywhere else.
+Trainer runs a function on a group of workers. The other functions work in those workers and in
+any script under corral run, and are harmless anywhere else.
 """
 
 from corral._train.collective import barrier, broadcast

@@ -37,7 +37,7 @@ def _adapt(name: str, module: "ModuleType") -> None:
 
 
 class Finder:
-    """Finds some modules as the other finders do, and has their loaders call adapt afterwards."""
+    """Finds some modules as the other finders do, and calls adapt once each has been executed."""
 
     def __init__(self, names: "Container[str]", adapt: "Callable[[str, ModuleType], None]") -> None:
         self._names, self._adapt = names, adapt

@@ -1,4 +1,4 @@
-"""Has Accelerate, and so Transformers, take Corral's ranks for one training on CPUs too."""
+"""Makes Accelerate, and so Transformers, treat Corral's ranks as one training on CPUs too."""
 
 from __future__ import annotations
 

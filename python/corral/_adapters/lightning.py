@@ -1,4 +1,4 @@
-"""Has Lightning's Trainer use Corral's ranks, save at a pre-emption, and go on from what it saved.
+"""Makes Lightning's Trainer use Corral's ranks, save at a pre-emption, and resume.
 
 Lightning itself restores neither the random state nor the place in the data, so each checkpoint
 also gets what it takes to replay the epoch's batches.
@@ -26,7 +26,7 @@ _TUNERS = ("BatchSizeFinder", "LearningRateFinder")
 
 
 def _random_state() -> dict[str, Any]:
-    """Return it as tensors and text, which torch.load reads quickly and with weights_only."""
+    """Return the random state as tensors and text, which load quickly and with weights_only."""
     torch = sys.modules["torch"]
     state = {"python": json.dumps(random.getstate()), "torch": torch.get_rng_state()}
     if torch.cuda.is_initialized():
@@ -49,7 +49,7 @@ def _set_random_state(state: dict[str, Any]) -> None:
 
 
 def _files(path: str) -> list[str]:
-    if os.path.isdir(path):  # a sharded one
+    if os.path.isdir(path):  # a sharded checkpoint
         return [str(file) for file in Path(path).rglob("*") if file.is_file()]
     return [path]
 
@@ -75,7 +75,7 @@ class _Fit:
         self.restoring: dict[str, Any] | None = None
 
     def restore(self, trainer: Any, checkpoint: dict[str, Any]) -> None:
-        # A logger numbers its folders, and in a new one the best score so far would be forgotten.
+        # A logger numbers its folders. Keep the old one, or the best score so far is forgotten.
         for callback in trainer.checkpoint_callbacks:
             if folder := checkpoint.get("callbacks", {}).get(callback.state_key, {}).get("dirpath"):
                 callback.dirpath = folder
@@ -112,15 +112,13 @@ def _adapt_size(package: Any) -> None:
         # On CPUs "auto" means one device, and each rank would train alone.
         each = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         nodes = int(os.environ.get("GROUP_WORLD_SIZE", 1))
-        devices, single = (
-            options.get("devices", "auto"),
-            "single" in str(options.get("strategy")).lower(),
-        )
+        devices = options.get("devices", "auto")
+        single = "single" in str(options.get("strategy")).lower()
         if each * nodes > 1 and not single and (devices == "auto" or devices == each > 1):
             options = {"num_nodes": nodes, **options, "devices": each}
         original(trainer, **options)
 
-    # Its hint to use srun does not apply to ranks that Corral has started.
+    # Lightning's hint to use srun does not apply to ranks that Corral has started.
     slurm = package.trainer.connectors.accelerator_connector.SLURMEnvironment
     slurm._validate_srun_used = staticmethod(lambda: None)
 
@@ -164,10 +162,8 @@ def _adapt_checkpoints(package: Any) -> None:
             original(trainer, filepath, weights_only, *args, **kwargs)
             return
         ranks = fit.training.gather({**fit.epoch, "now": _random_state()})
-        fit.adding, before = (
-            {"ranks": ranks, "ended": trainer.should_stop},
-            fit.training.stamp(path),
-        )
+        fit.adding = {"ranks": ranks, "ended": trainer.should_stop}
+        before = fit.training.stamp(path)
         finished = False
         try:
             original(trainer, filepath, weights_only, *args, **kwargs)
@@ -230,7 +226,7 @@ def _adapt_stopping(package: Any) -> None:
             signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
         elif hook_name == "on_train_batch_end":
             fit.stopping = fit.stopping or fit.training.should_stop()
-            # Gradients in hand are not saved, and a last batch is followed by its validation.
+            # Accumulated gradients are not saved, and a last batch is followed by its validation.
             if fit.stopping and not (
                 trainer.is_last_batch or trainer.fit_loop._should_accumulate()
             ):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Making or destroying the default group counts for more than all the collectives before it.
 _GROUP_CHANGE = 1 << 40
-# What each should add to the count. Gloo adds one for each message, which ranks differ in.
+# What each call should add to the count. Gloo adds one per message, which varies between ranks.
 _UNEVEN = {"send": 0, "recv": 0, "recv_anysource": 0, "monitored_barrier": 1}
 
 
@@ -27,7 +27,7 @@ class _Counter:
     def __init__(self, counts: memoryview, c10d: Any) -> None:
         self.counts = counts
         self.world = c10d.group
-        self.base = self.skew = self.steps = 0
+        self.base = self.excess = self.steps = 0
         self.thread = get_ident()
         self.is_compiling: Callable[[], bool] = sys.modules["torch"].compiler.is_compiling
 
@@ -38,12 +38,12 @@ class _Counter:
             return 0
 
     def publish(self) -> None:
-        self.counts[0] = self.base + self.sequence() - self.skew
+        self.counts[0] = self.base + self.sequence() - self.excess
         self.counts[1] = self.steps
 
     def group_changed(self) -> None:
         self.base += _GROUP_CHANGE
-        self.skew = 0
+        self.excess = 0
         if sys.exc_info()[0] is None:
             self.publish()
 
@@ -64,7 +64,7 @@ class _Counter:
 
         _replace(owner, name, method)
 
-    def count_as(self, owner: Any, name: str, worth: int) -> None:
+    def count_as(self, owner: Any, name: str, weight: int) -> None:
         original = getattr(owner, name)
 
         def method(group: Any, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +74,7 @@ class _Counter:
             try:
                 return original(group, *args, **kwargs)
             finally:
-                self.skew += self.sequence() - before - worth
+                self.excess += self.sequence() - before - weight
 
         _replace(owner, name, method)
 
@@ -98,8 +98,8 @@ def _start(c10d: Any) -> _Counter:
     sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(counter.stepped)
     counter.publish_before(c10d.Work, "wait")
     counter.publish_before(sys.modules["torch.distributed"].Reducer, "prepare_for_forward")
-    for name, worth in _UNEVEN.items():
-        counter.count_as(c10d.ProcessGroup, name, worth)
+    for name, weight in _UNEVEN.items():
+        counter.count_as(c10d.ProcessGroup, name, weight)
     return counter
 
 

@@ -1,6 +1,6 @@
-"""Tells the agent of each file that this process has finished writing.
+"""Tells the agent about each file that this process has finished writing.
 
-The agent decides which of them are saves. That they come from here shows that they are this job's.
+The agent decides which of them are saves. Coming from here proves that they are this job's.
 """
 
 import builtins
@@ -28,7 +28,7 @@ def _tell(kind: str, path: object) -> None:
 
 
 def _tell_when_closed(raw: "Any") -> None:
-    """Have a buffered file's raw file tell of its closing, unless an error has cut it short."""
+    """Make a raw file report when it is closed, unless an error has cut it short."""
     handling = id(sys.exc_info()[1])
     is_finalizing, exc_info = sys.is_finalizing, sys.exc_info
 
@@ -44,7 +44,7 @@ def _tell_when_closed(raw: "Any") -> None:
 def _open(original: "Callable[..., Any]", *args: "Any", **kwargs: "Any") -> "Any":
     file = original(*args, **kwargs)
     mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
-    if "w" in mode or "x" in mode:  # a file that is added to is a log
+    if "w" in mode or "x" in mode:  # a file that is appended to is a log
         raw = getattr(getattr(file, "buffer", file), "raw", None)
         if type(raw) is io.FileIO:
             _tell_when_closed(raw)
@@ -57,7 +57,7 @@ def _rename(original: "Callable[..., None]", *args: "Any", **kwargs: "Any") -> N
 
 
 def watch() -> None:
-    """Tell of the files that Python itself writes or renames from now on."""
+    """Report the files that Python itself writes or renames from now on."""
     global _watching
     if _watching:
         return
@@ -82,7 +82,7 @@ def _adapt_writer(module: "Any", name: str, keyword: str) -> None:
     def write_and_tell(*args: "Any", **kwargs: "Any") -> "Any":
         result = write(*args, **kwargs)
         target = args[1] if len(args) > 1 else kwargs.get(keyword)
-        # An open file is not whole until it is closed, but only here is a remote one seen at all.
+        # An open file is not complete yet, but this is the only chance to see a remote one.
         _tell("closed", getattr(target, "full_name", target))
         return result
 
@@ -90,7 +90,7 @@ def _adapt_writer(module: "Any", name: str, keyword: str) -> None:
 
 
 def adapt(module: "Any") -> None:
-    """Tell of what torch.save or safetensors writes, which is in native code."""
+    """Report the files that torch.save or safetensors writes in native code."""
     if module.__name__ == "safetensors":
         _adapt_writer(module, "serialize_file", "filename")
     else:

@@ -78,7 +78,7 @@ def adapt(rendezvous: Any) -> None:
             if is_master and version >= (2, 1):
                 kwargs["master_listen_fd"] = _listen(port)
                 if version < (2, 8) and "use_libuv" in kwargs:
-                    kwargs["use_libuv"] = False  # which could not take a listener over
+                    kwargs["use_libuv"] = False  # libuv could not adopt a listening socket
         if ours and not is_master:
             _await_listener((host_name, port))
         return store(host_name, port, world_size, is_master, *args, **kwargs)

@@ -1,7 +1,7 @@
-"""Lets a framework's trainer go on from the checkpoints that this job has saved.
+"""Lets a framework's trainer resume from the checkpoints that this job has saved.
 
-The framework writes its checkpoints where it always does. Rank 0 notes the latest few with the
-agent, and later attempts of the job, and no other, get those notes back.
+The framework writes its checkpoints where it always does. Rank 0 sends the agent a note of the
+latest few. Only later attempts of the same job get those notes back.
 """
 
 from __future__ import annotations
@@ -86,12 +86,12 @@ def say(text: str) -> None:
 
 
 class Training:
-    """One call of a trainer's train or fit. Every rank makes one, and calls its methods alike."""
+    """One call of a trainer's train or fit. Every rank must call its methods in one order."""
 
     def __init__(
         self, own_rank: int, size: int, identity: object, files: Callable[[str], Iterable[str]]
     ) -> None:
-        """`files` lists those of a checkpoint that must not have changed since its save."""
+        """`files` lists the files of a checkpoint that must not have changed since its save."""
         self.rank, self.size, self._files = own_rank, size, files
         # A rank's own subprocesses would share its count of should_stop calls.
         self.stops = size == job_size()
@@ -116,7 +116,7 @@ class Training:
         return values
 
     def stamp(self, path: str) -> str:
-        """Return what changes when a checkpoint is written again, or "" if it is not there."""
+        """Return a digest that changes when a checkpoint is rewritten, or "" if it is missing."""
         try:
             stats = [(file, os.stat(file)) for file in sorted(self._files(path))]
         except OSError:
@@ -158,5 +158,5 @@ class Training:
 
     def close(self) -> None:
         """Let SIGTERM end the process again."""
-        with suppress(ValueError):  # only the main thread has changed that
-            rank._unshield()
+        with suppress(ValueError):  # only the main thread can have set a handler
+            rank.restore_sigterm()

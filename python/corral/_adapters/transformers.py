@@ -1,4 +1,4 @@
-"""Has Transformers' Trainer save at a pre-emption, and go on from what this job has saved."""
+"""Makes Transformers' Trainer save at a pre-emption, and resume from what this job has saved."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from corral._adapters import trainings
 from corral._adapters.trainings import Training, wrap
 
 _STATE = "trainer_state.json"
-# What a checkpoint has by the time that its state is written, which is last.
+# The files that a checkpoint has once its state, which comes last, has been written.
 _ESSENTIAL = ("adapter_model", "model", "optimizer", "pytorch_model", "scheduler", _STATE)
 _CHANGING = ("output_dir", "resume_from_checkpoint", "run_name")
 
@@ -100,7 +100,7 @@ def adapt(module: Any) -> None:
         finally:
             runs.pop().close()
 
-    # A note comes before older checkpoints are rotated away, and so cannot wait for on_save.
+    # The note must be sent before older checkpoints are rotated away, so on_save is too late.
     @wrap(module.TrainerState, "save_to_json")
     def save_to_json(original: Any, state: Any, json_path: str) -> None:
         original(state, json_path)

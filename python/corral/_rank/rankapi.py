@@ -1,4 +1,4 @@
-"""A rank's line to its agent, which does the work of reports and checkpoints."""
+"""The client of the agent's rank API, which does the work of reports and checkpoints."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _ADDRESS = os.environ.get("CORRAL_DESK", "")
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
-class _Line:
+class _Connection:
     def __init__(self) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         try:
@@ -37,8 +37,8 @@ class _Line:
         return reply
 
 
-# A call takes a line for itself, so threads and signal handlers need no lock.
-_idle: list[_Line] = []
+# Each call has a connection to itself, so threads and signal handlers need no lock.
+_idle: list[_Connection] = []
 
 
 def _close_all() -> None:
@@ -54,29 +54,29 @@ def in_job() -> bool:
     return bool(_ADDRESS)
 
 
-def _take() -> _Line:
+def _acquire() -> _Connection:
     try:
         return _idle.pop()
     except IndexError:
-        return _Line()
+        return _Connection()
 
 
 def context() -> dict[str, Any]:
-    """Return the rank's place in its attempt."""
-    _idle.append(line := _take())
-    return line.context
+    """Return the rank's position in its attempt."""
+    _idle.append(connection := _acquire())
+    return connection.context
 
 
 def send(request: str, answered: bool) -> dict[str, Any]:
-    """Send a request that is JSON already."""
-    line = _take()
+    """Send a request that is already JSON, and return its reply if it has one."""
+    connection = _acquire()
     try:
-        line.send(request)
-        reply = line.receive() if answered else {}
+        connection.send(request)
+        reply = connection.receive() if answered else {}
     except BaseException:
-        line.socket.close()  # its answer would be taken for the next one's
+        connection.socket.close()  # or its reply would be mistaken for that of the next request
         raise
-    _idle.append(line)
+    _idle.append(connection)
     if "error" in reply:
         raise RuntimeError(reply["error"])
     return reply

@@ -1,1 +1,1 @@
-"""The inside of corral.train."""
+"""The implementation of corral.train."""

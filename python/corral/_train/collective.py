@@ -1,4 +1,4 @@
-"""What the ranks do together. These need no process group, and end when a rank has left."""
+"""Barrier and broadcast. They need no process group, and fail if a rank has exited."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 _BROADCAST_LIMIT = 64 << 20
 
 
-def _other_launchers_group() -> Any:
+def _group_outside_job() -> Any:
     if dist := torch_group():
         return dist
     if get_context().world_size > 1:
@@ -23,7 +23,7 @@ def _other_launchers_group() -> Any:
     return None
 
 
-def _meet(kind: str, **fields: Any) -> dict[str, Any]:
+def _collective(kind: str, **fields: Any) -> dict[str, Any]:
     return rankapi.ask("meet", kind=kind, raising=sys.exc_info()[0] is not None, **fields)
 
 
@@ -31,8 +31,8 @@ def barrier() -> None:
     """Wait until every rank has called this."""
     if rankapi.in_job():
         check_size()
-        _meet("barrier")
-    elif dist := _other_launchers_group():
+        _collective("barrier")
+    elif dist := _group_outside_job():
         dist.barrier()
 
 
@@ -42,14 +42,14 @@ def broadcast(value: T | None = None, source: int = 0) -> T:
     if not 0 <= source < context.world_size:
         raise ValueError(f"there is no rank {source}; the world size is {context.world_size}")
     if not rankapi.in_job():
-        if dist := _other_launchers_group():
+        if dist := _group_outside_job():
             dist.broadcast_object_list(box, source)
     elif context.rank == source:
         data = sys.modules.get("cloudpickle", pickle).dumps(value)
         if len(data) > _BROADCAST_LIMIT:
             raise ValueError("the value is over 64 MiB; use torch.distributed for large tensors")
-        _meet(f"broadcast from rank {source}", data=b64encode(data).decode())
+        _collective(f"broadcast from rank {source}", data=b64encode(data).decode())
     else:
-        answer = _meet(f"broadcast from rank {source}")
+        answer = _collective(f"broadcast from rank {source}")
         box[0] = pickle.loads(b64decode(answer["data"]))
     return box[0]  # type: ignore[return-value]

@@ -1,4 +1,4 @@
-"""Looks at a training function before it is submitted, and gives it its script in a worker."""
+"""Inspects a training function in the driver, and restores its script's names in a worker."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from typing import Any
 
 
 def unwrap(function: Any) -> Any:
-    """Return what is inside any number of partials."""
+    """Return the function inside any number of partials."""
     while isinstance(function, functools.partial):
         function = function.func
     return function
@@ -29,14 +29,14 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def adopt_script(loader: Callable[[], Callable[[], object]]) -> None:
-    """Put the names that came from the driver's script where pickle looks, as for torch.save.
+    """Put the names from the driver's script in __main__, where pickle and torch.save look.
 
     A process that multiprocessing spawns from this one, such as a DataLoader's worker, has no
-    script to import. It is sent what loader returns then, and calls that to load the function.
+    script to import. It is sent the result of loader, and calls that to load the function.
     """
     import multiprocessing
 
-    # A class may have come inside the config or a closure, so only the collector can list them all.
+    # A class may have come inside the config or a closure, so only gc can list them all.
     script, defined, used = vars(sys.modules["__main__"]), {}, {}
     for found in gc.get_objects():
         is_function = type(found) is FunctionType
@@ -79,10 +79,10 @@ def sources(function: Callable[..., Any]) -> dict[str, list[str]]:
 
 
 def show_sources(sources: dict[str, list[str]]) -> None:
-    """Have tracebacks show the lines that run, though their files have been edited since."""
+    """Make tracebacks show the lines that run, even if their files have been edited since."""
     edited = {file: lines for file, lines in sources.items() if linecache.getlines(file) != lines}
     for file, lines in sources.items():
-        linecache.cache[file] = (0, None, lines, file)  # with no time, it is never read again
+        linecache.cache[file] = (0, None, lines, file)  # with no mtime, it is never read again
     if not edited:
         return
     report = sys.excepthook
@@ -117,11 +117,11 @@ def how_to_call(function: Callable[..., Any], has_config: bool) -> str | None:
         )
     positional = [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
     called_config = [p for p in named if p.name == "config"]
-    # One that has a default and another name, as in def f(lr=0.1), is not given an empty config.
+    # A parameter with a default and another name, as in def f(lr=0.1), gets no empty config.
     others = positional[:1] if has_config or (positional and not named) else []
-    taker = next(iter(required + called_config + others), None)
-    if taker is None and has_config:
+    receiver = next(iter(required + called_config + others), None)
+    if receiver is None and has_config:
         raise ValueError(f"{name} takes no argument, so it would never see the config; give it one")
-    if taker is None or (taker.default not in (None, taker.empty) and not has_config):
+    if receiver is None or (receiver.default not in (None, receiver.empty) and not has_config):
         return None
-    return "" if positional[:1] == [taker] else taker.name
+    return "" if positional[:1] == [receiver] else receiver.name

@@ -1,7 +1,7 @@
 """The file that carries a function and its config to the workers.
 
-It holds a header, then a pickle and its large buffers, then the driver's cloudpickle as a zip. A
-worker maps it, so a node has the config's arrays in memory once, until a worker writes to them.
+It holds a header, then a pickle and its large buffers, then the driver's cloudpickle as a zip.
+Workers map it copy-on-write, so a node holds the config's arrays in memory once.
 """
 
 from __future__ import annotations
@@ -76,9 +76,9 @@ def write(file: IO[bytes], value: object, path: list[str]) -> set[str]:
 
 
 def read(path: str, has_path: bool = False) -> Any:
-    """Return what write stored, having set this process up to load it.
+    """Set this process up to load what write stored, and return that.
 
-    A process that multiprocessing has started has its rank's sys.path already.
+    has_path is for a process that multiprocessing has started, which has its rank's sys.path.
     """
     with open(path, "rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
@@ -102,6 +102,7 @@ def read(path: str, has_path: bool = False) -> Any:
 
 
 def _import_pickler(archive: str) -> None:
+    """Replace this process's cloudpickle with the driver's version, from the archive."""
     for name in list(sys.modules):
         if name.partition(".")[0] == "cloudpickle" or name == "corral._actor.pickler":
             del sys.modules[name]

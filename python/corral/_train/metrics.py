@@ -27,23 +27,24 @@ def _plain(value: Any) -> Any:
 _encode = json.JSONEncoder(allow_nan=False, default=_plain, separators=(",", ":")).encode
 
 
-def _spelt_out(value: Any, name: str) -> Any:
+def _jsonable(value: Any, name: str) -> Any:
+    """Convert what the fast encoder refuses, or name the metric that cannot be converted."""
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, Mapping):
-        return {str(k): _spelt_out(v, f"{name}/{k}".lstrip("/")) for k, v in value.items()}
+        return {str(k): _jsonable(v, f"{name}/{k}".lstrip("/")) for k, v in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_spelt_out(item, name) for item in value]
+        return [_jsonable(item, name) for item in value]
     try:
         plain = _plain(value)
-        if type(plain) is type(value):  # NumPy's long double has no equal in Python
+        if type(plain) is type(value):  # NumPy's long double has no Python equivalent
             plain = float(value)
     except TypeError:
         kind = type(value).__name__
         raise TypeError(f"metric {name!r} is of type {kind}; report numbers or text") from None
-    return _spelt_out(plain, name)
+    return _jsonable(plain, name)
 
 
 def encode(metrics: Mapping[str, Any]) -> str:
@@ -58,7 +59,7 @@ def encode_value(value: Any) -> str:
     try:
         text = _encode(value)
     except (TypeError, ValueError, RecursionError):
-        text = _encode(_spelt_out(value, ""))
+        text = _encode(_jsonable(value, ""))
     if len(text) > _ROW_LIMIT:
         raise ValueError("a row of metrics is over 1 MiB; put large data in a checkpoint")
     return text

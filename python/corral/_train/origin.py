@@ -1,4 +1,4 @@
-"""Describes a function and its config, so that Go can tell whether a named run was theirs.
+"""Describes a function and its config, so that Go can tell whether a named run came from them.
 
 A pickle will not do: it changes with line numbers, the order of a set and memory addresses.
 """
@@ -32,7 +32,7 @@ _DEEPEST = 60
 # A larger array that maps a file is not read whole. It counts by that file and its first values.
 _LARGEST_MAPPED, _MAPPED_HEAD = 1 << 30, 1 << 16
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
-# What a class has for its place in a file, its help and Python's own bookkeeping.
+# Class attributes that hold only a location, documentation or Python's own bookkeeping.
 _INCIDENTAL = {
     *("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__", "__slotnames__"),
     *("__annotations__", "__annotations_cache__", "_abc_impl", "_value2member_map_"),
@@ -110,7 +110,7 @@ def _imports_of(function: FunctionType) -> list[str]:
 
 
 def imported(names: list[str]) -> dict[str, CodeType]:
-    """Return the code of the own modules among the names, and of those that they import."""
+    """Return the code of the user's modules among the names, and of those that they import."""
     found: dict[str, CodeType] = {}
     while names:
         for name, file in _sources(names.pop()):
@@ -123,7 +123,7 @@ def imported(names: list[str]) -> dict[str, CodeType]:
 
 
 def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Yield the defaults, closure and globals of a function, and what it takes from own modules."""
+    """Yield a function's defaults, closure and globals, and what it uses of the user's modules."""
     code = function.__code__
     positional = reversed(code.co_varnames[: code.co_argcount])
     yield from zip(positional, reversed(function.__defaults__ or ()), strict=False)
@@ -158,7 +158,7 @@ def _is_used_whole(name: str, steps: list[dis.Instruction]) -> bool:
 
 
 def _steps(code: CodeType) -> list[Any]:
-    """Return what code does, with nothing of where it is, of its comments or of its docstrings."""
+    """Return the instructions of code, without its location, comments or docstrings."""
     steps: list[Any] = []
     listed = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
     for step in listed:
@@ -188,16 +188,16 @@ class Digests:
     """
 
     def __init__(self, essence: Callable[[Any], Any] = lambda value: value) -> None:
-        """Each value counts by what essence makes of it."""
+        """Each value is passed through essence before it is digested."""
         self._essence, self._depth = essence, 0
         self.names: set[str] = set()
         """The names and strings in the code that has been seen."""
         self.modules: set[str] = set()
-        """Those that the code which has been seen comes from, or imports."""
+        """The modules that this code comes from, or imports."""
         self._known: dict[int, tuple[Any, str]] = {}
 
     def note(self, code: Any) -> None:
-        """Add to the modules."""
+        """Add the module of some code, and those that it uses, to modules."""
         self.modules.add(str(getattr(code, "__module__", None) or getattr(code, "__name__", "")))
         if isinstance(code, FunctionType) and is_own(code):
             held = (
@@ -226,7 +226,7 @@ class Digests:
             return _hash(repr(value).encode())
         if id(value) not in self._known:
             kind = type(value).__qualname__
-            self._known[id(value)] = value, kind  # for a value that holds itself
+            self._known[id(value)] = value, kind  # in case the value contains itself
             self._depth += 1
             try:
                 text = self._describe(value) if self._depth < _DEEPEST else ""

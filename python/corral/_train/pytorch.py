@@ -16,7 +16,7 @@ from corral._train.rank import get_context
 if TYPE_CHECKING:
     import torch
 
-# A worker's share of its node's GPUs. It is None in a script, which has one for each rank if any.
+# A worker's share of its node's GPUs. It is None in a script, where each rank uses one GPU.
 gpus_per_worker: float | None = None
 
 
@@ -59,7 +59,7 @@ class TorchGroup:
             os.environ["ACCELERATE_TORCH_DEVICE"] = str(device)
         timeout = None if self.timeout is None else timedelta(seconds=self.timeout)
         dist.init_process_group(backend, timeout=timeout)
-        barrier()  # or rank 0 could finish, and take the store from a rank that needs it
+        barrier()  # or rank 0 could finish, and close the store while a rank needs it
         # After an exception the group stays: closing it could hang, or fail the others first.
         yield
         if dist.is_initialized():
@@ -135,7 +135,7 @@ def prepare_data_loader(
 
 
 def _with_sampler(loader: Any, sampler: Any) -> Any:
-    """A loader refuses a new sampler, and a subclass's arguments are unknown, so it is copied."""
+    """Copy a loader, since it refuses a new sampler and a subclass's arguments are unknown."""
     from torch.utils.data import BatchSampler
 
     loader = copy(loader)
@@ -146,20 +146,22 @@ def _with_sampler(loader: Any, sampler: Any) -> Any:
 
 
 class _Loader:
+    """Wraps a DataLoader to advance its epoch on each pass, and move batches to the device."""
+
     def __init__(self, loader: Any, device: torch.device | None) -> None:
-        self._loader, self._device, self._passed = loader, device, None
+        self._loader, self._device, self._last_epoch = loader, device, None
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order."""
         if hasattr(self._loader.sampler, "set_epoch"):
             self._loader.sampler.set_epoch(epoch)
-            self._passed = None
+            self._last_epoch = None
 
     def __iter__(self) -> Iterator[Any]:
         sampler = self._loader.sampler
-        if self._passed is not None and self._passed == sampler.epoch:
+        if self._last_epoch is not None and self._last_epoch == sampler.epoch:
             self.set_epoch(sampler.epoch + 1)
-        self._passed = getattr(sampler, "epoch", None)
+        self._last_epoch = getattr(sampler, "epoch", None)
         if self._device is None or self._device.type == "cpu":
             return iter(self._loader)  # type: ignore[no-any-return]
         return (_moved(batch, self._device) for batch in self._loader)

@@ -22,7 +22,7 @@ from corral._train.metrics import encode
 
 @dataclass(frozen=True)
 class Context:
-    """A rank's place in this attempt. The methods are Ray Train's names for the same."""
+    """A rank's position in the current attempt. The methods follow Ray Train's names."""
 
     rank: int
     world_size: int
@@ -30,7 +30,7 @@ class Context:
     local_world_size: int
     node_rank: int
     attempt: int
-    """It counts from 0, across restarts of every kind."""
+    """The attempt's number. It counts from 0, across restarts of every kind."""
     run: str
     """The path or URL of the run's checkpoints, or "" outside a job."""
 
@@ -51,7 +51,10 @@ class Context:
 
 
 def get_context() -> Context:
-    """Return this rank's place. Outside a job, torchrun's variables give it, or it is alone."""
+    """Return this process's rank, world size and attempt.
+
+    Outside a job they come from torchrun's variables, or else describe a single process.
+    """
     if rankapi.in_job():
         check_size()
         return Context(**rankapi.context())
@@ -91,8 +94,10 @@ def check_size() -> None:
         "takes all that a rank starts for that rank; let corral run -j start the ranks"
     )
     # One of Corral's own ranks may have joined a wider group, as with another role.
-    family = sys.modules.get("multiprocessing")
-    launched = given != str(ours["world_size"]) or (family and family.parent_process())
+    multiprocessing = sys.modules.get("multiprocessing")
+    launched = given != str(ours["world_size"]) or (
+        multiprocessing and multiprocessing.parent_process()
+    )
     number = str(dist.get_rank()) if dist else os.environ.get("RANK", str(ours["rank"]))
     if launched and number != str(ours["rank"]):
         raise RuntimeError(problem)
@@ -112,11 +117,12 @@ def report(
         metrics: numbers, tensors, text, and lists and dicts of them.
         checkpoint: a folder or a file, which may be changed or removed once this returns.
         sharded: True if every rank gives a part of this checkpoint, and False if this one is whole.
-            By default it counts once each other rank has given a part, or gone on without.
+            By default it is committed once every other rank has given a part or trained on.
         background: return as soon as the checkpoint is copied to this node's temporary folder.
     """
     if checkpoint is not None and rankapi.in_job():
-        _give(metrics, checkpoint, None if sharded is None else bool(sharded), bool(background))
+        sharded = None if sharded is None else bool(sharded)
+        _report_checkpoint(metrics, checkpoint, sharded, bool(background))
         return
     if trialcall.takes_rows():
         trialcall.report_row(metrics, checkpoint is not None)
@@ -124,7 +130,7 @@ def report(
         rankapi.send(f'{{"op":"report","metrics":{encode(metrics)}}}', False)
 
 
-def _give(
+def _report_checkpoint(
     metrics: Mapping[str, Any],
     checkpoint: str | os.PathLike[str],
     sharded: bool | None,
@@ -137,17 +143,17 @@ def _give(
         row, path = encode(metrics), os.path.abspath(os.fsdecode(checkpoint))
         check_size()
     except Exception:
-        rankapi.ask("refuse", **fields)  # or the rank's next part could be taken for this one
+        rankapi.ask("refuse", **fields)  # so that the next part is not mistaken for this one
         raise
     rest = json.dumps({"checkpoint": path, "background": background, **fields})
     rankapi.send(f'{{"op":"report","metrics":{row},{rest[1:]}', True)
 
 
 def get_checkpoint() -> Path | None:
-    """Return the folder of the checkpoint to resume from, which is only for reading, or None.
+    """Return the folder of the checkpoint to resume from, or None. Treat it as read-only.
 
-    All ranks get the same one, but where they gave different files of one name, each gets its own.
-    To a rank that has reported one since, it gives the latest.
+    Every rank gets the same checkpoint. Where ranks saved different files under one name, each gets
+    its own. Once this rank has reported a checkpoint, it gets the latest committed one.
     """
     path = rankapi.ask("checkpoint").get("path") if rankapi.in_job() else None
     return Path(path) if path else None
@@ -165,26 +171,27 @@ class _Shield:
             self.previous(number, frame)
 
 
-def _unshield() -> None:
+def restore_sigterm() -> None:
+    """Put back the handler of SIGTERM that should_stop has replaced."""
     while isinstance(shield := signal.getsignal(signal.SIGTERM), _Shield):
         signal.signal(signal.SIGTERM, shield.previous)
 
 
-os.register_at_fork(after_in_child=_unshield)
+os.register_at_fork(after_in_child=restore_sigterm)
 
 
 def should_stop() -> bool:
     """Return whether it is time to report a checkpoint and return, as at a pre-emption.
 
-    Every rank must call it, and gets the same answer to its nth call. From the first, SIGTERM no
-    longer ends this process, but makes the answer yes.
+    Every rank must call it, and all get the same answer to their nth call. After the first call,
+    SIGTERM no longer ends the process, but makes this return True.
     """
     if not rankapi.in_job():
         return False
     handler = signal.getsignal(signal.SIGTERM)
-    # None is native code's handler, which could not be put back.
+    # None stands for a handler in native code, which could not be put back.
     if not isinstance(handler, _Shield) and handler not in (None, signal.SIG_IGN):
-        with suppress(ValueError):  # only the main thread can
+        with suppress(ValueError):  # only the main thread can set a handler
             handler = _Shield()
     shielded = isinstance(handler, _Shield) and not callable(handler.previous)
     return "stop" in rankapi.ask("stop", pid=os.getpid(), shielded=shielded)

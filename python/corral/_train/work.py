@@ -23,7 +23,7 @@ class Work:
     keyword: str | None
     contexts: list[Any]
     gpus: float
-    # In a search, this lays the trial's params over the config.
+    # In a search, this applies the trial's params to the config.
     tune: Callable[[Any], Any] | None
     group_if_torch: bool = False
     sources: dict[str, list[str]] | None = None
