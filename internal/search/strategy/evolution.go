@@ -8,8 +8,10 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// maxTries is how many candidates a method makes before it settles for what is near, or for chance.
-const maxTries = 64
+var evolutionMethod = definition{
+	Settings: settings{"population": {Default: 20, Min: 1}, "sample": {Default: 5, Min: 1}},
+	Make:     func(v values) method { return evolution{int(v["population"]), int(v["sample"])} },
+}
 
 // evolution is regularised evolution (Real et al., 2019). The population is the trials that had
 // a score last, a parent is the best of a sample of it, and a child always differs from its parent.

@@ -44,6 +44,8 @@ func (w *walk) next(s *Searcher) space.Point {
 	return nil
 }
 
+var gridMethod = definition{Make: func(values) method { return new(grid) }}
+
 // grid tries every combination. A continuous parameter starts with its median, and gets the values between at each pass.
 type grid struct {
 	steps int

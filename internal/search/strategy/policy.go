@@ -21,6 +21,11 @@ const (
 	memory = 1024
 )
 
+var policyMethod = definition{
+	Settings: settings{"rate": {Default: 0.5, Min: 0.001}},
+	Make:     func(v values) method { return &policy{rate: v["rate"]} },
+}
+
 // policy is REINFORCE (Williams, 1992), with a softmax for each parameter.
 type policy struct {
 	rate float64

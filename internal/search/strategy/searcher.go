@@ -17,13 +17,12 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
-// Default is the recipe of a search that names none.
-const Default = "surrogate"
-
 const (
 	// quickDraws are tried before a space is gone through in order. One that is larger than maxScanned gets maxDraws.
 	quickDraws = 100
 	maxDraws   = 100_000
+	// maxTries is how many candidates a method makes before it settles for a nearby or a random point.
+	maxTries   = 64
 	maxScanned = 10_000_000
 )
 
@@ -32,41 +31,6 @@ var ErrUsedUp = errors.New("its space is used up")
 
 // errNoneFound is ErrUsedUp for a space that is too large to be sure of.
 var errNoneFound = fmt.Errorf("%w, as far as %d draws can tell: none was new and met the constraints", ErrUsedUp, maxDraws)
-
-// A method returns a point that the searcher accepts, or nil to leave it to chance.
-type method interface {
-	propose(s *Searcher, random *rand.Rand) space.Point
-}
-
-type (
-	settings = map[string]methodspec.Setting
-	values   = map[string]float64
-)
-
-var methods = map[string]methodspec.Method[method]{
-	"random": {Make: func(values) method { return randomSearch{} }},
-	"grid":   {Make: func(values) method { return new(grid) }},
-	"evolution": {
-		Settings: settings{"population": {Default: 20, Min: 1}, "sample": {Default: 5, Min: 1}},
-		Make:     func(v values) method { return evolution{int(v["population"]), int(v["sample"])} },
-	},
-	"tpe": {
-		Settings: settings{"startup": {Default: 10, Min: 1}, "candidates": {Default: 24, Min: 1}},
-		Make:     func(v values) method { return tpe{int(v["startup"]), int(v["candidates"])} },
-	},
-	"policy": {
-		Settings: settings{"rate": {Default: 0.5, Min: 0.001}},
-		Make:     func(v values) method { return &policy{rate: v["rate"]} },
-	},
-	"surrogate": {
-		Settings: settings{"startup": {Default: 10, Min: 2}},
-		Make:     func(v values) method { return &surrogate{startup: int(v["startup"])} },
-	},
-}
-
-type randomSearch struct{}
-
-func (randomSearch) propose(*Searcher, *rand.Rand) space.Point { return nil }
 
 // A Searcher is not safe for concurrent use.
 type Searcher struct {

@@ -16,6 +16,11 @@ const (
 	negligibleShare = 2e-4
 )
 
+var surrogateMethod = definition{
+	Settings: settings{"startup": {Default: 10, Min: 2}},
+	Make:     func(v values) method { return &surrogate{startup: int(v["startup"])} },
+}
+
 // surrogate is Bayesian optimisation. A Gaussian process models the loss, and the next trial is where the expected improvement is greatest.
 type surrogate struct {
 	startup  int

@@ -8,6 +8,11 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 )
 
+var tpeMethod = definition{
+	Settings: settings{"startup": {Default: 10, Min: 1}, "candidates": {Default: 24, Min: 1}},
+	Make:     func(v values) method { return tpe{int(v["startup"]), int(v["candidates"])} },
+}
+
 // tpe is the tree-structured Parzen estimator (Bergstra et al., 2011), with kernels that span all
 // parameters at once. It draws near the good trials, and keeps what is least like the rest.
 type tpe struct{ startup, candidates int }
