@@ -16,7 +16,6 @@ import (
 	"github.com/corral-ml/corral/internal/search/space"
 	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/internal/text/suggest"
-	"github.com/corral-ml/corral/internal/text/textfile"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/text/yamldoc"
 	"github.com/corral-ml/corral/search"
@@ -47,11 +46,7 @@ type fields map[string]func(yamldoc.Node) error
 
 // Read reads the file at path. Paths within it start at its folder.
 func Read(path string) (*File, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
-	root, err := yamldoc.Parse(path, text)
+	root, err := yamldoc.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

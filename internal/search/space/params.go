@@ -49,8 +49,8 @@ func Canonical(value gjson.Result) string {
 	return value.Raw
 }
 
-// exact is Canonical for options, of which 1 and 1.0 are two.
-func exact(value gjson.Result) string { return "=" + numberKinds(value) + ":" + Canonical(value) }
+// Exact is like Canonical, but tells 1 from 1.0. Two options are the same if they have the same Exact text.
+func Exact(value gjson.Result) string { return "=" + numberKinds(value) + ":" + Canonical(value) }
 
 func numberKinds(value gjson.Result) string {
 	var kinds strings.Builder
@@ -72,12 +72,24 @@ func numberKinds(value gjson.Result) string {
 	return kinds.String()
 }
 
-// find returns the place of the option that is the value, or else that equals it.
-func (d *Dim) find(value gjson.Result) (option int, found bool) {
-	if option, found = d.index[exact(value)]; !found {
-		option, found = d.index[Canonical(value)]
+// An OptionIndex finds a value among the options of a choice.
+type OptionIndex map[string]int
+
+// Add notes the option at an index. Of equal options, the first is kept.
+func (x OptionIndex) Add(option gjson.Result, index int) {
+	for _, key := range []string{Exact(option), Canonical(option)} {
+		if _, taken := x[key]; !taken {
+			x[key] = index
+		}
 	}
-	return option, found
+}
+
+// Find returns the index of the same option, or else of an equal one. So 1 finds 1.0, unless 1 is an option too.
+func (x OptionIndex) Find(value gjson.Result) (index int, found bool) {
+	if index, found = x[Exact(value)]; !found {
+		index, found = x[Canonical(value)]
+	}
+	return index, found
 }
 
 // Render returns a point's params.
@@ -153,7 +165,7 @@ func (s *Space) locateField(value gjson.Result, m field, p Point) (err error) {
 		found = found && value.Type == gjson.Number
 	case !value.Get("_name").Exists():
 		var option int
-		option, found = d.find(value)
+		option, found = d.index.Find(value)
 		p[m.dim] = float64(option)
 	default:
 		for i, option := range d.Options {

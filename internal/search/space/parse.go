@@ -168,9 +168,9 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 	name := s.Dims[i].Name
 	var options []Option
 	var draws []int
-	index := map[string]int{}
+	index := OptionIndex{}
 	for _, item := range list {
-		key := exact(item)
+		key := Exact(item)
 		if _, repeated := index[key]; !repeated {
 			option := Option{JSON: item.Raw}
 			if item.IsObject() && item.Get("_name").Exists() {
@@ -181,10 +181,8 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 			} else if hidesParameter(item, depth) {
 				return fmt.Errorf(`parameter %q: option %d holds a parameter, which would reach the trial unsampled; make it an object with a "_name"`, name, len(draws)+1)
 			}
-			if _, taken := index[Canonical(item)]; !taken { // so that 1 finds 1.0, unless it is an option itself
-				index[Canonical(item)] = len(options)
-			}
-			index[key], options = len(options), append(options, option)
+			index.Add(item, len(options))
+			options = append(options, option)
 		}
 		draws = append(draws, index[key])
 	}

@@ -25,7 +25,7 @@ type Dim struct {
 	cases [][]clause
 	// draws has an index for each option as it was written, so that one given twice is twice as likely.
 	draws []int
-	index map[string]int
+	index OptionIndex
 }
 
 // An Option is a value, or a sub-space.

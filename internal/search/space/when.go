@@ -67,7 +67,7 @@ func (s *Space) parseCases(cases gjson.Result, own int, places map[string]int) (
 			}
 			c := clause{dim: dim}
 			for _, value := range values.Array() {
-				option, known := s.Dims[dim].find(value)
+				option, known := s.Dims[dim].index.Find(value)
 				if c.options = append(c.options, float64(option)); !known {
 					return nil, fmt.Errorf("%s is not among the values of %q", value.Raw, name.Str)
 				}

@@ -43,19 +43,14 @@ func (p *workerPool) fetchAll(worker uint64, task Task) {
 
 // fetch copies a trial's folder, if it has one, from its worker to the same place below fetchInto.
 func (p *workerPool) fetch(worker uint64, folder string) error {
-	archive := &chunks{next: func() ([]byte, error) {
-		answer, err := p.step(context.Background(), worker, request{Fetch: folder})
-		if err == nil && answer.Failure != nil {
-			err = answer.Failure
-		}
-		return answer.Chunk, err
-	}}
 	destination := filepath.Join(p.fetchInto, folder)
 	staging := filepath.Join(filepath.Dir(destination), "."+filepath.Base(destination)+".partial")
 	if err := os.MkdirAll(staging, 0o777); err != nil {
 		return err
 	}
 	defer os.RemoveAll(staging)
+	archive, writer := io.Pipe()
+	go func() { writer.CloseWithError(p.download(worker, folder, writer)) }()
 	err := new(workspace.Listing).Extract(archive, staging)
 	if _, rest := io.Copy(io.Discard, archive); err != nil || rest != nil {
 		return errors.Join(err, rest)
@@ -71,25 +66,20 @@ func (p *workerPool) fetch(worker uint64, folder string) error {
 	return nil
 }
 
-// chunks reads until next returns nothing, or fails.
-type chunks struct {
-	next func() ([]byte, error)
-	held []byte
-	err  error
-}
-
-func (c *chunks) Read(into []byte) (int, error) {
-	if len(c.held) == 0 && c.err == nil {
-		if c.held, c.err = c.next(); len(c.held) == 0 && c.err == nil {
-			c.err = io.EOF
+// download writes the archive of a worker's folder to w.
+func (p *workerPool) download(worker uint64, folder string, w io.Writer) error {
+	for {
+		answer, err := p.step(context.Background(), worker, request{Fetch: folder})
+		if answer.Failure != nil {
+			return answer.Failure
+		}
+		if err != nil || len(answer.Chunk) == 0 {
+			return err
+		}
+		if _, err := w.Write(answer.Chunk); err != nil {
+			return err
 		}
 	}
-	if len(c.held) == 0 {
-		return 0, c.err
-	}
-	n := copy(into, c.held)
-	c.held = c.held[n:]
-	return n, nil
 }
 
 // nextChunk answers an order to fetch. The last reply for a folder has no chunk.

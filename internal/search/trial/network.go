@@ -29,11 +29,19 @@ type Network struct {
 	// Unseen are the labels that may change a candidate and leave its graph as it is. If it is nil, any may.
 	Unseen []string `json:"unseen"`
 
-	parsed *graph.Graph
+	parsed  *graph.Graph
+	indexes map[string]space.OptionIndex
 }
 
 // Parse must come before the other methods.
 func (n *Network) Parse() (err error) {
+	n.indexes = make(map[string]space.OptionIndex, len(n.Options))
+	for label, options := range n.Options {
+		n.indexes[label] = space.OptionIndex{}
+		for i, option := range options {
+			n.indexes[label].Add(gjson.ParseBytes(option), i)
+		}
+	}
 	n.parsed, err = graph.Parse(n.Graph)
 	return err
 }
@@ -62,9 +70,10 @@ func (n *Network) Candidate(params string, mutators []graph.Mutator) (*graph.Gra
 func (n *Network) decide(values map[string]gjson.Result) (*graph.Graph, error) {
 	choices := graph.Choices{}
 	for label, value := range values {
-		options, isChoice := n.Options[label]
-		switch place := placeOf(value, options); {
-		case isChoice && place < 0:
+		index, isChoice := n.indexes[label]
+		place, found := index.Find(value)
+		switch {
+		case isChoice && !found:
 			return nil, fmt.Errorf("%s is not among the values of %q", value.Raw, label)
 		case isChoice:
 			choices[label] = place
@@ -76,19 +85,6 @@ func (n *Network) decide(values map[string]gjson.Result) (*graph.Graph, error) {
 	}
 	return n.parsed.Decide(choices)
 }
-
-// placeOf returns a value's index among some options, or -1. So 1 finds 1.0, unless it is an option itself.
-func placeOf(value gjson.Result, options []json.RawMessage) int {
-	place, wanted := -1, space.Canonical(value)
-	for i, text := range options {
-		if option := gjson.ParseBytes(text); space.Canonical(option) == wanted && (place < 0 || spelling(option) == spelling(value)) {
-			place = i
-		}
-	}
-	return place
-}
-
-func spelling(value gjson.Result) string { return value.Get("@ugly").Raw }
 
 // nameOf returns a decision's parameter. A label has one for each list of candidates that it comes with.
 func (n *Network) nameOf(label string, candidates []string) string {
@@ -161,7 +157,7 @@ func (n *Network) Rest(params string) string {
 func Key(params string, labels []string) (key string) {
 	values := gjson.Parse(params).Map()
 	for _, label := range labels {
-		key += spelling(values[label]) + "\x00"
+		key += space.Exact(values[label]) + "\x00"
 	}
 	return key
 }

@@ -31,11 +31,11 @@ def construct(space: Space, run: Construction) -> nn.Module:
     model = undecided(model)
     for path, part in walk(model):
         if isinstance(part, Mutable) and part.token is not run.token:
-            _demand_unchanged(part, path)
+            _require_unchanged(part, path)
     return model
 
 
-def _demand_unchanged(mutable: Mutable, path: str) -> None:
+def _require_unchanged(mutable: Mutable, path: str) -> None:
     if mutable.is_changed():
         raise ValueError(
             f"the Mutable{mutable.kind.__name__} at {path!r} was initialised or changed before its "
@@ -57,40 +57,40 @@ class Builder:
 
     def __init__(self, space: Space, choices: Sample, seed: int | None, path: str = "") -> None:
         self.choices, self.seed = choices, seed
-        told: dict[Place, Picks] = {}
+        known_picks: dict[Place, Picks] = {}
         while True:
-            run = self._run = Construction(seed, choices, told)
+            run = self._run = Construction(seed, choices, known_picks)
             root = construct(space, run)
             self.sample = ChoiceIndex(root, known=choices, path=path).sample(choices)
-            news = {
+            new_picks = {
                 mutable.place: mutable.picks_in(self.sample)
-                for mutable in self._misfits(root)
-                if mutable.token is run.token and mutable.place not in told
+                for mutable in self._mismatched(root)
+                if mutable.token is run.token and mutable.place not in known_picks
             }
-            if not news:
+            if not new_picks:
                 break
-            told.update(news)
+            known_picks.update(new_picks)
         # It keeps each module too, so that no other gets its id.
         self.settled: dict[int, tuple[nn.Module, nn.Module]] = {}
         self.modules: dict[str, nn.Module] = {}
         self.paths: dict[int, str] = {}
-        self._enlist(root, path)
+        self._register(root, path)
         self.model = self.settle(root)
 
-    def _fits(self, mutable: Mutable) -> bool:
+    def _matches(self, mutable: Mutable) -> bool:
         return mutable.token is self._run.token and mutable.picks == mutable.picks_in(self.sample)
 
-    def _misfits(self, module: nn.Module) -> Iterator[Mutable]:
+    def _mismatched(self, module: nn.Module) -> Iterator[Mutable]:
         """Yield the candidate's Mutable layers that have been made with other values than its."""
-        if isinstance(module, Mutable) and self._fits(module):
-            yield from self._misfits(module.example())
+        if isinstance(module, Mutable) and self._matches(module):
+            yield from self._mismatched(module.example())
         elif isinstance(module, Mutable):
             yield module
         for _, child, test in branches(module):
             if test is None or resolve(test, self.sample):
-                yield from self._misfits(child)
+                yield from self._mismatched(child)
 
-    def _enlist(self, module: nn.Module, path: str) -> None:
+    def _register(self, module: nn.Module, path: str) -> None:
         for name, part in walk(module, path):
             self.modules[name] = part
             self.paths.setdefault(id(part), name)
@@ -115,15 +115,15 @@ class Builder:
         return module
 
     def _layer(self, mutable: Mutable, path: str) -> nn.Module:
-        if self._fits(mutable):
+        if self._matches(mutable):
             made = mutable.example()
             del vars(made)["forward"]
-            self._enlist(made, path)
+            self._register(made, path)
             return self.settle(made)
         # It was made before the space's code ran, or these values make no layer.
         remake = functools.partial(mutable.remake, self.sample)
         inner = Builder(remake, self.choices, derived(self.seed, path), path)
-        _demand_unchanged(mutable, path)
+        _require_unchanged(mutable, path)
         self.modules.update(inner.modules)
         return inner.model
 

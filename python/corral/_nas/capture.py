@@ -34,7 +34,7 @@ from corral._nas.modules import (
 from corral._nas.rng import RngScope, fingerprint
 from corral._nas.values import Symbol, ValueChoice, combinations, has_choices, leaves_in, resolve
 
-_MOST_VARIANTS = 256
+_MAX_VARIANTS = 256
 _LIBRARIES = torch.__path__[0] + "/", __file__.rpartition("/_nas/")[0] + "/"
 
 
@@ -52,10 +52,10 @@ class _Proxy(fx.Proxy):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """The user's isinstance takes it for a tensor, which the graph then asserts."""
-        asker = sys._getframe(1)
-        while asker.f_back and asker.f_code.co_name in ("__instancecheck__", "is_tensor"):
-            asker = asker.f_back
-        if asker.f_code.co_filename.startswith(_LIBRARIES):
+        caller = sys._getframe(1)
+        while caller.f_back and caller.f_code.co_name in ("__instancecheck__", "is_tensor"):
+            caller = caller.f_back
+        if caller.f_code.co_filename.startswith(_LIBRARIES):
             return type(self)
         holds = self.tracer.create_proxy("call_function", torch.is_tensor, (self,), {})
         message = "forward tests this value's type, and was captured as if it were a tensor"
@@ -93,19 +93,19 @@ class Capture(fx.Tracer):
         self.tests: list[Value] = []
         self.when: list[int] = []
         self.label, self.frozen = "", False
-        self.facts: dict[fx.Node, dict[str, Any]] = {}
+        self.fields: dict[fx.Node, dict[str, Any]] = {}
         self.attributes: dict[tuple[str, str | None], str] = {}
         self.owners: dict[int, tuple[nn.Module, str]] = {}
         self.constants: dict[int, fx.Proxy] = {}
         self.kept: list[Any] = []  # so that no id is used again
         try:
-            self._enlist(walk(model))
+            self._register(walk(model))
             with RngScope(0):
-                self.chance = fingerprint()
+                self.rng_state = fingerprint()
                 graph = self.trace(_entry(model))
         except Exception as error:
             raise CaptureError(_explain(error)) from error
-        self.json = {"v": 1, "nodes": named(graph, self.facts), "tests": self.tests}
+        self.json = {"v": 1, "nodes": named(graph, self.fields), "tests": self.tests}
 
     def unseen(self) -> list[str]:
         """Return the labels that may change a candidate and leave its graph as it is.
@@ -132,16 +132,16 @@ class Capture(fx.Tracer):
         return _Proxy(node, self)
 
     def create_node(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
-        if self.chance != fingerprint():
+        if self.rng_state != fingerprint():
             raise CaptureError("a random number follows no input, and would be drawn only once")
         node = super().create_node(kind, target, *args, **kwargs)
-        self.facts[node] = fact = {"when": list(self.when), "label": self.label}
+        self.fields[node] = extra = {"when": list(self.when), "label": self.label}
         if kind == "call_function" and target is not _marker:
-            fact.update(kind="function", target=function_name(target))
+            extra.update(kind="function", target=function_name(target))
         elif kind == "call_method":
-            fact.update(kind="method", target=target)
+            extra.update(kind="method", target=target)
         elif kind != "call_function":
-            fact.update(kind={"placeholder": "input"}.get(kind, kind))
+            extra.update(kind={"placeholder": "input"}.get(kind, kind))
         if kind == "placeholder" and str(target).startswith("*"):
             raise CaptureError("forward takes *args or **kwargs")
         if kind != "placeholder" and not torch.is_grad_enabled():
@@ -183,11 +183,11 @@ class Capture(fx.Tracer):
                 return method(self, m, path, args, kwargs)
         if literals.is_layer(m):
             return self._layer(m, path, args, kwargs)
-        return self._open(m, path, args, kwargs)
+        return self._trace_into(m, path, args, kwargs)
 
     # The kinds of module.
 
-    def _open(self, module: nn.Module, path: str, args: Any, kwargs: Any) -> Any:
+    def _trace_into(self, module: nn.Module, path: str, args: Any, kwargs: Any) -> Any:
         if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
             raise CaptureError(f"{path or 'the model'} has hooks")
         if type(module).train is not nn.Module.train and not self.frozen:
@@ -218,7 +218,7 @@ class Capture(fx.Tracer):
             for part, mode in modes.items():
                 vars(part)["training"] = mode
 
-    def _enlist(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
+    def _register(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
         """Note whose each tensor is."""
         within: set[int] = set()
         for _, module in modules:
@@ -226,10 +226,7 @@ class Capture(fx.Tracer):
                 continue
             is_layer = literals.is_layer(module)
             within.update(map(id, module.modules() if is_layer else [module]))
-            for name, tensor in (
-                *module.named_parameters(recurse=is_layer),
-                *module.named_buffers(recurse=is_layer),
-            ):
+            for name, tensor in weights.tensors_of(module, recurse=is_layer):
                 owner, _ = self.owners.setdefault(id(tensor), (module, name))
                 if owner is not module and is_layer | literals.is_layer(owner):
                     paths = self.paths[id(module)], self.paths[id(owner)]
@@ -252,42 +249,42 @@ class Capture(fx.Tracer):
             untrained = bool(grads) and (self.frozen or grads == {False})
             mark = weights.digest(tensor for _, tensor in weights.tensors_of(layer))
             # A Mutable's example stands for weights that only this layer draws.
-            fact: dict[str, Any] = {"weights": mark if settings is None else mark and path}
-            fact["settings"] = literals.settings(layer) if settings is None else settings
+            extra: dict[str, Any] = {"weights": mark if settings is None else mark and path}
+            extra["settings"] = literals.settings(layer) if settings is None else settings
         attribute = self._attribute(path, None)
-        fact.update(kind="module", target=f"torch.nn.{type(layer).__name__}", attribute=attribute)
-        fact.update(untrained=untrained, frozen=self.frozen, label=self.label or path)
-        return self._mark(fact, args, kwargs)
+        extra.update(kind="module", target=f"torch.nn.{type(layer).__name__}", attribute=attribute)
+        extra.update(untrained=untrained, frozen=self.frozen, label=self.label or path)
+        return self._add_node(extra, args, kwargs)
 
     def _placeholder(self, module: Placeholder, path: str, args: Any, kwargs: Any) -> fx.Proxy:
         proxy = self._layer(nn.Identity(), path, args, kwargs)
-        self.facts[proxy.node]["label"] = module.label
+        self.fields[proxy.node]["label"] = module.label
         return proxy
 
     def _frozen(self, module: Frozen, path: str, args: Any, kwargs: Any) -> Any:
-        with self._setting(frozen=True):
+        with self._override(frozen=True):
             return module.module(*args, **kwargs)
 
     def _layer_choice(self, choice: LayerChoice, path: str, args: Any, kwargs: Any) -> fx.Proxy:
         results = {}
         for key, (_, child, test) in zip(choice.keys, choice._branches(), strict=True):
-            with self._setting(when=[*self.when, self._test(test)], label=choice.choice.label):
-                results[key] = self._written(child(*args, **kwargs))
+            with self._override(when=[*self.when, self._test(test)], label=choice.choice.label):
+                results[key] = self._as_value(child(*args, **kwargs))
         return self._gather([self._table(choice.choice, results.__getitem__)])
 
     def _repeat(self, repeat: Repeat, path: str, args: Any, kwargs: Any) -> Any:
         results = [args[0]]
         for _, block, test in repeat._branches():
-            with self._setting(when=self.when if test is None else [*self.when, self._test(test)]):
+            with self._override(when=self.when if test is None else [*self.when, self._test(test)]):
                 results.append(block(results[-1]))
         if not isinstance(repeat.depth, Symbol):
             return results[-1]
         return self._gather(
-            [self._table(repeat.depth, lambda depth: self._written(results[depth]))]
+            [self._table(repeat.depth, lambda depth: self._as_value(results[depth]))]
         )
 
     def _input_choice(self, choice: InputChoice, path: str, args: Any, kwargs: Any) -> Any:
-        inputs = {index: self._written(args[0][index]) for index in range(choice.n_candidates)}
+        inputs = {index: self._as_value(args[0][index]) for index in range(choice.n_candidates)}
         picks = [self._table(pick, lambda i: inputs.get(i, _NONE)) for pick in choice._places()]
         if choice.reduction == "none" and isinstance(choice._places()[0], ValueChoice):
             return [self._gather([pick]) for pick in picks]
@@ -296,7 +293,7 @@ class Capture(fx.Tracer):
     def _ends(self, ends: Ends, path: str, args: Any, kwargs: Any) -> fx.Proxy:
         parts = []
         for node in ends.nodes:
-            part = self._written(args[0][node])
+            part = self._as_value(args[0][node])
             for pick in ends.picks:
                 assert isinstance(pick, ValueChoice)
                 rows = [{"options": [node], "value": _NONE}]
@@ -311,7 +308,7 @@ class Capture(fx.Tracer):
                 layer = mutable.example()
             return self._layer(layer, path, args, kwargs, self._settings(mutable))
         samples = combinations(mutable.arguments)
-        if len(samples) > _MOST_VARIANTS:
+        if len(samples) > _MAX_VARIANTS:
             raise CaptureError(f"{path} has {len(samples)} variants; put Mutable layers inside it")
         labels, rows = list(samples[0]), []
         for sample in samples:
@@ -323,9 +320,9 @@ class Capture(fx.Tracer):
                 self.index.adopt(made, path)
                 self.kept.append(made)
                 self.paths.update({id(part): name for name, part in reversed([*walk(made, path)])})
-                self._enlist(walk(made, path))
-            with self._setting(when=[*self.when, len(self.tests) - 1]):
-                rows.append({"options": options, "value": self._written(made(*args, **kwargs))})
+                self._register(walk(made, path))
+            with self._override(when=[*self.when, len(self.tests) - 1]):
+                rows.append({"options": options, "value": self._as_value(made(*args, **kwargs))})
         return self._gather([{"lookup": {"labels": labels, "rows": rows}}])
 
     def _settings(self, mutable: Mutable) -> list[dict[str, Any]]:
@@ -343,14 +340,14 @@ class Capture(fx.Tracer):
 
     # Nodes and values.
 
-    def _mark(self, fact: dict[str, Any], args: Any = (), kwargs: Any = None) -> fx.Proxy:
+    def _add_node(self, extra: dict[str, Any], args: Any = (), kwargs: Any = None) -> fx.Proxy:
         proxy = self.create_proxy("call_function", _marker, tuple(args), dict(kwargs or {}))
-        self.facts[proxy.node].update(fact)
+        self.fields[proxy.node].update(extra)
         return proxy
 
     def _gather(self, parts: list[Value], reduction: str = "sum", dim: int = 1) -> fx.Proxy:
         keywords = {"dim": literals.constant(dim)} if reduction == "concat" else {}
-        return self._mark(
+        return self._add_node(
             {"kind": "gather", "target": reduction, "args": parts, "keywords": keywords}
         )
 
@@ -361,23 +358,23 @@ class Capture(fx.Tracer):
         path = self.paths[id(owner)]
         if literals.is_layer(owner):
             proxy = self._layer(owner, path, (), {})
-            self.facts[proxy.node]["member"] = name
+            self.fields[proxy.node]["member"] = name
             return proxy
         is_parameter = isinstance(tensor, nn.Parameter)
-        fact = {"kind": "tensor", "target": "parameter" if is_parameter else "buffer"}
-        fact.update(attribute=self._attribute(path, name), weights=weights.digest([tensor]))
+        extra = {"kind": "tensor", "target": "parameter" if is_parameter else "buffer"}
+        extra.update(attribute=self._attribute(path, name), weights=weights.digest([tensor]))
         untrained = is_parameter and (self.frozen or not tensor.requires_grad)
-        return self._mark({**fact, "args": [literals.tensor(tensor)], "untrained": untrained})
+        return self._add_node({**extra, "args": [literals.tensor(tensor)], "untrained": untrained})
 
     def _constant(self, tensor: torch.Tensor) -> fx.Proxy:
         """Return a copy of a tensor that forward has made, which it may go on to change."""
         if tensor.requires_grad:
             raise CaptureError("a tensor needs gradients, and follows from no attribute or input")
         known = self.constants.get(id(tensor))
-        if known is None or not set(self.facts[known.node]["when"]) <= set(self.when):
+        if known is None or not set(self.fields[known.node]["when"]) <= set(self.when):
             self.kept.append(tensor)
-            fact = {"kind": "tensor", "target": "buffer", "args": [literals.tensor(tensor)]}
-            known = self._mark({**fact, "attribute": f"constant{len(self.kept)}"}).clone()
+            extra = {"kind": "tensor", "target": "buffer", "args": [literals.tensor(tensor)]}
+            known = self._add_node({**extra, "attribute": f"constant{len(self.kept)}"}).clone()
         self.constants[id(tensor)] = known
         return known
 
@@ -389,7 +386,7 @@ class Capture(fx.Tracer):
             self.attributes[path, name], self.sources[wanted] = wanted, (path, name)
         return self.attributes[path, name]
 
-    def _written(self, value: Any) -> Value:
+    def _as_value(self, value: Any) -> Value:
         return value_of(self.create_arg(value))
 
     def _table(self, symbol: Any, write: Callable[[Any], Value]) -> Value:
@@ -416,7 +413,7 @@ class Capture(fx.Tracer):
         return len(self.tests) - 1
 
     @contextmanager
-    def _setting(self, **values: Any) -> Iterator[None]:
+    def _override(self, **values: Any) -> Iterator[None]:
         before = {name: vars(self)[name] for name in values}
         vars(self).update(values)
         try:

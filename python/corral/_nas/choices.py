@@ -15,7 +15,7 @@ from corral._search.space import Originals
 
 # A case gives some labels the values that they may have.
 Case = dict[str, list[Any]]
-_MOST_CASES = 256
+_MAX_CASES = 256
 _MODULES_OWN = frozenset(vars(nn.Module()))
 
 
@@ -155,4 +155,4 @@ def _narrowed(cases: list[Case], test: Symbol) -> list[Case]:
         for other in holds
     ]
     both = [case for case in both if all(case.values())]
-    return both if len(both) <= _MOST_CASES else cases
+    return both if len(both) <= _MAX_CASES else cases

@@ -22,8 +22,10 @@ current: ContextVar[Construction | None] = ContextVar("construction", default=No
 class Construction:
     """A choice with no label is named only afterwards, so the next run is told it by place."""
 
-    def __init__(self, seed: int | None, params: Sample, told: Mapping[Place, Picks]) -> None:
-        self.seed, self.params, self.told = seed, params, told
+    def __init__(
+        self, seed: int | None, params: Sample, known_picks: Mapping[Place, Picks]
+    ) -> None:
+        self.seed, self.params, self.known_picks = seed, params, known_picks
         self.token = Token()
         # The ids of the modules with choices that it has made or copied.
         self.own: set[int] = set()
@@ -58,7 +60,7 @@ class Construction:
         for leaf in leaves:
             with suppress(ValueError):  # it has no label yet, or its option is as it was stored
                 sample[leaf.key] = leaf.option(leaf.pick(self.params))
-        for leaf, pick in zip(leaves, self.told.get(place, ()), strict=False):
+        for leaf, pick in zip(leaves, self.known_picks.get(place, ()), strict=False):
             sample[leaf.key] = leaf.option(pick)
         return sample
 

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from corral._nas import literals
+from corral._nas import literals, weights
 from corral._nas.candidate import Builder
 from corral._nas.choices import attributes
 from corral._nas.construction import derived
@@ -158,7 +158,7 @@ class GraphModel:
         frozen = {p for part in parts if isinstance(part, Frozen) for p in part.modules()}
         following = [part for part in parts if part not in frozen]
 
-        def condition() -> list[Any]:
+        def current_state() -> list[Any]:
             hooks = (vars(part)[name] for part in parts[1:] for name in literals.HOOKS)
             return [
                 any(hooks) or any(part.training != model.training for part in following),
@@ -167,12 +167,12 @@ class GraphModel:
                 *(child for part in parts for child in part._modules.values()),
             ]
 
-        captured, pending = [False, False, *condition()[2:]], list(checks)
+        captured, pending = [False, False, *current_state()[2:]], list(checks)
 
         def run(own: nn.Module, *args: Any, **kwargs: Any) -> Any:
             while pending:
                 pending.pop()(args, kwargs)
-            now = condition()
+            now = current_state()
             alike = len(now) == len(captured) and all(map(operator.is_, now, captured))
             alike = alike and own is model and len(args) + len(kwargs) == self.inputs
             chosen = forward if mutated or alike else kind.forward
@@ -202,11 +202,11 @@ class Shared:
         self._inputs: Any = None
         self._results: Any = None
 
-    def joined(self, fitted: GraphModel, rest: str) -> Callable[..., Any]:
+    def joined(self, graph_model: GraphModel, rest: str) -> Callable[..., Any]:
         """Return a forward that takes its start from here, and goes on as rest does."""
-        start, finish = fitted.compiled(self._source), fitted.compiled(rest)
+        start, finish = graph_model.compiled(self._source), graph_model.compiled(rest)
         used = (match[1] or match[3] for match in _MADE.finditer(self._source))
-        parts = eval(f"lambda self: [{', '.join(fitted.places[name] for name in used)}]")
+        parts = eval(f"lambda self: [{', '.join(graph_model.places[name] for name in used)}]")
 
         def forward(own: nn.Module, *args: Any, **kwargs: Any) -> Any:
             results = self._run(functools.partial(start, own), parts(own), args, kwargs)
@@ -220,7 +220,7 @@ class Shared:
         bare = [part for part in parts if isinstance(part, torch.Tensor)]
         state = bare, [(layer.training, layer._parameters, layer._buffers) for layer in layers]
         if (
-            _takes_gradients((args, kwargs, state))
+            any(tensor.requires_grad for tensor in weights.tensors_in((args, kwargs, state)))
             or any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers)
             or torch.is_autocast_enabled()
             or torch.is_autocast_enabled("cpu")
@@ -232,12 +232,6 @@ class Shared:
             self._inputs, self._results = None, start(*args, **kwargs)
             self._inputs = copy.deepcopy((args, kwargs))
         return copy.deepcopy(self._results)  # a model may change what it is given
-
-
-def _takes_gradients(value: Any) -> bool:
-    if isinstance(value, (list, tuple, dict)):
-        return any(map(_takes_gradients, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, torch.Tensor) and value.requires_grad
 
 
 def _equal(a: Any, b: Any) -> bool:

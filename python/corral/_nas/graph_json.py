@@ -50,24 +50,24 @@ def value_of(value: Any) -> Value:
     return literals.constant(value)
 
 
-def named(graph: fx.Graph, facts: dict[fx.Node, dict[str, Any]]) -> list[dict[str, Any]]:
+def named(graph: fx.Graph, fields: dict[fx.Node, dict[str, Any]]) -> list[dict[str, Any]]:
     """Return the nodes as JSON has them, with names that say what they are."""
     names: dict[fx.Node, str] = {}
     counts: dict[str, int] = {}
     taken: set[str] = set()
 
-    def spelt(value: Any) -> Any:
+    def with_names(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: spelt(item) for key, item in value.items()}
+            return {key: with_names(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [spelt(item) for item in value]
+            return [with_names(item) for item in value]
         return names[value] if isinstance(value, fx.Node) else value
 
     nodes = []
     for node in graph.nodes:
-        fact = facts[node]
+        extra = fields[node]
         stem = (
-            fact.get("attribute") or fact.get("target", "").rpartition(".")[2] or str(node.target)
+            extra.get("attribute") or extra.get("target", "").rpartition(".")[2] or str(node.target)
         )
         name = stem = identifier(stem, "node")
         while name in taken:
@@ -79,5 +79,5 @@ def named(graph: fx.Graph, facts: dict[fx.Node, dict[str, Any]]) -> list[dict[st
             "args": value_of(node.args)["items"],
             "keywords": {k: value_of(v) for k, v in node.kwargs.items()},
         }
-        nodes.append(spelt({"name": name, **own, **fact}))
+        nodes.append(with_names({"name": name, **own, **extra}))
     return nodes

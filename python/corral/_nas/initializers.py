@@ -19,10 +19,10 @@ _FACTORIES = {"rand": "uniform_", "randn": "normal_"}
 _ARITHMETIC = "add", "sub", "mul", "div"
 
 
-class _Recipe(NamedTuple):
+class _Recording(NamedTuple):
     # Holding the tensor keeps its address from being used again.
     tensor: torch.Tensor
-    chance: torch.Tensor
+    rng_state: torch.Tensor
     steps: list[str]
 
 
@@ -34,22 +34,22 @@ class InitRecorder(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._recipes: dict[int, _Recipe] = {}
+        self._recordings: dict[int, _Recording] = {}
 
     def steps(self, tensor: torch.Tensor) -> list[str] | None:
         """Return statements that draw a tensor, if they give its very numbers when tried."""
-        recipe = self._recipes.get(_address(tensor))
-        if recipe is None:
+        recording = self._recordings.get(_address(tensor))
+        if recording is None:
             return None
         again, before = torch.empty_like(tensor, requires_grad=False), torch.get_rng_state()
-        torch.set_rng_state(recipe.chance)
+        torch.set_rng_state(recording.rng_state)
         try:
-            exec("\n".join(step.format("t") for step in recipe.steps), {"nn": nn, "t": again})
+            exec("\n".join(step.format("t") for step in recording.steps), {"nn": nn, "t": again})
         except (RuntimeError, IndexError, ValueError):  # it had another shape or type then
             return None
         finally:
             torch.set_rng_state(before)
-        return recipe.steps if torch.equal(again, tensor) else None
+        return recording.steps if torch.equal(again, tensor) else None
 
     def setup(self, tensor: torch.Tensor, default: torch.Tensor, exact: bool) -> list[str] | None:
         """Return statements that start a default as a tensor started, or None if none can.
@@ -70,24 +70,24 @@ class InitRecorder(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        chance = torch.get_rng_state() if name in _DRAWS or name in _FACTORIES else None
+        rng_state = torch.get_rng_state() if name in _DRAWS or name in _FACTORIES else None
         result = func(*args, **kwargs)
         if not _address(result):
             return result
-        if name in _FACTORIES and chance is not None:
+        if name in _FACTORIES and rng_state is not None:
             steps = [f"{{}}.{_FACTORIES[name]}()"]
-            self._recipes[_address(result)] = _Recipe(result, chance, steps)
+            self._recordings[_address(result)] = _Recording(result, rng_state, steps)
             return result
         source = args[0] if args else kwargs.get("tensor")
-        recipe = self._recipes.get(_address(source))
-        if chance is not None:
-            recipe = _Recipe(result, chance, [])
-        if recipe is not None and name == "clone":
-            self._recipes[_address(result)] = recipe._replace(tensor=result)
-        elif recipe is not None and (name in _ARITHMETIC or name[-1:] == "_" != name[:1]):
+        recording = self._recordings.get(_address(source))
+        if rng_state is not None:
+            recording = _Recording(result, rng_state, [])
+        if recording is not None and name == "clone":
+            self._recordings[_address(result)] = recording._replace(tensor=result)
+        elif recording is not None and (name in _ARITHMETIC or name[-1:] == "_" != name[:1]):
             step = _step(func, _row(result), args[1:], kwargs)
-            steps = [*recipe.steps, step] if step else recipe.steps
-            self._recipes[_address(result)] = _Recipe(result, recipe.chance, steps)
+            steps = [*recording.steps, step] if step else recording.steps
+            self._recordings[_address(result)] = _Recording(result, recording.rng_state, steps)
         return result
 
 

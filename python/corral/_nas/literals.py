@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 Value = dict[str, Any]
-_MOST_ELEMENTS = 4_000_000
+_MAX_ELEMENTS = 4_000_000
 _MADE_WITH = "_corral_made_with"
 
 
@@ -72,7 +72,7 @@ def tensor(value: torch.Tensor) -> Value:
     if value.requires_grad and len(flat) > 16:
         mean, deviation = flat.mean().item(), flat.std().item()
         return {"python": f"torch.normal({mean:.3g}, {deviation:.3g}, {shape}, dtype={dtype})"}
-    if len(flat) > _MOST_ELEMENTS:
+    if len(flat) > _MAX_ELEMENTS:
         raise CaptureError(f"a constant tensor of the shape {shape} is too large for source")
     numbers = repr(value.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")
     return {"python": f"torch.tensor({numbers}, dtype={dtype})"}

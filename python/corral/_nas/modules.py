@@ -29,8 +29,8 @@ from corral._nas.values import (
 )
 
 Settle = Callable[[nn.Module], nn.Module]
-_MOST_GUESSES = 20
-_MOST_SUBSETS = 100_000
+_MAX_GUESSES = 20
+_MAX_SUBSETS = 100_000
 
 
 class ModelSpace(nn.Module):
@@ -180,9 +180,9 @@ class InputChoice(Undecided):
             self.choice = [ValueChoice(range(n_candidates), label=label)]
         elif reduction in ("sum", "mean") and n_chosen > n_candidates:
             raise ValueError(f"an InputChoice cannot take {n_chosen} of {n_candidates} inputs")
-        elif reduction in ("sum", "mean") and math.comb(n_candidates, n_chosen) > _MOST_SUBSETS:
+        elif reduction in ("sum", "mean") and math.comb(n_candidates, n_chosen) > _MAX_SUBSETS:
             raise ValueError(
-                f"there are over {_MOST_SUBSETS:,} sets of {n_chosen} among {n_candidates} inputs; "
+                f"there are over {_MAX_SUBSETS:,} sets of {n_chosen} among {n_candidates} inputs; "
                 "use n_chosen=None, or several InputChoices"
             )
         elif reduction in ("sum", "mean"):
@@ -261,9 +261,9 @@ class Mutable(Undecided):
 
     def _guesses(self) -> list[Sample]:
         """Not every combination of arguments need make a layer."""
-        leaves, chance = list(leaves_in(self.arguments)), random.Random(0)
-        chances = None, *[chance] * _MOST_GUESSES
-        return [{leaf.key: leaf.guess(one) for leaf in leaves} for one in chances]
+        leaves, rng = list(leaves_in(self.arguments)), random.Random(0)
+        rngs = None, *[rng] * _MAX_GUESSES
+        return [{leaf.key: leaf.guess(one) for leaf in leaves} for one in rngs]
 
     def _rehearse(self, *args: Any, **kwargs: Any) -> Any:
         """Run the layer only for the space's own code, which may be finding a size."""

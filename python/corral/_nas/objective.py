@@ -88,15 +88,18 @@ class Objective:
 
         source, unmutated = task["source"], task.get("unmutated", task["source"])
 
-        def prove(args: Any, kwargs: Any) -> None:
+        def check(args: Any, kwargs: Any) -> None:
             plain = generated.attach(builder, unmutated, self.sources)
             plain.install(plain.compiled(unmutated))
             verify.compare(builder.model, plain.model, args, kwargs)
 
-        fitted = generated.attach(builder, source, self.sources, source != unmutated)
-        forward = shared.joined(fitted, task["rest"]) if shared else fitted.compiled(source)
-        fitted.install(forward, prove)
-        return fitted.model
+        graph_model = generated.attach(builder, source, self.sources, source != unmutated)
+        if shared:
+            forward = shared.joined(graph_model, task["rest"])
+        else:
+            forward = graph_model.compiled(source)
+        graph_model.install(forward, check)
+        return graph_model.model
 
     def _train_together(self, call: trialcall.Call) -> None:
         members: dict[training.Learner, Member] = {}

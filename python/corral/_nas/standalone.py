@@ -18,17 +18,19 @@ from corral._nas.modules import Frozen
 from corral._nas.rng import RngScope
 
 # That many bytes of weights go in the source even if it has a file that they could be beside.
-_MOST_WITHIN = 1 << 20
-_MOST_SPELT = 64
+_MAX_INLINE_BYTES = 1 << 20
+_MAX_LITERAL_ELEMENTS = 64
 
 
-def write(fitted: generated.GraphModel, flat: str, draws: InitRecorder, path: Path | None) -> str:
+def write(
+    graph_model: generated.GraphModel, flat: str, draws: InitRecorder, path: Path | None
+) -> str:
     """Return the source, having written it to any path.
 
     Flat is Go's source for the candidate, and the draws have seen the candidate built.
     """
-    outline = _Outline(fitted.model)
-    imports = set(fitted.imports)
+    outline = _Outline(graph_model.model)
+    imports = set(graph_model.imports)
 
     def source(setup: list[str], tail: str = "") -> str:
         lines = sorted(imports, key=lambda line: (line.startswith("from"), line))
@@ -40,18 +42,18 @@ def write(fitted: generated.GraphModel, flat: str, draws: InitRecorder, path: Pa
                 body = ["return super().train(False)"]
             methods.append(_method("train(self, mode=True)", body))
         head = "\n".join(lines) + f"\n\n\nclass Model({outline.base}):\n"
-        return head + "\n".join([*methods, fitted.forward_of(flat)]) + tail
+        return head + "\n".join([*methods, graph_model.forward_of(flat)]) + tail
 
     with RngScope(0), draws:
         plain = generated.define(source([]))()
-    if missing := fitted.model.state_dict().keys() ^ plain.state_dict().keys():
+    if missing := graph_model.model.state_dict().keys() ^ plain.state_dict().keys():
         raise CaptureError(f"the state_dict's key {min(missing)!r} cannot be written as source")
-    setup, given = _setup(fitted.model, draws, plain)
+    setup, given = _setup(graph_model.model, draws, plain)
     tail = ""
     if given:
         stored = io.BytesIO()
         torch.save(given, stored)
-        if path and stored.tell() > _MOST_WITHIN:
+        if path and stored.tell() > _MAX_INLINE_BYTES:
             beside = path.with_suffix(".initial.pt")
             beside.write_bytes(stored.getbuffer())
             imports.add("from pathlib import Path")
@@ -170,7 +172,7 @@ def _setup(
     given, defaults = {}, dict(weights.tensors_of(plain))
     for name, tensor in weights.tensors_of(model):
         steps = draws.setup(tensor, defaults[name], exact=not tensor.requires_grad)
-        if steps is None and tensor.numel() > _MOST_SPELT:
+        if steps is None and tensor.numel() > _MAX_LITERAL_ELEMENTS:
             given[name] = tensor.detach().cpu().clone()  # a view would bring all that it views
             continue
         place = generated.descend(model, "self", name)

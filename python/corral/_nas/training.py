@@ -23,8 +23,8 @@ class Learner:
         self, model: nn.Module, evaluator: Evaluator, seed: int, device: torch.device
     ) -> None:
         self.device = device
-        self.evaluator, self.chance = evaluator, RngScope(seed, self.device)
-        with self.chance:
+        self.evaluator, self.rng = evaluator, RngScope(seed, self.device)
+        with self.rng:
             self.model = model.to(self.device)
             self.optimizer = evaluator.optimizer(self.model)
         self.total, self.count, self.score = 0.0, 0, math.nan
@@ -35,7 +35,7 @@ class Learner:
 
     def take(self, part: str, batch: Any) -> None:
         batch = _moved(batch, self.device)
-        with self.chance:
+        with self.rng:
             if part == "train":
                 self.evaluator.step(self.model, self.optimizer, batch)
                 return
@@ -78,11 +78,11 @@ def _moved(value: Any, device: torch.device) -> Any:
     return own
 
 
-def _batches(data: Data, part: str, chance: RngScope) -> Iterator[Any]:
-    with chance:
+def _batches(data: Data, part: str, rng: RngScope) -> Iterator[Any]:
+    with rng:
         batches = iter(data.batches(part))
     while True:
-        with chance:
+        with rng:
             batch = next(batches, None)
         if batch is None:
             return
@@ -105,12 +105,12 @@ def epochs(
     if not learners:
         return
     learners[0].evaluator.data.rewind()
-    epoch, chance = 0, RngScope(learners[0].evaluator.data.seed)
+    epoch, rng = 0, RngScope(learners[0].evaluator.data.seed)
     while any(learner.evaluator.data.epochs > epoch for learner in learners):
         data = learners[0].evaluator.data
         for part in "train", "valid":
             each(Learner.begin, part)
-            for batch in _batches(data, part, chance):
+            for batch in _batches(data, part, rng):
                 each(Learner.take, part, batch)
                 if not learners:
                     return

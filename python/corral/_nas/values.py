@@ -12,8 +12,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from corral._search.space import same_option
+
 Sample = Mapping[Any, Any]
-_MOST_COMBINATIONS = 100_000
+_MAX_COMBINATIONS = 100_000
 
 
 def _forward(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -86,10 +88,6 @@ def _condition(test: Any, yes: Any, no: Any) -> Any:
     return yes if test else no
 
 
-def _is_alike(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and (a == b) is True and repr(a) == repr(b))
-
-
 class Token:
     """An identity that copies share. It has no state, which would differ from run to run."""
 
@@ -131,7 +129,7 @@ class ValueChoice(Symbol):
         value = self.evaluate(sample)
         if self.candidates is None:
             return value
-        for same in operator.is_, _is_alike, operator.eq:  # 1 is neither 1.0 nor True
+        for same in operator.is_, same_option, operator.eq:  # 1 is neither 1.0 nor True
             for index, option in enumerate(self.candidates):
                 if same(option, value):
                     return index
@@ -139,15 +137,15 @@ class ValueChoice(Symbol):
 
     def has(self, value: Any) -> bool:
         """Return whether a value is one of its options, in type too. A range has any."""
-        return self.candidates is None or any(_is_alike(one, value) for one in self.candidates)
+        return self.candidates is None or any(same_option(one, value) for one in self.candidates)
 
     def option(self, pick: Any) -> Any:
         """Undo pick."""
         return pick if self.candidates is None else self.candidates[pick]
 
-    def guess(self, chance: random.Random | None = None) -> Any:
+    def guess(self, rng: random.Random | None = None) -> Any:
         """Return a value that it may have. Without a chance, equal choices give the same."""
-        return (chance or random.Random(0)).choice(self.candidates or self.parameter["_value"][:2])
+        return (rng or random.Random(0)).choice(self.candidates or self.parameter["_value"][:2])
 
     def _leaves(self) -> Iterator[ValueChoice]:
         yield self
@@ -210,7 +208,7 @@ def resolve(value: Any, sample: Sample) -> Any:
 def combinations(value: Any) -> list[dict[Any, Any]]:
     """Return a sample for each way to decide the choices in a value."""
     axes = {leaf.key: leaf.candidates or [] for leaf in leaves_in(value)}
-    if not 0 < math.prod(map(len, axes.values())) <= _MOST_COMBINATIONS:
+    if not 0 < math.prod(map(len, axes.values())) <= _MAX_COMBINATIONS:
         raise ValueError(f"{value!r} must come from choices among at most 100,000 values")
     return [dict(zip(axes, picks, strict=True)) for picks in itertools.product(*axes.values())]
 

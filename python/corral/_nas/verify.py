@@ -14,17 +14,18 @@ from torch import nn
 
 from corral._nas.literals import CaptureError
 from corral._nas.rng import RngScope
+from corral._nas.weights import tensors_in
 
 
 def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
     """Fail if they differ for an input, in either mode."""
-    device = next((tensor.device for tensor in _tensors((args, kwargs))), torch.device("cpu"))
+    device = next((tensor.device for tensor in tensors_in((args, kwargs))), torch.device("cpu"))
 
     def outcome(module: nn.Module, training: bool) -> list[torch.Tensor]:
-        own = {id(tensor): tensor.detach().clone() for tensor in _tensors((args, kwargs))}
+        own = {id(tensor): tensor.detach().clone() for tensor in tensors_in((args, kwargs))}
         positional, keywords = copy.deepcopy((args, kwargs), own)
         with RngScope(0, device), torch.no_grad():
-            return _tensors(module.to(device).train(training)(*positional, **keywords))
+            return tensors_in(module.to(device).train(training)(*positional, **keywords))
 
     for training in True, False:
         try:
@@ -47,10 +48,3 @@ def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -
 def _identical(a: torch.Tensor, b: torch.Tensor) -> bool:
     plain = all(t.layout == torch.strided and not (t.is_nested or t.is_meta) for t in (a, b))
     return plain and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, (list, tuple, dict)):
-        items = value.values() if isinstance(value, dict) else value
-        return [tensor for item in items for tensor in _tensors(item)]
-    return [value] if isinstance(value, torch.Tensor) else []

@@ -28,18 +28,21 @@ class Identity:
     def __init__(
         self, function: Any, config: Any, others: Mapping[str, Any], called_here: bool = False
     ) -> None:
-        """A function that is called here, and not in a fork, may also fill its lists."""
+        """With called_here the function runs in this process, so its lists and dicts may change."""
         self._containers = (list, dict, set) if called_here else ()
-        code = origin.Digests(lambda value: None if hasattr(value, "nbytes") else value)
-        self._describe(code, function, config, others)
-        self.names = code.names
+        self._is_provisional = False
+        digests = origin.Digests(self._skim)
+        self.names = digests.names
         """The names and strings in the user's code."""
-        if "import_module" in code.names:
-            named = [name for name in code.names if name.replace(".", "_").isidentifier()]
-            code.modules.update(modules := origin.imported(named))
+        parts = self._describe(digests, function, config, others)
+        if "import_module" in self.names:
+            named = [name for name in self.names if name.replace(".", "_").isidentifier()]
+            digests.modules.update(modules := origin.imported(named))
             others = {**others, **{f"the module {name}": each for name, each in modules.items()}}
-        parts = self._describe(origin.Digests(self._essence), function, config, others)
-        files = (each.co_filename for each in origin.imported([*code.modules]).values())
+            self._is_provisional = True
+        if self._is_provisional:
+            parts = self._describe(origin.Digests(self._essence), function, config, others)
+        files = (each.co_filename for each in origin.imported([*digests.modules]).values())
         self.for_go = {"parts": parts, "sources": sorted(map(os.path.abspath, files))}
 
     @staticmethod
@@ -48,6 +51,16 @@ class Identity:
     ) -> origin.Parts:
         found = origin.parts(function, config, digests)
         return found | {name: {"digest": digests.of(value)} for name, value in others.items()}
+
+    def _skim(self, value: Any) -> Any:
+        """Filter values for the first walk, which collects names, and note if it needs a second.
+
+        Which flags are unread is known only once all the code has been seen. Arrays are left to the
+        second walk too, so that none is hashed twice.
+        """
+        is_array = hasattr(value, "nbytes")
+        self._is_provisional = self._is_provisional or is_array or self._essence(value) is not value
+        return None if is_array else value
 
     def _essence(self, value: Any) -> Any:
         is_clock = type(value) is float and abs(value - time.time()) < _RECENT

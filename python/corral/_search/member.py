@@ -10,7 +10,7 @@ from corral._search.invoke import failure_of
 from corral._train import trialcall
 
 # The seconds between a member's questions of whether it is still wanted.
-_PULSE = 0.5
+_HEARTBEAT = 0.5
 
 
 class Member(trialcall.Call):
@@ -36,7 +36,7 @@ class Member(trialcall.Call):
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         if error:
             self.leave(error)
-        elif not self.ended and time.monotonic() > self._asked + _PULSE:
+        elif not self.ended and time.monotonic() > self._asked + _HEARTBEAT:
             self._asked = time.monotonic()
             if self.batch.tell(self.place, "pulse", "null"):
                 self.leave(None)

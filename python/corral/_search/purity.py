@@ -20,7 +20,7 @@ _MODULES = {
 }
 _WRITES = ("STORE_GLOBAL", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR", "IMPORT", "LOAD_BUILD")
 # Those of frames and generators lead to the globals, as do Python's own.
-_BACK_DOORS = ("_", "gi_", "f_", "tb_", "cr_", "ag_")
+_UNSAFE_PREFIXES = ("_", "gi_", "f_", "tb_", "cr_", "ag_")
 
 
 def is_pure(value: object, seen: set[int] | None = None) -> bool:
@@ -42,7 +42,7 @@ def _only_reads(function: FunctionType, code: CodeType, seen: set[int]) -> bool:
     for step, after in pairwise(steps):
         if step.opname.startswith(_WRITES):
             return False
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.startswith(_BACK_DOORS):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.startswith(_UNSAFE_PREFIXES):
             return False
         if step.opname == "LOAD_GLOBAL" and not _is_harmless(function, step.argval, after, seen):
             return False

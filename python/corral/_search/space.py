@@ -135,8 +135,8 @@ class Originals:
         if self._for_command and isinstance(option, float) and math.isinf(option):
             plain = label = json.dumps(option)
         known = self._by_place.setdefault(place, {})
-        if (taken := known.get(json.dumps(plain))) and not _same(taken[1], option):
-            earlier = (own for own, other in known.values() if _same(other, option))
+        if (taken := known.get(json.dumps(plain))) and not same_option(taken[1], option):
+            earlier = (own for own, other in known.values() if same_option(other, option))
             label = next(earlier, f"{plain}#{len(known) + 1}")
         known.setdefault(json.dumps(label), (label, option))
         return label
@@ -196,7 +196,7 @@ class Originals:
                 plain[name] = self.stand_in(value, (*place, name, str(value["_name"])))
             else:
                 known = self._by_place.get((*place, name), {}).values()
-                found = [own for own, option in known if _same(option, value)]
+                found = [own for own, option in known if same_option(option, value)]
                 plain[name] = found[0] if found else _exact(name, value)
         return plain
 
@@ -209,16 +209,16 @@ def _is_json(value: Any) -> bool:
     return type(value) in (type(None), bool, int, float, str) and _plain(value) is value
 
 
-def _same(one: Any, other: Any) -> bool:
+def same_option(one: Any, other: Any) -> bool:
     """Return whether two values are one option: equal, and of one type in every part."""
     if one is other or type(one) is not type(other):
         return one is other
     if isinstance(one, Mapping):
-        return _same([*one.items()], [*other.items()])
+        return same_option([*one.items()], [*other.items()])
     if isinstance(one, (list, tuple)):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return len(one) == len(other) and all(map(same_option, one, other))
     if hasattr(one, "tolist"):
-        return _same(one.tolist(), other.tolist()) and repr(one) == repr(other)
+        return same_option(one.tolist(), other.tolist()) and repr(one) == repr(other)
     return repr(one) == repr(other) and (isinstance(one, float) or (one == other) is True)
 
 

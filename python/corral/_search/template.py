@@ -1,6 +1,6 @@
 """The process that loads a search's function once, and forks for each trial.
 
-It reads Go's orders, and writes the replies, as lines. Its worker passes those on.
+It reads Go's requests, and writes the replies, as lines. Its worker passes those on.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ from corral._warm import child
 from corral._warm import template as warm_template
 
 # With this, torch.cuda.is_available() leaves CUDA alone.
-_CAREFUL_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
-_NOTES_SIZE = 1 << 20
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_STATUS_SIZE = 1 << 20
 
 # Set while the objective's module is imported.
 loading = False
@@ -95,16 +95,16 @@ class Function:
 class Template:
     """A trial has the main thread, as in a script."""
 
-    def __init__(self, orders: int, replies: int) -> None:
-        self._orders, self._replies = orders, replies
-        self._home = os.getcwd()
+    def __init__(self, requests: int, replies: int) -> None:
+        self._requests, self._replies = requests, replies
+        self._directory = os.getcwd()
         self._changed_environment = False
         self._exit_handlers: list[Callable[[], object]] = []
         self._is_trial = False
 
     def serve(self, stored: list[bytes]) -> None:
         """Load the one function in the list, which is let go, and run trials until no more come."""
-        first = self._order()
+        first = self._read_request()
         seeds.seed_libraries(first.get("seed", 0))
         _pin_sources(first.get("sources", {}))
         with cleanup.holding_exit_handlers(self._exit_handlers):
@@ -125,15 +125,15 @@ class Template:
         while True:
             call = self._begin()
             failure = invoke(function.objective, function.originals.copies, call)
-            spoiled = not shared or (failure is not None and _spoils_the_gpu(failure))
+            spoiled = not shared or (failure is not None and _may_break_cuda(failure))
             self._finish() if spoiled else cleanup.flush(self._files)
             self._end(call, failure, spoiled)
-            os.chdir(self._home)
+            os.chdir(self._directory)
 
     def _load(self, stored: list[bytes]) -> Failure | None:
         global loading
-        loading, given = True, _CAREFUL_CHECK in os.environ
-        os.environ.setdefault(_CAREFUL_CHECK, "1")
+        loading, given = True, _NVML_CHECK in os.environ
+        os.environ.setdefault(_NVML_CHECK, "1")
         try:
             function = self._function = Function(stored.pop())
             adopt_script(function.loader)
@@ -145,7 +145,7 @@ class Template:
             return failure_of(error) or {"reason": "error", "message": "exited on import"}
         loading = False
         if not given:
-            os.environ.pop(_CAREFUL_CHECK, None)
+            os.environ.pop(_NVML_CHECK, None)
         seeds_itself = hasattr(function.objective, "_corral_seeds_itself")
         roots = () if seeds_itself else (function.objective, function.originals)
         self._generators = seeds.generators_in(*roots)
@@ -164,46 +164,46 @@ class Template:
 
     def _fork_for_each(self) -> NoReturn:
         # A trial that ends well says so here, after which come the packages that it has imported.
-        notes, unfit = mmap.mmap(-1, _NOTES_SIZE), set[bytes]()
+        status_page, unsafe = mmap.mmap(-1, _STATUS_SIZE), set[bytes]()
         positions = forking.read_positions()
-        os.putenv = partial(self._watch, os.putenv)
+        os.putenv = partial(self._note_putenv, os.putenv)
         self._keep_pipes_from_children()
         gc.freeze()
         while True:
             self._forking = True
             if (pid := os.fork()) == 0:
-                self._be_trial(notes)
+                self._run_trial(status_page)
             _, status = os.waitpid(pid, 0)
             cleanup.end_group(pid)
             if status:
                 end_as(status)
-            if not notes[0]:
+            if not status_page[0]:
                 self._exit()
             for fd, position in positions.items():
                 os.lseek(fd, position, os.SEEK_SET)
-            imported, notes[0] = notes[1 : notes.find(b"\0", 1)], 0
-            if imported and imported not in unfit and not self._preload(imported.decode().split()):
-                unfit.add(imported)
+            imported, status_page[0] = status_page[1 : status_page.find(b"\0", 1)], 0
+            if imported and imported not in unsafe and not self._preload(imported.decode().split()):
+                unsafe.add(imported)
 
     def _keep_pipes_from_children(self) -> None:
         """A process that a trial has forked would otherwise hide this one's death."""
 
         def close() -> None:
-            if not self._forking and self._orders >= 0:
-                os.close(self._orders)
+            if not self._forking and self._requests >= 0:
+                os.close(self._requests)
                 os.close(self._replies)
-                self._orders = self._replies = -1
+                self._requests = self._replies = -1
             self._forking = False
 
         self._forking = False
         os.register_at_fork(after_in_child=close)
 
-    def _watch(self, putenv: Callable[..., None], *args: Any) -> None:
+    def _note_putenv(self, putenv: Callable[..., None], *args: Any) -> None:
         putenv(*args)
         writer = child.outside_library(sys._getframe(1))
         self._changed_environment |= events.is_users(writer.f_code.co_filename)
 
-    def _be_trial(self, notes: mmap.mmap) -> NoReturn:
+    def _run_trial(self, status_page: mmap.mmap) -> NoReturn:
         os.setpgid(0, 0)
         cleanup.begin()
         known, pid, self._is_trial = len(sys.modules), os.getpid(), True
@@ -212,9 +212,9 @@ class Template:
         if os.getpid() == pid:
             cleanup.finish(self._files)
             # A package may have read on import what the trial has set.
-            has_news = len(sys.modules) > known and not self._changed_environment
-            imported = " ".join(_installed(known)).encode() if has_news else b""
-            notes.write(b"\1" + imported[: _NOTES_SIZE - 2] + b"\0")
+            has_imported = len(sys.modules) > known and not self._changed_environment
+            imported = " ".join(_installed(known)).encode() if has_imported else b""
+            status_page.write(b"\1" + imported[: _STATUS_SIZE - 2] + b"\0")
             self._end(call, failure, False)
         os._exit(0)
 
@@ -224,10 +224,10 @@ class Template:
         A fork tries that. It takes this process's place and returns True, unless later trials
         would then differ from the first.
         """
-        self._forking, fit = True, mmap.mmap(-1, 1)
+        self._forking, adopted = True, mmap.mmap(-1, 1)
         if pid := os.fork():
             _, status = os.waitpid(pid, 0)
-            if fit[0]:
+            if adopted[0]:
                 end_as(status)
             return False
         seeds.seed_libraries(0)
@@ -244,7 +244,7 @@ class Template:
             os._exit(0)
         cleanup.flush(())
         gc.freeze()
-        fit[0] = 1
+        adopted[0] = 1
         return True
 
     def _exit(self) -> NoReturn:
@@ -257,34 +257,34 @@ class Template:
             atexit.register(self._exit_handlers.pop(0))
         cleanup.finish(self._files)
 
-    def _order(self) -> dict[str, Any]:
+    def _read_request(self) -> dict[str, Any]:
         data = b""
         while not data.endswith(b"\n"):
-            data += (more := os.read(self._orders, 1 << 16))
+            data += (more := os.read(self._requests, 1 << 16))
             if not more:
                 os._exit(0) if self._is_trial else self._exit()
-        order: dict[str, Any] = json.loads(data.decode())
-        return order
+        request: dict[str, Any] = json.loads(data.decode())
+        return request
 
     def _begin(self) -> trialcall.Call:
-        task = self._order()["task"]
+        task = self._read_request()["task"]
         for one in task.get("members", [task]):
-            one["output"] = os.path.join(self._home, one["output"])
-        call = trialcall.current = trialcall.Call(task, self._hear)
+            one["output"] = os.path.join(self._directory, one["output"])
+        call = trialcall.current = trialcall.Call(task, self._exchange)
         os.environ.update(call.names)
         seeds.seed_generators(self._generators, task["seed"])
         seeds.seed_libraries(task["seed"])
         return call
 
-    def _hear(self, call: trialcall.Call) -> bool:
+    def _exchange(self, call: trialcall.Call) -> bool:
         send(self._replies, call.reply())
-        return "stop" in self._order()
+        return "stop" in self._read_request()
 
     def _end(self, call: trialcall.Call, failure: Failure | None, spoiled: bool) -> None:
         send(self._replies, call.reply(ended=True, failure=failure, spoiled=spoiled))
 
 
-def _spoils_the_gpu(failure: Failure) -> bool:
+def _may_break_cuda(failure: Failure) -> bool:
     return failure["reason"] == "oom" or "CUDA" in failure["message"]
 
 

@@ -16,7 +16,7 @@ from corral._search import folders, template
 
 _CHUNK = 1 << 16
 # A process that outlives its trial may print for ever.
-_MOST_LAST_CHUNKS = 32
+_MAX_LAST_CHUNKS = 32
 
 
 class Worker:
@@ -27,11 +27,11 @@ class Worker:
         self._heading, self._trials, self._folders = b"", list[str](), folders.Folders()
         self._chunks: Iterator[str] | None = None
         # The streams on which the trial has yet to be named.
-        self._unheaded: set[int] = set()
+        self._needs_heading: set[int] = set()
 
-    def step(self, order: str) -> str:
+    def step(self, request: str) -> str:
         """Pass an order on, and the output that follows, and return the reply."""
-        fields = json.loads(order)
+        fields = json.loads(request)
         if "fetch" in fields:
             return json.dumps(self._next_chunk(fields["fetch"]))
         if not self._pid:
@@ -39,7 +39,7 @@ class Worker:
         if "task" in fields:
             self._begin(fields)
         with suppress(BrokenPipeError):  # the replies have ended too
-            template.send(self._orders, order)
+            template.send(self._requests, request)
         reply, ended = b"", False
         while not ended and not reply.endswith(b"\n"):
             for fd, _ in self._poll.poll():
@@ -49,7 +49,7 @@ class Worker:
                     reply += more
                 else:
                     ended = True
-        for _ in range(_MOST_LAST_CHUNKS):
+        for _ in range(_MAX_LAST_CHUNKS):
             if not (ready := [fd for fd, _ in self._poll.poll(0) if fd != self._replies]):
                 break
             for fd in ready:
@@ -70,15 +70,16 @@ class Worker:
             return {"failure": {"reason": "error", "message": str(error)}}
         return {"chunk": chunk}
 
-    def _begin(self, order: dict[str, Any]) -> None:
-        self._heading, self._unheaded, task = order["heading"].encode(), {1, 2}, order["task"]
+    def _begin(self, request: dict[str, Any]) -> None:
+        self._heading, task = request["heading"].encode(), request["task"]
+        self._needs_heading = {1, 2}
         self._trials = [one["output"] for one in task.get("members", [task])]
         for folder in self._trials:
             with suppress(OSError):  # a trial that needs it says so
                 self._folders.make(folder)
 
     def _start(self) -> None:
-        (orders, self._orders), (self._replies, replies) = os.pipe(), os.pipe()
+        (requests, self._requests), (self._replies, replies) = os.pipe(), os.pipe()
         streams = {1: os.pipe(), 2: os.pipe()}
         self._streams = {read: number for number, (read, _) in streams.items()}
         sys.stdout.flush()
@@ -88,29 +89,29 @@ class Worker:
                     os.dup2(write, number)
                     os.close(read)
                     os.close(write)
-                os.close(self._orders)
+                os.close(self._requests)
                 os.close(self._replies)
-                template.Template(orders, replies).serve(self._stored)
+                template.Template(requests, replies).serve(self._stored)
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(1)  # the frames below are the actor's
         self._pid, self._stored, self._poll = pid, [], select.poll()
         atexit.register(self._stop)
-        os.close(orders)
+        os.close(requests)
         os.close(replies)
         for fd in self._replies, *self._streams:
             self._poll.register(fd, select.POLLIN)
 
     def _stop(self) -> None:
         """Let the template run its exit handlers."""
-        os.close(self._orders)
+        os.close(self._requests)
         os.waitpid(self._pid, 0)
 
     def _relay(self, fd: int) -> None:
         number, data = self._streams[fd], os.read(fd, _CHUNK)
-        if number in self._unheaded:
-            self._unheaded.remove(number)
+        if number in self._needs_heading:
+            self._needs_heading.remove(number)
             data = self._heading + data
         while data:
             data = data[os.write(number, data) :]

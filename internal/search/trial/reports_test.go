@@ -1,0 +1,48 @@
+package trial
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// A recorder is a Listener that keeps each report as "kind value".
+type recorder []string
+
+func (*recorder) Started(string) {}
+
+func (r *recorder) Report(report Report) bool {
+	*r = append(*r, fmt.Sprintf("%s %s", report.Kind, report.Value))
+	return true
+}
+
+func TestACommandsLinesBecomeReports(t *testing.T) {
+	var got recorder
+	lines := "intermediate 1\n\nrow {\"a\":2}\nintermediate nan\n.5\nfinal high\n" + endMark + "\nfinal 9\n"
+	if err := forwardReports(strings.NewReader(lines), got.Report); err != nil {
+		t.Fatal(err)
+	}
+	const want = `intermediate 1; row {"a":2}; intermediate "NaN"; final 0.5; final "high"`
+	if text := strings.Join(got, "; "); text != want {
+		t.Errorf("got  %s\nwant %s", text, want)
+	}
+}
+
+func TestRowsThatARestartRepeatsCountOnce(t *testing.T) {
+	var got recorder
+	rows := Rows{Listener: &got}
+	rows.Add(0, 0, []byte(`{"step":1}`))
+	rows.Add(1, 0, []byte(`{"step":7}`)) // only the first rank counts
+	rows.Add(0, 0, []byte(`{"step":2}`))
+	rows.Add(0, 0, []byte(`{"corral.final":8}`)) // the restart discards this
+	rows.Add(0, 1, []byte(`{"step":2}`))
+	rows.Add(0, 1, []byte(`{"corral.intermediate":{"step":3}}`))
+	rows.Add(0, 1, []byte(`{"corral.final":9}`))
+	if err := rows.End(nil); err != nil {
+		t.Fatal(err)
+	}
+	const want = `row {"step":1}; row {"step":2}; intermediate {"step":3}; final 9`
+	if text := strings.Join(got, "; "); text != want {
+		t.Errorf("got  %s\nwant %s", text, want)
+	}
+}
