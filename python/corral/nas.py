@@ -1,7 +1,7 @@
 """Architecture search: write one PyTorch module with choices in it, and run finds the best.
 
-Every class of torch.nn has a Mutable one here, such as MutableLinear, that takes choices among its
-arguments.
+Every class of torch.nn has a Mutable version here, such as MutableLinear, whose arguments may be
+choices.
 """
 
 from collections.abc import Callable

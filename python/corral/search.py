@@ -1,7 +1,7 @@
 """Model search: run tries parameters for a function, a command or a Trainer, and keeps the best.
 
-A trial script needs only get_next_parameter and the two report functions, which are NNI's. So are
-the engine's functions, for a strategy of your own.
+A trial script needs only get_next_parameter and the two report functions. These have the same names
+as in NNI, and so do the engine's functions, which are for a strategy of your own.
 """
 
 from corral._search.engine import (

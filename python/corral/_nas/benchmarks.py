@@ -1,4 +1,4 @@
-"""The spaces of two public benchmarks, with the labels that their tables get."""
+"""The spaces of two public benchmarks. Their labels match the columns of the benchmarks' tables."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _reduction(inputs: int) -> nn.Module:
 
 
 class NasBench201(nn.Sequential):
-    """Dong and Yang's (ICLR 2020): three stages of one cell, whose six edges are the choices."""
+    """The NAS-Bench-201 space (Dong and Yang, ICLR 2020): a cell with six edges to choose."""
 
     def __init__(
         self, channels: int = 16, cells: int = 5, classes: int = 10, in_channels: int = 3
@@ -91,7 +91,7 @@ def _bottleneck(inputs: int, outputs: int, stride: int, kernel: int, expansion: 
 
 
 class NasBenchMacro(nn.Sequential):
-    """Su et al.'s (CVPR 2021): eight layers, each the identity or one of two bottlenecks."""
+    """The NAS-Bench-Macro space (Su et al., CVPR 2021): eight layers with three options each."""
 
     def __init__(self, channels: int = 32, classes: int = 10, in_channels: int = 3) -> None:
         layers = [*_convolution(in_channels, channels, 3), nn.ReLU()]

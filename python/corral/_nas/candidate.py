@@ -1,4 +1,4 @@
-"""Builds the plain module that some choices stand for, and measures it."""
+"""Builds the plain module for a set of choices, and measures it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def construct(space: Space, run: Construction) -> nn.Module:
         raise TypeError(f"a model space makes an nn.Module, not a {type(model).__name__}")
     parts = (Mutable.of(part) or part for part in model.modules())
     if any(isinstance(part, Undecided) and id(part) not in run.own for part in parts):
-        model = copy.deepcopy(model)  # the next candidate will be given the same part
+        model = copy.deepcopy(model)  # the space shares this part between candidates
     model = undecided(model)
     for path, part in walk(model):
         if isinstance(part, Mutable) and part.token is not run.token:
@@ -47,17 +47,19 @@ def _require_unchanged(mutable: Mutable, path: str) -> None:
 def build(space: Space, choices: Sample, seed: int | None = None) -> nn.Module:
     """Return the plain module for some choices, such as a trial's params.
 
-    With a seed its weights are the same each time, and the random state is left as it was.
+    With a seed, its weights are the same each time, and the random state is left as it was.
     """
     return Builder(space, choices, seed).model
 
 
 class Builder:
-    """Its model is a candidate, and it knows that one's modules by their paths in the space."""
+    """Builds a candidate as model, and indexes its modules by their paths in the space."""
 
     def __init__(self, space: Space, choices: Sample, seed: int | None, path: str = "") -> None:
         self.choices, self.seed = choices, seed
         known_picks: dict[Place, Picks] = {}
+        # Choices without a label are named only after the space's code has run. So it runs again
+        # until every Mutable layer has been made with the candidate's values.
         while True:
             run = self._run = Construction(seed, choices, known_picks)
             root = construct(space, run)
@@ -70,7 +72,7 @@ class Builder:
             if not new_picks:
                 break
             known_picks.update(new_picks)
-        # It keeps each module too, so that no other gets its id.
+        # The original module is kept too, so that no other object gets its id.
         self.settled: dict[int, tuple[nn.Module, nn.Module]] = {}
         self.modules: dict[str, nn.Module] = {}
         self.paths: dict[int, str] = {}
@@ -81,7 +83,7 @@ class Builder:
         return mutable.token is self._run.token and mutable.picks == mutable.picks_in(self.sample)
 
     def _mismatched(self, module: nn.Module) -> Iterator[Mutable]:
-        """Yield the candidate's Mutable layers that have been made with other values than its."""
+        """Yield the candidate's Mutable layers that were made with other values than it has."""
         if isinstance(module, Mutable) and self._matches(module):
             yield from self._mismatched(module.example())
         elif isinstance(module, Mutable):
@@ -120,7 +122,7 @@ class Builder:
             del vars(made)["forward"]
             self._register(made, path)
             return self.settle(made)
-        # It was made before the space's code ran, or these values make no layer.
+        # The layer was made before the space's code ran, or these values make no valid layer.
         remake = functools.partial(mutable.remake, self.sample)
         inner = Builder(remake, self.choices, derived(self.seed, path), path)
         _require_unchanged(mutable, path)
@@ -129,12 +131,15 @@ class Builder:
 
 
 def count_parameters(model: nn.Module) -> int:
-    """Return how many numbers its parameters hold."""
+    """Return the total number of elements in a model's parameters."""
     return sum(parameter.numel() for parameter in model.parameters())
 
 
 def count_flops(model: nn.Module, example: Any) -> int:
-    """Return the multiply-adds in its convolutions and matrix products, for an input or a tuple."""
+    """Return the multiply-adds in a model's convolutions and matrix products.
+
+    The example is an input, or a tuple of inputs.
+    """
     from torch.utils.flop_counter import FlopCounterMode
 
     modes = [(module, module.training) for module in model.modules()]

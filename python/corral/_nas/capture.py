@@ -1,4 +1,4 @@
-"""Traces a model space into one graph, in which each node says when a candidate has it."""
+"""Traces a model space into one graph, in which each node says which candidates have it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _LIBRARIES = torch.__path__[0] + "/", __file__.rpartition("/_nas/")[0] + "/"
 
 
 class _Proxy(fx.Proxy):
-    """Fx would write x += y as x = x + y, and so hide the change from others that hold x."""
+    """Records in-place operators. fx would trace x += y as x = x + y, and hide it from aliases."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.tracer.create_proxy("call_function", operator.setitem, (self, key, value), {})
@@ -51,7 +51,7 @@ class _Proxy(fx.Proxy):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """The user's isinstance takes it for a tensor, which the graph then asserts."""
+        """Pass for a tensor in the user's isinstance, and have the graph assert that it is one."""
         caller = sys._getframe(1)
         while caller.f_back and caller.f_code.co_name in ("__instancecheck__", "is_tensor"):
             caller = caller.f_back
@@ -80,7 +80,7 @@ def _marker() -> None:
 
 
 class Capture(fx.Tracer):
-    """Its json is the graph. Its sources say where in the space each attribute's weights are."""
+    """Traces a model. json is the graph, and sources maps its attributes to paths in the space."""
 
     proxy_buffer_attributes = True
 
@@ -97,7 +97,7 @@ class Capture(fx.Tracer):
         self.attributes: dict[tuple[str, str | None], str] = {}
         self.owners: dict[int, tuple[nn.Module, str]] = {}
         self.constants: dict[int, fx.Proxy] = {}
-        self.kept: list[Any] = []  # so that no id is used again
+        self.kept: list[Any] = []  # so that no id is reused
         try:
             self._register(walk(model))
             with RngScope(0):
@@ -110,8 +110,8 @@ class Capture(fx.Tracer):
     def unseen(self) -> list[str]:
         """Return the labels that may change a candidate and leave its graph as it is.
 
-        An evaluator may read an attribute, or use a part that forward never calls. And once the
-        space draws a Mutable layer's weights itself, what it draws next depends on that one's size.
+        An evaluator may read an attribute, or use a part that forward never calls. And if the space
+        initialises a Mutable layer itself, its later random draws depend on that layer's size.
         """
         modules = [module for _, module in walk(self.model)]
         mutables = [module for module in modules if isinstance(module, Mutable)]
@@ -148,7 +148,7 @@ class Capture(fx.Tracer):
             raise CaptureError("it runs under no_grad, or in an autograd.Function; try nas.Frozen")
         if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
             raise CaptureError("it runs under autocast; put that in the evaluator's step")
-        value_of((node.args, node.kwargs))  # it fails here, where the line is known
+        value_of((node.args, node.kwargs))  # fail here, while the user's line is known
         return node
 
     def create_arg(self, a: Any) -> Any:
@@ -219,7 +219,7 @@ class Capture(fx.Tracer):
                 vars(part)["training"] = mode
 
     def _register(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
-        """Note whose each tensor is."""
+        """Record which module owns each tensor."""
         within: set[int] = set()
         for _, module in modules:
             if id(module) in within:
@@ -248,7 +248,8 @@ class Capture(fx.Tracer):
                 raise CaptureError(f"only some of the weights of {path} take gradients")
             untrained = bool(grads) and (self.frozen or grads == {False})
             mark = weights.digest(tensor for _, tensor in weights.tensors_of(layer))
-            # A Mutable's example stands for weights that only this layer draws.
+            # A Mutable's example stands for weights that only this layer draws, so its path is
+            # enough.
             extra: dict[str, Any] = {"weights": mark if settings is None else mark and path}
             extra["settings"] = literals.settings(layer) if settings is None else settings
         attribute = self._attribute(path, None)
@@ -303,7 +304,7 @@ class Capture(fx.Tracer):
 
     def _mutable(self, mutable: Mutable, path: str, args: Any, kwargs: Any) -> fx.Proxy:
         if getattr(nn, mutable.kind.__name__, None) is mutable.kind:
-            # One node does for every variant, with look-ups among its arguments.
+            # One node serves every variant, with look-ups among its arguments.
             with self._untraced():
                 layer = mutable.example()
             return self._layer(layer, path, args, kwargs, self._settings(mutable))
@@ -367,7 +368,7 @@ class Capture(fx.Tracer):
         return self._add_node({**extra, "args": [literals.tensor(tensor)], "untrained": untrained})
 
     def _constant(self, tensor: torch.Tensor) -> fx.Proxy:
-        """Return a copy of a tensor that forward has made, which it may go on to change."""
+        """Return a copy of a tensor that forward has made, since forward may go on to change it."""
         if tensor.requires_grad:
             raise CaptureError("a tensor needs gradients, and follows from no attribute or input")
         known = self.constants.get(id(tensor))
@@ -423,7 +424,7 @@ class Capture(fx.Tracer):
 
     @contextmanager
     def _untraced(self) -> Iterator[None]:
-        """Let modules be made and looked at as usual."""
+        """Suspend tracing, so that modules can be made and inspected as usual."""
         vars(self)["getattr"] = lambda _, value, __: value
         try:
             with RngScope(0):
@@ -452,7 +453,7 @@ def _is_same(buffer: Any, before: Any) -> bool:
 
 @functools.lru_cache
 def _tests_mode_by_identity(forward: Callable[..., Any]) -> bool:
-    """Return whether it has `self.training is True` or the like, which no trace can see."""
+    """Return whether forward has `self.training is True` or the like, which a trace cannot see."""
     steps = list(dis.get_instructions(forward)) if inspect.isfunction(forward) else []
     pairs = zip(steps, steps[2:], strict=False)
     return any(
@@ -465,7 +466,7 @@ def _entry(model: nn.Module) -> Callable[..., Any]:
     parameters = list(inspect.signature(model.forward).parameters.values())
     if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
         return lambda x: model(x)
-    # One that has a default is left at it.
+    # An argument with a default is left at that default.
     names = ", ".join(p.name for p in parameters if p.default is p.empty)
     keywords = ", ".join(f"{p.name}={p.name}" for p in parameters if p.default is p.empty)
     positional = isinstance(model, nn.Sequential) or literals.is_layer(model)

@@ -13,16 +13,17 @@ from corral._nas.values import Sample, Symbol, resolve
 
 
 class Cell(nn.Module):
-    """Nodes that each sum some operations, and each operation picks an earlier node or an input.
+    """A NASNet cell. Each node sums some operations, and each operation picks an earlier node.
 
-    The output concatenates every node, or with merge_op="loose_end" those that no other uses. The
-    labels are LABEL/op_NODE_K and LABEL/input_NODE_K, where the inputs count as the first nodes.
+    The inputs count as the first nodes. The output concatenates every node, or with
+    merge_op="loose_end" those that no other uses. The labels are LABEL/op_NODE_K and
+    LABEL/input_NODE_K.
 
     Args:
         op_candidates: a dict or a list. Each is a module, which is copied, or a function of the
             node's index, the operation's, and None.
-        preprocessor: it takes the list of inputs, and returns another.
-        postprocessor: it takes the output and the list of inputs.
+        preprocessor: takes the list of inputs, and returns another.
+        postprocessor: takes the output and the list of inputs.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Finds a module's choices, names them, and words them as a search's space."""
+"""Finds a module's choices, names them, and turns them into a search space."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from corral._nas.rng import RngScope
 from corral._nas.values import Symbol, Token, ValueChoice, combinations, leaves_in, resolve
 from corral._search.space import Originals
 
-# A case gives some labels the values that they may have.
+# A case maps some labels to the values that they may have.
 Case = dict[str, list[Any]]
 _MAX_CASES = 256
 _MODULES_OWN = frozenset(vars(nn.Module()))
 
 
 def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
-    """Yield those that may hold choices."""
+    """Yield the attributes that may hold choices."""
     if isinstance(module, Mutable):
         return iter(module.arguments.items())
     return ((name, value) for name, value in vars(module).items() if name not in _MODULES_OWN)
@@ -47,7 +47,7 @@ class StoredParams(dict[str, Any]):
 
 
 class ChoiceIndex:
-    """The decisions of a space. Taking it gives every choice its label."""
+    """The decisions of a space. Building the index gives every choice its label."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class ChoiceIndex:
         known: Container[str] = (),
         path: str = "",
     ) -> None:
-        """Known are the labels that its search has had. The path is the model's own."""
+        """known are the labels of the search being resumed, and path is the model's own path."""
         self.choices: dict[str, ValueChoice] = {}
         self._cases: dict[str, list[Case]] = {}
         self._labels: dict[Token, str] = {}
@@ -102,7 +102,7 @@ class ChoiceIndex:
             known += (case for case in cases if case not in known)
 
     def sample(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Return params with each option as the space has it, also if they have been stored."""
+        """Return params with each option as the space has it, even if they come from JSON."""
         originals = Originals()
         originals.encode({label: choice.parameter for label, choice in self.choices.items()})
         sample = dict(params)
@@ -110,14 +110,14 @@ class ChoiceIndex:
             if label not in sample:
                 continue
             if isinstance(params, StoredParams) or not choice.has(sample[label]):
-                # An object that another run of the space's code has made is known by its repr.
+                # An object made by another run of the space's code is matched by its repr.
                 plain = json.loads(json.dumps(sample[label], default=repr))
                 sample.update(originals.restore({label: plain}))
             sample[label] = choice.option(choice.pick(sample))
         return sample
 
     def space(self) -> dict[str, Any]:
-        """Return the parameters, each after those that say whether it is in use."""
+        """Return the parameters, each after those that decide whether it is in use."""
         space: dict[str, Any] = {}
         when, begun = {}, set()
 
@@ -126,7 +126,7 @@ class ChoiceIndex:
             cases = self._cases[label] if {} not in self._cases[label] else [{}]
             for other in (other for case in cases for other in case if other not in begun):
                 place(other)
-            # Of two that depend on each other, the first is kept in use more often than it need be.
+            # If two depend on each other, the first stays in use more often than it needs to.
             cases = [{k: v for k, v in case.items() if k in space} for case in cases]
             if {} not in cases:
                 when[label] = cases

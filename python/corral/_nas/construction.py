@@ -11,7 +11,7 @@ from typing import Any
 from corral._nas.rng import RngScope
 from corral._nas.values import Sample, Token, ValueChoice
 
-# Which of a run's Mutable layers one is: its count, after those of any that it is within.
+# Identifies a Mutable layer within a run: its number, after those of any layers that contain it.
 Place = tuple[int, ...]
 # The values of a layer's choices, as ValueChoice.pick gives them, so that they hold in any run.
 Picks = list[Any]
@@ -20,14 +20,14 @@ current: ContextVar[Construction | None] = ContextVar("construction", default=No
 
 
 class Construction:
-    """A choice with no label is named only afterwards, so the next run is told it by place."""
+    """One run of a space's code. Unlabelled choices get their values from known_picks."""
 
     def __init__(
         self, seed: int | None, params: Sample, known_picks: Mapping[Place, Picks]
     ) -> None:
         self.seed, self.params, self.known_picks = seed, params, known_picks
         self.token = Token()
-        # The ids of the modules with choices that it has made or copied.
+        # The ids of the modules with choices that this run has made or copied.
         self.own: set[int] = set()
         self._counts = [0]
 
@@ -46,7 +46,7 @@ class Construction:
 
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:
-        """Give a layer random numbers of its own, so that its size changes no other's weights."""
+        """Give a layer its own random state, so that its size changes no other layer's weights."""
         self._counts.append(0)
         try:
             with RngScope(derived(self.seed, place)):
@@ -58,7 +58,7 @@ class Construction:
         """Return the values for a layer's choices, with a guess for each that is not known."""
         sample = {leaf.key: leaf.guess() for leaf in leaves}
         for leaf in leaves:
-            with suppress(ValueError):  # it has no label yet, or its option is as it was stored
+            with suppress(ValueError):  # it has no label yet, or its option is still in JSON form
                 sample[leaf.key] = leaf.option(leaf.pick(self.params))
         for leaf, pick in zip(leaves, self.known_picks.get(place, ()), strict=False):
             sample[leaf.key] = leaf.option(pick)

@@ -1,4 +1,4 @@
-"""Evaluators that declare their data apart from their step."""
+"""Evaluators that declare their data separately from their training step."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from corral._nas.values import Sample, ValueChoice, resolve
 
 
 class Data:
-    """A pipeline of batches, with random numbers of its own.
+    """Training and validation batches, shuffled by a random generator of their own.
 
     Args:
         train, valid: each a Dataset, or a function that returns one or any iterable of batches. A
-            worker calls each function once, and goes through what it returns at each epoch.
+            worker calls each function once, and iterates over its result in each epoch.
         epochs, batch_size: these may be choices. The batch size is for a Dataset.
     """
 
@@ -32,7 +32,7 @@ class Data:
         self._generators: list[tuple[torch.Generator, torch.Tensor]] = []
 
     def rewind(self) -> None:
-        """Put the loaders back as they were made, so that earlier candidates leave no mark."""
+        """Reset the loaders, so that earlier candidates do not affect the batches."""
         for generator, state in self._generators:
             generator.set_state(state)
         for loaded in self._loaded.values():
@@ -52,7 +52,7 @@ class Data:
         return self._loaded[part]
 
     def batches(self, part: str) -> Iterable[Any]:
-        """Return an epoch of a part."""
+        """Return one epoch of "train" or "valid"."""
         loaded = self.load(part)
         if not isinstance(loaded, Dataset):
             batches: Iterable[Any] = loaded
@@ -70,15 +70,16 @@ def _generators_of(holder: Any) -> Iterator[torch.Generator]:
 
 
 def as_choice(value: Any) -> Any:
-    """Take a parameter such as search.loguniform(1e-4, 1) for a choice."""
+    """Turn a parameter such as search.loguniform(1e-4, 1) into a choice."""
     return ValueChoice(value) if isinstance(value, Mapping) and "_type" in value else value
 
 
 class Evaluator:
-    """Trains a candidate on its data, and measures it after each epoch. The last is the score.
+    """Trains a candidate and measures it after each epoch. The last measurement is the score.
 
     A subclass defines loss and measure, and perhaps optimizer or step. The keywords become
-    attributes, and any attribute may be a choice. Each candidate gets a copy with the values.
+    attributes, and any attribute may be a choice. Each candidate gets a copy with the chosen
+    values.
     """
 
     lr: Any = 1e-3
@@ -89,7 +90,7 @@ class Evaluator:
         vars(self).update({name: as_choice(value) for name, value in settings.items()})
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        """Return a candidate's. The default is AdamW with lr and weight_decay."""
+        """Return the candidate's optimizer. The default is AdamW with lr and weight_decay."""
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay)
 
@@ -100,7 +101,7 @@ class Evaluator:
         optimizer.step()
 
     def loss(self, model: nn.Module, batch: Any) -> torch.Tensor:
-        """Return what a step descends."""
+        """Return the loss of one batch."""
         raise TypeError(f"{type(self).__name__} must define loss, or step")
 
     def measure(self, model: nn.Module, batch: Any) -> torch.Tensor:
@@ -139,7 +140,7 @@ class FunctionalEvaluator:
 
 
 def settings_of(evaluator: Evaluator | FunctionalEvaluator) -> dict[str, Any]:
-    """Return what may hold its choices, by the names that they get."""
+    """Return the evaluator's settings, which may hold choices, by name."""
     if isinstance(evaluator, FunctionalEvaluator):
         return evaluator.keywords
     data = evaluator.data
@@ -147,7 +148,7 @@ def settings_of(evaluator: Evaluator | FunctionalEvaluator) -> dict[str, Any]:
 
 
 def decided(evaluator: Evaluator, sample: Sample) -> Evaluator:
-    """Return a candidate's copy. It shares only the data, and what that has loaded."""
+    """Return a copy of the evaluator for a candidate. Copies share only the data."""
     own, data = copy.copy(evaluator), copy.copy(evaluator.data)
     settings = resolve(dict(vars(evaluator)), sample)
     shared = {id(part): part for part in (evaluator.data, data.train, data.valid)}

@@ -23,18 +23,19 @@ from corral._nas.construction import derived
 from corral._nas.modules import Frozen
 from corral._nas.rng import RngScope
 
-# Where each attribute of Go's source is from: a module's path in the space, and any tensor's name.
+# Where each attribute of Go's source comes from: a module's path in the space, and any tensor's
+# name.
 Sources = Mapping[str, tuple[str, "str | None"]]
 
 _FORWARD = "    def forward("
-# It passes over text in quotes.
+# Matches self.NAME, and skips over string literals.
 _ATTRIBUTE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?<![\w.])self\.(\w+)(\(?)""")
 _MADE = re.compile(r'^ {8}self\.(?:(\w+) = (.*)|register_buffer\("(\w+)", (.*)\))$', re.MULTILINE)
 _SETUP = re.compile(r"^ {8}(with torch\.no_grad.*)$", re.MULTILINE)
 
 
 def define(source: str, name: str = "Model") -> Any:
-    """Run some source, and return what it has given that name."""
+    """Run some source, and return the object that it defines under that name."""
     file = f"<model-{zlib.crc32(source.encode()):08x}.py>"
     names: dict[str, Any] = {"__name__": "model"}
     linecache.cache[file] = len(source), None, source.splitlines(True), file  # for tracebacks
@@ -50,7 +51,7 @@ def is_listed(module: nn.Module, name: str) -> bool:
 
 
 def reach(module: nn.Module, place: str, name: str) -> str:
-    """Return the expression for a module's child or tensor, given the module's own."""
+    """Return the expression for a module's child or tensor. place is that for the module."""
     if is_listed(module, name):
         return f"{place}[{name}]"
     if isinstance(module, nn.ModuleDict) and name in module:
@@ -60,16 +61,16 @@ def reach(module: nn.Module, place: str, name: str) -> str:
 
 
 def descend(module: Any, place: str, path: str) -> str:
-    """Reach along a dotted path."""
+    """Return the expression for a dotted path below a module."""
     for name in path.split("."):
         place, module = reach(module, place, name), getattr(module, name)
     return place
 
 
 class GraphModel:
-    """Its model is a candidate, with the layers that Go's source adds and without those it drops.
+    """A candidate, changed to have the layers that Go's source adds and not those that it drops.
 
-    Go's source is flat, as in self.block_conv. Its places say that this is self.block.conv.
+    Go's source is flat, as in self.block_conv. places maps that to self.block.conv.
     """
 
     def __init__(
@@ -81,7 +82,7 @@ class GraphModel:
         seed: int | None,
         mutated: bool = False,
     ) -> None:
-        """It changes the model, whose modules those are, by their paths in the space."""
+        """Change model in place. modules are its modules, by their paths in the space."""
         self.model, self.mutated = model, mutated
         self.places: dict[str, str] = {}
         self.imports = source.partition("\n\n")[0].splitlines()
@@ -128,7 +129,7 @@ class GraphModel:
         self.places[attribute] = reach(self.model, "self", name)
 
     def forward_of(self, source: str) -> str:
-        """Return the forward of that source, or of one for a part of its graph."""
+        """Return the text of source's forward, with the attributes renamed to their places."""
 
         def placed(match: re.Match[str]) -> str:
             place = self.places.get(match[1])
@@ -142,16 +143,17 @@ class GraphModel:
         return _ATTRIBUTE.sub(placed, _FORWARD + source.rpartition(_FORWARD)[2])
 
     def compiled(self, source: str) -> Callable[..., Any]:
-        """Return that forward as a function."""
+        """Return source's forward as a function."""
         lines = *self.imports, textwrap.dedent(self.forward_of(source))
         forward: Callable[..., Any] = define("\n".join(lines), "forward")
         return forward
 
     def install(self, forward: Callable[..., Any], *checks: Callable[[Any, Any], None]) -> None:
-        """Have the model run a forward, or its own once it is not as the graph was captured.
+        """Have the model run this forward for as long as the model is as it was captured.
 
-        An evaluator may give an optional argument, or set an attribute that forward reads, or a
-        hook or a mode of an inner part. Each check gets the first call's arguments and keywords.
+        An evaluator may pass an optional argument, set an attribute that forward reads, or set a
+        hook or a mode on an inner part. The model then runs its own forward. Each check is called
+        with the arguments and keywords of the first call.
         """
         kind, mutated, model = type(self.model), self.mutated, self.model
         parts = [part for part in model.modules() if not literals.is_layer(part)]
@@ -186,7 +188,7 @@ class GraphModel:
 
 
 def attach(builder: Builder, source: str, sources: Sources, mutated: bool = False) -> GraphModel:
-    """Fit the source to a copy of a candidate, whose parts other candidates may have too."""
+    """Attach the source to a copy of a candidate, since other candidates may share its parts."""
     copies: dict[int, Any] = {}
     model = copy.deepcopy(builder.model, copies)
     modules = {path: copies[id(m)] for path, m in builder.modules.items() if id(m) in copies}
@@ -194,7 +196,7 @@ def attach(builder: Builder, source: str, sources: Sources, mutated: bool = Fals
 
 
 class Shared:
-    """The start of several models' graphs. It runs once for each input, whoever asks first."""
+    """The common prefix of several models' graphs. It runs once for each input."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -203,7 +205,7 @@ class Shared:
         self._results: Any = None
 
     def joined(self, graph_model: GraphModel, rest: str) -> Callable[..., Any]:
-        """Return a forward that takes its start from here, and goes on as rest does."""
+        """Return a forward that takes the prefix's results from here, and then runs rest."""
         start, finish = graph_model.compiled(self._source), graph_model.compiled(rest)
         used = (match[1] or match[3] for match in _MADE.finditer(self._source))
         parts = eval(f"lambda self: [{', '.join(graph_model.places[name] for name in used)}]")
@@ -215,7 +217,7 @@ class Shared:
         return forward
 
     def _run(self, start: Callable[..., Any], parts: list[Any], args: Any, kwargs: Any) -> Any:
-        # An evaluator may have done anything to its own model's start.
+        # An evaluator may have changed its own model's prefix, so compare before reusing results.
         layers = [layer for p in parts if isinstance(p, nn.Module) for layer in p.modules()]
         bare = [part for part in parts if isinstance(part, torch.Tensor)]
         state = bare, [(layer.training, layer._parameters, layer._buffers) for layer in layers]

@@ -1,4 +1,4 @@
-"""Words a traced graph as Go reads it."""
+"""Converts a traced graph to the JSON that Go reads."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _RESERVED = {"self", "torch", "nn", "F", "math", "operator", "super", "slice", "
 def function_name(function: Any) -> str:
     """Return the public name of one of PyTorch's functions, or an operator's."""
     name = getattr(function, "__name__", "")
-    if getattr(function, "__module__", "") == "math":  # fx has put its own in the module for now
+    if getattr(function, "__module__", "") == "math":  # fx has patched the math module for now
         return f"math.{name}"
     homes = nn.functional, torch, torch.linalg, torch.fft, torch.special, operator, builtins
     for home in homes[1:2] + homes:
@@ -51,7 +51,7 @@ def value_of(value: Any) -> Value:
 
 
 def named(graph: fx.Graph, fields: dict[fx.Node, dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the nodes as JSON has them, with names that say what they are."""
+    """Return the nodes in their JSON form, each with a descriptive name."""
     names: dict[fx.Node, str] = {}
     counts: dict[str, int] = {}
     taken: set[str] = set()

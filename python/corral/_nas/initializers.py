@@ -1,4 +1,4 @@
-"""Notes how weights are drawn, so that an export can draw them in the same way."""
+"""Records how weights are initialised, so that an export can initialise them in the same way."""
 
 from __future__ import annotations
 
@@ -12,24 +12,24 @@ from torch.overrides import TorchFunctionMode
 
 from corral._nas import literals, weights
 
-# These replace all that was in a tensor. A factory makes a new one, as that method would fill it.
+# These overwrite a tensor. A factory makes a new tensor, filled as by the method that it maps to.
 _DRAWS = "uniform_", "normal_", "kaiming_uniform_"
 _FACTORIES = {"rand": "uniform_", "randn": "normal_"}
-# These give a new tensor, as their namesakes would change the old.
+# These return a new tensor. The in-place methods of the same names reproduce them.
 _ARITHMETIC = "add", "sub", "mul", "div"
 
 
 class _Recording(NamedTuple):
-    # Holding the tensor keeps its address from being used again.
+    # Holding the tensor keeps its address from being reused.
     tensor: torch.Tensor
     rng_state: torch.Tensor
     steps: list[str]
 
 
 class InitRecorder(TorchFunctionMode):
-    """Inside it, it follows each tensor from its last random draw.
+    """Inside `with`, records what is done to each tensor since its last random draw.
 
-    Its statements have {} for the tensor.
+    In the statements that it returns, {} stands for the tensor.
     """
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class InitRecorder(TorchFunctionMode):
         self._recordings: dict[int, _Recording] = {}
 
     def steps(self, tensor: torch.Tensor) -> list[str] | None:
-        """Return statements that draw a tensor, if they give its very numbers when tried."""
+        """Return statements that draw a tensor, if replaying them gives exactly its numbers."""
         recording = self._recordings.get(_address(tensor))
         if recording is None:
             return None
@@ -52,16 +52,16 @@ class InitRecorder(TorchFunctionMode):
         return recording.steps if torch.equal(again, tensor) else None
 
     def setup(self, tensor: torch.Tensor, default: torch.Tensor, exact: bool) -> list[str] | None:
-        """Return statements that start a default as a tensor started, or None if none can.
+        """Return statements that turn default into tensor's initial value, or None if none can.
 
-        With exact, it is not enough that they are drawn alike.
+        With exact, the numbers must be equal, and not only drawn from the same distribution.
         """
         if not weights.has_numbers(tensor) or not tensor.numel():
             return []
         steps, usual = None if exact else self.steps(tensor), self.steps(default)
         if steps == usual if steps or usual else torch.equal(tensor.cpu(), default):
             return []
-        flat = tensor.detach().flatten()  # a lone number is no sign of a constant
+        flat = tensor.detach().flatten()  # a single number need not be a constant
         if not (steps and len(flat) == 1) and bool((flat == flat[0]).all()):
             return [f"{{}}.fill_({literals.constant(flat[0].item())['python']})"]
         return steps
@@ -92,7 +92,7 @@ class InitRecorder(TorchFunctionMode):
 
 
 def copying(tensor: torch.Tensor) -> str:
-    """Return a statement that has a tensor's very numbers in it."""
+    """Return a statement that sets a tensor to these exact numbers."""
     return f"{{}}.copy_({literals.tensor(tensor.detach())['python']})"
 
 
@@ -104,7 +104,7 @@ def _address(value: Any) -> int:
 
 
 def _row(tensor: torch.Tensor) -> str:
-    """Return the subscript of a view, taking it for a row, such as an embedding's padding."""
+    """Return the subscript of a view, assuming that it is a row, such as an embedding's padding."""
     if tensor.nbytes == tensor.untyped_storage().nbytes() or not tensor.numel():
         return ""
     return f"[{tensor.storage_offset() // tensor.numel()}]"

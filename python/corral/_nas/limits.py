@@ -15,7 +15,7 @@ Limit = Callable[[nn.Module], object]
 
 
 def max_parameters(most: float) -> Limit:
-    """A limit on how many numbers a candidate's parameters hold."""
+    """A limit on the number of elements in a candidate's parameters."""
 
     def within_its_parameters(model: nn.Module) -> bool:
         return candidate.count_parameters(model) <= most
@@ -25,7 +25,7 @@ def max_parameters(most: float) -> Limit:
 
 
 def max_flops(most: float, example: Any) -> Limit:
-    """A limit on a candidate's multiply-adds, for an input or a tuple of them."""
+    """A limit on a candidate's multiply-adds. The example is an input, or a tuple of inputs."""
 
     def within_its_flops(model: nn.Module) -> bool:
         return candidate.count_flops(model, example) <= most

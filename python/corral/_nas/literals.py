@@ -1,4 +1,4 @@
-"""Writes constants, tensors and PyTorch's own modules as a graph's values."""
+"""Writes constants, tensors and PyTorch's own modules as values of a graph."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MADE_WITH = "_corral_made_with"
 
 
 class CaptureError(ValueError):
-    """A module does what a graph cannot hold."""
+    """A module does something that a graph cannot represent."""
 
     __module__ = "corral.nas"
 
@@ -64,7 +64,7 @@ def grouped(value: Any) -> tuple[str, list[Any]] | None:
 
 
 def tensor(value: torch.Tensor) -> Value:
-    """Return what makes a tensor. A large parameter is drawn anew, with the same spread."""
+    """Return an expression for a tensor. A large parameter is redrawn with the same spread."""
     shape, dtype, flat = tuple(value.shape), value.dtype, value.detach().flatten()
     if len(flat) and bool((flat == flat[0]).all()):
         fill = constant(flat[0].item())["python"]
@@ -87,13 +87,13 @@ def is_layer(module: nn.Module) -> bool:
 
 @contextmanager
 def recording() -> Iterator[None]:
-    """Have PyTorch's modules remember their arguments, which not all keep as attributes."""
+    """Have PyTorch's modules record their arguments, since not all keep them as attributes."""
 
     def remembering(initialise: Any) -> Any:
         @functools.wraps(initialise)
         def remember(self: nn.Module, *args: Any, **kwargs: Any) -> None:
             initialise(self, *args, **kwargs)
-            vars(self)[_MADE_WITH] = args, kwargs  # a subclass's comes last
+            vars(self)[_MADE_WITH] = args, kwargs  # a subclass's arguments are recorded last
 
         return remember
 
@@ -115,7 +115,7 @@ def recording() -> Iterator[None]:
 
 
 def settings(layer: nn.Module) -> list[dict[str, Any]]:
-    """Return the arguments that make a layer again, in one spelling for all that are alike."""
+    """Return the arguments that recreate a layer, spelt the same way for all equal layers."""
     kind, problem = type(layer), "it has been changed since it was made"
     own = "_initialize_hook" in vars(layer)  # a lazy layer has one
     if sum(len(vars(layer)[name]) for name in HOOKS) > own:
@@ -139,7 +139,7 @@ def _from_attributes(layer: nn.Module) -> tuple[list[Any], dict[str, Any]] | Non
     for name, parameter in inspect.signature(type(layer)).parameters.items():
         value = getattr(layer, name, parameter.default)
         if name == "bias" and not isinstance(value, bool):
-            # A norm that is not affine has none, whatever it was told.
+            # A norm that is not affine has no bias, whatever its argument was.
             value = value is not None or getattr(layer, "weight", True) is None
         if name == "dtype":
             found = {one.dtype for one in layer.parameters()} - {torch.float32}

@@ -1,4 +1,4 @@
-"""Modules that stand for several, of which a candidate has one."""
+"""Modules that stand for several alternatives, of which a candidate has one."""
 
 from __future__ import annotations
 
@@ -37,16 +37,16 @@ class ModelSpace(nn.Module):
     """A module with choices in it. Any other nn.Module will do as well."""
 
     def __init_subclass__(cls, label_prefix: str | None = None) -> None:
-        """NNI's prefix is accepted. A label that is not given is the choice's path."""
+        """Accept NNI's prefix and ignore it. A choice with no label is named after its path."""
 
     def add_mutable(self, value: Symbol) -> Symbol:
-        """Keep a choice that is no attribute, as in NNI 3, and return it."""
+        """Register a choice that is not an attribute, as in NNI 3, and return it."""
         vars(self).setdefault("mutables", []).append(value)
         return value
 
 
 class Undecided(nn.Module):
-    """A module that a candidate has another in the place of. Its attributes hold its choices."""
+    """A module that is replaced by another in a candidate. Its attributes hold its choices."""
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         self = super().__new__(cls)
@@ -55,11 +55,11 @@ class Undecided(nn.Module):
         return self
 
     def _branches(self) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
-        """Yield its children by name, each with what must be true for a candidate to have it."""
+        """Yield the children by name, each with the condition under which a candidate has it."""
         return ((name, child, None) for name, child in self.named_children())
 
     def _decide(self, sample: Sample, settle: Settle) -> nn.Module:
-        """Return the candidate's module. Settle does the same for a child."""
+        """Return the candidate's module. settle does the same for a child."""
         raise NotImplementedError
 
     def forward(self, *_: Any, **__: Any) -> NoReturn:
@@ -88,10 +88,11 @@ class LayerChoice(Undecided):
 
 
 class Repeat(Undecided):
-    """Blocks in turn. The depth is a number, the least and the most, or a choice.
+    """Runs blocks in sequence, to a depth that may be a choice.
 
-    The blocks are one module, whose copies share its choices; a list, of which the first are used;
-    or a function of the index, each of whose modules has its own.
+    The depth is a number, a pair of the least and the most, or a choice. The blocks are one module,
+    whose copies share its choices; or a list, of which the first are used; or a function of the
+    index, each of whose modules has its own choices.
     """
 
     def __init__(self, blocks: Any, depth: Any, *, label: str | None = None) -> None:
@@ -148,9 +149,9 @@ class Gather(nn.Module):
 class InputChoice(Undecided):
     """Takes a list of tensors, and reduces n_chosen of them: "sum", "mean", "concat" or "none".
 
-    A sum or a mean of several is one decision among the sets of that many. Where order counts, each
-    place is a decision, LABEL/0 and so on, and an input may come twice. With None, each input is in
-    or out, and with none in the result is None.
+    A sum or a mean of several is one decision among the sets of that size. Where order counts, each
+    position is a decision, LABEL/0 and so on, and an input may come twice. With n_chosen=None, each
+    input is in or out, and the result is None if all are out.
     """
 
     def __init__(
@@ -171,7 +172,7 @@ class InputChoice(Undecided):
         def decision(candidates: Iterable[Any], index: int) -> ValueChoice:
             return ValueChoice(candidates, label=label and f"{label}/{index}")
 
-        # It comes to a list, each of whose items is an input's index or None.
+        # This resolves to a list, each of whose items is an input's index or None.
         self.choice: list[Symbol] | ValueChoice
         if n_chosen is None:
             flags = (decision([False, True], index) for index in range(n_candidates))
@@ -197,7 +198,7 @@ class InputChoice(Undecided):
         return [self.choice[index] for index in range(len(self.choice.guess()))]
 
     def _follow(self, labels: Container[str], path: str) -> None:
-        """Make each place a decision, if the labels of a stored search have it so."""
+        """Make each position a decision, if a stored search has labels of that form."""
         if isinstance(self.choice, ValueChoice):
             label, inputs = self.choice.label or path, range(self.n_candidates)
             if label not in labels and f"{label}/0" in labels:
@@ -213,21 +214,21 @@ class Mutable(Undecided):
     """A layer whose arguments have choices in them.
 
     The space's own code gets a real layer, so that it can initialise or change it. Once that code
-    has run, this takes the layer's place in the space.
+    has run, the Mutable takes the layer's place in the space.
     """
 
-    # The layer, the picks that it was made with, and how it then was. It is no child.
+    # The layer, the picks that it was made with, and its state then. The layer is not a child.
     made: nn.Module | None = None
     picks: construction.Picks | None = None
     fresh = ""
-    # The token of the construction that has made it, and its place there.
+    # The token of the construction that made it, and its place in that construction.
     token: Token | None = None
     place: construction.Place = ()
 
     def __init__(self, kind: type[nn.Module], arguments: inspect.BoundArguments) -> None:
         super().__init__()
         self.kind, self.arguments = kind, dict(arguments.arguments)
-        # If it has made no layer, what is done to it is done to the layer once there is one.
+        # If no layer could be made yet, these calls are applied to the layer once there is one.
         self.treatments: list[Callable[[nn.Module], object]] = []
 
     def requires_grad_(self, requires_grad: bool = True) -> Mutable:
@@ -240,18 +241,18 @@ class Mutable(Undecided):
 
     @staticmethod
     def of(layer: nn.Module) -> Mutable | None:
-        """Return the one that has made a layer, if that is not yet a candidate's."""
+        """Return the Mutable that made a layer, unless the layer has become a candidate's."""
         owner = getattr(vars(layer).get("forward"), "__self__", None)
         return owner if isinstance(owner, Mutable) else None
 
     def make(self) -> nn.Module:
-        """Return its layer, or itself if no values that it has tried make one."""
+        """Make and return the layer, or return self if none of the values tried makes one."""
         run, samples = construction.current.get(), self._guesses()
         if run:
             self.token, self.place = run.token, run.next_place()
             samples.insert(0, run.sample(self.place, list(leaves_in(self.arguments))))
         for sample in samples:
-            # The candidate may lack this layer. If it has it, building it raises the same.
+            # The candidate may not have this layer. If it does, building it raises the same error.
             with suppress(Exception), run.at(self.place) if run else RngScope(0):
                 made = self.construct(sample)
                 vars(made)["forward"] = self._rehearse
@@ -260,13 +261,13 @@ class Mutable(Undecided):
         return self
 
     def _guesses(self) -> list[Sample]:
-        """Not every combination of arguments need make a layer."""
+        """Return samples to try, since not every combination of arguments makes a layer."""
         leaves, rng = list(leaves_in(self.arguments)), random.Random(0)
         rngs = None, *[rng] * _MAX_GUESSES
         return [{leaf.key: leaf.guess(one) for leaf in leaves} for one in rngs]
 
     def _rehearse(self, *args: Any, **kwargs: Any) -> Any:
-        """Run the layer only for the space's own code, which may be finding a size."""
+        """Run the layer, but only for the space's own code, which may be finding a size."""
         made: Any = self.made
         if not construction.current.get():
             self.forward()
@@ -319,7 +320,7 @@ def _condition(layer: nn.Module) -> str:
 
 
 def mutable(kind: type[nn.Module]) -> Callable[..., nn.Module]:
-    """Return a constructor for a class of modules that takes choices among its arguments."""
+    """Return a constructor for a class of modules, which takes choices among its arguments."""
 
     def construct(*args: Any, **kwargs: Any) -> nn.Module:
         if not has_choices((args, kwargs)):
@@ -331,7 +332,7 @@ def mutable(kind: type[nn.Module]) -> Callable[..., nn.Module]:
 
 
 def copied(module: nn.Module) -> nn.Module:
-    """Return a copy, in which each Mutable layer that is as it was made draws its own weights."""
+    """Return a copy, in which each Mutable layer that is still unchanged draws new weights."""
     memo: dict[int, Any] = {}
 
     def renew(part: nn.Module) -> None:
@@ -349,7 +350,7 @@ def copied(module: nn.Module) -> nn.Module:
 
 
 def undecided(module: nn.Module) -> nn.Module:
-    """Put each Mutable within a module in its layer's place, and return what takes the module's."""
+    """Replace each layer that a Mutable has made with that Mutable, and return the new root."""
     for name, child in module._modules.items():
         if child is not None:
             module._modules[name] = undecided(child)
@@ -371,7 +372,7 @@ class Frozen(nn.Module):
 
 
 class Placeholder(nn.Identity):
-    """Does nothing, under a label that a mutator can aim at."""
+    """An identity layer with a label, which a mutator can find and replace."""
 
     def __init__(self, label: str) -> None:
         super().__init__()

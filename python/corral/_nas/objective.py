@@ -41,14 +41,14 @@ class Objective:
 
     @property
     def _corral_origin(self) -> SimpleNamespace:
-        """What its scores depend on, which is the same under each engine."""
+        """What the scores depend on, which is the same under each engine."""
         own = {name: getattr(self, name) for name in ("space", "evaluator", "limits", "seed")}
         return SimpleNamespace(**own, mutators=getattr(self, "mutators", []))
 
     def _corral_prepare(self) -> None:
-        """Do once, in the worker, what each of the trials that it forks would do."""
+        """Do once, in the template, what each forked trial would otherwise do."""
         if isinstance(self.evaluator, Evaluator):
-            importlib.import_module("torch._dynamo")  # as the first optimiser would, for a second
+            importlib.import_module("torch._dynamo")  # each trial's optimiser would import it
             with suppress(Exception):  # each trial then tries for itself, and shows the error
                 self.evaluator.data.load("train")
                 self.evaluator.data.load("valid")
@@ -73,7 +73,7 @@ class Objective:
         return learner.score
 
     def seed_for(self, task: dict[str, Any]) -> int:
-        """Repeats of a candidate would be alike with the one seed that all others have."""
+        """Return the seed that all candidates share, or under repeat the trial's own."""
         return int(task["seed"]) if task.get("repeat") else self.seed
 
     def _sample(self, params: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Gives a piece of work random numbers of its own."""
+"""Gives a piece of work its own random state."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 
 class RngScope:
-    """Inside it, PyTorch, NumPy and random go on from where they were when it was last left.
+    """Inside `with`, PyTorch, NumPy and random use a separate state, which persists across uses.
 
     With no seed it does nothing.
     """
@@ -57,7 +57,7 @@ class RngScope:
 
 
 def fingerprint() -> tuple[Any, ...]:
-    """Return what changes when any random number is drawn on the CPU."""
+    """Return a value that changes when any random number is drawn on the CPU."""
     numpy = sys.modules.get("numpy")
     words = numpy and numpy.random.get_state()
     state = bytes(torch.get_rng_state()[:64].tolist())

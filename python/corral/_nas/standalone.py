@@ -1,4 +1,4 @@
-"""Writes a candidate as a module that needs only PyTorch, with its keys and its initial weights."""
+"""Writes a candidate as a module that needs only PyTorch, with its keys and initial weights."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from corral._nas.literals import CaptureError
 from corral._nas.modules import Frozen
 from corral._nas.rng import RngScope
 
-# That many bytes of weights go in the source even if it has a file that they could be beside.
+# Weights up to this size go in the source, even if they could go in a file beside it.
 _MAX_INLINE_BYTES = 1 << 20
 _MAX_LITERAL_ELEMENTS = 64
 
@@ -25,9 +25,9 @@ _MAX_LITERAL_ELEMENTS = 64
 def write(
     graph_model: generated.GraphModel, flat: str, draws: InitRecorder, path: Path | None
 ) -> str:
-    """Return the source, having written it to any path.
+    """Return the source, and write it to path if there is one.
 
-    Flat is Go's source for the candidate, and the draws have seen the candidate built.
+    flat is Go's source for the candidate, and draws has recorded the candidate being built.
     """
     outline = _Outline(graph_model.model)
     imports = set(graph_model.imports)
@@ -78,7 +78,7 @@ def _method(signature: str, lines: list[str]) -> str:
 
 
 class _Outline:
-    """Its lines make a model's modules and tensors again, each where the model has it."""
+    """Collects the lines that recreate a model's modules and tensors, under the same names."""
 
     def __init__(self, model: nn.Module) -> None:
         self.known: dict[int, str] = {}
@@ -148,7 +148,7 @@ _CONTAINERS = "nn.Module()", "nn.ModuleList()", "nn.ModuleDict()"
 
 def _constructor(module: nn.Module) -> str:
     if literals.is_layer(module):
-        # One that forward calls has been captured. Of another, the tensors will do.
+        # A layer that forward calls has been captured. For any other, its tensors are enough.
         with suppress(CaptureError):
             return str(literals.constant(module)["python"])
     if isinstance(module, nn.Identity):
@@ -167,13 +167,13 @@ def _holds_anything(module: Any) -> bool:
 def _setup(
     model: nn.Module, draws: InitRecorder, plain: nn.Module
 ) -> tuple[list[str], dict[str, torch.Tensor]]:
-    """Return statements that initialise plain as the model was, and the weights that none can."""
+    """Return statements that initialise plain like model, and the weights that must be stored."""
     lines: list[str] = []
     given, defaults = {}, dict(weights.tensors_of(plain))
     for name, tensor in weights.tensors_of(model):
         steps = draws.setup(tensor, defaults[name], exact=not tensor.requires_grad)
         if steps is None and tensor.numel() > _MAX_LITERAL_ELEMENTS:
-            given[name] = tensor.detach().cpu().clone()  # a view would bring all that it views
+            given[name] = tensor.detach().cpu().clone()  # a view would save its whole storage
             continue
         place = generated.descend(model, "self", name)
         lines += (step.format(place) for step in ([copying(tensor)] if steps is None else steps))

@@ -1,4 +1,4 @@
-"""Trains candidates under an Evaluator. One that trains alone takes the very same steps."""
+"""Trains candidates under an Evaluator. One that trains alone takes exactly the same steps."""
 
 from __future__ import annotations
 
@@ -53,13 +53,13 @@ class Learner:
 
 
 def device_for(place: int) -> torch.device:
-    """Deal the worker's GPUs out in turn."""
+    """Assign the worker's GPUs to the members of a batch in turn."""
     count = torch.cuda.device_count()
     return torch.device(f"cuda:{place % count}" if count else "cpu")
 
 
 def _moved(value: Any, device: torch.device) -> Any:
-    """Return a copy, since a step may change its batch, and the next candidate may get the same."""
+    """Return a copy on the device. A step may change its batch, which other candidates also get."""
     if isinstance(value, torch.Tensor):
         return value.to(device, copy=True)
     if hasattr(value, "to"):  # it knows which of its parts may move
@@ -92,9 +92,9 @@ def _batches(data: Data, part: str, rng: RngScope) -> Iterator[Any]:
 def epochs(
     learners: list[Learner], guard: Callable[[Learner], AbstractContextManager[Any]] = nullcontext
 ) -> Iterator[int]:
-    """Train on the same batches, and yield the count of epochs once each has its score.
+    """Train the learners on the same batches, and yield each epoch's number once it is scored.
 
-    A learner's work is done inside its guard. That, or the caller, may remove it from the list.
+    A learner's work runs inside its guard. The guard, or the caller, may remove it from the list.
     """
 
     def each(step: Callable[..., None], *args: Any) -> None:

@@ -27,7 +27,7 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 
 class Symbol:
-    """Stands for a value until a candidate is built. Operators on it give further symbols."""
+    """Stands for a value until a candidate is built. Operators on a symbol give further symbols."""
 
     @abstractmethod
     def evaluate(self, sample: Sample) -> Any: ...
@@ -89,7 +89,7 @@ def _condition(test: Any, yes: Any, no: Any) -> Any:
 
 
 class Token:
-    """An identity that copies share. It has no state, which would differ from run to run."""
+    """An identity that copies share. It has no state, since that would differ from run to run."""
 
     def __deepcopy__(self, _: object) -> Token:
         return self
@@ -98,7 +98,7 @@ class Token:
 class ValueChoice(Symbol):
     """One of the candidates, or a draw from a parameter such as search.loguniform(1e-4, 1).
 
-    Choices with one label are one decision. One with none is named after where it is first used.
+    Choices with the same label are one decision. An unlabelled one is named after its first use.
     """
 
     def __init__(self, candidates: Iterable[Any], *, label: str | None = None) -> None:
@@ -116,7 +116,7 @@ class ValueChoice(Symbol):
 
     @property
     def candidates(self) -> list[Any] | None:
-        """They are None for a range."""
+        """The options, or None for a range."""
         return self.parameter["_value"] if self.parameter["_type"] == "choice" else None
 
     def evaluate(self, sample: Sample) -> Any:
@@ -125,7 +125,7 @@ class ValueChoice(Symbol):
         return sample[self.key]
 
     def pick(self, sample: Sample) -> Any:
-        """Return the index of its option in a sample, or for a range its number."""
+        """Return the index of the chosen option, or for a range the chosen number."""
         value = self.evaluate(sample)
         if self.candidates is None:
             return value
@@ -136,7 +136,7 @@ class ValueChoice(Symbol):
         raise ValueError(f"{self.label!r} is one of {self.candidates}, not {value!r}")
 
     def has(self, value: Any) -> bool:
-        """Return whether a value is one of its options, in type too. A range has any."""
+        """Return whether a value is one of the options, in type too. A range has every value."""
         return self.candidates is None or any(same_option(one, value) for one in self.candidates)
 
     def option(self, pick: Any) -> Any:
@@ -144,7 +144,7 @@ class ValueChoice(Symbol):
         return pick if self.candidates is None else self.candidates[pick]
 
     def guess(self, rng: random.Random | None = None) -> Any:
-        """Return a value that it may have. Without a chance, equal choices give the same."""
+        """Return a possible value. Without an rng, equal choices give the same value."""
         return (rng or random.Random(0)).choice(self.candidates or self.parameter["_value"][:2])
 
     def _leaves(self) -> Iterator[ValueChoice]:

@@ -1,7 +1,7 @@
-"""Holds generated source to its module, on the first input that it gets.
+"""Checks generated source against its module, on the first input that it gets.
 
-A trace cannot see everything: `is None` on a value that depends on a choice takes one branch
-without a word.
+A trace cannot see everything: `is None` on a value that depends on a choice silently takes one
+branch.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from corral._nas.weights import tensors_in
 
 
 def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -> None:
-    """Fail if they differ for an input, in either mode."""
+    """Raise CaptureError if the modules differ on an input, in training or in evaluation."""
     device = next((tensor.device for tensor in tensors_in((args, kwargs))), torch.device("cpu"))
 
     def outcome(module: nn.Module, training: bool) -> list[torch.Tensor]:
@@ -31,10 +31,10 @@ def compare(original: nn.Module, generated: nn.Module, args: Any, kwargs: Any) -
         try:
             want = outcome(original, training)
         except Exception:
-            return  # it does not take this input in this mode, or the real call shows why not
+            return  # it does not take this input in this mode, or the real call will fail
         try:
             got = outcome(generated, training)
-            # The first assert_close in a process imports for over a second, out of a trial's time.
+            # Avoid assert_close if possible: its first call spends over a second on imports.
             if len(got) != len(want) or not all(map(_identical, got, want)):
                 torch.testing.assert_close(got, want, equal_nan=True)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Tells tensors apart by their numbers."""
+"""Finds tensors, and tells them apart by their numbers."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def has_numbers(tensor: torch.Tensor) -> bool:
 
 
 def digest(tensors: Iterable[torch.Tensor]) -> str:
-    """Return what is equal for tensors that have the same numbers, and empty for no tensor."""
+    """Return a digest of the tensors' numbers, or "" if there are no tensors."""
     hashed, found = hashlib.sha256(), False
     for tensor in tensors:
         found = True

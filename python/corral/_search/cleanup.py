@@ -1,4 +1,4 @@
-"""Ends what a trial has left, as the end of a script would, but at a fraction of the cost."""
+"""Cleans up after a trial as the end of a script would, but at a fraction of the cost."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ _ARCHIVES = frozenset(("GzipFile", "BZ2File", "LZMAFile", "ZipFile"))
 
 
 def buffered_files() -> list[Any]:
-    """Return those that have been opened since the last gc.freeze."""
+    """Return the buffered files that have been opened since the last gc.freeze."""
     return [found for found in gc.get_objects() if type(found) in _BUFFERED]
 
 
 def flush(files: Iterable[Any]) -> None:
-    """Write out what they and the standard streams hold."""
+    """Flush the files and the standard streams."""
     for file in (*files, sys.stdout, sys.stderr):
         with suppress(Exception):  # it may be closed
             file.flush()
@@ -38,16 +38,16 @@ def flush(files: Iterable[Any]) -> None:
 
 @contextmanager
 def holding_exit_handlers(held: list[Callable[[], object]]) -> Iterator[None]:
-    """Keep those of the user's own code from the trials. They tidy up what all trials share."""
+    """Divert the user's exit handlers to held. They clean up what the trials share."""
     register = atexit.register
 
-    def sort(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def divert(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not events.is_users(sys._getframe(1).f_code.co_filename):
             return register(handler, *args, **kwargs)
         held.append(partial(handler, *args, **kwargs))
         return handler
 
-    atexit.register = sort
+    atexit.register = divert
     try:
         yield
     finally:
@@ -55,7 +55,7 @@ def holding_exit_handlers(held: list[Callable[[], object]]) -> Iterator[None]:
 
 
 def begin() -> None:
-    """In a trial's fork, give up the finalisers of what all trials share, such as a folder."""
+    """In a trial's fork, drop the finalisers of shared objects, such as a temporary folder."""
     weakref.finalize._registry.clear()  # type: ignore[attr-defined]
 
 
@@ -77,7 +77,7 @@ def finish(files: list[Any]) -> None:
                 command.terminate()  # it may have left the trial's group
     flush(one for one in made if type(one) is io.TextIOWrapper)
     for one in made:
-        if type(one).__name__ in _ARCHIVES:  # which is whole only once it is closed
+        if type(one).__name__ in _ARCHIVES:  # an archive is complete only once it is closed
             with suppress(Exception):  # the trial's result stands
                 one.close()
     flush([*(one for one in made if type(one) in _BUFFERED), *files])
@@ -98,7 +98,7 @@ class _Overdue(BaseException):
 
 
 def _await(kind: str, left: Callable[[], list[Any]], wait: Callable[[], object]) -> bool:
-    """Return whether wait has returned in time, and otherwise say what is left."""
+    """Return whether wait returns within the grace period. If not, warn of what is left."""
 
     def overdue(*_: object) -> None:
         raise _Overdue
@@ -117,10 +117,10 @@ def _await(kind: str, left: Callable[[], list[Any]], wait: Callable[[], object])
 
 
 def end_group(group: int) -> None:
-    """End the processes of a trial that has exited. Trackers of shared memory clean up first."""
+    """End the processes of a trial that has exited. SIGTERM lets memory trackers clean up."""
     with suppress(OSError):  # LLVM's OpenMP removes this only at a full exit
         os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{group}_{os.getuid()}")
-    with suppress(OSError):  # once none is left
+    with suppress(OSError):  # raised once the group is empty
         os.killpg(group, signal.SIGTERM)
         deadline = time.monotonic() + _GRACE
         while time.monotonic() < deadline:

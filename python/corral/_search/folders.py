@@ -1,4 +1,4 @@
-"""The folders that trials keep their files in."""
+"""The output folders of trials."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ _CHUNK = 4 << 20
 
 
 class Folders:
-    """Makes them, and takes away those that stay empty.
+    """Makes output folders, and takes away those that stay empty.
 
-    Renaming costs a fraction of making or removing, so an empty one is set aside for the next
+    Renaming costs a fraction of making or removing, so an empty folder is set aside for the next
     trial. The search removes it at its end.
     """
 
@@ -31,7 +31,7 @@ class Folders:
 
 
 def chunks_of(folder: str) -> Iterator[str]:
-    """Yield a tar file of one, if it exists, in base64. Links count as what they lead to."""
+    """Yield a tar file of the folder, if it exists, in base64. Links are followed."""
     if not os.path.isdir(folder):
         return
     import tarfile

@@ -1,4 +1,4 @@
-"""Tells whether a process that has run the user's code can be forked."""
+"""Checks whether a process that has run the user's code can be forked."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from corral._warm.template import open_files, threads_that_a_fork_loses
 
 # Opened by the first call of CUDA or ROCm, even one that only counts the devices.
 _GPU_DRIVERS = "/dev/nvidia-uvm", "/dev/kfd"
-# The threads of pools that a fork would wait for in vain: TensorFlow's, JAX's and Polars'.
+# Thread pools that a forked child would wait for forever: those of TensorFlow, JAX and Polars.
 _NATIVE_POOLS = "tf_", "polars-"
 _OMP_PAUSE_SOFT = 1
 
 
 def obstacle() -> str:
-    """Return what a fork would lose, to follow "has", or else get this process ready for one."""
+    """Prepare this process for forking, or return why it cannot fork, as in "used the GPU"."""
     if sys.platform != "linux":
         return "run on a system where a fork is not safe"
     if any(path.startswith(_GPU_DRIVERS) for path in open_files().values()):
         return "used the GPU"
     for thread in threading.enumerate():
-        # The one that tqdm starts only redraws its bars.
+        # tqdm's thread only redraws its bars.
         if thread is not threading.main_thread() and type(thread).__name__ != "TMonitor":
             return f"started the thread {thread.name}"
     tasks = os.listdir("/proc/self/task")
@@ -36,7 +36,10 @@ def obstacle() -> str:
 
 
 def _end_openmp_threads() -> str:
-    """End GNU's, which a fork would wait for at its first parallel loop. LLVM's mend themselves."""
+    """End GNU OpenMP's threads, or a fork would hang in its first parallel loop.
+
+    LLVM's OpenMP recovers from a fork by itself.
+    """
     import ctypes
 
     with open("/proc/self/maps") as maps:
@@ -52,7 +55,7 @@ def _end_openmp_threads() -> str:
 
 
 def read_positions() -> dict[int, int]:
-    """Return how far each file has been read. Forks share that, and not their buffers."""
+    """Return the offset of each file open for reading. Forks share offsets, but not buffers."""
     import fcntl
 
     positions = {}

@@ -1,4 +1,4 @@
-"""What an objective consists of: how Go tells that it is still the same, and what workers need."""
+"""Digests an objective, so that Go can tell whether it has changed, and lists what it imports."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from typing import Any
 from corral._search.seeds import is_generator
 from corral._train import origin
 
-# A number this near the clock is when the script started, and no setting.
+# A number within this many seconds of the clock is taken for a timestamp, not a setting.
 _RECENT = 24 * 3600
 
 
 class Identity:
-    """Leaves out what differs between runs of one script: clocks, generators and unread flags."""
+    """An objective's digests, without what differs between runs: clocks, RNGs and unread flags."""
 
     def __init__(
         self, function: Any, config: Any, others: Mapping[str, Any], called_here: bool = False
@@ -63,6 +63,7 @@ class Identity:
         return None if is_array else value
 
     def _essence(self, value: Any) -> Any:
+        """Return the part of a value that counts, or None."""
         is_clock = type(value) is float and abs(value - time.time()) < _RECENT
         if type(value) is datetime.datetime:
             is_clock = abs(value.timestamp() - time.time()) < _RECENT
@@ -79,7 +80,7 @@ class Identity:
         """Return what the script sets in the function's modules, which a worker imports anew."""
         script, found = vars(sys.modules["__main__"]), {}
         nodes: list[ast.AST] = []
-        with suppress(SyntaxError):  # it has been edited since it began
+        with suppress(SyntaxError):  # the script has been edited since it started
             nodes += ast.walk(ast.parse("".join(linecache.getlines(script.get("__file__", "")))))
         for node in nodes:
             is_store = isinstance(getattr(node, "ctx", None), ast.Store)

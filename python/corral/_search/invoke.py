@@ -1,4 +1,4 @@
-"""Calls an objective for one trial, and words how that went."""
+"""Calls an objective for one trial, and describes how it failed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Failure = dict[str, str]
 
 
 def invoke(objective: Objective, restore: Objective, call: trialcall.Call) -> Failure | None:
-    """Call the objective with the params that restore makes of the call's."""
+    """Call the objective. restore turns the call's JSON params into the user's own options."""
     try:
         call.params = restore(call.params)
         if (result := objective(call.params)) is not None:
@@ -29,7 +29,7 @@ def _return(call: trialcall.Call, result: object) -> None:
     try:
         text = encode_value(result)
     except (TypeError, ValueError, RuntimeError):
-        if call.has_result:  # it may well be the model
+        if call.has_result:  # the function may well have returned its model
             return
         if isinstance(result, (dict, list, tuple)):
             raise
@@ -38,7 +38,7 @@ def _return(call: trialcall.Call, result: object) -> None:
 
 
 def failure_of(error: BaseException) -> Failure | None:
-    """Return an exception as a trial's failure, unless it is a way to end well."""
+    """Return an exception as a trial's failure, or None if it is a normal way to end."""
     if isinstance(error, trialcall.Stopped) or (isinstance(error, SystemExit) and not error.code):
         return None
     if isinstance(error, SystemExit):

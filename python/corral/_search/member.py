@@ -1,4 +1,4 @@
-"""One of several trials that take turns in a worker."""
+"""One trial of a batch whose members take turns in a worker."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import time
 from corral._search.invoke import failure_of
 from corral._train import trialcall
 
-# The seconds between a member's questions of whether it is still wanted.
+# The seconds between a member's checks of whether it has been cancelled.
 _HEARTBEAT = 0.5
 
 
 class Member(trialcall.Call):
-    """Inside `with`, it is the current trial. What is raised there ends it, and no other."""
+    """Inside `with`, this is the current trial. An exception there ends only this member."""
 
     def __init__(self, batch: trialcall.Call, place: int) -> None:
         super().__init__(batch.task["members"][place], lambda _: False)

@@ -11,7 +11,7 @@ from corral._train.metrics import decode
 
 
 class Cause(NamedTuple):
-    """Why a model was not trained. The output is its traceback or its last lines."""
+    """Why a trial has no score. output is its traceback or its last lines."""
 
     reason: str
     message: str
@@ -19,23 +19,26 @@ class Cause(NamedTuple):
 
 
 class Model:
-    """One trial. An engine keeps a model that it has been given up to date."""
+    """One trial. An engine keeps the models that were submitted to it up to date."""
 
     __module__ = "corral.search"
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self.params = dict(params)
+        """The trial's parameters."""
         self.id: int | None = None
         self.state = "queued"
-        """Queued, running, trained, failed, stopped or invalid, in lower case."""
+        """One of "queued", "running", "trained", "failed", "stopped" and "invalid"."""
         self.score: Any = None
-        """Once it is trained, a number, or a list with one for each metric."""
+        """Once it is trained, a number, or a list with a number for each metric."""
         self.seed: int | None = None
-        """The one that it ran with."""
+        """The seed that it ran with."""
         self.repeats = 0
+        """How many trials were trained with the same params."""
         self.mean: Any = None
+        """The mean score of those trials."""
         self.stderr: Any = None
-        """How many trials were trained with its params, their mean, and its standard error."""
+        """The standard error of that mean."""
         self.outdated = False
         """Whether it ran under an earlier version of the objective, and so is not ranked."""
         self.metrics: dict[str, Any] = {}
@@ -43,14 +46,17 @@ class Model:
         self.curve: list[float] = []
         """Its intermediate results."""
         self.cause: Cause | None = None
+        """Why it has no score, if it has ended without one."""
         self.duration = 0.0
         self.attempts = 0
         self.job: str | None = None
-        self.network = self.note = ""
-        """Under a graph engine, its graph's hash, and what cgo has fused it with, or why not."""
+        self.network = ""
+        """Under the base or cgo engine, the hash of its graph."""
+        self.note = ""
+        """Under the cgo engine, what it was trained together with, or why it ran alone."""
         self.mutations: list[dict[str, Any]] = []
         self.twin: int | None = None
-        """The id of the model whose result it has, being the same network."""
+        """The id of an identical network whose result it reuses."""
 
     @property
     def ended(self) -> bool:
@@ -67,14 +73,14 @@ class Model:
 
 
 def _floats(score: Any) -> Any:
-    """JSON has dropped the point from a whole number."""
+    """Convert to floats, since JSON drops the point from a whole number."""
     if score is None:
         return None
     return [*map(float, score)] if type(score) is list else float(score)
 
 
 def update(model: Model, view: dict[str, Any]) -> Model:
-    """Give a model what Go says of it."""
+    """Update a model from Go's view of it."""
     model.id, model.seed, model.score = view["id"], view.get("seed"), _floats(view["score"])
     model.metrics, model.outdated = decode(view.get("metrics", {})), "outdated" in view
     model.repeats, model.mean, model.stderr = int(model.score is not None), model.score, None
@@ -86,7 +92,7 @@ def update(model: Model, view: dict[str, Any]) -> Model:
     model.duration, model.attempts, model.job = view["duration"], view["attempts"], view.get("job")
     model.network, model.note = view.get("network", ""), view.get("note", "")
     model.mutations, model.twin = view.get("mutations", []), view.get("twin")
-    model.state = view["state"]  # last, for a thread that watches it
+    model.state = view["state"]  # last, since another thread may be polling it
     return model
 
 

@@ -1,4 +1,4 @@
-"""Proves of a function that it can leave nothing behind, as a formula cannot. It needs no fork."""
+"""Proves that a function has no side effects, as is true of a formula, and so needs no fork."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ _BUILTINS = {
     *("list", "map", "max", "min", "pow", "print", "range", "reversed", "round", "set", "sorted"),
     *("str", "sum", "tuple", "zip", "AssertionError", "RuntimeError", "ValueError"),
 }
-# The members of each that are harmless, by how their names start.
+# The harmless members of each module, by prefix.
 _MODULES = {
     "math": ("",),
     "time": ("time", "perf_counter", "monotonic", "sleep"),
     "corral.search": ("get_seed", "get_sequence_id", "report_", "InvalidModelError"),
 }
 _WRITES = ("STORE_GLOBAL", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR", "IMPORT", "LOAD_BUILD")
-# Those of frames and generators lead to the globals, as do Python's own.
+# Attributes of frames and generators lead to the globals, and so do dunder attributes.
 _UNSAFE_PREFIXES = ("_", "gi_", "f_", "tb_", "cr_", "ag_")
 
 

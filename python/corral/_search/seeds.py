@@ -1,4 +1,4 @@
-"""Gives a trial's random numbers its seed."""
+"""Seeds the random number generators of a trial."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LIBRARIES = "numpy.random", "torch"
 
 
 class _Seeder:
-    """Seeds the libraries that are loaded, and each other as it is imported."""
+    """Seeds the libraries that are loaded, and any other as it is imported."""
 
     def __init__(self) -> None:
         self.seed = 0
@@ -63,7 +63,7 @@ def next_draws() -> list[float]:
 
 @contextmanager
 def borrowed(seed: int) -> Iterator[None]:
-    """Seed the libraries for a while, in a process that has other uses for them."""
+    """Seed the libraries inside the block, and restore their states afterwards."""
     numpy, torch = map(sys.modules.get, _LIBRARIES)
     python_state, numpy_state = random.getstate(), numpy and numpy.get_state()
     torch_state = torch and torch.get_rng_state()
@@ -92,7 +92,7 @@ def _generator_types() -> tuple[type, ...]:
 
 
 def generators_in(*roots: object) -> list[Any]:
-    """Return those that the roots or the user's modules behind them hold, always in one order."""
+    """Return the generators that the roots reach outside libraries, always in the same order."""
     homes = {id(vars(m)): m for m in list(sys.modules.values()) if type(m) is ModuleType}
     seen, found, level, kinds = {id(sys.modules)}, [], list(roots), _generator_types()
     while level:
@@ -121,7 +121,7 @@ def _is_library(value: object) -> bool:
 
 
 def seed_generators(generators: list[Any], seed: int) -> None:
-    """Give each a stream of its own. Every trial would otherwise draw the same from its copy."""
+    """Give each generator its own stream, or every trial's copy would draw the same numbers."""
     for place, generator in enumerate(generators, 1):
         own = place << 32 | seed
         if isinstance(generator, random.Random):

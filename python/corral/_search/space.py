@@ -1,4 +1,4 @@
-"""Writes spaces in NNI's form, whose meaning is Go's to know."""
+"""Builds search spaces in NNI's JSON form. Go checks and interprets them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Parameter = dict[str, Any]
 
 
 def choice(*options: Any) -> Parameter:
-    """One of the options, given in turn or as a list. A dict with a "_name" is a sub-space."""
+    """One of the options, given as arguments or as a list. A dict with a "_name" is a sub-space."""
     if len(options) == 1 and isinstance(options[0], (set, frozenset)):
         options = tuple(sorted(options[0], key=repr))
     elif len(options) == 1 and isinstance(options[0], Iterable):
@@ -25,7 +25,7 @@ def _parameter(kind: str, *values: Any) -> Parameter:
 
 
 def randint(low: int, high: int) -> Parameter:
-    """A whole number from low up to, and without, high."""
+    """A whole number from low up to, but not including, high."""
     return _parameter("randint", low, high)
 
 
@@ -74,7 +74,7 @@ def _is_branch(value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """Return what stands for a value in JSON."""
+    """Return the JSON value that stands for a value."""
     if isinstance(value, float) and value - value != 0:
         return repr(value)
     if value is None or isinstance(value, (str, bool, int, float)):
@@ -90,10 +90,10 @@ def _plain(value: Any) -> Any:
 
 
 class Originals:
-    """A space's options, by what stands for them, since JSON cannot hold classes or tuples."""
+    """Maps a space's options to JSON and back, since JSON cannot hold classes or tuples."""
 
     def __init__(self, for_command: bool = False) -> None:
-        """A command gets only the JSON, and so an infinity in the spelling that it reads back."""
+        """With for_command, spell infinities as a command, which gets only JSON, reads them."""
         self._for_command = for_command
         self._by_place: dict[tuple[str, ...], dict[str, tuple[Any, Any]]] = {}
 
@@ -142,12 +142,12 @@ class Originals:
         return label
 
     def options(self) -> list[Any]:
-        """Return those that JSON cannot hold."""
+        """Return the options that JSON cannot hold."""
         pairs = (pair for known in self._by_place.values() for pair in known.values())
         return [option for plain, option in pairs if not _is_json(option) or plain != option]
 
     def dumps(self) -> str | None:
-        """Return what loads takes, to store with the search, or None if JSON holds every option."""
+        """Return the options as text to store with the search, or None if JSON holds them all."""
         if not self.options():
             return None
         from corral._search import stored
@@ -165,7 +165,7 @@ class Originals:
         return originals
 
     def copies(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Restore, for a process in which others use the options too."""
+        """Like restore, but copy the options, for a process that runs several trials."""
         return self.restore(params, (), _copy)
 
     def restore(
@@ -187,7 +187,7 @@ class Originals:
         return restored
 
     def stand_in(self, params: Any, place: tuple[str, ...] = ()) -> Any:
-        """Undo restore."""
+        """Undo restore: return params as JSON holds them."""
         if not isinstance(params, Mapping):
             raise TypeError(f"params are a dict, not a {type(params).__name__}")
         plain = {}
@@ -210,7 +210,7 @@ def _is_json(value: Any) -> bool:
 
 
 def same_option(one: Any, other: Any) -> bool:
-    """Return whether two values are one option: equal, and of one type in every part."""
+    """Return whether two values are the same option: equal, and of the same type in every part."""
     if one is other or type(one) is not type(other):
         return one is other
     if isinstance(one, Mapping):
@@ -226,7 +226,7 @@ def _copy(option: Any) -> Any:
     try:
         # An object with no state, such as a sentinel, is known only by its identity.
         return option if type(option) is object else copy.deepcopy(option)
-    except Exception:  # as for a module, or what holds a lock
+    except Exception:  # such as a module, or an object that holds a lock
         return option
 
 

@@ -1,4 +1,4 @@
-"""Stores the options of a space, so that a search that is loaded has them as they were given."""
+"""Stores the options of a space, so that a loaded search has them as they were given."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
 
 def _own_or_copy(name: str, pickled: bytes) -> Any:
-    """Prefer the running script's class or function, which is what it will compare with."""
+    """Prefer the running script's class or function, since the script compares with that."""
     own = names.find("__main__", name)
     return own if getattr(own, "__qualname__", None) == name else pickle.loads(pickled)
 
 
 def dumps(places: Places) -> str:
-    """Return JSON that has a pickle for each option, in base64, as Go takes bytes."""
+    """Return JSON with a pickle for each option, in base64, which is how Go takes bytes."""
     rows = []
     for place, known in places.items():
         for key, (_, option) in known.items():

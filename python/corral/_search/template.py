@@ -1,6 +1,6 @@
 """The process that loads a search's function once, and forks for each trial.
 
-It reads Go's requests, and writes the replies, as lines. Its worker passes those on.
+It reads Go's requests and writes the replies, one on each line. Its worker passes them on.
 """
 
 from __future__ import annotations
@@ -39,14 +39,14 @@ loading = False
 
 
 def send(fd: int, line: str) -> None:
-    """Write one."""
+    """Write a line."""
     data = memoryview(f"{line}\n".encode())
     while data:
         data = data[os.write(fd, data) :]
 
 
 def end_as(status: int) -> NoReturn:
-    """End this process as a child has ended, so that its node names the cause."""
+    """Exit with a child's status, so that the node reports the same cause."""
     if os.WIFSIGNALED(status):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler
@@ -82,7 +82,7 @@ class Function:
             setattr(importlib.import_module(module), name, value)
 
     def loader(self) -> Callable[[], object]:
-        """Return what loads it in a process that a trial spawns."""
+        """Return a function that loads the objective in a process that a trial spawns."""
         from corral._actor import pickler, values
 
         try:
@@ -93,7 +93,7 @@ class Function:
 
 
 class Template:
-    """A trial has the main thread, as in a script."""
+    """Runs a worker's trials. Each trial has the main thread, as in a script."""
 
     def __init__(self, requests: int, replies: int) -> None:
         self._requests, self._replies = requests, replies
@@ -103,7 +103,10 @@ class Template:
         self._is_trial = False
 
     def serve(self, stored: list[bytes]) -> None:
-        """Load the one function in the list, which is let go, and run trials until no more come."""
+        """Load the function, and run trials until no more come.
+
+        The pickle comes in a list and is popped from it, so that its memory can be freed.
+        """
         first = self._read_request()
         seeds.seed_libraries(first.get("seed", 0))
         _pin_sources(first.get("sources", {}))
@@ -163,7 +166,8 @@ class Template:
         )
 
     def _fork_for_each(self) -> NoReturn:
-        # A trial that ends well says so here, after which come the packages that it has imported.
+        # A trial that ends normally writes a 1 to this page, followed by the packages that it has
+        # imported.
         status_page, unsafe = mmap.mmap(-1, _STATUS_SIZE), set[bytes]()
         positions = forking.read_positions()
         os.putenv = partial(self._note_putenv, os.putenv)
@@ -186,7 +190,7 @@ class Template:
                 unsafe.add(imported)
 
     def _keep_pipes_from_children(self) -> None:
-        """A process that a trial has forked would otherwise hide this one's death."""
+        """Close the pipes in a trial's own forks, or they would hide this process's death."""
 
         def close() -> None:
             if not self._forking and self._requests >= 0:
@@ -211,7 +215,7 @@ class Template:
         failure = invoke(self._function.objective, self._function.originals.restore, call)
         if os.getpid() == pid:
             cleanup.finish(self._files)
-            # A package may have read on import what the trial has set.
+            # Preload nothing if the trial has set a variable, which a package may read on import.
             has_imported = len(sys.modules) > known and not self._changed_environment
             imported = " ".join(_installed(known)).encode() if has_imported else b""
             status_page.write(b"\1" + imported[: _STATUS_SIZE - 2] + b"\0")
@@ -219,9 +223,9 @@ class Template:
         os._exit(0)
 
     def _preload(self, modules: list[str]) -> bool:
-        """Import what a trial has, such as the parts of PyTorch that an optimiser loads.
+        """Import what a trial has imported, such as the parts of PyTorch that an optimiser loads.
 
-        A fork tries that. It takes this process's place and returns True, unless later trials
+        A fork does the imports. It takes this process's place and returns True, unless later trials
         would then differ from the first.
         """
         self._forking, adopted = True, mmap.mmap(-1, 1)
@@ -234,7 +238,7 @@ class Template:
         reads: set[tuple[str, str]] = set()
         with warm_template.recording_reads(reads):
             for name in modules:
-                with suppress(Exception):  # a trial that needs it finds that too
+                with suppress(Exception):  # a trial that needs the module gets the error itself
                     importlib.import_module(name)
         drawn = seeds.next_draws()
         seeds.seed_libraries(0)
@@ -248,7 +252,7 @@ class Template:
         return True
 
     def _exit(self) -> NoReturn:
-        """End, since the worker does, or a trial has called os._exit(0)."""
+        """Exit, since the worker is ending or a trial has called os._exit(0)."""
         self._finish()
         os._exit(0)
 
@@ -277,6 +281,7 @@ class Template:
         return call
 
     def _exchange(self, call: trialcall.Call) -> bool:
+        """Send the trial's reports, and return whether it should stop."""
         send(self._replies, call.reply())
         return "stop" in self._read_request()
 
@@ -289,7 +294,7 @@ def _may_break_cuda(failure: Failure) -> bool:
 
 
 def _installed(known: int) -> list[str]:
-    """Return the modules after the first that many, apart from the user's own."""
+    """Return the modules loaded after the first known ones, apart from the user's own."""
     loaded = list(sys.modules.items())[known:]
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in loaded}
     return [name for name, file in files.items() if file and not events.is_users(file)]

@@ -1,4 +1,4 @@
-"""What a trial calls: in a worker's function, a command, a job's rank, or outside a search."""
+"""What a trial calls, whether it is a function, a command or a job, or is outside a search."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def get_next_parameter() -> dict[str, Any]:
 
 
 def _with_infinities(values: dict[str, Any]) -> dict[str, Any]:
-    """JSON has them only as text."""
+    """Restore infinities, which JSON holds only as text."""
     return {k: float(v) if v in ("Infinity", "-Infinity") else v for k, v in values.items()}
 
 
@@ -47,7 +47,7 @@ get_next_parameters = get_next_parameter
 
 
 def get_current_parameter(tag: str | None = None) -> Any:
-    """Return the trial's params, or one of them."""
+    """Return the trial's params, or the one named by tag."""
     params = get_next_parameter()
     return params if tag is None else params.get(tag)
 
@@ -68,19 +68,19 @@ def get_sequence_id() -> int:
 
 
 def get_seed() -> int:
-    """Return the trial's own, which follows from the search's. Outside a search it is 0."""
+    """Return the trial's seed, which is derived from the search's. Outside a search it is 0."""
     return int(_name("CORRAL_SEED") or 0)
 
 
 def get_output_dir() -> Path:
-    """Return the trial's own folder, NNI_OUTPUT_DIR, or else the working directory."""
+    """Return the trial's output folder, which is NNI_OUTPUT_DIR, or else the working directory."""
     folder = Path(_name("NNI_OUTPUT_DIR") or ".").absolute()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def merge_parameter(base: Settings, override: Mapping[str, Any] | None) -> Settings:
-    """Set params on a dict or an argparse.Namespace, which must have them, and return that."""
+    """Set params on a dict or an argparse.Namespace, which must have them, and return it."""
     values: Any = base if isinstance(base, MutableMapping) else vars(base)
     for name, value in (override or {}).items():
         if name not in values:

@@ -15,22 +15,22 @@ from typing import Any
 from corral._search import folders, template
 
 _CHUNK = 1 << 16
-# A process that outlives its trial may print for ever.
+# Limits the output read after a reply, since a process that outlives its trial may never stop.
 _MAX_LAST_CHUNKS = 32
 
 
 class Worker:
-    """It ends as its template does, and that as a trial which has crashed."""
+    """Exits with its template's status, which in turn is that of a trial that has crashed."""
 
     def __init__(self, stored: bytes) -> None:
         self._stored, self._pid = [stored], 0
         self._heading, self._trials, self._folders = b"", list[str](), folders.Folders()
         self._chunks: Iterator[str] | None = None
-        # The streams on which the trial has yet to be named.
+        # The streams on which the trial's heading has yet to be printed.
         self._needs_heading: set[int] = set()
 
     def step(self, request: str) -> str:
-        """Pass an order on, and the output that follows, and return the reply."""
+        """Pass a request to the template, relay the output that follows, and return the reply."""
         fields = json.loads(request)
         if "fetch" in fields:
             return json.dumps(self._next_chunk(fields["fetch"]))
@@ -38,7 +38,7 @@ class Worker:
             self._start()
         if "task" in fields:
             self._begin(fields)
-        with suppress(BrokenPipeError):  # the replies have ended too
+        with suppress(BrokenPipeError):  # the end of the replies shows that it has died
             template.send(self._requests, request)
         reply, ended = b"", False
         while not ended and not reply.endswith(b"\n"):
@@ -75,7 +75,7 @@ class Worker:
         self._needs_heading = {1, 2}
         self._trials = [one["output"] for one in task.get("members", [task])]
         for folder in self._trials:
-            with suppress(OSError):  # a trial that needs it says so
+            with suppress(OSError):  # a trial that needs the folder reports the problem
                 self._folders.make(folder)
 
     def _start(self) -> None:
@@ -95,7 +95,7 @@ class Worker:
             except BaseException:
                 traceback.print_exc()
             finally:
-                os._exit(1)  # the frames below are the actor's
+                os._exit(1)  # do not return into the actor's code
         self._pid, self._stored, self._poll = pid, [], select.poll()
         atexit.register(self._stop)
         os.close(requests)

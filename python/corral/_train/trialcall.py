@@ -15,11 +15,11 @@ from corral._train.metrics import encode
 
 
 class Stopped(BaseException):
-    """Unwinds a function whose trial is no longer wanted."""
+    """Unwinds a function whose trial has been stopped."""
 
 
 class Call:
-    """One call of an objective. Its listener hears of what may stop it, and says whether it has."""
+    """One call of an objective. The listener sends its reports, and returns whether to stop."""
 
     def __init__(self, task: dict[str, Any], listener: Callable[[Call], bool]) -> None:
         self.task = task
@@ -48,7 +48,7 @@ class Call:
             raise Stopped
 
     def tell(self, member: int, kind: str, value: str) -> bool:
-        """Report for one of several that train together, and return whether it should stop."""
+        """Report for one member of a batch, and return whether that member should stop."""
         with self._lock:
             self._reports.append(f'{{"member":{member},"kind":"{kind}","value":{value}}}')
             return self._listener(self)
@@ -60,7 +60,8 @@ class Call:
         return f'{{"reports":[{",".join(reports)}]{"," * bool(more)}{json.dumps(more)[1:]}'
 
 
-# A worker has one call at a time, whatever the thread. A driver looks up on a thread of its own.
+# A worker runs one call at a time, which all its threads share. A driver runs the benchmark
+# engine's calls on a separate thread.
 current: Call | None = None
 looking_up = threading.local()
 
@@ -75,7 +76,7 @@ def in_function() -> bool:
 
 
 def takes_rows() -> bool:
-    """Return whether train.report is for a search, other than by way of a job."""
+    """Return whether train.report should send its rows straight to a search, and not via a job."""
     return in_function() or "CORRAL_RESULTS" in os.environ
 
 
