@@ -23,54 +23,56 @@ import (
 )
 
 const (
-	// maxInterruptions is how often a trial is tried again, beyond its retries, when its machine is lost or taken away.
+	// maxInterruptions is how often a trial is rerun, on top of its retries, when its machine is lost or preempted.
 	maxInterruptions = 3
 	// noticeableWait is how long an attempt may wait for a worker before that is left out of its duration.
 	noticeableWait = 20 * time.Millisecond
 )
 
-// A tally counts why a model has been tried again.
+// A retryState counts a model's reruns, by cause.
 type retryState struct {
 	retries, interruptions int
-	// solo says that it has failed along with a batch.
+	// solo is set once the model has failed along with its whole batch. It then runs alone.
 	solo bool
 }
 
-// An attempt is one run of a model. It is the trial.Listener of that run. The ledger's lock guards it.
+// An attempt is one run of a model, and the trial.Listener of that run. The controller's lock guards it.
 type attempt struct {
 	controller *controller
 	id         int
 	task       trial.Task
 	retryState
-	// interrupt is the back end's, and asks the trial to stop.
+	// interrupt, which the executor sets, asks the trial to stop. cancelLimit stops the time limit's timer.
 	interrupt, cancelLimit func()
-	// abandoned says that its model has been ruled on, so that what it still does counts for nothing. Overdue is the one exception.
+	// abandoned means that whatever the attempt still reports is ignored. overdue means that it was abandoned at its
+	// time limit, and must be failed once it has ended.
 	abandoned, overdue bool
 
-	// due is when its time limit passes. The time for which listeners have held it does not count.
+	// deadline is when the time limit passes. Time spent paused, waiting for listeners, does not count.
 	deadline time.Duration
 	paused   bool
 
-	// company counts the others in its batch, while a failure may be their doing. Note says what it shares with them.
+	// batchmates counts the others in its batch, for as long as they may be to blame for a failure. note tells the user
+	// what it shares with them.
 	batchmates int
 	note       string
-	// described says that its network has been recorded.
+	// described is set once its network has been recorded.
 	described bool
 
-	// final is its result, and row the last that had the metric. Unusable says why the latest row did not.
+	// final is its result, and row the last row that had the metric. unusable says why the latest row had no score.
 	final, row json.RawMessage
 	unusable   error
-	// rowNames are those of the numbers in its rows, if no metric is named.
+	// rowNames lists the numeric fields of its rows, if the search names no metric.
 	rowNames []string
 }
 
-// seedOf returns a trial's, which is from 1 to 2^31-1, as any library takes.
+// seedOf returns a trial's seed. It is from 1 to 2^31-1, which every library accepts.
 func (c *controller) seedOf(id int) int64 {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d", c.seed, id))
 	return 1 + int64(binary.LittleEndian.Uint32(sum[:]))%math.MaxInt32
 }
 
-// begin takes a slot. The params are those of a model that is new.
+// begin starts an attempt in a free slot. params is empty unless the model is new.
 func (c *controller) begin(id int, params Params, t retryState) {
 	seed := c.seedOf(id)
 	c.record(event{ID: &id, Params: params, Seed: seed, State: Running})
@@ -79,7 +81,10 @@ func (c *controller) begin(id int, params Params, t retryState) {
 	}
 	output := filepath.Join(c.outputs(c.run), strconv.Itoa(id))
 	a := &attempt{controller: c, id: id, retryState: t, cancelLimit: func() {}}
-	a.task = trial.Task{Search: c.name, ID: id, Params: json.RawMessage(c.models[id].Params), Seed: seed, Repeat: c.repeat, Output: output}
+	a.task = trial.Task{
+		Search: c.name, ID: id, Params: json.RawMessage(c.models[id].Params), Seed: seed, Repeat: c.repeat,
+		Output: output,
+	}
 	c.attempts = append(c.attempts, a)
 	c.executor.start(a)
 }
@@ -92,6 +97,7 @@ func (a *attempt) abandon() {
 	a.overdue = false
 }
 
+// endAs abandons the attempt, and records how its model has ended.
 func (a *attempt) endAs(state State, why Cause) {
 	a.abandon()
 	a.controller.record(event{ID: &a.id, State: state, Cause: &why})
@@ -102,7 +108,8 @@ func (a *attempt) Started(job string) {
 	c.update(func() {
 		if a.abandoned {
 			return
-		} else if job+a.note != "" || c.now()-c.models[a.id].Started > noticeableWait {
+		}
+		if job+a.note != "" || c.now()-c.models[a.id].Started > noticeableWait {
 			c.record(event{ID: &a.id, Placed: true, Job: job, Note: a.note})
 		}
 		if c.TrialTimeout > 0 {
@@ -112,6 +119,7 @@ func (a *attempt) Started(job string) {
 	})
 }
 
+// watchLimit marks the attempt overdue if its deadline has passed, and otherwise sets a timer to check again.
 func (a *attempt) watchLimit() {
 	c := a.controller
 	switch left := a.deadline - c.now(); {
@@ -127,36 +135,42 @@ func (a *attempt) watchLimit() {
 	}
 }
 
+// Report takes a result, and pauses the trial until the listeners have seen it.
 func (a *attempt) Report(r trial.Report) (goOn bool) {
 	c := a.controller
-	var notifyCount int
+	var before, after int // counts of notifications
 	var since time.Duration
 	c.update(func() {
-		if notifyCount = c.notifyCount; !a.abandoned {
+		before = c.notifyCount
+		if !a.abandoned {
 			if err := a.handleReport(r); err != nil {
 				a.endAs(Failed, Cause{Reason: ReasonResult, Message: err.Error()})
 			}
 		}
-		goOn, a.paused, notifyCount, since = !a.abandoned, !a.abandoned && c.notifyCount > notifyCount, c.notifyCount, c.now()
+		after, since, goOn = c.notifyCount, c.now(), !a.abandoned
+		a.paused = goOn && after > before
 	})
 	if !withLock(c, func() bool { return a.paused }) {
 		return goOn
 	}
-	// A listener may cancel it. A halt, which ends the wait too, has abandoned it.
-	_ = c.await(context.Background(), func() bool { return c.notifyCount-len(c.notifications) >= notifyCount })
+	// A listener may cancel the trial. A halt also ends this wait, but has then abandoned the attempt.
+	_ = c.await(context.Background(), func() bool { return c.notifyCount-len(c.notifications) >= after })
 	c.update(func() { goOn, a.paused, a.deadline = !a.abandoned, false, a.deadline+c.now()-since })
 	return goOn
 }
 
-// conclude takes the final result. A function that has reported its scores may return the same, or what is no score.
+// takeFinal takes the final result. A function that has already reported its scores may also return them, or return
+// something that is not a score.
 func (a *attempt) takeFinal(r trial.Report) error {
 	g := a.controller.goal
 	_, noScore := g.scores(r.Value, len(g.signs))
 	// Beside a reported score, the only number in a dict is as likely to be something else.
-	guessed := a.final != nil && g.metrics == nil && bytes.HasPrefix(r.Value, []byte("{")) && !gjson.GetBytes(r.Value, "default").Exists()
+	isObject := bytes.HasPrefix(r.Value, []byte("{"))
+	guessed := a.final != nil && g.metrics == nil && isObject && !gjson.GetBytes(r.Value, "default").Exists()
 	if (noScore != nil || guessed) && r.Kind == trial.Returned && (a.final != nil || a.row != nil) {
 		return nil
-	} else if a.final == nil {
+	}
+	if a.final == nil {
 		a.final = r.Value
 		return nil
 	}
@@ -167,7 +181,7 @@ func (a *attempt) takeFinal(r trial.Report) error {
 	return fmt.Errorf("reported a final result twice: %.60s, and then %.60s", a.final, r.Value)
 }
 
-// rowScores returns a row's first. Unless a metric is named, the rows must leave no doubt which that is.
+// rowScores returns the first score in a row. Unless a metric is named, the rows must leave no doubt which that is.
 func (a *attempt) rowScores(row []byte) ([]float64, error) {
 	g := a.controller.goal
 	if g.metrics != nil {
@@ -194,15 +208,18 @@ func (a *attempt) handleReport(r trial.Report) (err error) {
 	case trial.Final, trial.Returned:
 		return a.takeFinal(r)
 	case trial.Row:
-		if scores, a.unusable = a.rowScores(r.Value); a.unusable == nil {
+		scores, a.unusable = a.rowScores(r.Value)
+		switch {
+		case a.unusable == nil:
 			a.row = r.Value
-		} else if c.stopper != nil && a.row == nil && len(a.rowNames) > 1 {
+		case c.stopper != nil && a.row == nil && len(a.rowNames) > 1:
 			return a.unusable
-		} else {
+		default:
 			return nil
 		}
 	default:
-		if scores, err = c.goal.scores(r.Value, 1); err != nil {
+		scores, err = c.goal.scores(r.Value, 1)
+		if err != nil {
 			return err
 		}
 	}
@@ -211,13 +228,14 @@ func (a *attempt) handleReport(r trial.Report) (err error) {
 		value = math.NaN()
 	}
 	text, _ := finite(value).MarshalJSON() // it is finite, or null
-	if c.record(event{ID: &a.id, Value: text, detail: c.goal.detail(r.Value)}); c.stopper != nil {
+	c.record(event{ID: &a.id, Value: text, detail: c.goal.detail(r.Value)})
+	if c.stopper != nil {
 		a.checkEarlyStop()
 	}
 	return nil
 }
 
-// end frees the slot. An error that is no trial.Failure halts the engine.
+// end frees the slot. An error that is not a trial.Failure halts the engine.
 func (a *attempt) end(err error) {
 	c := a.controller
 	c.update(func() {
@@ -226,7 +244,8 @@ func (a *attempt) end(err error) {
 		failure, own := errors.AsType[*trial.Failure](err)
 		switch {
 		case a.overdue && c.halted == nil:
-			a.fail(Cause{Reason: spec.ReasonTimeout, Message: "ran for longer than its limit of " + units.FormatDuration(time.Duration(c.TrialTimeout))})
+			limit := units.FormatDuration(time.Duration(c.TrialTimeout))
+			a.fail(Cause{Reason: spec.ReasonTimeout, Message: "ran for longer than its limit of " + limit})
 		case a.abandoned:
 		case own && failure.Reason == ReasonInvalid:
 			a.endAs(Invalid, Cause(*failure))
@@ -241,10 +260,12 @@ func (a *attempt) end(err error) {
 	})
 }
 
+// fail runs the model again if the retry rules allow, and otherwise records its failure.
 func (a *attempt) fail(why Cause) {
 	next := a.retryState
 	switch {
-	case (why.Reason == spec.ReasonNodeLost || why.Reason == spec.ReasonPreempted) && next.interruptions < maxInterruptions:
+	case (why.Reason == spec.ReasonNodeLost || why.Reason == spec.ReasonPreempted) &&
+		next.interruptions < maxInterruptions:
 		next.interruptions++
 	case a.batchmates > 0:
 		next.solo = true
@@ -258,6 +279,7 @@ func (a *attempt) fail(why Cause) {
 	a.controller.begin(a.id, "", next)
 }
 
+// finish records the score of an attempt that has run to its end.
 func (a *attempt) finish() {
 	c, result := a.controller, a.final
 	if result == nil {
@@ -270,7 +292,8 @@ func (a *attempt) finish() {
 		scores, err = c.goal.final(result)
 	case err != nil:
 	case len(c.models[a.id].Curve) > 0:
-		err = errors.New("ended with no final result, after its intermediate ones; return its score, or report it as final")
+		err = errors.New(
+			"ended with no final result, after its intermediate ones; return its score, or report it as final")
 	default:
 		err = errors.New("ended with no result; return its score, or report it")
 	}
@@ -281,7 +304,8 @@ func (a *attempt) finish() {
 	if !bytes.HasPrefix(result, []byte("{")) {
 		result = nil
 	}
-	if c.record(event{ID: &a.id, State: Trained, Scores: scores, Metrics: result}); c.stopper != nil {
+	c.record(event{ID: &a.id, State: Trained, Scores: scores, Metrics: result})
+	if c.stopper != nil {
 		c.stopper.Finish(a.id)
 	}
 }

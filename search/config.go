@@ -19,18 +19,20 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// maxSlots is far above any cluster's, and stops a slip of the keyboard.
+// maxSlots is far above the size of any cluster, and catches typing mistakes.
 const maxSlots = 100_000
 
 // A Config says how an engine tries models. It needs an Objective and a Mode.
 type Config struct {
-	// Engine is "py", which runs each trial in a process, or "benchmark", which looks it up on a simulated clock. For a Network it
-	// is "base", which writes each model's source, or "cgo", which also trains several in one worker. The default follows from the objective.
+	// Engine is "py", which runs each trial in a process, or "benchmark", which looks it up on a simulated clock. For a
+	// Network it is "base", which writes each model's source, or "cgo", which also trains several in one worker. The
+	// default follows from the objective.
 	Engine    string    `json:"engine,omitempty"`
 	Objective Objective `json:"objective"`
 	// Mode is "min" or "max". For several metrics it has one for each, as in "max,min".
 	Mode string `json:"mode"`
-	// Metrics name the scores in a result that is an object. Without them it is "default", or else the only number.
+	// Metrics name the scores in a result that is an object. Without them the score is the field "default", or else the
+	// only number.
 	Metrics []string `json:"metrics,omitempty"`
 
 	// Concurrency is how many trials run at once. Zero means one.
@@ -38,7 +40,8 @@ type Config struct {
 	// MaxTrials and MaxDuration are the budget, and zero is no limit. Trials that outlast the time are stopped.
 	MaxTrials   int           `json:"max_trials,omitempty"`
 	MaxDuration spec.Duration `json:"max_duration,omitempty"`
-	// TrialTimeout fails a trial that runs for longer. Retries is how often one that crashes or times out is tried again.
+	// TrialTimeout fails a trial that runs for longer. Retries is how often one that crashes or times out is tried
+	// again.
 	TrialTimeout spec.Duration `json:"trial_timeout,omitempty"`
 	Retries      int           `json:"retries,omitempty"`
 	// ReuseWorkers has a registered function run one trial after another in a process, so that what it keeps
@@ -54,16 +57,18 @@ type Config struct {
 	MaxConcurrency   int            `json:"max_concurrency,omitempty"`
 	BatchWaitingTime *spec.Duration `json:"batch_waiting_time,omitempty"`
 
-	// Resources are each trial's, or each rank's: "CPU", "GPU", "memory" in bytes, and custom ones. Fractions are fine.
+	// Resources are what each trial, or each rank, needs: "CPU", "GPU", "memory" in bytes, and custom ones. Fractions
+	// are allowed.
 	Resources map[string]float64 `json:"resources,omitempty"`
-	// Scheduler is one's name, or the handle of a pool. Nodes is by default the fewest that hold the trials.
+	// Scheduler is a scheduler's name, or the handle of a pool. Nodes defaults to the fewest that hold the trials.
 	Scheduler string            `json:"scheduler,omitempty"`
 	RunConfig spec.RunConfig    `json:"cfg,omitempty"`
 	Nodes     int               `json:"nodes,omitempty"`
 	Image     string            `json:"image,omitempty"`
 	Setup     string            `json:"setup,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
-	// Dir is the trials' working directory, by default the caller's. Their own folders are in Storage, by default "corral-runs".
+	// Dir is the trials' working directory, by default that of the caller. Their output folders are in Storage, by
+	// default "corral-runs".
 	Dir     string `json:"dir,omitempty"`
 	Storage string `json:"storage,omitempty"`
 
@@ -71,10 +76,12 @@ type Config struct {
 	Output io.Writer `json:"-"`
 }
 
-// engines make a ledger's back end.
-var engines = map[string]func(*setup) (executor, error){"py": newProcessExecutor, "base": newGraphExecutor, "cgo": newFusedExecutor, "benchmark": newSimulation}
+// engines has the constructor of each engine's executor.
+var engines = map[string]func(*setup) (executor, error){
+	"py": newProcessExecutor, "base": newGraphExecutor, "cgo": newFusedExecutor, "benchmark": newSimulation,
+}
 
-// A setup is a config that has been checked, with its defaults spelt out.
+// A setup is a Config that has been checked, with its defaults filled in.
 type setup struct {
 	Config
 	goal     goal
@@ -91,7 +98,8 @@ func (c Config) resolve(path string) (s *setup, err error) {
 	s = &setup{Config: c, path: path}
 	work := &s.Objective.work
 	if work.Python != nil { // the caller may give the same objective to another search
-		if work.Python = new(*work.Python); work.Python.Network != nil {
+		work.Python = new(*work.Python)
+		if work.Python.Network != nil {
 			work.Python.Network = new(*work.Python.Network)
 		}
 	}
@@ -104,9 +112,11 @@ func (c Config) resolve(path string) (s *setup, err error) {
 	default:
 		s.Engine = "py"
 	}
-	switch s.Concurrency = cmp.Or(c.Concurrency, 1); {
+	s.Concurrency = cmp.Or(c.Concurrency, 1)
+	switch {
 	case engines[s.Engine] == nil:
-		return nil, fmt.Errorf("unknown engine %q; %s", s.Engine, suggest.Hint(s.Engine, slices.Collect(maps.Keys(engines))))
+		hint := suggest.Hint(s.Engine, slices.Collect(maps.Keys(engines)))
+		return nil, fmt.Errorf("unknown engine %q; %s", s.Engine, hint)
 	case s.Objective.name() == "":
 		return nil, errors.New("the search has no objective; give a function, a command or a table")
 	case min(c.Concurrency, c.MaxTrials, c.Retries, c.Nodes) < 0 || min(c.MaxDuration, c.TrialTimeout) < 0:
@@ -114,20 +124,25 @@ func (c Config) resolve(path string) (s *setup, err error) {
 	case max(c.Concurrency, c.Nodes) > maxSlots:
 		return nil, fmt.Errorf("the concurrency and the nodes are limited to %d", maxSlots)
 	case strings.Contains(c.Storage, "://"):
-		return nil, fmt.Errorf("a search's storage is a folder, not %s; a Trainer or a trial can write there itself", c.Storage)
+		return nil, fmt.Errorf("a search's storage is a folder, not %s; a Trainer or a trial can write there itself",
+			c.Storage)
 	}
-	if s.slots, err = s.Concurrency, s.checkFusion(); err != nil {
+	s.slots = s.Concurrency
+	if err := s.checkFusion(); err != nil {
 		return nil, err
 	}
-	if s.goal, err = newGoal(c.Mode, c.Metrics); err != nil {
+	s.goal, err = newGoal(c.Mode, c.Metrics)
+	if err != nil {
 		return nil, err
 	}
 	if c.EarlyStopping != "" {
-		if s.stopper, err = stopper.New(c.EarlyStopping); err != nil {
+		s.stopper, err = stopper.New(c.EarlyStopping)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if s.Dir, err = filepath.Abs(c.Dir); err == nil && s.Engine != "benchmark" {
+	s.Dir, err = filepath.Abs(c.Dir)
+	if err == nil && s.Engine != "benchmark" {
 		_, err = os.ReadDir(s.Dir)
 	}
 	if err != nil {
@@ -145,9 +160,12 @@ func (c Config) resolve(path string) (s *setup, err error) {
 
 func (s *setup) loadTable() (err error) {
 	source := *s.Objective.work.Table
-	if s.table, err = table.Load(source, s.Metrics); err != nil {
+	s.table, err = table.Load(source, s.Metrics)
+	if err != nil {
 		return err
-	} else if source.Path, err = filepath.Abs(source.Path); err != nil {
+	}
+	source.Path, err = filepath.Abs(source.Path)
+	if err != nil {
 		return err
 	}
 	s.Objective.work.Table, s.Metrics = &source, s.table.Metrics
@@ -155,12 +173,12 @@ func (s *setup) loadTable() (err error) {
 	return err
 }
 
-// outputs returns the folder that holds the trials' own, as they see it.
+// outputs returns the parent of the trials' output folders, as the trials see it.
 func (c Config) outputs(run string) string {
 	return filepath.Join(cmp.Or(c.Storage, "corral-runs"), run)
 }
 
-// here returns such a path as this process sees it.
+// localPath resolves a path that is relative to the trials' working directory.
 func (c Config) localPath(path string) string {
 	if filepath.IsAbs(path) {
 		return path

@@ -10,43 +10,45 @@ import (
 	"github.com/corral-ml/corral/internal/text/terminal"
 )
 
-// A executor is what differs between engines. Its methods do not call the ledger, but for open, advance and the functions that they are given.
+// An executor is what differs between engines. It calls into the controller only from open and advance, and through the
+// attempts and functions that it is given.
 type executor interface {
 	open(ctx context.Context, c *controller) error
-	// check says why params could never run.
+	// check returns an error if params could never run.
 	check(Params) error
-	// start begins an attempt, and calls its end once, however that goes.
+	// start begins an attempt, and calls its end exactly once, whatever happens.
 	start(*attempt)
-	// now is the time since open, and after sets an alarm on that clock.
+	// now is the time since open, and after sets a timer on that clock.
 	now() time.Duration
 	after(time.Duration, func()) (cancel func())
-	// advance does what is next on a simulated clock, and reports whether it has.
+	// advance fires the next timer of a simulated clock, and reports whether there was one.
 	advance() bool
 	close()
 }
 
-// A ledger is every Engine. It holds the models, the queue and the budget, and rules on each change.
+// A controller implements Engine over an executor. It holds the models, the queue and the budget, and decides each
+// change of state.
 type controller struct {
 	*setup
-	// name is the search's, and run that of its trials' folder.
+	// name is the search's name, and run names the parent of its trials' output folders.
 	name, run string
 	status    *terminal.Status
 	seed      int64
 	repeat    bool
-	// store, if set, keeps each event, and log each trial's output.
+	// store, if set, saves each event, and log saves each trial's output.
 	store func(event) error
 	log   func(trial int, text []byte)
-	// paced keeps a simulated clock from moving by itself.
+	// manualClock keeps a simulated clock from moving by itself.
 	manualClock bool
 
 	mu sync.Mutex
 	*history
 	// changed is closed, and replaced, at each change that somebody waits for.
 	changed chan struct{}
-	// earlier is the time that past runs took.
+	// earlier is the time that earlier runs of the search took.
 	earlier time.Duration
 	queue   []int
-	// attempts hold the slots, until their processes have let go.
+	// attempts hold their slots until their processes have ended.
 	attempts     []*attempt
 	opened       bool
 	halted       error
@@ -58,7 +60,9 @@ type controller struct {
 }
 
 func newController(s *setup, name, run string, h *history, status *terminal.Status) *controller {
-	c := &controller{setup: s, name: name, run: run, status: status, history: h, earlier: h.clock, cancelBudget: func() {}}
+	c := &controller{
+		setup: s, name: name, run: run, status: status, history: h, earlier: h.clock, cancelBudget: func() {},
+	}
 	for _, m := range h.models {
 		if !m.State.Ended() {
 			c.queue = append(c.queue, m.ID)
@@ -114,7 +118,7 @@ func (c *controller) record(e event) {
 			c.halt(fmt.Errorf("store the search: %w", err))
 		}
 	}
-	_ = c.apply(e) // the ledger makes no event that it would refuse
+	_ = c.apply(e) // the controller makes only valid events
 	c.notify(e)
 }
 
@@ -125,7 +129,7 @@ func (c *controller) now() time.Duration {
 	return c.earlier + c.executor.now()
 }
 
-// halt stops every attempt and records none of them, so that a later run does them again.
+// halt stops every attempt without recording an ending, so that a later run does them again.
 func (c *controller) halt(why error) {
 	if c.halted == nil {
 		c.halted = why
@@ -143,11 +147,13 @@ func (c *controller) exhausted() bool {
 	return c.halted != nil || c.MaxTrials > 0 && c.budgetUsed >= c.MaxTrials || c.timeIsUp()
 }
 
+// room returns how many more models would start at once.
 func (c *controller) room() int {
 	room := max(c.slots-len(c.attempts)-len(c.queue), 0)
 	if c.exhausted() {
 		return 0
-	} else if c.MaxTrials > 0 {
+	}
+	if c.MaxTrials > 0 {
 		return min(room, c.MaxTrials-c.budgetUsed)
 	}
 	return room
@@ -160,8 +166,10 @@ var (
 	cancelled  = Cause{Reason: ReasonCancelled, Message: "was cancelled"}
 )
 
+// watchBudget sets the timer that stops every model when MaxDuration is reached.
 func (c *controller) watchBudget() {
-	if c.cancelBudget(); c.MaxDuration == 0 || !c.opened {
+	c.cancelBudget()
+	if c.MaxDuration == 0 || !c.opened {
 		return
 	}
 	c.cancelBudget = c.executor.after(time.Duration(c.MaxDuration)-c.now(), func() {
@@ -178,9 +186,10 @@ func (c *controller) watchBudget() {
 	})
 }
 
-// recordClock keeps a kill from giving back much of the budget's time.
+// recordClock journals the time now and then, so that a killed search does not regain much of its time budget.
 func (c *controller) recordClock() {
-	if c.MaxDuration > 0 && c.Engine != "benchmark" && c.now()-c.clock > max(time.Second/2, time.Duration(c.MaxDuration)/1000) {
+	period := max(time.Second/2, time.Duration(c.MaxDuration)/1000)
+	if c.MaxDuration > 0 && c.Engine != "benchmark" && c.now()-c.clock > period {
 		c.record(event{})
 	}
 }
@@ -206,7 +215,8 @@ func (c *controller) submit(params Params) int {
 	id := len(c.models)
 	switch err := c.executor.check(params); {
 	case err != nil:
-		c.record(event{ID: &id, Params: params, State: Invalid, Cause: &Cause{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}})
+		why := Cause{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
+		c.record(event{ID: &id, Params: params, State: Invalid, Cause: &why})
 	case c.exhausted():
 		c.record(event{ID: &id, Params: params, State: Stopped, Cause: new(overBudget)})
 	case c.opened && c.room() > 0:
@@ -218,7 +228,7 @@ func (c *controller) submit(params Params) int {
 	return id
 }
 
-// await returns once done, which is called with the lock, says so.
+// await returns once done, which is called with the lock held, returns true. It advances a simulated clock meanwhile.
 func (c *controller) await(ctx context.Context, done func() bool) error {
 	for {
 		c.mu.Lock()
@@ -244,7 +254,7 @@ func (c *controller) await(ctx context.Context, done func() bool) error {
 	}
 }
 
-// nudge moves a simulated clock until a slot is freed, for the sake of a caller who polls.
+// advanceUntilFree moves a simulated clock until a slot is freed, so that a caller who only polls makes progress.
 func (c *controller) advanceUntilFree() {
 	busy := func() int { return withLock(c, func() int { return len(c.attempts) + len(c.queue) }) }
 	for before := busy(); before > 0 && busy() == before; {

@@ -4,12 +4,13 @@ import (
 	"context"
 )
 
-// This file is the ledger as an Engine.
+// These methods make the controller an Engine, which documents them.
 
 func (c *controller) Submit(values ...any) (ids []int, err error) {
 	all := make([]Params, len(values))
 	for i, value := range values {
-		if all[i], err = paramsOf(value); err != nil {
+		all[i], err = paramsOf(value)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -28,7 +28,7 @@ type driver struct {
 	space *space.Space
 
 	controller *controller
-	// sealed, under the ledger's lock, says that the search has no more to do and takes no request.
+	// finishing means that the search has no more to do and takes no request. The controller's lock guards it.
 	finishing bool
 }
 
@@ -52,7 +52,8 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 	}
 	if first.given {
 		first.Add = slices.DeleteFunc(first.Add, func(params Params) bool {
-			return !d.isNew && slices.ContainsFunc(h.models, func(m *Model) bool { return m.Params == params && !m.Outdated })
+			isSame := func(m *Model) bool { return m.Params == params && !m.Outdated }
+			return !d.isNew && slices.ContainsFunc(h.models, isSame)
 		})
 	}
 	d.amend(first)
@@ -73,18 +74,20 @@ func (d *driver) launch(ctx context.Context, first request, detach bool) (*Exper
 		}
 		return nil, errors.Join(err, os.RemoveAll(string(d.folder)))
 	}
-	// The lock goes before the trials do, so that the search can be resumed at once. Whoever does that ends them first.
+	// Unlock before the trials are stopped, so that the search can be resumed at once. The next driver cancels whatever
+	// is left.
 	_ = d.lock.Close()
 	_ = c.Close() // it never fails
 	return withLock(c, func() *Experiment { return newExperiment(d.record, h) }), err
 }
 
-// stillborn reports whether a new search has failed before any trial could run, and so is not worth keeping.
+// failedToStart reports whether a new search has failed before any trial could run, and so is not worth keeping.
 func (d *driver) failedToStart() bool {
-	return withLock(d.controller, func() bool { return d.isNew && !d.controller.opened && d.controller.state == ExperimentFailed })
+	c := d.controller
+	return withLock(c, func() bool { return d.isNew && !c.opened && c.state == ExperimentFailed })
 }
 
-// cancelLeftoverJobs ends what the last run may have left on a cluster.
+// cancelLeftoverJobs kills the jobs that the last run may have left on a cluster.
 func cancelLeftoverJobs(ctx context.Context, h *history) {
 	r, err := runner.New()
 	if err != nil {
@@ -123,7 +126,8 @@ func (d *driver) run(ctx context.Context) error {
 	state := ExperimentDone
 	switch {
 	case err != nil && ctx.Err() != nil:
-		if state, message, err = ExperimentInterrupted, "", context.Cause(ctx); errors.Is(err, errStopRequested) {
+		state, message, err = ExperimentInterrupted, "", context.Cause(ctx)
+		if errors.Is(err, errStopRequested) {
 			message, err = err.Error(), nil
 		}
 	case err != nil:
@@ -135,27 +139,33 @@ func (d *driver) run(ctx context.Context) error {
 		c.halt(ErrClosed)
 		c.record(event{Search: state, Message: message})
 	})
-	if progress.finish(); state == ExperimentInterrupted && !d.record.Bound {
+	progress.finish()
+	if state == ExperimentInterrupted && !d.record.Bound {
 		c.status.Say("corral search resume " + c.name + " goes on with it")
 	}
 	return err
 }
 
-// steer runs the strategy until the search is done, and says why it is.
+// runStrategy runs the strategy until the search is done, and returns the reason that it is.
 func (d *driver) runStrategy(ctx context.Context) (string, error) {
 	c := d.controller
 	defer context.AfterFunc(ctx, func() { c.update(func() { c.halt(context.Cause(ctx)) }) })()
-	proposer := &proposer{driver: d, firstNew: len(c.models), inherited: slices.Clone(c.queue)}
+	p := &proposer{driver: d, firstNew: len(c.models), inherited: slices.Clone(c.queue)}
 	// Nothing is started, or waited for in a cluster's queue, for a search that has nothing to do.
-	if !withLock(c, func() bool { d.finishing = c.idle() && c.exhausted() || c.timeIsUp(); return d.finishing }) {
-		if err := proposer.checkConstraints(ctx); err != nil {
-			return "", err
-		} else if err := c.open(ctx); err != nil {
+	c.mu.Lock()
+	nothingToDo := c.idle() && c.exhausted() || c.timeIsUp()
+	d.finishing = nothingToDo
+	c.mu.Unlock()
+	if !nothingToDo {
+		if err := p.checkConstraints(ctx); err != nil {
 			return "", err
 		}
-		loop := proposer.propose
+		if err := c.open(ctx); err != nil {
+			return "", err
+		}
+		loop := p.propose
 		if d.record.Custom != nil {
-			loop = proposer.runCustom
+			loop = p.runCustom
 		}
 		if err := loop(ctx); err != nil {
 			return "", err
@@ -175,5 +185,5 @@ func (d *driver) runStrategy(ctx context.Context) (string, error) {
 	case d.record.Custom != nil:
 		return "its strategy has finished", nil
 	}
-	return proposer.exhaustion.Error(), nil
+	return p.exhaustion.Error(), nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/corral-ml/corral/search/graph"
 )
 
-// formatVersion is that of a search's record, journal and requests. It rises when an older reader would misread them.
+// formatVersion covers a search's record, journal and requests. It rises when an older reader would misread them.
 const formatVersion = 1
 
 // An event is one line of a search's journal.
@@ -22,7 +22,8 @@ type event struct {
 	Version int           `json:"v"`
 	At      time.Duration `json:"at"`
 
-	// An event with an ID gives a model a new State, or its Job, or another Value for its curve. A model's first has its Params.
+	// An event with an ID gives a model a new State, or its Job, or another Value for its curve. A model's first event
+	// has its Params.
 	ID      *int            `json:"id,omitempty"`
 	State   State           `json:"state,omitempty"`
 	Params  Params          `json:"params,omitempty"`
@@ -32,27 +33,31 @@ type event struct {
 	Cause   *Cause          `json:"cause,omitempty"`
 	Value   json.RawMessage `json:"value,omitempty"`
 	detail
-	// Placed says that the attempt has waited until now for a worker. Job, with no ID, is one that the search is about to submit.
+	// Placed means that the attempt has waited until now for a worker. A Job with no ID is one that the search is about
+	// to submit.
 	Placed bool   `json:"placed,omitempty"`
 	Job    string `json:"job,omitempty"`
 	Note   string `json:"note,omitempty"`
-	// Network and Mutations describe a model's graph. Twin comes with the ending of one that has another's result.
+	// Network and Mutations describe a model's graph. Twin comes with the ending of a model that reuses another's
+	// result.
 	Network   string           `json:"network,omitempty"`
 	Mutations []graph.Mutation `json:"mutations,omitempty"`
 	Twin      *int             `json:"twin,omitempty"`
 
-	// Pool is the one that trials run in from now on, and Objective what they run.
+	// Pool is the pool that trials run in from now on, and Objective is what they run.
 	Pool      string    `json:"pool,omitempty"`
 	Objective *revision `json:"objective,omitempty"`
 
-	// Search is its own new state, and Message says why.
+	// Search is the new state of the whole search, and Message says why.
 	Search  ExperimentState `json:"search,omitempty"`
 	Message string          `json:"message,omitempty"`
 }
 
-var eventLines = journal.Format[event]{Newest: formatVersion, Remedy: "remove that line and all after it, and resume", Parse: parseEvent}
+var eventLines = journal.Format[event]{
+	Newest: formatVersion, Remedy: "remove that line and all after it, and resume", Parse: parseEvent,
+}
 
-// parseEvent takes the usual lines apart itself, which is quicker than by reflection.
+// parseEvent parses the usual lines with gjson, which is quicker than reflection, and leaves the rest to encoding/json.
 func parseEvent(text string) (e event, version int, err error) {
 	line := gjson.Parse(text)
 	usual := line.IsObject() && gjson.Valid(text) && utf8.ValidString(text)
@@ -88,7 +93,8 @@ func parseEvent(text string) (e event, version int, err error) {
 		case name == "scores" && value.IsArray() && e.Scores == nil:
 			e.Scores = []float64{}
 			value.ForEach(func(_, score gjson.Result) bool {
-				e.Scores, usual = append(e.Scores, score.Num), usual && score.Type == gjson.Number && !math.IsInf(score.Num, 0)
+				e.Scores = append(e.Scores, score.Num)
+				usual = usual && score.Type == gjson.Number && !math.IsInf(score.Num, 0)
 				return usual
 			})
 		default:

@@ -22,17 +22,17 @@ import (
 const (
 	defaultBatch = 8
 	defaultWait  = time.Second
-	// leaveTimeout is how long a member that is no longer wanted may keep its batch's worker from saying that it has left.
+	// leaveTimeout is how long a cancelled member has to leave its batch before the whole batch counts as hung.
 	leaveTimeout = 10 * time.Second
 )
 
-// fusion is the cgo engine's back end: graphs, with several models to a worker.
+// fusedExecutor runs the cgo engine. It is a graphExecutor that trains several models in one worker.
 type fusedExecutor struct {
 	*graphExecutor
 	// arriving counts the attempts that are on their way to the queue.
 	arriving atomic.Int64
 
-	// mu comes before the ledger's lock.
+	// mu is taken before the controller's lock.
 	mu    sync.Mutex
 	queue fused.Queue[*member]
 	free  int
@@ -44,9 +44,9 @@ type member struct {
 	*attempt
 	ctx   context.Context
 	graph *graph.Graph
-	// ended takes its one outcome.
+	// ended receives its first outcome.
 	ended chan error
-	// left says that the worker has done with it.
+	// left is set once the worker has finished with it.
 	left atomic.Bool
 }
 
@@ -62,9 +62,11 @@ func newFusedExecutor(s *setup) (executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.MaxConcurrency, s.BatchWaitingTime = cmp.Or(s.MaxConcurrency, defaultBatch), cmp.Or(s.BatchWaitingTime, new(spec.Duration(defaultWait)))
+	s.MaxConcurrency = cmp.Or(s.MaxConcurrency, defaultBatch)
+	s.BatchWaitingTime = cmp.Or(s.BatchWaitingTime, new(spec.Duration(defaultWait)))
 	x := &fusedExecutor{graphExecutor: own.(*graphExecutor), free: s.Concurrency}
-	if x.queue.MaxSize, x.queue.Wait = s.MaxConcurrency, time.Duration(*s.BatchWaitingTime); x.network.Declared {
+	x.queue.MaxSize, x.queue.Wait = s.MaxConcurrency, time.Duration(*s.BatchWaitingTime)
+	if x.network.Declared {
 		s.slots *= s.MaxConcurrency
 	}
 	return x, nil
@@ -82,7 +84,8 @@ func (x *fusedExecutor) start(a *attempt) {
 			x.mu.Unlock()
 		}
 		arrived()
-		if x.dispatch(); g == nil {
+		x.dispatch()
+		if g == nil {
 			return err
 		}
 		select {
@@ -144,13 +147,16 @@ func (x *fusedExecutor) train(members batch) {
 		}
 	})
 	var listener trial.Listener = members[0].attempt
-	if task.Source = rests[0].Source(); len(members) > 1 {
-		if listener, task.Source = members, ""; shared != nil {
+	task.Source = rests[0].Source()
+	if len(members) > 1 {
+		listener, task.Source = members, ""
+		if shared != nil {
 			task.Source = shared.Source()
 		}
 		for i, m := range members {
 			own := m.task
-			if own.Source = m.graph.Source(); shared != nil {
+			own.Source = m.graph.Source()
+			if shared != nil {
 				own.Rest = rests[i].Source()
 			}
 			task.Members = append(task.Members, own)
@@ -167,7 +173,7 @@ func (x *fusedExecutor) train(members batch) {
 	}
 }
 
-// watch returns a context that ends when no member is wanted, or one that is not holds up the others.
+// newContext returns a context that ends when every member is cancelled, or a cancelled one holds up the others.
 func (members batch) newContext() (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	var unwanted atomic.Int64
@@ -180,7 +186,8 @@ func (members batch) newContext() (context.Context, context.CancelCauseFunc) {
 			case <-ctx.Done():
 			case <-time.After(leaveTimeout):
 				if !m.left.Load() {
-					cancel(&trial.Failure{Reason: spec.ReasonHang, Message: fmt.Sprintf("was held up by trial %d, which did not stop", m.id)})
+					message := fmt.Sprintf("was held up by trial %d, which did not stop", m.id)
+					cancel(&trial.Failure{Reason: spec.ReasonHang, Message: message})
 				}
 			}
 		})
@@ -188,6 +195,7 @@ func (members batch) newContext() (context.Context, context.CancelCauseFunc) {
 	return ctx, cancel
 }
 
+// explain returns the note that tells the user what m was fused with, or why it runs alone.
 func (x *fusedExecutor) explain(m *member, members batch, shared *graph.Graph) string {
 	var others []string
 	for _, other := range members {
@@ -197,8 +205,11 @@ func (x *fusedExecutor) explain(m *member, members batch, shared *graph.Graph) s
 	}
 	switch {
 	case shared != nil:
-		layers := len(slices.DeleteFunc(slices.Clone(shared.Nodes), func(n *graph.Node) bool { return n.Kind != graph.Module }))
-		return fmt.Sprintf("fused with %s, sharing the data and %s", strings.Join(others, ", "), units.Count(layers, "frozen layer"))
+		layers := slices.DeleteFunc(slices.Clone(shared.Nodes), func(n *graph.Node) bool {
+			return n.Kind != graph.Module
+		})
+		count := units.Count(len(layers), "frozen layer")
+		return fmt.Sprintf("fused with %s, sharing the data and %s", strings.Join(others, ", "), count)
 	case others != nil:
 		return fmt.Sprintf("fused with %s, sharing the data", strings.Join(others, ", "))
 	case !x.network.Declared:
@@ -222,7 +233,8 @@ func (members batch) Report(r trial.Report) bool {
 	m := members[r.Member]
 	if r.Kind == trial.Heartbeat {
 		return m.ctx.Err() == nil
-	} else if r.Kind != trial.Left {
+	}
+	if r.Kind != trial.Left {
 		return m.Report(r)
 	}
 	m.left.Store(true)
@@ -231,7 +243,7 @@ func (members batch) Report(r trial.Report) bool {
 		m.finish(err)
 		return true
 	}
-	if failure.Reason != spec.ReasonOOM { // which may be for want of room
+	if failure.Reason != spec.ReasonOOM { // the others may have used up the memory
 		m.controller.update(func() { m.batchmates = 0 })
 	}
 	m.finish(failure)
@@ -244,7 +256,8 @@ func (c Config) checkFusion() error {
 	case c.MaxConcurrency < 0 || c.MaxConcurrency > maxSlots/max(c.Concurrency, 1):
 		return fmt.Errorf("max_concurrency is from 1 to %d for all workers together", maxSlots)
 	case c.Engine != "cgo" && (c.MaxConcurrency != 0 || c.BatchWaitingTime != nil):
-		return errors.New("max_concurrency and batch_waiting_time are the cgo engine's; concurrency is how many trials run at once")
+		return errors.New(
+			"max_concurrency and batch_waiting_time are the cgo engine's; concurrency is how many trials run at once")
 	case c.Engine != "cgo" && c.Engine != "base" && c.Mutators != nil:
 		return errors.New("mutators edit graphs, so they need the base or the cgo engine")
 	}

@@ -10,25 +10,29 @@ import (
 	"github.com/corral-ml/corral/search/graph"
 )
 
-// graphs is the base engine's back end: live, with each trial's source written here. A network is trained once, unless the search repeats.
+// graphExecutor runs the base engine. It is a processExecutor that writes each trial's source. Equal networks, called
+// twins, are trained only once, unless the search repeats.
 type graphExecutor struct {
 	*processExecutor
 	controller *controller
 	network    *trial.Network
-	// firsts, under the ledger's lock, has the model that stands for each network and its hyperparameters.
+	// firstWithKey has the id of the model that is trained for each key. The controller's lock guards it.
 	firstWithKey map[string]int
 }
 
 func newGraphExecutor(s *setup) (executor, error) {
 	python := s.Objective.work.Python
 	if python == nil || python.Network == nil {
-		return nil, fmt.Errorf("the %s engine takes a model space, from nas.run or Network; the py engine takes any objective", s.Engine)
+		return nil, fmt.Errorf(
+			"the %s engine takes a model space, from nas.run or Network; the py engine takes any objective", s.Engine)
 	}
 	own, err := newProcessExecutor(s)
 	if err != nil {
 		return nil, err
 	}
-	return &graphExecutor{processExecutor: own.(*processExecutor), network: python.Network, firstWithKey: map[string]int{}}, python.Network.Parse()
+	x := &graphExecutor{processExecutor: own.(*processExecutor), network: python.Network}
+	x.firstWithKey = map[string]int{}
+	return x, x.network.Parse()
 }
 
 func (x *graphExecutor) open(ctx context.Context, c *controller) error {
@@ -43,12 +47,14 @@ func (x *graphExecutor) open(ctx context.Context, c *controller) error {
 	return x.processExecutor.open(ctx, c)
 }
 
+// keyOf returns a key that is equal for twins: the same network with the same hyperparameters.
 func (x *graphExecutor) keyOf(m *Model) string {
 	return m.Network + x.network.Rest(string(m.Params))
 }
 
 func (m *Model) hasReusableResult() bool {
-	return !m.Outdated && (m.State == Trained || m.State == Stopped && m.Cause != nil && m.Cause.Reason == ReasonBehind)
+	fellBehind := m.State == Stopped && m.Cause != nil && m.Cause.Reason == ReasonBehind
+	return !m.Outdated && (m.State == Trained || fellBehind)
 }
 
 func (x *graphExecutor) start(a *attempt) {
@@ -62,7 +68,8 @@ func (x *graphExecutor) start(a *attempt) {
 	})
 }
 
-// prepare returns the attempt's graph, or none if there is nothing to train. It calls waiting before it waits for a twin.
+// prepare returns the attempt's graph, or nil if there is nothing to train. It calls waiting before it waits for a
+// twin's result.
 func (x *graphExecutor) prepare(ctx context.Context, a *attempt, waiting func()) (*graph.Graph, error) {
 	c := x.controller
 	g, mutations, err := x.network.Candidate(string(a.task.Params), c.Mutators)
@@ -75,33 +82,39 @@ func (x *graphExecutor) prepare(ctx context.Context, a *attempt, waiting func())
 		described.Network = g.Hash()
 	}
 	var twin *Model
+	// settled reports whether it is known yet if this model trains or reuses a twin's result.
 	settled := func() bool {
 		key := x.keyOf(c.models[a.id])
-		first, known := x.firstWithKey[key]
+		id, known := x.firstWithKey[key]
+		first := c.models[id]
 		switch {
-		case a.task.Repeat || !known || first == a.id || c.models[first].State == Queued || c.models[first].State.Ended() && !c.models[first].hasReusableResult():
+		case a.task.Repeat || !known || id == a.id:
 			x.firstWithKey[key] = a.id
-		case c.models[first].State == Running:
+		case first.State == Running:
 			return false
+		case first.hasReusableResult():
+			twin = first
 		default:
-			twin = c.models[first]
+			x.firstWithKey[key] = a.id
 		}
 		return true
 	}
-	// Models are taken in their order, so that which of two twins trains is no matter of chance.
+	// Models go in the order of their ids, so that timing does not decide which of two twins trains.
 	isEarlier := func(other *attempt) bool { return other.id < a.id && !other.described }
 	if err := c.await(ctx, func() bool { return !slices.ContainsFunc(c.attempts, isEarlier) }); err != nil {
 		return nil, err
 	}
 	c.update(func() {
 		c.record(described)
-		if a.described = true; err == nil {
+		a.described = true
+		if err == nil {
 			settled()
 		}
 	})
 	if errors.Is(err, graph.ErrInvalid) {
 		return nil, &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, trial.AsFailure(err)
 	}
 	if !withLock(c, settled) {
@@ -110,13 +123,17 @@ func (x *graphExecutor) prepare(ctx context.Context, a *attempt, waiting func())
 	}
 	if err != nil {
 		return nil, err
-	} else if twin == nil {
+	}
+	if twin == nil {
 		return g, nil
 	}
 	c.update(func() {
 		if !a.abandoned {
 			a.abandon()
-			c.record(event{ID: &a.id, State: twin.State, Scores: twin.Scores, Metrics: twin.Metrics, Cause: twin.Cause, Twin: &twin.ID})
+			c.record(event{
+				ID: &a.id, State: twin.State, Scores: twin.Scores, Metrics: twin.Metrics, Cause: twin.Cause,
+				Twin: &twin.ID,
+			})
 		}
 	})
 	return nil, nil

@@ -15,13 +15,13 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// live is the py engine's back end: real processes, in real time.
+// processExecutor runs the py engine: real processes, in real time.
 type processExecutor struct {
 	runner  trial.Runner
 	work    trial.Work
 	opened  time.Time
 	running sync.WaitGroup
-	// outputs is the trials' folder, if this machine has it.
+	// outputs is the parent of the trials' output folders, on this machine.
 	outputs string
 }
 
@@ -30,9 +30,12 @@ func newProcessExecutor(s *setup) (executor, error) {
 	case work.Table != nil:
 		return nil, errors.New("a table is for the benchmark engine; name that one, or none")
 	case s.Objective.function != nil && work.Function == "":
-		return nil, errors.New("a function must be registered to run in a worker; use Register, or the benchmark engine")
-	case s.Objective.isTraining() && (s.Scheduler+s.Image+s.Setup != "" || s.Nodes+len(s.Resources)+len(s.RunConfig) > 0):
-		return nil, errors.New("a training says itself where it runs and on what; give the scheduler, resources, image and set-up to it, and not to the search")
+		return nil, errors.New(
+			"a function must be registered to run in a worker; use Register, or the benchmark engine")
+	case s.Objective.isTraining() &&
+		(s.Scheduler+s.Image+s.Setup != "" || s.Nodes+len(s.Resources)+len(s.RunConfig) > 0):
+		return nil, errors.New("a training says itself where it runs and on what; give the scheduler, resources, " +
+			"image and set-up to it, and not to the search")
 	case s.ReuseWorkers && work.Function == "":
 		return nil, errors.New("ReuseWorkers is for a registered Go function; leave it out")
 	case work.Ranks != "" && s.Nodes > 0:
@@ -46,10 +49,13 @@ func newProcessExecutor(s *setup) (executor, error) {
 }
 
 func (x *processExecutor) open(ctx context.Context, c *controller) (err error) {
-	if x.runner = c.Objective.runner; x.runner == nil {
+	x.runner = c.Objective.runner
+	if x.runner == nil {
 		x.runner, err = trial.Open(ctx, c.Objective.work, trial.Options{
-			Scheduler: c.Scheduler, Config: c.RunConfig, Nodes: c.Nodes, Slots: c.Concurrency, Timeout: time.Duration(c.TrialTimeout), Resources: c.Resources,
-			Image: c.Image, Setup: c.Setup, Env: c.Env, Dir: c.Dir, Path: c.path, Seed: c.seed, Reuse: c.ReuseWorkers, Say: c.status.Say, Output: c.status, Log: c.log,
+			Scheduler: c.Scheduler, Config: c.RunConfig, Nodes: c.Nodes, Slots: c.Concurrency,
+			Timeout: time.Duration(c.TrialTimeout), Resources: c.Resources,
+			Image: c.Image, Setup: c.Setup, Env: c.Env, Dir: c.Dir, Path: c.path, Seed: c.seed, Reuse: c.ReuseWorkers,
+			Say: c.status.Say, Output: c.status, Log: c.log,
 			Submitted: func(job spec.Handle) { c.update(func() { c.record(event{Job: job.String()}) }) },
 			Pooled:    func(pool spec.Handle) { c.update(func() { c.record(event{Pool: pool.String()}) }) },
 		})
@@ -58,7 +64,8 @@ func (x *processExecutor) open(ctx context.Context, c *controller) (err error) {
 		return err
 	}
 	x.outputs = c.localPath(c.outputs(c.run))
-	// Or the next snapshot of the project would take the trials' files along. A trial that cannot write there says so.
+	// The .gitignore keeps the trials' files out of the project's next snapshot. A trial that cannot write there
+	// reports that itself.
 	_ = os.MkdirAll(x.outputs, 0o777)
 	_ = os.WriteFile(filepath.Join(x.outputs, ".gitignore"), []byte("*\n"), 0o666)
 	x.opened = time.Now()
@@ -80,7 +87,7 @@ func (x *processExecutor) start(a *attempt) {
 	x.launch(a, func(ctx context.Context) error { return x.runner.Run(ctx, a.task, a) })
 }
 
-// launch has run do an attempt's work.
+// launch calls run in a goroutine, and ends the attempt with its error.
 func (x *processExecutor) launch(a *attempt, run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	a.interrupt = cancel
@@ -107,10 +114,14 @@ func (x *processExecutor) close() {
 	x.runner.Close()
 	// A trial that was killed has not removed its empty folder, and a Python worker keeps a spare one.
 	entries, _ := os.ReadDir(x.outputs)
-	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.IsDir() && os.Remove(filepath.Join(x.outputs, e.Name())) == nil })
-	if len(entries) == 1 && os.Remove(filepath.Join(x.outputs, ".gitignore")) == nil {
-		if _ = os.Remove(x.outputs); filepath.Base(filepath.Dir(x.outputs)) == "corral-runs" {
-			_ = os.Remove(filepath.Dir(x.outputs)) // only if it is empty
-		}
+	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
+		return e.IsDir() && os.Remove(filepath.Join(x.outputs, e.Name())) == nil
+	})
+	if len(entries) != 1 || os.Remove(filepath.Join(x.outputs, ".gitignore")) != nil {
+		return
+	}
+	_ = os.Remove(x.outputs)
+	if parent := filepath.Dir(x.outputs); filepath.Base(parent) == "corral-runs" {
+		_ = os.Remove(parent) // only if it is empty
 	}
 }

@@ -20,19 +20,20 @@ import (
 // idleTime is how long a simulation waits for more models before it runs by itself.
 const idleTime = 100 * time.Millisecond
 
-// A simulation is the benchmark engine's back end. It learns each trial's whole story at its start, and tells it on a clock of its own.
+// A simulation is the benchmark engine's executor. It evaluates each trial at once, and replays the outcome on a
+// simulated clock.
 type simulation struct {
 	*setup
 	ctx    context.Context
 	cancel context.CancelFunc
 	idle   *time.Timer
-	// ringing is held while an alarm rings, so that they ring one at a time.
+	// firing is held while a timer fires, so that they fire one at a time.
 	firing     sync.Mutex
 	controller *controller
 
 	clock atomic.Int64
 	mu    sync.Mutex
-	// alarms are in order, the next one last.
+	// timers are sorted, with the next one last.
 	timers []*timer
 }
 
@@ -41,7 +42,7 @@ type timer struct {
 	fire func()
 }
 
-// A story is what a trial reports, evenly over its duration, and how it ends.
+// An outcome is what a trial reports, evenly over its duration, and how it ends.
 type outcome struct {
 	steps, finals []trial.Report
 	duration      time.Duration
@@ -53,9 +54,11 @@ func newSimulation(s *setup) (executor, error) {
 	case s.table == nil && s.Objective.function == nil:
 		return nil, errors.New("the benchmark engine starts no process, so it takes a table or a function")
 	case s.Scheduler+s.Image+s.Setup+s.Storage != "" || s.Nodes+len(s.Resources)+len(s.RunConfig)+len(s.Env) > 0:
-		return nil, errors.New("the benchmark engine starts no process; leave out the scheduler, resources and the like")
+		return nil, errors.New(
+			"the benchmark engine starts no process; leave out the scheduler, resources and the like")
 	case s.stopper != nil && s.table != nil && !s.table.HasCurves():
-		return nil, errors.New("early stopping needs learning curves, and the table has none; name their column with curve")
+		return nil, errors.New(
+			"early stopping needs learning curves, and the table has none; name their column with curve")
 	}
 	return &simulation{setup: s}, nil
 }
@@ -64,7 +67,8 @@ func (s *simulation) open(ctx context.Context, c *controller) error {
 	s.controller = c
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if !c.manualClock {
-		s.idle = time.AfterFunc(idleTime, func() { _ = c.await(s.ctx, c.idle) }) // it fails only once the engine is closed
+		// The wait fails only once the engine is closed.
+		s.idle = time.AfterFunc(idleTime, func() { _ = c.await(s.ctx, c.idle) })
 	}
 	return nil
 }
@@ -94,7 +98,7 @@ func (s *simulation) start(a *attempt) {
 	})
 }
 
-// A replay tells an attempt its story. Only alarms touch it.
+// A replay sends an outcome to an attempt. Only timers touch it, so it needs no lock.
 type replay struct {
 	*simulation
 	outcome
@@ -107,9 +111,11 @@ type replay struct {
 func (r *replay) next() {
 	share := min(float64(r.sent+1)/float64(len(r.steps)), 1)
 	r.after(r.began+time.Duration(share*float64(r.duration))-r.now(), func() {
-		if r.sent++; r.sent <= len(r.steps) && !r.attempt.Report(r.steps[r.sent-1]) {
+		r.sent++
+		if r.sent <= len(r.steps) && !r.attempt.Report(r.steps[r.sent-1]) {
 			return // its interruption ends it
-		} else if r.sent < len(r.steps) {
+		}
+		if r.sent < len(r.steps) {
 			r.next()
 			return
 		}
@@ -132,7 +138,9 @@ func (s *simulation) evaluate(ctx context.Context, task trial.Task) (o outcome) 
 	if s.table != nil {
 		row, _ := s.table.Find(string(task.Params))
 		if row == nil { // it has changed since the model was queued
-			return outcome{failure: &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: the table has no such row"}}
+			return outcome{
+				failure: &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: the table has no such row"},
+			}
 		}
 		scores := map[string]float64{}
 		for i, name := range s.Metrics {
@@ -146,9 +154,10 @@ func (s *simulation) evaluate(ctx context.Context, task trial.Task) (o outcome) 
 				o.steps = append(o.steps, r)
 				return true
 			}
-			// A function's result may be a row, as a table has them.
+			// A function's result may have a curve and a duration, like a table's row.
 			row := gjson.ParseBytes(r.Value)
-			if o.finals, curve = append(o.finals, r), row.Get("curve").Raw; row.Get("duration").Type == gjson.Number {
+			o.finals, curve = append(o.finals, r), row.Get("curve").Raw
+			if row.Get("duration").Type == gjson.Number {
 				seconds = row.Get("duration").Num
 			}
 			return true
@@ -163,8 +172,10 @@ func (s *simulation) evaluate(ctx context.Context, task trial.Task) (o outcome) 
 	if seconds < 0 {
 		seconds = float64(max(1, len(o.steps)))
 	}
-	if o.duration = time.Duration(seconds * float64(time.Second)); seconds+s.now().Seconds() > math.MaxInt64/2e9 {
-		return outcome{failure: &trial.Failure{Reason: ReasonResult, Message: fmt.Sprintf("takes %g seconds, which is beyond the clock's 146 years", seconds)}}
+	o.duration = time.Duration(seconds * float64(time.Second))
+	if seconds+s.now().Seconds() > math.MaxInt64/2e9 {
+		message := fmt.Sprintf("takes %g seconds, which is beyond the clock's 146 years", seconds)
+		return outcome{failure: &trial.Failure{Reason: ReasonResult, Message: message}}
 	}
 	return o
 }
@@ -175,7 +186,8 @@ func (s *simulation) after(wait time.Duration, fire func()) func() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	own := &timer{s.now() + max(wait, 0), fire}
-	s.timers = slices.Insert(s.timers, sort.Search(len(s.timers), func(i int) bool { return s.timers[i].at <= own.at }), own)
+	place := sort.Search(len(s.timers), func(i int) bool { return s.timers[i].at <= own.at })
+	s.timers = slices.Insert(s.timers, place, own)
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -193,18 +205,20 @@ func (s *simulation) advance() bool {
 		next, s.timers = s.timers[last], s.timers[:last]
 		s.clock.Store(int64(next.at))
 	}
-	if s.mu.Unlock(); next == nil {
+	s.mu.Unlock()
+	if next == nil {
 		s.firing.Unlock()
 		return false
 	}
 	next.fire()
 	s.firing.Unlock()
-	s.controller.update(func() {}) // for whoever found it ringing
+	s.controller.update(func() {}) // wake whoever found a timer firing
 	return true
 }
 
 func (s *simulation) close() {
-	if s.cancel(); s.idle != nil {
+	s.cancel()
+	if s.idle != nil {
 		s.idle.Stop()
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/text/units"
 )
 
-// An ExperimentState is a whole search's. One in any state but the first can be resumed.
+// An ExperimentState is the state of a whole search. A search that is not running can be resumed.
 type ExperimentState string
 
 // The states.
@@ -24,7 +24,7 @@ const (
 	ExperimentFailed      ExperimentState = "failed"
 )
 
-// An Experiment is a search, as it was when it was asked for.
+// An Experiment is a snapshot of a search.
 type Experiment struct {
 	State ExperimentState
 	// Message says why it has ended.
@@ -32,16 +32,16 @@ type Experiment struct {
 	Created time.Time
 	// Elapsed is the time on its clock.
 	Elapsed time.Duration
-	// Options are those that it last ran under, with their defaults spelt out.
+	// Options are those that it last ran under, with their defaults filled in.
 	Options
 	Trials []Model
-	// Pool is the handle of the one that its trials last ran in, if any.
+	// Pool is the handle of the pool that its trials last ran in, if any.
 	Pool string
 
 	goal    goal
 	ranking ranking
 	history *history
-	// reader has read past from the journal. It is nil for what Run returns.
+	// reader has read the history from the journal. It is nil in the Experiment that Run returns.
 	reader *journal.Reader
 }
 
@@ -51,10 +51,12 @@ func newExperiment(r record, h *history) *Experiment {
 	return e
 }
 
-// settle fills in all but the trials, and requeues those that no driver is running.
+// summarise fills in everything but the trials, and shows as queued those that no driver is running.
 func (e *Experiment) summarise(r record) {
-	e.State, e.Message, e.Created, e.Elapsed, e.Options = e.history.state, e.history.message, r.Created, e.history.clock, r.Options
-	if e.Space = nil; r.Space != nil {
+	e.State, e.Message, e.Elapsed = e.history.state, e.history.message, e.history.clock
+	e.Created, e.Options = r.Created, r.Options
+	e.Space = nil
+	if r.Space != nil {
 		e.Space = r.Space
 	}
 	for i := range e.Trials {
@@ -74,8 +76,8 @@ func (e *Experiment) Used() int { return e.history.used() }
 
 func (h *history) used() int { return h.budgetUsed - h.counts[Queued] - h.counts[Running] }
 
-// Ranked returns a trained trial for each configuration, from the best in the first metric. Of equals, the earlier comes first.
-// One that has Repeats goes by their mean, less a standard error. Trials that are Outdated are left out.
+// Ranked returns one trained trial for each configuration, best first by the first metric. Ties go to the earlier
+// trial. A trial with Repeats counts as their mean, worsened by a standard error. Outdated trials are left out.
 func (e *Experiment) Ranked() []Model { return e.pick(e.Order()) }
 
 // Order returns the ids of Ranked.
@@ -100,7 +102,7 @@ func (e *Experiment) Best() *Model {
 	return nil
 }
 
-// Folder returns the one for a trial's files, if it is on this machine and holds any.
+// Folder returns a trial's output folder, or "" unless it is on this machine and holds files.
 func (e *Experiment) Folder(trial int) string {
 	if _, absent := os.Stat(e.folder(trial)); absent != nil {
 		return ""
@@ -117,7 +119,8 @@ func (e *Experiment) String() string { return e.history.summary(e.Options, e.goa
 
 func (h *history) summary(o Options, g goal, ranking ranking) string {
 	text := fmt.Sprintf("the search %s %s", o.Name, map[ExperimentState]string{
-		ExperimentRunning: "is running", ExperimentDone: "is done", ExperimentInterrupted: "was interrupted", ExperimentFailed: "failed",
+		ExperimentRunning: "is running", ExperimentDone: "is done", ExperimentInterrupted: "was interrupted",
+		ExperimentFailed: "failed",
 	}[h.state])
 	var counts []string
 	for _, state := range []State{Trained, Stopped, Failed, Invalid} {
@@ -125,7 +128,8 @@ func (h *history) summary(o Options, g goal, ranking ranking) string {
 			counts = append(counts, fmt.Sprintf("%d %s", count, state))
 		}
 	}
-	if text += " after " + units.FormatDuration(h.clock); o.Engine == "benchmark" {
+	text += " after " + units.FormatDuration(h.clock)
+	if o.Engine == "benchmark" {
 		text += " of simulated time"
 	}
 	text += ", with " + strings.Join(counts, ", ")

@@ -20,7 +20,7 @@ import (
 	"github.com/corral-ml/corral/internal/training/reports"
 )
 
-// columns gathers the names of cells, in the order in which they first come.
+// columns collects column names in the order in which they first appear.
 type columns struct {
 	names  []string
 	places map[string]int
@@ -49,7 +49,8 @@ func (p Params) fields() (fields []reports.Field) {
 	return fields
 }
 
-// WriteCSV writes a row for each trial, as a Table reads them. Its score is the first metric's. No cell is one that a spreadsheet would run.
+// WriteCSV writes a row for each trial, in a form that Table reads. The score column has the first metric. Cells are
+// escaped so that a spreadsheet runs none as a formula.
 func (e *Experiment) WriteCSV(w io.Writer) error {
 	params, metrics := columns{places: map[string]int{}}, columns{places: map[string]int{}}
 	for _, m := range e.Trials {
@@ -76,8 +77,11 @@ func (e *Experiment) WriteCSV(w io.Writer) error {
 		if m.Outdated && score != "" { // or a spreadsheet would rank it with the others
 			m.State, score, cause = "outdated", "", "scored "+score+" under an earlier objective"
 		}
-		_ = out.Write(slices.Concat([]string{strconv.Itoa(m.ID), string(m.State)}, params.cells(m.Params.fields()), []string{score},
-			metrics.cells(e.metricsOf(m)), []string{number(m.view().Duration), curve, cause}))
+		_ = out.Write(slices.Concat(
+			[]string{strconv.Itoa(m.ID), string(m.State)}, params.cells(m.Params.fields()),
+			[]string{score}, metrics.cells(e.metricsOf(m)),
+			[]string{number(m.view().Duration), curve, cause},
+		))
 	}
 	out.Flush()
 	return out.Error()
@@ -85,16 +89,19 @@ func (e *Experiment) WriteCSV(w io.Writer) error {
 
 func number(value float64) string { return strconv.FormatFloat(value, 'g', -1, 64) }
 
-// metricsOf returns what a trial's result had beside the columns of its own.
+// metricsOf returns the fields of a trial's result that have no fixed column.
 func (e *Experiment) metricsOf(m Model) (fields []reports.Field) {
 	if m.Metrics == nil && (len(m.Scores) > 1 || len(e.Metrics) > 0) {
 		names := append(slices.Clone(e.Metrics), make([]string, len(m.Scores))...)
 		for i, score := range m.Scores {
-			fields = append(fields, reports.Field{Name: cmp.Or(names[i], "score"+strconv.Itoa(i+1)), Value: []byte(number(score))})
+			fields = append(fields, reports.Field{
+				Name: cmp.Or(names[i], "score"+strconv.Itoa(i+1)), Value: []byte(number(score)),
+			})
 		}
 	}
 	return slices.DeleteFunc(append(fields, reports.Fields(m.Metrics)...), func(f reports.Field) bool {
-		return f.Name == "curve" && e.Engine == "benchmark" || f.Name == "score" && len(m.Scores) > 0 && len(e.Metrics) > 0 && e.Metrics[0] == "score"
+		isScore := f.Name == "score" && len(m.Scores) > 0 && len(e.Metrics) > 0 && e.Metrics[0] == "score"
+		return isScore || f.Name == "curve" && e.Engine == "benchmark"
 	})
 }
 
@@ -105,7 +112,7 @@ func (e *Experiment) MarshalJSON() ([]byte, error) {
 	return data.Bytes(), err
 }
 
-// WriteJSON writes the same, a trial at a time.
+// WriteJSON writes the same as MarshalJSON, one trial at a time.
 func (e *Experiment) WriteJSON(w io.Writer) error {
 	view := struct {
 		Name        string          `json:"name"`
@@ -125,8 +132,9 @@ func (e *Experiment) WriteJSON(w io.Writer) error {
 		Best        *Model          `json:"best"`
 		Front       []Model         `json:"front,omitempty"`
 	}{
-		e.Name, e.State, e.Message, e.Created, e.Elapsed.Seconds(), e.Engine, e.Strategy, e.Seed, e.Mode, append([]string{}, e.Metrics...),
-		e.MaxTrials, time.Duration(e.MaxDuration).Seconds(), e.Space, e.Pool, e.Best(), nil,
+		e.Name, e.State, e.Message, e.Created, e.Elapsed.Seconds(), e.Engine, e.Strategy, e.Seed, e.Mode,
+		append([]string{}, e.Metrics...), e.MaxTrials, time.Duration(e.MaxDuration).Seconds(),
+		e.Space, e.Pool, e.Best(), nil,
 	}
 	if len(e.goal.signs) > 1 {
 		view.Front = e.Front()

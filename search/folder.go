@@ -24,9 +24,9 @@ import (
 )
 
 const (
-	// lockWait lets a driver that has just been killed let go.
+	// lockWait gives a driver that has just been killed time to release its lock.
 	lockWait = 2 * time.Second
-	// syncPeriod is the least time between two waits for the disk.
+	// syncPeriod is the least time between two syncs of the journal.
 	syncPeriod = 20 * time.Millisecond
 )
 
@@ -36,16 +36,16 @@ type folder string
 func (f folder) file(name string) string { return filepath.Join(string(f), name) }
 func (f folder) name() string            { return filepath.Base(string(f)) }
 
-// A record is a search as it was last set going.
+// A record is the content of search.json: a search's options as of its last start.
 type record struct {
 	Version int       `json:"v"`
 	Created time.Time `json:"created"`
 	Options
 	Space json.RawMessage `json:"space,omitempty"`
-	// Path is the trials' PATH. Bound says that it needs functions that only its own program has.
+	// Path is the trials' PATH. Bound means that the search needs functions that only its own program has.
 	Path  string `json:"path"`
 	Bound bool   `json:"bound,omitempty"`
-	// Secrets names the credentials that have been withheld from each of its parts.
+	// Secrets names the credentials that have been withheld from each part of the record. See asApp.
 	Secrets [][]string `json:"secrets,omitempty"`
 }
 
@@ -56,20 +56,25 @@ func root() (string, error) {
 
 func newName(stem string) string {
 	const longest = 40
-	words := strings.FieldsFunc(stem, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	return fmt.Sprintf("%.*s-%s", longest, cmp.Or(strings.Join(words, "-"), "search"), strings.ToLower(rand.Text()[:6]))
+	isSeparator := func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	stem = cmp.Or(strings.Join(strings.FieldsFunc(stem, isSeparator), "-"), "search")
+	return fmt.Sprintf("%.*s-%s", longest, stem, strings.ToLower(rand.Text()[:6]))
 }
 
 func folderOf(name string) (folder, error) {
 	const longest = 100
-	if name == "" || name == "last" || name[0] == '.' || len(name) > longest || strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }) {
-		return "", refused(fmt.Errorf("%q cannot name a search; use up to %d bytes, with no slash or leading dot, and not \"last\"", name, longest))
+	isForbidden := func(r rune) bool { return r == '/' || unicode.IsControl(r) }
+	if name == "" || name == "last" || name[0] == '.' || len(name) > longest ||
+		strings.ContainsFunc(name, isForbidden) {
+		return "", refused(
+			fmt.Errorf("%q cannot name a search; use up to %d bytes, with no slash or leading dot, and not \"last\"",
+				name, longest))
 	}
 	dir, err := root()
 	return folder(filepath.Join(dir, name)), err
 }
 
-// folders returns every search's, the oldest first.
+// folders returns the folder of every search, the oldest first.
 func folders() (all []folder, err error) {
 	dir, err := root()
 	entries, _ := os.ReadDir(dir) // there may have been no search yet
@@ -103,7 +108,8 @@ func find(name string) (folder, error) {
 		return all[len(all)-1], nil
 	}
 	hint := suggest.Hint(name, names)
-	if place := slices.IndexFunc(names, func(other string) bool { return strings.HasPrefix(other, name) }); place >= 0 {
+	place := slices.IndexFunc(names, func(other string) bool { return strings.HasPrefix(other, name) })
+	if place >= 0 {
 		hint = fmt.Sprintf("give the whole name; did you mean %q?", names[place])
 	}
 	return "", fmt.Errorf("there is no search called %q; %s", name, hint)
@@ -141,7 +147,7 @@ func (f folder) keepOriginals(data []byte) error {
 	return atomicfile.Write(f.file("originals"), data)
 }
 
-// read returns what the journal says so far, and its reader.
+// read returns the history in the journal so far, and a reader for what follows.
 func (f folder) read() (*history, *journal.Reader, error) {
 	h, reader := new(history), &journal.Reader{Path: f.file("journal.jsonl")}
 	return h, reader, h.readNew(reader)
@@ -157,11 +163,12 @@ func (f folder) lock(ctx context.Context) (*os.File, error) {
 }
 
 func (f folder) running() bool {
-	locked, _ := claim.Locked(f.file("alive")) // what cannot be read shows when the rest is
+	locked, _ := claim.Locked(f.file("alive")) // an unreadable folder is reported when its other files are read
 	return locked
 }
 
-// A keeper appends to a journal. Each line outlasts the process once keep returns, and the machine soon after.
+// A journalWriter appends events. Each survives a crash of the process once write returns, and a crash of the machine
+// soon after.
 type journalWriter struct {
 	file   *journal.File
 	dirty  chan struct{}
@@ -198,7 +205,8 @@ func (w *journalWriter) close() error {
 	return errors.Join(<-w.synced, w.file.Close())
 }
 
-// runName is that of the folder that holds the trials' own. It outlasts the search, whose name may be used again.
+// runName names the parent of the trials' output folders. It has the time in it, since that folder outlasts the search,
+// whose name may be used again.
 func runName(name string, created time.Time) string {
 	return name + created.UTC().Format("-20060102-150405")
 }

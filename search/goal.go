@@ -14,7 +14,8 @@ import (
 	"github.com/corral-ml/corral/internal/training/reports"
 )
 
-// A goal says what a result's scores are, and which way is better. All else works on losses, for which less is.
+// A goal says which values of a result are its scores, and which way is better. Everything else works on losses, for
+// which less is better.
 type goal struct {
 	metrics []string
 	signs   []float64
@@ -23,15 +24,18 @@ type goal struct {
 func newGoal(mode string, metrics []string) (g goal, err error) {
 	for _, word := range keyvalue.List(mode) {
 		sign := map[string]float64{"min": 1, "minimize": 1, "max": -1, "maximize": -1}[word]
-		if g.signs = append(g.signs, sign); sign == 0 {
+		g.signs = append(g.signs, sign)
+		if sign == 0 {
 			return g, fmt.Errorf("the mode is min or max, not %q", word)
 		}
 	}
-	switch g.metrics = append(g.metrics, metrics...); {
+	g.metrics = append(g.metrics, metrics...)
+	switch {
 	case g.signs == nil:
 		return g, errors.New("say whether a lower or a higher score is better, with the mode min or max")
 	case len(metrics) > 0 && len(metrics) != len(g.signs):
-		return g, fmt.Errorf("there are %s and %s; give a mode for each metric, as in max,min", units.Count(len(metrics), "metric"), units.Count(len(g.signs), "mode"))
+		return g, fmt.Errorf("there are %s and %s; give a mode for each metric, as in max,min",
+			units.Count(len(metrics), "metric"), units.Count(len(g.signs), "mode"))
 	case slices.Contains(metrics, "") || len(slices.Compact(slices.Sorted(slices.Values(metrics)))) < len(metrics):
 		return g, errors.New("each metric needs a name of its own")
 	}
@@ -45,12 +49,13 @@ func (g goal) losses(scores []float64) (losses []float64) {
 	return losses
 }
 
-// scores returns the first count in a result. An error completes a sentence about the trial.
+// scores returns the first count scores in a result. An error's text completes a sentence about the trial.
 func (g goal) scores(result []byte, count int) (scores []float64, err error) {
 	fields := []reports.Field{{Value: result}}
 	switch parsed := gjson.ParseBytes(result); {
 	case parsed.IsObject():
-		if fields, err = g.pick(reports.Fields(result), count); err != nil {
+		fields, err = g.pick(reports.Fields(result), count)
+		if err != nil {
 			return nil, err
 		}
 	case parsed.IsArray() && len(parsed.Array()) == len(g.signs):
@@ -63,7 +68,8 @@ func (g goal) scores(result []byte, count int) (scores []float64, err error) {
 	}
 	for _, field := range fields {
 		score, isNumber := field.Number()
-		if scores = append(scores, score); !isNumber {
+		scores = append(scores, score)
+		if !isNumber {
 			return nil, fmt.Errorf("reported %.60s, which is not a number", field.Value)
 		}
 	}

@@ -11,29 +11,30 @@ import (
 	"time"
 )
 
-// A past is what a search's events add up to, whether they are happening or being read back.
+// A history is the state that a search's events add up to. Live events and the journal's go through the same apply.
 type history struct {
 	models []*Model
-	// endings lists the ids of models as they end, also of those that have since been queued again. Revivals counts those.
-	endings       []int
+	// endings lists the ids of models as they end, including those that have since been queued again.
+	endings []int
+	// invalidations counts the events that make earlier results stale: a rerun, or a new revision of the objective.
 	invalidations int
 	counts        map[State]int
-	// spent counts the models that use the budget.
+	// budgetUsed counts the models that use the budget.
 	budgetUsed int
 	clock      time.Duration
 
 	state   ExperimentState
 	message string
-	// jobs are the latest run's.
+	// jobs are the handles of the jobs that the latest run has submitted.
 	jobs []string
 	pool string
 
-	// firsts holds the first id that had each params, and equals all that have them, under that id, if they are several.
+	// firsts holds the first id with each set of params. If several models have them, equals lists them under that id.
 	firsts map[Params]int
 	equals map[int][]*Model
 
 	revisions []revision
-	// outdated counts the models that are.
+	// outdated counts the models that are Outdated.
 	outdated int
 }
 
@@ -48,7 +49,8 @@ func (h *history) apply(e event) error {
 		} else if e.Job != "" {
 			h.jobs = append(h.jobs, e.Job)
 		}
-		if h.pool = cmp.Or(e.Pool, h.pool); e.Objective != nil {
+		h.pool = cmp.Or(e.Pool, h.pool)
+		if e.Objective != nil {
 			h.revise(*e.Objective)
 		}
 		return nil
@@ -80,6 +82,7 @@ func (h *history) apply(e event) error {
 	return nil
 }
 
+// change gives a model its new state.
 func (h *history) change(m *Model, e event) {
 	if m.State.Ended() || h.isOld(m) {
 		h.invalidations++
@@ -101,19 +104,22 @@ func (h *history) change(m *Model, e event) {
 	case Queued:
 		m.Started, m.Ended, m.Curve = 0, 0, nil
 	default:
-		if m.Ended, m.ending, h.endings = e.At, len(h.endings), append(h.endings, m.ID); m.Attempts == 0 {
+		m.Ended, m.ending = e.At, len(h.endings)
+		h.endings = append(h.endings, m.ID)
+		if m.Attempts == 0 {
 			m.Started = e.At
 		}
 	}
 }
 
 func (h *history) count(m *Model, change int) {
-	if h.counts[m.State] += change; m.usesBudget() {
+	h.counts[m.State] += change
+	if m.usesBudget() {
 		h.budgetUsed += change
 	}
 }
 
-// ended yields the models that stand ended, in the order in which they did, from that place among the endings.
+// ended yields the models that are now ended, in the order in which they did so, from that index in endings.
 func (h *history) ended(from int) iter.Seq[*Model] {
 	return func(yield func(*Model) bool) {
 		for place := from; place < len(h.endings); place++ {
@@ -139,6 +145,7 @@ func (h *history) model(id int) Model {
 	return m
 }
 
+// known returns an error unless every id is a model's.
 func (h *history) known(ids []int) error {
 	if place := slices.IndexFunc(ids, func(id int) bool { return id < 0 || id >= len(h.models) }); place >= 0 {
 		return noSuchTrial(ids[place], len(h.models))

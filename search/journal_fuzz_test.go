@@ -26,7 +26,8 @@ func FuzzAJournalsCountsAddUp(f *testing.F) {
 		}
 		counts, ended := map[State]int{}, 0
 		for _, m := range h.snapshot() {
-			if counts[m.State]++; m.State.Ended() {
+			counts[m.State]++
+			if m.State.Ended() {
 				ended++
 			}
 		}

@@ -2,12 +2,12 @@ package search
 
 import "slices"
 
-// An audience is a ledger's listeners, and what they have yet to hear. The ledger's lock guards it.
+// A notifier holds a controller's listeners and the events that wait for them. The controller's lock guards it.
 type notifier struct {
 	listeners []*Listener
-	// notices holds the one that is being told too. A goroutine works through them while there are any.
+	// notifications includes the one being delivered. A goroutine works through them while there are any.
 	notifications []notification
-	// noted counts all that there have been, and untold holds the models whose endings are among those left.
+	// notifyCount counts all notifications so far. unreported holds the models whose endings are still queued.
 	notifyCount int
 	unreported  map[int]bool
 }
@@ -21,7 +21,8 @@ func (c *controller) Listen(listener Listener) (remove func()) {
 	c.update(func() { c.listeners = append(slices.Clip(c.listeners), &listener) })
 	return func() {
 		c.update(func() {
-			c.listeners = slices.DeleteFunc(slices.Clone(c.listeners), func(other *Listener) bool { return other == &listener })
+			isThis := func(other *Listener) bool { return other == &listener }
+			c.listeners = slices.DeleteFunc(slices.Clone(c.listeners), isThis)
 		})
 	}
 }
@@ -29,10 +30,13 @@ func (c *controller) Listen(listener Listener) (remove func()) {
 func (c *controller) notify(e event) {
 	if len(c.listeners) == 0 || e.ID == nil || e.Placed {
 		return
-	} else if c.unreported == nil {
+	}
+	if c.unreported == nil {
 		c.unreported = map[int]bool{}
 	}
-	if c.notifyCount, c.notifications = c.notifyCount+1, append(c.notifications, notification{e, c.model(*e.ID)}); e.isEnding() {
+	c.notifyCount++
+	c.notifications = append(c.notifications, notification{e, c.model(*e.ID)})
+	if e.isEnding() {
 		c.unreported[*e.ID] = true
 	}
 	if len(c.notifications) == 1 {
@@ -54,7 +58,8 @@ func (c *controller) deliver() {
 			n.deliver(listener)
 		}
 		c.mu.Lock()
-		if c.notifications = c.notifications[1:]; n.isEnding() {
+		c.notifications = c.notifications[1:]
+		if n.isEnding() {
 			delete(c.unreported, n.model.ID)
 		}
 		c.wake()

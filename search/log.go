@@ -21,14 +21,17 @@ func (f folder) log(trial int) logs.File {
 	return logs.File{Path: filepath.Join(f.file("logs"), strconv.Itoa(trial)+".log")}
 }
 
-// logger returns what stores the trials' output, all under one limit.
+// logger returns a function that stores the trials' output, all under one size limit.
 func (d *driver) logger() func(trial int, text []byte) {
 	limit, _ := jobdir.MaxLog(d.record.RunConfig) // planning the pool reports a bad one
 	store := logs.NewCopy(limit)
 	var warning sync.Once
 	return func(trial int, text []byte) {
-		if err := errors.Join(os.MkdirAll(d.folder.file("logs"), 0o700), store.Append(d.folder.log(trial), text)); err != nil {
-			warning.Do(func() { d.controller.status.Say(fmt.Sprintf("warning: the trials' output cannot be stored: %v", err)) })
+		err := errors.Join(os.MkdirAll(d.folder.file("logs"), 0o700), store.Append(d.folder.log(trial), text))
+		if err != nil {
+			warning.Do(func() {
+				d.controller.status.Say(fmt.Sprintf("warning: the trials' output cannot be stored: %v", err))
+			})
 		}
 	}
 }
@@ -38,7 +41,8 @@ func (e *Experiment) WriteLog(ctx context.Context, w io.Writer, trial int) error
 	f, err := folderOf(e.Name)
 	if err != nil {
 		return err
-	} else if trial < 0 || trial >= len(e.Trials) {
+	}
+	if trial < 0 || trial >= len(e.Trials) {
 		return noSuchTrial(trial, len(e.Trials))
 	}
 	m := e.Trials[trial]
@@ -60,7 +64,9 @@ func (e *Experiment) WriteLog(ctx context.Context, w io.Writer, trial int) error
 		}
 	}
 	if e.Objective.work.IsCommand() && m.Attempts > 0 {
-		return fmt.Errorf("the output of trial %d is not on this machine, at %s; from Kubernetes it comes when the trial ends", trial, own.Path)
+		return fmt.Errorf(
+			"the output of trial %d is not on this machine, at %s; from Kubernetes it comes when the trial ends", trial,
+			own.Path)
 	}
 	return nil
 }

@@ -25,7 +25,8 @@ type script struct {
 	Flag string `json:"flag,omitempty"`
 }
 
-// actOut runs on py and on benchmark. A day is beyond any time limit here, and so stands for a hang on a simulated clock.
+// actOut runs on py and on benchmark. A day is beyond any time limit here, and so stands for a hang on a simulated
+// clock.
 var actOut = search.Register("act", func(ctx context.Context, t *search.Trial, s script) (map[string]any, error) {
 	result := map[string]any{"default": s.Score, "pid": os.Getpid()}
 	for _, value := range s.Curve {
@@ -53,7 +54,8 @@ var actOut = search.Register("act", func(ctx context.Context, t *search.Trial, s
 	return result, nil
 })
 
-// actOutNetwork is actOut for the graph engines. A script's fields are its hyperparameters, so only equal scripts are twins.
+// actOutNetwork is actOut for the graph engines. A script's fields are its hyperparameters, so only equal scripts are
+// twins.
 var actOutNetwork = sync.OnceValues(func() (o search.Objective, err error) {
 	if err := os.WriteFile("main_test.py", []byte(`
 import os, threading, torch
@@ -74,11 +76,13 @@ def act(make_model):
 `), 0o600); err != nil {
 		return o, err
 	}
-	if o, _, err = search.Network(context.Background(), "torch.nn:Identity", "main_test:act"); err != nil {
+	o, _, err = search.Network(context.Background(), "torch.nn:Identity", "main_test:act")
+	if err != nil {
 		return o, err
 	}
 	text, err := o.MarshalJSON()
-	text = bytes.Replace(text, []byte(`"hyperparameters":[]`), []byte(`"hyperparameters":["score","curve","then","flag"]`), 1)
+	text = bytes.Replace(text, []byte(`"hyperparameters":[]`),
+		[]byte(`"hyperparameters":["score","curve","then","flag"]`), 1)
 	err = errors.Join(err, o.UnmarshalJSON(text))
 	return o, err
 })

@@ -39,7 +39,7 @@ func paramsOf(value any) (Params, error) {
 	return Params(data), nil
 }
 
-// A State is a model's.
+// A State is the state of a model.
 type State string
 
 // The states. All but the first two are endings.
@@ -58,7 +58,7 @@ func (s State) Ended() bool { return s != Queued && s != Running }
 
 // A Cause says why a model was not trained.
 type Cause struct {
-	// Reason is one of those below, or of package spec's.
+	// Reason is one of those below, or one from package spec.
 	Reason spec.Reason `json:"reason"`
 	// Message completes a sentence about the trial. Output is its traceback or its last lines.
 	Message string `json:"message"`
@@ -67,19 +67,19 @@ type Cause struct {
 
 // The reasons that only a trial has.
 const (
-	ReasonResult    spec.Reason = "result"    // it reported NaN, nothing, something else than a score, or twice
+	ReasonResult    spec.Reason = "result"    // it reported NaN, nothing, something that is not a score, or twice
 	ReasonBehind    spec.Reason = "behind"    // early stopping
 	ReasonCancelled spec.Reason = "cancelled" // on request
 	ReasonBudget    spec.Reason = "budget"    // a larger budget would run it
 	ReasonInvalid   spec.Reason = trial.ReasonInvalid
 )
 
-// A Model is one trial, as it was when it was asked for.
+// A Model is a snapshot of one trial.
 type Model struct {
 	ID     int
 	State  State
 	Params Params
-	// Seed is for its random numbers. It follows from the search's and its id.
+	// Seed is for its random numbers. It follows from the search's seed and the ID.
 	Seed int64
 	// Scores has a value for each metric, once it is Trained. Metrics is its final result, if that was an object.
 	Scores  []float64
@@ -89,35 +89,36 @@ type Model struct {
 	Cause *Cause
 	// Repeats is set in an Experiment, if other trials were trained with the same params.
 	Repeats *Repeats
-	// Outdated says that it ran under another version of the objective than the latest, and so is not ranked.
+	// Outdated means that it ran under an earlier version of the objective, and so is not ranked.
 	Outdated bool
-	// Started and Ended are its last attempt's, on the search's clock, which stands still between runs.
+	// Started and Ended are the times of its last attempt, on the search's clock, which stands still between runs.
 	Started, Ended time.Duration
 	Attempts       int
 	// Job is its handle, if it is a job of its own.
 	Job string
 
-	// Under a graph engine, Network is its graph's hash and Mutations its history. Twin is the model whose result it has, being
-	// the same network with the same hyperparameters; it then uses none of the budget. Note says what cgo has fused it with, or why not.
+	// Under a graph engine, Network is its graph's hash and Mutations its history. Twin is the id of a model with the
+	// same network and hyperparameters, whose result this one reuses at no cost to the budget. Note says what cgo has
+	// fused it with, or why it ran alone.
 	Network   string
 	Mutations []graph.Mutation
 	Twin      *int
 	Note      string
 
-	// ending is its place among the endings, while it has ended.
+	// ending is its index in the history's endings, if it has ended.
 	ending int
-	// revision is the number of the objective's that it last ran under.
+	// revision is the number of the objective's revision that it last ran under.
 	revision int
 	// details has one for each value of the Curve.
 	details []detail
 }
 
-// costs reports whether the model counts against the budget.
+// usesBudget reports whether the model counts against the budget.
 func (m *Model) usesBudget() bool {
 	return m.State != Invalid && m.Twin == nil && (m.Cause == nil || m.Cause.Reason != ReasonBudget)
 }
 
-// A finite is null in JSON unless it is.
+// A finite is a number whose JSON is null if it is NaN.
 type finite float64
 
 func (f finite) MarshalJSON() ([]byte, error) {
@@ -135,7 +136,7 @@ func (m Model) curve() []finite {
 	return curve
 }
 
-// MarshalJSON gives a score that is a number, a list of them for several metrics, or null. Times are in seconds.
+// MarshalJSON writes the score as a number, a list for several metrics, or null. Times are in seconds.
 func (m Model) MarshalJSON() ([]byte, error) { return json.Marshal(m.view()) }
 
 type modelView struct {
@@ -179,7 +180,8 @@ func (m Model) view() *modelView {
 		repeats = &repeatsView{r.Count, oneOrAll(r.Mean), oneOrAll(r.Stderr)}
 	}
 	return &modelView{
-		m.ID, m.State, m.Params, m.Seed, oneOrAll(m.Scores), repeats, m.Outdated, m.Metrics, m.curve(), m.Cause, m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job,
+		m.ID, m.State, m.Params, m.Seed, oneOrAll(m.Scores), repeats, m.Outdated, m.Metrics, m.curve(), m.Cause,
+		m.Started.Seconds(), max(m.Ended-m.Started, 0).Seconds(), m.Attempts, m.Job,
 		m.Network, m.Mutations, m.Twin, m.Note,
 	}
 }

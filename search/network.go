@@ -22,7 +22,8 @@ import (
 )
 
 // Network captures a Python model space for the base and cgo engines, and returns it with its choices as a space.
-// The model and its evaluator are named as "module:name", and are imported by the python on PATH, from the working directory.
+// The model and its evaluator are named as "module:name", and are imported by the python on PATH, from the working
+// directory.
 func Network(ctx context.Context, model, evaluator string) (o Objective, space json.RawMessage, err error) {
 	state, err := home.Dir()
 	if err != nil {
@@ -32,29 +33,39 @@ func Network(ctx context.Context, model, evaluator string) (o Objective, space j
 	if err = os.MkdirAll(filepath.Dir(input), 0o700); err != nil {
 		return o, nil, err
 	}
-	script := script{code: "from corral._nas.run import describe_for_go; describe_for_go()", args: []string{model, evaluator, input}}
+	script := script{
+		code: "from corral._nas.run import describe_for_go; describe_for_go()", args: []string{model, evaluator, input},
+	}
 	if err := script.run(ctx, &[]any{&o, &space}); err != nil {
 		return o, nil, refused(fmt.Errorf("capture %s: %w", model, err))
 	}
 	return o, space, nil
 }
 
-// ExportModel returns a trial's model as a Python module that needs only PyTorch, and writes it to path unless that is empty. It has the candidate's
-// state_dict keys and initial weights, of which over a megabyte go in a file beside it. It runs the search's model space, in the search's Python.
-func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, mutators ...graph.Mutator) (source string, err error) {
+// ExportModel returns a trial's model as a Python module that needs only PyTorch, and writes it to path unless that is
+// empty. The module has the candidate's state_dict keys and initial weights. Weights of over a megabyte go in a file
+// beside it. ExportModel runs the search's model space, in the search's Python.
+func (e *Experiment) ExportModel(
+	ctx context.Context, m Model, path string, mutators ...graph.Mutator,
+) (source string, err error) {
 	python := e.Objective.work.Python
-	request := map[string]any{"params": m.Params, "seed": m.Seed, "repeat": e.Repeat, "mutated": mutators != nil, "source": ""}
+	request := map[string]any{
+		"params": m.Params, "seed": m.Seed, "repeat": e.Repeat, "mutated": mutators != nil, "source": "",
+	}
 	switch {
 	case python == nil || python.Training != nil:
 		return "", errors.New("only a search of a model space has a model to export")
 	case python.Network != nil:
 		request["graph"] = python.Network.Graph
-		if request["source"], err = e.Objective.Source(m.Params, mutators...); err != nil {
+		request["source"], err = e.Objective.Source(m.Params, mutators...)
+		if err != nil {
 			return "", err
 		}
 	case e.history.revision().Files != nil: // no graph has been kept, so its code must be as it was
-		if edits := provenance.Differences(e.history.revision().Files, provenance.Files(e.Dir, e.Objective.work.Sources)); len(edits) > 0 {
-			return "", fmt.Errorf("the code of %s has been edited: %s; undo that, or use nas.export", e.Name, provenance.Brief(edits))
+		now := provenance.Files(e.Dir, e.Objective.work.Sources)
+		if edits := provenance.Differences(e.history.revision().Files, now); len(edits) > 0 {
+			return "", fmt.Errorf("the code of %s has been edited: %s; undo that, or use nas.export", e.Name,
+				provenance.Brief(edits))
 		}
 	}
 	f, err := folderOf(e.Name)
@@ -66,7 +77,10 @@ func (e *Experiment) ExportModel(ctx context.Context, m Model, path string, muta
 	}
 	request["input"], request["path"] = f.file("input"), path
 	input, _ := json.Marshal(request) // its JSON has been read before
-	script := script{code: "from corral._nas.export import export_for_go; export_for_go()", input: input, interpreter: python.Driver.Interpreter, path: python.Driver.Path, dir: e.Dir, env: e.Env}
+	script := script{
+		code: "from corral._nas.export import export_for_go; export_for_go()", input: input,
+		interpreter: python.Driver.Interpreter, path: python.Driver.Path, dir: e.Dir, env: e.Env,
+	}
 	if err := script.run(ctx, &source); err != nil {
 		return "", fmt.Errorf("export trial %d of %s: %w", m.ID, e.Name, err)
 	}
@@ -78,7 +92,7 @@ type script struct {
 	code  string
 	args  []string
 	input []byte
-	// Where the driver's interpreter or the folder is not on this machine, the python on PATH or the working directory will do.
+	// If the driver's interpreter or dir is not on this machine, the python on PATH or the working directory is used.
 	interpreter string
 	path        []string
 	dir         string
@@ -100,7 +114,8 @@ func (s script) run(ctx context.Context, result any) error {
 	}
 	python := s.interpreter
 	if _, err := os.Stat(python); err != nil {
-		if python, err = process.Find("python", ".", env["PATH"]); err != nil {
+		python, err = process.Find("python", ".", env["PATH"])
+		if err != nil {
 			return err
 		}
 	}
@@ -121,9 +136,11 @@ func (s script) run(ctx context.Context, result any) error {
 	return json.Unmarshal(lines[len(lines)-1], result)
 }
 
-// Source returns the graph of a Network's candidate as a flat Python module, with new weights. ExportModel gives the candidate itself.
+// Source returns the graph of a Network's candidate as a flat Python module, with new weights. ExportModel gives the
+// candidate itself.
 func (o Objective) Source(params Params, mutators ...graph.Mutator) (string, error) {
-	if python := o.work.Python; python != nil && python.Network != nil && python.Network.Decisions != nil && mutators == nil {
+	python := o.work.Python
+	if python != nil && python.Network != nil && python.Network.Decisions != nil && mutators == nil {
 		return "", errors.New("the search had mutators, so its models are made by the program that has them")
 	}
 	g, err := o.Graph(params, mutators...)
@@ -136,7 +153,8 @@ func (o Objective) Source(params Params, mutators ...graph.Mutator) (string, err
 // Graph returns a Network's candidate, after the mutators that it is given.
 func (o Objective) Graph(params Params, mutators ...graph.Mutator) (*graph.Graph, error) {
 	if o.work.Python == nil || o.work.Python.Network == nil {
-		return nil, errors.New("only a model space that has been captured has source; search it with the base or the cgo engine")
+		return nil, errors.New(
+			"only a model space that has been captured has source; search it with the base or the cgo engine")
 	}
 	network := *o.work.Python.Network
 	if err := network.Parse(); err != nil {

@@ -34,11 +34,13 @@ def evaluate(make_model):
 	config := quiet(search.Config{Engine: "cgo", Objective: objective, Mode: "max", Mutators: []graph.Mutator{shift}})
 	e := must(search.Run(t.Context(), search.Options{Config: config, Space: space}))(t)
 	trained := slices.DeleteFunc(e.Ranked(), func(m search.Model) bool { return m.Twin != nil })
-	if expect(t, trained, "trained[2] trained[1] trained[0]"); len(e.Trials) != 4 || !strings.Contains(trained[0].Note, "a plain function") {
+	expect(t, trained, "trained[2] trained[1] trained[0]")
+	if len(e.Trials) != 4 || !strings.Contains(trained[0].Note, "a plain function") {
 		t.Errorf("got %+v", e.Trials)
 	}
 	source := must(e.Objective.Source(e.Best().Params, shift))(t)
-	if history := fmt.Sprint(e.Best().Mutations); !strings.Contains(source, "torch.add(skip, 2)") || history != "[{shift [{by bb}] [inserted torch.add after skip]}]" {
+	if history := fmt.Sprint(e.Best().Mutations); !strings.Contains(source, "torch.add(skip, 2)") ||
+		history != "[{shift [{by bb}] [inserted torch.add after skip]}]" {
 		t.Error(source, history)
 	}
 }

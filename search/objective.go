@@ -35,7 +35,7 @@ func (o *Objective) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// name is a word for the objective, or empty if there is none.
+// name returns a word for the objective, or "" if none is set.
 func (o Objective) name() string {
 	stem := func(path string) string { return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) }
 	switch w := o.work; {
@@ -62,14 +62,14 @@ type Trial struct {
 	// Search is the experiment's name, and Output a folder for the trial's files.
 	Search, Output string
 	ID             int
-	// Seed is its own, and follows from the search's.
+	// Seed is the trial's own seed, which follows from that of the search.
 	Seed int64
 
 	report func(trial.Report) bool
 	stop   context.CancelCauseFunc
 }
 
-// ErrStopped tells a function that its trial is no longer wanted.
+// ErrStopped tells a function that its trial has been stopped.
 var ErrStopped = errors.New("the trial has been stopped")
 
 // ErrInvalid is what a function returns for params that make no model.
@@ -83,7 +83,8 @@ func (t *Trial) send(kind trial.Kind, result any) error {
 	value, err := json.Marshal(encodable(result))
 	if err != nil {
 		return fmt.Errorf("encode its result: %w", err)
-	} else if !t.report(trial.Report{Kind: kind, Value: value}) {
+	}
+	if !t.report(trial.Report{Kind: kind, Value: value}) {
 		t.stop(ErrStopped)
 		return ErrStopped
 	}
@@ -97,8 +98,9 @@ func encodable(result any) any {
 	return reports.Encode(result)
 }
 
-// Function returns an objective for the benchmark engine, which calls it in this process. The params are decoded into
-// a P. R is a number, a slice with one for each metric, or a map or a struct, which may also have a "curve" and a "duration" in seconds.
+// Function returns an objective for the benchmark engine, which calls it in this process. The params are decoded into a
+// P. R is a number, a slice with one for each metric, or a map or a struct, which may also have a "curve" and a
+// "duration" in seconds.
 func Function[P, R any](function func(context.Context, *Trial, P) (R, error)) Objective {
 	return Objective{function: func(ctx context.Context, task trial.Task, report func(trial.Report) bool) error {
 		var params P
@@ -114,16 +116,19 @@ func Function[P, R any](function func(context.Context, *Trial, P) (R, error)) Ob
 				report(r)
 			}
 			return err
-		} else if errors.Is(err, ErrInvalid) {
+		}
+		if errors.Is(err, ErrInvalid) {
 			return &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		return t.send(trial.Final, result)
 	}}
 }
 
-// Register is Function for either engine. Call it for a package's variable, or otherwise before corral.Init.
+// Register is like Function, but works with the py engine too. Call it before corral.Init, for example to initialise a
+// package variable.
 func Register[P, R any](name string, function func(context.Context, *Trial, P) (R, error)) Objective {
 	if trial.Functions[name] != nil || name == "" {
 		panic(fmt.Sprintf("search.Register(%q): the name is taken, or empty", name))
@@ -133,16 +138,19 @@ func Register[P, R any](name string, function func(context.Context, *Trial, P) (
 	return o
 }
 
-// Command runs a program for each trial. In its arguments, ${lr} is that parameter's value. It finds all of them in
-// $CORRAL_PARAMS, and writes its score as a line to the file $CORRAL_RESULTS, after any lines such as "intermediate 0.5".
+// Command runs a program for each trial. In its arguments, ${lr} is that parameter's value. The program finds all
+// params in $CORRAL_PARAMS, and writes its score as a line to the file $CORRAL_RESULTS, after any lines such as
+// "intermediate 0.5".
 func Command(argv ...string) Objective { return Objective{work: trial.Work{Command: argv}} }
 
-// Distributed is Command for a job, with ranks such as "4" or "2x8". The first rank reports with package train.
+// Distributed is like Command, but each trial is a job, with ranks such as "4" or "2x8". The first rank reports with
+// package train.
 func Distributed(ranks string, argv ...string) Objective {
 	return Objective{work: trial.Work{Command: argv, Ranks: ranks}}
 }
 
-// Columns say what a table holds. All may be left out for NAS-Bench-Macro, Zhang and Duh's tables and an exported search.
+// Columns say what a table holds. All may be left out for NAS-Bench-Macro, Zhang and Duh's tables and an exported
+// search.
 type Columns struct {
 	Params []string
 	// Curve holds lists of intermediate results, and Duration seconds. They default to the columns of those names.
@@ -153,10 +161,14 @@ type Columns struct {
 
 // Table looks each trial up in a file of CSV, TSV or JSON. Config.Metrics name its scores.
 func Table(path string, columns Columns) Objective {
-	return Objective{work: trial.Work{Table: &table.Source{Path: path, Params: columns.Params, Curve: columns.Curve, Duration: columns.Duration, Where: columns.Where}}}
+	source := table.Source{
+		Path: path, Params: columns.Params, Curve: columns.Curve, Duration: columns.Duration, Where: columns.Where,
+	}
+	return Objective{work: trial.Work{Table: &source}}
 }
 
-// Training fits a function for each trial, with the params decoded into its config. Its first rank's last report is the score.
+// Training fits a function for each trial, with the params decoded into its config. The last report of its first rank
+// is the score.
 func Training[Config, Return any](function train.Function[Config, Return], options train.Options) Objective {
 	return Objective{runner: training[Config, Return]{function, options}}
 }
@@ -175,7 +187,8 @@ func (t training[Config, Return]) Run(ctx context.Context, task trial.Task, list
 	}
 	listener.Started("")
 	rows, options := trial.Rows{Listener: listener}, t.options
-	options.Env, options.Checkpoints.Name = task.Env().With(options.Env), "" // or each trial would resume from the last
+	options.Env = task.Env().With(options.Env)
+	options.Checkpoints.Name = "" // or each trial would resume from the last
 	options.Watch = train.Watch{Stdout: io.Discard, Stderr: io.Discard, OnReport: func(row train.Row) {
 		metrics, _ := json.Marshal(reports.Encode(map[string]any(row.Metrics))) // they came from JSON
 		rows.Add(row.Rank, row.Attempt, metrics)

@@ -16,7 +16,7 @@ const (
 	redrawPeriod = 100 * time.Millisecond
 	// Off a terminal, progress is a line at most each linePeriod.
 	linePeriod = 15 * time.Second
-	// shownFailures is how many get a line of their own.
+	// shownFailures is how many failed trials get a line of their own.
 	shownFailures = 3
 )
 
@@ -29,9 +29,9 @@ type progress struct {
 	*driver
 	stop, stopped chan struct{}
 
-	// It has seen that many endings, of which those from inherited are this run's.
+	// seen counts the endings that it has looked at. The first inherited of them are from earlier runs.
 	seen, inherited, failures int
-	// best words the best so far. Ranking takes a while in a large search, and is not done again before due.
+	// best describes the best trial so far. Ranking is slow in a large search, so it is not redone before due.
 	best string
 	due  time.Time
 }
@@ -65,7 +65,8 @@ func (p *progress) opening() string {
 	c := p.controller
 	p.inherited = len(c.endings)
 	text := "started the search " + c.name
-	if ended := len(c.models) - len(c.queue); !p.isNew {
+	if !p.isNew {
+		ended := len(c.models) - len(c.queue)
 		text = fmt.Sprintf("resumed the search %s after %s", c.name, units.Count(ended, "trial"))
 	}
 	if c.MaxTrials == 0 && c.MaxDuration == 0 && p.record.Custom == nil {
@@ -74,7 +75,8 @@ func (p *progress) opening() string {
 	return text
 }
 
-// look tells of new failures, and returns the share of the budget that is used, or -1, and two parts of a line.
+// update prints new failures. It returns the share of the budget that is used, or -1, and the two parts of the status
+// line.
 func (p *progress) update() (share float64, counts, best string) {
 	c := p.controller
 	var news []string
@@ -87,17 +89,20 @@ func (p *progress) update() (share float64, counts, best string) {
 	defer c.mu.Unlock()
 	for m := range c.ended(p.seen) {
 		if m.State == Failed && m.ending >= p.inherited {
-			if p.failures++; p.failures <= shownFailures {
+			p.failures++
+			if p.failures <= shownFailures {
 				news = append(news, fmt.Sprintf("trial %d %s", m.ID, m.Cause.Message))
 			}
 		}
 	}
 	p.seen = len(c.endings)
 	done := c.used()
-	if share, counts = -1, fmt.Sprint(done); c.MaxTrials > 0 {
+	share, counts = -1, fmt.Sprint(done)
+	if c.MaxTrials > 0 {
 		share, counts = float64(done)/float64(c.MaxTrials), fmt.Sprintf("%d/%d", done, c.MaxTrials)
 	}
-	if counts += " trials"; c.MaxDuration > 0 {
+	counts += " trials"
+	if c.MaxDuration > 0 {
 		share = max(share, float64(c.now())/float64(c.MaxDuration))
 	}
 	for _, state := range []State{Running, Stopped, Failed} {

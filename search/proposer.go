@@ -21,18 +21,19 @@ const (
 	maxTwins = 1000
 )
 
-// A pilot is a strategy at work.
+// A proposer runs a strategy: it feeds it the results, and submits what it proposes.
 type proposer struct {
 	*driver
-	// The trials of this run are the inherited ones, and those from firstNew.
+	// The trials of this run are the inherited ones, which an earlier run left unfinished, and those from firstNew on.
 	inherited []int
 	firstNew  int
 
 	searcher *strategy.Searcher
-	// The searcher has been told of that many models, endings and revivals.
+	// The searcher has been told of this many models, endings and invalidations.
 	begun, endings, invalidations int
-	invalid, twins                int
-	// usedUp says why the searcher has no more to propose.
+	// invalid and twins count the latest endings in a row that were of that kind.
+	invalid, twins int
+	// exhaustion says why the searcher has no more to propose.
 	exhaustion error
 }
 
@@ -42,7 +43,8 @@ func (p *proposer) propose(ctx context.Context) error {
 	for ctx.Err() == nil {
 		var abortReason error
 		err := c.await(ctx, func() bool {
-			abortReason, p.finishing = p.abortReason(), c.halted == nil && c.idle() && (usedUp || c.exhausted())
+			abortReason = p.abortReason()
+			p.finishing = c.halted == nil && c.idle() && (usedUp || c.exhausted())
 			return abortReason != nil || p.finishing || !usedUp && c.room() > 0
 		})
 		if err = cmp.Or(err, abortReason); err != nil || p.finishing {
@@ -51,15 +53,17 @@ func (p *proposer) propose(ctx context.Context) error {
 		c.update(p.catchUp)
 		params, err := p.searcher.Propose(ctx)
 		if p.twins >= maxTwins {
-			err = fmt.Errorf("%w, as far as %d trials in a row can tell: each was a network that had been tried", strategy.ErrUsedUp, maxTwins)
+			err = fmt.Errorf("%w, as far as %d trials in a row can tell: each was a network that had been tried",
+				strategy.ErrUsedUp, maxTwins)
 		}
-		if usedUp = errors.Is(err, strategy.ErrUsedUp); usedUp {
+		usedUp = errors.Is(err, strategy.ErrUsedUp)
+		if usedUp {
 			p.exhaustion = err
 		} else if err != nil {
 			return err
 		}
 		c.update(func() {
-			// A trial that has been added meanwhile may be this very one, or have taken its place.
+			// A trial that was added meanwhile may be this very one, or may have taken its slot.
 			if !usedUp && p.begun == len(c.models) && !c.exhausted() {
 				c.submit(Params(params))
 			}
@@ -68,11 +72,12 @@ func (p *proposer) propose(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// catchUp tells the searcher what has happened. It starts afresh once a model has come back from its ending.
+// catchUp tells the searcher what has happened. It makes a new searcher whenever earlier results have gone stale.
 func (p *proposer) catchUp() {
 	c := p.controller
 	if p.searcher == nil || p.invalidations != c.invalidations {
-		p.searcher, _ = strategy.New(p.record.Strategy, p.space, uint64(*p.record.Seed), p.record.Repeat) // newDriver has tried it
+		// newDriver has checked these arguments.
+		p.searcher, _ = strategy.New(p.record.Strategy, p.space, uint64(*p.record.Seed), p.record.Repeat)
 		p.begun, p.endings, p.invalidations = 0, 0, c.invalidations
 	}
 	beginUpTo := func(count int) {
@@ -83,14 +88,17 @@ func (p *proposer) catchUp() {
 		}
 	}
 	for m := range c.ended(p.endings) {
-		if beginUpTo(m.ID + 1); m.Outdated {
+		beginUpTo(m.ID + 1)
+		if m.Outdated {
 			continue
 		}
 		p.feed(m)
-		if p.twins++; m.Twin == nil {
+		p.twins++
+		if m.Twin == nil {
 			p.twins = 0
 		}
-		if p.invalid++; m.State != Invalid || m.ID < p.firstNew {
+		p.invalid++
+		if m.State != Invalid || m.ID < p.firstNew {
 			p.invalid = 0
 		}
 	}
@@ -104,7 +112,7 @@ func (p *proposer) catchUp() {
 	}
 }
 
-// tell gives the searcher what a model's ending says of its params.
+// feed tells the searcher what a model's ending says about its params.
 func (p *proposer) feed(m *Model) {
 	c, params := p.controller, string(m.Params)
 	var reason spec.Reason
@@ -115,11 +123,13 @@ func (p *proposer) feed(m *Model) {
 	case m.State == Invalid:
 		p.searcher.Reject(params)
 	case m.State == Stopped && reason == ReasonBehind && len(ran.Curve) > 0:
-		if r, whole := c.goal.result(ran, len(ran.Curve)-1); slices.ContainsFunc(r.Losses, math.IsNaN) {
+		r, whole := c.goal.result(ran, len(ran.Curve)-1)
+		switch {
+		case slices.ContainsFunc(r.Losses, math.IsNaN):
 			p.searcher.End(params, nil)
-		} else if whole {
+		case whole:
 			p.searcher.Stop(params, r.Losses)
-		} else {
+		default:
 			p.searcher.Skip(params)
 		}
 	case m.State == Stopped, reason == spec.ReasonNodeLost, reason == spec.ReasonPreempted:
@@ -146,33 +156,36 @@ type Unmet string
 
 func (u Unmet) Error() string { return "the params do not meet " + string(u) }
 
-// check is Permits as a constraint of the space.
+// check turns Permits into a constraint of the space.
 func (o Options) check(params string) (string, error) {
 	permitted, err := o.Permits(Params(params))
 	if unmet, is := errors.AsType[Unmet](err); is {
 		return cmp.Or(string(unmet), "Permits"), nil
-	} else if err != nil || permitted {
+	}
+	if err != nil || permitted {
 		return "", err
 	}
 	return "Permits", nil
 }
 
-// hopeless says why there is no point in going on. It needs the lock.
+// abortReason returns an error if there is no point in going on. The caller holds the lock.
 func (p *proposer) abortReason() error {
 	c := p.controller
 	if p.invalid >= maxInvalid {
 		return fmt.Errorf("%d trials in a row were invalid; narrow the space, or add a constraint", maxInvalid)
-	} else if c.counts[Trained] > 0 || c.counts[Failed] < maxFirstFailures {
+	}
+	if c.counts[Trained] > 0 || c.counts[Failed] < maxFirstFailures {
 		return nil
 	}
-	// They are the first to start, since failures tend to be the first to end.
+	// Go by the first to start, not the first to end, since failures tend to end soonest.
 	first := slices.Clone(p.inherited[:min(maxFirstFailures, len(p.inherited))])
 	for id := p.firstNew; id < len(c.models) && len(first) < maxFirstFailures; id++ {
 		if c.models[id].State != Invalid {
 			first = append(first, id)
 		}
 	}
-	if len(first) < maxFirstFailures || slices.ContainsFunc(first, func(id int) bool { return c.models[id].State != Failed }) {
+	hasNotFailed := func(id int) bool { return c.models[id].State != Failed }
+	if len(first) < maxFirstFailures || slices.ContainsFunc(first, hasNotFailed) {
 		return nil
 	}
 	return c.allFailed(fmt.Sprintf("its first %d trials failed", maxFirstFailures))
@@ -182,7 +195,8 @@ func (p *proposer) abortReason() error {
 func (c *controller) allFailed(what string) error {
 	for _, id := range slices.Backward(c.endings) {
 		if m := c.models[id]; m.State == Failed && m.Cause != nil {
-			return errors.New(strings.TrimSpace(fmt.Sprintf("%s; trial %d %s\n%s", what, id, m.Cause.Message, m.Cause.Output)))
+			text := fmt.Sprintf("%s; trial %d %s\n%s", what, id, m.Cause.Message, m.Cause.Output)
+			return errors.New(strings.TrimSpace(text))
 		}
 	}
 	return errors.New(what)
@@ -210,7 +224,7 @@ func (p *proposer) runCustom(ctx context.Context) error {
 	})
 }
 
-// A lent engine is the experiment's to close.
+// A borrowedEngine is an Engine that a custom strategy cannot close.
 type borrowedEngine struct{ Engine }
 
 func (borrowedEngine) Close() error { return nil }

@@ -9,7 +9,7 @@ import (
 	"github.com/corral-ml/corral/internal/search/pareto"
 )
 
-// Repeats sum up the trials that were trained with equal params. Mean and its standard error have a value for each metric.
+// Repeats sum up the trials that were trained with equal params. Mean and Stderr have a value for each metric.
 type Repeats struct {
 	Count  int       `json:"count"`
 	Mean   []float64 `json:"mean"`
@@ -18,25 +18,27 @@ type Repeats struct {
 
 // A ranking compares configurations, each by the mean of its trials.
 type ranking struct {
-	// losses are set for one trial of each: that whose score is nearest to the mean.
+	// losses, indexed by id, are set for one trial of each configuration: the one that scored nearest to the mean.
 	losses [][]float64
-	// repeats are those of each trial that has any.
+	// repeats has an entry for each trial whose params were trained more than once.
 	repeats map[int]*Repeats
 }
 
-// group notes a new model's params.
+// group files a new model with any others that have the same params.
 func (h *history) group(m *Model) {
 	first, known := h.firsts[m.Params]
 	if !known {
 		h.firsts[m.Params] = m.ID
 		return
-	} else if h.equals[first] == nil {
+	}
+	if h.equals[first] == nil {
 		h.equals[first] = []*Model{h.models[first]}
 	}
 	h.equals[first] = append(h.equals[first], m)
 }
 
-// rank counts each mean as one standard error worse than it is, so that a single lucky draw does not beat many good ones.
+// rank counts each mean as one standard error worse than it is, so that a single lucky draw does not beat many good
+// ones.
 func (h *history) rank(g goal) ranking {
 	r, metrics := ranking{make([][]float64, len(h.models)), map[int]*Repeats{}}, len(g.signs)
 	all := make([]float64, metrics*len(h.models))
@@ -55,7 +57,8 @@ func (h *history) rank(g goal) ranking {
 	for _, equals := range h.equals {
 		var group []*Model
 		for _, m := range equals {
-			if r.losses[m.ID] != nil && (m.Twin == nil || group == nil) { // a twin's result is a copy, and so no further draw
+			isSample := m.Twin == nil || group == nil // a twin's result is only a copy
+			if r.losses[m.ID] != nil && isSample {
 				group = append(group, m)
 			}
 			r.losses[m.ID] = nil
@@ -68,18 +71,21 @@ func (h *history) rank(g goal) ranking {
 				r.repeats[m.ID] = repeats
 			}
 			gap := func(m *Model) float64 { return math.Abs(m.Scores[0] - repeats.Mean[0]) }
-			place(slices.MinFunc(group, func(a, b *Model) int { return cmp.Compare(gap(a), gap(b)) }).ID, repeats.Mean)
+			nearest := slices.MinFunc(group, func(a, b *Model) int { return cmp.Compare(gap(a), gap(b)) })
+			place(nearest.ID, repeats.Mean)
 			repeated = append(repeated, repeats)
 		}
 	}
 	for i, deviation := range noiseOf(repeated, metrics) {
 		for id, losses := range r.losses {
-			if count := 1; losses != nil {
-				if repeats := r.repeats[id]; repeats != nil {
-					count = repeats.Count
-				}
-				losses[i] += deviation / math.Sqrt(float64(count))
+			if losses == nil {
+				continue
 			}
+			count := 1
+			if repeats := r.repeats[id]; repeats != nil {
+				count = repeats.Count
+			}
+			losses[i] += deviation / math.Sqrt(float64(count))
 		}
 	}
 	return r
@@ -88,7 +94,7 @@ func (h *history) rank(g goal) ranking {
 func repeatsOf(group []*Model) *Repeats {
 	r, count := &Repeats{Count: len(group)}, float64(len(group))
 	for i, first := range group[0].Scores {
-		// It starts from one of them, so that equal scores have exactly that mean.
+		// Start from one of the scores, so that equal scores have exactly that mean.
 		mean, spread := first, 0.0
 		for _, m := range group {
 			mean += m.Scores[i]/count - first/count
@@ -115,7 +121,7 @@ func noiseOf(repeated []*Repeats, metrics int) (noise []float64) {
 	return noise
 }
 
-// order returns the ids of the ranked trials, from the best in the first metric. Of equals, the earlier comes first.
+// order returns the ids of the ranked trials, best first by the first metric. Ties go to the earlier trial.
 func (r ranking) order() (ids []int) {
 	for id, losses := range r.losses {
 		if losses != nil {
@@ -141,10 +147,11 @@ func (r ranking) front() []int {
 	return pareto.Front(len(r.losses), func(id int) []float64 { return r.losses[id] })
 }
 
-// describe words a trial's first score, and its params.
+// describe formats a trial's first score and its params.
 func (r ranking) describe(m *Model) string {
 	if repeats := r.repeats[m.ID]; repeats != nil {
-		return fmt.Sprintf("a mean of %.6g ± %.2g over %d trials at %s", repeats.Mean[0], repeats.Stderr[0], repeats.Count, m.Params)
+		return fmt.Sprintf("a mean of %.6g ± %.2g over %d trials at %s", repeats.Mean[0], repeats.Stderr[0],
+			repeats.Count, m.Params)
 	}
 	return fmt.Sprintf("%.6g at %s", m.Scores[0], m.Params)
 }

@@ -10,9 +10,13 @@ import (
 
 func TestRepeatsAreRankedByTheirMeanAndNotByLuck(t *testing.T) {
 	// The first has the luckiest draw, and the last a single one that is within the noise of the best mean.
-	kinds, scores := []string{"lucky", "lucky", "lucky", "good", "good", "good", "once"}, []float64{0, 6, 6, 1, 3, 5, 2.9}
+	kinds, scores := []string{
+		"lucky", "lucky", "lucky", "good", "good", "good", "once",
+	}, []float64{0, 6, 6, 1, 3, 5, 2.9}
 	options := simulated(t, len(kinds))
-	options.Objective = search.Function(func(_ context.Context, t *search.Trial, _ struct{}) (float64, error) { return scores[t.ID], nil })
+	options.Objective = search.Function(func(_ context.Context, t *search.Trial, _ struct{}) (float64, error) {
+		return scores[t.ID], nil
+	})
 	options.Space, options.Repeat = search.Space{"kind": search.Choice("lucky", "good", "once")}, true
 	for _, kind := range kinds {
 		options.First = append(options.First, map[string]string{"kind": kind})
@@ -21,7 +25,8 @@ func TestRepeatsAreRankedByTheirMeanAndNotByLuck(t *testing.T) {
 	for _, e := range []*search.Experiment{ran, must(search.Open(ran.Name))(t)} {
 		got := ""
 		for _, m := range e.Ranked() {
-			if got += fmt.Sprint(" ", m.ID); m.Repeats != nil {
+			got += fmt.Sprint(" ", m.ID)
+			if m.Repeats != nil {
 				got += fmt.Sprintf("%.3v", *m.Repeats)
 			}
 		}

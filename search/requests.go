@@ -35,12 +35,13 @@ type request struct {
 	Cancel      []int         `json:"cancel,omitempty"`
 	Stop        bool          `json:"stop,omitempty"`
 	KeepScores  bool          `json:"keep_scores,omitempty"`
-	// given says that it comes with a program's whole options, of whose Add an earlier run may have tried some.
+	// given means that the request comes with a program's whole options, so an earlier run may have tried some of Add.
 	given bool
 }
 
 func (r request) isEmpty() bool {
-	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop && !r.KeepScores
+	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop &&
+		!r.KeepScores
 }
 
 // refusalSuffix marks a driver's answer to a request that it cannot read.
@@ -48,7 +49,7 @@ const refusalSuffix = ".refused"
 
 var errStopRequested = errors.New("it was stopped on request")
 
-// send reports whether a driver has taken the request. It returns false if the driver has ended first.
+// send hands a request to the running driver. taken is false if the driver has ended first.
 func (f folder) send(ctx context.Context, r request) (taken bool, err error) {
 	r.Version = formatVersion
 	data, err := json.Marshal(r)
@@ -66,7 +67,8 @@ func (f folder) deliver(ctx context.Context, request []byte) (taken bool, err er
 	for pacer := new(poll.Pacer); err == nil && f.running(); err = pacer.Wait(ctx, false) {
 		if _, absent := os.Stat(path); absent != nil {
 			if why, err := os.ReadFile(path + refusalSuffix); err == nil {
-				return false, errors.Join(fmt.Errorf("the search's driver refused the request: %s", why), os.Remove(path+refusalSuffix))
+				refusal := fmt.Errorf("the search's driver refused the request: %s", why)
+				return false, errors.Join(refusal, os.Remove(path+refusalSuffix))
 			}
 			return true, nil
 		}
@@ -74,7 +76,7 @@ func (f folder) deliver(ctx context.Context, request []byte) (taken bool, err er
 	return errors.Is(os.Remove(path), fs.ErrNotExist), err
 }
 
-// serveRequests goes on until ctx ends. It removes each request that it has carried out or refused.
+// serveRequests runs until ctx ends. It removes each request's file once it has carried it out or refused it.
 func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc) {
 	var edits <-chan time.Time
 	if d.setup.Objective.work.IsCommand() { // each trial reads its files anew
@@ -116,7 +118,8 @@ func (d *driver) serveRequests(ctx context.Context, stop context.CancelCauseFunc
 func (d *driver) amend(r request) (taken bool) {
 	c := d.controller
 	c.update(func() {
-		if taken = !d.finishing && c.halted == nil; !taken {
+		taken = !d.finishing && c.halted == nil
+		if !taken {
 			return
 		}
 		c.MaxTrials, c.MaxDuration = cmp.Or(r.MaxTrials, c.MaxTrials), cmp.Or(r.MaxDuration, c.MaxDuration)
@@ -135,7 +138,9 @@ func (d *driver) amend(r request) (taken bool) {
 			c.submit(params)
 		}
 		for _, m := range c.models {
-			if m.State == Failed && r.RetryFailed && !c.timeIsUp() || m.State == Stopped && m.Twin == nil && !m.usesBudget() && !c.exhausted() {
+			retry := m.State == Failed && r.RetryFailed && !c.timeIsUp()
+			nowFitsBudget := m.State == Stopped && m.Twin == nil && !m.usesBudget() && !c.exhausted()
+			if retry || nowFitsBudget {
 				c.record(event{ID: &m.ID, State: Queued})
 				c.queue = append(c.queue, m.ID)
 			}

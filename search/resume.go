@@ -18,9 +18,9 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Changes are what Resume does beside going on. A zero leaves a thing as it is.
+// Changes are what Resume alters in a search. A zero value leaves that setting as it is.
 type Changes struct {
-	// MaxTrials and MaxDuration are the new budget, in all.
+	// MaxTrials and MaxDuration are the new total budget.
 	MaxTrials   int           `json:"max_trials"`
 	MaxDuration spec.Duration `json:"max_duration"`
 	// RetryFailed runs the failed trials again, under the same ids.
@@ -43,11 +43,16 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 	f, err := find(name)
 	if err != nil {
 		return nil, err
-	} else if changes.MaxTrials < 0 || changes.MaxDuration < 0 {
+	}
+	if changes.MaxTrials < 0 || changes.MaxDuration < 0 {
 		return nil, refused(errors.New("a budget cannot be negative"))
 	}
-	r := request{MaxTrials: changes.MaxTrials, MaxDuration: changes.MaxDuration, RetryFailed: changes.RetryFailed, KeepScores: changes.KeepScores}
-	if r.Add, err = f.normalise(changes.Add); err != nil {
+	r := request{
+		MaxTrials: changes.MaxTrials, MaxDuration: changes.MaxDuration, RetryFailed: changes.RetryFailed,
+		KeepScores: changes.KeepScores,
+	}
+	r.Add, err = f.normalise(changes.Add)
+	if err != nil {
 		return nil, err
 	}
 	if !r.isEmpty() && changes.Concurrency == 0 && changes.Scheduler == "" && f.running() {
@@ -59,7 +64,8 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 	}
 	lock, err := f.lock(ctx)
 	if errors.Is(err, claim.ErrHeld) {
-		return nil, refused(fmt.Errorf("the search %s is running; wait for it, or end it with corral search stop %[1]s", f.name()))
+		return nil, refused(fmt.Errorf("the search %s is running; wait for it, or end it with corral search stop %[1]s",
+			f.name()))
 	}
 	if err != nil {
 		return nil, err
@@ -71,24 +77,30 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 	return d.launch(ctx, r, changes.Detach)
 }
 
-// driver returns the stored search's, which takes the lock over.
+// driver returns a driver for the stored search, which takes over the lock.
 func (f folder) driver(lock *os.File, changes Changes) (*driver, error) {
 	r, err := f.record()
 	if err != nil {
 		return nil, err
-	} else if r.Bound {
-		return nil, refused(fmt.Errorf("the search %s calls functions of the program that started it; run that again with resume set, and the same name", f.name()))
-	} else if name := r.Objective.work.Function; name != "" && trial.Functions[name] == nil {
-		return nil, refused(fmt.Errorf("the search %s runs the Go function %q; resume it from the program that registers that", f.name(), name))
 	}
-	if r, err = r.restore(); err != nil {
+	if r.Bound {
+		return nil, refused(fmt.Errorf("the search %s calls functions of the program that started it; "+
+			"run that again with resume set, and the same name", f.name()))
+	}
+	if name := r.Objective.work.Function; name != "" && trial.Functions[name] == nil {
+		return nil, refused(
+			fmt.Errorf("the search %s runs the Go function %q; resume it from the program that registers that",
+				f.name(), name))
+	}
+	r, err = r.restore()
+	if err != nil {
 		return nil, refused(err)
 	}
 	if python := r.Objective.work.Python; python != nil {
 		python.Input = f.file("input")
 	}
 	if changes.Scheduler != "" && changes.Scheduler != r.Scheduler {
-		r.Scheduler, r.RunConfig = changes.Scheduler, nil // those were the other scheduler's
+		r.Scheduler, r.RunConfig = changes.Scheduler, nil // its settings were for the other scheduler
 	}
 	r.Concurrency, r.Output = cmp.Or(changes.Concurrency, r.Concurrency), changes.Output
 	d, err := newDriver(r)
@@ -99,7 +111,8 @@ func (f folder) driver(lock *os.File, changes Changes) (*driver, error) {
 	return d, nil
 }
 
-// detachedMode is the first argument of a detached search's driver. The second is its name, and it inherits its lock.
+// detachedMode is the first argument of a detached search's driver. The second is the search's name. The driver
+// inherits the lock.
 const detachedMode = "_search_driver"
 
 func init() {
@@ -130,7 +143,10 @@ func (d *driver) detach() error {
 		return err
 	}
 	defer log.Close()
-	child := &exec.Cmd{Path: path, Args: argv, Stdout: log, Stderr: log, ExtraFiles: []*os.File{d.lock}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	child := &exec.Cmd{
+		Path: path, Args: argv, Stdout: log, Stderr: log, ExtraFiles: []*os.File{d.lock},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
 	_, withheld := d.record.withhold()
 	child.Env = append(os.Environ(), credential.Environ(withheld)...)
 	if err := child.Start(); err != nil {

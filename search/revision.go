@@ -17,16 +17,19 @@ type revision struct {
 	// Parts are the function and what it uses, or the command. Files are the code that trials read anew.
 	Parts map[string]provenance.Part `json:"parts,omitempty"`
 	Files map[string]provenance.Part `json:"files,omitempty"`
-	// Live says that the Parts were taken from a function at the same time as the Files, and so cover all that it uses of them.
+	// Live means that Parts were taken from a function at the same time as Files, and so cover all that the function
+	// uses of those files.
 	Live bool `json:"live,omitempty"`
-	// Keep makes all earlier scores its own.
+	// Keep moves all earlier scores into this revision.
 	Keep bool `json:"keep,omitempty"`
 }
 
-// revision describes the objective as it is now. Given says that a program has just passed it, and that it is not the stored one.
+// revision describes the objective as it is now. given means that a program has just passed it, and that it is not the
+// stored one.
 func (s *setup) revision(given bool) revision {
 	r := revision{Parts: map[string]provenance.Part{}}
-	stored, _ := record{Options: Options{Config: s.Config}}.withhold() // a new key is no new objective
+	// A changed credential is not a changed objective.
+	stored, _ := record{Options: Options{Config: s.Config}}.withhold()
 	switch work := s.Objective.work; {
 	case work.Python != nil || work.Parts != nil:
 		r.Parts, r.Files, r.Live = work.Parts, provenance.Files(s.Dir, work.Sources), given
@@ -36,8 +39,10 @@ func (s *setup) revision(given bool) revision {
 	case work.Function != "":
 		r.Parts["the function's name"] = provenance.Text(work.Function)
 	case work.IsCommand():
-		r.Files = provenance.Files(s.Dir, provenance.Sources(s.Dir, slices.Concat(work.Command, []string{work.Shell})))
-		r.Parts["the command"] = provenance.Text(fmt.Sprintf("%q %q %q", stored.Objective.work.Command, stored.Objective.work.Shell, work.Ranks))
+		words := slices.Concat(work.Command, []string{work.Shell})
+		r.Files = provenance.Files(s.Dir, provenance.Sources(s.Dir, words))
+		masked := stored.Objective.work
+		r.Parts["the command"] = provenance.Text(fmt.Sprintf("%q %q %q", masked.Command, masked.Shell, work.Ranks))
 	}
 	if len(r.Parts) > 0 && len(stored.Env) > 0 {
 		r.Parts = maps.Clone(r.Parts)
@@ -46,7 +51,7 @@ func (s *setup) revision(given bool) revision {
 	return r
 }
 
-// changesFrom names what differs. Parts that an earlier release did not record are not known to.
+// changesFrom names what differs. A revision with no Parts, which an earlier release stored, counts as unchanged.
 func (r revision) changesFrom(before revision) (changes []string) {
 	if len(before.Parts) > 0 && len(r.Parts) > 0 {
 		changes = provenance.Differences(before.Parts, r.Parts)
@@ -67,7 +72,7 @@ func (h *history) revise(r revision) {
 	}
 }
 
-// revision returns the latest. A search that has recorded none has the zero value.
+// revision returns the latest revision, or the zero value if none has been recorded.
 func (h *history) revision() (latest revision) {
 	if len(h.revisions) > 0 {
 		latest = h.revisions[len(h.revisions)-1]
@@ -78,20 +83,23 @@ func (h *history) revision() (latest revision) {
 // isOld reports whether a model has run, or is running, under another revision.
 func (h *history) isOld(m *Model) bool { return m.State != Queued && m.revision != h.revision().Number }
 
-// date marks a model that has ended under another revision.
+// markOutdated sets Outdated on a model that has ended under another revision.
 func (h *history) markOutdated(m *Model) {
-	if m.Outdated = m.State.Ended() && h.isOld(m); m.Outdated {
+	m.Outdated = m.State.Ended() && h.isOld(m)
+	if m.Outdated {
 		h.outdated++
 	}
 }
 
-// revise records what the objective is, and says so if it has changed. It needs the lock.
+// revise records the objective's revision, and tells the user if it has changed. The caller holds the lock.
 func (c *controller) revise(now revision) {
 	last := c.history.revision()
 	changes := now.changesFrom(last)
-	if now.Number = last.Number; len(changes) > 0 {
+	now.Number = last.Number
+	isSame := len(c.revisions) > 0 && maps.Equal(now.Files, last.Files) && maps.Equal(now.Parts, last.Parts)
+	if len(changes) > 0 {
 		now.Number = c.numberOf(now)
-	} else if !now.Keep && len(c.revisions) > 0 && maps.Equal(now.Files, last.Files) && maps.Equal(now.Parts, last.Parts) {
+	} else if isSame && !now.Keep {
 		return
 	}
 	what := "the objective has changed: " + provenance.Brief(changes)
@@ -105,19 +113,21 @@ func (c *controller) revise(now revision) {
 		c.loadStopper()
 	}
 	if len(changes) > 0 && c.outdated > 0 {
-		c.status.Say(fmt.Sprintf("warning: %s. That leaves %s from before out of the ranking; if the scores still hold, resume with keep_scores",
+		c.status.Say(fmt.Sprintf("warning: %s. That leaves %s from before out of the ranking; "+
+			"if the scores still hold, resume with keep_scores",
 			what, units.Count(c.outdated, "trial")))
 	} else if len(changes) > 0 {
 		c.status.Say(what)
 	}
 }
 
-// numberOf returns that of an equal revision, as after an edit has been undone, or else a new one.
+// numberOf returns the number of an equal revision, as after an edit has been undone, or else a new number.
 func (h *history) numberOf(now revision) int {
 	for _, earlier := range slices.Backward(h.revisions) {
 		if len(earlier.Parts) > 0 && len(now.changesFrom(earlier)) == 0 {
 			return earlier.Number
 		}
 	}
-	return 1 + slices.MaxFunc(h.revisions, func(a, b revision) int { return cmp.Compare(a.Number, b.Number) }).Number
+	highest := slices.MaxFunc(h.revisions, func(a, b revision) int { return cmp.Compare(a.Number, b.Number) })
+	return highest.Number + 1
 }

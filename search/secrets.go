@@ -11,7 +11,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// The places of a record's parts among the roles of asApp.
+// The indices of a record's parts among the roles that asApp returns.
 const (
 	trialsPart = iota
 	containersPart
@@ -23,7 +23,8 @@ const (
 func (r record) asApp() spec.App {
 	roles, work := make([]spec.Role, parts), r.Objective.work
 	roles[trialsPart] = spec.Role{Env: r.Env, Setup: r.Setup, Args: work.Command, RestartArgs: []string{work.Shell}}
-	env, _ := spec.RunOption{Type: spec.MapOption}.Convert(r.RunConfig["env"]) // Docker's; planning reports a bad one
+	// This is Docker's option. Planning reports a bad one.
+	env, _ := spec.RunOption{Type: spec.MapOption}.Convert(r.RunConfig["env"])
 	roles[containersPart].Env, _ = env.(map[string]string)
 	if work.Python != nil && work.Python.Training != nil {
 		own := work.Python.Training.Role
@@ -32,7 +33,7 @@ func (r record) asApp() spec.App {
 	return spec.App{Roles: roles}
 }
 
-// with returns a copy of the record whose parts are app's.
+// with undoes asApp: it returns a copy of the record with the parts of app.
 func (r record) with(app spec.App) record {
 	trials, work := app.Roles[trialsPart], &r.Objective.work
 	r.Env, r.Setup, work.Command, work.Shell = trials.Env, trials.Setup, trials.Args, trials.RestartArgs[0]
@@ -52,7 +53,8 @@ func (r record) with(app spec.App) record {
 // withhold returns the record as it may be stored, and the credentials that were in it.
 func (r record) withhold() (record, []map[string]string) {
 	app, withheld := credential.Withhold(r.asApp())
-	if r.Secrets = nil; withheld == nil {
+	r.Secrets = nil
+	if withheld == nil {
 		return r, nil
 	}
 	for _, role := range app.Roles {
@@ -61,7 +63,7 @@ func (r record) withhold() (record, []map[string]string) {
 	return r.with(app), withheld
 }
 
-// restore undoes withhold, with the values that a detached driver was given, or else the environment's.
+// restore undoes withhold, with the values that a detached driver was given, or else those in the environment.
 func (r record) restore() (record, error) {
 	withheld, err := credential.Take()
 	if len(r.Secrets) != parts || err != nil {
@@ -70,19 +72,22 @@ func (r record) restore() (record, error) {
 	app, missing := r.asApp(), []string{}
 	withheld = append(withheld, make([]map[string]string, parts)...)
 	for part, names := range r.Secrets {
-		if app.Roles[part].Secrets = names; withheld[part] != nil {
+		app.Roles[part].Secrets = names
+		if withheld[part] != nil {
 			continue
 		}
 		withheld[part] = map[string]string{}
 		for _, name := range names {
 			var set bool
-			if withheld[part][name], set = os.LookupEnv(name); !set && !slices.Contains(missing, name) {
+			withheld[part][name], set = os.LookupEnv(name)
+			if !set && !slices.Contains(missing, name) {
 				missing = append(missing, name)
 			}
 		}
 	}
 	if len(missing) > 0 {
-		return r, fmt.Errorf("secrets are not stored, and this environment lacks %s; export what the search %s was given, then resume it",
+		return r, fmt.Errorf("secrets are not stored, and this environment lacks %s; "+
+			"export what the search %s was given, then resume it",
 			strings.Join(missing, ", "), r.Name)
 	}
 	return r.with(credential.Restore(app, withheld)), nil

@@ -36,7 +36,7 @@ func Branch(name string, parameters Space) any {
 	return branch
 }
 
-// RandInt is a whole number from low up to, and without, high.
+// RandInt is a whole number from low up to, but not including, high.
 func RandInt(low, high int) Parameter { return Parameter{"randint", []any{low, high}} }
 
 // Uniform is a number between low and high.

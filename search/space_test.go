@@ -11,7 +11,11 @@ import (
 func TestEachParameterDrawsWhatItsNameSays(t *testing.T) {
 	t.Parallel()
 	options := simulated(t, 200)
-	options.Strategy, options.Objective = "random", search.Function(func(context.Context, *search.Trial, struct{}) (float64, error) { return 0, nil })
+	options.Strategy, options.Objective = "random", search.Function(func(
+		context.Context, *search.Trial, struct{},
+	) (float64, error) {
+		return 0, nil
+	})
 	options.Space = search.Space{
 		"log": search.LogUniform(1e-6, 1), "qlog": search.QLogUniform(2, 2048, 2),
 		"normal": search.Normal(-100, 1), "qnormal": search.QNormal(-100, 10, 5),

@@ -12,7 +12,7 @@ import (
 type detail struct {
 	Epoch *float64 `json:"epoch,omitempty"`
 	Step  *float64 `json:"step,omitempty"`
-	// Others are the other metrics, if it has them all. One that was not finite is nil.
+	// Others are the other metrics, if the result has them all. One that was not finite is nil.
 	Others []*float64 `json:"others,omitempty"`
 }
 
@@ -44,7 +44,7 @@ func (g goal) detail(result []byte) (d detail) {
 	return d
 }
 
-// result returns the one at that place in a model's curve, and whether it has every metric.
+// result returns the intermediate result at that index of a model's curve, and whether it has every metric.
 func (g goal) result(m *Model, place int) (r stopper.Result, whole bool) {
 	d, scores := m.details[place], []float64{m.Curve[place]}
 	for _, other := range d.Others {
@@ -56,7 +56,7 @@ func (g goal) result(m *Model, place int) (r stopper.Result, whole bool) {
 	return stopper.Result{Epoch: d.Epoch, Step: d.Step, Losses: g.losses(scores)}, len(scores) == len(g.signs)
 }
 
-// loadStopper tells it of the models that earlier runs have ended.
+// loadStopper gives the stopper the curves of the models that have ended.
 func (c *controller) loadStopper() {
 	for m := range c.ended(0) {
 		if !m.usesBudget() && m.State != Invalid || m.Outdated {
@@ -73,20 +73,22 @@ func (c *controller) loadStopper() {
 	}
 }
 
-// judge stops the attempt if its latest result is behind.
+// checkEarlyStop stops the attempt if its latest result is behind.
 func (a *attempt) checkEarlyStop() {
 	c, m := a.controller, a.controller.models[a.id]
 	last := len(m.Curve) - 1
 	if c.isOld(m) {
 		return
-	} else if last == 0 {
+	}
+	if last == 0 {
 		c.stopper.Forget(a.id) // it may have been tried before
 	}
 	r, whole := c.goal.result(m, last)
 	if !whole {
 		c.warnOfPartialResults.Do(func() {
-			c.status.Say(fmt.Sprintf("warning: early stopping ends no trial on an intermediate result that lacks a metric, as trial %d's does, "+
-				"since the trial may be on the Pareto front; report all %d metrics in each", a.id, len(c.goal.signs)))
+			c.status.Say(fmt.Sprintf("warning: early stopping ends no trial on an intermediate result that lacks a "+
+				"metric, as trial %d's does, since the trial may be on the Pareto front; report all %d metrics in each",
+				a.id, len(c.goal.signs)))
 		})
 		return
 	}
@@ -99,5 +101,6 @@ func (a *attempt) checkEarlyStop() {
 	} else if r.Epoch != nil {
 		where = fmt.Sprintf("epoch %.15g", *r.Epoch)
 	}
-	a.endAs(Stopped, Cause{Reason: ReasonBehind, Message: fmt.Sprintf("fell behind, with %.6g at %s", m.Curve[last], where)})
+	message := fmt.Sprintf("fell behind, with %.6g at %s", m.Curve[last], where)
+	a.endAs(Stopped, Cause{Reason: ReasonBehind, Message: message})
 }

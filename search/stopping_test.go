@@ -26,8 +26,13 @@ func pacedSearch(name string, first ...any) search.Options {
 		return p.Floor, nil
 	})
 	return search.Options{
-		Config: search.Config{Engine: "benchmark", Objective: objective, Mode: "min", EarlyStopping: "asha", MaxTrials: len(first), Output: io.Discard},
-		Name:   name, Resume: true, First: first, Space: search.Space{"floor": search.Uniform(0, 9), "every": search.Choice(1, 10)},
+		Config: search.Config{
+			Engine: "benchmark", Objective: objective, Mode: "min", EarlyStopping: "asha", MaxTrials: len(first),
+			Output: io.Discard,
+		},
+		Name: name, Resume: true, First: first, Space: search.Space{
+			"floor": search.Uniform(0, 9), "every": search.Choice(1, 10),
+		},
 	}
 }
 
@@ -48,19 +53,28 @@ func TestResultsThatWereStoredWithoutTheirStepsStopNoTrialThatHasThem(t *testing
 	must(search.Run(t.Context(), pacedSearch("stepless", trials[0])))(t)
 	journal := must(os.ReadFile(journalOf("stepless")))(t)
 	must(0, os.WriteFile(journalOf("stepless"), regexp.MustCompile(`,"step":\d+`).ReplaceAll(journal, nil), 0o600))(t)
-	expect(t, must(search.Run(t.Context(), pacedSearch("stepless", trials...)))(t).Trials, "trained[2] trained[1] stopped/behind")
+	expect(t, must(search.Run(t.Context(), pacedSearch("stepless", trials...)))(t).Trials,
+		"trained[2] trained[1] stopped/behind")
 }
 
 func TestEarlyStoppingSparesTheFront(t *testing.T) {
 	t.Parallel()
-	for reported, want := range map[int]string{1: "trained[1 5] trained[5 9] trained[6 4]", 2: "trained[1 5] trained[5 9] stopped/behind"} {
-		objective := search.Function(func(_ context.Context, t *search.Trial, p struct{ Loss, Speed float64 }) ([]float64, error) {
+	for reported, want := range map[int]string{
+		1: "trained[1 5] trained[5 9] trained[6 4]", 2: "trained[1 5] trained[5 9] stopped/behind",
+	} {
+		objective := search.Function(func(
+			_ context.Context, t *search.Trial, p struct{ Loss, Speed float64 },
+		) ([]float64, error) {
 			return []float64{p.Loss, p.Speed}, t.Report(map[int]any{1: p.Loss, 2: []float64{p.Loss, p.Speed}}[reported])
 		})
 		var output strings.Builder
-		e := must(search.NewEngine(t.Context(), search.Config{Engine: "benchmark", Objective: objective, Mode: "min,max", EarlyStopping: "asha", Output: &output}))(t)
-		expect(t, tryAll(t, e, search.Params(`{"Loss":1,"Speed":5}`), search.Params(`{"Loss":5,"Speed":9}`), search.Params(`{"Loss":6,"Speed":4}`)), want)
-		if _ = e.Close(); strings.Count(output.String(), "report all 2 metrics") != 2-reported {
+		e := must(search.NewEngine(t.Context(), search.Config{
+			Engine: "benchmark", Objective: objective, Mode: "min,max", EarlyStopping: "asha", Output: &output,
+		}))(t)
+		expect(t, tryAll(t, e, search.Params(`{"Loss":1,"Speed":5}`), search.Params(`{"Loss":5,"Speed":9}`),
+			search.Params(`{"Loss":6,"Speed":4}`)), want)
+		_ = e.Close()
+		if strings.Count(output.String(), "report all 2 metrics") != 2-reported {
 			t.Errorf("with %d reported it says %q", reported, &output)
 		}
 	}

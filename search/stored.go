@@ -48,7 +48,8 @@ func (f folder) refresh(e *Experiment) error {
 	r, err := f.record()
 	if err != nil {
 		return err
-	} else if _, err := newGoal(r.Mode, r.Metrics); err != nil {
+	}
+	if _, err := newGoal(r.Mode, r.Metrics); err != nil {
 		return fmt.Errorf("%s: %w", f.file("search.json"), err)
 	}
 	if e.reader == nil || !r.Created.Equal(e.Created) {
@@ -72,7 +73,7 @@ func (f folder) refresh(e *Experiment) error {
 	return nil
 }
 
-// Modified returns when a stored search last changed, which is far quicker than opening it. The name must be whole.
+// Modified returns when a stored search last changed, which is far quicker than opening it. It takes the full name.
 func Modified(name string) (time.Time, error) {
 	f, err := folderOf(name)
 	if err != nil {
@@ -80,14 +81,15 @@ func Modified(name string) (time.Time, error) {
 	}
 	info, err := os.Stat(f.file("journal.jsonl"))
 	if err != nil {
-		if info, err = os.Stat(f.file("search.json")); err != nil {
+		info, err = os.Stat(f.file("search.json"))
+		if err != nil {
 			return time.Time{}, err
 		}
 	}
 	return info.ModTime(), nil
 }
 
-// normalise is the driver's, for a search that has none here.
+// normalise is driver.normalise, for a search that has no driver in this process.
 func (f folder) normalise(values []any) ([]Params, error) {
 	r, err := f.record()
 	d := new(driver)
@@ -100,7 +102,7 @@ func (f folder) normalise(values []any) ([]Params, error) {
 	return d.normalise(values)
 }
 
-// Originals returns those of a stored search's options, which may be none.
+// Originals returns the Originals in a stored search's Options, or nil.
 func Originals(name string) ([]byte, error) {
 	f, err := find(name)
 	if err != nil {
@@ -113,15 +115,17 @@ func Originals(name string) ([]byte, error) {
 	return data, err
 }
 
-// Complete returns the name of the only search that starts so, or else start itself.
+// Complete returns the name of the only search that begins with start, or else start itself.
 func Complete(start string) (string, error) {
 	if f, err := folderOf(start); err != nil || f.exists() {
 		return start, nil //nolint:nilerr // opening it says what is wrong
 	}
 	names, err := List()
-	switch names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, start) }); {
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, start) })
+	switch {
 	case len(names) > 1:
-		return "", fmt.Errorf("%d searches start with %q, such as %s and %s; give more of the name", len(names), start, names[0], names[1])
+		return "", fmt.Errorf("%d searches start with %q, such as %s and %s; give more of the name", len(names), start,
+			names[0], names[1])
 	case len(names) == 1:
 		return names[0], err
 	}
@@ -137,7 +141,7 @@ func List() (names []string, err error) {
 	return names, err
 }
 
-// Wait is Open, once the search is not running.
+// Wait waits until the search is not running, and then opens it.
 func Wait(ctx context.Context, name string) (*Experiment, error) {
 	f, err := find(name)
 	if err == nil {
@@ -149,7 +153,7 @@ func Wait(ctx context.Context, name string) (*Experiment, error) {
 	return f.open()
 }
 
-// Stop interrupts a running search, and refreshes e once it has been. Given trials, it cancels only those.
+// Stop interrupts a running search, and refreshes e once it has stopped. Given trials, it cancels only those.
 func (e *Experiment) Stop(ctx context.Context, trials ...int) error {
 	f, err := folderOf(e.Name)
 	if err = cmp.Or(err, e.history.known(trials)); err != nil {
@@ -182,7 +186,8 @@ func Delete(ctx context.Context, name string) error {
 	lock, err := f.lock(ctx)
 	if errors.Is(err, claim.ErrHeld) {
 		return fmt.Errorf("the search %s is running; end it first with corral search stop %[1]s", f.name())
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer lock.Close()

@@ -12,13 +12,17 @@ type Choices map[string]any
 
 // Decide returns a candidate's graph, which has no choices, and shares nothing with g that an edit could change.
 func (g *Graph) Decide(choices Choices) (*Graph, error) {
-	d := &decider{from: g, choices: choices, aliases: map[string]Value{}, results: make([]string, len(g.Tests)), nodes: make([]*Node, 0, len(g.Nodes))}
+	d := &decider{
+		from: g, choices: choices, aliases: map[string]Value{}, results: make([]string, len(g.Tests)),
+		nodes: make([]*Node, 0, len(g.Nodes)),
+	}
 	for _, n := range g.Nodes {
 		if slices.ContainsFunc(n.When, d.fails) {
 			continue
 		}
 		own := n.mapped(d.resolve)
-		switch own.When = nil; {
+		own.When = nil
+		switch {
 		case d.err != nil:
 			return nil, d.err
 		case own.Kind == Gather:
@@ -51,7 +55,8 @@ func (d *decider) resolve(v Value) Value {
 	return v.withLeaves(func(leaf Value) Value {
 		if leaf.Lookup != nil {
 			return d.lookUp(leaf.Lookup)
-		} else if alias, known := d.aliases[leaf.Node]; known {
+		}
+		if alias, known := d.aliases[leaf.Node]; known {
 			return alias
 		}
 		return leaf
@@ -65,25 +70,29 @@ func (d *decider) lookUp(l *Lookup) Value {
 		if !made {
 			d.err = fmt.Errorf("the choices have no value for %q", label)
 			return none
-		} else if l.Rows == nil {
+		}
+		if l.Rows == nil {
 			return Constant(choice)
 		}
 		options[i], _ = choice.(int)
 	}
 	if place := slices.IndexFunc(l.Rows, func(row Row) bool { return slices.Equal(row.Options, options) }); place >= 0 {
 		return d.resolve(l.Rows[place].Value)
-	} else if l.Else != nil {
+	}
+	if l.Else != nil {
 		return d.resolve(*l.Else)
 	}
 	d.err = fmt.Errorf("the graph has nothing for the options %v of %v", options, l.Labels)
 	return none
 }
 
-// gather puts plain nodes, or none, in a Gather's place.
+// gather replaces a Gather with plain nodes, or with none.
 func (d *decider) gather(n *Node) {
 	parts := slices.DeleteFunc(n.Args, func(v Value) bool { return v.Python == none.Python })
 	call := func(suffix, function string, args ...Value) Value {
-		d.nodes = append(d.nodes, &Node{Name: n.Name + suffix, Kind: Function, Target: function, Label: n.Label, Args: args})
+		d.nodes = append(d.nodes, &Node{
+			Name: n.Name + suffix, Kind: Function, Target: function, Label: n.Label, Args: args,
+		})
 		return Value{Node: n.Name + suffix}
 	}
 	result := none

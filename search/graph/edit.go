@@ -41,7 +41,8 @@ func Apply(g *Graph, choose Chooser, mutators ...Mutator) (history []Mutation, e
 	for _, mutator := range mutators {
 		d := &Draft{graph: g, choose: choose, record: Mutation{mutator.Name, []Decision{}, []string{}}}
 		err := mutator.Mutate(d)
-		if history = append(history, d.record); err == nil {
+		history = append(history, d.record)
+		if err == nil {
 			err = d.finish()
 		}
 		if err != nil {
@@ -51,7 +52,7 @@ func Apply(g *Graph, choose Chooser, mutators ...Mutator) (history []Mutation, e
 	return history, nil
 }
 
-// A Draft is a graph that a mutator is at work on. Once it has returned, the nodes are put in order and checked.
+// A Draft is a graph that a mutator is editing. When the mutator returns, the nodes are sorted and checked.
 type Draft struct {
 	graph  *Graph
 	choose Chooser
@@ -80,10 +81,10 @@ func (d *Draft) fail(format string, args ...any) {
 	}
 }
 
-// Nodes returns them all.
+// Nodes returns all the nodes.
 func (d *Draft) Nodes() []*Node { return slices.Clone(d.graph.Nodes) }
 
-// Labelled returns the nodes that have a label or a name. That there is none is a misuse.
+// Labelled returns the nodes with that label, or else that name. Finding none is a misuse.
 func (d *Draft) Labelled(label string) []*Node {
 	found := slices.DeleteFunc(d.Nodes(), func(n *Node) bool { return n.Label != label })
 	if len(found) == 0 {
@@ -94,17 +95,21 @@ func (d *Draft) Labelled(label string) []*Node {
 		for _, n := range d.graph.Nodes {
 			labels = append(labels, n.Name, n.Label)
 		}
-		d.fail("no node is labelled %q; %s", label, suggest.Hint(label, slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(labels))), func(l string) bool { return l == "" })))
+		slices.Sort(labels)
+		labels = slices.DeleteFunc(slices.Compact(labels), func(l string) bool { return l == "" })
+		d.fail("no node is labelled %q; %s", label, suggest.Hint(label, labels))
 	}
 	return found
 }
 
 // OfType returns the nodes that call a class or a function, such as "Conv2d" or "torch.relu".
 func (d *Draft) OfType(name string) []*Node {
-	return slices.DeleteFunc(d.Nodes(), func(n *Node) bool { return n.Target != name && !strings.HasSuffix(n.Target, "."+name) })
+	return slices.DeleteFunc(d.Nodes(), func(n *Node) bool {
+		return n.Target != name && !strings.HasSuffix(n.Target, "."+name)
+	})
 }
 
-// Layer returns a node, yet to be placed, for a class of torch.nn and its arguments, which are as for Constant or are Settings.
+// Layer returns a new node for a class of torch.nn. Each argument is a Setting, or a value that Constant takes.
 func Layer(class string, arguments ...any) *Node {
 	n := &Node{Kind: Module, Target: "torch.nn." + strings.TrimPrefix(class, "torch.nn.")}
 	for _, argument := range arguments {
@@ -117,7 +122,7 @@ func Layer(class string, arguments ...any) *Node {
 	return n
 }
 
-// Call returns such a node for a function. The node that it follows, or those of one that it replaces, come before these arguments.
+// Call returns a new node for a function. When the node is placed, its inputs come before these arguments.
 func Call(function string, arguments ...any) *Node {
 	return &Node{Kind: Function, Target: function, Args: Constant(arguments).Items}
 }
@@ -140,7 +145,8 @@ func (d *Draft) place(after, fresh *Node, inputs []Value) *Node {
 	for number := 1; number == 1 || slices.ContainsFunc(d.graph.Nodes, taken); number++ {
 		own.Name = "new_" + stem + strconv.Itoa(number)
 	}
-	if own.Args = slices.Concat(inputs, own.Args); own.Kind == Module {
+	own.Args = slices.Concat(inputs, own.Args)
+	if own.Kind == Module {
 		own.Attribute = own.Name
 	}
 	if own.drawsWeights() || len(own.Setup) > 0 {
@@ -150,7 +156,7 @@ func (d *Draft) place(after, fresh *Node, inputs []Value) *Node {
 	return own
 }
 
-// redirect has the users of a node use a value in its place.
+// redirect makes the users take a value in place of a node's result.
 func redirect(users []*Node, from *Node, to Value) {
 	for _, user := range users {
 		*user = *user.mapped(func(v Value) Value {
@@ -179,7 +185,7 @@ func (n *Node) String() string {
 	return made
 }
 
-// tensors returns the results that n works on. A method's other arguments are taken for sizes and the like.
+// tensors returns the results that n works on. A method's other arguments are assumed to be sizes and the like.
 func (n *Node) tensors() (inputs []Value) {
 	values := slices.Clone(n.Args)
 	for _, name := range n.keywordNames() {
@@ -191,7 +197,7 @@ func (n *Node) tensors() (inputs []Value) {
 	return slices.DeleteFunc(values, func(v Value) bool { return len((&Node{Args: []Value{v}}).Inputs()) == 0 })
 }
 
-// Replace puts a fresh node in another's place, with its label and the nodes that it took. It returns the one that is placed.
+// Replace puts a fresh node in another's place, with the same label and inputs. It returns the placed node.
 func (d *Draft) Replace(old, fresh *Node) *Node {
 	if !d.begin(old) {
 		return fresh
@@ -203,14 +209,16 @@ func (d *Draft) Replace(old, fresh *Node) *Node {
 	return own
 }
 
-// InsertAfter passes a node's result through a fresh one, for all that used it. It returns the one that is placed.
+// InsertAfter passes a node's result through a fresh node, for all that used it. It returns the placed node.
 func (d *Draft) InsertAfter(node, fresh *Node) *Node {
 	if !d.begin(node) {
 		return fresh
 	}
 	users := d.Nodes()
-	if node.InPlace() && !slices.ContainsFunc(users, func(n *Node) bool { return slices.Contains(n.Inputs(), node.Name) }) {
-		d.fail("nothing uses the result of %s, which works in place; insert after its input, or assign its result", node.Name)
+	usesIt := func(n *Node) bool { return slices.Contains(n.Inputs(), node.Name) }
+	if node.InPlace() && !slices.ContainsFunc(users, usesIt) {
+		d.fail("nothing uses the result of %s, which works in place; insert after its input, or assign its result",
+			node.Name)
 	}
 	own := d.place(node, fresh, []Value{{Node: node.Name}})
 	redirect(users, node, Value{Node: own.Name})
@@ -218,11 +226,12 @@ func (d *Draft) InsertAfter(node, fresh *Node) *Node {
 	return own
 }
 
-// Remove takes a node out. What used it gets its first input.
+// Remove takes a node out. The nodes that used it get its first input.
 func (d *Draft) Remove(node *Node) {
 	if !d.begin(node) {
 		return
-	} else if len(node.tensors()) == 0 {
+	}
+	if len(node.tensors()) == 0 {
 		d.fail("%s has no input to stand in for it", node.Name)
 		return
 	}
@@ -238,11 +247,12 @@ func (d *Draft) drop(node *Node, replacement Value) {
 	redirect(d.graph.Nodes, node, replacement)
 }
 
-// Rewire has a node use another in the place of one of its inputs.
+// Rewire replaces one of a node's inputs with another node.
 func (d *Draft) Rewire(node, from, to *Node) {
 	if !d.begin(node, from, to) {
 		return
-	} else if !slices.Contains(node.Inputs(), from.Name) {
+	}
+	if !slices.Contains(node.Inputs(), from.Name) {
 		d.fail("%s does not use %s", node.Name, from.Name)
 		return
 	}
@@ -250,7 +260,7 @@ func (d *Draft) Rewire(node, from, to *Node) {
 	d.note("rewired %s from %s to %s", node.Name, from.Name, to.Name)
 }
 
-// finish moves each node after those that it uses, and otherwise keeps their order.
+// finish sorts the nodes so that each follows its inputs, and otherwise keeps their order.
 func (d *Draft) finish() error {
 	named, state := map[string]*Node{}, map[*Node]string{}
 	for _, n := range d.graph.Nodes {
@@ -276,7 +286,8 @@ func (d *Draft) finish() error {
 			}
 		}
 	}
-	if d.graph.Nodes = ordered; d.err != nil {
+	d.graph.Nodes = ordered
+	if d.err != nil {
 		return d.err
 	}
 	return d.graph.Validate()

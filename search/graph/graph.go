@@ -1,6 +1,6 @@
 // Package graph is a PyTorch model as data: its JSON form, its checks, its hash, edits to it, and its source.
 //
-// A graph that Python has captured still holds its choices. Decide makes one candidate's of it.
+// A graph that Python has captured still holds its choices. Decide makes the graph of one candidate from it.
 package graph
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/store/versions"
 )
 
-// version is the JSON form's. It rises when an older reader would misread a graph.
+// version is that of the JSON form. It rises when an older reader would misread a graph.
 const version = 1
 
 // A Graph has its nodes in the order in which they run: the inputs first, and the output last.
@@ -44,25 +44,26 @@ type Node struct {
 	Name   string `json:"name"`
 	Kind   Kind   `json:"kind"`
 	Target string `json:"target,omitempty"`
-	// Label is that of the choice or the placeholder that it comes from, or else its module's path.
+	// Label is the label of the choice or placeholder that the node comes from, or else its module's path.
 	Label    string           `json:"label,omitempty"`
 	Args     []Value          `json:"args,omitempty"`
 	Keywords map[string]Value `json:"keywords,omitempty"`
 
-	// Attribute holds its module or tensor. Nodes with the same one share their weights.
+	// Attribute names the attribute that holds its module or tensor. Nodes with the same one share their weights.
 	Attribute string    `json:"attribute,omitempty"`
 	Settings  []Setting `json:"settings,omitempty"`
-	// Setup are statements that initialise its module, with {} for that.
+	// Setup has statements that initialise its module, in which {} stands for the module.
 	Setup []string `json:"setup,omitempty"`
-	// Member makes a module's node one of its tensors, such as "weight", and no call.
+	// Member, such as "weight", makes the node read that tensor of its module instead of calling the module.
 	Member string `json:"member,omitempty"`
 	// Untrained says that its weights take no gradient, and Frozen that it also stays in evaluation mode.
 	Untrained bool `json:"untrained,omitempty"`
 	Frozen    bool `json:"frozen,omitempty"`
-	// Weights is equal for modules or tensors that are made alike only if they start with the same numbers.
+	// Weights identifies the initial weights. Modules or tensors that are made alike have the same value only if they
+	// start with the same numbers.
 	Weights string `json:"weights,omitempty"`
 
-	// When lists the Tests that must all hold for a candidate to have it.
+	// When lists the Tests that must all hold for a candidate to have the node.
 	When []int `json:"when,omitempty"`
 }
 
@@ -143,9 +144,11 @@ func (n *Node) InPlace() bool {
 	if n.Kind == Method || n.Kind == Function {
 		if strings.HasPrefix(n.Target, "operator.") {
 			return inPlaceOperators[name] != "" || name == "setitem"
-		} else if _, out := n.Keywords["out"]; out || strings.HasSuffix(name, "_") {
+		}
+		if _, out := n.Keywords["out"]; out || strings.HasSuffix(name, "_") {
 			return true
 		}
 	}
-	return n.Keywords["inplace"].Python == "True" || slices.ContainsFunc(n.Settings, func(s Setting) bool { return s.Name == "inplace" && s.Value.Python == "True" })
+	isInPlace := func(s Setting) bool { return s.Name == "inplace" && s.Value.Python == "True" }
+	return n.Keywords["inplace"].Python == "True" || slices.ContainsFunc(n.Settings, isInPlace)
 }

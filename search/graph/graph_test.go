@@ -10,13 +10,17 @@ import (
 )
 
 // space is a convolution whose kernel is a choice, perhaps a ReLU, and a sum with the input.
-const space = `{"v": 1, "tests": [{"lookup": {"labels": ["act"], "rows": [{"options": [1], "value": {"python": "True"}}], "else": {"python": "False"}}}], "nodes": [
+const space = `{"v": 1, "tests": [{"lookup": {"labels": ["act"],
+	"rows": [{"options": [1], "value": {"python": "True"}}], "else": {"python": "False"}}}], "nodes": [
 	{"name": "x", "kind": "input"},
-	{"name": "conv", "kind": "module", "target": "torch.nn.Conv2d", "attribute": "conv", "label": "body", "args": [{"node": "x"}],
-	 "settings": [{"value": {"python": "4"}}, {"value": {"python": "4"}}, {"value": {"lookup": {"labels": ["kernel"]}}}]},
+	{"name": "conv", "kind": "module", "target": "torch.nn.Conv2d", "attribute": "conv", "label": "body",
+		"args": [{"node": "x"}],
+	 "settings": [{"value": {"python": "4"}}, {"value": {"python": "4"}},
+		{"value": {"lookup": {"labels": ["kernel"]}}}]},
 	{"name": "relu", "kind": "function", "target": "torch.relu", "args": [{"node": "conv"}], "when": [0]},
 	{"name": "both", "kind": "gather", "target": "mean", "args": [{"node": "x"}, {"python": "None"},
-	 {"lookup": {"labels": ["act"], "rows": [{"options": [0], "value": {"node": "conv"}}, {"options": [1], "value": {"node": "relu"}}]}}]},
+	 {"lookup": {"labels": ["act"], "rows": [{"options": [0], "value": {"node": "conv"}},
+		{"options": [1], "value": {"node": "relu"}}]}}]},
 	{"name": "output", "kind": "output", "args": [{"node": "both"}]}]}`
 
 func candidate(text string, act, kernel int) *graph.Graph {
@@ -82,7 +86,9 @@ func TestTheHashGoesByStructureAndWeights(t *testing.T) {
 	}{
 		"removed":     {true, func(d *graph.Draft, node find) { d.Remove(node("relu")) }},
 		"an identity": {true, func(d *graph.Draft, node find) { d.Replace(node("relu"), graph.Layer("Identity")) }},
-		"left unused": {true, func(d *graph.Draft, node find) { d.Rewire(node("both__1"), node("relu"), node("body")) }},
+		"left unused": {
+			true, func(d *graph.Draft, node find) { d.Rewire(node("both__1"), node("relu"), node("body")) },
+		},
 		"drawn anew": {false, func(d *graph.Draft, node find) {
 			d.Remove(node("relu"))
 			d.Replace(node("body"), graph.Layer("Conv2d", 4, 4, 1))
@@ -93,9 +99,13 @@ func TestTheHashGoesByStructureAndWeights(t *testing.T) {
 		"an unused draw": {false, func(d *graph.Draft, node find) {
 			d.Rewire(node("both__1"), d.Replace(node("relu"), graph.Layer("Dropout")), node("body"))
 		}},
-		"as it is":       {false, func(*graph.Draft, find) {}},
-		"another kernel": {false, func(d *graph.Draft, node find) { d.Replace(node("body"), graph.Layer("Conv2d", 4, 4, 3)) }},
-		"a second":       {false, func(d *graph.Draft, node find) { d.Replace(node("relu"), graph.Layer("Conv2d", 4, 4, 1)) }},
+		"as it is": {false, func(*graph.Draft, find) {}},
+		"another kernel": {
+			false, func(d *graph.Draft, node find) { d.Replace(node("body"), graph.Layer("Conv2d", 4, 4, 3)) },
+		},
+		"a second": {
+			false, func(d *graph.Draft, node find) { d.Replace(node("relu"), graph.Layer("Conv2d", 4, 4, 1)) },
+		},
 		"the same again": {false, func(d *graph.Draft, node find) {
 			d.Replace(node("relu"), graph.Layer("Conv2d", 4, 4, 1)).Attribute = "conv"
 		}},
@@ -106,7 +116,8 @@ func TestTheHashGoesByStructureAndWeights(t *testing.T) {
 	} {
 		g, err := mutated(t, 1, c.edit)
 		again, unread := graph.Parse(g.JSON())
-		if err != nil || unread != nil || again.Hash() != g.Hash() || (g.Hash() == plain) != c.same || !c.same && seen[g.Hash()] != "" {
+		if err != nil || unread != nil || again.Hash() != g.Hash() || (g.Hash() == plain) != c.same ||
+			!c.same && seen[g.Hash()] != "" {
 			t.Errorf("%s: %v, %v, like %q:\n%s", name, err, unread, seen[g.Hash()], g.Source())
 		}
 		seen[g.Hash()] = name
@@ -118,7 +129,11 @@ func TestTheOrderOfIndependentStepsCountsIfTheyDraw(t *testing.T) {
 		x := &graph.Node{Name: "x", Kind: graph.Input}
 		a, b := graph.Call(function, x), graph.Call(function, x)
 		a.Name, b.Name = first, second
-		output := &graph.Node{Name: "output", Kind: graph.Output, Args: []graph.Value{{Group: "tuple", Items: []graph.Value{{Node: "left"}, {Node: "right"}}}}}
+		output := &graph.Node{
+			Name: "output", Kind: graph.Output, Args: []graph.Value{
+				{Group: "tuple", Items: []graph.Value{{Node: "left"}, {Node: "right"}}},
+			},
+		}
 		return (&graph.Graph{Nodes: []*graph.Node{x, a, b, output}}).Hash()
 	}
 	for function, same := range map[string]bool{"torch.relu": true, "torch.nn.functional.dropout": false} {
@@ -132,15 +147,18 @@ func TestMisusesAreNamed(t *testing.T) {
 	type find = func(string) *graph.Node
 	for want, edit := range map[string]func(*graph.Draft, find){
 		`no node is labelled "bodi"; did you mean "body"?`: func(d *graph.Draft, node find) { d.Remove(node("bodi")) },
-		"would depend on itself":                           func(d *graph.Draft, node find) { d.Rewire(node("body"), node("x"), node("both")) },
-		"conv does not use both":                           func(d *graph.Draft, node find) { d.Rewire(node("body"), node("both"), node("x")) },
-		"must stay":                                        func(d *graph.Draft, node find) { d.Remove(node("output")) },
-		"is not PyTorch's":                                 func(d *graph.Draft, node find) { d.InsertAfter(node("x"), graph.Call("os.system")) },
+		"would depend on itself": func(d *graph.Draft, node find) {
+			d.Rewire(node("body"), node("x"), node("both"))
+		},
+		"conv does not use both": func(d *graph.Draft, node find) { d.Rewire(node("body"), node("both"), node("x")) },
+		"must stay":              func(d *graph.Draft, node find) { d.Remove(node("output")) },
+		"is not PyTorch's":       func(d *graph.Draft, node find) { d.InsertAfter(node("x"), graph.Call("os.system")) },
 		"no well-formed module": func(d *graph.Draft, node find) {
 			d.InsertAfter(node("x"), graph.Layer("ReLU", graph.Setting{Name: "a)", Value: graph.Constant(1)}))
 		},
 	} {
-		if _, err := mutated(t, 0, edit); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, graph.ErrInvalid) != strings.Contains(want, "itself") {
+		if _, err := mutated(t, 0, edit); err == nil || !strings.Contains(err.Error(), want) ||
+			errors.Is(err, graph.ErrInvalid) != strings.Contains(want, "itself") {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -156,7 +174,9 @@ func TestMisusesAreNamed(t *testing.T) {
 }
 
 func TestTextStaysText(t *testing.T) {
-	if got := graph.Constant([]any{"a\"\n)", 1.0, -2, true, nil, []int{1}}).String(); got != `("a\"\n)", 1.0, -2, True, None, (1,))` {
+	if got := graph.Constant([]any{
+		"a\"\n)", 1.0, -2, true, nil, []int{1},
+	}).String(); got != `("a\"\n)", 1.0, -2, True, None, (1,))` {
 		t.Error(got)
 	}
 }
@@ -168,15 +188,22 @@ func BenchmarkCandidate(b *testing.B) {
 		label, input := fmt.Sprint("layer", layer), graph.Constant(g.Nodes[len(g.Nodes)-1])
 		pick := &graph.Lookup{Labels: []string{label}}
 		for option := range 3 {
-			conv := graph.Layer("Conv2d", 64, 64, 2*option+1, graph.Setting{Name: "padding", Value: graph.Constant(option)})
+			conv := graph.Layer("Conv2d", 64, 64, 2*option+1, graph.Setting{
+				Name: "padding", Value: graph.Constant(option),
+			})
 			conv.Name, conv.Args, conv.When = fmt.Sprint(label, "_", option), []graph.Value{input}, []int{len(g.Tests)}
 			add := graph.Call("operator.add", conv, input)
 			conv.Attribute, add.Name, add.When = conv.Name, conv.Name+"_add", conv.When
-			test := graph.Lookup{Labels: pick.Labels, Rows: []graph.Row{{Options: []int{option}, Value: graph.Constant(true)}}, Else: new(graph.Constant(false))}
+			test := graph.Lookup{
+				Labels: pick.Labels, Rows: []graph.Row{{Options: []int{option}, Value: graph.Constant(true)}},
+				Else: new(graph.Constant(false)),
+			}
 			g.Nodes, g.Tests = append(g.Nodes, conv, add), append(g.Tests, graph.Value{Lookup: &test})
 			pick.Rows = append(pick.Rows, graph.Row{Options: []int{option}, Value: graph.Constant(add)})
 		}
-		g.Nodes, choices[label] = append(g.Nodes, &graph.Node{Name: label, Kind: graph.Gather, Target: "sum", Args: []graph.Value{{Lookup: pick}}}), layer%3
+		g.Nodes, choices[label] = append(g.Nodes, &graph.Node{
+			Name: label, Kind: graph.Gather, Target: "sum", Args: []graph.Value{{Lookup: pick}},
+		}), layer%3
 	}
 	g.Nodes = append(g.Nodes, &graph.Node{Name: "output", Kind: graph.Output, Args: []graph.Value{{Node: "layer99"}}})
 	for b.Loop() {

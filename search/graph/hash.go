@@ -9,10 +9,14 @@ import (
 	"strings"
 )
 
-// Hash is equal for candidates that are the same network with the same weights. It goes by what the output depends on, and by any other
-// step that has weights or draws random numbers. Names, identities and the order of other independent steps do not count. Swapped operands do.
+// Hash is equal for candidates that are the same network with the same weights. It covers what the output depends on,
+// and any other step that has weights or draws random numbers. Names, identity layers and the order of other
+// independent steps do not count. Swapped operands do.
 func (g *Graph) Hash() string {
-	h := &hasher{nodes: make(map[string]*Node, len(g.Nodes)), numbers: make(map[string]int, len(g.Nodes)), attributes: map[string]int{}, text: make([]byte, 0, 64*len(g.Nodes))}
+	h := &hasher{
+		nodes: make(map[string]*Node, len(g.Nodes)), numbers: make(map[string]int, len(g.Nodes)),
+		attributes: map[string]int{}, text: make([]byte, 0, 64*len(g.Nodes)),
+	}
 	inPlace := false
 	for _, n := range g.Nodes {
 		h.nodes[n.Name], inPlace = n, inPlace || n.InPlace()
@@ -33,7 +37,7 @@ func (g *Graph) Hash() string {
 			draws = append(draws, -h.numbers[n.Name])
 		}
 	}
-	// Steps draw from one stream, so their order counts. That of a chain, which is reached from its end, goes without saying.
+	// Random steps draw from one stream, so their order counts. A chain, which is numbered from its end, needs no note.
 	if !slices.IsSorted(draws) {
 		h.write(fmt.Sprint(draws))
 	}
@@ -41,7 +45,7 @@ func (g *Graph) Hash() string {
 	return hex.EncodeToString(sum[:12])
 }
 
-// A hasher spells each node out where it is first reached, and numbers it.
+// A hasher writes each node out where it is first reached, and refers to it by number after that.
 type hasher struct {
 	nodes               map[string]*Node
 	numbers, attributes map[string]int
@@ -78,13 +82,15 @@ func (n *Node) isIdentity() bool { return n.Target == "torch.nn.Identity" && len
 
 // isRandom reports whether the node may draw random numbers, as attention and recurrent layers do for their dropout.
 func (n *Node) isRandom() bool {
-	return n.mentions("dropout", "rand", "bernoulli", "multinomial", "normal_", "torch.normal", "uniform_", "exponential_", "poisson", "rrelu", "gumbel",
-		"stochastic", "fractional", "attention", "transformer", "nn.rnn", "nn.lstm", "nn.gru")
+	return n.mentions("dropout", "rand", "bernoulli", "multinomial", "normal_", "torch.normal", "uniform_",
+		"exponential_", "poisson", "rrelu", "gumbel", "stochastic", "fractional", "attention", "transformer",
+		"nn.rnn", "nn.lstm", "nn.gru")
 }
 
 // drawsWeights reports whether a layer of the node's class starts with random weights.
 func (n *Node) drawsWeights() bool {
-	return n.Kind == Module && n.mentions("conv", "linear", "embedding", "attention", "transformer", "rnn", "lstm", "gru", "withloss")
+	return n.Kind == Module && n.mentions("conv", "linear", "embedding", "attention", "transformer", "rnn", "lstm",
+		"gru", "withloss")
 }
 
 func (n *Node) mentions(words ...string) bool {
@@ -96,7 +102,8 @@ func (h *hasher) node(n *Node) {
 	if _, known := h.attributes[n.Attribute]; !known {
 		h.attributes[n.Attribute] = len(h.attributes)
 	}
-	h.write("<", string(n.Kind), n.Target, n.Member, n.Weights, strconv.FormatBool(n.Untrained), strconv.FormatBool(n.Frozen), strconv.Itoa(h.attributes[n.Attribute]))
+	h.write("<", string(n.Kind), n.Target, n.Member, n.Weights, strconv.FormatBool(n.Untrained),
+		strconv.FormatBool(n.Frozen), strconv.Itoa(h.attributes[n.Attribute]))
 	h.write(n.Setup...)
 	for _, s := range n.Settings {
 		h.write("setting", s.Name)

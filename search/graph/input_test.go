@@ -10,11 +10,15 @@ import (
 )
 
 func FuzzAGraphKeepsItsHashAndSourceWhenStored(f *testing.F) {
-	proptest.Seeds(f, space, string(candidate(strings.ReplaceAll(space, "mean", "sum"), 1, 3).JSON()), `{"v": 1, "nodes": [null]}`,
-		`{"v": 1, "nodes": [{"name": "x", "kind": "input"}, {"name": "w", "kind": "tensor", "target": "buffer", "attribute": "w", "args": [{"python": "1"}]},
+	proptest.Seeds(f, space, string(candidate(strings.ReplaceAll(space, "mean", "sum"), 1, 3).JSON()),
+		`{"v": 1, "nodes": [null]}`,
+		`{"v": 1, "nodes": [{"name": "x", "kind": "input"},
+			{"name": "w", "kind": "tensor", "target": "buffer", "attribute": "w", "args": [{"python": "1"}]},
 		{"name": "a", "kind": "function", "target": "operator.iadd", "args": [{"node": "x"}, {"node": "w"}]},
-		{"name": "g", "kind": "function", "target": "operator.getitem", "args": [{"node": "a"}, {"group": "slice", "items": [{"python": "1"}]}]},
-		{"name": "m", "kind": "method", "target": "view", "args": [{"node": "g"}], "keywords": {"size": {"group": "tuple"}}},
+		{"name": "g", "kind": "function", "target": "operator.getitem",
+			"args": [{"node": "a"}, {"group": "slice", "items": [{"python": "1"}]}]},
+		{"name": "m", "kind": "method", "target": "view", "args": [{"node": "g"}],
+			"keywords": {"size": {"group": "tuple"}}},
 		{"name": "o", "kind": "output", "args": [{"group": "dict", "items": [{"python": "'a'"}, {"node": "m"}]}]}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		g, err := graph.Parse([]byte(text))
@@ -42,7 +46,8 @@ func TestARecordedGraphKeepsItsHashes(t *testing.T) {
 		t.Fatal(err)
 	}
 	for option, hash := range []string{"11f071cfce885c2fc43fc6d2", "132396b92664e1b219a50b81"} {
-		if one, err := g.Decide(graph.Choices{"first": option}); err != nil || one.Hash() != hash || !strings.Contains(one.Source(), "self.head = nn.Linear(4, 2)") {
+		if one, err := g.Decide(graph.Choices{"first": option}); err != nil || one.Hash() != hash ||
+			!strings.Contains(one.Source(), "self.head = nn.Linear(4, 2)") {
 			t.Errorf("option %d: %+v, %v", option, one, err)
 		}
 	}

@@ -9,10 +9,14 @@ import (
 
 var (
 	operators = map[string]string{
-		"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@", "and_": "&", "or_": "|", "xor": "^",
+		"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@",
+		"and_": "&", "or_": "|", "xor": "^",
 		"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 	}
-	inPlaceOperators = map[string]string{"iadd": "+=", "isub": "-=", "imul": "*=", "itruediv": "/=", "ifloordiv": "//=", "imod": "%=", "ipow": "**=", "iand": "&=", "ior": "|=", "ixor": "^="}
+	inPlaceOperators = map[string]string{
+		"iadd": "+=", "isub": "-=", "imul": "*=", "itruediv": "/=", "ifloordiv": "//=", "imod": "%=", "ipow": "**=",
+		"iand": "&=", "ior": "|=", "ixor": "^=",
+	}
 )
 
 // Source returns a Python module that needs only PyTorch, with the candidate as its class Model.
@@ -22,7 +26,8 @@ func (g *Graph) Source() string {
 	for _, n := range g.Nodes {
 		switch n.Kind {
 		case Input:
-			if arguments = append(arguments, n.Name); len(n.Args) > 0 {
+			arguments = append(arguments, n.Name)
+			if len(n.Args) > 0 {
 				arguments[len(arguments)-1] += "=" + n.Args[0].String()
 			}
 		case Output:
@@ -32,7 +37,9 @@ func (g *Graph) Source() string {
 			w.forward = append(w.forward, w.statements(n)...)
 		}
 	}
-	imports := slices.SortedFunc(maps.Keys(w.imports), func(a, b string) int { return strings.Compare(b[:1]+a, a[:1]+b) })
+	imports := slices.SortedFunc(maps.Keys(w.imports), func(a, b string) int {
+		return strings.Compare(b[:1]+a, a[:1]+b)
+	})
 	text := strings.Join(imports, "\n") + "\n\n\nclass Model(nn.Module):"
 	method := func(signature string, lines ...string) {
 		text += "\n    def " + signature + ":\n        " + strings.Join(lines, "\n        ") + "\n"
@@ -42,7 +49,8 @@ func (g *Graph) Source() string {
 	}
 	method("__init__(self)", append([]string{"super().__init__()"}, w.init...)...)
 	if w.frozen != nil {
-		method("train(self, mode=True)", slices.Concat([]string{"super().train(mode)"}, w.frozen, []string{"return self"})...)
+		body := slices.Concat([]string{"super().train(mode)"}, w.frozen, []string{"return self"})
+		method("train(self, mode=True)", body...)
 	}
 	method("forward("+strings.Join(arguments, ", ")+")", w.forward...)
 	return text
@@ -53,12 +61,13 @@ type writer struct {
 	init, frozen, forward []string
 }
 
-// refer returns how the source names a class or a function, and imports what that takes.
+// refer returns the source's name for a class or a function, and adds the import that it needs.
 func (w *writer) refer(target string) string {
 	if name, is := strings.CutPrefix(target, "torch.nn.functional."); is {
 		w.imports["import torch.nn.functional as F"] = true
 		return "F." + name
-	} else if name, is := strings.CutPrefix(target, "builtins."); is {
+	}
+	if name, is := strings.CutPrefix(target, "builtins."); is {
 		return name
 	}
 	root, _, _ := strings.Cut(target, ".")
@@ -88,7 +97,8 @@ func (w *writer) construct(n *Node) {
 	if n.Untrained {
 		made += ".requires_grad_(False)"
 	}
-	if w.init = append(w.init, "self."+n.Attribute+" = "+made); n.Frozen && n.Kind == Module {
+	w.init = append(w.init, "self."+n.Attribute+" = "+made)
+	if n.Frozen && n.Kind == Module {
 		w.frozen = append(w.frozen, "self."+n.Attribute+".eval()")
 	}
 	for _, statement := range n.Setup {
@@ -112,7 +122,9 @@ func (w *writer) statements(n *Node) []string {
 	case isOperator && len(n.Args) == 2 && operators[operator] != "":
 		expression = operand(n.Args[0]) + " " + operators[operator] + " " + operand(n.Args[1])
 	case isOperator && len(n.Args) == 2 && inPlaceOperators[operator] != "":
-		return []string{n.Name + " = " + n.Args[0].String(), n.Name + " " + inPlaceOperators[operator] + " " + n.Args[1].String()}
+		return []string{
+			n.Name + " = " + n.Args[0].String(), n.Name + " " + inPlaceOperators[operator] + " " + n.Args[1].String(),
+		}
 	case isOperator && len(n.Args) == 2 && operator == "getitem":
 		expression = operand(n.Args[0]) + "[" + subscript(n.Args[1]) + "]"
 	case isOperator && len(n.Args) == 3 && operator == "setitem":

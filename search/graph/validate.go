@@ -9,11 +9,13 @@ import (
 )
 
 // reserved are the names that the source needs for itself, and Python's keywords.
-var reserved = strings.Fields(`self torch nn F math operator super slice float getattr Model False None True and as assert async await break class
-	continue def del elif else except finally for from global if import in is lambda nonlocal not or pass raise return try while with yield`)
+var reserved = strings.Fields(`self torch nn F math operator super slice float getattr Model False None True and as
+	assert async await break class continue def del elif else except finally for from global if import in is lambda
+	nonlocal not or pass raise return try while with yield`)
 
 func isIdentifier(name string) bool {
-	return name != "" && !unicode.IsDigit(rune(name[0])) && !strings.ContainsFunc(name, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	isForbidden := func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	return name != "" && !unicode.IsDigit(rune(name[0])) && !strings.ContainsFunc(name, isForbidden)
 }
 
 // Validate fails unless the graph could be written as source, once its choices are made.
@@ -40,7 +42,8 @@ func (g *Graph) check(n *Node, defined map[string]bool) (err error) {
 		switch {
 		case v.Node != "" && !defined[v.Node]:
 			err = fmt.Errorf("it uses %q, which does not come before it", v.Node)
-		case v.Node == "" && v.Python == "" && v.Lookup == nil && !slices.Contains([]string{"list", "tuple", "slice", "dict"}, v.Group):
+		case v.Node == "" && v.Python == "" && v.Lookup == nil &&
+			!slices.Contains([]string{"list", "tuple", "slice", "dict"}, v.Group):
 			err = errors.New("it has an empty value")
 		case strings.ContainsAny(v.Python, "\r\n"):
 			err = errors.New("it has a constant of several lines")
@@ -56,7 +59,8 @@ func (g *Graph) check(n *Node, defined map[string]bool) (err error) {
 		if !slices.Contains([]string{"torch", "torchvision", "operator", "math", "builtins"}, root) {
 			return fmt.Errorf("%q is not PyTorch's, so the source would not stand alone", n.Target)
 		}
-		formed = !slices.ContainsFunc(strings.Split(n.Target, "."), func(part string) bool { return !isIdentifier(part) }) && (n.Kind == Function || isIdentifier(n.Attribute))
+		isDotted := !slices.ContainsFunc(strings.Split(n.Target, "."), func(s string) bool { return !isIdentifier(s) })
+		formed = isDotted && (n.Kind == Function || isIdentifier(n.Attribute))
 	case Method:
 		formed = isIdentifier(n.Target) && len(n.Args) > 0
 	case Tensor:

@@ -22,7 +22,7 @@ type Value struct {
 	Lookup *Lookup `json:"lookup,omitempty"`
 }
 
-// A Lookup is a value that depends on choices. With no rows, it is the number that its one label has.
+// A Lookup is a value that depends on choices. With no rows, it is the number chosen for its one label.
 type Lookup struct {
 	Labels []string `json:"labels"`
 	Rows   []Row    `json:"rows,omitempty"`
@@ -37,7 +37,8 @@ type Row struct {
 
 var none = Value{Python: "None"}
 
-// Constant returns nil, a boolean, a number or text as a value, or a slice of those as a tuple. A *Node stands for its result.
+// Constant returns nil, a boolean, a number or text as a value, or a slice of those as a tuple. A *Node stands for its
+// result.
 func Constant(value any) Value {
 	switch v := reflect.ValueOf(value); {
 	case value == nil:
@@ -84,7 +85,7 @@ func (v Value) each(visit func(Value)) {
 	}
 }
 
-// withLeaves returns v with each value that is no group changed.
+// withLeaves returns v with change applied to each value that is not a group.
 func (v Value) withLeaves(change func(Value) Value) Value {
 	if v.Group == "" {
 		return change(v)

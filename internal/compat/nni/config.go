@@ -1,4 +1,4 @@
-// Package nni reads NNI's experiment files, in their last form and in that of its version 1.
+// Package nni reads NNI's experiment files, in their latest form and in that of version 1.
 package nni
 
 import (
@@ -35,16 +35,17 @@ type File struct {
 	ignored      []string
 }
 
-// unused lists the fields of NNI's that have no counterpart, so that any other is taken for a slip.
-var unused = strings.Fields(`experimentType nniManagerIp sharedStorage tunerGpuIndices debug logLevel logDir logCollection authorName
-	description multiPhase multiThread versionCheck machineList paiConfig amlConfig kubeflowConfig frameworkcontrollerConfig remoteConfig executionEngine`)
+// unused lists NNI's fields that have no counterpart. Any other unknown field may be a typing mistake.
+var unused = strings.Fields(`experimentType nniManagerIp sharedStorage tunerGpuIndices debug logLevel logDir
+	logCollection authorName description multiPhase multiThread versionCheck machineList paiConfig amlConfig
+	kubeflowConfig frameworkcontrollerConfig remoteConfig executionEngine`)
 
 // maxFields is far above what any part of a config has, apart from its space.
 const maxFields = 1000
 
 type fields map[string]func(yamldoc.Node) error
 
-// Read reads the file at path. Paths within it start at its folder.
+// Read reads the file at path. Relative paths within it start at its folder.
 func Read(path string) (*File, error) {
 	root, err := yamldoc.ReadFile(path)
 	if err != nil {
@@ -59,14 +60,16 @@ func Read(path string) (*File, error) {
 	case f.work.Shell == "":
 		return nil, fmt.Errorf("%s has no trialCommand; if it is a space, give it with --space", path)
 	case len(f.ignored) > 0:
-		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: ignored, since Corral has no use for them: %s", path, strings.Join(f.ignored, ", ")))
+		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: ignored, since Corral has no use for them: %s", path,
+			strings.Join(f.ignored, ", ")))
 	}
 	if f.gpus > 0 {
 		f.Resources = map[string]float64{"GPU": float64(f.gpus)}
 		if f.gpus == 1 && f.perGPU > 1 {
 			f.Resources["GPU"] /= float64(f.perGPU)
 		} else if f.perGPU > 1 {
-			f.Warnings = append(f.Warnings, path+": maxTrialNumberPerGpu is ignored, since a trial with several GPUs has them to itself")
+			f.Warnings = append(f.Warnings,
+				path+": maxTrialNumberPerGpu is ignored, since a trial with several GPUs has them to itself")
 		}
 	}
 	work, _ := json.Marshal(f.work) // it is only text
@@ -75,11 +78,12 @@ func Read(path string) (*File, error) {
 
 func fold(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
 
-// read passes each entry to its field, in camel case or snake case, and notes the others.
+// read passes each entry, in camel case or snake case, to its field's function, and notes the unknown ones.
 func (f *File) read(n yamldoc.Node, prefix string, known fields) error {
 	entries, err := n.Entries()
 	if len(entries) > maxFields {
-		return n.Errorf("%s has %d fields, over the limit of %d; is it the right file?", n.Name(), len(entries), maxFields)
+		return n.Errorf("%s has %d fields, over the limit of %d; is it the right file?", n.Name(), len(entries),
+			maxFields)
 	}
 	names, given := slices.Collect(maps.Keys(known)), map[int]string{}
 	for _, entry := range entries {
@@ -96,7 +100,8 @@ func (f *File) read(n yamldoc.Node, prefix string, known fields) error {
 				return entry.Wrap(err)
 			}
 		case plausible && !slices.ContainsFunc(unused, matches):
-			f.Warnings = append(f.Warnings, entry.Errorf("%s%s is ignored; did you mean %s?", prefix, entry.Name(), nearest).Error())
+			warning := entry.Errorf("%s%s is ignored; did you mean %s?", prefix, entry.Name(), nearest)
+			f.Warnings = append(f.Warnings, warning.Error())
 		default:
 			f.ignored = append(f.ignored, prefix+entry.Name())
 		}
@@ -122,10 +127,12 @@ func (f *File) top() fields {
 		"searchSpaceFile": spaceFile, "searchSpacePath": spaceFile,
 		"searchSpace":  func(n yamldoc.Node) error { return f.setSpace(n.JSON()) },
 		"trialCommand": command, "trialCodeDirectory": folder, "trialGpuNumber": count(&f.gpus),
-		"trialConcurrency": count(&f.Concurrency), "maxTrialNumber": count(&f.MaxTrials), "maxTrialNum": count(&f.MaxTrials),
-		"maxExperimentDuration": duration(&f.MaxDuration), "maxExecDuration": duration(&f.MaxDuration), "maxTrialDuration": duration(&f.TrialTimeout),
+		"trialConcurrency": count(&f.Concurrency), "maxTrialDuration": duration(&f.TrialTimeout),
+		"maxTrialNumber": count(&f.MaxTrials), "maxTrialNum": count(&f.MaxTrials),
+		"maxExperimentDuration": duration(&f.MaxDuration), "maxExecDuration": duration(&f.MaxDuration),
 		"experimentWorkingDirectory": func(n yamldoc.Node) (err error) {
-			if f.Storage, err = f.path(n); err == nil {
+			f.Storage, err = f.path(n)
+			if err == nil {
 				f.Storage, err = filepath.Abs(f.Storage)
 			}
 			return err
@@ -153,7 +160,8 @@ func (f *File) path(n yamldoc.Node) (string, error) {
 	if rest, inHome := strings.CutPrefix(path+"/", "~/"); inHome {
 		home, err := os.UserHomeDir()
 		return filepath.Join(home, rest), err
-	} else if filepath.IsAbs(path) {
+	}
+	if filepath.IsAbs(path) {
 		return path, err
 	}
 	return filepath.Join(f.folder, path), err
@@ -171,7 +179,8 @@ func (f *File) setSpace(data []byte, err error) error {
 }
 
 func (f *File) platform(n yamldoc.Node) (err error) {
-	if f.Platform, err = n.Text(); f.Platform == "local" {
+	f.Platform, err = n.Text()
+	if f.Platform == "local" {
 		f.Platform = ""
 	}
 	return err
@@ -184,5 +193,7 @@ func (f *File) service(n yamldoc.Node) error {
 	} else if len(services) == 1 {
 		n = services[0]
 	}
-	return f.read(n, "trainingService.", fields{"platform": f.platform, "maxTrialNumberPerGpu": yamldoc.Into(&f.perGPU, yamldoc.Node.Int)})
+	return f.read(n, "trainingService.", fields{
+		"platform": f.platform, "maxTrialNumberPerGpu": yamldoc.Into(&f.perGPU, yamldoc.Node.Int),
+	})
 }

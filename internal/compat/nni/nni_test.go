@@ -11,15 +11,18 @@ const oneChoice = `{"x": {"_type": "choice", "_value": [1e-3, "1"]}}`
 
 func read(t *testing.T, text string) (*File, error) {
 	t.Chdir(t.TempDir())
-	if os.Mkdir("exp", 0o700) != nil || os.WriteFile("exp/config.yml", []byte(text), 0o600) != nil || os.WriteFile("exp/space.json", []byte(oneChoice), 0o600) != nil {
+	if os.Mkdir("exp", 0o700) != nil || os.WriteFile("exp/config.yml", []byte(text), 0o600) != nil ||
+		os.WriteFile("exp/space.json", []byte(oneChoice), 0o600) != nil {
 		t.Fatal("the files cannot be written")
 	}
 	return Read("exp/config.yml")
 }
 
 func TestEachVersionsFieldsAreRead(t *testing.T) {
-	const want = `{"objective":{"shell":"python t.py ${x}"},"mode":"max","concurrency":2,"max_trials":10,"max_duration":"24h0m0s",` +
-		`"early_stopping":"median:grace=5","resources":{"GPU":0.25},"dir":"exp/code","name":"mnist","strategy":"tpe:startup=3","seed":7}` +
+	const want = `{"objective":{"shell":"python t.py ` +
+		`${x}"},"mode":"max","concurrency":2,"max_trials":10,"max_duration":"24h0m0s",` +
+		`"early_stopping":"median:grace=5","resources":{"GPU":0.25},"dir":"exp/code",` +
+		`"name":"mnist","strategy":"tpe:startup=3","seed":7}` +
 		`{"x":{"_type":"choice","_value":[1e-3,"1"]}}`
 	for ignored, text := range map[string]string{
 		"debug, trainingService.useActiveGpu, tuner.classArgs.tpe_args.gamma": `
@@ -57,7 +60,8 @@ trial: {command: "python t.py ${x}", codeDir: code, gpuNum: 1, memoryMB: 8}`,
 		}
 		options, _ := json.Marshal(f.Options)
 		space, _ := json.Marshal(f.Space)
-		if got := string(options) + string(space); got != want || len(f.Warnings) != 1 || !strings.HasSuffix(f.Warnings[0], ": "+ignored) {
+		if got := string(options) + string(space); got != want || len(f.Warnings) != 1 ||
+			!strings.HasSuffix(f.Warnings[0], ": "+ignored) {
 			t.Errorf("got  %s\nwant %s\nwith %q", got, want, f.Warnings)
 		}
 	}
@@ -65,15 +69,18 @@ trial: {command: "python t.py ${x}", codeDir: code, gpuNum: 1, memoryMB: 8}`,
 
 func TestWhatCannotBeHonouredIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"maxTrialNumbr: 3":                                   "config.yml:2: maxTrialNumbr is ignored; did you mean maxTrialNum",
-		"tuner: {name: SMAC}":                                "SMAC runs as Corral's surrogate",
-		"tuner: {name: TEP}":                                 `config.yml:2: tuner: unknown name "TEP"`,
-		"advisor: {name: Hyperband}":                         "--early-stopping asha",
-		"tuner: {codeDirectory: ., className: a.B}":          "a class of your own",
-		"useAnnotation: true":                                "annotations are not read",
-		"maxExperimentDuration: soon":                        `config.yml:2: maxExperimentDuration: "soon" is not a duration`,
+		"maxTrialNumbr: 3": "config.yml:2: maxTrialNumbr is ignored; " +
+			"did you mean maxTrialNum",
+		"tuner: {name: SMAC}":                       "SMAC runs as Corral's surrogate",
+		"tuner: {name: TEP}":                        `config.yml:2: tuner: unknown name "TEP"`,
+		"advisor: {name: Hyperband}":                "--early-stopping asha",
+		"tuner: {codeDirectory: ., className: a.B}": "a class of your own",
+		"useAnnotation: true":                       "annotations are not read",
+		"maxExperimentDuration: soon": `config.yml:2: maxExperimentDuration: ` +
+			`"soon" is not a duration`,
 		"searchSpace: {x: {_type: randint, _value: [0, 0]}}": `searchSpace: parameter "x": it is empty`,
-		"tuner: {name: TPE, classArgs: {optimize_mode: maximize}}\nassessor: {name: Medianstop, classArgs: {optimize_mode: minimize}}": "disagree",
+		"tuner: {name: TPE, classArgs: {optimize_mode: maximize}}\nassessor: {name: Medianstop, classArgs: " +
+			"{optimize_mode: minimize}}": "disagree",
 	} {
 		f, err := read(t, "trialCommand: x\n"+text)
 		got := ""

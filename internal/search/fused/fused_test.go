@@ -9,7 +9,8 @@ import (
 	"github.com/corral-ml/corral/search/graph"
 )
 
-// network reads steps such as "conv=Conv2d(x)", where a capital is a module, ! marks a frozen one, and ~ one that takes no gradient.
+// network reads steps such as "conv=Conv2d(x)". A capital marks a module, ! a frozen one, and ~ one that takes no
+// gradient.
 func network(steps string) *graph.Graph {
 	g := &graph.Graph{Nodes: []*graph.Node{{Name: "x", Kind: graph.Input}}}
 	for step := range strings.FieldsSeq(steps) {
@@ -24,7 +25,9 @@ func network(steps string) *graph.Graph {
 		}
 		n.Name, g.Nodes = words[0], append(g.Nodes, n)
 	}
-	g.Nodes = append(g.Nodes, &graph.Node{Name: "output", Kind: graph.Output, Args: []graph.Value{{Node: g.Nodes[len(g.Nodes)-1].Name}}})
+	g.Nodes = append(g.Nodes, &graph.Node{
+		Name: "output", Kind: graph.Output, Args: []graph.Value{{Node: g.Nodes[len(g.Nodes)-1].Name}},
+	})
 	return g
 }
 

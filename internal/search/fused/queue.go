@@ -7,7 +7,7 @@ import (
 
 // A Queue holds members until a batch of them is due. It is not safe for concurrent use.
 type Queue[Member any] struct {
-	// Most is the size of a batch, and Wait how long one that is smaller waits for more.
+	// MaxSize is the size of a full batch. Wait is how long a smaller batch waits for more members.
 	MaxSize int
 	Wait    time.Duration
 
@@ -25,18 +25,20 @@ func (q *Queue[Member]) Add(member Member, pipeline string, now time.Time) {
 	q.waiting = append(q.waiting, entry[Member]{member, pipeline, now})
 }
 
-// Drop removes the members for which gone says so.
+// Drop removes the members for which gone returns true.
 func (q *Queue[Member]) Drop(gone func(Member) bool) {
 	q.waiting = slices.DeleteFunc(q.waiting, func(e entry[Member]) bool { return gone(e.member) })
 }
 
-// Take returns the next batch for one of that many free workers, or else how long it is until one is due, which is zero if none waits.
-// With closed, no more members can come for now, so nothing waits for them.
+// Take returns the next batch, given how many workers are free. If none is ready, it returns the time until one is due,
+// which is zero if the queue is empty. closed means that no more members can come for now, so a small batch does not
+// wait.
 func (q *Queue[Member]) Take(free int, closed bool, now time.Time) (batch []Member, due time.Duration) {
 	for _, first := range q.waiting {
 		alike := func(e entry[Member]) bool { return e.pipeline == first.pipeline }
 		count := len(q.waiting) - len(slices.DeleteFunc(slices.Clone(q.waiting), alike))
-		if left := q.Wait - now.Sub(first.since); first.pipeline != "" && !closed && left > 0 && count < q.MaxSize*free {
+		left := q.Wait - now.Sub(first.since)
+		if first.pipeline != "" && !closed && left > 0 && count < q.MaxSize*free {
 			if due == 0 {
 				due = left
 			}

@@ -9,36 +9,38 @@ import (
 
 const (
 	fitSteps = 20
-	// minNoise keeps the factor sound when points crowd together.
+	// minNoise keeps the Cholesky factor well conditioned when points crowd together.
 	minNoise = 1e-10
 )
 
 // A Prior says what kernels are likely before any data.
 type Prior struct {
-	// Weights are the likeliest, and each Tie lets some of them stray together.
+	// Weights are the likeliest weights. Each Group lets some of them vary together.
 	Weights []float64
 	Groups  []Group
-	// Noise is the likeliest, and NoiseSpread the deviation of its logarithm.
+	// Noise is the likeliest noise, and NoiseSpread the standard deviation of its logarithm.
 	Noise, NoiseSpread float64
 }
 
-// A Tie is a log-normal factor in the weights of the features from First up to End.
+// A Group is a log-normal factor shared by the weights of the features from First up to End.
 type Group struct {
 	First, End int
 	Spread     float64
 }
 
-// kernel takes the logarithms of the ties' factors and of the noise's.
+// kernel takes the logarithm of each group's factor, followed by that of the noise's factor.
 func (prior Prior) kernel(logFactors []float64) Kernel {
-	k := Kernel{Weights: slices.Clone(prior.Weights), Noise: minNoise + prior.Noise*math.Exp(logFactors[len(prior.Groups)])}
+	k := Kernel{
+		Weights: slices.Clone(prior.Weights), Noise: minNoise + prior.Noise*math.Exp(logFactors[len(prior.Groups)]),
+	}
 	for i, group := range prior.Groups {
 		floats.Scale(math.Exp(logFactors[i]), k.Weights[group.First:group.End])
 	}
 	return k
 }
 
-// Fit returns a likely kernel for the points, whose draws are as for Add. For each that it tries, observe gives a process the
-// values, in whatever form is likeliest, and returns that log-likelihood.
+// Fit returns a kernel of high posterior probability for the points. draws is as for Add. For each kernel that it
+// tries, Fit calls observe, which gives the process its values and returns their log-likelihood.
 func Fit(x [][]float64, draws []int, prior Prior, observe func(*Process) float64) Kernel {
 	logFactors := make([]float64, len(prior.Groups)+1)
 	Maximize(logFactors, 0.5, -30, 30, fitSteps, func(gradient []float64) float64 {
@@ -52,9 +54,10 @@ func Fit(x [][]float64, draws []int, prior Prior, observe func(*Process) float64
 		byWeight, byNoise := p.gradient(x, draws, slopes)
 		for i, logFactor := range logFactors {
 			spread := prior.NoiseSpread
-			if gradient[i] = byNoise * (p.Noise - minNoise); i < len(prior.Groups) {
-				group := prior.Groups[i]
-				spread, gradient[i] = group.Spread, floats.Dot(byWeight[group.First:group.End], p.Weights[group.First:group.End])
+			gradient[i] = byNoise * (p.Noise - minNoise)
+			if i < len(prior.Groups) {
+				g := prior.Groups[i]
+				spread, gradient[i] = g.Spread, floats.Dot(byWeight[g.First:g.End], p.Weights[g.First:g.End])
 			}
 			gradient[i] -= logFactor / (spread * spread)
 			likelihood -= logFactor * logFactor / (2 * spread * spread)
@@ -64,7 +67,8 @@ func Fit(x [][]float64, draws []int, prior Prior, observe func(*Process) float64
 	return prior.kernel(logFactors)
 }
 
-// gradient returns the log-likelihood's. It uses up slopes, which holds the kernel's from each point to those before it.
+// gradient returns the gradient of the log-likelihood. slopes holds the kernel's slope from each point to those before
+// it, and is overwritten.
 func (p *Process) gradient(x [][]float64, draws []int, slopes [][]float64) (byWeight []float64, byNoise float64) {
 	n := p.Len()
 	// Each column of the factor's inverse, from the diagonal down.
@@ -91,7 +95,8 @@ func (p *Process) gradient(x [][]float64, draws []int, slopes [][]float64) (byWe
 	byWeight, feature := make([]float64, len(p.Weights)), make([]float64, n)
 	for j := range byWeight {
 		for a := range n {
-			if feature[a] = x[a][j]; feature[a] != 0 {
+			feature[a] = x[a][j]
+			if feature[a] != 0 {
 				byWeight[j] += feature[a] * (feature[a]*sums[a] - 2*floats.Dot(slopes[a], feature[:a]))
 			}
 		}
@@ -99,11 +104,12 @@ func (p *Process) gradient(x [][]float64, draws []int, slopes [][]float64) (byWe
 	return byWeight, byNoise
 }
 
-// Climb moves x to the highest place that it finds between the bounds, and returns the height there. Height reads x.
-// The method is resilient propagation, which needs one call for each step and no scale for the gradient.
+// Maximize moves x to the highest value of f that it finds between the bounds, and returns that value. f reads x. The
+// method is resilient propagation (Rprop), which needs one call for each step and no scale for the gradient.
 func Maximize(x []float64, stride, low, high float64, steps int, f func(gradient []float64) float64) float64 {
 	best, highest := slices.Clone(x), math.Inf(-1)
-	strides, gradient, last := slices.Repeat([]float64{stride}, len(x)), make([]float64, len(x)), make([]float64, len(x))
+	strides := slices.Repeat([]float64{stride}, len(x))
+	gradient, last := make([]float64, len(x)), make([]float64, len(x))
 	for range steps {
 		if h := f(gradient); h > highest {
 			highest = h

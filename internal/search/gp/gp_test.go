@@ -72,7 +72,9 @@ func TestGradients(t *testing.T) {
 
 func TestFitFindsWhatMatters(t *testing.T) {
 	x, y := sample(50)
-	prior := Prior{Weights: []float64{1, 1, 1}, Groups: []Group{{0, 1, 2}, {1, 2, 2}, {2, 3, 2}}, Noise: 0.01, NoiseSpread: 4}
+	prior := Prior{
+		Weights: []float64{1, 1, 1}, Groups: []Group{{0, 1, 2}, {1, 2, 2}, {2, 3, 2}}, Noise: 0.01, NoiseSpread: 4,
+	}
 	k := Fit(x[:40], drawsOf(x[:40]), prior, func(p *Process) float64 { return p.Observe(y[:40]) })
 	if w := k.Weights; w[0] < 10*w[1] || w[1] < 10*w[2] {
 		t.Errorf("the weights are %v", w)

@@ -42,7 +42,7 @@ type Process struct {
 	weighted, factor [][]float64
 	norms            []float64
 
-	// Observe sets these. Pulls are the kernel's inverse times the values.
+	// Observe sets these. alpha is the inverse of the kernel matrix times the centred values.
 	mean, variance float64
 	alpha          []float64
 
@@ -57,10 +57,10 @@ func (p *Process) Truncate(n int) {
 	p.weighted, p.factor, p.norms = p.weighted[:n], p.factor[:n], p.norms[:n]
 }
 
-// Add adds a point, which the next Observe gives its value. That is the mean of so many draws.
+// Add adds a point. Its value, which the next Observe gives, is the mean of that many draws.
 func (p *Process) Add(x []float64, draws int) { p.add(x, p.Noise/float64(draws)) }
 
-// Believe adds a point that is taken to have exactly the value that is predicted for it, and returns that.
+// AddPredicted adds a point as if it had exactly its predicted value (the "kriging believer"), and returns that value.
 func (p *Process) AddPredicted(x []float64) float64 {
 	mean := p.Mean(x)
 	p.add(x, min(p.Noise, 1e-6))
@@ -72,7 +72,8 @@ func (p *Process) add(x []float64, noise float64) {
 	p.solve(row)
 	row = append(row, math.Sqrt(max(1+noise-floats.Dot(row, row), noise)))
 	weighted := floats.MulTo(make([]float64, len(x)), x, p.Weights)
-	p.weighted, p.factor, p.norms = append(p.weighted, weighted), append(p.factor, row), append(p.norms, floats.Dot(x, weighted))
+	p.weighted, p.factor = append(p.weighted, weighted), append(p.factor, row)
+	p.norms = append(p.norms, floats.Dot(x, weighted))
 }
 
 func (p *Process) correlate(x []float64) []float64 {
@@ -102,7 +103,8 @@ func (p *Process) solveBack(v []float64) {
 	}
 }
 
-// Observe gives every point its value, and returns their log-likelihood at the likeliest mean and variance, less a constant.
+// Observe gives every point its value. It returns their log-likelihood at the likeliest mean and variance, up to a
+// constant.
 func (p *Process) Observe(y []float64) float64 {
 	ones, likelihood := make([]float64, len(y)), 0.0
 	floats.AddConst(1, ones)
@@ -124,8 +126,8 @@ func (p *Process) Mean(x []float64) float64 {
 	return p.mean + floats.Dot(p.correlate(x)[:len(p.alpha)], p.alpha)
 }
 
-// Promise returns the logarithm of how far a value at x is expected to fall below best. It
-// adds that share of the noise to the doubt at x, and fills gradient unless that is nil.
+// LogEI returns the logarithm of the expected improvement on best at x, where lower is better. It adds that share of
+// the noise to the variance at x, and fills gradient unless that is nil.
 func (p *Process) LogEI(x []float64, best, noise float64, gradient []float64) float64 {
 	mean := p.Mean(x)
 	v := p.correlations

@@ -14,7 +14,8 @@ func FuzzSettingsStayWithinTheirBounds(f *testing.F) {
 	}}
 	f.Fuzz(func(t *testing.T, text string) {
 		values, err := Make("strategy", text, methods)
-		if count := values["count"]; err == nil && !(len(values) == 2 && count >= 1 && count == float64(int32(count)) && values["share"] >= 0 && values["share"] <= 1e6) {
+		if count := values["count"]; err == nil && !(len(values) == 2 && count >= 1 && count == float64(int32(count)) &&
+			values["share"] >= 0 && values["share"] <= 1e6) {
 			t.Errorf("got %v", values)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
-// A Setting is a number. It must be a whole one unless its Default has a fraction.
+// A Setting is a number. It must be a whole number unless its Default has a fraction.
 type Setting struct{ Default, Min float64 }
 
 // A Method makes a T from a value for each of its settings.
@@ -22,7 +22,7 @@ type Method[T any] struct {
 	Make     func(values map[string]float64) T
 }
 
-// Make follows a recipe. Kind says what the methods are, in errors.
+// Make parses text, and builds the method that it names. kind, such as "strategy", is for error messages.
 func Make[T any](kind, text string, methods map[string]Method[T]) (made T, err error) {
 	name, rest, _ := strings.Cut(text, ":")
 	method, known := methods[name]
@@ -40,12 +40,16 @@ func Make[T any](kind, text string, methods map[string]Method[T]) (made T, err e
 	for _, pair := range given {
 		setting, known := method.Settings[pair.Key]
 		if !known {
-			return made, fmt.Errorf("%s has no setting %q; %s", name, pair.Key, suggest.Hint(pair.Key, slices.Collect(maps.Keys(method.Settings))))
+			hint := suggest.Hint(pair.Key, slices.Collect(maps.Keys(method.Settings)))
+			return made, fmt.Errorf("%s has no setting %q; %s", name, pair.Key, hint)
 		}
 		value, err := strconv.ParseFloat(pair.Value, 64)
-		if whole := setting.Default == math.Trunc(setting.Default); err != nil || !(value >= setting.Min && value <= 1e6) || whole && value != math.Trunc(value) {
+		whole := setting.Default == math.Trunc(setting.Default)
+		inRange := value >= setting.Min && value <= 1e6
+		if err != nil || !inRange || whole && value != math.Trunc(value) {
 			sort := map[bool]string{true: "a whole number", false: "a number"}[whole]
-			return made, fmt.Errorf("%s of %s must be %s from %v to a million, not %q", pair.Key, name, sort, setting.Min, pair.Value)
+			return made, fmt.Errorf("%s of %s must be %s from %v to a million, not %q", pair.Key, name, sort,
+				setting.Min, pair.Value)
 		}
 		values[pair.Key] = value
 	}

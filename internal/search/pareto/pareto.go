@@ -3,7 +3,8 @@ package pareto
 
 import "slices"
 
-// Front returns the places of those among count, ordered by their losses. Less is better, and a result with none is left out.
+// Front returns the indices below count that are on the Pareto front, sorted by their losses. Less is better, and a
+// result with no losses is left out.
 func Front(count int, losses func(place int) []float64) (front []int) {
 	var places []int
 	for i := range count {
@@ -11,18 +12,21 @@ func Front(count int, losses func(place int) []float64) (front []int) {
 			places = append(places, i)
 		}
 	}
-	// Only an earlier one can then beat a later, and the latest on the front is the likeliest to.
+	// Once sorted, only an earlier result can beat a later one, and the latest on the front is the likeliest to.
 	slices.SortStableFunc(places, func(a, b int) int { return slices.Compare(losses(a), losses(b)) })
 next:
 	for _, i := range places {
 		own := losses(i)
 		for _, j := range slices.Backward(front) {
-			if other := losses(j); slices.Equal(other, own) {
+			other := losses(j)
+			if slices.Equal(other, own) {
 				break
-			} else if noWorse(other, own) {
+			}
+			if noWorse(other, own) {
 				continue next
-			} else if len(own) == 2 {
-				break // the others are worse still in the second
+			}
+			if len(own) == 2 {
+				break // the earlier ones are worse still in the second objective
 			}
 		}
 		front = append(front, i)

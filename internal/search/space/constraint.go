@@ -16,14 +16,14 @@ import (
 	"github.com/corral-ml/corral/internal/text/suggest"
 )
 
-// Constrain adds a constraint such as "width % heads == 0". It holds wherever a parameter that it names is not in use,
-// and the parts that it joins with "and" are each a constraint in that respect.
+// Constrain adds a constraint such as "width % heads == 0". It counts as met wherever a parameter that it names is not
+// in use. That is decided separately for each part that it joins with "and".
 func (s *Space) Constrain(expression string) error {
 	failed := func(err error) error {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		return fmt.Errorf("the constraint %q: %s", expression, first)
 	}
-	// Expr would take the first for a comment, and reads the others otherwise than Python does.
+	// expr would take // for a comment, and reads the others differently from Python.
 	bare := regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'`).ReplaceAllString(expression, `""`)
 	for _, trap := range [][2]string{
 		{`//|/\*`, "write floor(a / b) for a // b"}, {`\bin\s*\(`, "write a list in brackets, as in x in [1, 2]"},
@@ -91,7 +91,7 @@ func conjuncts(node ast.Node) []ast.Node {
 	return []ast.Node{node}
 }
 
-// mentions are the paths that an expression reads. It takes Python's constants too.
+// A pathCollector collects the paths that an expression reads. It also translates Python's constants.
 type pathCollector []string
 
 func (m *pathCollector) Visit(node *ast.Node) {
@@ -125,7 +125,8 @@ func pathOf(node ast.Node) string {
 func (s *Space) paths(fields []field, prefix string) (paths []string) {
 	for _, m := range fields {
 		path := prefix + gjson.Escape(m.name)
-		if paths = append(paths, path); m.fixed == "" {
+		paths = append(paths, path)
+		if m.fixed == "" {
 			for _, option := range s.Dims[m.dim].Options {
 				paths = append(paths, s.paths(option.fields, path+".")...)
 			}

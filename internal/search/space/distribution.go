@@ -12,7 +12,7 @@ const maxExactInt = 1 << 53
 
 // A distribution is any of NNI's types but choice.
 type distribution struct {
-	// a and b are the bounds, or for a normal one the mean and the deviation.
+	// a and b are the bounds or, for a normal distribution, the mean and the standard deviation.
 	a, b float64
 	// q, unless it is zero, is what values are multiples of.
 	q                    float64
@@ -38,8 +38,10 @@ var numericTypes = map[string]numericType{
 
 func (t numericType) with(values []float64) (distribution, error) {
 	d := t.distribution
-	if d.a, d.b = values[0], values[1]; len(values) == 3 {
-		if d.q = values[2]; d.q <= 0 {
+	d.a, d.b = values[0], values[1]
+	if len(values) == 3 {
+		d.q = values[2]
+		if d.q <= 0 {
 			return d, fmt.Errorf("q must be above 0, not %v", d.q)
 		}
 	}
@@ -50,7 +52,8 @@ func (t numericType) with(values []float64) (distribution, error) {
 	case d.a > d.b:
 		return d, fmt.Errorf("low, %v, is above high, %v; swap them", d.a, d.b)
 	case d.log && d.a <= 0:
-		return d, fmt.Errorf("low must be above 0, not %v; the bounds are the values themselves, not their logarithms", d.a)
+		return d, fmt.Errorf("low must be above 0, not %v; the bounds are the values themselves, not their logarithms",
+			d.a)
 	case d.integer && !(isWhole(d.a) && isWhole(d.b)):
 		return d, errors.New("its bounds must be whole numbers, below 2^53")
 	case d.integer && d.a == d.b:
@@ -64,15 +67,17 @@ func (t numericType) with(values []float64) (distribution, error) {
 
 func isWhole(x float64) bool { return x == math.Trunc(x) && math.Abs(x) < maxExactInt }
 
-// FromUnit returns the value below which that share of draws falls.
+// FromUnit is the inverse CDF: it returns the value below which that share of draws falls.
 func (d *distribution) FromUnit(u float64) float64 {
 	const tail = 1e-15
 	var x float64
-	switch u = min(max(u, 0), 1); {
+	u = min(max(u, 0), 1)
+	switch {
 	case d.integer:
 		return min(d.a+math.Floor(u*(d.b-d.a)), d.b-1)
 	case d.normal:
-		if x = d.a + d.b*math.Sqrt2*math.Erfinv(2*min(max(u, tail), 1-tail)-1); d.log {
+		x = d.a + d.b*math.Sqrt2*math.Erfinv(2*min(max(u, tail), 1-tail)-1)
+		if d.log {
 			x = math.Exp(x)
 		}
 		return d.round(x)
@@ -94,7 +99,8 @@ func (d *distribution) ToUnit(x float64) float64 {
 	case d.integer:
 		x += 0.5
 	case d.log:
-		if x = math.Log(max(x, d.q/4, math.SmallestNonzeroFloat64)); !d.normal {
+		x = math.Log(max(x, d.q/4, math.SmallestNonzeroFloat64))
+		if !d.normal {
 			a, b = math.Log(a), math.Log(b)
 		}
 	}
@@ -112,7 +118,8 @@ func (d *distribution) round(x float64) float64 {
 	if d.q == 0 {
 		return x
 	}
-	if x = math.RoundToEven(x/d.q) * d.q; !isWhole(d.q) {
+	x = math.RoundToEven(x/d.q) * d.q
+	if !isWhole(d.q) {
 		x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 15, 64), 64) // three times 0.1 is 0.3
 	}
 	return x + 0 // and not -0
@@ -152,7 +159,7 @@ func (d *distribution) indexOf(x float64) float64 {
 	return math.RoundToEven(x/d.q) - d.first()
 }
 
-// holds returns the value of d's that x stands for, if there is one.
+// holds returns the value of the distribution that x stands for, if there is one.
 func (d *distribution) holds(x float64) (float64, bool) {
 	var nearest float64
 	switch count := d.count(); {
@@ -168,12 +175,13 @@ func (d *distribution) holds(x float64) (float64, bool) {
 	return nearest, math.Abs(nearest-x) <= 1e-13*math.Abs(x)
 }
 
-// format writes a whole number where every value is one, and else always a float.
+// format writes x as an integer if every value of the distribution is one, and otherwise as a float.
 func (d *distribution) format(text []byte, x float64) []byte {
 	if !isWhole(x) {
 		return strconv.AppendFloat(text, x, 'g', -1, 64)
 	}
-	if text = strconv.AppendInt(text, int64(x), 10); d.integer || d.q > 0 && isWhole(d.q) && (d.normal || isWhole(d.a) && isWhole(d.b)) {
+	text = strconv.AppendInt(text, int64(x), 10)
+	if d.integer || d.q > 0 && isWhole(d.q) && (d.normal || isWhole(d.a) && isWhole(d.b)) {
 		return text
 	}
 	return append(text, ".0"...)

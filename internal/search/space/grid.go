@@ -2,19 +2,20 @@ package space
 
 import "math"
 
-// A Grid numbers a space's points. One that leaves out a parameter with cases has several numbers.
+// A Grid numbers a space's points. A point that leaves out a conditional parameter has several numbers.
 type Grid struct {
 	// Size may be infinite, or too large for At.
 	Size float64
-	// Whole says that no Dim has been thinned out.
+	// Whole means that the grid has every value of every Dim.
 	Whole bool
 
 	space *Space
-	// steps counts the values that are taken of each Dim, and sizes also what lies beneath them.
+	// steps counts the values that are taken of each Dim. sizes also counts the points of their sub-spaces.
 	steps, sizes []float64
 }
 
-// Grid takes that many evenly spread values of each Dim that has no end of them. With none, such a Dim makes Size infinite.
+// Grid takes that many evenly spread values of each Dim that has infinitely many. With zero steps, such a Dim makes
+// Size infinite.
 func (s *Space) Grid(steps int) *Grid {
 	if s.Rows != nil {
 		return &Grid{Size: float64(len(s.Rows)), Whole: true, space: s}
@@ -22,7 +23,8 @@ func (s *Space) Grid(steps int) *Grid {
 	g := &Grid{Whole: true, space: s, steps: make([]float64, len(s.Dims)), sizes: make([]float64, len(s.Dims))}
 	for i := len(s.Dims) - 1; i >= 0; i-- {
 		d := &s.Dims[i]
-		if g.steps[i] = d.Count(); math.IsInf(g.steps[i], 0) && steps > 0 {
+		g.steps[i] = d.Count()
+		if math.IsInf(g.steps[i], 0) && steps > 0 {
 			g.steps[i], g.Whole = float64(steps), false
 		}
 		if d.Options == nil {
@@ -66,7 +68,8 @@ func (g *Grid) fill(p Point, fields []field, index uint64) {
 		}
 		d, size := &g.space.Dims[m.dim], uint64(g.sizes[m.dim])
 		own := index % size
-		switch index /= size; {
+		index /= size
+		switch {
 		case math.IsInf(d.Count(), 0):
 			p[m.dim] = d.FromUnit(float64(own+1) / (g.steps[m.dim] + 1))
 		case g.sizes[m.dim] == g.steps[m.dim] && (d.Options == nil || d.Options[own].JSON != ""):

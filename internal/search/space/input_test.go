@@ -10,10 +10,14 @@ import (
 )
 
 func FuzzEachDrawIsInItsSpace(f *testing.F) {
-	proptest.Seeds(f, lone("uniform", "0, 1"), lone("qloguniform", "1, 1000, 0.1"), lone("qnormal", "0, 1, 2"), lone("randint", "-5, 5"), lone("qlognormal", "0, 1, 0.5"),
-		`{"o": {"_type": "choice", "_value": [[1, {"a": null}], {"_name": "a", "k": 1}, {"_name": "b", "m": {"_type": "quniform", "_value": [2, 10, 5]}}]}}`,
-		`{"a": {"_type": "choice", "_value": [1, "b"]}, "b": {"_type": "loguniform", "_value": [1e-5, 1]}, "_when": {"b": [{"a": [1]}]}, "_constraints": ["b < 1"]}`,
-		"x:\n  _type: choice\n  _value: [1e-3, é]\n", lone("choice", strings.Repeat("[", 150)+`""`+strings.Repeat("]", 150)))
+	proptest.Seeds(f, lone("uniform", "0, 1"), lone("qloguniform", "1, 1000, 0.1"), lone("qnormal", "0, 1, 2"),
+		lone("randint", "-5, 5"), lone("qlognormal", "0, 1, 0.5"),
+		`{"o": {"_type": "choice", "_value": [[1, {"a": null}], {"_name": "a", "k": 1}, {"_name": "b", "m": `+
+			`{"_type": "quniform", "_value": [2, 10, 5]}}]}}`,
+		`{"a": {"_type": "choice", "_value": [1, "b"]}, "b": {"_type": "loguniform", "_value": [1e-5, 1]}, "_when": `+
+			`{"b": [{"a": [1]}]}, "_constraints": ["b < 1"]}`,
+		"x:\n  _type: choice\n  _value: [1e-3, é]\n", lone("choice",
+			strings.Repeat("[", 150)+`""`+strings.Repeat("]", 150)))
 	f.Fuzz(func(t *testing.T, text string) {
 		data, err := Read(proptest.File(t, "space.json", text))
 		if err != nil {
@@ -27,7 +31,8 @@ func FuzzEachDrawIsInItsSpace(f *testing.F) {
 			params := s.Render(s.Sample(random))
 			if !json.Valid([]byte(params)) {
 				t.Fatalf("%s is not JSON", params)
-			} else if _, err := s.Locate(params); err != nil {
+			}
+			if _, err := s.Locate(params); err != nil {
 				t.Fatalf("%s: %v", params, err)
 			}
 		}
@@ -35,8 +40,10 @@ func FuzzEachDrawIsInItsSpace(f *testing.F) {
 }
 
 func FuzzAConstraintAndItsNegationDisagree(f *testing.F) {
-	proptest.Seeds(f, "width % heads == 0", `act in ["relu", "gelu"] and not (width > 4)`, "width // 2", "act == None or True", `$env["act"] == 'x'`, "width / (heads - 2) > 1", "depth > 1")
-	const text = `{"width": {"_type": "randint", "_value": [1, 9]}, "heads": {"_type": "randint", "_value": [1, 4]}, "act": {"_type": "choice", "_value": ["relu", "x"]}}`
+	proptest.Seeds(f, "width % heads == 0", `act in ["relu", "gelu"] and not (width > 4)`, "width // 2",
+		"act == None or True", `$env["act"] == 'x'`, "width / (heads - 2) > 1", "depth > 1")
+	const text = `{"width": {"_type": "randint", "_value": [1, 9]}, "heads": {"_type": "randint", "_value": [1, 4]}, ` +
+		`"act": {"_type": "choice", "_value": ["relu", "x"]}}`
 	const params = `{"width":6,"heads":2,"act":"relu"}`
 	f.Fuzz(func(t *testing.T, expression string) {
 		plain, negated := parse(t, text), parse(t, text)
@@ -58,9 +65,10 @@ func FuzzAConstraintAndItsNegationDisagree(f *testing.F) {
 
 func TestASpaceBeyondTheLimitsIsRefused(t *testing.T) {
 	for want, text := range map[string]string{
-		"beyond the limit of 200 levels":           lone("choice", strings.Repeat("[", 5000)+strings.Repeat("]", 5000)),
-		"1001 constraints, over the limit of 1000": `{"x": {"_type": "uniform", "_value": [0, 1]}, "_constraints": [` + strings.Repeat(`"x > 0", `, 1000) + `"x > 0"]}`,
-		"over the limit of 1 MiB":                  lone("choice", strings.Repeat("1, ", 1<<19)+"1"),
+		"beyond the limit of 200 levels": lone("choice", strings.Repeat("[", 5000)+strings.Repeat("]", 5000)),
+		"1001 constraints, over the limit of 1000": `{"x": {"_type": "uniform", "_value": [0, 1]}, "_constraints": [` +
+			strings.Repeat(`"x > 0", `, 1000) + `"x > 0"]}`,
+		"over the limit of 1 MiB": lone("choice", strings.Repeat("1, ", 1<<19)+"1"),
 	} {
 		if _, err := Read(proptest.File(t, "space.json", text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %.200v, want %s", err, want)

@@ -38,7 +38,8 @@ func Canonical(value gjson.Result) string {
 	case gjson.JSON:
 		var parts []string
 		for key, inner := range value.ForEach {
-			own := Canonical(inner) // which goes with its length, since quoting would double at each level
+			// Prefix it with its length, since quoting would double in size at each level.
+			own := Canonical(inner)
 			parts = append(parts, strconv.Quote(key.Str)+strconv.Itoa(len(own))+":"+own)
 		}
 		if value.IsObject() {
@@ -86,7 +87,8 @@ func (x OptionIndex) Add(option gjson.Result, index int) {
 
 // Find returns the index of the same option, or else of an equal one. So 1 finds 1.0, unless 1 is an option too.
 func (x OptionIndex) Find(value gjson.Result) (index int, found bool) {
-	if index, found = x[Exact(value)]; !found {
+	index, found = x[Exact(value)]
+	if !found {
 		index, found = x[Canonical(value)]
 	}
 	return index, found
@@ -101,25 +103,29 @@ func (s *Space) render(text []byte, fields []field, p Point) []byte {
 	for _, m := range fields {
 		if m.fixed == "" && math.IsNaN(p[m.dim]) {
 			continue
-		} else if len(text) > start {
+		}
+		if len(text) > start {
 			text = append(text, ',')
 		}
-		if text = append(append(append(text, m.quoted...), ':'), m.fixed...); m.fixed != "" {
+		text = append(append(append(text, m.quoted...), ':'), m.fixed...)
+		if m.fixed != "" {
 			continue
 		}
-		if d := &s.Dims[m.dim]; d.Options == nil {
+		d := &s.Dims[m.dim]
+		switch {
+		case d.Options == nil:
 			text = d.format(text, p[m.dim])
-		} else if option := d.Options[int(p[m.dim])]; option.JSON == "" {
-			text = s.render(text, option.fields, p)
-		} else {
-			text = append(text, option.JSON...)
+		case d.Options[int(p[m.dim])].JSON == "": // a sub-space
+			text = s.render(text, d.Options[int(p[m.dim])].fields, p)
+		default:
+			text = append(text, d.Options[int(p[m.dim])].JSON...)
 		}
 	}
 	return append(text, '}')
 }
 
-// Locate returns the point of any params that are valid JSON, or says which parameter is not in the space.
-// It drops one that the others leave out of use.
+// Locate returns the point for params, which must be valid JSON, or says which parameter is not in the space. It drops
+// a parameter that is not in use.
 func (s *Space) Locate(params string) (Point, error) {
 	p := s.blank()
 	err := s.locate(gjson.Parse(params), s.top, p)
@@ -138,7 +144,8 @@ func (s *Space) locate(object gjson.Result, fields []field, p Point) error {
 		}
 		if next < 0 {
 			return fmt.Errorf("the space has no parameter %q; %s", key.Str, suggest.Hint(key.Str, namesOf(fields)))
-		} else if err := s.locateField(value, fields[next], p); err != nil {
+		}
+		if err := s.locateField(value, fields[next], p); err != nil {
 			return err
 		}
 		given[next], next = true, next+1
@@ -185,9 +192,10 @@ func (s *Space) locateField(value gjson.Result, m field, p Point) (err error) {
 // Names returns the keys that params may have.
 func (s *Space) Names() []string { return namesOf(s.top) }
 
-// Always returns those that all params have.
+// Always returns the keys that all params have.
 func (s *Space) Always() []string {
-	return namesOf(slices.DeleteFunc(slices.Clone(s.top), func(m field) bool { return s.Dims[m.dim].cases != nil }))
+	isConditional := func(m field) bool { return s.Dims[m.dim].cases != nil }
+	return namesOf(slices.DeleteFunc(slices.Clone(s.top), isConditional))
 }
 
 func namesOf(fields []field) (names []string) {

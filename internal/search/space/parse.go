@@ -37,7 +37,8 @@ func Read(path string) ([]byte, error) {
 	syntax := textfile.CheckJSON(path, 1, text)
 	if syntax != nil {
 		var root yamldoc.Node
-		if root, err = yamldoc.Parse(path, text); err == nil {
+		root, err = yamldoc.Parse(path, text)
+		if err == nil {
 			data, err = root.JSON()
 		}
 	}
@@ -57,7 +58,8 @@ func Parse(data []byte) (*Space, error) {
 	var compact bytes.Buffer
 	if err := textfile.CheckDepth(string(data)); err != nil {
 		return nil, fmt.Errorf("the space: %w", err)
-	} else if err := json.Compact(&compact, data); err != nil {
+	}
+	if err := json.Compact(&compact, data); err != nil {
 		return nil, fmt.Errorf("the space is not JSON: %w", err)
 	}
 	root, s := gjson.Parse(compact.String()), new(Space)
@@ -65,9 +67,11 @@ func Parse(data []byte) (*Space, error) {
 		return nil, fmt.Errorf(`a space maps names to parameters, as in {"x": %s}`, example)
 	}
 	var err error
-	if s.top, err = s.parseFields(root, "", -1, 0, 0); err != nil {
+	s.top, err = s.parseFields(root, "", -1, 0, 0)
+	if err != nil {
 		return nil, err
-	} else if len(s.Dims) == 0 {
+	}
+	if len(s.Dims) == 0 {
 		return nil, fmt.Errorf(`the space has no parameters; add one, as in {"x": %s}`, example)
 	}
 	constraints := root.Get(constraintsKey).Array()
@@ -77,7 +81,8 @@ func Parse(data []byte) (*Space, error) {
 	for _, constraint := range constraints {
 		if constraint.Type != gjson.String {
 			return nil, fmt.Errorf(`%s lists expressions, as in ["width %% heads == 0"]`, constraintsKey)
-		} else if err := s.Constrain(constraint.Str); err != nil {
+		}
+		if err := s.Constrain(constraint.Str); err != nil {
 			return nil, err
 		}
 	}
@@ -94,11 +99,13 @@ func (s *Space) parseFields(object gjson.Result, prefix string, parent, option, 
 		case parent < 0 && (key.Str == constraintsKey || key.Str == whenKey):
 			continue
 		case parent >= 0 && !isParameter(value) && hidesParameter(value, depth):
-			return nil, fmt.Errorf("%q holds a parameter, which would reach the trial unsampled; put that beside it, or in a choice", name)
+			return nil, fmt.Errorf(
+				"%q holds a parameter, which would reach the trial unsampled; put that beside it, or in a choice", name)
 		case parent >= 0 && !isParameter(value):
 			m.fixed = value.Raw
 		case len(s.Dims) == maxDims || depth == maxDepth:
-			return nil, fmt.Errorf("parameter %q is beyond the limit of %d parameters, nested %d deep", name, maxDims, maxDepth)
+			return nil, fmt.Errorf("parameter %q is beyond the limit of %d parameters, nested %d deep", name, maxDims,
+				maxDepth)
 		default:
 			s.Dims = append(s.Dims, Dim{Name: name, parent: parent, option: option})
 			if err := s.parseDim(m.dim, value, depth); err != nil {
@@ -118,7 +125,8 @@ func (s *Space) parseDim(i int, value gjson.Result, depth int) error {
 	kind, list, err := typeAndValues(value)
 	if err == nil && kind == "choice" {
 		return s.parseChoice(i, list, depth)
-	} else if err == nil {
+	}
+	if err == nil {
 		s.Dims[i].distribution, err = parseNumeric(kind, list)
 	}
 	if err != nil {
@@ -150,7 +158,8 @@ func typeAndValues(value gjson.Result) (string, []gjson.Result, error) {
 func parseNumeric(kind string, list []gjson.Result) (distribution, error) {
 	t, known := numericTypes[kind]
 	if !known {
-		return distribution{}, fmt.Errorf("unknown _type %q; %s", kind, suggest.Hint(kind, append(slices.Collect(maps.Keys(numericTypes)), "choice")))
+		hint := suggest.Hint(kind, append(slices.Collect(maps.Keys(numericTypes)), "choice"))
+		return distribution{}, fmt.Errorf("unknown _type %q; %s", kind, hint)
 	}
 	var values []float64
 	for _, item := range list {
@@ -175,11 +184,13 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 			option := Option{JSON: item.Raw}
 			if item.IsObject() && item.Get("_name").Exists() {
 				option.JSON = ""
-				if option.fields, err = s.parseFields(item, name+".", i, len(options), depth+1); err != nil {
+				option.fields, err = s.parseFields(item, name+".", i, len(options), depth+1)
+				if err != nil {
 					return err
 				}
 			} else if hidesParameter(item, depth) {
-				return fmt.Errorf(`parameter %q: option %d holds a parameter, which would reach the trial unsampled; make it an object with a "_name"`, name, len(draws)+1)
+				return fmt.Errorf(`parameter %q: option %d holds a parameter, which would reach the trial unsampled; `+
+					`make it an object with a "_name"`, name, len(draws)+1)
 			}
 			index.Add(item, len(options))
 			options = append(options, option)
@@ -190,10 +201,12 @@ func (s *Space) parseChoice(i int, list []gjson.Result, depth int) (err error) {
 	return nil
 }
 
+// hidesParameter reports whether a fixed value has something that looks like a parameter inside it.
 func hidesParameter(value gjson.Result, depth int) bool {
 	if value.Type != gjson.JSON || depth == maxDepth {
 		return false
-	} else if value.Get("_type").Exists() && value.Get("_value").Exists() {
+	}
+	if value.Get("_type").Exists() && value.Get("_value").Exists() {
 		return true
 	}
 	for _, inner := range value.ForEach {

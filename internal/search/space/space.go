@@ -19,9 +19,9 @@ type Dim struct {
 	Options []Option
 	distribution
 
-	// It is in use only where the Dim at parent has that option. At the top, parent is -1.
+	// The Dim is in use only where the Dim at parent has that option. At the top level, parent is -1.
 	parent, option int
-	// One at the top that has cases is in use only where all the clauses of one hold.
+	// A top-level Dim with cases is in use only where all the clauses of some case hold.
 	cases [][]clause
 	// draws has an index for each option as it was written, so that one given twice is twice as likely.
 	draws []int
@@ -35,7 +35,7 @@ type Option struct {
 	fields []field
 }
 
-// A member is one key of an object. Its value is fixed, or else that of a Dim.
+// A field is one key of an object. Its value is either fixed or that of a Dim.
 type field struct {
 	name, quoted, fixed string
 	dim                 int
@@ -49,7 +49,7 @@ type Space struct {
 
 	top    []field
 	listed map[string]bool
-	// known has the paths that a constraint may read, in order.
+	// known has the paths that a constraint may read, sorted.
 	known  []string
 	checks []Check
 }
@@ -104,7 +104,7 @@ func (s *Space) blank() Point {
 	return p
 }
 
-// Settle mends p after its choices have changed: it draws what has come into use, and blanks what has left.
+// Repair fixes p after its choices have changed: it draws the values that have come into use, and blanks the rest.
 func (s *Space) Repair(p Point, random *rand.Rand) {
 	for i := range s.Dims {
 		switch d := &s.Dims[i]; {
@@ -116,7 +116,7 @@ func (s *Space) Repair(p Point, random *rand.Rand) {
 	}
 }
 
-// Restrict leaves only the given points, which must be distinct.
+// Restrict limits the space to the given points, which must be distinct.
 func (s *Space) Restrict(rows []Point) {
 	if float64(len(rows)) == s.Grid(0).Size {
 		return
@@ -127,7 +127,7 @@ func (s *Space) Restrict(rows []Point) {
 	}
 }
 
-// A Check returns the name of a constraint that params fail, or nothing.
+// A Check returns the name of a constraint that params fail, or "".
 type Check func(params string) (unmet string, err error)
 
 // Require adds a constraint.
@@ -136,7 +136,7 @@ func (s *Space) Require(check Check) { s.checks = append(s.checks, check) }
 // Lists reports whether params that Render has made are among the Rows, if there are any.
 func (s *Space) Lists(params string) bool { return s.Rows == nil || s.listed[params] }
 
-// Unmet is the Check of all the constraints, in turn.
+// Unmet returns the name of the first constraint that params fail, or "".
 func (s *Space) Unmet(params string) (string, error) {
 	for _, check := range s.checks {
 		if unmet, err := check(params); unmet != "" || err != nil {

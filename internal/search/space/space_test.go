@@ -47,13 +47,18 @@ func TestDiscreteTypesHaveNNIsValuesAndOdds(t *testing.T) {
 		lone("randint", "[-2, 2]"):                          {"-2": 0.25, "-1": 0.25, "0": 0.25, "1": 0.25},
 		lone("uniform", "[99.9, 99.9]"):                     {"99.9": 1},
 		lone("loguniform", "[1, 1]"):                        {"1.0": 1},
-		lone("quniform", "[0, 10, 2.5]"):                    {"0.0": 0.125, "2.5": 0.25, "5.0": 0.25, "7.5": 0.25, "10.0": 0.125},
-		lone("quniform", "[2, 10, 5]"):                      {"2": 0.5 / 8, "5": 5.0 / 8, "10": 2.5 / 8},
-		lone("quniform", "[-5.5, -0.5, 6]"):                 {"-5.5": 0.5, "-0.5": 0.5},
-		lone("quniform", "[0.1, 0.3, 0.1]"):                 {"0.1": 0.25, "0.2": 0.5, "0.3": 0.25},
-		lone("qloguniform", "[1, 100, 50]"):                 {"1": math.Log(25) / math.Log(100), "50": math.Log(3) / math.Log(100), "100": math.Log(4.0/3) / math.Log(100)},
-		lone("qnormal", "[0, 0.1, 1]"):                      {"0": 1},
-		lone("qlognormal", "[0, 0.01, 2]"):                  {"0": 0.5, "2": 0.5},
+		lone("quniform", "[0, 10, 2.5]"): {
+			"0.0": 0.125, "2.5": 0.25, "5.0": 0.25, "7.5": 0.25, "10.0": 0.125,
+		},
+		lone("quniform", "[2, 10, 5]"):      {"2": 0.5 / 8, "5": 5.0 / 8, "10": 2.5 / 8},
+		lone("quniform", "[-5.5, -0.5, 6]"): {"-5.5": 0.5, "-0.5": 0.5},
+		lone("quniform", "[0.1, 0.3, 0.1]"): {"0.1": 0.25, "0.2": 0.5, "0.3": 0.25},
+		lone("qloguniform", "[1, 100, 50]"): {
+			"1": math.Log(25) / math.Log(100), "50": math.Log(3) / math.Log(100),
+			"100": math.Log(4.0/3) / math.Log(100),
+		},
+		lone("qnormal", "[0, 0.1, 1]"):     {"0": 1},
+		lone("qlognormal", "[0, 0.01, 2]"): {"0": 0.5, "2": 0.5},
 	} {
 		got := map[string]float64{}
 		for _, value := range drawn(parse(t, text)) {
@@ -88,11 +93,13 @@ func TestContinuousTypesHaveNNIsQuantiles(t *testing.T) {
 func anySpace(t *rapid.T, depth int) (members []string) {
 	for i := range rapid.IntRange(1, 3).Draw(t, "parameters") {
 		definition := rapid.SampledFrom([]string{
-			`"randint","_value":[-1,2]`, `"quniform","_value":[0.05,0.3,0.05]`, `"quniform","_value":[2,10,5]`, `"qloguniform","_value":[0.1,4,1]`,
+			`"randint","_value":[-1,2]`, `"quniform","_value":[0.05,0.3,0.05]`, `"quniform","_value":[2,10,5]`,
+			`"qloguniform","_value":[0.1,4,1]`,
 			`"choice","_value":[1,1.0,"1",null]`, `"uniform","_value":[3,3]`, `"quniform","_value":[5,25,10]`, "",
 		}).Draw(t, "definition")
 		if definition == "" && depth < 2 {
-			definition = fmt.Sprintf(`"choice","_value":["plain",{"_name":"a"},{"_name":"b","fixed":[1],%s}]`, strings.Join(anySpace(t, depth+2), ","))
+			definition = fmt.Sprintf(`"choice","_value":["plain",{"_name":"a"},{"_name":"b","fixed":[1],%s}]`,
+				strings.Join(anySpace(t, depth+2), ","))
 		} else if definition == "" {
 			definition = `"choice","_value":[true]`
 		}
@@ -128,7 +135,8 @@ func TestTheGridHasEachPointThatCanBeDrawnOnce(t *testing.T) {
 }
 
 const nested = `{"width": {"_type": "quniform", "_value": [2, 12, 2]}, "max": {"_type": "randint", "_value": [1, 4]},
-	"opt": {"_type": "choice", "_value": [{"_name": "adam"}, {"_name": "sgd", "momentum": {"_type": "choice", "_value": [0, 0.9]}}]}}`
+	"opt": {"_type": "choice", "_value": [{"_name": "adam"},
+		{"_name": "sgd", "momentum": {"_type": "choice", "_value": [0, 0.9]}}]}}`
 
 func TestConstraints(t *testing.T) {
 	for expression, want := range map[string]int{
@@ -153,7 +161,10 @@ func TestConstraints(t *testing.T) {
 			t.Errorf("%s permits %d points, want %d", expression, got, want)
 		}
 	}
-	for expression, want := range map[string]string{"widht > 2": `did you mean "width"`, "opt.momentun > 0": `did you mean "opt.momentum"`, "width >": "unexpected token", "max <= width // 8": "floor(a / b)", "not width > 8": "with the brackets"} {
+	for expression, want := range map[string]string{
+		"widht > 2": `did you mean "width"`, "opt.momentun > 0": `did you mean "opt.momentum"`,
+		"width >": "unexpected token", "max <= width // 8": "floor(a / b)", "not width > 8": "with the brackets",
+	} {
 		if err := parse(t, nested).Constrain(expression); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", expression, err, want)
 		}
@@ -172,8 +183,10 @@ func TestBadSpacesAreRefusedByName(t *testing.T) {
 		lone("normal", "[0, 0]"):       `parameter "x": sigma must be above 0`,
 		lone("lognormal", "[0, 500]"):  `parameter "x": its values would overflow`,
 		lone("choice", "[]"):           `parameter "x": its _value is empty`,
-		lone("choice", `[{"_name": "a", "y": {"_type": "uniform", "_value": ["0", 1]}}]`): `parameter "x.y": the _value of uniform`,
-		lone("choice", `[{"y": {"_type": "uniform", "_value": [0, 1]}}]`):                 `parameter "x": option 1 holds a parameter`,
+		lone(
+			"choice", `[{"_name": "a", "y": {"_type": "uniform", "_value": `+
+				`["0", 1]}}]`): `parameter "x.y": the _value of uniform`,
+		lone("choice", `[{"y": {"_type": "uniform", "_value": [0, 1]}}]`): `parameter "x": option 1 holds a parameter`,
 		`{"x": [1, 2]}`: `parameter "x": it is a bare list`,
 		"{\n\"x\": {\"_type\": \"uniform\",\n \"_value\": [0 1}}": "space.json:3: this is not valid JSON",
 		"a: &a {_type: choice, _value: [*a]}":                     "its aliases never end",
@@ -190,7 +203,8 @@ func TestBadSpacesAreRefusedByName(t *testing.T) {
 }
 
 func TestAParameterIsLeftOutUnlessOneOfItsCasesHolds(t *testing.T) {
-	const choices = `{"a": {"_type": "choice", "_value": ["x", "y"]}, "b": {"_type": "choice", "_value": [1, 2]}, "c": {"_type": "randint", "_value": [5, 7]}, "_when": `
+	const choices = `{"a": {"_type": "choice", "_value": ["x", "y"]}, "b": {"_type": "choice", "_value": [1, 2]}, ` +
+		`"c": {"_type": "randint", "_value": [5, 7]}, "_when": `
 	s := parse(t, choices+`{"b": [{"a": ["x"]}], "c": [{"b": [2]}, {"a": ["y"]}]}}`)
 	const want = `{"a":"x","b":1} {"a":"x","b":2,"c":5} {"a":"x","b":2,"c":6} {"a":"y","c":5} {"a":"y","c":6}`
 	onGrid, sampled, random := map[string]bool{}, map[string]bool{}, rand.New(rand.NewPCG(1, 2))

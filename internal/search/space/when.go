@@ -9,7 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// whenKey holds, for a parameter at the top, the cases in which it is in use, as in {"kernel": [{"op": ["conv"]}]}.
+// whenKey holds the cases in which a top-level parameter is in use, as in {"kernel": [{"op": ["conv"]}]}.
 // Unlike a sub-space, that lets a parameter belong to several branches.
 const whenKey = "_when"
 
@@ -19,7 +19,7 @@ type clause struct {
 	options []float64
 }
 
-// inUse reports whether p has the Dim, going by those before it.
+// inUse reports whether p uses the Dim, going by the Dims before it.
 func (d *Dim) inUse(p Point) bool {
 	if d.parent >= 0 {
 		return p[d.parent] == float64(d.option)
@@ -68,7 +68,8 @@ func (s *Space) parseCases(cases gjson.Result, own int, places map[string]int) (
 			c := clause{dim: dim}
 			for _, value := range values.Array() {
 				option, known := s.Dims[dim].index.Find(value)
-				if c.options = append(c.options, float64(option)); !known {
+				c.options = append(c.options, float64(option))
+				if !known {
 					return nil, fmt.Errorf("%s is not among the values of %q", value.Raw, name.Str)
 				}
 			}

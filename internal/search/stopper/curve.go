@@ -23,30 +23,36 @@ type curve struct {
 }
 
 type series struct {
-	// marks rise in place.
+	// points are sorted by position.
 	points []point
 	// best has the least of each loss so far.
 	best []float64
 }
 
-// A mark is the last result at a place. Sums add up the losses of the marks so far.
+// A point is the last result at a position on an axis. sums adds up the losses of the points so far.
 type point struct {
 	at           float64
 	losses, sums []float64
 }
 
-// add returns how far the result is beyond the furthest so far. One that lies before that is work done again, and is dropped.
+// add returns how far the result is beyond the furthest so far. A result before that is repeated work, and is dropped.
 func (t *series) add(at float64, losses []float64) (advance float64) {
-	if advance = math.Inf(1); t.points == nil {
+	advance = math.Inf(1)
+	if t.points == nil {
 		t.best = slices.Clone(losses)
-	} else if advance = at - t.points[len(t.points)-1].at; advance < 0 {
+	} else {
+		advance = at - t.points[len(t.points)-1].at
+	}
+	if advance < 0 {
 		return advance
-	} else if advance == 0 {
+	}
+	if advance == 0 {
 		t.points = t.points[:len(t.points)-1]
 	}
 	sums := slices.Clone(losses)
 	for i, loss := range losses {
-		if t.best[i] = min(t.best[i], loss); len(t.points) > 0 {
+		t.best[i] = min(t.best[i], loss)
+		if len(t.points) > 0 {
 			sums[i] += t.points[len(t.points)-1].sums[i]
 		}
 	}
@@ -54,7 +60,7 @@ func (t *series) add(at float64, losses []float64) (advance float64) {
 	return advance
 }
 
-// upTo returns the marks that are not beyond a place.
+// upTo returns the points that are not beyond a position.
 func upTo(points []point, at float64) []point {
 	return points[:sort.Search(len(points), func(i int) bool { return points[i].at > at })]
 }

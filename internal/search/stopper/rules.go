@@ -7,8 +7,8 @@ import (
 	"github.com/corral-ml/corral/internal/search/methodspec"
 )
 
-// A rule says whether the trial under review is behind. Another trial is ahead of it only if it is
-// better in every objective, so that one which no other beats is never stopped.
+// A rule says whether a trial is behind. Another trial is ahead of it only if it is better in every objective, so a
+// trial on the Pareto front is never stopped.
 type rule interface{ behind(r comparison) bool }
 
 var rules = map[string]methodspec.Method[rule]{
@@ -20,11 +20,14 @@ var rules = map[string]methodspec.Method[rule]{
 	},
 	"asha": {
 		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Min: 1}, "factor": {Default: 3, Min: 2}},
-		Make:     func(v map[string]float64) rule { return asha{grace: math.Floor(v["grace"]), factor: int(v["factor"])} },
+		Make: func(v map[string]float64) rule {
+			return asha{grace: math.Floor(v["grace"]), factor: int(v["factor"])}
+		},
 	},
 }
 
-// median stops a trial whose best loss so far is worse than the median, over finished trials, of the mean up to that step.
+// median stops a trial whose best loss so far is worse than the median, over finished trials, of the mean up to that
+// step.
 type median struct {
 	grace  float64
 	trials int
@@ -37,7 +40,8 @@ func (m median) behind(r comparison) bool {
 	}
 	count, ahead := 0, 0
 	for points := range r.peers(r.finished, at, at) {
-		if count++; beats(points[len(points)-1].sums, float64(len(points)), r.best) {
+		count++
+		if beats(points[len(points)-1].sums, float64(len(points)), r.best) {
 			ahead++
 		}
 	}
@@ -56,10 +60,11 @@ func (a asha) behind(r comparison) bool {
 	for rung*float64(a.factor) <= last.at+r.shift {
 		rung *= float64(a.factor)
 	}
-	if rung -= r.shift; last.at < rung {
+	rung -= r.shift
+	if last.at < rung {
 		return false
 	}
-	// A rung is judged once: at the first result from there on that others can be compared with.
+	// A rung is checked once: at the first result from there on that others can be compared with.
 	if before := len(r.own) - 2; before >= 0 && r.own[before].at >= rung {
 		for range r.peers(r.begun, rung, r.own[before].at) {
 			return false
@@ -67,14 +72,15 @@ func (a asha) behind(r comparison) bool {
 	}
 	count, ahead := 1, 0
 	for points := range r.peers(r.begun, rung, last.at) {
-		if count++; beats(points[len(points)-1].losses, 1, last.losses) {
+		count++
+		if beats(points[len(points)-1].losses, 1, last.losses) {
 			ahead++
 		}
 	}
 	return ahead >= (count+a.factor-1)/a.factor || math.IsInf(slices.Min(last.losses), 1)
 }
 
-// beats reports whether each of the sums, over their count, is less than its loss.
+// beats reports whether each of the sums, divided by count, is less than its loss.
 func beats(sums []float64, count float64, losses []float64) bool {
 	for i, loss := range losses {
 		if sums[i]/count >= loss {

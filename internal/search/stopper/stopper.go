@@ -1,6 +1,6 @@
 // Package stopper ends trials early whose learning curves fall behind.
 //
-// A verdict follows from the curves as they stand, whatever the order in which they were told.
+// A decision depends only on the curves as they stand, not on the order in which their results arrived.
 package stopper
 
 import (
@@ -11,10 +11,11 @@ import (
 	"github.com/corral-ml/corral/internal/search/methodspec"
 )
 
-// A trial is compared with the latest maxPeers others, so that a verdict costs no more as a search goes on.
+// A trial is compared with the latest maxPeers others, so that a decision costs no more as a search goes on.
 const maxPeers = 1000
 
-// A Result is an intermediate one. It has a loss for each objective, in which less is better and one that is not finite is worst.
+// A Result is an intermediate result. It has a loss for each objective. Less is better, and a loss that is not finite
+// is worst.
 type Result struct {
 	// Epoch and Step are its counters, if it has them.
 	Epoch, Step *float64
@@ -25,12 +26,13 @@ type Result struct {
 type Stopper struct {
 	rule   rule
 	curves map[int]*curve
-	// begun and finished list trials, in order.
+	// begun and finished list trials by id.
 	begun, finished []entry
 
-	// These describe the search's counters. One is coarse if several results have shared a value of it.
+	// These describe the search's counters. A counter is coarse if several results have shared a value of it.
 	fromZero, coarse [axes]bool
-	// withinEpochs says that results come between the ends of epochs, and stepsWrap that the steps start over in each.
+	// withinEpochs means that results come between the ends of epochs, and stepsWrap that the step count restarts in
+	// each epoch.
 	withinEpochs, stepsWrap bool
 }
 
@@ -39,7 +41,7 @@ type entry struct {
 	*curve
 }
 
-// New follows a recipe.
+// New returns the stopper for a method such as "asha:grace=2".
 func New(name string) (*Stopper, error) {
 	r, err := methodspec.Make("early stopping", name, rules)
 	return &Stopper{rule: r, curves: map[int]*curve{}}, err
@@ -64,12 +66,13 @@ func (s *Stopper) Finish(trial int) {
 	}
 }
 
-// Judge is Add, and reports whether the trial should stop.
+// ShouldStop adds a trial's next result, and reports whether the trial should stop.
 func (s *Stopper) ShouldStop(trial int, r Result) bool {
 	advance, c := s.add(trial, r), s.curves[trial]
 	behind := func(by axis) bool {
 		v := comparison{Stopper: s, curve: c, by: by, best: c.series[by].best}
-		if v.own = v.settled(c); s.fromZero[by] {
+		v.own = v.settled(c)
+		if s.fromZero[by] {
 			v.shift = 1
 		}
 		return advance[by] > 0 && len(v.own) > 0 && s.rule.behind(v)
@@ -79,7 +82,7 @@ func (s *Stopper) ShouldStop(trial int, r Result) bool {
 		return behind(byCount)
 	case r.Epoch == nil, r.Step != nil && s.withinEpochs && !s.stepsWrap:
 		return behind(byStep)
-	case r.Step != nil && math.IsInf(advance[byEpoch], 1): // nothing says yet that it is at the end of its epoch
+	case r.Step != nil && math.IsInf(advance[byEpoch], 1): // it is not yet known whether the epoch has ended
 		return behind(byEpoch) && behind(byStep)
 	}
 	return behind(byEpoch)
@@ -108,17 +111,19 @@ func (s *Stopper) add(trial int, r Result) (advance [axes]float64) {
 	for by, at := range places {
 		if at != nil {
 			advance[by] = c.series[by].add(*at, losses)
-			s.fromZero[by], s.coarse[by] = s.fromZero[by] || *at == 0, s.coarse[by] || advance[by] == 0
+			s.fromZero[by] = s.fromZero[by] || *at == 0
+			s.coarse[by] = s.coarse[by] || advance[by] == 0
 		}
 	}
 	if r.Epoch != nil && r.Step != nil {
-		s.withinEpochs = s.withinEpochs || advance[byEpoch] == 0 && advance[byStep] > 0 || *r.Epoch != math.Floor(*r.Epoch)
+		midEpoch := advance[byEpoch] == 0 && advance[byStep] > 0 || *r.Epoch != math.Floor(*r.Epoch)
+		s.withinEpochs = s.withinEpochs || midEpoch
 		s.stepsWrap = s.stepsWrap || advance[byEpoch] > 0 && advance[byStep] <= 0
 	}
 	return advance
 }
 
-// A review is of one trial, along one axis.
+// A comparison is of one trial with its peers, along one axis.
 type comparison struct {
 	*Stopper
 	curve *curve
@@ -129,7 +134,7 @@ type comparison struct {
 	shift float64
 }
 
-// settled returns the marks that no later result will replace.
+// settled returns the points that no later result will replace.
 func (r comparison) settled(c *curve) []point {
 	points := c.series[r.by].points
 	if r.coarse[r.by] && !c.finished && len(points) > 0 {
@@ -138,7 +143,8 @@ func (r comparison) settled(c *curve) []point {
 	return points
 }
 
-// peers yields the marks up to at, of the others that have some and have come as far as reached. No trial is thus measured against a later step.
+// peers yields the points up to at of each other trial that has some and has come as far as reached. So no trial is
+// measured against a later step.
 func (r comparison) peers(among []entry, reached, at float64) iter.Seq[[]point] {
 	return func(yield func([]point) bool) {
 		count := 0
@@ -146,7 +152,9 @@ func (r comparison) peers(among []entry, reached, at float64) iter.Seq[[]point] 
 			points := r.settled(other.curve)
 			if other.curve == r.curve || len(points) == 0 || points[len(points)-1].at < reached || points[0].at > at {
 				continue
-			} else if count++; count > maxPeers || !yield(upTo(points, at)) {
+			}
+			count++
+			if count > maxPeers || !yield(upTo(points, at)) {
 				return
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// play tells the trials in turn, and returns the number of the result at which each is stopped, or 0.
+// play runs the trials in turn, and returns the number of the result at which each is stopped, or 0.
 func play(t *testing.T, method string, trials ...[]Result) (stops []int) {
 	s, err := New(method)
 	if err != nil {
@@ -14,7 +14,8 @@ func play(t *testing.T, method string, trials ...[]Result) (stops []int) {
 	}
 	for trial, results := range trials {
 		stop := slices.IndexFunc(results, func(r Result) bool { return s.ShouldStop(trial, r) })
-		if stops = append(stops, stop+1); stop < 0 {
+		stops = append(stops, stop+1)
+		if stop < 0 {
 			s.Finish(trial)
 		}
 	}
@@ -48,7 +49,8 @@ func TestMedian(t *testing.T) {
 
 func TestASHA(t *testing.T) {
 	flat := func(loss float64) []float64 { return slices.Repeat([]float64{loss}, 9) }
-	got := stopsAt(t, "asha:grace=2,factor=2", flat(5), flat(6), flat(5.5), flat(1), flat(5), []float64{9, 0, 9, 0, 9, 9, 9, 9, 9}, flat(math.NaN()))
+	got := stopsAt(t, "asha:grace=2,factor=2", flat(5), flat(6), flat(5.5), flat(1), flat(5),
+		[]float64{9, 0, 9, 0, 9, 9, 9, 9, 9}, flat(math.NaN()))
 	if want := []int{0, 2, 4, 0, 0, 8, 2}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -58,10 +60,12 @@ func TestASHA(t *testing.T) {
 type counter func(steps int) Result
 
 var counters = map[string]counter{
-	"steps from 1":      func(n int) Result { return Result{Step: new(float64(n))} },
-	"steps from 0":      func(n int) Result { return Result{Step: new(float64(n - 1))} },
-	"epochs and steps":  func(n int) Result { return Result{Epoch: new(float64((n - 1) / 20)), Step: new(float64(n))} },
-	"steps that wrap":   func(n int) Result { return Result{Epoch: new(float64((n - 1) / 20)), Step: new(float64((n - 1) % 20))} },
+	"steps from 1":     func(n int) Result { return Result{Step: new(float64(n))} },
+	"steps from 0":     func(n int) Result { return Result{Step: new(float64(n - 1))} },
+	"epochs and steps": func(n int) Result { return Result{Epoch: new(float64((n - 1) / 20)), Step: new(float64(n))} },
+	"steps that wrap": func(n int) Result {
+		return Result{Epoch: new(float64((n - 1) / 20)), Step: new(float64((n - 1) % 20))}
+	},
 	"parts of an epoch": func(n int) Result { return Result{Epoch: new(float64(n) / 200), Step: new(float64(n))} },
 	"epochs alone":      func(n int) Result { return Result{Epoch: new(float64((n - 1) / 20))} },
 }
@@ -86,7 +90,8 @@ func TestTrialsThatReportAtDifferentIntervalsAreComparedAtEqualSteps(t *testing.
 				first := c.falling(1, every[0])
 				for floor, stopped := range map[float64]bool{0.99: false, 1: false, 4: true} {
 					if got := play(t, method, first, c.falling(floor, every[1]))[1]; got > 0 != stopped {
-						t.Errorf("%s, %s, every %v: with a floor of %v it is stopped at %d", method, name, every, floor, got)
+						t.Errorf("%s, %s, every %v: with a floor of %v it is stopped at %d", method, name, every, floor,
+							got)
 					}
 				}
 			}
@@ -98,7 +103,8 @@ func TestGraceCountsSteps(t *testing.T) {
 	for _, method := range []string{"asha:grace=30", "median:grace=30,trials=1"} {
 		for _, name := range []string{"steps from 0", "steps from 1"} {
 			c := counters[name]
-			if got := play(t, method, c.falling(1, 1), c.falling(4, 1), c.falling(4, 10)); !slices.Equal(got, []int{0, 30, 3}) {
+			if got := play(t, method, c.falling(1, 1), c.falling(4, 1), c.falling(4, 10)); !slices.Equal(got,
+				[]int{0, 30, 3}) {
 				t.Errorf("%s, %s: got %v", method, name, got)
 			}
 		}
@@ -108,11 +114,14 @@ func TestGraceCountsSteps(t *testing.T) {
 func TestResultsThatComeOnceAnEpochAreComparedByEpoch(t *testing.T) {
 	trial := func(floor, stepsInEpoch float64) (results []Result) {
 		for epoch := 1.0; epoch <= 9; epoch++ {
-			results = append(results, Result{Epoch: new(epoch), Step: new(epoch * stepsInEpoch), Losses: []float64{floor + 1/epoch}})
+			results = append(results, Result{
+				Epoch: new(epoch), Step: new(epoch * stepsInEpoch), Losses: []float64{floor + 1/epoch},
+			})
 		}
 		return results
 	}
-	if got := play(t, "asha", trial(1, 10), trial(0.99, 100), trial(1.1, 100), trial(1.1, 5)); !slices.Equal(got, []int{0, 0, 1, 3}) {
+	if got := play(t, "asha", trial(1, 10), trial(0.99, 100), trial(1.1, 100), trial(1.1, 5)); !slices.Equal(got,
+		[]int{0, 0, 1, 3}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	// An ascent looks at scouts random points, or at all of a list that has up to maxListed.
+	// An acquisition scores randomStarts random points, or every row of a table with up to maxListed.
 	randomStarts = 128
 	maxListed    = 1024
-	// It then climbs from the best scouts, and from beside the leaders or their rivals.
+	// It then climbs from the best randomClimbs of those, and from beside the best trials, or in up to maxBasins other
+	// basins.
 	randomClimbs = 3
 	maxBasins    = 3
-	// A number with more than fewValues is slid along its scale, in slideSteps. The others move in up to maxHops.
+	// A number with more than fewValues follows the gradient, for slideSteps. Other parameters change in up to maxHops.
 	fewValues  = 16
 	slideSteps = 25
 	maxHops    = 6
@@ -27,16 +28,16 @@ const (
 	maxNeighbours = 64
 )
 
-// An ascent looks for the acceptable point that promises most.
+// An acquisition searches for the acceptable point with the highest expected improvement.
 type acquisition struct {
 	*Searcher
 	*encoding
 	process   *gp.Process
 	random    *rand.Rand
 	incumbent float64
-	// luck is the share of the noise that counts as doubt.
+	// noiseShare is the share of the noise that counts as uncertainty.
 	noiseShare float64
-	// centre, if set, is what the point must be near.
+	// centre, if set, restricts the search to points near it.
 	centre []float64
 
 	x, gradient []float64
@@ -45,7 +46,7 @@ type acquisition struct {
 	highest     float64
 }
 
-// search returns it, or nil. The leaders are the best trials' points.
+// search returns the best point that it finds, or nil. The leaders are the points of the best trials.
 func (a *acquisition) search(leaders ...space.Point) space.Point {
 	a.x, a.gradient = make([]float64, len(a.prior.Weights)), make([]float64, len(a.prior.Weights))
 	a.reset()
@@ -73,19 +74,25 @@ func (a *acquisition) climbBeside(p space.Point) {
 	a.climb(start, max(a.distance(a.units(start), a.units(p))/float64(2*len(start)), 1e-4))
 }
 
-// searchOtherBasins is for when the best trial can hardly be bettered, and may be only a local optimum. It tries to
-// improve on a trial that has no better one near it, and so may lie in another basin. Ranked orders the trials.
-func (a *acquisition) searchOtherBasins(trials []*trial, ranked []int, values []float64, negligible float64) space.Point {
+// searchOtherBasins is for when the best trial can hardly be improved, and may be only a local optimum. It tries to
+// improve on a trial that has no better one near it, and so may lie in another basin. ranked orders the trials.
+func (a *acquisition) searchOtherBasins(
+	trials []*trial, ranked []int, values []float64, negligible float64,
+) space.Point {
 	var better [][]float64
 	basins := 0
 	for _, i := range ranked {
 		x := a.features(trials[i].point)
-		if better != nil && !slices.ContainsFunc(better, func(other []float64) bool { return a.process.Between(x, other) > nearby }) {
+		isNear := func(other []float64) bool { return a.process.Between(x, other) > nearby }
+		if better != nil && !slices.ContainsFunc(better, isNear) {
 			a.reset()
 			a.centre, a.incumbent = x, values[i]
-			if a.climbBeside(trials[i].point); a.highest > negligible {
+			a.climbBeside(trials[i].point)
+			if a.highest > negligible {
 				return a.found
-			} else if basins++; basins == maxBasins {
+			}
+			basins++
+			if basins == maxBasins {
 				break
 			}
 		}
@@ -98,7 +105,7 @@ func (a *acquisition) accepts(p space.Point) bool {
 	return (a.centre == nil || a.process.Between(a.centre, a.encode(a.x, p)) > nearby) && a.Searcher.accepts(p)
 }
 
-// rate returns p's promise, and keeps p if it is the best so far that is acceptable.
+// evaluate returns p's log expected improvement, and keeps p if it is the best acceptable point so far.
 func (a *acquisition) evaluate(p space.Point) float64 {
 	key := make([]byte, 0, 128)
 	for _, value := range p {
@@ -108,7 +115,8 @@ func (a *acquisition) evaluate(p space.Point) float64 {
 	if rated {
 		return score
 	}
-	if score = a.process.LogEI(a.encode(a.x, p), a.incumbent, a.noiseShare, nil); score > a.highest && a.accepts(p) {
+	score = a.process.LogEI(a.encode(a.x, p), a.incumbent, a.noiseShare, nil)
+	if score > a.highest && a.accepts(p) {
 		a.found, a.highest = p, score
 	}
 	a.known[string(key)] = score
@@ -132,7 +140,7 @@ func (a *acquisition) slides(p space.Point, i int) bool {
 	return a.axes[i].isSmooth() && !math.IsNaN(p[i])
 }
 
-// jittered returns copies of p whose numbers have moved, from a hair to a good part of their range.
+// jittered returns copies of p whose numbers have moved, by amounts from tiny to a good part of their range.
 func (a *acquisition) jittered(p space.Point) (points []space.Point) {
 	for stride := 0.2; stride > 2e-4; stride *= 0.7 {
 		moved := slices.Clone(p)

@@ -15,10 +15,12 @@ import (
 )
 
 const (
-	cube = `{"x": {"_type": "uniform", "_value": [0, 1]}, "y": {"_type": "uniform", "_value": [0, 1]}, "k": {"_type": "choice", "_value": ["p", "q", "r"]}}`
+	cube = `{"x": {"_type": "uniform", "_value": [0, 1]}, "y": {"_type": "uniform", "_value": [0, 1]}, "k": ` +
+		`{"_type": "choice", "_value": ["p", "q", "r"]}}`
 	// lattice has 400 points, and huge more than could be gone through.
-	lattice = `{"x": {"_type": "quniform", "_value": [0.05, 1, 0.05]}, "y": {"_type": "quniform", "_value": [0.05, 1, 0.05]}}`
-	huge    = `{"x": {"_type": "randint", "_value": [0, 1000000]}, "y": {"_type": "randint", "_value": [0, 1000000]}}`
+	lattice = `{"x": {"_type": "quniform", "_value": [0.05, 1, 0.05]}, "y": {"_type": "quniform", "_value": [0.05, ` +
+		`1, 0.05]}}`
+	huge = `{"x": {"_type": "randint", "_value": [0, 1000000]}, "y": {"_type": "randint", "_value": [0, 1000000]}}`
 )
 
 func xy(params string) (x, y float64) { return gjson.Get(params, "x").Num, gjson.Get(params, "y").Num }
@@ -49,7 +51,8 @@ func TestFailuresAreBlamedOnTheirParamsOnlyWhereAllFail(t *testing.T) {
 			missed := slices.DeleteFunc(flaky, func(t *trial) bool { return !doomed(t.params) })
 			framed := slices.DeleteFunc(informative, func(t *trial) bool { return t.losses != nil || doomed(t.params) })
 			if len(missed) > 3 || len(framed) > 3 {
-				t.Errorf("%s, at a rate of %v: %d are excused in error, and %d blamed", name, rate, len(missed), len(framed))
+				t.Errorf("%s, at a rate of %v: %d are excused in error, and %d blamed", name, rate, len(missed),
+					len(framed))
 			}
 		}
 	}
@@ -83,7 +86,8 @@ func TestTheMethodsKeepTheirLeadAmongRandomFailuresAndAvoidWhatAlwaysFails(t *te
 		chance, _ := measure("random", count)
 		regret, doomedShare := measure(name, count)
 		if regret > chance/2 || doomedShare > 0.15 {
-			t.Errorf("%s has a regret of %v, against %v by chance, and %v of its late trials are doomed", name, regret, chance, doomedShare)
+			t.Errorf("%s has a regret of %v, against %v by chance, and %v of its late trials are doomed", name, regret,
+				chance, doomedShare)
 		}
 	}
 }
@@ -93,7 +97,8 @@ func TestTheSurrogateRunsAgainWhatHasCrashedByChance(t *testing.T) {
 	random, tries := rand.New(rand.NewPCG(1, 2)), 0
 	play(t, searcher(t, "surrogate", lattice, 1), 60, 1, func(params string) []float64 {
 		if dip(params) < 1e-9 {
-			if tries++; tries == 1 {
+			tries++
+			if tries == 1 {
 				return nil
 			}
 		} else if random.Float64() < 0.25 {
@@ -160,7 +165,9 @@ func TestUnderRepeatTheBestMeanIsTheTrueBest(t *testing.T) {
 		for seed := range uint64(20) {
 			random := rand.New(rand.NewPCG(seed, 7))
 			s := searcher(t, name, `{"x": {"_type": "randint", "_value": [0, 10]}}`, seed)
-			draws := repeated(t, s, 100, func(params string) float64 { return gjson.Get(params, "x").Num + 1.2*random.NormFloat64() })
+			draws := repeated(t, s, 100, func(params string) float64 {
+				return gjson.Get(params, "x").Num + 1.2*random.NormFloat64()
+			})
 			if winner(draws) != `{"x":0}` {
 				wrong++
 			}
@@ -176,7 +183,9 @@ func TestUnderRepeatTheWinnerIsKnownWellWhereNothingRepeatsByChance(t *testing.T
 	for name := range learners {
 		for seed := range uint64(3) {
 			random := rand.New(rand.NewPCG(seed, 7))
-			draws := repeated(t, searcher(t, name, cube, seed), 80, func(params string) float64 { return dip(params) + 0.1*random.NormFloat64() })
+			draws := repeated(t, searcher(t, name, cube, seed), 80, func(params string) float64 {
+				return dip(params) + 0.1*random.NormFloat64()
+			})
 			if count := len(draws[winner(draws)]); count < 4 {
 				t.Errorf("%s's winner has %d draws", name, count)
 			}
@@ -192,7 +201,8 @@ func TestAResumeGoesOnAlikeWithNoiseAndFailures(t *testing.T) {
 	for name := range learners {
 		for text, repeat := range map[string]bool{cube: true, lattice: false} {
 			for _, known := range []int{50, 290} {
-				whole, resumed, random := searcher(t, name, text, 1), searcher(t, name, text, 1), rand.New(rand.NewPCG(1, 2))
+				whole, resumed, random := searcher(t, name, text, 1), searcher(t, name, text,
+					1), rand.New(rand.NewPCG(1, 2))
 				whole.repeat, resumed.repeat = repeat, repeat
 				outcome := func(params string) (losses []float64) {
 					if random.Float64() > 0.25 {
@@ -246,7 +256,8 @@ func TestConstraintsThatNothingMeetsAreNamed(t *testing.T) {
 				if err := s.space.Constrain("x < 0"); err != nil {
 					t.Fatal(err)
 				}
-				if _, err := s.Propose(t.Context()); !errors.Is(err, ErrUnmet) || !strings.Contains(err.Error(), `"x < 0" refused`) || asked > minRefusals {
+				if _, err := s.Propose(t.Context()); !errors.Is(err, ErrUnmet) ||
+					!strings.Contains(err.Error(), `"x < 0" refused`) || asked > minRefusals {
 					t.Errorf("after %d it gives %v", asked, err)
 				}
 			})

@@ -11,7 +11,7 @@ import (
 	"github.com/corral-ml/corral/internal/text/units"
 )
 
-// Constraints that nothing has met yet get this much patience, and minRefusals however slow they are.
+// If nothing has met the constraints, a search gives up after this long, but not before minRefusals.
 const (
 	giveUpAfter = 5 * time.Second
 	minRefusals = 1000
@@ -20,18 +20,20 @@ const (
 // ErrUnmet says that no configuration has been found to meet the constraints.
 var ErrUnmet = errors.New("no configuration was found that meets the constraints")
 
-// A gate is what a searcher knows of its constraints.
+// A constraintState is what a searcher knows of its constraints.
 type constraintState struct {
 	interrupted func() error
 	// failure ends the proposal that is being made, and every later one.
 	failure error
-	// Until something has met the constraints, refusals counts what each has refused since that time.
+	// Until something has met the constraints, refusals counts the points that each has refused, and since is when the
+	// first was.
 	met      bool
 	refusals map[string]int
 	refused  int
 	since    time.Time
 }
 
+// permits reports whether params meet the constraints, and are in the table if there is one.
 func (s *Searcher) permits(params string) bool {
 	if s.failure == nil {
 		s.failure = s.interrupted()
@@ -40,16 +42,20 @@ func (s *Searcher) permits(params string) bool {
 		return false
 	}
 	var unmet string
-	if unmet, s.failure = s.space.Unmet(params); s.failure != nil {
+	unmet, s.failure = s.space.Unmet(params)
+	if s.failure != nil {
 		return false
-	} else if s.met = s.met || unmet == ""; s.met {
+	}
+	s.met = s.met || unmet == ""
+	if s.met {
 		return unmet == ""
 	}
 	if s.refusals == nil {
 		s.refusals, s.since = map[string]int{}, time.Now()
 	}
 	s.refusals[unmet]++
-	if s.refused++; s.refused >= minRefusals && time.Since(s.since) > giveUpAfter {
+	s.refused++
+	if s.refused >= minRefusals && time.Since(s.since) > giveUpAfter {
 		s.giveUp()
 	}
 	return false
@@ -69,5 +75,6 @@ func (s *Searcher) giveUp() {
 	for _, name := range slices.Sorted(maps.Keys(s.refusals)) {
 		counts = append(counts, fmt.Sprintf("%s refused %s", name, units.Count(s.refusals[name], "draw")))
 	}
-	s.failure = fmt.Errorf("%w: %s; loosen them, or give params that meet them as a first trial", ErrUnmet, strings.Join(counts, ", and "))
+	s.failure = fmt.Errorf("%w: %s; loosen them, or give params that meet them as a first trial", ErrUnmet,
+		strings.Join(counts, ", and "))
 }

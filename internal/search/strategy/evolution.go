@@ -13,8 +13,8 @@ var evolutionMethod = definition{
 	Make:     func(v values) method { return evolution{int(v["population"]), int(v["sample"])} },
 }
 
-// evolution is regularised evolution (Real et al., 2019). The population is the trials that had
-// a score last, a parent is the best of a sample of it, and a child always differs from its parent.
+// evolution is regularised evolution (Real et al., 2019). The population is the latest trials with a score, a parent is
+// the best of a sample of them, and a child always differs from its parent.
 type evolution struct{ population, sample int }
 
 func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
@@ -38,7 +38,7 @@ func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
 	parent := s.locate(population[fittest])[0].point
 	for try := range maxTries {
 		child := slices.Clone(parent)
-		// It goes further once the parent's neighbours seem to be used up.
+		// Mutate more parameters once the parent's neighbours seem to be used up.
 		for range 1 + 4*try/maxTries {
 			s.mutate(child, random)
 		}

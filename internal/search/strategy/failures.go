@@ -10,17 +10,20 @@ import (
 const (
 	// maxCuts bounds the thresholds of one parameter that a region's first condition may have.
 	maxCuts = 8
-	// A region of each kind costs this much beside the logarithm of how many there are. It is dear, since one that
-	// is blamed in error may hide the optimum for good, and one that is missed takes only a few more trials.
+	// A region of each kind costs this much, plus the logarithm of how many such regions there are. The cost is high,
+	// since a region that is wrongly blamed may hide the optimum for good, while a missed one takes only a few more
+	// trials.
 	ballCost, boxCost, pairCost = 3, 3, 6
-	// A configuration that fails has up to maxFlakyTries in all, once minFlaky show that trials fail by chance.
+	// A configuration that fails is tried up to maxFlakyTries times, once minFlaky trials seem to have failed by
+	// chance.
 	maxFlakyTries, minFlaky = 3, 5
 )
 
-// sift parts the trials that tell something of their params from those that seem to have failed by chance. All must be located.
+// splitFailures separates the trials that say something about their params from those that seem to have failed by
+// chance. All must have been located.
 //
-// It weighs two accounts of a failure: that any trial fails at some unknown rate, or that it lies in a region where all do.
-// A region is blamed if it makes the rest likelier by more than it costs to describe.
+// It weighs two explanations of a failure: that any trial fails at some unknown rate, or that it lies in a region where
+// all fail. A region is blamed if it raises the likelihood by more than it costs to describe.
 func (s *Searcher) splitFailures(trials []*trial) (informative, flaky []*trial) {
 	if !slices.ContainsFunc(trials, func(t *trial) bool { return t.losses == nil && !t.invalid }) {
 		return trials, nil
@@ -29,12 +32,12 @@ func (s *Searcher) splitFailures(trials []*trial) (informative, flaky []*trial) 
 	failed := newSet(trials, func(t *trial) bool { return t.losses == nil })
 	balls, nearest := s.balls(trials, failed)
 	regions := append(s.boxes(trials, scored, failed), balls...)
-	likelihood := func(failures int) float64 { // at any rate, with all equally likely
+	likelihood := func(failures int) float64 { // for an unknown rate, under a uniform prior
 		a, _ := math.Lgamma(float64(failures + 1))
 		b, _ := math.Lgamma(float64(failures + scored.count() + 2))
 		return a - b
 	}
-	// The regions are taken greedily, and kept up to where the account is best.
+	// Regions are taken greedily, up to the number that explains the failures best.
 	left := newSet(trials, func(t *trial) bool { return t.losses == nil && !t.invalid })
 	byChance, highest, costs := left, likelihood(left.count()), 0.0
 	for left.count() > 0 {
@@ -50,7 +53,7 @@ func (s *Searcher) splitFailures(trials []*trial) (informative, flaky []*trial) 
 			byChance, highest = left, own
 		}
 	}
-	// A region reaches to the failures that are nearer to it than to anything else.
+	// A failure also counts as part of a region if its nearest trial is in one.
 	for i, t := range trials {
 		if other := nearest[i]; byChance.has(i) && (other < 0 || scored.has(other) || byChance.has(other)) {
 			flaky = append(flaky, t)
@@ -61,13 +64,15 @@ func (s *Searcher) splitFailures(trials []*trial) (informative, flaky []*trial) 
 	return informative, flaky
 }
 
-// worthRetrying returns those of the excused whose configurations have had no score. It returns
-// none once trials that are run again tend to fail again, which shows that it is not by chance.
+// worthRetrying returns the flaky trials whose configurations have had no score. It returns none once retried trials
+// tend to fail again, which shows that they do not fail by chance.
 func (s *Searcher) worthRetrying(flaky []*trial) []*trial {
 	if len(flaky) < minFlaky || s.failedAgain > 1+2*s.recovered {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(flaky), func(t *trial) bool { return t.latest != nil || t.running > 0 || t.tries >= maxFlakyTries })
+	return slices.DeleteFunc(slices.Clone(flaky), func(t *trial) bool {
+		return t.latest != nil || t.running > 0 || t.tries >= maxFlakyTries
+	})
 }
 
 // A region holds trials, none of which has a score. Its cost is a log-likelihood.
@@ -76,7 +81,8 @@ type region struct {
 	cost float64
 }
 
-// balls returns for each failure the region up to the nearest score. Nearest has the place of each failure's nearest trial, or -1.
+// balls returns, for each failure, the region up to the nearest trial with a score. nearest has the index of each
+// failure's nearest trial, or -1.
 func (s *Searcher) balls(trials []*trial, failed set) (balls []region, nearest []int) {
 	nearest, distances := slices.Repeat([]int{-1}, len(trials)), make([]float64, len(trials))
 	for i, centre := range trials {
@@ -85,7 +91,8 @@ func (s *Searcher) balls(trials []*trial, failed set) (balls []region, nearest [
 		}
 		radius, least := math.Inf(1), math.Inf(1)
 		for j, t := range trials {
-			if distances[j] = s.distance(centre.units, t.units); t.losses != nil {
+			distances[j] = s.distance(centre.units, t.units)
+			if t.losses != nil {
 				radius = min(radius, distances[j])
 			}
 			if j != i && (distances[j] < least || distances[j] == least && t.losses != nil) {
@@ -103,7 +110,7 @@ func (s *Searcher) balls(trials []*trial, failed set) (balls []region, nearest [
 	return balls, nearest
 }
 
-// boxes returns the regions that one or two conditions mark out, such as a high rate, or a wide layer in a large batch.
+// boxes returns the regions that one or two conditions define, such as a high rate, or a wide layer with a large batch.
 func (s *Searcher) boxes(trials []*trial, scored, failed set) (boxes []region) {
 	thresholdSets := s.thresholdSets(trials, failed)
 	cost := math.Log(float64(2 * len(s.space.Dims)))
@@ -131,8 +138,8 @@ func (s *Searcher) boxes(trials []*trial, scored, failed set) (boxes []region) {
 	return boxes
 }
 
-// ladders returns the trials that meet conditions on one parameter, each ladder from its narrowest: that it has
-// some option, or that it lies beyond the value of some failure.
+// thresholdSets returns the sets of trials that meet a condition on one parameter: that it has some option, or that it
+// lies beyond the value of some failure. Each list is of nested sets, the narrowest first.
 func (s *Searcher) thresholdSets(trials []*trial, failed set) (thresholdSets [][]set) {
 	for dim := range s.space.Dims {
 		a := axis{Dim: &s.space.Dims[dim]}
@@ -150,7 +157,7 @@ func (s *Searcher) thresholdSets(trials []*trial, failed set) (thresholdSets [][
 			return trials[place].point[dim]
 		}
 		slices.SortFunc(places, func(i, j int) int { return cmp.Compare(value(i), value(j)) })
-		// Levels are the trials of each value in turn.
+		// levels has the trials with each value, in order.
 		var levels []set
 		for k, place := range places {
 			if k == 0 || value(place) != value(places[k-1]) {
@@ -170,7 +177,8 @@ func (s *Searcher) thresholdSets(trials []*trial, failed set) (thresholdSets [][
 			var nested []set
 			beyond := make(set, len(failed))
 			for _, level := range levels {
-				if beyond.addAll(level); level.common(failed) > 0 {
+				beyond.addAll(level)
+				if level.common(failed) > 0 {
 					nested = append(nested, slices.Clone(beyond))
 				}
 			}
@@ -181,7 +189,7 @@ func (s *Searcher) thresholdSets(trials []*trial, failed set) (thresholdSets [][
 	return thresholdSets
 }
 
-// A set has a bit for each place among some trials.
+// A set is a bit set of indices into some trials.
 type set []uint64
 
 func newSet(trials []*trial, holds func(*trial) bool) set {

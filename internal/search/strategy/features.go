@@ -12,7 +12,8 @@ import (
 // maxFlags bounds the features of one choice. The options of a larger one share theirs.
 const maxFlags = 32
 
-// The prior. The spreads are of logarithms: of all weights together, of a parameter's, of one feature's, and of the noise.
+// The prior. Each spread is the standard deviation of a log factor: on all weights together, on those of one parameter,
+// on that of one feature, and on the noise.
 const (
 	allSpread, parameterSpread, featureSpread, noiseSpread = 2, 1.5, 1, 4
 	// Opposite corners of the space are at a squared distance of about extent.
@@ -24,18 +25,19 @@ const (
 
 // An encoding turns points into the features that the surrogate's kernel sees.
 //
-// A number has its place on a scale. A choice has a flag for each option, with a weight of its own, so that
-// the model learns which options are alike. A choice of numbers has both, and the data decide which matters.
+// A number is one feature, on a scale from 0 to 1. A choice has a one-hot flag for each option, with a weight of its
+// own, so that the model learns which options are alike. A choice of numbers has both, and the data decide which
+// matters.
 type encoding struct {
 	axes  []axis
 	prior gp.Prior
 }
 
-// An axis is one parameter's features. Scale and flags are where those start, or -1.
+// An axis is one parameter's features. scale and flags are the indices where those start, or -1.
 type axis struct {
 	*space.Dim
 	scale, flags int
-	// ranked lists a choice's options from the least, and ranks undoes that.
+	// ranked lists a choice's options in ascending order, and ranks is its inverse.
 	ranked, ranks []int
 }
 
@@ -45,7 +47,9 @@ func newEncoding(s *space.Space) *encoding {
 		first := len(e.prior.Weights)
 		e.prior.Weights = append(e.prior.Weights, slices.Repeat([]float64{weight}, count)...)
 		for i := range count {
-			e.prior.Groups = append(e.prior.Groups, gp.Group{First: first + i, End: first + i + 1, Spread: featureSpread})
+			e.prior.Groups = append(e.prior.Groups, gp.Group{
+				First: first + i, End: first + i + 1, Spread: featureSpread,
+			})
 		}
 		return first
 	}
@@ -68,9 +72,12 @@ func newEncoding(s *space.Space) *encoding {
 		case a.ranked == nil:
 			a.flags = add(min(count, maxFlags), weight/4)
 		default:
-			if a.scale = add(1, weight); count <= maxFlags/2 {
+			a.scale = add(1, weight)
+			if count <= maxFlags/2 {
 				a.flags = add(count, weight*disorder/4)
-				e.prior.Groups = append(e.prior.Groups, gp.Group{First: a.flags, End: a.flags + count, Spread: parameterSpread})
+				e.prior.Groups = append(e.prior.Groups, gp.Group{
+					First: a.flags, End: a.flags + count, Spread: parameterSpread,
+				})
 			}
 		}
 		if end := len(e.prior.Weights); end > first {
@@ -87,7 +94,8 @@ func (a *axis) rank() {
 	numbers := make([]float64, len(a.Options))
 	for i, option := range a.Options {
 		var err error
-		if numbers[i], err = strconv.ParseFloat(option.JSON, 64); err != nil && len(numbers) > 2 {
+		numbers[i], err = strconv.ParseFloat(option.JSON, 64)
+		if err != nil && len(numbers) > 2 {
 			return
 		}
 	}
@@ -112,7 +120,8 @@ func (e *encoding) encode(x []float64, p space.Point) []float64 {
 		}
 		if a.flags >= 0 && !math.IsNaN(p[i]) {
 			option := int(p[i])
-			if x[a.flags+option%maxFlags]++; option >= maxFlags {
+			x[a.flags+option%maxFlags]++
+			if option >= maxFlags {
 				x[a.flags+(option+option/maxFlags)%maxFlags]++
 			}
 		}

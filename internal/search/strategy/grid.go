@@ -27,8 +27,8 @@ func newWalk(g *space.Grid, random *rand.Rand) *walk {
 	return w
 }
 
-// next returns the first acceptable point, or nil. One that is not acceptable never will be. In a large
-// grid it gives up, once it has passed over maxDraws points beside those that have been tried.
+// next returns the next acceptable point, or nil. A point that is not acceptable never will be. In a large grid it
+// gives up after maxDraws points, not counting those that have been tried.
 func (w *walk) next(s *Searcher) space.Point {
 	size := uint64(w.grid.Size)
 	end := size
@@ -46,7 +46,7 @@ func (w *walk) next(s *Searcher) space.Point {
 
 var gridMethod = definition{Make: func(values) method { return new(grid) }}
 
-// grid tries every combination. A continuous parameter starts with its median, and gets the values between at each pass.
+// grid tries every combination. A continuous parameter starts at its median, and each pass adds the values between.
 type grid struct {
 	steps int
 	walk  *walk
@@ -55,14 +55,14 @@ type grid struct {
 func (g *grid) propose(s *Searcher, random *rand.Rand) space.Point {
 	for {
 		if g.walk != nil {
-			// A pass this much larger than all that has been tried is one in which nothing is acceptable.
+			// If a pass is this much larger than all that has been tried, then nothing in it was acceptable.
 			fruitless := g.walk.grid.Size > float64(maxDraws+100*len(s.seen))
 			if p := g.walk.next(s); p != nil || g.walk.grid.Whole || fruitless || s.failure != nil {
 				return p
 			}
 		}
 		finer := s.space.Grid(2*g.steps + 1)
-		if !finer.Numbered() { // so many continuous parameters leave a grid no different from chance
+		if !finer.Numbered() { // with so many continuous parameters, a grid is no better than random
 			return s.sampleNew(random)
 		}
 		g.steps, g.walk = 2*g.steps+1, newWalk(finer, s.randomAt(0))

@@ -11,34 +11,34 @@ import (
 )
 
 const (
-	// A model is made of about maxTrainingSet trials, so that a proposal costs no more as a search goes on.
+	// A model is fitted to about maxTrainingSet trials, so that a proposal costs no more as a search goes on.
 	maxTrainingSet = 240
-	// selectionPeriod is how many trials end between two choices of those.
+	// selectionPeriod is how many trials end between two selections of those.
 	selectionPeriod = 32
 )
 
 // A configuration sums up the trials of one set of params.
 type configuration struct {
 	tries, running, failures int
-	// latest is the last that has had losses.
+	// latest is its last trial with losses.
 	latest *trial
-	// allowed is what the constraints have said of it, once asked.
+	// allowed caches whether it meets the constraints.
 	allowed *bool
 }
 
 type trial struct {
 	params string
 	*configuration
-	// losses are nil if it failed. Under repeat they are the mean of its configuration's draws so far, whose
-	// squared deviations add up to scatter. One that was stopped early has losses, and is no draw.
+	// losses are nil if it failed. Under repeat they are the mean of its configuration's draws so far, whose squared
+	// deviations add up to squaredError. A trial that was stopped early has losses, but counts as no draw.
 	losses       []float64
 	draws        int
 	squaredError float64
-	// invalid says that its params have made it fail.
+	// invalid means that it failed because of its params.
 	invalid bool
-	// replaced, unless it is zero, is the place among the done of a later trial whose losses take in its own.
+	// replaced, unless it is zero, is the index in done of a later trial whose mean includes this one.
 	replaced int
-	// locate sets these, since most of a long past is never looked at again.
+	// locate sets these on demand, since most of a long history is never looked at again.
 	point, units space.Point
 }
 
@@ -69,15 +69,19 @@ func (s *Searcher) End(params string, losses []float64) {
 	t := s.take(params)
 	second := t.failures > 0 && t.latest == nil
 	if losses == nil {
-		if t.failures, s.done = t.failures+1, append(s.done, t); second {
+		t.failures++
+		s.done = append(s.done, t)
+		if second {
 			s.failedAgain++
 		}
 		return
-	} else if second {
+	}
+	if second {
 		s.recovered++
 	}
 	s.finished = append(s.finished[max(0, len(s.finished)-maxTrainingSet):], losses)
-	if t.losses, t.draws = losses, 1; s.repeat && t.latest != nil && t.latest.draws > 0 {
+	t.losses, t.draws = losses, 1
+	if s.repeat && t.latest != nil && t.latest.draws > 0 {
 		before := t.latest
 		t.losses, t.draws, t.squaredError = slices.Clone(losses), before.draws+1, before.squaredError
 		for i, loss := range losses {
@@ -94,8 +98,8 @@ func (s *Searcher) Reject(params string) {
 	t.invalid, s.done = true, append(s.done, t)
 }
 
-// Stop ends a begun trial that fell behind, with the losses that it had come to. These need
-// not be on the scale of final ones, so they count as no better than the median of those.
+// Stop ends a begun trial that fell behind, with its latest losses. These need not be on the scale of final losses, so
+// they count as no better than the median of those.
 func (s *Searcher) Stop(params string, losses []float64) {
 	t := s.take(params)
 	if t.latest != nil && t.latest.draws > 0 {
@@ -107,7 +111,8 @@ func (s *Searcher) Stop(params string, losses []float64) {
 		for _, other := range s.finished {
 			finals = append(finals, other[i])
 		}
-		if slices.Sort(finals); finals != nil {
+		slices.Sort(finals)
+		if finals != nil {
 			t.losses[i] = max(losses[i], finals[len(finals)/2])
 		}
 	}
@@ -121,7 +126,7 @@ func (s *Searcher) score(t *trial) {
 	t.latest, s.done = t, append(s.done, t)
 }
 
-// standing leaves out the trials that have been replaced by one of the first upTo that ended.
+// withoutReplaced leaves out the trials that have been replaced by one of the first upTo that ended.
 func withoutReplaced(trials []*trial, upTo int) []*trial {
 	return slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.replaced > 0 && t.replaced < upTo })
 }
@@ -136,13 +141,13 @@ func (s *Searcher) locate(trials ...*trial) []*trial {
 	return trials
 }
 
-// A recall is a choice among the first upTo trials that ended.
+// A selection is a subset of the first upTo trials that ended.
 type selection struct {
 	upTo   int
 	trials []*trial
 }
 
-// recalled returns the trials to make a model of, in order. Most calls only add to those of the last.
+// trainingSet returns the trials to fit a model to, in order. Most calls only add to the last call's result.
 func (s *Searcher) trainingSet() []*trial {
 	upTo := len(s.done) / selectionPeriod * selectionPeriod
 	if upTo <= maxTrainingSet {
@@ -154,7 +159,8 @@ func (s *Searcher) trainingSet() []*trial {
 	return withoutReplaced(slices.Concat(s.selection.trials, s.locate(s.done[upTo:]...)), len(s.done))
 }
 
-// choose returns up to most of the first upTo trials that ended, in order: a third of the best, a third of the latest, and the rest evenly spread.
+// choose returns up to most of the first upTo trials that ended, in order. A third are the best, a third are the
+// latest, and the rest are evenly spread.
 func (s *Searcher) choose(upTo, most int) (chosen []*trial) {
 	trials := s.done[:upTo]
 	if s.repeat {
@@ -175,7 +181,7 @@ func (s *Searcher) choose(upTo, most int) (chosen []*trial) {
 	return s.locate(chosen...)
 }
 
-// best returns the places of the trials with the least loss or, of those with several, some of the Pareto front.
+// best returns the indices of the trials with the least loss or, for several objectives, some of the Pareto front.
 func best(trials []*trial, most int) (places []int) {
 	if objectives(trials) > 1 {
 		front := pareto.Front(len(trials), func(i int) []float64 { return trials[i].losses })
@@ -189,8 +195,11 @@ func best(trials []*trial, most int) (places []int) {
 		if t.losses == nil || t.losses[0] >= bar {
 			continue
 		}
-		at, _ := slices.BinarySearchFunc(places, t.losses[0], func(place int, loss float64) int { return cmp.Compare(trials[place].losses[0], loss) })
-		if places = slices.Insert(places, at, i); len(places) > most {
+		at, _ := slices.BinarySearchFunc(places, t.losses[0], func(place int, loss float64) int {
+			return cmp.Compare(trials[place].losses[0], loss)
+		})
+		places = slices.Insert(places, at, i)
+		if len(places) > most {
 			places, bar = places[:most], trials[places[most-1]].losses[0]
 		}
 	}
@@ -204,13 +213,14 @@ func objectives(trials []*trial) int {
 	return 0
 }
 
-// scalars returns one loss for each trial, which is infinite if it failed. Several are ranked, and
-// weighed against each other as in ParEGO: anew at each call, or evenly if random is nil.
+// scalars returns one loss for each trial, which is infinite if it failed. Several objectives are ranked and combined
+// as in ParEGO, with random weights, or with equal ones if random is nil.
 func scalars(trials []*trial, random *rand.Rand) []float64 {
 	column := func(objective int) []float64 {
 		losses := make([]float64, len(trials))
 		for i, t := range trials {
-			if losses[i] = math.Inf(1); t.losses != nil {
+			losses[i] = math.Inf(1)
+			if t.losses != nil {
 				losses[i] = t.losses[objective]
 			}
 		}
@@ -230,7 +240,8 @@ func scalars(trials []*trial, random *rand.Rand) []float64 {
 		sorted := slices.Sorted(slices.Values(losses))
 		for i, loss := range losses {
 			rank, _ := slices.BinarySearch(sorted, loss)
-			if loss = weight * float64(rank); trials[i].losses == nil {
+			loss = weight * float64(rank)
+			if trials[i].losses == nil {
 				loss = math.Inf(1)
 			}
 			worst[i], sums[i] = max(worst[i], loss), sums[i]+loss
@@ -242,7 +253,7 @@ func scalars(trials []*trial, random *rand.Rand) []float64 {
 	return worst
 }
 
-// order returns the places of the losses, from the least.
+// order returns the indices of the losses, in ascending order.
 func order(losses []float64) []int {
 	places := make([]int, len(losses))
 	for i := range places {

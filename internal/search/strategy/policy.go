@@ -13,9 +13,10 @@ import (
 const (
 	// bins is how many actions a number has.
 	bins = 12
-	// A trial's reward is its rank among the baseline trials before it. Whether a failure counts is told from the witnesses before it.
+	// A trial's reward is its rank among the baseline trials before it. Whether a failure counts is judged from the
+	// failureWindow trials before it.
 	baseline, failureWindow = 20, 100
-	// leak draws the logits back at each step, which keeps every action possible.
+	// leak shrinks the logits at each step, which keeps every action possible.
 	leak = 0.02
 	// Replaying the last memory trials or more gives the policy, since the leak has erased those before.
 	memory = 1024
@@ -44,17 +45,20 @@ func (p *policy) propose(s *Searcher, random *rand.Rand) space.Point {
 	for ; p.learned < len(s.done); p.learned++ {
 		t, before := s.done[p.learned], s.done[:p.learned]
 		if t.losses == nil {
-			if _, flaky := s.splitFailures(s.locate(s.done[max(0, p.learned-failureWindow) : p.learned+1]...)); slices.Contains(flaky, t) {
+			window := s.locate(s.done[max(0, p.learned-failureWindow) : p.learned+1]...)
+			if _, flaky := s.splitFailures(window); slices.Contains(flaky, t) {
 				continue
 			}
 		}
-		scored := slices.DeleteFunc(slices.Clone(before[max(0, p.learned-baseline):]), func(t *trial) bool { return t.losses == nil })
+		scored := slices.Clone(before[max(0, p.learned-baseline):])
+		scored = slices.DeleteFunc(scored, func(t *trial) bool { return t.losses == nil })
 		p.learn(s, append(scored, t), s.randomAt(^uint64(p.learned)))
 	}
 	var point space.Point
 	for try := range maxTries {
-		// It cools off once its favourites seem to be used up.
-		if point = p.sample(s, 1-float64(try)/maxTries, random); s.accepts(point) {
+		// Flatten the distribution as its likeliest points turn out to be used up.
+		point = p.sample(s, 1-float64(try)/maxTries, random)
+		if s.accepts(point) {
 			return point
 		}
 	}
@@ -68,7 +72,7 @@ func actions(d *space.Dim) int {
 	return int(min(d.Count(), bins))
 }
 
-// learn takes a step for the last of the trials.
+// learn takes a gradient step for the last of the trials.
 func (p *policy) learn(s *Searcher, trials []*trial, random *rand.Rand) {
 	losses, last := scalars(trials, random), len(trials)-1
 	advantage := 0.0
@@ -96,8 +100,8 @@ func (p *policy) learn(s *Searcher, trials []*trial, random *rand.Rand) {
 func (p *policy) sample(s *Searcher, sharpness float64, random *rand.Rand) space.Point {
 	point := make(space.Point, len(p.logits))
 	for i, logits := range p.logits {
-		action, left := 0, random.Float64()
-		for probabilities := softmax(logits, sharpness); action < len(logits)-1 && left >= probabilities[action]; action++ {
+		action, left, probabilities := 0, random.Float64(), softmax(logits, sharpness)
+		for ; action < len(logits)-1 && left >= probabilities[action]; action++ {
 			left -= probabilities[action]
 		}
 		if d := &s.space.Dims[i]; d.Count() == float64(len(logits)) {

@@ -1,7 +1,9 @@
 // Package strategy chooses the next configuration to try.
 //
-// A proposal follows from the seed, from what has been begun and ended, and under repeat from what is left of the budget: whatever
-// a method keeps between proposals is a cache. So a search that is told its past goes on as it would have.
+// A proposal depends only on the seed, on the trials that have begun and ended, and under repeat on the budget that is
+// left. Whatever a method keeps between proposals is a cache. So a resumed search goes on as it would have.
+//
+// methods.go says how to add a strategy.
 package strategy
 
 import (
@@ -18,7 +20,8 @@ import (
 )
 
 const (
-	// quickDraws are tried before a space is gone through in order. One that is larger than maxScanned gets maxDraws.
+	// quickDraws random points are tried before a space is scanned in order. A space that is larger than maxScanned
+	// gets maxDraws instead.
 	quickDraws = 100
 	maxDraws   = 100_000
 	// maxTries is how many candidates a method makes before it settles for a nearby or a random point.
@@ -30,7 +33,8 @@ const (
 var ErrUsedUp = errors.New("its space is used up")
 
 // errNoneFound is ErrUsedUp for a space that is too large to be sure of.
-var errNoneFound = fmt.Errorf("%w, as far as %d draws can tell: none was new and met the constraints", ErrUsedUp, maxDraws)
+var errNoneFound = fmt.Errorf("%w, as far as %d draws can tell: none was new and met the constraints", ErrUsedUp,
+	maxDraws)
 
 // A Searcher is not safe for concurrent use.
 type Searcher struct {
@@ -42,10 +46,10 @@ type Searcher struct {
 	seed   uint64
 	repeat bool
 
-	// begun is in the order of beginning, and done in that of ending. A trial that says nothing is not among the done.
+	// begun is in the order of beginning, and done in that of ending. A skipped trial is not in done.
 	begun, pending, done []*trial
 	seen                 map[string]*configuration
-	// recovered and relapsed count the trials of what had only ever failed, by whether they have had a score.
+	// recovered and failedAgain count the retries of configurations that had only ever failed, by their outcome.
 	recovered, failedAgain int
 	// finished has the losses of the latest trials that ran to their end.
 	finished [][]float64
@@ -55,7 +59,8 @@ type Searcher struct {
 	constraintState
 }
 
-// New follows a recipe. With repeat, equal params are draws of one mean, and may be proposed again.
+// New returns the searcher for a method such as "tpe:startup=20". With repeat, equal params are noisy draws of one
+// mean, and may be proposed again.
 func New(name string, s *space.Space, seed uint64, repeat bool) (*Searcher, error) {
 	m, err := methodspec.Make("strategy", cmp.Or(name, Default), methods)
 	if _, isGrid := m.(*grid); isGrid && repeat {
@@ -66,7 +71,7 @@ func New(name string, s *space.Space, seed uint64, repeat bool) (*Searcher, erro
 	return &Searcher{space: s, method: m, seed: seed, repeat: repeat, seen: map[string]*configuration{}}, err
 }
 
-// Propose returns the params to begin next, or ErrUsedUp. Ending ctx stops it, and the searcher is then of no more use.
+// Propose returns the params to begin next, or ErrUsedUp. Cancelling ctx stops it, and the searcher is then unusable.
 func (s *Searcher) Propose(ctx context.Context) (string, error) {
 	s.interrupted = func() error { return context.Cause(ctx) }
 	random := s.randomAt(uint64(len(s.begun)) + 1)
@@ -103,18 +108,18 @@ func (s *Searcher) scanned() bool {
 }
 
 func (s *Searcher) randomAt(place uint64) *rand.Rand {
-	// PCG's first draws are alike for seeds that are, so these are mixed first.
+	// PCG's first draws are similar for similar seeds, so the seeds are mixed first.
 	mixer := rand.NewPCG(s.seed, place)
 	return rand.New(rand.NewPCG(mixer.Uint64(), mixer.Uint64()))
 }
 
-// accepts reports whether a method may propose p. Only chance repeats itself: the others leave that to the race.
+// accepts reports whether a method may propose p. Only random search repeats itself: the others leave that to retest.
 func (s *Searcher) accepts(p space.Point) bool {
 	params := s.space.Render(p)
 	return (s.seen[params] == nil || s.repeat && !s.retests()) && s.permits(params)
 }
 
-// fresh draws an acceptable point, or returns nil if there seems to be none.
+// sampleNew draws an acceptable point, or returns nil if there seems to be none.
 func (s *Searcher) sampleNew(random *rand.Rand) space.Point {
 	for draws := 0; draws < maxDraws && s.failure == nil; draws++ {
 		if draws == quickDraws {
@@ -132,7 +137,7 @@ func (s *Searcher) sampleNew(random *rand.Rand) space.Point {
 	return s.mutateTried(random)
 }
 
-// beside looks next to what has been tried, for constraints that too few draws meet.
+// mutateTried looks next to what has been tried, for constraints that too few random draws meet.
 func (s *Searcher) mutateTried(random *rand.Rand) space.Point {
 	for draws := 0; draws < maxDraws && s.failure == nil && s.begun != nil; draws++ {
 		p := slices.Clone(s.locate(s.begun[random.IntN(len(s.begun))])[0].point)
@@ -146,7 +151,7 @@ func (s *Searcher) mutateTried(random *rand.Rand) space.Point {
 	return nil
 }
 
-// settle returns p if it is acceptable. In a space of listed rows, it may return the nearest that is.
+// nearestAccepted returns p if it is acceptable, or else the nearest acceptable row of a table, or else nil.
 func (s *Searcher) nearestAccepted(p space.Point) space.Point {
 	if s.accepts(p) {
 		return p

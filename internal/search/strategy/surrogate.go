@@ -12,7 +12,7 @@ import (
 const (
 	// maxFitted bounds the trials that a kernel is fitted to.
 	maxFitted = 180
-	// A gain below this share of the losses' range is negligible. Every other trial then goes to a rival.
+	// A gain below this share of the losses' range is negligible. Every second trial then goes to another basin.
 	negligibleShare = 2e-4
 )
 
@@ -21,11 +21,12 @@ var surrogateMethod = definition{
 	Make:     func(v values) method { return &surrogate{startup: int(v["startup"])} },
 }
 
-// surrogate is Bayesian optimisation. A Gaussian process models the loss, and the next trial is where the expected improvement is greatest.
+// surrogate is Bayesian optimisation. A Gaussian process models the loss, and the next trial is where the expected
+// improvement is greatest.
 type surrogate struct {
 	startup  int
 	encoding *encoding
-	// The process has a kernel that is fitted to that many trials, and the points of those that are held.
+	// The process has the points of the held trials. Its kernel was fitted when fitted trials had ended.
 	process *gp.Process
 	fitted  int
 	held    []*trial
@@ -40,26 +41,31 @@ func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
 	}
 	m.update(s, trials)
 	values, _ := observe(m.process, warps)
-	a := &acquisition{Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values)}
-	// A running trial is believed to end as predicted, which leaves nothing to gain near it.
+	a := &acquisition{
+		Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values),
+	}
+	// A running trial is assumed to end as predicted, which leaves nothing to gain near it.
 	for _, t := range s.locate(s.pending[max(0, len(s.pending)-maxTrainingSet):]...) {
 		a.incumbent = min(a.incumbent, m.process.AddPredicted(m.encoding.features(t.point)))
 	}
-	// The next trial may gain by luck alone. But where it could lie a hair from one that is running, luck would draw it there.
+	// The next trial may gain through noise alone. But if it could lie right beside a running trial, counting the noise
+	// would pull it there.
 	if len(s.pending) == 0 || !slices.ContainsFunc(m.encoding.axes, axis.isSmooth) {
 		a.noiseShare = 1
 	}
 	defer m.process.Truncate(len(trials))
 	ranked := order(losses)
 	found := a.search(trials[ranked[0]].point, trials[ranked[1]].point)
-	// What has crashed by chance is as good as untried. It does not keep a space from being used up, though.
+	// A configuration that crashed by chance is as good as untried. It does not keep a space from being used up,
+	// though.
 	for _, t := range s.worthRetrying(flaky) {
 		score := m.process.LogEI(m.encoding.features(t.point), a.incumbent, a.noiseShare, nil)
 		if found != nil && score > a.highest && s.allows(t) {
 			found, a.highest = t.point, score
 		}
 	}
-	if negligible := math.Log(negligibleShare * (slices.Max(values) - slices.Min(values))); a.highest < negligible && len(s.begun)%2 == 0 {
+	negligible := math.Log(negligibleShare * (slices.Max(values) - slices.Min(values)))
+	if a.highest < negligible && len(s.begun)%2 == 0 {
 		if other := a.searchOtherBasins(trials, ranked, values, negligible); other != nil {
 			return other
 		}
@@ -106,16 +112,17 @@ func (m *surrogate) fit(trials []*trial) gp.Kernel {
 	})
 }
 
-// A warp is losses on a scale that a Gaussian process may suit better. Stretch is the logarithm of its Jacobian.
+// A warp is the losses on a scale that may suit a Gaussian process better.
 type warp struct {
 	values      []float64
 	logJacobian float64
 }
 
-// warpsOf returns scales from the nearly straight to one that flattens all but the best losses, since a few
-// diverged trials would otherwise drown the differences that matter. It returns none if the losses are all alike.
+// warpsOf returns scales from the nearly linear to one that flattens all but the best losses, since a few diverged
+// trials would otherwise drown the differences that matter. It returns none if the losses are all equal.
 func warpsOf(losses []float64) (warps []warp) {
-	sorted := slices.DeleteFunc(slices.Sorted(slices.Values(losses)), func(loss float64) bool { return math.IsInf(loss, 1) })
+	sorted := slices.Sorted(slices.Values(losses))
+	sorted = slices.DeleteFunc(sorted, func(loss float64) bool { return math.IsInf(loss, 1) })
 	distinct := slices.Compact(sorted)
 	if len(distinct) < 2 {
 		return nil
@@ -144,7 +151,7 @@ func observe(p *gp.Process, warps []warp) (values []float64, likelihood float64)
 	return values, likelihood
 }
 
-// remote returns, of a few draws, the one that is farthest from every trial.
+// farthestSample returns, of a few random draws, the one that is farthest from every trial.
 func (s *Searcher) farthestSample(trials []*trial, random *rand.Rand) (farthest space.Point) {
 	const draws = 4
 	trials, greatest := slices.Concat(trials, s.locate(s.pending[max(0, len(s.pending)-maxTrainingSet):]...)), -1.0

@@ -32,7 +32,7 @@ func (t tpe) propose(s *Searcher, random *rand.Rand) space.Point {
 			bad = append(bad, trials[i].units)
 		}
 	}
-	for _, running := range s.locate(s.pending...) { // so that others keep away
+	for _, running := range s.locate(s.pending...) { // so that new trials keep away from them
 		bad = append(bad, running.units)
 	}
 	likely, unlikely := newParzen(s.space, good), newParzen(s.space, bad)
@@ -53,11 +53,11 @@ func (t tpe) propose(s *Searcher, random *rand.Rand) space.Point {
 	return chosen
 }
 
-// A parzen is a density with an equal share for each centre, and one for the space's own.
+// A parzen is a mixture with an equal share for each centre, and one share for the space's own distribution.
 type parzen struct {
 	space   *space.Space
 	centres []space.Point
-	// widths are a number's deviation, or how often a choice is drawn anew.
+	// widths has each number's standard deviation, and for each choice the probability that it is redrawn.
 	widths []float64
 	terms  []float64
 }
@@ -95,14 +95,14 @@ func (p *parzen) sample(random *rand.Rand) space.Point {
 	return point
 }
 
-// logDensity is relative to the space's own, which a centre also has in a parameter that it does not use.
+// logDensity is relative to the space's own density. A centre has that density in any parameter that it does not use.
 func (p *parzen) logDensity(units space.Point) float64 {
 	clear(p.terms)
 	for i, u := range units {
 		switch d, width := &p.space.Dims[i], p.widths[i]; {
 		case math.IsNaN(u):
 		case d.Options == nil:
-			// What a kernel would lose beyond the ends is given back at u, which spares a sum for each centre.
+			// The mass that a kernel loses beyond the ends is estimated once, at u, which saves a sum for each centre.
 			inside := (math.Erf(u/width/math.Sqrt2) + math.Erf((1-u)/width/math.Sqrt2)) / 2
 			peak, curve := -math.Log(width*inside*math.Sqrt(2*math.Pi)), 0.5/(width*width)
 			for k, centre := range p.centres {

@@ -18,7 +18,7 @@ import (
 // maxTitles is how many lines may come before the header.
 const maxTitles = 10
 
-// readDelimited reads cells that commas, tabs or semicolons part.
+// readDelimited reads cells that are separated by commas, tabs or semicolons.
 func (s *sheet) readDelimited(text string, expected []string) error {
 	delimiter, titles := findHeader(text, expected)
 	reader := newReader(strings.SplitN(text, "\n", titles+1)[titles], delimiter)
@@ -27,19 +27,25 @@ func (s *sheet) readDelimited(text string, expected []string) error {
 	for {
 		cells, err := reader.Read()
 		if syntax, is := errors.AsType[*csv.ParseError](err); is {
-			return fmt.Errorf("%s:%d: %w; put a cell that has quotes in quotes, and double its own", s.path, titles+syntax.StartLine, syntax.Err)
-		} else if errors.Is(err, io.EOF) {
+			return fmt.Errorf("%s:%d: %w; put a cell that has quotes in quotes, and double its own", s.path,
+				titles+syntax.StartLine, syntax.Err)
+		}
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		line, _ := reader.FieldPos(0)
-		switch r := (record{line: titles + line}); {
-		case strings.TrimSpace(strings.Join(cells, "")) == "":
+		r := record{line: titles + line}
+		lacksCells := len(cells) < len(header) && slices.Max(header[len(cells):]) >= 0
+		switch {
+		case isBlank(cells):
 		case header == nil:
-			if header, err = s.readHeader(cells); err != nil {
+			header, err = s.readHeader(cells)
+			if err != nil {
 				return fmt.Errorf("%s:%d: %w", s.path, r.line, err)
 			}
-		case len(cells) < len(header) && slices.Max(header[len(cells):]) >= 0 || strings.TrimSpace(strings.Join(cells[min(len(cells), len(header)):], "")) != "":
-			return fmt.Errorf("%s:%d: this row has %d cells, and the header %d", s.path, r.line, len(cells), len(header))
+		case lacksCells || !isBlank(cells[min(len(cells), len(header)):]):
+			return fmt.Errorf("%s:%d: this row has %d cells, and the header %d", s.path, r.line, len(cells),
+				len(header))
 		default:
 			for i, cell := range cells[:min(len(cells), len(header))] {
 				if header[i] >= 0 {
@@ -67,6 +73,8 @@ func (s *sheet) readDelimited(text string, expected []string) error {
 	return nil
 }
 
+func isBlank(cells []string) bool { return strings.TrimSpace(strings.Join(cells, "")) == "" }
+
 func newReader(text string, delimiter rune) *csv.Reader {
 	reader := csv.NewReader(strings.NewReader(text))
 	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = delimiter, -1, delimiter != '\t'
@@ -84,7 +92,10 @@ func findHeader(text string, expected []string) (delimiter rune, titles int) {
 			score := 0
 			for _, cell := range cells {
 				cell = strings.TrimSpace(cell)
-				if slices.ContainsFunc(expected, func(name string) bool { return strings.EqualFold(name, cell) }) || expected == nil && slices.Contains(ownColumns, cell) {
+				isExpected := slices.ContainsFunc(expected, func(name string) bool {
+					return strings.EqualFold(name, cell)
+				})
+				if isExpected || expected == nil && slices.Contains(ownColumns, cell) {
 					score += maxColumns
 				} else if cell != "" && strings.HasPrefix(cellOf(cell, true), `"`) {
 					score++
@@ -107,7 +118,8 @@ func (s *sheet) readHeader(cells []string) (places []int, err error) {
 		name, place := spreadsheet.Undo(strings.TrimSpace(cell)), -1
 		if _, taken := s.places[name]; taken {
 			return nil, fmt.Errorf("two columns are called %q; rename one", name)
-		} else if name != "" {
+		}
+		if name != "" {
 			place = s.column(name)
 		}
 		places = append(places, place)
@@ -115,10 +127,11 @@ func (s *sheet) readHeader(cells []string) (places []int, err error) {
 	return places, nil
 }
 
-// ambiguousCommas finds the columns in which a comma might part thousands, and not a fraction.
+// ambiguousCommas finds the columns in which a comma could be either a thousands separator or a decimal mark.
 func (s *sheet) ambiguousCommas() map[int]error {
 	ambiguities := map[int]error{}
-	withComma, grouped, withPoint := regexp.MustCompile(`^-?\d+,\d+$`), regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`), regexp.MustCompile(`^-?\d+\.\d+$`)
+	withComma, withPoint := regexp.MustCompile(`^-?\d+,\d+$`), regexp.MustCompile(`^-?\d+\.\d+$`)
+	grouped := regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`)
 	for place, name := range s.columns {
 		first := slices.IndexFunc(s.records, func(r record) bool {
 			return strings.Contains(r.cell(place), ",") && withComma.MatchString(r.cell(place))
@@ -129,14 +142,17 @@ func (s *sheet) ambiguousCommas() map[int]error {
 		fraction := slices.ContainsFunc(s.records, func(r record) bool {
 			return withComma.MatchString(r.cell(place)) && !grouped.MatchString(r.cell(place))
 		})
-		if r := s.records[first]; !fraction || slices.ContainsFunc(s.records, func(r record) bool { return withPoint.MatchString(r.cell(place)) }) {
-			ambiguities[place] = fmt.Errorf("%s:%d: the comma in %s, of column %q, may mark a fraction or thousands; save the numbers with a decimal point and no other mark", s.path, r.line, r.cell(place), name)
+		hasPoint := func(r record) bool { return withPoint.MatchString(r.cell(place)) }
+		if !fraction || slices.ContainsFunc(s.records, hasPoint) {
+			r := s.records[first]
+			ambiguities[place] = fmt.Errorf("%s:%d: the comma in %s, of column %q, may mark a fraction or thousands; "+
+				"save the numbers with a decimal point and no other mark", s.path, r.line, r.cell(place), name)
 		}
 	}
 	return ambiguities
 }
 
-// isPadded reports whether a cell is digits such as 0120, which make their column text.
+// isPadded reports whether a cell is digits with a leading zero, such as 0120. Such a cell makes its column text.
 func isPadded(cell string) bool {
 	return len(cell) > 1 && cell[0] == '0' && strings.Trim(cell, "0123456789") == ""
 }
@@ -169,7 +185,9 @@ func Cell(value string) string {
 	if !strings.HasPrefix(value, `"`) || json.Unmarshal([]byte(value), &text) != nil {
 		return value
 	}
-	if cell := spreadsheet.Inert(text); cell == strings.TrimSpace(cell) && !isPadded(cell) && !strings.Contains(cell, "\r") && cellOf(cell, true) == space.Quote(text) {
+	cell := spreadsheet.Inert(text)
+	isPlain := cell == strings.TrimSpace(cell) && !isPadded(cell) && !strings.Contains(cell, "\r")
+	if isPlain && cellOf(cell, true) == space.Quote(text) {
 		return cell
 	}
 	return value

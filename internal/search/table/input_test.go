@@ -12,15 +12,20 @@ import (
 )
 
 func FuzzEachRowIsInTheTablesSpace(f *testing.F) {
-	proptest.Seeds(f, "a,b,y,curve,duration\n0.1,relu,1.5,\"[1, nan]\",2\n007,'=x,,,\n", "Title;;\r\na;b;y\r\n0,1;é;1,5\r\nTotal;;1,5\r\n", "a\tb\ty\n.1\t[1]\t-2e3\n",
-		`{"a": 1, "b": {"c": [1]}, "y": [1, 2]}`+"\n"+`{"a": NaN, "y": "3"}`, `{"x": {"a": "|none~0|+|skip~0|conv~1|", "b": 1, "y": 1}}`, `{"01": {"mean_acc": 1}, "10": {"mean_acc": 2}}`,
-		`{"trials": [{"id": 0, "state": "trained", "params": {"a": 1}, "score": [1, 2]}]}`, "id,state,a,score,duration,curve,cause\n0,trained,1,2,3,[],\n",
-		`{"hyperparams": {"a": 1}, "perplexity_curve": [2], "perplexity_optimal": 2}`+"\n"+`{"hyperparams": {"b": 1}, "perplexity_optimal": 2}`)
+	proptest.Seeds(f, "a,b,y,curve,duration\n0.1,relu,1.5,\"[1, nan]\",2\n007,'=x,,,\n",
+		"Title;;\r\na;b;y\r\n0,1;é;1,5\r\nTotal;;1,5\r\n", "a\tb\ty\n.1\t[1]\t-2e3\n",
+		`{"a": 1, "b": {"c": [1]}, "y": [1, 2]}`+"\n"+`{"a": NaN, "y": "3"}`,
+		`{"x": {"a": "|none~0|+|skip~0|conv~1|", "b": 1, "y": 1}}`, `{"01": {"mean_acc": 1}, "10": {"mean_acc": 2}}`,
+		`{"trials": [{"id": 0, "state": "trained", "params": {"a": 1}, "score": [1, 2]}]}`,
+		"id,state,a,score,duration,curve,cause\n0,trained,1,2,3,[],\n",
+		`{"hyperparams": {"a": 1}, "perplexity_curve": [2], "perplexity_optimal": 2}`+"\n"+
+			`{"hyperparams": {"b": 1}, "perplexity_optimal": 2}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		path := proptest.File(t, "table", text)
 		table, err := Load(Source{Path: path, Params: []string{"a", "b"}}, []string{"y"})
 		if err != nil {
-			if table, err = Load(Source{Path: path}, nil); err != nil {
+			table, err = Load(Source{Path: path}, nil)
+			if err != nil {
 				return
 			}
 		}
@@ -34,7 +39,8 @@ func FuzzEachRowIsInTheTablesSpace(f *testing.F) {
 		}
 		for random, i := rand.New(rand.NewPCG(1, 2)), 0; i < 10; i++ {
 			params := s.Render(s.Sample(random))
-			if row, err := table.Find(params); err != nil || math.IsNaN(row.Scores[0]) || math.IsInf(row.Scores[0], 0) || row.Curve != "" && !json.Valid([]byte(row.Curve)) {
+			if row, err := table.Find(params); err != nil || math.IsNaN(row.Scores[0]) ||
+				math.IsInf(row.Scores[0], 0) || row.Curve != "" && !json.Valid([]byte(row.Curve)) {
 				t.Fatalf("%s has %+v, %v", params, row, err)
 			}
 		}
@@ -49,8 +55,14 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 		"Excel's hint":      {text: "sep=;\r\nlr;act;loss\r\n0,1;relu;-1,5\r\n0,5;mean;3\r\n"},
 		"a typeset minus":   {text: "lr,act,loss\n0.1,relu,\u22121.5\n0.5,mean,3\n"},
 		"mean as a value":   {text: "act,lr,loss\nrelu,0.1,-1.5\nmean,0.5,3\n"},
-		"a total":           {"act,lr,loss\nrelu,0.1,-1.5\nmean,0.5,3\nTotal,0.6,1.5\n", `t.csv:4: the row "Total" is taken for a summary, and left out`},
-		"an average":        {"lr,act,loss\n0.1,relu,-1.5\n0.5,mean,3\n\nAverage:,,0.75\n", `t.csv:5: the row "Average:" is taken for a summary, and left out`},
+		"a total": {
+			"act,lr,loss\nrelu,0.1,-1.5\nmean,0.5,3\nTotal,0.6,1.5\n",
+			`t.csv:4: the row "Total" is taken for a summary, and left out`,
+		},
+		"an average": {
+			"lr,act,loss\n0.1,relu,-1.5\n0.5,mean,3\n\nAverage:,,0.75\n",
+			`t.csv:5: the row "Average:" is taken for a summary, and left out`,
+		},
 	} {
 		table, err := load(t, Source{Params: []string{"lr", "act"}}, []string{"loss"}, "t.csv", c.text)
 		if err != nil {
@@ -64,7 +76,8 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 func TestASpoiledNumberIsNamedAndAWordIsNot(t *testing.T) {
 	for cell, notes := range map[string]int{"#DIV/0!": 1, "about 3": 1, "０．１": 1, `"1,024"`: 1, "auto": 0} {
 		table, err := load(t, Source{Params: []string{"x"}}, []string{"y"}, "t.csv", "x,y\n1,1\n"+cell+",2\n3,3\n")
-		if err != nil || len(table.Notes) != notes || notes > 0 && !strings.HasPrefix(table.Notes[0], `t.csv:3: parameter "x" is mostly numbers`) {
+		if err != nil || len(table.Notes) != notes ||
+			notes > 0 && !strings.HasPrefix(table.Notes[0], `t.csv:3: parameter "x" is mostly numbers`) {
 			t.Errorf("%s: %+v, %v", cell, table, err)
 		}
 	}
@@ -72,12 +85,15 @@ func TestASpoiledNumberIsNamedAndAWordIsNot(t *testing.T) {
 
 func TestWhatIsAmbiguousOrBeyondTheLimitsIsRefused(t *testing.T) {
 	for want, file := range map[string][]string{
-		`has no column "loss"`:               {"t.csv", "x,LOSS,Loss\n1,2,3\n"},
-		"t.json:1: this is not valid JSON":   {"t.json", "// results\n[{\"x\": 1, \"loss\": 2}]"},
-		`t.json:1: "x": it is nested beyond`: {"t.json", `[{"loss": 1, "x": ` + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + "}]"},
-		"a curve is a list of numbers":       {"t.csv", "x,loss,curve\n1,1,[1]\n2,2," + strings.Repeat("[", 1<<20)},
+		`has no column "loss"`:             {"t.csv", "x,LOSS,Loss\n1,2,3\n"},
+		"t.json:1: this is not valid JSON": {"t.json", "// results\n[{\"x\": 1, \"loss\": 2}]"},
+		`t.json:1: "x": it is nested beyond`: {
+			"t.json", `[{"loss": 1, "x": ` + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + "}]",
+		},
+		"a curve is a list of numbers": {"t.csv", "x,loss,curve\n1,1,[1]\n2,2," + strings.Repeat("[", 1<<20)},
 	} {
-		if _, err := load(t, Source{Params: []string{"x"}}, []string{"loss"}, file...); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := load(t, Source{Params: []string{"x"}}, []string{"loss"}, file...); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %.200v, want %s", err, want)
 		}
 	}

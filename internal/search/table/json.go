@@ -48,9 +48,10 @@ func (s *sheet) readJSON(text string) error {
 	return nil
 }
 
-// withoutPythonNumbers makes null of the NaN and Infinity that Python's json writes.
+// withoutPythonNumbers replaces the NaN and Infinity that Python's json writes with null.
 func withoutPythonNumbers(text string) string {
-	return regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`).ReplaceAllStringFunc(text, func(match string) string {
+	stringOrSpecial := regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
+	return stringOrSpecial.ReplaceAllStringFunc(text, func(match string) string {
 		if match[0] == '"' {
 			return match
 		}
@@ -66,7 +67,8 @@ func (s *sheet) readLines(text string) error {
 		err := textfile.CheckJSON(s.path, i+1, line)
 		if err != nil && s.records == nil && !strings.HasSuffix(strings.TrimSpace(line), "}") {
 			return textfile.CheckJSON(s.path, 1, text) // it is meant to be one value
-		} else if err == nil {
+		}
+		if err == nil {
 			err = s.add(i+1, "", gjson.Parse(line))
 		}
 		if err != nil {
@@ -86,7 +88,8 @@ func (s *sheet) add(line int, key string, row gjson.Result) error {
 		r.set(s.column(keyColumn), key)
 	}
 	for name, value := range row.ForEach {
-		if r.set(s.column(name.Str), value.Raw); value.IsObject() {
+		r.set(s.column(name.Str), value.Raw)
+		if value.IsObject() {
 			for inner, member := range value.ForEach {
 				r.set(s.column(name.Str+"."+inner.Str), member.Raw)
 			}

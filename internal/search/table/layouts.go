@@ -21,7 +21,8 @@ const paramPrefix, metricPrefix = "params.", "metrics."
 func Header(params, metrics []string) []string {
 	header := slices.Clone(ownColumns[:2])
 	for _, name := range params {
-		if slices.Contains(ownColumns, name) || slices.Contains(metrics, name) || name == "" || name != strings.TrimSpace(name) || strings.HasPrefix(name, paramPrefix) {
+		isTaken := slices.Contains(ownColumns, name) || slices.Contains(metrics, name)
+		if isTaken || name == "" || name != strings.TrimSpace(name) || strings.HasPrefix(name, paramPrefix) {
 			name = paramPrefix + name
 		}
 		header = append(header, name)
@@ -103,10 +104,11 @@ func (s *sheet) numberCurves() {
 // readTranslation reads one of Zhang and Duh's tables, which is two files that have no header.
 func (s *sheet) readTranslation(stem string) error {
 	s.params, s.metric = []string{"bpe", "layers", "embedding", "feed_forward", "heads", "lr"}, "bleu"
+	results := []string{"bleu", "gpu_time", "perplexity", "updates", "gpu_memory", "parameters"}
 	for _, part := range []struct {
 		path    string
 		columns []string
-	}{{stem + ".hyps", s.params}, {stem + ".evals", []string{"bleu", "gpu_time", "perplexity", "updates", "gpu_memory", "parameters"}}} {
+	}{{stem + ".hyps", s.params}, {stem + ".evals", results}} {
 		text, err := textfile.ReadUpTo(part.path, largestMiB)
 		if err != nil {
 			return err
@@ -119,8 +121,10 @@ func (s *sheet) readTranslation(stem string) error {
 		}
 		for i, line := range lines {
 			cells := strings.Fields(line)
-			if s.records[i].line = i + 1; len(cells) != len(part.columns) {
-				return fmt.Errorf("%s:%d: this row has %d cells, and must have %s", part.path, i+1, len(cells), strings.Join(part.columns, ", "))
+			s.records[i].line = i + 1
+			if len(cells) != len(part.columns) {
+				return fmt.Errorf("%s:%d: this row has %d cells, and must have %s", part.path, i+1, len(cells),
+					strings.Join(part.columns, ", "))
 			}
 			for j, cell := range cells {
 				s.records[i].set(s.column(part.columns[j]), cellOf(strings.TrimSuffix(cell, ".0"), true))
@@ -130,14 +134,17 @@ func (s *sheet) readTranslation(stem string) error {
 	return nil
 }
 
-// splitArchitecture adds a column for each decision in one of NAS-Bench-201's cells, or in keys that are a digit for each layer.
+// splitArchitecture adds a column for each decision in one of NAS-Bench-201's cells, or in keys that have a digit for
+// each layer.
 func (s *sheet) splitArchitecture(place int) (names []string, places []int, err error) {
 	split := splitCell
 	if !isCell(s.records[0].cell(place)) {
 		width := len(s.records[0].cell(place))
-		if s.columns[place] != keyColumn || width <= len(`"0"`) || slices.ContainsFunc(s.records, func(r record) bool {
-			return len(r.cell(place)) != width || r.cell(place)[0] != '"' || strings.Trim(r.cell(place), `"0123456789`) != ""
-		}) {
+		isNotDigits := func(r record) bool {
+			cell := r.cell(place)
+			return len(cell) != width || cell[0] != '"' || strings.Trim(cell, `"0123456789`) != ""
+		}
+		if s.columns[place] != keyColumn || width <= len(`"0"`) || slices.ContainsFunc(s.records, isNotDigits) {
 			return nil, nil, nil
 		}
 		split = splitDigits
@@ -152,7 +159,8 @@ func (s *sheet) splitArchitecture(place int) (names []string, places []int, err 
 			}
 		}
 		if own == nil || !slices.Equal(own, names) {
-			return nil, nil, fmt.Errorf("%s:%d: %.80s is not a cell like |none~0|+|skip_connect~0|nor_conv_3x3~1|, with as many nodes as the first", s.path, r.line, r.cell(place))
+			return nil, nil, fmt.Errorf("%s:%d: %.80s is not a cell like |none~0|+|skip_connect~0|nor_conv_3x3~1|, "+
+				"with as many nodes as the first", s.path, r.line, r.cell(place))
 		}
 		for j, value := range values {
 			r.set(places[j], `"`+value+`"`)
@@ -173,7 +181,8 @@ func splitCell(cell string) (names, operations []string) {
 				return nil, nil
 			}
 			quoted := space.Quote(operation)
-			names, operations = append(names, source+"_"+strconv.Itoa(i+1)), append(operations, quoted[1:len(quoted)-1])
+			names = append(names, source+"_"+strconv.Itoa(i+1))
+			operations = append(operations, quoted[1:len(quoted)-1])
 		}
 	}
 	return names, operations

@@ -32,9 +32,9 @@ type sheet struct {
 	// params and metric are those of a known layout.
 	params []string
 	metric string
-	// isJSON is its format. Exported says that it is a search of Corral's, whose columns are as they stand.
+	// exported means that the file is an exported search, whose columns need no guessing.
 	isJSON, exported bool
-	// doubts say why some columns cannot be read, which matters only if they are used.
+	// ambiguities say why some columns cannot be read, which matters only if they are used.
 	ambiguities map[int]error
 	notes       []string
 }
@@ -57,7 +57,7 @@ func (r *record) set(place int, value string) {
 	r.cells[place] = value
 }
 
-// read takes the names of some columns, by which to tell a header from a title.
+// read reads a file. The expected column names help to tell its header from a title.
 func read(path string, expected []string) (*sheet, error) {
 	s := &sheet{path: path, places: map[string]int{}}
 	if extension := filepath.Ext(path); extension == ".hyps" || extension == ".evals" {
@@ -68,7 +68,8 @@ func read(path string, expected []string) (*sheet, error) {
 	case err != nil:
 	case start == "":
 		err = fmt.Errorf("%s is empty", path)
-	case start[0] == '{' || start[0] == '[' && extension != ".csv" && extension != ".tsv" || extension == ".json" || extension == ".jsonl":
+	case start[0] == '{' || start[0] == '[' && extension != ".csv" && extension != ".tsv" || extension == ".json" ||
+		extension == ".jsonl":
 		s.isJSON, err = true, s.readJSON(text)
 	default:
 		err = s.readDelimited(text, expected)
@@ -76,7 +77,8 @@ func read(path string, expected []string) (*sheet, error) {
 	if err == nil && len(s.records) == 0 {
 		err = fmt.Errorf("%s has no rows", path)
 	}
-	if s.recognise(); !s.isJSON {
+	s.recognise()
+	if !s.isJSON {
 		s.dropSummaries()
 	}
 	return s, err
@@ -84,13 +86,15 @@ func read(path string, expected []string) (*sheet, error) {
 
 // take adds a row.
 func (s *sheet) take(r record) error {
-	if s.records = append(s.records, r); len(s.columns) > maxColumns || len(s.records)*len(s.columns) > maxCells {
-		return fmt.Errorf("%s:%d: the table has over %d columns, or over %d cells", s.path, r.line, maxColumns, maxCells)
+	s.records = append(s.records, r)
+	if len(s.columns) > maxColumns || len(s.records)*len(s.columns) > maxCells {
+		return fmt.Errorf("%s:%d: the table has over %d columns, or over %d cells", s.path, r.line, maxColumns,
+			maxCells)
 	}
 	return nil
 }
 
-// column returns the place of a column, which it adds if need be.
+// column returns the index of a column, which it adds if need be.
 func (s *sheet) column(name string) int {
 	place, known := s.places[name]
 	if !known {
@@ -100,38 +104,44 @@ func (s *sheet) column(name string) int {
 	return place
 }
 
-// find takes a name in another case too, if only one column has it.
+// find returns a column's index. It ignores case if only one column then matches.
 func (s *sheet) find(name string) (int, error) {
 	alike := func(column string) bool { return strings.EqualFold(column, name) }
 	if place, known := s.places[name]; known {
 		return place, nil
-	} else if place := slices.IndexFunc(s.columns, alike); place >= 0 && !slices.ContainsFunc(s.columns[place+1:], alike) {
+	}
+	if place := slices.IndexFunc(s.columns, alike); place >= 0 && !slices.ContainsFunc(s.columns[place+1:], alike) {
 		return place, nil
 	}
 	return -1, fmt.Errorf("%s has no column %q; %s", s.path, name, suggest.Hint(name, s.columns))
 }
 
-// parameters returns those that a name stands for: a column, the members of an object, or the parts of an architecture.
+// parameters returns the parameters that a name stands for: a column, the members of an object, or the parts of an
+// architecture.
 func (s *sheet) parameters(name string) (names []string, places []int, err error) {
 	if place, known := s.places[paramPrefix+name]; known && s.exported {
 		return []string{name}, []int{place}, nil
 	}
 	place, err := s.find(name)
-	isObject := s.isJSON && slices.ContainsFunc(s.records, func(r record) bool { return strings.HasPrefix(r.cell(place), "{") })
-	if names, places = s.members(name); names != nil && (err != nil || isObject) {
+	holdsObject := func(r record) bool { return strings.HasPrefix(r.cell(place), "{") }
+	isObject := s.isJSON && slices.ContainsFunc(s.records, holdsObject)
+	names, places = s.members(name)
+	if names != nil && (err != nil || isObject) {
 		return names, places, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	if !s.exported {
-		if names, places, err = s.splitArchitecture(place); names != nil || err != nil {
+		names, places, err = s.splitArchitecture(place)
+		if names != nil || err != nil {
 			return names, places, err
 		}
 	}
 	return []string{strings.TrimPrefix(name, paramPrefix)}, []int{place}, nil
 }
 
-// findMetric prefers the name that an export gives one whose own is taken.
+// findMetric prefers the prefixed name that an export gives a metric whose own name is taken.
 func (s *sheet) findMetric(name string) (int, error) {
 	if place, known := s.places[metricPrefix+name]; known && s.exported && name != "score" {
 		return place, nil
@@ -161,16 +171,17 @@ func (s *sheet) keep(where map[string]string) error {
 			return value.String() != where[name] && space.Canonical(value) != wanted
 		})
 		if len(s.records) == 0 {
-			return fmt.Errorf("no row of %s has %s=%s; %s", s.path, name, where[name], suggest.Hint(where[name], slices.Collect(maps.Keys(others))))
+			return fmt.Errorf("no row of %s has %s=%s; %s", s.path, name, where[name],
+				suggest.Hint(where[name], slices.Collect(maps.Keys(others))))
 		}
 	}
 	return nil
 }
 
-// missing lists how tools write a number that they lack.
+// missing lists how tools write a missing number.
 var missing = []string{"", "null", "none", "nan", "na", "n/a", "#n/a", "-"}
 
-// number returns a cell's. That of a list of runs is their mean.
+// number returns the number in a cell. For a list of runs, that is their mean.
 func (s *sheet) number(r record, place int) (number float64, present bool, err error) {
 	cell := r.cell(place)
 	runs := []gjson.Result{gjson.Parse(cell)}
@@ -179,9 +190,11 @@ func (s *sheet) number(r record, place int) (number float64, present bool, err e
 	}
 	for _, run := range runs {
 		value, err := strconv.ParseFloat(run.String(), 64)
-		if run.Type != gjson.Number && slices.Contains(missing, strings.ToLower(run.String())) || math.IsInf(value, 0) {
+		isMissing := run.Type != gjson.Number && slices.Contains(missing, strings.ToLower(run.String()))
+		if isMissing || math.IsInf(value, 0) {
 			return 0, false, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return 0, false, fmt.Errorf("%q is %.40s, and must be a number, or empty", s.columns[place], cell)
 		}
 		number += value / float64(len(runs))
@@ -193,12 +206,16 @@ func (s *sheet) number(r record, place int) (number float64, present bool, err e
 func (s *sheet) curve(r record, place int) (string, error) {
 	cell := r.cell(place)
 	if strings.HasPrefix(cell, `"[`) { // as Python prints a list
-		cell = strings.NewReplacer("-inf", "null", "inf", "null", "nan", "null", "NaN", "null", "None", "null").Replace(gjson.Parse(cell).Str)
+		nulls := strings.NewReplacer("-inf", "null", "inf", "null", "nan", "null", "NaN", "null", "None", "null")
+		cell = nulls.Replace(gjson.Parse(cell).Str)
 	}
 	if cell == "" || cell == "null" {
 		return "", nil
-	} else if cell[0] != '[' || strings.Count(cell, "[") > 1 || !gjson.Valid(cell) || strings.Trim(strings.ReplaceAll(cell[1:], "null", ""), "0123456789.eE+-, \t\n]") != "" {
-		return "", fmt.Errorf("%q is %.40s, and a curve is a list of numbers, as in [0.5, 0.7]", s.columns[place], r.cell(place))
+	}
+	onlyNumbers := strings.Trim(strings.ReplaceAll(cell[1:], "null", ""), "0123456789.eE+-, \t\n]") == ""
+	if cell[0] != '[' || strings.Count(cell, "[") > 1 || !gjson.Valid(cell) || !onlyNumbers {
+		return "", fmt.Errorf("%q is %.40s, and a curve is a list of numbers, as in [0.5, 0.7]", s.columns[place],
+			r.cell(place))
 	}
 	return cell, nil
 }

@@ -43,7 +43,8 @@ func describe(values []gjson.Result) (kind, arguments string) {
 	numbers, whole := true, true
 	for _, value := range values {
 		written = append(written, value.Raw)
-		numbers, whole = numbers && value.Type == gjson.Number && math.Abs(value.Num) < 1<<52, whole && value.Num == math.Trunc(value.Num)
+		numbers = numbers && value.Type == gjson.Number && math.Abs(value.Num) < 1<<52
+		whole = whole && value.Num == math.Trunc(value.Num)
 	}
 	least, middle, most := values[0].Num, values[len(values)/2].Num, values[len(values)-1].Num
 	switch geometric := least > 0 && middle-math.Sqrt(least*most) < (least+most)/2-middle; {
@@ -59,7 +60,7 @@ func describe(values []gjson.Result) (kind, arguments string) {
 	return "uniform", fmt.Sprintf("%v,%v", least, most)
 }
 
-// Restrict leaves s only the points that the table has.
+// Restrict limits s to the points that the table has.
 func (t *Table) Restrict(s *space.Space) error {
 	quoted := make([]string, len(t.params))
 	for i, name := range t.params {
@@ -70,7 +71,8 @@ func (t *Table) Restrict(s *space.Space) error {
 	for _, row := range t.rows {
 		var all, given []string
 		for i, value := range row.values {
-			if all = append(all, quoted[i]+value); value != "null" {
+			all = append(all, quoted[i]+value)
+			if value != "null" {
 				given = append(given, all[i])
 			}
 		}
@@ -78,10 +80,11 @@ func (t *Table) Restrict(s *space.Space) error {
 		if err != nil && len(given) < len(all) { // its nulls may be parameters that are not in use
 			point, err = s.Locate("{" + strings.Join(given, ",") + "}")
 		}
-		if mismatch = cmp.Or(mismatch, err); err != nil {
+		mismatch = cmp.Or(mismatch, err)
+		if err != nil {
 			continue
 		}
-		// The space may write a number a hair otherwise than the table does, or leave out what is not in use.
+		// The space may round a number differently from the table, or leave out a parameter that is not in use.
 		values, _ := t.valuesOf(s.Render(point))
 		if key := keyOf(values); t.index[key] == nil || t.index[key] == row {
 			t.index[key], points = row, append(points, point)

@@ -62,8 +62,10 @@ func Load(source Source, metrics []string) (*Table, error) {
 		source.Params = s.params
 	}
 	if source.Params == nil || metrics == nil {
-		return nil, fmt.Errorf("say which columns of %s are the params and which is the metric; it has %.300s", s.path, strings.Join(s.columns, ", "))
-	} else if err := s.keep(source.Where); err != nil {
+		return nil, fmt.Errorf("say which columns of %s are the params and which is the metric; it has %.300s", s.path,
+			strings.Join(s.columns, ", "))
+	}
+	if err := s.keep(source.Where); err != nil {
 		return nil, err
 	}
 	layout, err := s.layOut(source, metrics)
@@ -84,7 +86,7 @@ func Load(source Source, metrics []string) (*Table, error) {
 	return t, t.fill(s, layout)
 }
 
-// A layout has the places of the columns that matter, with -1 for none.
+// A layout has the indices of the columns that matter, with -1 for none.
 type layout struct {
 	names           []string
 	params, metrics []int
@@ -104,13 +106,15 @@ func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
 	}
 	for _, name := range metrics {
 		place, err := s.findMetric(name)
-		if l.metrics = append(l.metrics, place); err != nil {
+		l.metrics = append(l.metrics, place)
+		if err != nil {
 			return l, err
-		} else if slices.Contains(l.params, place) {
+		}
+		if slices.Contains(l.params, place) {
 			return l, fmt.Errorf("%q cannot be both a parameter and a metric", name)
 		}
 	}
-	// One that is picked only for its name is passed over if it holds something else.
+	// A column that is picked only for its usual name is skipped if it holds something else.
 	optional := func(given string, check func(record, int) error, usual ...string) (int, error) {
 		if given != "" {
 			return s.find(given)
@@ -119,17 +123,23 @@ func (s *sheet) layOut(source Source, metrics []string) (l layout, err error) {
 			place, absent := s.find(name)
 			if absent != nil || slices.Contains(l.params, place) {
 				continue
-			} else if slices.ContainsFunc(s.records, func(r record) bool { return r.cell(place) != "" && check(r, place) == nil }) {
+			}
+			isValid := func(r record) bool { return r.cell(place) != "" && check(r, place) == nil }
+			if slices.ContainsFunc(s.records, isValid) {
 				return place, nil
-			} else if mismatch := slices.IndexFunc(s.records, func(r record) bool { return r.cell(place) != "" }); mismatch >= 0 {
-				s.notes = append(s.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, s.records[mismatch].line, check(s.records[mismatch], place)))
+			}
+			if first := slices.IndexFunc(s.records, func(r record) bool { return r.cell(place) != "" }); first >= 0 {
+				r := s.records[first]
+				s.notes = append(s.notes, fmt.Sprintf("%s:%d: %v; the column is left out", s.path, r.line,
+					check(r, place)))
 			}
 		}
 		return -1, nil
 	}
 	isCurve := func(r record, place int) error { _, err := s.curve(r, place); return err }
 	isDuration := func(r record, place int) error { _, _, err := s.number(r, place); return err }
-	if l.curve, err = optional(source.Curve, isCurve, strings.TrimSuffix(metrics[0], "_optimal")+"_curve", "curve"); err != nil {
+	l.curve, err = optional(source.Curve, isCurve, strings.TrimSuffix(metrics[0], "_optimal")+"_curve", "curve")
+	if err != nil {
 		return l, err
 	}
 	l.duration, err = optional(source.Duration, isDuration, "duration")
@@ -142,13 +152,17 @@ func (t *Table) fill(s *sheet, l layout) error {
 		row, err := s.rowOf(r, l)
 		if err != nil {
 			return fmt.Errorf("%s:%d: %w", s.path, r.line, err)
-		} else if row == nil {
+		}
+		if row == nil {
 			unscored++
 			continue
 		}
 		for i, value := range row.values {
 			if value == "" && !blank {
-				blank, t.Notes = true, append(t.Notes, fmt.Sprintf("%s:%d: parameter %q has no value, so it is null, as is any other such", s.path, r.line, t.params[i]))
+				blank = true
+				t.Notes = append(t.Notes,
+					fmt.Sprintf("%s:%d: parameter %q has no value, so it is null, as is any other such", s.path, r.line,
+						t.params[i]))
 			}
 			row.values[i] = cmp.Or(value, "null")
 		}
@@ -158,7 +172,8 @@ func (t *Table) fill(s *sheet, l layout) error {
 			t.index[key], t.rows = row, append(t.rows, row)
 			continue
 		}
-		if first.runs++; first.runs == 2 {
+		first.runs++
+		if first.runs == 2 {
 			repeats++
 		}
 		for i, score := range row.Scores {
@@ -169,15 +184,18 @@ func (t *Table) fill(s *sheet, l layout) error {
 		return fmt.Errorf("%s has no row with a %s", s.path, strings.Join(t.Metrics, " and a "))
 	}
 	if unscored > 0 {
-		t.Notes = append(t.Notes, fmt.Sprintf("%s has %s with no %s, which are left out", s.path, units.Count(unscored, "row"), strings.Join(t.Metrics, " or no ")))
+		t.Notes = append(t.Notes, fmt.Sprintf("%s has %s with no %s, which are left out", s.path,
+			units.Count(unscored, "row"), strings.Join(t.Metrics, " or no ")))
 	}
 	if repeats > 0 {
-		t.Notes = append(t.Notes, fmt.Sprintf("%s has several rows for %s, whose scores are averaged; is a parameter missing?", s.path, units.Count(repeats, "configuration")))
+		t.Notes = append(t.Notes,
+			fmt.Sprintf("%s has several rows for %s, whose scores are averaged; is a parameter missing?", s.path,
+				units.Count(repeats, "configuration")))
 	}
 	return nil
 }
 
-// rowOf returns nil for a hole.
+// rowOf returns nil for a record that lacks a score.
 func (s *sheet) rowOf(r record, l layout) (*Row, error) {
 	row := &Row{Seconds: -1, runs: 1}
 	for _, place := range l.metrics {
@@ -193,12 +211,13 @@ func (s *sheet) rowOf(r record, l layout) (*Row, error) {
 		}
 		row.values = append(row.values, r.cell(place))
 	}
-	if seconds, present, err := s.number(r, l.duration); err != nil || seconds < 0 {
+	seconds, present, err := s.number(r, l.duration)
+	if err != nil || seconds < 0 {
 		return nil, cmp.Or(err, errors.New("its duration is negative"))
-	} else if present {
+	}
+	if present {
 		row.Seconds = seconds
 	}
-	var err error
 	row.Curve, err = s.curve(r, l.curve)
 	return row, err
 }
@@ -217,13 +236,14 @@ func (t *Table) Find(params string) (*Row, error) {
 	values, err := t.valuesOf(params)
 	if row := t.index[keyOf(values)]; row != nil || err != nil {
 		return row, err
-	} else if place := slices.Index(values, ""); place >= 0 {
+	}
+	if place := slices.Index(values, ""); place >= 0 {
 		return nil, fmt.Errorf("parameter %q is missing", t.params[place])
 	}
 	return nil, errors.New("the table has no such row")
 }
 
-// valuesOf returns params in the order of the columns, with nothing for one that is left out.
+// valuesOf returns the params' values in the order of the columns, with "" for one that is left out.
 func (t *Table) valuesOf(params string) ([]string, error) {
 	values := make([]string, len(t.params))
 	for name, value := range gjson.Parse(params).ForEach {
@@ -236,7 +256,7 @@ func (t *Table) valuesOf(params string) ([]string, error) {
 	return values, nil
 }
 
-// HasCurves reports whether any row has one.
+// HasCurves reports whether any row has a learning curve.
 func (t *Table) HasCurves() bool {
 	return slices.ContainsFunc(t.rows, func(row *Row) bool { return len(row.Curve) > len("[]") })
 }

@@ -56,8 +56,9 @@ func TestEveryFormatGivesTheSameTable(t *testing.T) {
 		"tabs":            "lr\tact\tloss\n.1\trelu\t1.5\n0.5\té\t3\n0.5\trelu\tNaN\n",
 		"a spreadsheet's": "\ufeffResults, March;;\r\n\r\nlr;act;loss;\r\n0,1;relu;1,5;\r\n;;;\r\n0,5; \"é\";3;\r\n",
 		"an index":        ",lr,act,loss\n0,0.1,relu,1\n1,0.5,é,3\n2,0.10,relu,2\n",
-		"JSON lines":      "{\"lr\": 0.1, \"act\": \"relu\", \"loss\": [1, 2]}\n\n{\"act\": \"é\", \"lr\": 0.5, \"loss\": 3}\n{\"lr\": 1, \"act\": \"NaN\", \"loss\": NaN}",
-		"an array":        `[{"lr": 0.1, "act": "relu", "loss": 1.5}, {"lr": 0.5, "act": "é", "loss": "3"}, {"lr": 7}]`,
+		"JSON lines": "{\"lr\": 0.1, \"act\": \"relu\", \"loss\": [1, 2]}\n\n{\"act\": \"é\", \"lr\": 0.5, " +
+			"\"loss\": 3}\n{\"lr\": 1, \"act\": \"NaN\", \"loss\": NaN}",
+		"an array": `[{"lr": 0.1, "act": "relu", "loss": 1.5}, {"lr": 0.5, "act": "é", "loss": "3"}, {"lr": 7}]`,
 	} {
 		table, err := load(t, Source{Params: []string{"lr", "act"}}, []string{"loss"}, "t", text)
 		if err != nil {
@@ -76,30 +77,46 @@ func TestKnownLayouts(t *testing.T) {
 		want    string
 	}{
 		{
-			files: []string{"macro.json", `{"01": {"test_acc": [1, 2], "mean_acc": 1.5}, "20": {"test_acc": [3, 4], "mean_acc": 3.5}}`},
-			want:  `{"layer0":"0","layer1":"1"} [1.5]` + "\n" + `{"layer0":"2","layer1":"0"} [3.5]`,
+			files: []string{
+				"macro.json", `{"01": {"test_acc": [1, 2], "mean_acc": 1.5}, "20": {"test_acc": [3, 4], ` +
+					`"mean_acc": 3.5}}`,
+			},
+			want: `{"layer0":"0","layer1":"1"} [1.5]` + "\n" + `{"layer0":"2","layer1":"0"} [3.5]`,
 		},
 		{
-			files: []string{"a.hyps", "4000.0\t1.0\t256.0\t1024.0\t8.0\t0.001\n", "a.evals", "22.5\t373.1\t14.0\t36000\t2497\t4920228\n"}, metrics: []string{"bleu", "gpu_time"},
+			files: []string{
+				"a.hyps", "4000.0\t1.0\t256.0\t1024.0\t8.0\t0.001\n", "a.evals",
+				"22.5\t373.1\t14.0\t36000\t2497\t4920228\n",
+			}, metrics: []string{"bleu", "gpu_time"},
 			want: `{"bpe":4000,"layers":1,"embedding":256,"feed_forward":1024,"heads":8,"lr":0.001} [22.5 373.1]`,
 		},
 		{
-			files: []string{"lc.jsonl", `{"dataset_name": "a", "hyperparams": {"bpe": 1}, "perplexity_curve": [9,8], "perplexity_optimal": 8}
+			files: []string{"lc.jsonl",
+				`{"dataset_name": "a", "hyperparams": {"bpe": 1}, "perplexity_curve": [9,8], "perplexity_optimal": 8}
 				{"dataset_name": "b", "hyperparams": {"bpe": 1}, "perplexity_curve": [1], "perplexity_optimal": 1}
-				{"dataset_name": "a", "hyperparams": {"bpe": 1}, "perplexity_curve": [7], "perplexity_optimal": 7}`}, where: map[string]string{"dataset_name": "a"},
-			want: `{"dataset_name":"a","bpe":1,"run":0} [8] [9,8]` + "\n" + `{"dataset_name":"a","bpe":1,"run":1} [7] [7]`,
+				{"dataset_name": "a", "hyperparams": {"bpe": 1}, "perplexity_curve": [7], "perplexity_optimal": 7}`},
+			where: map[string]string{"dataset_name": "a"},
+			want: `{"dataset_name":"a","bpe":1,"run":0} [8] [9,8]` + "\n" +
+				`{"dataset_name":"a","bpe":1,"run":1} [7] [7]`,
 		},
 		{
-			files: []string{"export.csv", "id,state,key,opt,opt.lr,score,params,duration,curve,cause\n0,trained,\"\"\"12\"\"\",a,,1,7,0 days,\"[1, nan]\",\n"}, metrics: []string{"params"},
+			files: []string{
+				"export.csv", "id,state,key,opt,opt.lr,score,params,duration,curve,cause\n" +
+					"0,trained,\"\"\"12\"\"\",a,,1,7,0 days,\"[1, nan]\",\n",
+			}, metrics: []string{"params"},
 			want: `{"key":"12","opt":"a","opt.lr":null} [7] [1, null]`,
 		},
 		{
-			files: []string{"export.json", `{"trials": [{"id": 0, "state": "trained", "params": {"a": {"b": 1}}, "score": [1, 2], "metrics": {"params": 7}}]}`}, metrics: []string{"score2", "params"},
+			files: []string{
+				"export.json", `{"trials": [{"id": 0, "state": "trained", "params": {"a": {"b": 1}}, "score": [1, ` +
+					`2], "metrics": {"params": 7}}]}`,
+			}, metrics: []string{"score2", "params"},
 			want: `{"a":{"b":1}} [2 7]`,
 		},
 		{
-			files: []string{"201.csv", "arch,acc\n|none~0|+|skip_connect~0|nor_conv_3x3~1|,90\n"}, metrics: []string{"acc"},
-			want: `{"0_1":"none","0_2":"skip_connect","1_2":"nor_conv_3x3"} [90]`,
+			files:   []string{"201.csv", "arch,acc\n|none~0|+|skip_connect~0|nor_conv_3x3~1|,90\n"},
+			metrics: []string{"acc"},
+			want:    `{"0_1":"none","0_2":"skip_connect","1_2":"nor_conv_3x3"} [90]`,
 		},
 	} {
 		table, err := load(t, Source{Where: c.where}, c.metrics, c.files...)
@@ -127,7 +144,8 @@ func TestBadTablesAreRefusedByLine(t *testing.T) {
 		"{\"a\": 1, \"loss\": 2}\n{\"a\": 1 \"loss\"}\n": "t:2: this is not valid JSON",
 		"[\n{\"a\": 1, \"loss\": 2},\n7]":                "t:3: a row must be an object",
 	} {
-		if _, err := load(t, Source{Params: []string{"a"}}, []string{"loss"}, "t", text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := load(t, Source{Params: []string{"a"}}, []string{"loss"}, "t", text); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}
@@ -135,9 +153,11 @@ func TestBadTablesAreRefusedByLine(t *testing.T) {
 
 func TestACellIsInertAndReadsBack(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
-		text := proptest.Soup("=", "-", "@", "'", "1", "0", " ", "\t", "\r", "true", "[", "]", `"`, "a", ",", ".").Draw(t, "text")
+		text := proptest.Soup("=", "-", "@", "'", "1", "0", " ", "\t", "\r", "true", "[", "]", `"`, "a", ",",
+			".").Draw(t, "text")
 		cell := Cell(space.Quote(text))
-		if back := gjson.Parse(cellOf(strings.TrimSpace(cell), false)); back.Type != gjson.String || back.Str != text || strings.ContainsAny(cell[:1], "=+-@\t\r") {
+		if back := gjson.Parse(cellOf(strings.TrimSpace(cell), false)); back.Type != gjson.String || back.Str != text ||
+			strings.ContainsAny(cell[:1], "=+-@\t\r") {
 			t.Fatalf("%q is written as %q, and read as %s", text, cell, back.Raw)
 		}
 	})

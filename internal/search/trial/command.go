@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,9 +27,9 @@ import (
 )
 
 const (
-	// resultsVariable names a pipe that takes a line for each report: its kind, which is by default final, and its value.
+	// resultsVariable names a pipe that takes a line for each report: its kind, which defaults to final, and its value.
 	resultsVariable = "CORRAL_RESULTS"
-	// endMark follows the last of them. The pipe has no end while any process that the command has left holds it.
+	// endMark follows the last report. EOF would not do, since a process that the command has left may hold the pipe.
 	endMark = "\x00end"
 )
 
@@ -36,9 +37,10 @@ const (
 func (c workerConfig) runCommand(ctx context.Context, task Task, report func(Report) bool) error {
 	task, argv := c.Work.command(task)
 	env := process.ParseEnv(os.Environ()).With(task.Env())
-	// The pool's folder goes with it, however this process ends.
+	// The pipe is in the pool's folder, so it is removed with the pool, however this process ends.
 	env[resultsVariable] = env[protocol.NodeVariable] + ".results-" + env[protocol.InstanceVariable]
-	if delete(env, "GOMAXPROCS"); c.Threads > 0 {
+	delete(env, "GOMAXPROCS")
+	if c.Threads > 0 {
 		env.Default("OMP_NUM_THREADS", strconv.Itoa(c.Threads))
 	}
 	results, err := openPipe(env[resultsVariable])
@@ -56,7 +58,10 @@ func (c workerConfig) runCommand(ctx context.Context, task Task, report func(Rep
 	closeLog := sync.OnceFunc(log.Close)
 	defer closeLog()
 	program, err := process.Find(argv[0], env["PWD"], env["PATH"])
-	command := &exec.Cmd{Path: program, Args: argv, Env: env.List(), Stdout: log.Input, Stderr: log.Input, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
+	command := &exec.Cmd{
+		Path: program, Args: argv, Env: env.List(), Stdout: log.Input, Stderr: log.Input,
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	}
 	if err == nil {
 		err = command.Start()
 	}
@@ -64,14 +69,15 @@ func (c workerConfig) runCommand(ctx context.Context, task Task, report func(Rep
 		return startFailure(err)
 	}
 	go func() {
-		_ = command.Wait() // its state says more
+		_ = command.Wait() // ProcessState has the outcome
 		_, _ = io.WriteString(results, "\n"+endMark+"\n")
 	}()
 	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGTERM) })()
 	if err := forwardReports(results, report); err != nil {
 		return err
 	}
-	if closeLog(); env["KUBERNETES_SERVICE_HOST"] != "" { // the file would end with the pod
+	closeLog()
+	if env["KUBERNETES_SERVICE_HOST"] != "" { // the file would end with the pod
 		fmt.Print(task.heading())
 		_, _ = logs.File{Path: logPath}.WriteTo(os.Stdout) // the result counts without it
 	}
@@ -89,7 +95,7 @@ func openPipe(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDWR, 0)
 }
 
-// relay passes reports on until the end mark.
+// forwardReports passes reports on until the end mark.
 func forwardReports(results io.Reader, report func(Report) bool) error {
 	const longest = 2 << 20
 	lines, wanted := bufio.NewScanner(results), true
@@ -105,14 +111,17 @@ func forwardReports(results io.Reader, report func(Report) bool) error {
 
 func parseReport(line string) Report {
 	r := Report{Kind: Final}
-	if kind, rest, _ := strings.Cut(line, " "); Kind(kind) == Intermediate || Kind(kind) == Row || Kind(kind) == Final {
+	kind, rest, _ := strings.Cut(line, " ")
+	if slices.Contains([]Kind{Intermediate, Row, Final}, Kind(kind)) {
 		r.Kind, line = Kind(kind), strings.TrimSpace(rest)
 	}
-	if number, err := strconv.ParseFloat(line, 64); json.Valid([]byte(line)) {
+	number, err := strconv.ParseFloat(line, 64)
+	switch {
+	case json.Valid([]byte(line)):
 		r.Value = json.RawMessage(line)
-	} else if err == nil {
-		r.Value, _ = json.Marshal(reports.Encode(number)) // which has made it fit
-	} else {
+	case err == nil:
+		r.Value, _ = json.Marshal(reports.Encode(number)) // Encode makes NaN and infinities fit JSON
+	default:
 		r.Value = json.RawMessage(space.Quote(line))
 	}
 	return r
@@ -125,8 +134,9 @@ func exitFailure(status syscall.WaitStatus, log string) error {
 	} else if exit.Code == 0 {
 		return nil
 	}
-	failure := failureOf(new(cause.Account{Exit: &exit, Stderr: logs.Tail{Path: log, Lines: logs.LastLines(log)}}.Evidence().Failure))
-	if exit.Code == 128+int(syscall.SIGTERM) { // a scheduler may signal it before the pool has heard
+	account := cause.Account{Exit: &exit, Stderr: logs.Tail{Path: log, Lines: logs.LastLines(log)}}
+	failure := failureOf(new(account.Evidence().Failure))
+	if exit.Code == 128+int(syscall.SIGTERM) { // a scheduler may signal it before the pool is told
 		failure.Reason = spec.ReasonPreempted
 	}
 	return failure

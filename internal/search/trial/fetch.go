@@ -17,7 +17,7 @@ import (
 // chunkSize is how much of a folder's archive a reply holds.
 const chunkSize = 4 << 20
 
-// losesFiles reports whether what is written in a pool's working directory ends with it.
+// losesFiles reports whether files in a pool's working directory are lost when the pool ends.
 func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
 	if registry.Capabilities(pool.Scheduler).SharedFolder {
 		return false, nil
@@ -30,13 +30,15 @@ func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
 	return job.Config.Text("volume") == "", err
 }
 
-// fetchAll saves the files of a task that has ended. An absolute path is a place that the user has provided.
+// fetchAll copies back the files of a task that has ended. An absolute path is the user's own storage, and is skipped.
 func (p *workerPool) fetchAll(worker uint64, task Task) {
 	for _, one := range task.trials() {
 		if p.fetchInto == "" || filepath.IsAbs(one.Output) {
 			continue
-		} else if err := p.fetch(worker, one.Output); err != nil {
-			p.say(fmt.Sprintf("warning: the files of trial %d could not be copied from its pod, and end with it: %v", one.ID, err))
+		}
+		if err := p.fetch(worker, one.Output); err != nil {
+			p.say(fmt.Sprintf("warning: the files of trial %d could not be copied from its pod, and end with it: %v",
+				one.ID, err))
 		}
 	}
 }
@@ -59,7 +61,9 @@ func (p *workerPool) fetch(worker uint64, folder string) error {
 	entries, _ := os.ReadDir(staged) // there may be none
 	for _, entry := range entries {
 		path := filepath.Join(destination, entry.Name()) // an earlier attempt may have left it
-		if err := errors.Join(os.MkdirAll(destination, 0o777), os.RemoveAll(path), os.Rename(filepath.Join(staged, entry.Name()), path)); err != nil {
+		err := errors.Join(os.MkdirAll(destination, 0o777), os.RemoveAll(path),
+			os.Rename(filepath.Join(staged, entry.Name()), path))
+		if err != nil {
 			return err
 		}
 	}
@@ -82,7 +86,7 @@ func (p *workerPool) download(worker uint64, folder string, w io.Writer) error {
 	}
 }
 
-// nextChunk answers an order to fetch. The last reply for a folder has no chunk.
+// nextChunk answers a request to fetch. The last reply for a folder has no chunk.
 func (w *worker) nextChunk(folder string) (r reply) {
 	if w.archive == nil {
 		if _, absent := os.Stat(folder); absent != nil {
@@ -93,7 +97,8 @@ func (w *worker) nextChunk(folder string) (r reply) {
 		go func() { writer.CloseWithError(workspace.Pack(writer, folder)) }()
 	}
 	var err error
-	if r.Chunk, err = io.ReadAll(io.LimitReader(w.archive, chunkSize)); err != nil {
+	r.Chunk, err = io.ReadAll(io.LimitReader(w.archive, chunkSize))
+	if err != nil {
 		r = reply{Failure: &Failure{Reason: spec.ReasonError, Message: err.Error()}}
 	}
 	if len(r.Chunk) == 0 {

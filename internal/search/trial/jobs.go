@@ -24,7 +24,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// jobs runs each trial as a job of its own, and hears its first rank's reports.
+// jobRunner runs each trial as a job of its own, and follows the reports of its first rank.
 type jobRunner struct {
 	work   Work
 	opts   Options
@@ -34,10 +34,11 @@ type jobRunner struct {
 
 func openJobs(ctx context.Context, work Work, opts Options) (_ Runner, err error) {
 	j := &jobRunner{work: work, opts: opts}
-	if j.runner, err = runner.New(); err != nil {
+	j.runner, err = runner.New()
+	if err != nil {
 		return nil, err
 	}
-	// What no trial could run is refused before the first.
+	// Plan a dummy trial, so that a job that could never run is refused before the first.
 	_, err = j.plan(ctx, Task{Search: "search", Params: []byte("{}")})
 	return j, err
 }
@@ -52,7 +53,8 @@ func (j *jobRunner) plan(ctx context.Context, task Task) (*scheduler.Plan, error
 	}
 	if python := j.work.Python; python != nil {
 		training := *python.Training
-		training.Input, training.Dir, training.Role.Env = python.Input, j.opts.Dir, process.Env(training.Role.Env).With(env)
+		training.Input, training.Dir = python.Input, j.opts.Dir
+		training.Role.Env = process.Env(training.Role.Env).With(env)
 		training.Role.Name = name
 		return training.Plan(ctx, j.runner, python.Driver)
 	}
@@ -64,14 +66,16 @@ func (j *jobRunner) plan(ctx context.Context, task Task) (*scheduler.Plan, error
 	if err != nil {
 		return nil, err
 	}
-	app, _, err := ddp.Build(slices.Concat([]string{"-j", j.work.Ranks, "--no_python", "--script", argv[0], "--"}, argv[1:]))
+	args := append([]string{"-j", j.work.Ranks, "--no_python", "--script", argv[0], "--"}, argv[1:]...)
+	app, _, err := ddp.Build(args)
 	if err != nil {
 		return nil, err
 	}
 	role := &app.Roles[0]
 	app.Name, role.Env, role.Image, role.Setup, options.Path = name, env, j.opts.Image, j.opts.Setup, j.opts.Path
 	if len(j.opts.Resources) > 0 {
-		if _, role.Resource, err = trainjob.Bundle(j.opts.Resources).Spread(role.Procs, 1, nil, false); err != nil {
+		_, role.Resource, err = trainjob.Bundle(j.opts.Resources).Spread(role.Procs, 1, nil, false)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -86,7 +90,7 @@ func (j *jobRunner) plan(ctx context.Context, task Task) (*scheduler.Plan, error
 func (j *jobRunner) Run(ctx context.Context, task Task, listener Listener) error {
 	if !filepath.IsAbs(task.Output) && registry.Capabilities(j.scheduler()).SharedFolder {
 		task.Output = filepath.Join(j.opts.Dir, task.Output)
-		_ = os.MkdirAll(task.Output, 0o777) // a trial that needs it says so
+		_ = os.MkdirAll(task.Output, 0o777) // a trial that needs it reports the problem
 		defer os.Remove(task.Output)        // only if it is empty
 	}
 	plan, err := j.plan(ctx, task)
@@ -109,11 +113,12 @@ func (j *jobRunner) Run(ctx context.Context, task Task, listener Listener) error
 		return err
 	}
 	lasting := context.WithoutCancel(ctx)
-	cancel := func() { _, _ = j.runner.Cancel(lasting, handle) } // its end tells how that went
+	cancel := func() { _, _ = j.runner.Cancel(lasting, handle) } // Wait reports the outcome
 	defer context.AfterFunc(ctx, cancel)()
-	// Its time limit does not count the wait in a queue.
+	// The trial starts when its job runs, so that its time limit leaves out the wait in a queue.
 	for pacer := new(poll.Pacer); ; {
-		if status, err := j.runner.Status(ctx, handle); err != nil || status.State == spec.Running || status.State.Terminal() || pacer.Wait(ctx, false) != nil {
+		status, err := j.runner.Status(ctx, handle)
+		if err != nil || status.State == spec.Running || status.State.Terminal() || pacer.Wait(ctx, false) != nil {
 			break
 		}
 	}
@@ -138,7 +143,7 @@ func (j *jobRunner) scheduler() string {
 	return j.opts.Scheduler
 }
 
-// Rows turns a training's rows into a trial's reports. Those that a restart has done again count once.
+// Rows turns a training's rows into a trial's reports. Rows that a restart has repeated count once.
 type Rows struct {
 	Listener Listener
 
@@ -148,7 +153,7 @@ type Rows struct {
 	finals  []Report
 }
 
-// Add takes a row. Through a job, NNI's calls come as a row whose one key is their kind, after "corral.".
+// Add takes a row. In a job, each of NNI's report calls arrives as a row whose one key is "corral." and its kind.
 func (r *Rows) Add(rank, attempt int, metrics []byte) {
 	if rank != 0 {
 		return
@@ -165,21 +170,23 @@ func (r *Rows) Add(rank, attempt int, metrics []byte) {
 		report = Report{Kind: Intermediate, Value: []byte(value.Raw)}
 	}
 	position := reports.PositionOf(report.Value)
-	request, comparable := position.Compare(r.reached)
-	if r.redoing = r.redoing && comparable && request <= 0; !r.redoing {
+	order, comparable := position.Compare(r.reached)
+	r.redoing = r.redoing && comparable && order <= 0
+	if !r.redoing {
 		r.reached = position
 		r.Listener.Report(report)
 	}
 }
 
-// End takes the training's error, and returns the trial's.
+// End takes the training's error, and returns the trial's error.
 func (r *Rows) End(err error) error {
 	for _, report := range r.finals {
 		r.Listener.Report(report)
 	}
 	if failure, is := errors.AsType[*spec.Failure](err); is {
 		return failureOf(failure)
-	} else if err != nil {
+	}
+	if err != nil {
 		return AsFailure(err)
 	}
 	return nil

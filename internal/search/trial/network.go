@@ -19,21 +19,23 @@ import (
 // A Network is a model space that Python has captured.
 type Network struct {
 	Graph json.RawMessage `json:"graph"`
-	// Options are those of each choice, in the graph's order. Decisions are the mutators', as far as Explore has found them.
+	// Options has the options of each choice, in the graph's order. Decisions has those of the mutators' decisions, as
+	// far as Explore has found them.
 	Options   map[string][]json.RawMessage `json:"options"`
 	Decisions map[string][]string          `json:"decisions,omitempty"`
-	// Hyperparameters are the labels that the evaluator reads. If it declares its data, Pipeline lists those that the batches depend on.
+	// Hyperparameters are the labels that the evaluator reads. If it has Declared its data, Pipeline lists those that
+	// the batches depend on.
 	Hyperparameters []string `json:"hyperparameters"`
 	Declared        bool     `json:"declared"`
 	Pipeline        []string `json:"pipeline"`
-	// Unseen are the labels that may change a candidate and leave its graph as it is. If it is nil, any may.
+	// Unseen are the labels that may change a candidate and leave its graph as it is. If it is nil, any label may.
 	Unseen []string `json:"unseen"`
 
 	parsed  *graph.Graph
 	indexes map[string]space.OptionIndex
 }
 
-// Parse must come before the other methods.
+// Parse must be called before the other methods.
 func (n *Network) Parse() (err error) {
 	n.indexes = make(map[string]space.OptionIndex, len(n.Options))
 	for label, options := range n.Options {
@@ -61,7 +63,7 @@ func (n *Network) Candidate(params string, mutators []graph.Mutator) (*graph.Gra
 		if place := slices.Index(candidates, value.String()); place >= 0 {
 			return place
 		}
-		// No walk has come this way, so the strategy has no say.
+		// Explore never met this decision, so the strategy has not chosen it.
 		return int(crc32.ChecksumIEEE([]byte(params+label)) % uint32(len(candidates)))
 	}, mutators...)
 	return g, history, err
@@ -86,7 +88,7 @@ func (n *Network) decide(values map[string]gjson.Result) (*graph.Graph, error) {
 	return n.parsed.Decide(choices)
 }
 
-// nameOf returns a decision's parameter. A label has one for each list of candidates that it comes with.
+// nameOf returns the parameter for a decision. A label has one for each list of candidates that it comes with.
 func (n *Network) nameOf(label string, candidates []string) string {
 	for variant, name := 2, label; ; variant++ {
 		if known, taken := n.Decisions[name]; !taken || slices.Equal(known, candidates) {
@@ -96,13 +98,15 @@ func (n *Network) nameOf(label string, candidates []string) string {
 	}
 }
 
-// Explore finds the mutators' decisions by walks that favour what has been tried least, and returns the space with them added.
+// Explore finds the mutators' decisions by random walks that prefer untried candidates. It returns the space with a
+// parameter added for each.
 func (n *Network) Explore(spaceJSON []byte, mutators []graph.Mutator) ([]byte, error) {
 	const maxWalks, quietWalks = 2000, 50
 	own := new(space.Space)
 	if len(gjson.ParseBytes(spaceJSON).Map()) > 0 {
 		var err error
-		if own, err = space.Parse(spaceJSON); err != nil {
+		own, err = space.Parse(spaceJSON)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -119,10 +123,12 @@ func (n *Network) Explore(spaceJSON []byte, mutators []graph.Mutator) ([]byte, e
 			name := n.nameOf(label, candidates)
 			if _, answered := answers[name]; answered {
 				return answers[name]
-			} else if tried[name] == nil {
+			}
+			if tried[name] == nil {
 				n.Decisions[name], tried[name] = slices.Clone(candidates), make([]int, len(candidates))
 			}
-			if answers[name] = slices.Index(tried[name], 0); answers[name] >= 0 {
+			answers[name] = slices.Index(tried[name], 0)
+			if answers[name] >= 0 {
 				lastNew = walk
 			} else {
 				answers[name] = random.IntN(len(candidates))
@@ -145,7 +151,7 @@ func (n *Network) Explore(spaceJSON []byte, mutators []graph.Mutator) ([]byte, e
 	return json.Marshal(json.RawMessage("{" + strings.TrimPrefix(strings.Join(members, ","), ",") + "}"))
 }
 
-// Rest returns what decides a candidate's score, beside its graph.
+// Rest returns a key for everything that decides a candidate's score, other than its graph.
 func (n *Network) Rest(params string) string {
 	if n.Unseen == nil {
 		return params
@@ -153,7 +159,7 @@ func (n *Network) Rest(params string) string {
 	return Key(params, slices.Concat(n.Hyperparameters, n.Unseen))
 }
 
-// Key returns the values that params have for some labels.
+// Key returns text that is equal for params that have the same options for those labels.
 func Key(params string, labels []string) (key string) {
 	values := gjson.Parse(params).Map()
 	for _, label := range labels {

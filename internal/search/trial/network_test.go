@@ -8,16 +8,19 @@ import (
 	"github.com/corral-ml/corral/internal/search/trial"
 )
 
-const network = `{"options": {"v": [1, 1.0, 2.0]}, "hyperparameters": ["lr"], "unseen": ["gain"], "graph": {"v": 1, "nodes": [
+const network = `{"options": {"v": [1, 1.0, 2.0]}, "hyperparameters": ["lr"], "unseen": ["gain"],
+	"graph": {"v": 1, "nodes": [
 	{"name": "output", "kind": "output", "args": [{"lookup": {"labels": ["v"], "rows": [
-		{"options": [0], "value": {"python": "1"}}, {"options": [1], "value": {"python": "1.0"}}, {"options": [2], "value": {"python": "2.0"}}]}}]}]}}`
+		{"options": [0], "value": {"python": "1"}}, {"options": [1], "value": {"python": "1.0"}},
+			{"options": [2], "value": {"python": "2.0"}}]}}]}]}}`
 
 func parsed(t *testing.T, text string) *trial.Network {
 	t.Helper()
 	n := new(trial.Network)
 	if err := json.Unmarshal([]byte(text), n); err != nil {
 		t.Fatal(err)
-	} else if err := n.Parse(); err != nil {
+	}
+	if err := n.Parse(); err != nil {
 		t.Fatal(err)
 	}
 	return n
@@ -35,12 +38,15 @@ func TestEqualOptionsOfTwoTypesAreTwoCandidates(t *testing.T) {
 func TestWhatTheGraphDoesNotShowTellsTwinsApart(t *testing.T) {
 	const first = `{"v":1,"lr":1,"gain":1}`
 	n := parsed(t, network)
-	for params, same := range map[string]bool{`{"v":2,"lr":1,"gain":1}`: true, `{"v":1,"lr":2,"gain":1}`: false, `{"v":1,"lr":1,"gain":1.0}`: false} {
+	for params, same := range map[string]bool{
+		`{"v":2,"lr":1,"gain":1}`: true, `{"v":1,"lr":2,"gain":1}`: false, `{"v":1,"lr":1,"gain":1.0}`: false,
+	} {
 		if (n.Rest(params) == n.Rest(first)) != same {
 			t.Errorf("%s: want the same to be %t", params, same)
 		}
 	}
-	if n := parsed(t, strings.Replace(network, `"unseen": ["gain"],`, "", 1)); n.Rest(`{"v":2,"lr":1,"gain":1}`) == n.Rest(first) {
+	if n := parsed(t, strings.Replace(network, `"unseen": ["gain"],`, "",
+		1)); n.Rest(`{"v":2,"lr":1,"gain":1}`) == n.Rest(first) {
 		t.Error("a network that does not say what is unseen has twins")
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	// outputLine matches one of an actor's, without the prefix that its node has added.
+	// outputLine matches a line of an actor's output, and captures it without the prefix that its node has added.
 	outputLine  = regexp.MustCompile(`(?:\[[\w.]+ \d+\] )?([^\r\n]*)(\r\n|\r|\n|$)`)
 	headingText = regexp.MustCompile(`--- output of trial ([\d,]+) ---$`)
 )
@@ -26,7 +26,7 @@ func (t Task) heading() string {
 	return "--- output of trial " + strings.Join(ids, ",") + " ---\n"
 }
 
-// A sorter gives each trial its own part of the workers' output.
+// An outputRouter gives each trial its own part of the workers' output.
 type outputRouter struct {
 	// shown gets every line, after its trial's id.
 	shown io.Writer
@@ -55,7 +55,8 @@ func (s *outputRouter) take(m protocol.Message) {
 		line, text, end := match[0], match[1], match[2]
 		heading := headingText.FindSubmatch(text)
 		if heading != nil { // it may follow a line that the last trial left unfinished
-			if text = text[:len(text)-len(heading[0])]; len(text) == 0 {
+			text = text[:len(text)-len(heading[0])]
+			if len(text) == 0 {
 				end = nil
 			}
 			line = fmt.Appendf(nil, "%s%s", text, end)
@@ -63,12 +64,14 @@ func (s *outputRouter) take(m protocol.Message) {
 		if owner := s.owners[from]; owner != "" && len(text) > 0 {
 			line = fmt.Appendf(nil, "[trial %s] %s%s", owner, text, end)
 		}
-		if shown, own = append(shown, line...), append(append(own, text...), end...); heading != nil {
+		shown, own = append(shown, line...), append(append(own, text...), end...)
+		if heading != nil {
 			store()
 			s.owners[from] = string(heading[1])
 		}
 	}
-	if store(); len(shown) > 0 {
+	store()
+	if len(shown) > 0 {
 		_, _ = s.shown.Write(shown) // the pool's log has it too
 	}
 }

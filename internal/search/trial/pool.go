@@ -9,7 +9,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,38 +31,41 @@ import (
 
 const loadTimeout = time.Minute
 
-// A crew runs trials on a pool's actors. A Python worker forks for each. Any other serves one, so that its end sweeps up after it.
+// A workerPool runs trials on a pool's actors. A Python worker forks for each trial. Any other worker runs one trial
+// and is killed, which also ends the processes that the trial has left.
 type workerPool struct {
 	session *pooljob.Session
 	actor   protocol.Actor
-	// argument is the constructor's.
+	// argument is passed to each worker's constructor.
 	argument any
 	reuse    bool
 	slots    int
 	timeout  time.Duration
-	// loading is each worker's first order.
+	// loadRequest is each worker's first request.
 	loadRequest request
-	// say passes a note on, once.
+	// say shows a note to the user, unless it has been shown before.
 	say func(string)
 	// fetchInto is the driver's working directory, if trials' files would otherwise end with the pool.
 	fetchInto string
 	closing   atomic.Bool
 
-	// hired counts the workers that are starting, idle or busy. Idle has room for them all.
+	// workers counts the workers that are starting, idle or busy. idle has room for them all.
 	mu      sync.Mutex
 	workers int
 	idle    chan readyWorker
-	// dead has the ids of those that have died, perhaps while they were idle.
+	// dead has the ids of the workers that have died, perhaps while they were idle.
 	dead sync.Map
 }
 
+// A readyWorker is an idle worker's id, or the reason that it could not start.
 type readyWorker struct {
 	id  uint64
 	err error
 }
 
 func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error) {
-	p := &workerPool{slots: opts.Slots, timeout: opts.Timeout, idle: make(chan readyWorker, opts.Slots), reuse: opts.Reuse || work.Python != nil}
+	p := &workerPool{slots: opts.Slots, timeout: opts.Timeout, idle: make(chan readyWorker, opts.Slots)}
+	p.reuse = opts.Reuse || work.Python != nil
 	var said sync.Map
 	p.say = func(note string) {
 		if _, before := said.LoadOrStore(note, true); !before {
@@ -72,7 +74,7 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 	}
 	p.loadRequest = request{Seed: opts.Seed, Sources: map[string][]byte{}}
 	for _, path := range work.Sources {
-		if text, err := os.ReadFile(path); err == nil { // or else its import says what is wrong
+		if text, err := os.ReadFile(path); err == nil { // otherwise its import reports the problem
 			p.loadRequest.Sources[path] = text
 		}
 	}
@@ -80,10 +82,14 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 	if work.IsCommand() {
 		output.shown = io.Discard
 	}
-	p.actor = protocol.Actor{Interface: protocol.Interface{Class: workerType, Go: true}, Resources: opts.Resources, MaxMemoryMB: int(math.Ceil(opts.Resources[protocol.Memory] / units.MB))}
+	p.actor = protocol.Actor{
+		Interface: protocol.Interface{Class: workerType, Go: true}, Resources: opts.Resources,
+		MaxMemoryMB: int(math.Ceil(opts.Resources[protocol.Memory] / units.MB)),
+	}
 	var program driver.Program
 	if python := work.Python; python != nil {
-		program, p.actor.Interface, p.actor.Source, p.actor.Imports = python.Driver, protocol.Interface{Class: "worker"}, "corral._search.worker:Worker", python.Imports
+		program, p.actor.Interface = python.Driver, protocol.Interface{Class: "worker"}
+		p.actor.Source, p.actor.Imports = "corral._search.worker:Worker", python.Imports
 		p.argument, err = os.ReadFile(python.Input)
 	} else {
 		maxLog, _ := jobdir.MaxLog(opts.Config) // planning the pool reports a bad one
@@ -96,14 +102,15 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 	if err != nil {
 		return nil, err
 	}
-	if program.Env = opts.Env; work.Python != nil { // or the order of a set would differ between runs
+	program.Env = opts.Env
+	if work.Python != nil { // or the order of a set would differ between runs
 		program.Env = process.Env{"PYTHONHASHSEED": cmp.Or(os.Getenv("PYTHONHASHSEED"), "0")}.With(opts.Env)
 	}
 	p.session, err = pooljob.Open(ctx, options, program, func(m protocol.Message) {
 		switch {
 		case m.Op != protocol.Notice:
 			output.take(m)
-		case m.Fault != nil: // a death is told as its trial's failure
+		case m.Fault != nil: // a death is reported as its trial's failure
 			p.dead.Store(m.ID, true)
 		case !p.closing.Load():
 			opts.Say(m.Text)
@@ -117,34 +124,38 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 		return nil, err
 	}
 	opts.Pooled(p.session.Handle())
-	if lost, err := losesFiles(ctx, p.session.Handle()); err != nil {
+	lost, err := losesFiles(ctx, p.session.Handle())
+	if err != nil {
 		p.Close()
 		return nil, err
-	} else if lost {
+	}
+	if lost {
 		p.fetchInto = opts.Dir
 	}
 	return p, nil
 }
 
-// CheckScheduler fails unless name is empty, a scheduler's, or that of a pool that has not ended.
+// CheckScheduler fails unless name is empty, or names a scheduler or a pool that has not ended.
 func CheckScheduler(name string) error {
 	r, err := runner.New()
 	if err != nil {
 		return err
-	} else if _, _, err = r.Scheduler(name); err == nil {
+	}
+	if _, _, err = r.Scheduler(name); err == nil {
 		return nil
 	}
 	ctx := context.Background()
 	pool, absent := pooljob.Find(ctx, r, name)
 	if absent != nil && !strings.Contains(name, "://") {
 		return err
-	} else if status, _ := r.Status(ctx, pool.Handle); absent != nil || status.State.Terminal() {
+	}
+	if status, _ := r.Status(ctx, pool.Handle); absent != nil || status.State.Terminal() {
 		return fmt.Errorf("%s is no pool that runs; name a scheduler or another pool, as with -s local", name)
 	}
 	return nil
 }
 
-// threads returns how many a command should use, or 0 if that is up to it.
+// threads returns how many threads a command should use, or 0 to leave that to the command.
 func threads(opts Options) int {
 	if cpus := opts.Resources[protocol.CPU]; cpus > 0 || opts.Slots > 1 {
 		return max(1, int(cpus))
@@ -152,17 +163,18 @@ func threads(opts Options) int {
 	return 0
 }
 
-// poolFor describes the site's pool. A new one has room for every slot, on as few nodes as may be.
+// poolFor describes the pool that trials run in. A new one has room for every slot, on as few nodes as possible.
 func poolFor(ctx context.Context, opts Options) (pooljob.Options, error) {
 	options := pooljob.Options{
-		Pool: opts.Scheduler, Shape: pooljob.Shape{Nodes: opts.Nodes, Image: opts.Image, Setup: opts.Setup}, Config: opts.Config,
-		Dir: opts.Dir, Path: opts.Path, Submitted: opts.Submitted,
+		Pool: opts.Scheduler, Shape: pooljob.Shape{Nodes: opts.Nodes, Image: opts.Image, Setup: opts.Setup},
+		Config: opts.Config, Dir: opts.Dir, Path: opts.Path, Submitted: opts.Submitted,
 	}
 	r, err := runner.New()
 	if err != nil {
 		return options, err
-	} else if _, _, unknown := r.Scheduler(opts.Scheduler); unknown != nil {
-		return options, nil // it is a pool's handle, or else Open says what it is not
+	}
+	if _, _, unknown := r.Scheduler(opts.Scheduler); unknown != nil {
+		return options, nil // it is a pool's handle, or else Open refuses it
 	}
 	job, _, err := config.JobOptions(r, opts.Dir, opts.Scheduler, opts.Config)
 	if err != nil {
@@ -174,13 +186,14 @@ func poolFor(ctx context.Context, opts Options) (pooljob.Options, error) {
 	}
 	sizes, cluster := r.NodeSizes(ctx, job)
 	nodes, each, err := bundle.Spread(opts.Slots, opts.Nodes, sizes, cluster)
-	if options.Name, options.Nodes, options.CPU, options.Resources = "search", nodes, each.CPU, (protocol.Amounts{}); err != nil {
+	if err != nil {
 		return options, err
 	}
+	options.Name, options.Nodes, options.CPU, options.Resources = "search", nodes, each.CPU, protocol.Amounts{}
 	for name, count := range each.Devices {
 		options.Resources[name] = float64(count)
 	}
-	// This machine's GPUs are borrowed, and its memory is what it is.
+	// A local pool uses whatever GPUs and memory this machine has.
 	if !registry.Capabilities(job.Scheduler).Local {
 		options.GPU = &each.GPU
 		if size, stated := each.StatedMemMB(); stated {
@@ -221,7 +234,8 @@ func (p *workerPool) Run(ctx context.Context, task Task, listener Listener) erro
 	return err
 }
 
-// take returns the first worker to be free, since one that it starts may never find room.
+// take returns the first worker to be free. It may start one, but does not wait for that one, which may never be
+// placed.
 func (p *workerPool) take(ctx context.Context) (uint64, error) {
 	var w readyWorker
 	select {
@@ -254,12 +268,14 @@ func (p *workerPool) releaseSlot() {
 func (p *workerPool) startWorker() (w readyWorker) {
 	payload, err := arguments(p.argument)
 	if err == nil {
-		w.id, err = p.session.Client.Create(context.Background(), protocol.Message{Op: protocol.Create, Actor: &p.actor, Payload: payload})
+		create := protocol.Message{Op: protocol.Create, Actor: &p.actor, Payload: payload}
+		w.id, err = p.session.Client.Create(context.Background(), create)
 	}
 	if err == nil {
 		var place protocol.Message
 		place, err = p.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Locate, ID: w.id})
-		if place.Close(); err == nil {
+		place.Close()
+		if err == nil {
 			err = p.load(w.id)
 		}
 		if err != nil {
@@ -270,32 +286,38 @@ func (p *workerPool) startWorker() (w readyWorker) {
 	return w
 }
 
-// load has a worker import its function. That may take loadTimeout beyond a trial's limit.
+// load has a worker import its function. That may take loadTimeout longer than a trial's time limit.
 func (p *workerPool) load(worker uint64) error {
 	ctx := context.Background()
 	if p.timeout > 0 {
 		var cancel func()
-		late := &Failure{Reason: spec.ReasonTimeout, Message: "never began, since its worker hung while it imported the function"}
+		late := &Failure{
+			Reason: spec.ReasonTimeout, Message: "never began, since its worker hung while it imported the function",
+		}
 		ctx, cancel = context.WithTimeoutCause(ctx, p.timeout+loadTimeout, late)
 		defer cancel()
 	}
 	answer, err := p.step(ctx, worker, p.loadRequest)
 	if f := answer.Failure; f != nil {
 		return fmt.Errorf("loading the function in a worker %s\n%s", f.Message, f.Output)
-	} else if answer.Note != "" {
+	}
+	if answer.Note != "" {
 		p.say(answer.Note)
 	}
 	return err
 }
 
 func (p *workerPool) kill(worker uint64) {
-	_, _ = p.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker}) // it fails only with the pool
+	// This fails only if the pool has gone.
+	_, _ = p.session.Client.Ask(context.Background(), protocol.Message{Op: protocol.Kill, ID: worker})
 	p.session.Client.Unpin(worker)
 	p.dead.Delete(worker)
 }
 
-// converse runs a trial, and reports whether its worker is fit for another.
-func (p *workerPool) runTrial(ctx context.Context, worker uint64, task Task, listener Listener) (reusable bool, err error) {
+// runTrial runs a trial on a worker, and reports whether the worker can run another.
+func (p *workerPool) runTrial(
+	ctx context.Context, worker uint64, task Task, listener Listener,
+) (reusable bool, err error) {
 	overdue, stop := afterGrace(ctx)
 	defer stop()
 	for next := (request{Task: &task, Heading: task.heading()}); ; {
@@ -312,7 +334,8 @@ func (p *workerPool) runTrial(ctx context.Context, worker uint64, task Task, lis
 		}
 		if answer.Failure != nil {
 			return !answer.Tainted, answer.Failure
-		} else if answer.Ended {
+		}
+		if answer.Ended {
 			return !answer.Tainted, nil
 		}
 	}
@@ -353,7 +376,7 @@ func (p *workerPool) step(ctx context.Context, worker uint64, r request) (answer
 	}
 }
 
-// arguments returns the payload of a call that has one.
+// arguments returns the payload of a call with one argument.
 func arguments(only any) (frame.Payload, error) {
 	data, err := protocol.Encoding.Marshal([]any{[]any{only}, map[string]any{}})
 	if err != nil {
@@ -362,13 +385,13 @@ func arguments(only any) (frame.Payload, error) {
 	return frame.NewPayload(frame.Plain, data)
 }
 
-// blame makes a worker's death its trial's Failure, unless the next would fare no better.
+// asTrialFailure turns a worker's death into its trial's Failure, unless the next trial would fare no better.
 func asTrialFailure(err error) error {
 	fault, _ := errors.AsType[*protocol.Fault](err)
 	switch {
 	case fault == nil:
 		return err
-	case fault.Kind == protocol.Dead && !slices.Contains([]string{string(spec.ReasonStart), protocol.Killed}, fault.Reason):
+	case fault.Kind == protocol.Dead && fault.Reason != string(spec.ReasonStart) && fault.Reason != protocol.Killed:
 		_, where, _ := strings.Cut(fault.Message, ") ")
 		reason := spec.Reason(fault.Reason)
 		if reason == spec.ReasonSignal && strings.Contains(where, "SIGTERM") { // as for a command

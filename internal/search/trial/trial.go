@@ -20,7 +20,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// grace is how long a trial that is no longer wanted has to end by itself.
+// grace is how long a stopped trial has to end by itself.
 const grace = 2 * time.Second
 
 // Work is what each trial does. One of its first five fields is set.
@@ -35,7 +35,7 @@ type Work struct {
 
 	// Ranks makes each trial of a command a job, of the shape that corral run takes with -j.
 	Ranks string `json:"ranks,omitempty"`
-	// Unwrap gives a command the value of the one parameter in the place of its params, as NNI's Batch tuner does.
+	// Unwrap gives a command the value of the only parameter in place of its params, as NNI's Batch tuner does.
 	Unwrap bool `json:"unwrap,omitempty"`
 
 	// Parts describe a Python function, and Sources are the files of the user's modules that it imports.
@@ -46,7 +46,7 @@ type Work struct {
 // IsCommand reports whether each trial is a program, with or without a shell.
 func (w Work) IsCommand() bool { return len(w.Command) > 0 || w.Shell != "" }
 
-// Python is a function that has been pickled into Input. With Training, that is a Trainer's input.
+// Python is a function that has been pickled into the file Input. With Training, the file is a Trainer's input.
 type Python struct {
 	Name     string           `json:"name"`
 	Input    string           `json:"input"`
@@ -64,18 +64,19 @@ type Task struct {
 	Seed   int64           `json:"seed"`
 	// Output is a folder for its files, perhaps relative to its working directory.
 	Output string `json:"output"`
-	// Source is its model's, under a graph engine. With Members, who train together, it is what they share of their graphs, if anything.
+	// Source is the model's source, under a graph engine. With Members, which train together, it is the shared prefix
+	// of their graphs, if any.
 	Source  string `json:"source,omitempty"`
 	Members []Task `json:"members,omitempty"`
 	// Unmutated is the Source as it was before mutators edited it, if they have.
 	Unmutated string `json:"unmutated,omitempty"`
-	// Repeat says that its search may try its params again, so that its model is drawn with its own seed.
+	// Repeat means that the search may try these params again, so the model is initialised with the trial's seed.
 	Repeat bool `json:"repeat,omitempty"`
 	// Rest is a member's source without what is shared.
 	Rest string `json:"rest,omitempty"`
 }
 
-// trials returns its members, or else itself.
+// trials returns the task's members, or else the task itself.
 func (t Task) trials() []Task {
 	if len(t.Members) > 0 {
 		return t.Members
@@ -87,7 +88,8 @@ func (t Task) trials() []Task {
 func (t Task) Env() process.Env {
 	env := process.Env{
 		"CORRAL_PARAMS": string(t.Params), "CORRAL_SEED": strconv.FormatInt(t.Seed, 10), "NNI_OUTPUT_DIR": t.Output,
-		"NNI_EXP_ID": t.Search, "NNI_TRIAL_JOB_ID": t.Search + "-" + strconv.Itoa(t.ID), "NNI_TRIAL_SEQ_ID": strconv.Itoa(t.ID),
+		"NNI_EXP_ID": t.Search, "NNI_TRIAL_JOB_ID": t.Search + "-" + strconv.Itoa(t.ID),
+		"NNI_TRIAL_SEQ_ID": strconv.Itoa(t.ID),
 	}
 	for name, value := range gjson.ParseBytes(t.Params).ForEach {
 		env["CORRAL_PARAM_"+envname.Of(name.Str)] = textOf(value)
@@ -122,14 +124,14 @@ func (w Work) command(t Task) (Task, []string) {
 // A Kind says what a Report is.
 type Kind string
 
-// The kinds. Returned is a Python function's final result, which it may have reported already. A Row is from
-// train.report: it is an intermediate result if it has the metric, and the last is also the final one.
+// The kinds. Returned is a Python function's return value, which it may have reported already. A Row is from
+// train.report: it is an intermediate result if it has the metric, and the last one is also the final result.
 const (
 	Intermediate Kind = "intermediate"
 	Final        Kind = "final"
 	Returned     Kind = "returned"
 	Row          Kind = "row"
-	// Pulse only asks whether a member should go on. Left is its last, with its Failure or null.
+	// Heartbeat only asks whether a member should go on. Left is a member's last report, with its Failure or null.
 	Heartbeat Kind = "pulse"
 	Left      Kind = "left"
 )
@@ -138,14 +140,14 @@ const (
 type Report struct {
 	Kind  Kind            `json:"kind"`
 	Value json.RawMessage `json:"value"`
-	// Member is a place among the task's.
+	// Member is an index into the task's Members.
 	Member int `json:"member,omitempty"`
 }
 
-// ReasonInvalid is that of params that make no model.
+// ReasonInvalid means that the params make no model.
 const ReasonInvalid spec.Reason = "invalid"
 
-// A Failure is a trial's own. Any other error is the whole search's.
+// A Failure fails only its trial. Any other error ends the whole search.
 type Failure struct {
 	Reason spec.Reason `json:"reason"`
 	// Message completes a sentence about the trial. Output is its traceback or its last lines.
@@ -155,7 +157,7 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Message }
 
-// Fatal is what a Function returns for an error that is the whole search's.
+// Fatal is what a Function returns for an error that should end the whole search.
 type Fatal struct{ Err error }
 
 func (f Fatal) Error() string { return f.Err.Error() }
@@ -168,9 +170,9 @@ func AsFailure(err error) *Failure {
 	return &Failure{Reason: spec.ReasonError, Message: "failed: " + err.Error()}
 }
 
-// A Listener hears of one trial.
+// A Listener follows one trial.
 type Listener interface {
-	// Started is called when it has a place, with its job if it has one.
+	// Started is called once the trial has a worker, or with its handle once its job runs.
 	Started(job string)
 	// Report returns false if the trial should stop.
 	Report(Report) bool
@@ -178,38 +180,39 @@ type Listener interface {
 
 // A Runner is safe for concurrent use.
 type Runner interface {
-	// Run returns once the trial has ended. Ending ctx stops it.
+	// Run returns once the trial has ended. Cancelling ctx stops it.
 	Run(ctx context.Context, task Task, listener Listener) error
 	// Close follows the last Run.
 	Close()
 }
 
-// A Site says where trials run.
+// Options say where trials run.
 type Options struct {
-	// Scheduler is one's name, or the handle of a pool.
+	// Scheduler is a scheduler's name, or the handle of a pool.
 	Scheduler    string
 	Config       spec.RunConfig
 	Nodes, Slots int
-	// Timeout and Resources are each trial's.
+	// Timeout and Resources apply to each trial.
 	Timeout      time.Duration
 	Resources    map[string]float64
 	Image, Setup string
 	Env          map[string]string
 	// Dir and Path are the trials' working directory and PATH.
 	Dir, Path string
-	// Seed is the search's. Reuse has a Go function's worker run one trial after another.
+	// Seed is the search's seed. Reuse has a Go function's worker run one trial after another.
 	Seed  int64
 	Reuse bool
 
-	// Say gets Corral's own sentences, and Output what functions print. Log, if set, gets each trial's own part of that.
+	// Say gets Corral's own messages, and Output what functions print. Log, if set, gets each trial's part of that
+	// output.
 	Say    func(string)
 	Output io.Writer
 	Log    func(trial int, text []byte)
-	// Submitted gets each job that is the search's own, and Pooled the pool that its trials run in.
+	// Submitted gets each job that the search submits, and Pooled the pool that its trials run in.
 	Submitted, Pooled func(spec.Handle)
 }
 
-// Open returns once trials can run, which in a cluster's pool means a wait in its queue.
+// Open returns once trials can run. For a pool on a cluster, that includes the wait in its queue.
 func Open(ctx context.Context, work Work, opts Options) (Runner, error) {
 	if work.Ranks != "" || work.Python != nil && work.Python.Training != nil {
 		return openJobs(ctx, work, opts)

@@ -15,13 +15,15 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// A worker, in either language, has the one method step. It takes an order and answers with a reply, both in JSON.
+// A worker, in either language, has the one method step. It takes a request and returns a reply, both in JSON.
 const workerType = "corral.Trial"
 
-// pulse is how long a Go worker holds an order before it replies with nothing, so that the next can stop its trial.
+// replyWithin is how long a Go worker waits before it sends an empty reply, so that the next request can stop its
+// trial.
 const replyWithin = 200 * time.Millisecond
 
-// An order begins a trial, or else answers the last reply. A worker's first has it load its function, under the search's Seed.
+// A request begins a trial, or else answers the last reply. A worker's first request has it load its function, under
+// the search's Seed.
 type request struct {
 	Seed int64 `json:"seed,omitempty"`
 	// Sources are the function's modules as they were when the search began, by their paths.
@@ -33,33 +35,35 @@ type request struct {
 	Fetch string `json:"fetch,omitempty"`
 }
 
-// A reply comes when the trial has ended, or waits to hear whether it should.
+// A reply comes when the trial has ended, or is waiting to be told whether to go on.
 type reply struct {
 	Reports []Report `json:"reports"`
 	Ended   bool     `json:"ended"`
 	Failure *Failure `json:"failure"`
-	// Spoiled says that the process is of no use to another trial.
+	// Tainted means that the process cannot run another trial.
 	Tainted bool `json:"spoiled"`
 	// Note is for the user, on how the function has been loaded.
 	Note  string `json:"note,omitempty"`
 	Chunk []byte `json:"chunk,omitempty"`
 }
 
-// A brief is what a Go worker is constructed from.
+// A workerConfig is what a Go worker is constructed from.
 type workerConfig struct {
 	Work    Work
 	Threads int
 	MaxLog  int64
 }
 
-// A Function is a trial in Go. Report is as in Listener.
+// A Function is a trial in Go. report is as in Listener.
 type Function func(ctx context.Context, task Task, report func(Report) bool) error
 
-// Call returns the function's Failure, which may be a panic, unless its error is Fatal.
+// Call calls f, and turns a panic or any error that is not Fatal into a Failure.
 func (f Function) Call(ctx context.Context, task Task, report func(Report) bool) (err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			err = &Failure{Reason: spec.ReasonError, Message: fmt.Sprint("panicked: ", panicked), Output: string(debug.Stack())}
+			err = &Failure{
+				Reason: spec.ReasonError, Message: fmt.Sprint("panicked: ", panicked), Output: string(debug.Stack()),
+			}
 		}
 	}()
 	if err = f(ctx, task, report); err == nil || errors.As(err, new(Fatal)) {
@@ -68,7 +72,7 @@ func (f Function) Call(ctx context.Context, task Task, report func(Report) bool)
 	return AsFailure(err)
 }
 
-// Functions are those that have been registered.
+// Functions holds the registered functions, by name.
 var Functions = map[string]Function{}
 
 func init() { actor.Register(workerType, newWorker) }
@@ -77,10 +81,10 @@ type worker struct {
 	function Function
 	replies  chan reply
 	stops    chan bool
-	// stop ends the trial's context, and asking says that the trial waits on stops.
+	// stop cancels the trial's context. asking means that the trial is waiting on stops.
 	stop   func()
 	asking bool
-	// archive is that of the folder that is being fetched.
+	// archive reads the folder that is being fetched.
 	archive io.Reader
 }
 
@@ -128,19 +132,22 @@ func (w *worker) Step(ctx context.Context, encoded string) (string, error) {
 	case r = <-w.replies:
 	case <-time.After(replyWithin):
 	}
-	if w.asking = r.Reports != nil; r.Ended {
+	w.asking = r.Reports != nil
+	if r.Ended {
 		w.stop()
 	}
-	if ctx.Err() != nil && r.Ended { // whatever it has made of that is no result
-		r.Failure = &Failure{Reason: spec.ReasonPreempted, Message: "was stopped, since its node or the whole pool was told to end"}
+	if ctx.Err() != nil && r.Ended { // what the trial returns after that is not a result
+		r.Failure = &Failure{
+			Reason: spec.ReasonPreempted, Message: "was stopped, since its node or the whole pool was told to end",
+		}
 	}
 	answer, err := json.Marshal(r)
 	return string(answer), err
 }
 
 func (w *worker) run(ctx context.Context, task Task) {
-	task.Output, _ = filepath.Abs(task.Output) // a working directory that has gone shows later
-	_ = os.MkdirAll(task.Output, 0o777)        // as does this, to a trial that needs the folder
+	task.Output, _ = filepath.Abs(task.Output) // a missing working directory is reported later
+	_ = os.MkdirAll(task.Output, 0o777)        // and so is this, by a trial that needs the folder
 	err := w.function.Call(ctx, task, func(r Report) bool {
 		w.replies <- reply{Reports: []Report{r}}
 		return !<-w.stops
