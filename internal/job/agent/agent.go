@@ -25,7 +25,7 @@ import (
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/supervise"
 	"github.com/corral-ml/corral/internal/training/ranksync"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/jsonlines"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -45,7 +45,7 @@ type agent struct {
 	hostname   string
 	secrets    logs.Secrets
 	parent     *parent
-	reports    *wire.Sender[coordinator.Report]
+	reports    *jsonlines.Sender[coordinator.Report]
 	supervisor *supervise.Supervisor
 	sampler    *stacks.Sampler
 	runner     runner
@@ -89,8 +89,8 @@ func main([]string) error {
 	if err != nil {
 		return err
 	}
-	a.reports = wire.NewSender[coordinator.Report](conn)
-	if err := a.serve(wire.Receive[coordinator.Order](conn), signals); err != nil {
+	a.reports = jsonlines.NewSender[coordinator.Report](conn)
+	if err := a.serve(jsonlines.Receive[coordinator.Order](conn), signals); err != nil {
 		return err
 	}
 	select {

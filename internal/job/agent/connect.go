@@ -14,7 +14,8 @@ import (
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/store/journal"
 	"github.com/corral-ml/corral/internal/training/ranksync"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
 // dialLimit gives up on an address whose machine has gone, so that a new one is looked up.
@@ -22,7 +23,7 @@ const dialLimit = 10 * time.Second
 
 // connect dials the coordinator. The agent that hosts it starts it first, and must stay until served is closed.
 func connect(ctx context.Context, c Config, training *ranksync.Service, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
-	key, err := wire.LoadKey(c.KeyFile)
+	key, err := mtls.LoadKey(c.KeyFile)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -36,7 +37,7 @@ func connect(ctx context.Context, c Config, training *ranksync.Service, pool cha
 	defer cancel()
 	for pacer := new(poll.Pacer); ; {
 		if conn, err = dial(ctx, key, c.AddressFile); err == nil {
-			wire.WatchPeer(conn)
+			sockets.KeepAlive(conn)
 			return conn, done, nil
 		}
 		if over := pacer.Wait(ctx, false); over != nil {
@@ -45,7 +46,7 @@ func connect(ctx context.Context, c Config, training *ranksync.Service, pool cha
 	}
 }
 
-func startCoordinator(c Config, key wire.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{}) error {
+func startCoordinator(c Config, key mtls.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{}) error {
 	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err
@@ -78,7 +79,7 @@ func startCoordinator(c Config, key wire.Key, training *ranksync.Service, pool c
 }
 
 // dial fails until the coordinator has published its address, and listens there.
-func dial(ctx context.Context, key wire.Key, addressFile string) (net.Conn, error) {
+func dial(ctx context.Context, key mtls.Key, addressFile string) (net.Conn, error) {
 	_, _ = os.ReadDir(filepath.Dir(addressFile)) // or NFS would remember for a minute that the file is missing
 	address, err := os.ReadFile(addressFile)
 	if err != nil {

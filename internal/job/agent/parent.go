@@ -10,7 +10,7 @@ import (
 	"github.com/corral-ml/corral/internal/host/fdlimit"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/store/credential"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/jsonlines"
 )
 
 // manyProcesses is from where ranks, with a connection to each peer in each group, may outgrow the usual soft limit.
@@ -28,7 +28,7 @@ type parent struct {
 }
 
 func listenToParent() (Config, *parent, error) {
-	instructions := wire.Receive[Instruction](os.NewFile(instructionsFD, "instructions"))
+	instructions := jsonlines.Receive[Instruction](os.NewFile(instructionsFD, "instructions"))
 	first := <-instructions
 	if first.Config == nil {
 		return Config{}, nil, errors.New("no instructions; only Corral itself starts agents")

@@ -11,7 +11,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/node"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/training/reports"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -29,7 +29,7 @@ func (p *poolRunner) prepare(_ context.Context, env process.Env) error {
 	if err != nil {
 		return err
 	}
-	key, err := wire.LoadKey(p.KeyFile)
+	key, err := mtls.LoadKey(p.KeyFile)
 	if err != nil {
 		return err
 	}

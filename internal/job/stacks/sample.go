@@ -1,7 +1,9 @@
 package stacks
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
@@ -41,20 +43,24 @@ func (s *Sampler) Sample(tree []process.Info, allThreads bool) (stack spec.Stack
 		return spec.Stack{Note: finished}
 	}
 	python := slices.IndexFunc(tree, func(info process.Info) bool { return s.IsPython(info.PID) })
-	own := tree[max(python, 0)]
-	if i := slices.IndexFunc(tree, func(info process.Info) bool { return info.Suspended }); i >= 0 {
-		stack.Note = stoppedNote(tree[i].PID, i <= max(python, 0))
+	first := max(python, 0) // the process that speaks for the rank
+	if i := slices.IndexFunc(tree, func(info process.Info) bool { return info.Suspended }); i > first {
+		stack.Note = fmt.Sprintf("stopped in part: its process %d is suspended, as by SIGSTOP", tree[i].PID)
+		stack.Suspect = CannotRun
+	} else if i >= 0 {
+		stack.Note, stack.Suspect = "stopped by a signal, such as SIGSTOP, or by a debugger", CannotRun
+	}
+	if python >= 0 && !tree[first].Suspended {
+		stack.Frames, stack.Threads = parse(s.dump(tree[first].PID, allThreads))
 	}
 	switch {
-	case own.Suspended:
-	case python >= 0:
-		if stack.Frames, stack.Threads = parse(s.dump(own.PID, allThreads)); stack.Frames == nil && own.InIO {
-			stack.Note = inIO
-		} else if stack.Frames == nil && stack.Note == "" {
-			stack.Note = "in no Python code, as when starting or exiting"
-		}
-	case stack.Note == "":
-		stack.Note = "not Python, or run with python -I, -E or -S"
+	case stack.Frames != nil:
+	case python < 0:
+		stack.Note = cmp.Or(stack.Note, "not Python, or run with python -I, -E or -S")
+	case tree[first].InIO:
+		stack.Note, stack.Suspect = "in uninterruptible I/O, as on a stuck file system or device", CannotRun
+	default:
+		stack.Note = cmp.Or(stack.Note, "in no Python code, as when starting or exiting")
 	}
 	return stack
 }

@@ -3,7 +3,6 @@ package stacks
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,15 +10,14 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// Stopped starts the note of a rank that a signal or a debugger has suspended, and Silent is that of one whose agent gave no answer.
+// The notes on ranks that have no stack.
 const (
-	Stopped  = "stopped"
+	// Silent is for a rank whose agent gave no answer.
 	Silent   = "out of reach: its agent does not answer"
 	finished = "finished"
-	inIO     = "in uninterruptible I/O, as on a stuck file system or device"
 )
 
-// CannotRun is why such ranks are suspects.
+// CannotRun is why a rank is a suspect if it is suspended, stuck in the kernel or Silent.
 const CannotRun = "it cannot run"
 
 // Group joins the stacks that are alike, and puts each role's suspects first.
@@ -32,7 +30,7 @@ func Group(samples []spec.Stack) (groups []spec.Stack) {
 		for name := samples[start].Role; start < len(samples) && samples[start].Role == name; start++ {
 			role = join(role, samples[start])
 		}
-		suspect(role)
+		markSuspects(role)
 		slices.SortStableFunc(role, func(a, b spec.Stack) int {
 			return cmp.Or(cmp.Compare(b.Suspect, a.Suspect), cmp.Compare(len(a.Ranks), len(b.Ranks)))
 		})
@@ -55,8 +53,8 @@ func join(groups []spec.Stack, sample spec.Stack) []spec.Stack {
 	return groups
 }
 
-// suspect marks the groups that the best of the tests picks out.
-func suspect(groups []spec.Stack) {
+// markSuspects marks the groups that are picked out by the first test which picks any.
+func markSuspects(groups []spec.Stack) {
 	mark := func(why string, picks func(spec.Stack) bool) (marked bool) {
 		for i := range groups {
 			if picks(groups[i]) {
@@ -65,12 +63,11 @@ func suspect(groups []spec.Stack) {
 		}
 		return marked
 	}
-	if mark(CannotRun, func(g spec.Stack) bool {
-		return strings.HasPrefix(g.Note, Stopped) || g.Note == Silent || g.Note == inIO
-	}) {
+	if mark(CannotRun, func(g spec.Stack) bool { return g.Suspect == CannotRun || g.Note == Silent }) {
 		return
 	}
-	if slices.ContainsFunc(groups, waits) && mark("the others wait in a collective, and it does not", func(g spec.Stack) bool { return g.Frames != nil && !waits(g) }) {
+	isElsewhere := func(g spec.Stack) bool { return g.Frames != nil && !waits(g) }
+	if slices.ContainsFunc(groups, waits) && mark("the others wait in a collective, and it does not", isElsewhere) {
 		return
 	}
 	if len(groups) == 2 && (groups[0].Note == finished) != (groups[1].Note == finished) {
@@ -90,14 +87,16 @@ var waiting = []string{
 }
 
 func waits(s spec.Stack) bool {
-	return len(s.Frames) > 0 && slices.ContainsFunc(waiting, func(place string) bool { return strings.Contains(s.Frames[0], place) })
+	return len(s.Frames) > 0 && isIn(s.Frames[0], waiting...)
+}
+
+func isIn(frame string, places ...string) bool {
+	return slices.ContainsFunc(places, func(place string) bool { return strings.Contains(frame, place) })
 }
 
 // Deadlocked reports whether each rank has finished or waits in a collective, and none is storing a checkpoint.
 func Deadlocked(groups []spec.Stack) bool {
-	stores := func(frame string) bool {
-		return strings.Contains(frame, "/torch/distributed/checkpoint/") || strings.Contains(frame, "/corral/_train/")
-	}
+	stores := func(frame string) bool { return isIn(frame, "/torch/distributed/checkpoint/", "/corral/_train/") }
 	return !slices.ContainsFunc(groups, func(g spec.Stack) bool {
 		return g.Note != finished && (!waits(g) || slices.ContainsFunc(g.Frames, stores))
 	})
@@ -112,7 +111,7 @@ func Delegates(frames []string) bool {
 		if !cause.IsLibrary(frame) {
 			break
 		}
-		if slices.ContainsFunc(delegating, func(place string) bool { return strings.Contains(frame, place) }) {
+		if isIn(frame, delegating...) {
 			return true
 		}
 	}
@@ -144,7 +143,8 @@ func parse(dump string) (main []string, others [][]string) {
 	for block := range strings.SplitSeq(dump, "\n\n") {
 		var frames []string
 		for line := range strings.Lines(block) {
-			if frame := cause.ReadFrame(strings.TrimSuffix(line, "\n")); frame != "" && !strings.Contains(frame, adapters) && len(frames) < mostFrames {
+			frame := cause.ReadFrame(strings.TrimSuffix(line, "\n"))
+			if frame != "" && !isIn(frame, adapters) && len(frames) < mostFrames {
 				frames = append(frames, frame)
 			}
 		}
@@ -155,11 +155,4 @@ func parse(dump string) (main []string, others [][]string) {
 		}
 	}
 	return main, others
-}
-
-func stoppedNote(pid int, own bool) string {
-	if own {
-		return Stopped + " by a signal, such as SIGSTOP, or by a debugger"
-	}
-	return fmt.Sprintf("%s in part: its process %d is suspended, as by SIGSTOP", Stopped, pid)
 }

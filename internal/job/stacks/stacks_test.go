@@ -4,13 +4,16 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/spec"
 )
 
 func TestTheOddRanksComeFirst(t *testing.T) {
 	at := func(frame string) spec.Stack { return spec.Stack{Frames: []string{frame, "train.py:9 in <module>"}} }
-	reduce, backward := at("/x/torch/distributed/distributed_c10d.py:1 in all_reduce"), at("/x/torch/autograd/graph.py:1 in _engine_run_backward")
-	load, step, stopped := at("data.py:1 in load"), at("train.py:5 in step"), spec.Stack{Note: stoppedNote(0, true)}
+	reduce := at("/x/torch/distributed/distributed_c10d.py:1 in all_reduce")
+	backward := at("/x/torch/autograd/graph.py:1 in _engine_run_backward")
+	load, step := at("data.py:1 in load"), at("train.py:5 in step")
+	stopped := new(Sampler).Sample([]process.Info{{Suspended: true}}, false)
 	for want, ranks := range map[string][]spec.Stack{
 		"[1]! [0]":       {backward, load},
 		"[1 2]! [0]":     {reduce, load, load},

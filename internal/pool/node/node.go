@@ -17,9 +17,10 @@ import (
 	"github.com/corral-ml/corral/internal/pool/head"
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/transport/frame"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/internal/transport/queue"
 	"github.com/corral-ml/corral/internal/transport/reconnect"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
 // headNode is the number of the node that has the head.
@@ -28,7 +29,7 @@ const headNode = 1
 // A Node ends when it is closed, or loses the head.
 type Node struct {
 	host protocol.Host
-	key  wire.Key
+	key  mtls.Key
 	// head is set on the head's node, and headLink on the others.
 	head     *head.Head
 	headLink *yamux.Session
@@ -243,7 +244,7 @@ func (n *Node) Close() {
 // accept serves a listener until the node ends.
 func (n *Node) accept(listener net.Listener, serve func(net.Conn)) {
 	context.AfterFunc(n.ctx, func() { _ = listener.Close() })
-	wire.Accept(listener, serve)
+	sockets.Accept(listener, serve)
 }
 
 // writing counts a writer, unless the node has ended. The lock must be held.

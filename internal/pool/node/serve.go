@@ -15,7 +15,7 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 	"github.com/corral-ml/corral/internal/supervise"
 	"github.com/corral-ml/corral/internal/text/units"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/mtls"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -26,7 +26,7 @@ type Config struct {
 	Settings protocol.Settings
 	// Host is where other nodes reach this one, and Bind is the address that it listens on.
 	Hostname, Host, Bind string
-	Key                  wire.Key
+	Key                  mtls.Key
 	// Socket is a free path, short and in a private folder, as is any path that starts with it.
 	Socket, WorkDir string
 	Env             process.Env

@@ -12,7 +12,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/host/process"
 	"github.com/corral-ml/corral/internal/host/pycmd"
-	"github.com/corral-ml/corral/internal/transport/wire"
+	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
 // A wrapper, such as a shell script or uv, runs in every rank as it would cold. An interpreter that it starts calls the
@@ -51,7 +51,7 @@ func (p *Planner) ServeWrappers(socket string) error {
 		return err
 	}
 	p.listener, p.Command.Env = listener, append(slices.Clone(p.Command.Env), SocketVariable+"="+socket)
-	go wire.Accept(listener, func(conn net.Conn) {
+	go sockets.Accept(listener, func(conn net.Conn) {
 		defer conn.Close()
 		// A caller that gets no answer starts cold, and one that has gone needs none.
 		_, _ = conn.Write([]byte(p.serveProxy(conn.(*net.UnixConn))))
