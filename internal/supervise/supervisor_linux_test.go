@@ -254,7 +254,8 @@ func TestATemplateIsSharedAndItsDeathCostsOnlyAColdStart(t *testing.T) {
 	cache := warm.NewCache(reaper, func() (*logs.Capture, error) { return f.Recorder.Capture(0, logs.PreloadRank) })
 	defer cache.Close()
 	template := func() *warm.Template {
-		template, err := cache.Template(t.Context(), launch.Command, []string{"colorsys"}, func(string) bool { return false })
+		template, err := cache.Template(t.Context(), launch.Command, []string{"colorsys"},
+			func(string) bool { return false })
 		if err != nil {
 			t.Fatal(err)
 		}

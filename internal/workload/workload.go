@@ -1,5 +1,5 @@
 // Package workload declares how the kinds of job differ: one runs a fixed group of ranks, and the other a pool's
-// actors. The supervisor, the coordinator and the back ends serve both, and ask for the trait that they need.
+// actors. The agent, the coordinator and the back ends serve both, and ask for the trait that they need.
 package workload
 
 import "github.com/corral-ml/corral/spec"

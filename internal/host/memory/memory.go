@@ -12,7 +12,7 @@ type Excess struct {
 // Mapped files and a pool's shared objects do not count, nor pages that they share with the
 // templates that they were forked from.
 func Measure(pids, templates []int, limitMB int) *Excess {
-	// What a template holds beyond its own share is the workers' share of it.
+	// A template's resident pages beyond its own share are its workers' share, which is not held against them.
 	return measure(pids, limitMB, func() (shared int) {
 		for _, template := range templates {
 			shared += residentKB(template) - proportionalKB(template)
@@ -23,11 +23,12 @@ func Measure(pids, templates []int, limitMB int) *Excess {
 
 // MeasureOne is Measure for one of the template's many workers, and its children.
 func MeasureOne(pids []int, template, limitMB int) *Excess {
-	// Each sharer of a page has the same part of it as the template.
+	// The worker's share of the template's pages equals the template's own share.
 	return measure(pids, limitMB, func() int { return proportionalKB(template) })
 }
 
-// Used returns the bytes that MeasureOne would count. With no template, they are the processes' share of all that they use.
+// Used returns the bytes that MeasureOne would count. With a template of 0, that is the processes' proportional set
+// size.
 func Used(pids []int, template int) int64 {
 	total := -proportionalKB(template)
 	for _, pid := range pids {
@@ -37,7 +38,7 @@ func Used(pids []int, template int) int64 {
 }
 
 func measure(pids []int, limitMB int, templateKB func() int) *Excess {
-	bound := 0
+	bound := 0 // resident memory is quick to read, and never less than the proportional share
 	for _, pid := range pids {
 		bound += residentKB(pid)
 	}
@@ -51,15 +52,17 @@ func measure(pids []int, limitMB int, templateKB func() int) *Excess {
 		used[i] = proportionalKB(pid)
 	}
 	for i, pid := range pids {
-		// The share of one that has exited meanwhile may be in the others' too.
+		// If a process has exited meanwhile, its share may have been counted for the others too.
 		if residentKB(pid) == 0 {
 			continue
 		}
-		if total += used[i]; used[i] > most {
+		total += used[i]
+		if used[i] > most {
 			excess.Largest, most = pid, used[i]
 		}
 	}
-	if total -= templateKB(); total <= limitMB<<10 {
+	total -= templateKB()
+	if total <= limitMB<<10 {
 		return nil
 	}
 	excess.TotalMB = (total + 1023) >> 10

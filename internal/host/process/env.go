@@ -20,7 +20,7 @@ func ParseEnv(entries []string) Env {
 	return env
 }
 
-// With returns a copy of e in which more has the last word.
+// With returns a copy of e with more added, which overrides e.
 func (e Env) With(more map[string]string) Env {
 	merged := make(Env, len(e)+len(more))
 	maps.Copy(merged, e)

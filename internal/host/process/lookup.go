@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrNotFound marks a program that does not exist, as against one that cannot run.
+// ErrNotFound marks a program that does not exist, as opposed to one that cannot run.
 var ErrNotFound = errors.New("not found")
 
 // Find returns the absolute path of a program, as a shell in dir with the given

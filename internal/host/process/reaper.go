@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Reaper owns every wait of this process, so a process has at most one and
-// must not use os/exec beside it. Orphaned descendants become its children.
+// A Reaper collects the exit of every child of this process. So a process has at most one, and must not use os/exec
+// beside it. Orphaned descendants become children of this process.
 type Reaper struct {
-	// mu is held from a child's birth until it is in children, so that no exit is missed.
+	// mu is held from a child's start until it is in children, so that no exit is missed.
 	mu       sync.Mutex
 	children map[int]*Child
 	// grafts maps a child to the descendant that it counts as a child of.
@@ -73,7 +73,7 @@ func (e Exit) String() string {
 	return fmt.Sprintf("exited with code %d", e.Code)
 }
 
-// NewReaper starts reaping, for the rest of this process's life.
+// NewReaper starts reaping, until this process exits.
 func NewReaper() (*Reaper, error) {
 	if err := adoptOrphans(); err != nil {
 		return nil, fmt.Errorf("become a subreaper: %w", err)

@@ -18,10 +18,15 @@ func Blocks(pid int, signal syscall.Signal) bool { return inMask(pid, "SigBlk", 
 
 func inMask(pid int, field string, signal syscall.Signal) bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have gone
-	_, rest, _ := strings.Cut(string(status), "\n"+field+":\t")
-	digits, _, _ := strings.Cut(rest, "\n")
-	mask, _ := strconv.ParseUint(digits, 16, 64)
+	mask, _ := strconv.ParseUint(statusField(string(status), field), 16, 64)
 	return mask&(1<<(signal-1)) != 0
+}
+
+// statusField returns a value from the text of /proc/PID/status.
+func statusField(status, name string) string {
+	_, rest, _ := strings.Cut(status, "\n"+name+":\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
 }
 
 // SignalMainThread sends a signal that no other thread can take.
@@ -32,7 +37,7 @@ func HasOpen(pid int, path string) bool {
 	const early = 32
 	wanted, err := os.Stat(path)
 	for fd := 3; fd < early && err == nil; fd++ {
-		// The name comes first, since a look at a file on a stuck mount would hang.
+		// Compare the name first, since a stat of a file on a stuck mount would hang.
 		link := fmt.Sprintf("/proc/%d/fd/%d", pid, fd)
 		if target, _ := os.Readlink(link); strings.HasSuffix(target, wanted.Name()) {
 			if info, err := os.Stat(link); err == nil && os.SameFile(info, wanted) {

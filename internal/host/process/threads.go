@@ -30,10 +30,10 @@ func Threads(pid int) (threads []Thread) {
 	return threads
 }
 
-// WrittenBy returns how many bytes a thread has written, or 0 where the kernel keeps no such account.
+// WrittenBy returns how many bytes a thread has written, or 0 where the kernel does not count them.
 func WrittenBy(pid, thread int) (written int64) {
-	account, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/io", pid, thread))
-	_, _ = fmt.Sscanf(string(account), "rchar: %d\nwchar: %d", new(int64), &written)
+	counters, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/io", pid, thread))
+	_, _ = fmt.Sscanf(string(counters), "rchar: %d\nwchar: %d", new(int64), &written)
 	return written
 }
 
@@ -41,11 +41,4 @@ func WrittenBy(pid, thread int) (written int64) {
 func Name(pid int) string {
 	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may have gone
 	return strings.TrimSuffix(string(name), "\n")
-}
-
-// ProxyOf returns the process that a living child has been grafted on, or 0.
-func (r *Reaper) ProxyOf(pid int) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.grafts[pid]
 }

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -47,11 +48,9 @@ func (r *Reaper) Descendants(selected Selector) []Info {
 	var visit func(parent, branch int)
 	visit = func(parent, branch int) {
 		children := childrenOf[parent]
-		delete(childrenOf, parent) // the listing is no snapshot, so it could hold a cycle
+		delete(childrenOf, parent) // the listing is not atomic, so it could hold a cycle
 		for _, child := range children {
-			if child.Branch = branch; branch == 0 {
-				child.Branch = child.PID
-			}
+			child.Branch = cmp.Or(branch, child.PID)
 			if !child.dead && selected(child) {
 				found = append(found, child)
 			}
@@ -62,13 +61,20 @@ func (r *Reaper) Descendants(selected Selector) []Info {
 	return found
 }
 
-// Graft has Descendants list a child below another descendant, on whose behalf it runs, for as long as that one lives.
+// Graft makes Descendants list a child below the descendant that it runs on behalf of, while that descendant lives.
 func (r *Reaper) Graft(child *Child, parent int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !child.Exited() {
 		r.grafts[child.PID] = parent
 	}
+}
+
+// ProxyOf returns the process that a living child has been grafted on, or 0.
+func (r *Reaper) ProxyOf(pid int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.grafts[pid]
 }
 
 func (r *Reaper) applyGrafts(all []Info) {
@@ -100,7 +106,7 @@ func (r *Reaper) Await(selected Selector, giveUp <-chan struct{}) bool {
 }
 
 // Kill sends SIGKILL to the selected descendants until none is left, apart from
-// any that has become another user's.
+// any that now belongs to another user.
 func (r *Reaper) Kill(selected Selector) {
 	r.until(func() bool {
 		left := 0
@@ -114,13 +120,14 @@ func (r *Reaper) Kill(selected Selector) {
 }
 
 // until polls done, at once after any exit of a child. A listing can miss a
-// process whose parent exits during it, so one that an exit overlaps is repeated.
+// process whose parent exits meanwhile, so a listing that overlaps an exit is repeated.
 func (r *Reaper) until(done func() bool, giveUp <-chan struct{}) bool {
 	const longestPause = 50 * time.Millisecond
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
 		exit := r.nextExit()
 		if done() {
-			if r.reap(); exit == r.nextExit() {
+			r.reap()
+			if exit == r.nextExit() {
 				return true
 			}
 		}

@@ -32,11 +32,11 @@ func NewMeter() *Meter {
 	return &Meter{began: now, last: now, spent: map[int]time.Duration{}}
 }
 
-// Sample measures the trees of ranks that count from first. If the GPUs divide evenly among
+// Sample measures the process tree of each rank, numbering them from first. If the GPUs divide evenly among
 // the ranks, each is taken to use its share in order, as with LOCAL_RANK; otherwise all of them.
 func (m *Meter) Sample(first int, trees [][]process.Info, gpus []gpu.Load) (sample []Process) {
 	now := time.Now()
-	for place, tree := range trees {
+	for localRank, tree := range trees {
 		if len(tree) == 0 {
 			continue
 		}
@@ -49,12 +49,14 @@ func (m *Meter) Sample(first int, trees [][]process.Info, gpus []gpu.Load) (samp
 		if used == 0 && memory.Measurable {
 			continue // it is exiting, and has given its memory back
 		}
-		cores := max(spent-m.spent[place], 0).Seconds() / now.Sub(m.last).Seconds()
+		cores := max(spent-m.spent[localRank], 0).Seconds() / now.Sub(m.last).Seconds()
 		own := gpus
-		if each := len(gpus) / len(trees); len(gpus)%len(trees) == 0 {
-			own = gpus[place*each:][:each]
+		if len(gpus)%len(trees) == 0 {
+			each := len(gpus) / len(trees)
+			own = gpus[localRank*each:][:each]
 		}
-		m.spent[place], sample = spent, append(sample, Process{first + place, math.Round(100*cores) / 100, used, own})
+		m.spent[localRank] = spent
+		sample = append(sample, Process{first + localRank, math.Round(100*cores) / 100, used, own})
 	}
 	m.last = now
 	return sample

@@ -15,7 +15,8 @@ func TestARankThatIsExitingHasNoSample(t *testing.T) {
 	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
-	if err := unix.Waitid(unix.P_PID, child.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil); err != nil {
+	err := unix.Waitid(unix.P_PID, child.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+	if err != nil {
 		t.Fatal(err)
 	}
 	sample := NewMeter().Sample(0, [][]process.Info{{{PID: child.Process.Pid}}, {{PID: os.Getpid()}}}, nil)

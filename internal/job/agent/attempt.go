@@ -84,7 +84,7 @@ func (r *rankRunner) runAttempt(ctx context.Context, start coordinator.Start) {
 	defer a.closeRankAPI(ctx)
 	if r.role.Checkpoints.Storage != "" || r.role.Checkpoints.Name != "" {
 		if err := a.api.CheckStorage(ctx); err != nil && ctx.Err() == nil {
-			r.abortStart(fmt.Errorf("%v", err)) //nolint:errorlint // a missing folder must not read as a missing program
+			r.abortStart(fmt.Errorf("%v", err)) //nolint:errorlint // not to be taken for a missing program
 			return
 		}
 	}

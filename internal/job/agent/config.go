@@ -10,15 +10,16 @@ import (
 // Mode is the first argument of an agent process.
 const Mode = "_agent"
 
-// These keys in a role's metadata give TORCHELASTIC_RUN_ID, ROLE_NAME and MASTER_ADDR, which torchrun lets each node choose.
+// These keys in a role's metadata give TORCHELASTIC_RUN_ID, ROLE_NAME and MASTER_ADDR, which torchrun lets each node
+// choose.
 const (
 	RunIDKey    = "rdzv_id"
 	RoleNameKey = "role_name"
 	MasterKey   = "master_addr"
 )
 
-// An agent reads Instructions from this descriptor, and takes their end as its
-// parent's death. Those after it are locks, held until the agent exits.
+// An agent reads Instructions from this descriptor, and takes its end for the death of its parent. The
+// descriptors after it are locks, which are held until the agent exits.
 const instructionsFD = 3
 
 // An Instruction goes from an agent's parent to the agent. One field is set.
@@ -27,7 +28,7 @@ type Instruction struct {
 	Config *Config `json:",omitempty"`
 	// Forward is for the coordinator.
 	Forward *coordinator.Report `json:",omitempty"`
-	// Signal names one for the ranks.
+	// Signal names a signal to pass on to the ranks.
 	Signal string `json:",omitempty"`
 	// Hurry cuts every grace period short.
 	Hurry bool `json:",omitempty"`
@@ -39,23 +40,23 @@ type Config struct {
 	App     spec.App
 	Role    int
 	Replica int
-	// Env has the last word in the replica's environment.
+	// Env overrides the role's environment.
 	Env map[string]string
-	// Locks counts the descriptors after the instructions'.
+	// Locks counts the lock descriptors that follow instructionsFD.
 	Locks int
-	// OwnKeeper says that its parent keeps this replica alone, and not the whole job.
+	// OwnKeeper says that the agent's keeper is in charge of this replica alone, and not of the whole job.
 	OwnKeeper bool
 
 	// Host is the address at which other replicas reach this one. The coordinator
 	// listens on Bind, a host and port of which either may be empty.
 	Host, Bind string
-	// PastJournals are those of the job's earlier lives, if it has been requeued.
+	// PastJournals are those of the job's earlier incarnations, if it has been requeued.
 	PastJournals []string
-	// Granted is how many replicas Slurm has started. Other schedulers may add more, and leave it zero.
+	// Granted is how many replicas Slurm has started. It is zero under schedulers that may add more later.
 	Granted int
 	// Run is the path or URL of the role's checkpoints, and Input the file that has travelled with the job.
 	Run, Input string
-	// Fleeting says that WorkDir ends with its pod.
+	// Fleeting says that WorkDir is deleted with its pod.
 	Fleeting bool
 	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
 	CodeDir string
@@ -82,8 +83,8 @@ func Macros(jobID, workDir string, replica int) spec.Macros {
 	return spec.Macros{ImgRoot: workDir, AppID: jobID, ReplicaID: replica, Rank0Env: rank0Variable}
 }
 
-// chosen returns the text at a key of the role's metadata, or else the usual one.
-func (c Config) chosen(key, usual string) string {
+// metadataOr returns the text at a key of the role's metadata, or else usual.
+func (c Config) metadataOr(key, usual string) string {
 	if text, given := c.App.Roles[c.Role].Metadata[key].(string); given {
 		return text
 	}

@@ -18,11 +18,13 @@ import (
 	"github.com/corral-ml/corral/internal/transport/sockets"
 )
 
-// dialLimit gives up on an address whose machine has gone, so that a new one is looked up.
+// dialLimit gives up on an address whose machine has gone, so that the address is read again.
 const dialLimit = 10 * time.Second
 
 // connect dials the coordinator. The agent that hosts it starts it first, and must stay until served is closed.
-func connect(ctx context.Context, c Config, training *ranksync.Service, pool chan<- net.Conn) (conn net.Conn, served <-chan struct{}, err error) {
+func connect(
+	ctx context.Context, c Config, training *ranksync.Service, pool chan<- net.Conn,
+) (conn net.Conn, served <-chan struct{}, err error) {
 	key, err := mtls.LoadKey(c.KeyFile)
 	if err != nil {
 		return nil, nil, err
@@ -33,10 +35,12 @@ func connect(ctx context.Context, c Config, training *ranksync.Service, pool cha
 	} else if err := startCoordinator(c, key, training, pool, done); err != nil {
 		return nil, nil, fmt.Errorf("start the coordinator: %w", err)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name))
+	absent := fmt.Errorf("the job's first replica, %s/0, never arrived", c.App.Roles[0].Name)
+	ctx, cancel := context.WithTimeoutCause(ctx, coordinator.JoinLimit, absent)
 	defer cancel()
 	for pacer := new(poll.Pacer); ; {
-		if conn, err = dial(ctx, key, c.AddressFile); err == nil {
+		conn, err = dial(ctx, key, c.AddressFile)
+		if err == nil {
 			sockets.KeepAlive(conn)
 			return conn, done, nil
 		}
@@ -46,16 +50,20 @@ func connect(ctx context.Context, c Config, training *ranksync.Service, pool cha
 	}
 }
 
-func startCoordinator(c Config, key mtls.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{}) error {
+func startCoordinator(
+	c Config, key mtls.Key, training *ranksync.Service, pool chan<- net.Conn, done chan<- struct{},
+) error {
 	listener, err := key.Listen(c.Bind)
 	if err != nil {
 		return err
 	}
 	machine := coordinator.NewMachine(c.App, time.Now())
-	if machine.Grant(c.Granted); len(c.PastJournals) > 0 {
+	machine.Grant(c.Granted)
+	if len(c.PastJournals) > 0 {
 		journals := make([][]journal.Event, len(c.PastJournals))
 		for i, path := range c.PastJournals {
-			if journals[i], err = (&journal.Reader{Path: path}).Next(); err != nil {
+			journals[i], err = (&journal.Reader{Path: path}).Next()
+			if err != nil {
 				return err
 			}
 		}
@@ -72,7 +80,8 @@ func startCoordinator(c Config, key mtls.Key, training *ranksync.Service, pool c
 	go func() {
 		defer close(done)
 		defer store.Close()
-		coordinator.Serve(listener, machine, coordinator.Records{Journal: store, SavesFile: c.SavesFile}, training, pool)
+		records := coordinator.Records{Journal: store, SavesFile: c.SavesFile}
+		coordinator.Serve(listener, machine, records, training, pool)
 	}()
 	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	return atomicfile.Publish(c.AddressFile, []byte(net.JoinHostPort(c.Host, port)))

@@ -27,14 +27,30 @@ const (
 // InputVariable names the file that has travelled with the job.
 const InputVariable = "CORRAL_INPUT"
 
+// These are torchrun's variables.
 var (
-	// torchrun's variables: those that a replica keeps for life, those that it keeps unless its job is elastic, and the rest.
-	groupVariables = []string{"LOCAL_WORLD_SIZE", "ROLE_NAME", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_MAX_RESTARTS", "TORCHELASTIC_USE_AGENT_STORE"}
-	sizeVariables  = []string{"GROUP_RANK", "WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"}
-	rankVariables  = []string{
-		"RANK", "LOCAL_RANK", "ROLE_RANK", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
+	// groupVariables are the same for all of a replica's ranks and attempts.
+	groupVariables = []string{
+		"LOCAL_WORLD_SIZE", "ROLE_NAME", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_MAX_RESTARTS",
+		"TORCHELASTIC_USE_AGENT_STORE",
+	}
+	// sizeVariables are too, unless the job is elastic.
+	sizeVariables = []string{"GROUP_RANK", "WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"}
+	// rankVariables differ between ranks or attempts.
+	rankVariables = []string{
+		"RANK", "LOCAL_RANK", "ROLE_RANK", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT",
+		"TORCHELASTIC_ERROR_FILE",
 	}
 )
+
+// attemptVariables are Corral's own variables that differ between ranks or attempts.
+var attemptVariables = []string{"CORRAL_ATTEMPT", rankapi.PlaceVariable, rank0Variable, notesVariable}
+
+// privateVariables lead to the sockets and files of one job, so a job that is submitted from it must not inherit them.
+var privateVariables = []string{
+	protocol.NodeVariable, protocol.InstanceVariable, rankapi.SocketVariable, stacks.Variable, InputVariable,
+	coordinator.TrainerVariable, warm.SocketVariable,
+}
 
 // SetsForRanks reports whether name is one of torchrun's variables.
 func SetsForRanks(name string) bool {
@@ -43,8 +59,9 @@ func SetsForRanks(name string) bool {
 
 // perWorker reports whether workerEnv may set name.
 func (a *agent) perWorker(name string) bool {
-	return a.role.Procs > 0 && slices.Contains(rankVariables, name) || a.App.Elastic() && slices.Contains(sizeVariables, name) ||
-		name == "CORRAL_ATTEMPT" || name == rankapi.PlaceVariable || name == rank0Variable || name == notesVariable ||
+	return slices.Contains(attemptVariables, name) ||
+		a.role.Procs > 0 && slices.Contains(rankVariables, name) ||
+		a.App.Elastic() && slices.Contains(sizeVariables, name) ||
 		strings.HasPrefix(name, "CORRAL_HOSTS_") || strings.HasPrefix(name, "CORRAL_PORTS_")
 }
 
@@ -57,8 +74,8 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 			return SetsForRanks(name) || a.perWorker(name) || strings.HasPrefix(name, "CORRAL_PORT_")
 		})
 	}
-	for _, name := range []string{protocol.NodeVariable, protocol.InstanceVariable, rankapi.SocketVariable, stacks.Variable, InputVariable, coordinator.TrainerVariable, warm.SocketVariable} {
-		delete(env, name) // nor for one of its actors, nor share what it has
+	for _, name := range privateVariables {
+		delete(env, name)
 	}
 	env = env.With(a.role.Env).With(a.Env).With(process.Env{
 		"PWD":               a.WorkDir,
@@ -72,19 +89,20 @@ func (a *agent) replicaEnv(ports map[string]int) process.Env {
 	return env
 }
 
-// hookedEnv adds to the set-up's environment what puts the SDK in each Python process.
+// hookedEnv returns env with the variables that load Corral's hook into each Python process.
 func (a *agent) hookedEnv(env process.Env) process.Env {
 	env = env.With(process.Env{"CORRAL_AGENT_PID": strconv.Itoa(os.Getpid()), "CORRAL_AGENT_SOCKET": a.Socket})
 	maps.DeleteFunc(env, func(name, _ string) bool { return a.perWorker(name) })
 	env.Prepend("PYTHONPATH", a.SDKDir)
-	if delete(env, "CORRAL_CODE"); a.CodeDir != "" {
+	delete(env, "CORRAL_CODE")
+	if a.CodeDir != "" {
 		env["CORRAL_CODE"], env["CORRAL_CODE_OF"] = a.CodeDir, a.WorkDir
 	}
 	env.Default("PYTHONUNBUFFERED", "1")
 	return env
 }
 
-// commonEnv adds to the set-up's environment what all workers of all attempts share.
+// commonEnv returns env with the variables that all ranks of all attempts share.
 func (a *agent) commonEnv(env process.Env) process.Env {
 	env = a.hookedEnv(env).With(process.Env{rankapi.SocketVariable: a.rankAPISocket(), stacks.Variable: a.sampler.File})
 	if a.Granted > 0 { // a job that the user's own srun has started keeps its task variables
@@ -109,8 +127,8 @@ func (a *agent) commonEnv(env process.Env) process.Env {
 	}
 	return env.With(process.Env{
 		"LOCAL_WORLD_SIZE":             strconv.Itoa(a.role.Procs),
-		"ROLE_NAME":                    a.chosen(RoleNameKey, a.role.Name),
-		"TORCHELASTIC_RUN_ID":          a.chosen(RunIDKey, a.JobID),
+		"ROLE_NAME":                    a.metadataOr(RoleNameKey, a.role.Name),
+		"TORCHELASTIC_RUN_ID":          a.metadataOr(RunIDKey, a.JobID),
 		"TORCHELASTIC_MAX_RESTARTS":    strconv.Itoa(a.role.MaxRetries),
 		"TORCHELASTIC_USE_AGENT_STORE": "False", // rank 0 hosts the store
 	})
@@ -134,15 +152,22 @@ func (a *agent) hideTasks(env process.Env) {
 
 func (a *agent) sizeEnv(nodeRank, replicas int) process.Env {
 	size := strconv.Itoa(replicas * a.role.Procs)
-	return process.Env{"GROUP_RANK": strconv.Itoa(nodeRank), "GROUP_WORLD_SIZE": strconv.Itoa(replicas), "WORLD_SIZE": size, "ROLE_WORLD_SIZE": size}
+	return process.Env{
+		"GROUP_RANK": strconv.Itoa(nodeRank), "GROUP_WORLD_SIZE": strconv.Itoa(replicas),
+		"WORLD_SIZE": size, "ROLE_WORLD_SIZE": size,
+	}
 }
 
 // workerEnv returns what one process of one attempt adds to commonEnv.
 func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 	attempt := strconv.Itoa(start.Attempt)
-	env := process.Env{"CORRAL_ATTEMPT": attempt, rankapi.PlaceVariable: strconv.Itoa(localRank), rank0Variable: start.Peers[a.App.Roles[0].Name][0].Address}
+	env := process.Env{
+		"CORRAL_ATTEMPT":      attempt,
+		rankapi.PlaceVariable: strconv.Itoa(localRank),
+		rank0Variable:         start.Peers[a.App.Roles[0].Name][0].Address,
+	}
 	if len(start.Notes) > 0 {
-		notes, _ := json.Marshal(start.Notes) // it is all text
+		notes, _ := json.Marshal(start.Notes) // strings always encode
 		env[notesVariable] = string(notes)
 	}
 	for role, peers := range start.Peers {
@@ -166,13 +191,15 @@ func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 		env = env.With(a.sizeEnv(a.nodeRank(start), len(start.Members)))
 	}
 	rank := a.rankOf(start, localRank)
+	// PyTorch masks no secrets in this file, so it goes in the private folder.
+	errorFile := fmt.Sprintf("%s.rank-%d.attempt-%d.json", a.Socket, rank, start.Attempt)
 	return env.With(process.Env{
 		"RANK":                       strconv.Itoa(rank),
 		"LOCAL_RANK":                 strconv.Itoa(localRank),
 		"ROLE_RANK":                  strconv.Itoa(rank),
-		"MASTER_ADDR":                a.chosen(MasterKey, a.masterAddress(start)),
+		"MASTER_ADDR":                a.metadataOr(MasterKey, a.masterAddress(start)),
 		"MASTER_PORT":                strconv.Itoa(start.StorePort),
 		"TORCHELASTIC_RESTART_COUNT": attempt,
-		"TORCHELASTIC_ERROR_FILE":    fmt.Sprintf("%s.rank-%d.attempt-%d.json", a.Socket, rank, start.Attempt), // private, since it is not masked
+		"TORCHELASTIC_ERROR_FILE":    errorFile,
 	})
 }

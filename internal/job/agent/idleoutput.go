@@ -19,15 +19,15 @@ const (
 // filters are programs that only pass on another's output.
 var filters = []string{"tee", "ts", "grep", "sed", "awk"}
 
-// A idleOutput tells a rank's own output from that of a thread which only shows that the process is alive, as
-// a heartbeat or a progress bar's does. Such output is progress only while some rank's main thread moves.
+// An idleOutput tells output that shows work from the output of an idle thread, such as a heartbeat or a progress
+// bar's timer. The latter counts as progress only while the main thread of some rank moves.
 type idleOutput struct {
-	// These are as of the last pulse, at looked.
+	// These are as of the last check, which was at looked.
 	processes        map[int]activity
 	written          int64
 	idleWrote        bool
 	looked, progress time.Time
-	// moved is closed once a main thread has. It is nil unless they are being sampled, which stop ends.
+	// moved is closed once a main thread has moved, and closing stop ends the sampling. Both are nil between samplings.
 	moved, stop chan struct{}
 }
 
@@ -37,7 +37,7 @@ type activity struct {
 	threads map[int]process.Thread
 }
 
-// outputIsProgress reports whether what the ranks have written since the last pulse is a sign of work.
+// outputIsProgress reports whether what the ranks have written since the last check is a sign of work.
 func (a *attempt) outputIsProgress() bool {
 	o, written := &a.idleOutput, a.supervisor.Recorder.Written()
 	more := written - o.written
@@ -49,7 +49,7 @@ func (a *attempt) outputIsProgress() bool {
 	all := a.group.List()
 	pythons := a.mainPythons(all)
 	idle, other := o.writers(all, pythons)
-	// A write can be counted a pulse before its output arrives.
+	// A write can be counted one check before its output arrives.
 	progress := other || !idle && !o.idleWrote
 	o.idleWrote = idle
 	select {
@@ -64,7 +64,7 @@ func (a *attempt) outputIsProgress() bool {
 	return progress
 }
 
-// noteProgress notes progress, and ends any sampling.
+// noteProgress restarts the clock, and ends any sampling.
 func (o *idleOutput) noteProgress() {
 	if o.stop != nil {
 		close(o.stop)
@@ -75,7 +75,9 @@ func (o *idleOutput) noteProgress() {
 // mainPythons returns the Python processes that are ranks, or that their wrappers have started.
 func (a *attempt) mainPythons(all []process.Info) []process.Info {
 	helpers := a.supervisor.Helpers(all)
-	return slices.DeleteFunc(slices.Clone(all), func(info process.Info) bool { return helpers[info.PID] || !a.sampler.IsPython(info.PID) })
+	return slices.DeleteFunc(slices.Clone(all), func(info process.Info) bool {
+		return helpers[info.PID] || !a.sampler.IsPython(info.PID)
+	})
 }
 
 // writers reports who has written anything since it was last called: a Python process's idle thread, or any other.
@@ -91,7 +93,7 @@ func (o *idleOutput) writers(all, pythons []process.Info) (idle, other bool) {
 			now.threads[thread.ID] = thread
 			switch last := before.threads[thread.ID]; {
 			case thread.Written == last.Written:
-			case python && thread.ID == info.PID && o.moved != nil: // it writes its samples, so awaitMove looks
+			case python && thread.ID == info.PID && o.moved != nil: // sampling makes it write, so leave it to awaitMove
 			case python && thread.ID != info.PID && thread.CPU-last.CPU <= idleCPU:
 				idle = true
 			case slices.Contains(filters, process.Name(info.PID)) && thread.CPU-last.CPU <= idleCPU:
@@ -99,8 +101,9 @@ func (o *idleOutput) writers(all, pythons []process.Info) (idle, other bool) {
 				other = true
 			}
 		}
-		for id := range before.threads { // one that has ended, as a timer's does, has taken its account with it
-			if _, lives := now.threads[id]; !lives && python && now.cpu-before.cpu <= idleCPU {
+		// A thread that has ended, as a timer does, has taken its counters with it.
+		for id := range before.threads {
+			if _, alive := now.threads[id]; !alive && python && now.cpu-before.cpu <= idleCPU {
 				idle = true
 			}
 		}
@@ -108,7 +111,8 @@ func (o *idleOutput) writers(all, pythons []process.Info) (idle, other bool) {
 	return idle, other
 }
 
-// awaitMove closes moved when one of the processes' main threads writes, is seen elsewhere, or waits for other threads' work.
+// awaitMove closes moved when the main thread of one of the processes writes, is seen on another line, or waits for
+// the work of other threads.
 func (a *attempt) awaitMove(pythons []process.Info, moved chan<- struct{}, stop <-chan struct{}) {
 	first, written := map[int][]string{}, map[int]int64{}
 	for ticks := time.Tick(max(time.Duration(a.role.HangTimeout)/samplesPerTimeout, shortestSampling)); ; {
@@ -116,7 +120,8 @@ func (a *attempt) awaitMove(pythons []process.Info, moved chan<- struct{}, stop 
 			last, seen := written[info.PID]
 			wrote := seen && process.WrittenBy(info.PID, info.PID) != last
 			frames := a.sampler.Sample([]process.Info{info}, false).Frames
-			if written[info.PID] = process.WrittenBy(info.PID, info.PID); !seen {
+			written[info.PID] = process.WrittenBy(info.PID, info.PID)
+			if !seen {
 				first[info.PID] = frames
 			}
 			if wrote || !slices.Equal(frames, first[info.PID]) || stacks.Delegates(frames) {

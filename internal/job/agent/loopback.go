@@ -36,12 +36,13 @@ func (a *agent) keepToLoopback(env process.Env) {
 		if _, own := a.role.Env[name]; !own && env[loopbackVariable] != "" && env[name] == device {
 			delete(env, name)
 		}
-		// A plain process may join a group of its own making, on other machines.
+		// A plain process may join a group that it sets up itself, on other machines.
 		if a.oneMachine() && a.role.Procs > 0 {
 			env.Default(name, device)
 		}
 	}
-	if delete(env, loopbackVariable); a.oneMachine() {
+	delete(env, loopbackVariable)
+	if a.oneMachine() {
 		env[loopbackVariable] = "1"
 	}
 }

@@ -22,7 +22,8 @@ func TestOnlyAJobOnOneMachineKeepsToLoopback(t *testing.T) {
 	} {
 		role := spec.Role{NumReplicas: c.replicas, Procs: c.procs}
 		a := &agent{Config: Config{Bind: c.bind, App: spec.App{Roles: []spec.Role{role}}}, role: role}
-		if a.keepToLoopback(c.env); (c.env[loopbackVariable] != "") != c.store || (c.env["GLOO_SOCKET_IFNAME"] != "") != c.gloo {
+		a.keepToLoopback(c.env)
+		if (c.env[loopbackVariable] != "") != c.store || (c.env["GLOO_SOCKET_IFNAME"] != "") != c.gloo {
 			t.Errorf("%s: got %v", c.name, c.env)
 		}
 	}

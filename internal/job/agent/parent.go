@@ -11,12 +11,14 @@ import (
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/store/credential"
 	"github.com/corral-ml/corral/internal/transport/jsonlines"
+	"github.com/corral-ml/corral/spec"
 )
 
-// manyProcesses is from where ranks, with a connection to each peer in each group, may outgrow the usual soft limit.
+// A rank has a connection to each peer in each process group. In a job of manyProcesses or more, those may exceed the
+// usual soft limit on open files.
 const manyProcesses = 32
 
-// parent is what the agent hears from the process that started it.
+// A parent delivers the instructions of the keeper that started the agent.
 type parent struct {
 	forwarded chan coordinator.Report
 	signals   chan string
@@ -46,7 +48,10 @@ func listenToParent() (Config, *parent, error) {
 	}
 	hurried, hurry := context.WithCancel(context.Background())
 	broken, breakJob := context.WithCancelCause(context.Background())
-	p := &parent{forwarded: make(chan coordinator.Report), signals: make(chan string, 1), gone: make(chan struct{}), hurried: hurried, jobBroken: broken}
+	p := &parent{
+		forwarded: make(chan coordinator.Report), signals: make(chan string, 1), gone: make(chan struct{}),
+		hurried: hurried, jobBroken: broken,
+	}
 	go func() {
 		for instruction := range instructions {
 			if instruction.Hurry {
@@ -56,7 +61,7 @@ func listenToParent() (Config, *parent, error) {
 				go func() { p.signals <- instruction.Signal }()
 			}
 			if report := instruction.Forward; report != nil {
-				if failure := cmp.Or(report.Lost, report.Abort); failure != nil && (report.Lost == nil || !coordinator.Expendable(first.Config.App, failure.Replica)) {
+				if failure := fatalFailure(first.Config.App, report); failure != nil {
 					breakJob(failure)
 				}
 				go func() { p.forwarded <- *report }() // the agent may still be connecting
@@ -67,4 +72,12 @@ func listenToParent() (Config, *parent, error) {
 		hurry()
 	}()
 	return *first.Config, p, nil
+}
+
+// fatalFailure returns the failure in a report, unless there is none or the job can go on after it.
+func fatalFailure(app spec.App, report *coordinator.Report) *spec.Failure {
+	if report.Lost != nil && coordinator.Expendable(app, report.Lost.Replica) {
+		return nil
+	}
+	return cmp.Or(report.Lost, report.Abort)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// claimPorts gives each of the role's named ports a number, for the job's life.
+// claimPorts gives each of the role's named ports a number, until the agent exits.
 func (a *agent) claimPorts() (map[string]int, error) {
 	numbers := map[string]int{}
 	for name, preferred := range a.role.Ports {
@@ -28,7 +28,8 @@ func (a *agent) claimPorts() (map[string]int, error) {
 func (a *agent) reportMovedPorts(numbers map[string]int) {
 	for _, name := range slices.Sorted(maps.Keys(numbers)) {
 		if preferred := a.role.Ports[name]; preferred != 0 && preferred != numbers[name] {
-			a.notify(fmt.Sprintf("port %d is taken, so port %q of replica %d is %d", preferred, name, a.Replica, numbers[name]))
+			a.notify(fmt.Sprintf("port %d is taken, so port %q of replica %d is %d",
+				preferred, name, a.Replica, numbers[name]))
 		}
 	}
 }

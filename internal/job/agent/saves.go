@@ -32,7 +32,7 @@ func (r *rankRunner) trackSaves() {
 	}
 	r.saves = &saves.Tracker{
 		Dir: dir, Args: slices.Concat(r.role.RestartArgs, r.role.Args, slices.Collect(maps.Values(r.role.Env))),
-		// The last is the folder of all jobs.
+		// The last of these is the folder of all jobs.
 		Skipped: []string{r.LogDir, r.SDKDir, r.CacheDir, r.Run, filepath.Join(dir, "corral-runs"),
 			filepath.Dir(filepath.Dir(filepath.Dir(r.JournalFile)))},
 		Python: !r.wrapped(), AnyResult: r.role.Requeue,
@@ -61,7 +61,7 @@ func (r *rankRunner) handleSaveEvent(event supervise.Event) (saved bool) {
 	return false
 }
 
-// reviewSaves returns when the attempt is over.
+// reviewSaves looks at the attempt's files from time to time, until it is over.
 func (a *attempt) reviewSaves() {
 	for pause := firstReview; ; pause = min(2*pause, longestReview) {
 		select {

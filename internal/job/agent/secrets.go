@@ -9,7 +9,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// secretsOf returns every role's secrets, since a replica inherits them all. Those in a role's Env were withheld.
+// secretsOf returns every role's secrets, since a replica inherits them all. A secret in a role's Env is a
+// credential that was withheld at submit.
 func secretsOf(app spec.App) logs.Secrets {
 	var values []string
 	for _, role := range app.Roles {
@@ -25,12 +26,13 @@ func secretsOf(app spec.App) logs.Secrets {
 	return logs.NewSecrets(values)
 }
 
-// checkSecrets fails if the scheduler has not passed one of the role's on.
+// checkSecrets fails if the scheduler has not passed one of the role's secrets on.
 func (a *agent) checkSecrets() error {
 	for _, name := range a.role.Secrets {
 		_, withheld := a.role.Env[name]
 		if _, inherited := os.LookupEnv(name); !withheld && !inherited {
-			return fmt.Errorf("secret %s did not reach %s; let the scheduler pass the submitter's environment on", name, a.hostname)
+			return fmt.Errorf("secret %s did not reach %s; let the scheduler pass the submitter's environment on",
+				name, a.hostname)
 		}
 	}
 	return nil

@@ -132,7 +132,8 @@ func (a *agent) readExports(listing *os.File, before process.Env) (process.Env, 
 	}
 	after := process.ParseEnv(strings.Split(string(data), "\x00"))
 	if after["PWD"] != before["PWD"] {
-		a.notify(fmt.Sprintf("warning: the set-up command ended in %s, but the job runs in %s", after["PWD"], a.WorkDir))
+		a.notify(fmt.Sprintf("warning: the set-up command ended in %s, but the job runs in %s", after["PWD"],
+			a.WorkDir))
 	}
 	for _, setByShell := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
 		delete(after, setByShell)

@@ -65,7 +65,8 @@ func (a *attempt) terminate() (again <-chan time.Time) {
 	})
 	for _, info := range signalled {
 		if k := a.rankWith(info.PID); k != nil {
-			noticed := slices.ContainsFunc(k.treeIn(signalled), func(info process.Info) bool { return !info.IgnoresTerm })
+			notices := func(info process.Info) bool { return !info.IgnoresTerm }
+			noticed := slices.ContainsFunc(k.treeIn(signalled), notices)
 			k.stopped, k.ignoredWarning = true, k.ignoredWarning || !noticed
 		}
 		if a.warning == "" && a.api.Shielded(info.PID) { // only should_stop keeps SIGTERM from ending it

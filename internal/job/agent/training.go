@@ -31,7 +31,7 @@ func (a *agent) runPath() string {
 	return run
 }
 
-// fleetingStore takes no checkpoint, since the job would succeed and leave none.
+// A fleetingStore would be deleted with its pod. It refuses checkpoints, or the job would succeed and leave none.
 type fleetingStore struct{ storage.Store }
 
 func (fleetingStore) Put(context.Context, string, io.Reader, int64) error {
@@ -74,11 +74,12 @@ func (a *agent) catalogOf(group ranksync.Group) (*checkpoint.Catalog, error) {
 		env = env.With(role.Env)
 	}
 	store, err := storage.New(group.Run, env)
-	return &checkpoint.Catalog{Store: store, Policy: role.Checkpoints, Notify: a.notify, Record: func(record reports.Record) {
+	record := func(record reports.Record) {
 		if group.Run == a.runPath() {
 			a.checkpointLog.Write(record.Line())
 		}
-	}}, err
+	}
+	return &checkpoint.Catalog{Store: store, Policy: role.Checkpoints, Notify: a.notify, Record: record}, err
 }
 
 func (r *rankRunner) openRankAPI(start coordinator.Start) (*rankapi.Server, error) {

@@ -13,13 +13,13 @@ import (
 	"github.com/corral-ml/corral/internal/training/reports"
 )
 
-// firstSample spares the shortest jobs any.
+// firstSample is the wait before the first sample, so that the shortest jobs take none.
 const firstSample = time.Second
 
 // recordUsage records what the ranks use, whether or not anyone is watching. Stopping it does not wait for a sample.
 func (a *attempt) recordUsage() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	log, meter, env := a.supervisor.Recorder.Reports(a.number, logs.UsageRank), usage.NewMeter(), a.planner.Command.Env
+	log, meter := a.supervisor.Recorder.Reports(a.number, logs.UsageRank), usage.NewMeter()
 	go func() {
 		for pause := firstSample; len(a.ranks) > 0; {
 			select {
@@ -27,10 +27,10 @@ func (a *attempt) recordUsage() (stop func()) {
 				return
 			case <-time.After(pause):
 			}
-			began, loads := time.Now(), a.gpuLoads(process.ParseEnv(env))
+			began, loads := time.Now(), a.gpuLoads(process.ParseEnv(a.planner.Command.Env))
 			all, trees := a.supervisor.Reaper.Descendants(process.All), make([][]process.Info, len(a.ranks))
-			for place, k := range a.ranks {
-				trees[place] = k.treeIn(all)
+			for localRank, k := range a.ranks {
+				trees[localRank] = k.treeIn(all)
 			}
 			if sample := meter.Sample(a.ranks[0].number, trees, loads); sample != nil {
 				log.Write(reports.Record{Time: time.Now().UTC().Truncate(time.Millisecond), Usage: sample}.Line())
@@ -44,7 +44,7 @@ func (a *attempt) recordUsage() (stop func()) {
 	}
 }
 
-// gpuLoads returns those of the GPUs that the ranks see, or none if they cannot be had.
+// gpuLoads returns the loads of the GPUs that the ranks see, or none if they cannot be read.
 func (a *attempt) gpuLoads(env process.Env) []gpu.Load {
 	visible, set := env[gpu.VisibleVariable]
 	program, err := process.Find(gpu.LoadQuery[0], "/", env["PATH"])
@@ -56,8 +56,11 @@ func (a *attempt) gpuLoads(env process.Env) []gpu.Load {
 		return nil
 	}
 	defer output.Close()
-	_, err = a.supervisor.Reaper.Start(process.Command{Path: program, Argv: gpu.LoadQuery, Env: env.List(), Files: []*os.File{input, input, input}, DiesWithParent: true})
-	if _ = input.Close(); err != nil {
+	_, err = a.supervisor.Reaper.Start(process.Command{
+		Path: program, Argv: gpu.LoadQuery, Env: env.List(), Files: []*os.File{nil, input, input}, DiesWithParent: true,
+	})
+	_ = input.Close()
+	if err != nil {
 		return nil
 	}
 	text, _ := io.ReadAll(output) // the attempt's end also ends a query that hangs

@@ -14,7 +14,8 @@ func FuzzEachFrameStaysWithItsThread(f *testing.F) {
 			return
 		}
 		frame, want := `  File "`+file+`", line 7 in `+function+"\n", strings.TrimSuffix(file+":7 in "+function, " in ")
-		main, others := parse("Thread 0x2 (most recent call first):\n" + frame + frame + "\nCurrent thread 0x1 (most recent call first):\n" + frame + "\n" + noise)
+		main, others := parse("Thread 0x2 (most recent call first):\n" + frame + frame +
+			"\nCurrent thread 0x1 (most recent call first):\n" + frame + "\n" + noise)
 		if len(main) == 0 || main[0] != want || len(others) == 0 || !slices.Equal(others[0], []string{want, want}) {
 			t.Errorf("got %q and %q", main, others)
 		}

@@ -40,7 +40,9 @@ func Group(samples []spec.Stack) (groups []spec.Stack) {
 }
 
 func join(groups []spec.Stack, sample spec.Stack) []spec.Stack {
-	i := slices.IndexFunc(groups, func(g spec.Stack) bool { return g.Note == sample.Note && slices.Equal(g.Frames, sample.Frames) })
+	i := slices.IndexFunc(groups, func(g spec.Stack) bool {
+		return g.Note == sample.Note && slices.Equal(g.Frames, sample.Frames)
+	})
 	if i < 0 {
 		return append(groups, sample)
 	}
@@ -76,7 +78,9 @@ func markSuspects(groups []spec.Stack) {
 	}
 	fewest := slices.MinFunc(groups, func(a, b spec.Stack) int { return cmp.Compare(len(a.Ranks), len(b.Ranks)) })
 	if slices.ContainsFunc(groups, func(g spec.Stack) bool { return len(g.Ranks) > len(fewest.Ranks) }) {
-		mark("most ranks are elsewhere", func(g spec.Stack) bool { return g.Frames != nil && len(g.Ranks) == len(fewest.Ranks) })
+		mark("most ranks are elsewhere", func(g spec.Stack) bool {
+			return g.Frames != nil && len(g.Ranks) == len(fewest.Ranks)
+		})
 	}
 }
 
@@ -103,7 +107,9 @@ func Deadlocked(groups []spec.Stack) bool {
 }
 
 // delegating holds the places at which a main thread waits for other threads or processes to do the work.
-var delegating = []string{" in join", " in _shutdown", "/concurrent/futures/", "/multiprocessing/pool.py", "/subprocess.py", "/asyncio/"}
+var delegating = []string{
+	" in join", " in _shutdown", "/concurrent/futures/", "/multiprocessing/pool.py", "/subprocess.py", "/asyncio/",
+}
 
 // Delegates reports whether a main thread waits, within a library, for work that goes on elsewhere.
 func Delegates(frames []string) bool {
@@ -121,7 +127,9 @@ func Delegates(frames []string) bool {
 // Importing reports whether any rank is importing a module.
 func Importing(groups []spec.Stack) bool {
 	return slices.ContainsFunc(groups, func(g spec.Stack) bool {
-		return slices.ContainsFunc(g.Frames, func(frame string) bool { return strings.HasPrefix(frame, "<frozen importlib") })
+		return slices.ContainsFunc(g.Frames, func(frame string) bool {
+			return strings.HasPrefix(frame, "<frozen importlib")
+		})
 	})
 }
 

@@ -29,7 +29,8 @@ func TestTheOddRanksComeFirst(t *testing.T) {
 		}
 		got := ""
 		for _, group := range Group(ranks) {
-			if got += fmt.Sprint(" ", group.Ranks); group.Suspect != "" {
+			got += fmt.Sprint(" ", group.Ranks)
+			if group.Suspect != "" {
 				got += "!"
 			}
 		}

@@ -22,7 +22,7 @@ type client struct {
 	skipped int64 // under the node's lock
 }
 
-// send takes m's payload over. The node's lock must be held.
+// send queues m, and becomes the owner of its payload. The node's lock must be held.
 func (c *client) send(m protocol.Message) {
 	if m.Op == protocol.Output && c.backlog.Load() > outputBacklog {
 		c.skipped += m.Size()
@@ -33,9 +33,15 @@ func (c *client) send(m protocol.Message) {
 			"%s of output came too fast to be shown; corral log has it", units.FormatBytes(c.skipped))})
 		c.skipped = 0
 	}
-	if c.backlog.Add(int64(len(m.Inline))); !c.outbox.Put(m) {
+	c.backlog.Add(int64(len(m.Inline)))
+	if !c.outbox.Put(m) {
 		m.Close()
 	}
+}
+
+func (c *client) sent(m protocol.Message) {
+	c.backlog.Add(-int64(len(m.Inline)))
+	m.Close()
 }
 
 // Announce sends each of the node's clients a notice.
@@ -81,41 +87,37 @@ func (n *Node) serveClient(conn *frame.Conn, m protocol.Message) {
 	id, c := protocol.NewID(), &client{outbox: queue.New[protocol.Message]()}
 	n.locked(func() {
 		n.clients[id] = c
-		if !n.writing(func() {
-			pump(c.outbox, conn, func(m protocol.Message) {
-				c.backlog.Add(-int64(len(m.Inline)))
-				m.Close()
-			})
-		}) {
+		if !n.startWriter(func() { pump(c.outbox, conn, c.sent) }) {
 			conn.Close()
 		}
 	})
 	defer context.AfterFunc(n.ctx, c.outbox.Close)()
 	for err := error(nil); err == nil; m, err = protocol.Receive(conn) {
 		m.Conn = id
-		n.take(c, m)
+		n.handleRequest(c, m)
 	}
 	n.locked(func() { delete(n.clients, id) })
 	c.outbox.Close()
 	n.toHead.Put(protocol.Message{Op: protocol.Gone, Conn: id})
 }
 
-// take answers a client's request, or passes it on. Large payloads stay on this node.
-func (n *Node) take(c *client, m protocol.Message) {
+// handleRequest answers a client's request, or passes it on. Large payloads stay on this node.
+func (n *Node) handleRequest(c *client, m protocol.Message) {
 	answer := func(answer protocol.Message) { n.locked(func() { c.send(m.Reply(answer)) }) }
-	coming := m.Bytes
+	size := m.Bytes
 	m.Bytes = 0
 	if m.Segment != nil {
 		if m.Op != protocol.Put && m.Op != protocol.Create || !n.keep(m) {
 			m.Close()
-			answer(protocol.Message{Fault: protocol.Faultf(protocol.Invalid, "a large payload must come with a new object or actor")})
+			fault := protocol.Faultf(protocol.Invalid, "a large payload must come with a new object or actor")
+			answer(protocol.Message{Fault: fault})
 			return
 		}
 		m.Bytes, m.Segment = m.Size(), nil
 	}
 	switch m.Op {
 	case protocol.Segment:
-		go func() { answer(emptySegment(coming)) }()
+		go func() { answer(emptySegment(size)) }()
 	case protocol.Get:
 		go func() { answer(n.object(m.ID)) }()
 	default:
@@ -123,11 +125,11 @@ func (n *Node) take(c *client, m protocol.Message) {
 	}
 }
 
-func emptySegment(coming int64) protocol.Message {
+func emptySegment(size int64) protocol.Message {
 	segment, err := frame.NewSegment()
 	if err != nil {
 		return protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "%v", err)}
 	}
-	segment.Prepare(coming)
+	segment.Prepare(size)
 	return protocol.Message{Payload: frame.Payload{Segment: segment}}
 }

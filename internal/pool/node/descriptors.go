@@ -8,7 +8,8 @@ import (
 	"github.com/corral-ml/corral/internal/pool/protocol"
 )
 
-// watchDescriptors tells a driver when the node has run out. Calls then wait for a connection, with no other sign.
+// watchDescriptors tells a driver when the node has run out of file descriptors. Calls then wait for a
+// connection, and nothing else would show why.
 func (n *Node) watchDescriptors() {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -19,12 +20,14 @@ func (n *Node) watchDescriptors() {
 		case <-ticker.C:
 		}
 		if err := fdlimit.Exhausted(); err != nil {
-			told = n.tellDriver(fmt.Sprintf("warning: the pool's node on %s cannot pass calls on: %v", n.host.Hostname, err))
+			told = n.tellDriver(fmt.Sprintf("warning: the pool's node on %s cannot pass calls on: %v",
+				n.host.Hostname, err))
 		}
 	}
 }
 
-// tellDriver reports whether it has found one: a gateway's own, or that of any of a node's actors.
+// tellDriver sends a notice to a gateway's clients, or to the driver of one of the node's actors. It reports whether
+// there was anyone to tell.
 func (n *Node) tellDriver(text string) (told bool) {
 	notice := protocol.Message{Op: protocol.Notice, Text: text}
 	if n.manager == nil {

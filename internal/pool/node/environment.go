@@ -24,7 +24,7 @@ import (
 type environment struct {
 	manager   *manager
 	templates *warm.Cache
-	// ctx ends when the environment is forgotten.
+	// ctx ends when the environment is forgotten, or the manager shuts down.
 	ctx    context.Context
 	cancel context.CancelFunc
 
@@ -107,27 +107,31 @@ func (e *environment) load(id uint64) error {
 	var path []string
 	if e.Pickler != nil {
 		folder, err := e.unpack(e.Pickler, new(workspace.Listing), e.manager.scratch())
-		if path = append(path, folder); err != nil {
+		if err != nil {
 			return err
 		}
+		path = append(path, folder)
 	}
 	if e.Executable != nil {
 		folder, err := e.unpack(e.Executable, new(workspace.Listing), e.manager.scratch())
-		if e.Program = filepath.Join(folder, filepath.Base(e.Program)); err != nil {
+		if err != nil {
 			return err
 		}
+		e.Program = filepath.Join(folder, filepath.Base(e.Program))
 	}
 	for _, folder := range e.Path {
 		path = append(path, e.inCopy(folder))
 	}
-	// The SDK comes first in the agent's, and must stay there.
+	// The SDK comes first in the agent's PYTHONPATH, and must stay there.
 	sdk, inherited, _ := strings.Cut(e.manager.Env["PYTHONPATH"], ":")
 	if given, set := e.Env["PYTHONPATH"]; set {
 		inherited = given
 	}
-	path = slices.DeleteFunc(slices.Concat([]string{sdk}, path, []string{inherited}), func(entry string) bool { return entry == "" })
+	path = slices.Concat([]string{sdk}, path, []string{inherited})
+	path = slices.DeleteFunc(path, func(entry string) bool { return entry == "" })
 	e.env = e.manager.Env.With(e.Env).With(process.Env{
-		"PYTHONPATH": strings.Join(path, ":"), "PWD": e.dir, protocol.NodeVariable: e.manager.Socket, gpu.VisibleVariable: "",
+		"PYTHONPATH": strings.Join(path, ":"), "PWD": e.dir, protocol.NodeVariable: e.manager.Socket,
+		gpu.VisibleVariable: "",
 	})
 	if len(e.manager.Settings.Borrowed) > 0 {
 		e.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // nvidia-smi's order
@@ -137,18 +141,21 @@ func (e *environment) load(id uint64) error {
 }
 
 func (e *environment) unpackCode() (err error) {
-	if e.dir = e.Dir; e.Code == nil {
+	e.dir = e.Dir
+	if e.Code == nil {
 		return nil
 	}
 	parent := e.manager.scratch()
 	if e.InCopy {
 		parent = e.manager.WorkDir
 	}
-	if e.code, err = e.unpack(e.Code, e.Project, parent); err != nil {
+	e.code, err = e.unpack(e.Code, e.Project, parent)
+	if err != nil {
 		return err
 	}
 	if _, absent := os.Stat(e.Dir); e.InCopy || absent != nil {
-		if e.dir = e.inCopy(e.Dir); e.dir == e.Dir {
+		e.dir = e.inCopy(e.Dir)
+		if e.dir == e.Dir {
 			e.dir = e.code
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/corral-ml/corral/internal/host/gpu"
 )
 
-// gpus turns the head's places into devices. A borrowed place gets whichever
-// device no other job has, and keeps it while any actor is there.
+// gpus maps the GPU slots that the head assigns to devices. A local pool owns none, and borrows: a slot then claims
+// any device that no other job has, and keeps it while an actor uses the slot.
 type gpus struct {
 	own      []string
 	borrowed []gpu.Device
@@ -22,15 +22,15 @@ type gpus struct {
 }
 
 // acquire returns the devices' names. It calls waiting once if other jobs hold them.
-func (g *gpus) acquire(ctx context.Context, places []int, waiting func()) (names []string, err error) {
+func (g *gpus) acquire(ctx context.Context, slots []int, waiting func()) (names []string, err error) {
 	if len(g.borrowed) == 0 {
-		for _, place := range places {
-			names = append(names, g.own[place])
+		for _, slot := range slots {
+			names = append(names, g.own[slot])
 		}
 		return names, nil
 	}
 	for waiting = sync.OnceFunc(waiting); ; waiting() {
-		if names, err := g.claim(places); len(names) == len(places) || err != nil {
+		if names, err := g.claim(slots); len(names) == len(slots) || err != nil {
 			return names, err
 		}
 		select {
@@ -41,30 +41,31 @@ func (g *gpus) acquire(ctx context.Context, places []int, waiting func()) (names
 	}
 }
 
-func (g *gpus) claim(places []int) (names []string, err error) {
+func (g *gpus) claim(slots []int) (names []string, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	empty := slices.DeleteFunc(slices.Clone(places), func(place int) bool { return g.users[place] > 0 })
+	empty := slices.DeleteFunc(slices.Clone(slots), func(slot int) bool { return g.users[slot] > 0 })
 	claims, err := gpu.Take(g.borrowed, len(empty))
 	if len(claims) < len(empty) {
 		return nil, err
 	}
-	for i, place := range empty {
-		g.claims[place] = claims[i]
+	for i, slot := range empty {
+		g.claims[slot] = claims[i]
 	}
-	for _, place := range places {
-		g.users[place]++
-		names = append(names, g.claims[place].Name)
+	for _, slot := range slots {
+		g.users[slot]++
+		names = append(names, g.claims[slot].Name)
 	}
 	return names, nil
 }
 
-func (g *gpus) release(places []int) {
+func (g *gpus) release(slots []int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, place := range places {
-		if g.users[place]--; g.users[place] == 0 {
-			_ = g.claims[place].File.Close() // it holds no data
+	for _, slot := range slots {
+		g.users[slot]--
+		if g.users[slot] == 0 {
+			_ = g.claims[slot].File.Close() // it holds no data
 		}
 	}
 }

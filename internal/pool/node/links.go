@@ -16,16 +16,19 @@ import (
 	"github.com/corral-ml/corral/internal/transport/reconnect"
 )
 
-// A peer is another node. Those that are not the head's dial each other when they first need to.
+// A peer is another node. Every node has a link to the head's node, and dials any other when it first needs to.
 type peer struct {
 	address string
 	mu      sync.Mutex
 	link    *yamux.Session
 }
 
-// link divides a stream into many, each with its own flow control, and serves those that the peer opens.
-func (n *Node) link(stream *reconnect.Conn, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) *yamux.Session {
-	const forever = 1 << 62 // only the tether judges the peer dead
+// A muxSide is yamux.Client or yamux.Server.
+type muxSide func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)
+
+// link multiplexes a stream into many, each with its own flow control, and serves those that the peer opens.
+func (n *Node) link(stream *reconnect.Conn, side muxSide) *yamux.Session {
+	const forever = 1 << 62 // only the reconnecting stream decides that the peer is dead
 	link, _ := side(stream, &yamux.Config{
 		AcceptBacklog: 1024, KeepAliveInterval: forever, ConnectionWriteTimeout: forever,
 		MaxStreamWindowSize: 4 << 20, StreamCloseTimeout: time.Minute, LogOutput: io.Discard,
@@ -74,10 +77,11 @@ func open(link *yamux.Session, first protocol.Message) (*frame.Conn, error) {
 	return conn, nil
 }
 
-// route returns the link that leads to a node, which is the head's if there is no better, or nil.
+// route returns a direct link to a node, or else the link to the head's node, which is nil on that node itself.
 func (n *Node) route(id int) *yamux.Session {
 	var p *peer
-	if n.locked(func() { p = n.peers[id] }); p == nil || id == headNode {
+	n.locked(func() { p = n.peers[id] })
+	if p == nil || id == headNode {
 		return n.headLink
 	}
 	p.mu.Lock()
@@ -85,7 +89,8 @@ func (n *Node) route(id int) *yamux.Session {
 	if p.address != "" && (p.link == nil || p.link.IsClosed()) {
 		ctx, cancel := context.WithTimeout(n.ctx, reconnect.SilenceLimit)
 		defer cancel()
-		stream, err := reconnect.Dial(ctx, 0, func(ctx context.Context) (net.Conn, error) { return n.key.Dial(ctx, p.address) })
+		dial := func(ctx context.Context) (net.Conn, error) { return n.key.Dial(ctx, p.address) }
+		stream, err := reconnect.Dial(ctx, 0, dial)
 		if err != nil {
 			p.address, p.link = "", n.headLink // as where a firewall opens only the coordinator's port
 		} else {
@@ -106,7 +111,8 @@ func (n *Node) serveRemote(conn *frame.Conn, link *yamux.Session, stream *reconn
 		defer value.Close()
 		_ = conn.Send(value.Frame()) // the peer sees a failure too
 	case first.Op == protocol.Join && first.Version != protocol.Version:
-		_ = conn.Send(protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, "another version of Corral started it; use that one, or start a new pool")}.Frame())
+		const advice = "another version of Corral started it; use that one, or start a new pool"
+		_ = conn.Send(protocol.Message{Fault: protocol.Faultf(protocol.Unavailable, advice)}.Frame())
 	case first.Op == protocol.Join && first.Host != nil && n.head != nil:
 		n.serveMember(conn, *first.Host, link, stream)
 	}
@@ -120,7 +126,7 @@ func (n *Node) serveMember(conn *frame.Conn, host protocol.Host, link *yamux.Ses
 	member := n.head.Join(host, func(m protocol.Message) { outbox.Put(m) })
 	n.locked(func() {
 		n.peers[member.ID()] = &peer{link: link}
-		n.writing(func() { pump(outbox, conn, func(protocol.Message) {}) })
+		n.startWriter(func() { pump(outbox, conn, func(protocol.Message) {}) })
 	})
 	for {
 		m, err := protocol.Receive(conn)
@@ -139,13 +145,17 @@ func (n *Node) relay(caller *frame.Conn, dial protocol.Message) {
 	defer dial.Close()
 	var callee *frame.Conn
 	var err error
-	if <-n.joined; dial.Node != n.id {
+	<-n.joined
+	if dial.Node != n.id {
 		callee, err = open(n.route(dial.Node), dial)
-	} else if callee, err = frame.Dial(protocol.SocketOf(n.host.Socket, dial.ID)); err == nil {
-		_ = callee.Send(dial.Frame()) // the splice sees a failure too
+	} else {
+		callee, err = frame.Dial(protocol.SocketOf(n.host.Socket, dial.ID))
+		if err == nil {
+			_ = callee.Send(dial.Frame()) // the splice sees a failure too
+		}
 	}
 	if err != nil {
-		caller.Close() // it asks the head why
+		caller.Close() // the caller then asks the head why
 		return
 	}
 	frame.Splice(caller, callee)

@@ -1,6 +1,5 @@
-// Package node is a pool's presence on one machine. It connects the clients there
-// to the head and to other nodes, keeps their objects, and runs their actors. The
-// gateway of a driver outside the pool is a node that runs none.
+// Package node is the part of a pool on one machine. It connects the clients there to the head and to other nodes,
+// stores their objects, and runs their actors. A driver outside the pool has a gateway: a node that runs no actors.
 package node
 
 import (
@@ -46,7 +45,7 @@ type Node struct {
 	acceptor reconnect.Acceptor
 	ctx      context.Context
 	end      context.CancelCauseFunc
-	// writers counts the clients that have yet to be sent all that is for them.
+	// writers counts the goroutines that send queued messages to clients and members.
 	writers sync.WaitGroup
 
 	mu       sync.Mutex
@@ -95,13 +94,13 @@ func (n *Node) HeadSocket() string { return n.headSocket }
 // Err returns why the node has ended, or nil.
 func (n *Node) Err() error { return context.Cause(n.ctx) }
 
-// lead makes this the head's node.
-func (n *Node) lead(h *head.Head) {
+// hostHead makes this the head's node.
+func (n *Node) hostHead(h *head.Head) {
 	fromHead := queue.New[protocol.Message]()
 	context.AfterFunc(n.ctx, fromHead.Close)
 	self := h.Join(n.host, func(m protocol.Message) { fromHead.Put(m) })
 	n.head = h
-	n.writers.Go(func() { fromHead.Each(n.hear) })
+	n.writers.Go(func() { fromHead.Each(n.handle) })
 	go n.toHead.Each(func(m protocol.Message) {
 		h.Handle(self, m)
 		n.sent(m)
@@ -127,7 +126,7 @@ func (n *Node) join(ctx context.Context, lease time.Duration, dial Dialer) error
 				n.end(whyLost(stream))
 				return
 			}
-			n.hear(m)
+			n.handle(m)
 		}
 	}()
 	select {
@@ -155,7 +154,7 @@ func pump(from *queue.Queue[protocol.Message], to *frame.Conn, done func(protoco
 			err = to.Flush()
 		}
 		if err != nil {
-			to.Close() // whoever receives from it acts on that
+			to.Close() // the reader of the connection then sees the failure
 		}
 	}
 }
@@ -166,8 +165,8 @@ func (n *Node) sent(m protocol.Message) {
 	}
 }
 
-// hear takes a message from the head. It does not block.
-func (n *Node) hear(m protocol.Message) {
+// handle takes a message from the head. It does not block.
+func (n *Node) handle(m protocol.Message) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
@@ -193,7 +192,7 @@ func (n *Node) hear(m protocol.Message) {
 	}
 }
 
-// ask sends the head a request of the node's own.
+// ask sends the head a request from the node itself, and waits for the answer.
 func (n *Node) ask(m protocol.Message) protocol.Message {
 	reply := make(chan protocol.Message, 1)
 	m.Request = protocol.NewID()
@@ -216,7 +215,7 @@ func (n *Node) locked(act func()) {
 
 var errClosed = errors.New("the pool has ended")
 
-// Close ends the node's connections, once its clients have had a moment to read what is for them.
+// Close ends the node's connections, once its clients have had a moment to read their last messages.
 func (n *Node) Close() {
 	n.locked(func() { n.end(errClosed) })
 	n.toHead.Close()
@@ -247,8 +246,8 @@ func (n *Node) accept(listener net.Listener, serve func(net.Conn)) {
 	sockets.Accept(listener, serve)
 }
 
-// writing counts a writer, unless the node has ended. The lock must be held.
-func (n *Node) writing(write func()) bool {
+// startWriter runs write as one of the writers, unless the node has ended. The lock must be held.
+func (n *Node) startWriter(write func()) bool {
 	if n.Err() == nil {
 		n.writers.Go(write)
 	}

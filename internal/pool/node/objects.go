@@ -15,7 +15,8 @@ type object struct {
 
 // keep stores the payload of a client's new object.
 func (n *Node) keep(m protocol.Message) (kept bool) {
-	o := &object{loaded: make(chan struct{}), value: protocol.Message{ID: m.ID, Payload: m.Payload, References: m.References, Fault: m.Fault}}
+	value := protocol.Message{ID: m.ID, Payload: m.Payload, References: m.References, Fault: m.Fault}
+	o := &object{loaded: make(chan struct{}), value: value}
 	close(o.loaded)
 	n.locked(func() {
 		// Clients that wait for a promised object will look again.
@@ -32,7 +33,8 @@ func (n *Node) object(id uint64) (value protocol.Message) {
 		var o *object
 		var first, current bool
 		n.locked(func() {
-			if o = n.objects[id]; o == nil {
+			o = n.objects[id]
+			if o == nil {
 				o, first = &object{loaded: make(chan struct{})}, true
 				n.objects[id] = o
 			}
@@ -42,7 +44,8 @@ func (n *Node) object(id uint64) (value protocol.Message) {
 		}
 		<-o.loaded
 		n.locked(func() {
-			if value, current = o.value, n.objects[id] == o; current {
+			value, current = o.value, n.objects[id] == o
+			if current {
 				value.Payload = value.Share()
 			}
 		})
@@ -55,12 +58,14 @@ func (n *Node) object(id uint64) (value protocol.Message) {
 func (n *Node) load(id uint64, o *object) {
 	value := n.ask(protocol.Message{Op: protocol.Get, ID: id})
 	var wanted bool
-	if n.locked(func() { wanted = n.objects[id] == o }); wanted && value.Bytes > 0 {
+	n.locked(func() { wanted = n.objects[id] == o })
+	if wanted && value.Bytes > 0 {
 		value = n.pull(id, value.Node)
 	}
 	n.locked(func() {
 		defer close(o.loaded)
-		switch o.value = value; {
+		o.value = value
+		switch {
 		case n.objects[id] != o:
 			value.Close()
 		case value.Fault != nil && value.Segment == nil:
@@ -69,7 +74,7 @@ func (n *Node) load(id uint64, o *object) {
 	})
 }
 
-// pull copies a large object from the node that has it or, failing that, from the head's.
+// pull copies a large object from the node that has it or, failing that, from the head's node.
 func (n *Node) pull(id uint64, origin int) protocol.Message {
 	var links []*yamux.Session
 	if origin != n.id {
@@ -78,15 +83,17 @@ func (n *Node) pull(id uint64, origin int) protocol.Message {
 	for _, link := range links {
 		if conn, err := open(link, protocol.Message{Op: protocol.Get, ID: id}); err == nil {
 			value, err := protocol.Receive(conn)
-			if conn.Close(); err == nil {
+			conn.Close()
+			if err == nil {
 				return value
 			}
 		}
 	}
-	return protocol.Message{Fault: protocol.Faultf(protocol.Lost, "the object was lost with the node, or the driver outside the pool, that had put it")}
+	const why = "the object was lost with the node, or the driver outside the pool, that had put it"
+	return protocol.Message{Fault: protocol.Faultf(protocol.Lost, why)}
 }
 
-// free needs the lock.
+// free drops an object, and the environment that it may describe. The lock must be held.
 func (n *Node) free(id uint64) {
 	if o := n.objects[id]; o != nil {
 		delete(n.objects, id)

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"maps"
 	"net"
 	"os"
 	"runtime"
@@ -56,8 +57,8 @@ func Serve(ctx context.Context, config Config) error {
 		return err
 	}
 	if config.Replica == 0 {
-		n.lead(head.New(config.Settings, config.Role.NumReplicas, config.Finish))
-	} else if err := n.follow(ctx, config); err != nil {
+		n.hostHead(head.New(config.Settings, config.Role.NumReplicas, config.Finish))
+	} else if err := n.joinAsMember(ctx, config); err != nil {
 		return err
 	}
 	for {
@@ -72,8 +73,8 @@ func Serve(ctx context.Context, config Config) error {
 	}
 }
 
-// follow listens for the other nodes, and joins the head.
-func (n *Node) follow(ctx context.Context, config Config) error {
+// joinAsMember listens for the other nodes, and joins the head.
+func (n *Node) joinAsMember(ctx context.Context, config Config) error {
 	listener, err := n.key.Listen(net.JoinHostPort(config.Bind, "0"))
 	if err != nil {
 		return err
@@ -99,15 +100,15 @@ func (c Config) resources() protocol.Amounts {
 		memoryMB = c.unstatedMB(cpus)
 	}
 	amounts := protocol.Amounts{
-		protocol.CPU: float64(cpus), protocol.Memory: float64(memoryMB) * units.MB, protocol.GPU: float64(len(c.ownGPUs()) + len(c.borrowedGPUs())),
+		protocol.CPU:    float64(cpus),
+		protocol.Memory: float64(memoryMB) * units.MB,
+		protocol.GPU:    float64(len(c.ownGPUs()) + len(c.borrowedGPUs())),
 	}
-	for name, amount := range c.Settings.Resources {
-		amounts[name] = amount
-	}
+	maps.Copy(amounts, c.Settings.Resources)
 	return amounts
 }
 
-// unstatedMB returns the memory that Slurm gave by default, or else a share of the machine's.
+// unstatedMB returns the memory that Slurm gave by default, or else a share of the machine's memory.
 func (c Config) unstatedMB(cpus int) int {
 	machine := memory.MachineMB()
 	perNode, _ := strconv.Atoi(os.Getenv("SLURM_MEM_PER_NODE"))
@@ -121,7 +122,7 @@ func (c Config) unstatedMB(cpus int) int {
 	return machine
 }
 
-// ownGPUs returns the names of the GPUs that the scheduler gave. A container sees only those, counting from 0.
+// ownGPUs returns the names of the GPUs that the scheduler gave. A container sees only those, numbered from 0.
 func (c Config) ownGPUs() (names []string) {
 	count, _ := c.Role.Resource.StatedGPU()
 	if list := c.Env[gpu.VisibleVariable]; list != "" {

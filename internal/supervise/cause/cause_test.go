@@ -10,6 +10,12 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
+var (
+	failed  = &process.Exit{Code: 1}
+	killed  = &process.Exit{Code: 137, Signal: syscall.SIGKILL}
+	aborted = &process.Exit{Code: 134, Signal: syscall.SIGABRT}
+)
+
 func TestWhichExceptionsAreSymptoms(t *testing.T) {
 	for text, want := range map[string]Kind{
 		"RuntimeError: [gloo/transport/tcp/pair.cc:561] Connection closed by peer [127.0.0.1]:39122":     Collective,
@@ -30,29 +36,45 @@ func TestWhichExceptionsAreSymptoms(t *testing.T) {
 }
 
 func TestEvidence(t *testing.T) {
-	const traceback = "[rank1]: Traceback (most recent call last):\n[rank1]:   File \"a.py\", line 3, in f\n[rank1]:     g()\n" +
+	const traceback = "[rank1]: Traceback (most recent call last):\n[rank1]:   File \"a.py\", line 3, in f\n" +
+		"[rank1]:     g()\n" +
 		"[rank1]:   File \"/x/site-packages/b.py\", line 9, in g\n[rank1]: KeyError: 'k'"
 	stderr := func(text string) logs.Tail { return logs.Tail{Lines: strings.Split(text, "\n")} }
-	failed, killed, aborted := &process.Exit{Code: 1}, &process.Exit{Code: 137, Signal: syscall.SIGKILL}, &process.Exit{Code: 134, Signal: syscall.SIGABRT}
 	for name, c := range map[string]struct {
 		account Account
 		kind    Kind
 		says    string
 	}{
-		"a traceback":         {Account{Exit: failed, Stderr: stderr(traceback)}, Exception, "error raised KeyError: 'k' a.py:3 in f"},
-		"an old traceback":    {Account{Exit: failed, Stderr: stderr(traceback + strings.Repeat("\nstep done", 20))}, BadExit, "exited with code 1"},
-		"a printed symptom":   {Account{Exit: failed, Stderr: stderr("giving up: gloo: Connection reset by peer")}, Collective, "exited with code 1"},
-		"our own signal":      {Account{Exit: killed, Stopped: true, Stderr: stderr(traceback)}, Stopped, ""},
-		"the kernel's":        {Account{Exit: killed, KernelKilled: true}, Killed, "oom was killed by the kernel"},
-		"a crash on the way":  {Account{Exit: aborted, Raise: &Raise{Type: "ValueError"}}, Exception, "error raised ValueError"},
-		"killed, and cut off": {Account{Exit: killed, Raise: &Raise{Type: "BrokenPipeError"}}, Killed, "signal was killed by SIGKILL"},
+		"a traceback": {
+			Account{Exit: failed, Stderr: stderr(traceback)}, Exception, "error raised KeyError: 'k' a.py:3 in f",
+		},
+		"an old traceback": {
+			Account{Exit: failed, Stderr: stderr(traceback + strings.Repeat("\nstep done", 20))}, BadExit,
+			"exited with code 1",
+		},
+		"a printed symptom": {
+			Account{Exit: failed, Stderr: stderr("giving up: gloo: Connection reset by peer")}, Collective,
+			"exited with code 1",
+		},
+		"our own signal": {Account{Exit: killed, Stopped: true, Stderr: stderr(traceback)}, Stopped, ""},
+		"the kernel's":   {Account{Exit: killed, KernelKilled: true}, Killed, "oom was killed by the kernel"},
+		"a crash on the way": {
+			Account{Exit: aborted, Raise: &Raise{Type: "ValueError"}}, Exception, "error raised ValueError",
+		},
+		"killed, and cut off": {
+			Account{Exit: killed, Raise: &Raise{Type: "BrokenPipeError"}}, Killed, "signal was killed by SIGKILL",
+		},
 		"NCCL's watchdog": {
-			Account{Exit: aborted, Stderr: stderr("terminate called after throwing an instance of 'c10::DistBackendError'\n  what():  Watchdog caught collective operation timeout")},
+			Account{
+				Exit: aborted, Stderr: stderr("terminate called after throwing an instance of " +
+					"'c10::DistBackendError'\n  what():  Watchdog caught collective operation timeout"),
+			},
 			Collective, "SIGABRT after c10::DistBackendError: Watchdog caught",
 		},
 	} {
 		e := c.account.Evidence()
-		if says := string(e.Failure.Reason) + " " + e.Failure.Message + " " + e.Failure.Location; e.Kind != c.kind || !strings.Contains(says, c.says) {
+		says := string(e.Failure.Reason) + " " + e.Failure.Message + " " + e.Failure.Location
+		if e.Kind != c.kind || !strings.Contains(says, c.says) {
 			t.Errorf("%s: kind %d, %q; want %d, %q", name, e.Kind, says, c.kind, c.says)
 		}
 	}
@@ -64,12 +86,18 @@ func TestVerdict(t *testing.T) {
 		rank   int
 		others string
 	}{
-		{[]Kind{Collective, BadExit, Exception, Killed, Stopped}, 3, "2 also failed, 1 lost contact, 1 stopped by Corral"},
+		{
+			[]Kind{Collective, BadExit, Exception, Killed, Stopped}, 3,
+			"2 also failed, 1 lost contact, 1 stopped by Corral",
+		},
 		{[]Kind{Stopped, BadExit, Exception, Exception}, 2, "2 also failed, 1 stopped by Corral"},
 		{[]Kind{Collective, CleanExit, BadExit}, 2, "1 lost contact"},
 		{[]Kind{Collective, CleanExit}, 1, "1 lost contact"},
 		{[]Kind{CleanExit, Network}, 1, ""},
-		{[]Kind{Collective, Stopped}, 0, "1 stopped by Corral; look at rank 1, which saw no error and may have hung or left the group"},
+		{
+			[]Kind{Collective, Stopped}, 0,
+			"1 stopped by Corral; look at rank 1, which saw no error and may have hung or left the group",
+		},
 	} {
 		var evidence Case
 		for rank, kind := range c.kinds {

@@ -35,12 +35,12 @@ func (k Kind) Fails() bool { return k != CleanExit && k != Stopped }
 type Evidence struct {
 	Kind    Kind
 	Failure spec.Failure
-	// Origin is its exception's, and Early says that the process has yet to exit.
+	// Origin is that of its exception, and Early says that the process has not exited yet.
 	Origin Origin `json:",omitempty"`
 	Early  bool   `json:",omitempty"`
 }
 
-// held reports whether it is an exception of the program's own that came before what others have shown.
+// held reports whether the evidence is an exception that was raised well before it showed, and so before the others.
 func (e *Evidence) held() bool { return e.Kind == Exception && e.Origin.held() }
 
 // outranks reports whether e is a likelier cause than other, which arrived first.
@@ -70,9 +70,9 @@ func (c Case) Add(e Evidence) Case {
 	return c
 }
 
-// Update takes what the same process has shown since.
+// Update replaces the evidence with later evidence from the same process.
 func (e *Evidence) Update(later Evidence) {
-	if e.Kind == Hung && !later.held() { // all that is new is what it last wrote
+	if e.Kind == Hung && !later.held() { // the hang is still the cause, so only the output is new
 		e.Failure.Output, e.Failure.Log = later.Failure.Output, later.Failure.Log
 	} else {
 		*e = later
@@ -81,7 +81,7 @@ func (e *Evidence) Update(later Evidence) {
 
 // Best returns the likeliest cause, or false if nothing failed.
 func (c Case) Best() (Evidence, bool) {
-	var broken []string // roles
+	var broken []string // the roles in which a collective broke
 	for i := range c {
 		if c[i].Kind == Collective && !slices.Contains(broken, c[i].Failure.Role) {
 			broken = append(broken, c[i].Failure.Role)
@@ -89,7 +89,9 @@ func (c Case) Best() (Evidence, bool) {
 	}
 	var best *Evidence
 	for i := range c {
-		if e := &c[i]; (best == nil || e.outranks(best)) && (e.Kind.Fails() || e.Kind == CleanExit && slices.Contains(broken, e.Failure.Role)) {
+		e := &c[i]
+		couldBeCause := e.Kind.Fails() || e.Kind == CleanExit && slices.Contains(broken, e.Failure.Role)
+		if couldBeCause && (best == nil || e.outranks(best)) {
 			best = e
 		}
 	}
@@ -118,7 +120,8 @@ func (c Case) Verdict() *spec.Failure {
 		switch {
 		case e.Failure.Role == failure.Role && e.Failure.Rank == failure.Rank:
 		case e.Kind == Stopped:
-			if stopped++; e.Failure.Role == failure.Role && e.Failure.Rank != nil {
+			stopped++
+			if e.Failure.Role == failure.Role && e.Failure.Rank != nil {
 				suspects = append(suspects, *e.Failure.Rank)
 			}
 		case e.Kind.Symptom():
@@ -139,13 +142,14 @@ func (c Case) Verdict() *spec.Failure {
 	}
 	failure.Others = strings.Join(fates, ", ")
 	if best.Kind == Collective && len(suspects) > 0 {
-		failure.Others += fmt.Sprintf("; look at %s, which saw no error and may have hung or left the group", units.Ranks(suspects))
+		failure.Others += fmt.Sprintf("; look at %s, which saw no error and may have hung or left the group",
+			units.Ranks(suspects))
 	}
 	return &failure
 }
 
-// amongShared weighs ranks that raised or exited together after a collective, so that their order means nothing. It
-// returns the one whose exception stands out, or else first and what to say of that.
+// amongShared chooses among ranks that raised or exited together after a collective, whose order means nothing. It
+// returns the rank whose exception stands out, or else first with a caveat for its message.
 func (c Case) amongShared(first Evidence) (best Evidence, doubt string) {
 	alike, raised, elsewhere, silent := map[[2]string][]Evidence{}, 0, false, false
 	for _, e := range c {
@@ -153,7 +157,9 @@ func (c Case) amongShared(first Evidence) (best Evidence, doubt string) {
 		case f.Role != first.Failure.Role:
 		case e.Kind == first.Kind:
 			key := [2]string{f.Location, f.Message}
-			alike[key], raised, elsewhere = append(alike[key], e), raised+1, elsewhere || f.Location != first.Failure.Location
+			alike[key] = append(alike[key], e)
+			raised++
+			elsewhere = elsewhere || f.Location != first.Failure.Location
 		default:
 			silent = true
 		}

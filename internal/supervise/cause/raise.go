@@ -17,18 +17,18 @@ type Raise struct {
 	Origin   Origin
 }
 
-// An Origin is what a Python process knows of how an exception came about, if anything. corral._rank.exits uses these names.
+// An Origin is how an exception came about, if its process knows. corral._rank.exits uses the same names.
 type Origin string
 
 // The origins.
 const (
-	// Shared is a raise statement or an exit just after a collective, which may have brought word of another rank's error.
+	// Shared is a raise statement or an exit just after a collective, which may have told of another rank's error.
 	Shared Origin = "shared"
 	// Caught is an exception that the script held for a while, so it is older than it looks.
 	Caught Origin = "caught"
-	// Fatal is one that is in flight, and that no handler is going to catch.
+	// Fatal is an exception that is in flight, and that no handler is going to catch.
 	Fatal Origin = "fatal"
-	// Hidden is such a one that an exit in a finally block has replaced.
+	// Hidden is a Fatal exception that an exit in a finally block has replaced.
 	Hidden Origin = "hidden"
 )
 
@@ -38,13 +38,14 @@ func (o Origin) held() bool { return o == Caught || o == Fatal || o == Hidden }
 // Summary returns the type and the start of the message, on one line.
 func (r Raise) Summary() string {
 	first, _, _ := strings.Cut(r.Message, "\n")
-	if first = strings.TrimSpace(first); first == "" {
+	first = strings.TrimSpace(first)
+	if first == "" {
 		return r.Type
 	}
 	return clip(r.Type+": "+first, 400)
 }
 
-// Kind tells an exception of the program's own from a lost connection.
+// Kind tells the program's own errors from lost connections.
 func (r Raise) Kind() Kind { return classify(r.Type + ": " + r.Message) }
 
 var (
@@ -52,9 +53,10 @@ var (
 	// a collective, such as a wrong shape, is left out: that is a cause.
 	collectiveError = lazyPattern(`(?is)\bDist(Network|Store)Error\b|ncclRemoteError|remote process exited|` +
 		`NCCL communicator was aborted|Watchdog caught collective operation timeout|monitoredBarrier|` +
-		`(gloo|c10d|TCPStore|NCCL).*(closed by|connection (was likely )?closed|connection reset|connection refused|broken pipe|` +
-		`socket closed|timed out|timeout|(read|write) error|connectFullMesh)`)
-	networkError = lazyPattern(`(?i)\b(Connection(Reset|Refused|Aborted)?|BrokenPipe)Error\b|\bconnection (reset|refused|closed)`)
+		`(gloo|c10d|TCPStore|NCCL).*(closed by|connection (was likely )?closed|connection reset|connection refused|` +
+		`broken pipe|socket closed|timed out|timeout|(read|write) error|connectFullMesh)`)
+	networkError = lazyPattern(`(?i)\b(Connection(Reset|Refused|Aborted)?|BrokenPipe)Error\b|` +
+		`\bconnection (reset|refused|closed)`)
 
 	// PyTorch puts "[rank1]: " before each line of a traceback.
 	rankMark      = lazyPattern(`^\[rank\d+\]: ?`)
@@ -122,8 +124,8 @@ func ReadFrame(line string) string {
 
 // IsLibrary reports whether a frame is not in the user's own code.
 func IsLibrary(frame string) bool {
-	return strings.HasPrefix(frame, "<frozen") ||
-		slices.ContainsFunc([]string{"/lib/python", "-packages/", "/corral/_"}, func(part string) bool { return strings.Contains(frame, part) })
+	return strings.HasPrefix(frame, "<frozen") || strings.Contains(frame, "/lib/python") ||
+		strings.Contains(frame, "-packages/") || strings.Contains(frame, "/corral/_")
 }
 
 // findNativeThrow reads the C++ exception that aborted a process from its stderr.

@@ -12,12 +12,14 @@ import (
 // A new release of PyTorch or NumPy may read more. This test says what to add.
 func TestEveryVariableThatNativeCodeReadsIsKnown(t *testing.T) {
 	shim := filepath.Join(t.TempDir(), "getenv.so")
-	if output, err := exec.Command("cc", "-shared", "-fPIC", "-o", shim, "testdata/getenv.c").CombinedOutput(); err != nil {
+	output, err := exec.Command("cc", "-shared", "-fPIC", "-o", shim, "testdata/getenv.c").CombinedOutput()
+	if err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	imports := exec.Command("python", "-c", "import os; os.write(2, b'begin'); import torch, torch._dynamo, sklearn; os._exit(0)")
+	imports := exec.Command("python", "-c",
+		"import os; os.write(2, b'begin'); import torch, torch._dynamo, sklearn; os._exit(0)")
 	imports.Env = append(os.Environ(), "LD_PRELOAD="+shim)
-	output, err := imports.CombinedOutput()
+	output, err = imports.CombinedOutput()
 	if err != nil {
 		t.Fatalf("this test needs a python with PyTorch on PATH, as make test sets up: %v", err)
 	}

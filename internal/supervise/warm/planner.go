@@ -97,8 +97,8 @@ func (p *Planner) Observe(pid int, write Write) {
 	if err := e.lateWrites.add(write); err != nil {
 		later = "Pass --preload none to start cold"
 	}
-	p.Notify(fmt.Sprintf(
-		"WARNING: %s changed %s after the preloads had read it, so the change may have NO EFFECT in this attempt. %s; %s",
+	p.Notify(fmt.Sprintf("WARNING: %s changed %s after the preloads had read it, "+
+		"so the change may have NO EFFECT in this attempt. %s; %s",
 		strings.TrimPrefix(write.Where, p.Command.Dir+"/"), write.Name, later, write.advice()))
 }
 

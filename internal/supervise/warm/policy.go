@@ -13,17 +13,18 @@ import (
 var (
 	// heavy lists the packages that are slow to import and known to fork well.
 	heavy = []string{"numpy", "pandas", "scipy", "sklearn", "torch", "torchvision"}
-	// neverPreloaded is the part of them that pulls in other frameworks.
+	// neverPreloaded lists their modules that import other frameworks.
 	neverPreloaded = []string{"torch.utils.tensorboard"}
-	// frameworks lists those that do more on import, so that a template may have to do without them.
+	// frameworks lists the packages that do more on import, so that a template may have to do without them.
 	frameworks = []string{
-		"accelerate", "datasets", "deepspeed", "lightning", "lightning_fabric", "peft", "pytorch_lightning", "torchmetrics",
-		"transformers",
+		"accelerate", "datasets", "deepspeed", "lightning", "lightning_fabric", "peft", "pytorch_lightning",
+		"torchmetrics", "transformers",
 	}
 	// builtOnTorch lists packages whose users may never import torch by name.
 	builtOnTorch = []string{
 		"accelerate", "deepspeed", "diffusers", "fastai", "lightning", "lightning_fabric", "peft", "pytorch_lightning",
-		"stable_baselines3", "timm", "torch_geometric", "torchaudio", "torchmetrics", "torchvision", "transformers", "trl",
+		"stable_baselines3", "timm", "torch_geometric", "torchaudio", "torchmetrics", "torchvision", "transformers",
+		"trl",
 	}
 	// importedFirst lists packages that work only if imported before the heavy ones.
 	importedFirst = []string{"comet_ml", "eventlet", "gevent", "isaacgym", "sklearnex", "unsloth"}
@@ -33,14 +34,20 @@ var (
 	// readNatively holds the prefixes of the variables that the native code of the
 	// heavy packages reads on import, or that are found by listing. The template reports what Python code looks up.
 	readNatively = []string{
-		"ACC_", "ARROW_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_", "FSSPEC_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_",
-		"I_MPI_", "INTEL_", "KINETO_", "KMP_", "LIBNVVM_", "LIBOMP_", "LLVM_", "MKL_", "MKLDNN_", "NPY_", "NUMEXPR_", "NUMPY_", "NV_NVVM_", "NVRTC_",
-		"OMP_", "ONEDNN_", "OPENBLAS_", "PSUTIL_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
+		"ACC_", "ARROW_", "ATEN_", "BLIS_", "C10_", "CASK_", "CUBLAS_LOG", "CUBLASLT_", "CUDA_PREFER_", "DNNL_",
+		"FSSPEC_", "GFORTRAN_", "GLOG_", "GOMP_", "GOTO_", "I_MPI_", "INTEL_", "KINETO_", "KMP_", "LIBNVVM_", "LIBOMP_",
+		"LLVM_", "MKL_", "MKLDNN_", "NPY_", "NUMEXPR_", "NUMPY_", "NV_NVVM_", "NVRTC_", "OMP_", "ONEDNN_", "OPENBLAS_",
+		"PSUTIL_", "PTXAS_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TQDM_", "TRITON_", "VECLIB_",
 	}
-	// readNativelyByName holds those that share no prefix.
-	readNativelyByName = []string{"AS_SECURE_LOG_FILE", "CUDA_7a3f9c2d", "LANG", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "OPENSSL_ia32cap"}
+	// readNativelyByName holds the variables that share no prefix.
+	readNativelyByName = []string{
+		"AS_SECURE_LOG_FILE", "CUDA_7a3f9c2d", "LANG", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE",
+		"OPENSSL_ia32cap",
+	}
 	// readLater holds the prefixes that, despite the above, are read only on use.
-	readLater = []string{"PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_"}
+	readLater = []string{
+		"PYTORCH_NVML_BASED_CUDA_CHECK", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TORCH_HOME", "TORCH_NCCL_",
+	}
 	// setByPreloads holds workarounds that scripts set, and that scikit-learn sets anyway.
 	setByPreloads = []string{"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 )
@@ -93,7 +100,7 @@ func Heavy(packages []string) []string {
 	return chosen
 }
 
-// Choices returns the preloads to try in turn: all the modules, and then those that are no framework's.
+// Choices returns the preloads to try in turn: all the modules, and then those outside frameworks.
 func Choices(modules []string) [][]string {
 	rest := slices.DeleteFunc(slices.Clone(modules), isFramework)
 	if len(rest) == 0 || len(rest) == len(modules) {
@@ -124,7 +131,8 @@ func choose(s source) ([]string, error) {
 		chosen["corral.train"] = true
 	}
 	if s.computedPath != "" {
-		return nil, fmt.Errorf("%s puts a computed folder first on sys.path; if it holds no copy of a preload, name the preloads with --preload to start warm", s.computedPath)
+		return nil, fmt.Errorf("%s puts a computed folder first on sys.path; if it holds no copy of a preload, "+
+			"name the preloads with --preload to start warm", s.computedPath)
 	}
 	return slices.Sorted(maps.Keys(chosen)), nil
 }
@@ -135,7 +143,8 @@ var errNothingHeavy = errors.New("the script imports nothing worth preloading")
 var lazyImports = map[string][]string{
 	"torch": {"torch._dynamo", "torch.distributed.algorithms.ddp_comm_hooks"},
 	"transformers": {
-		"transformers:PreTrainedModel", "transformers:GenerationMixin", "transformers.masking_utils", "transformers.modeling_layers",
+		"transformers:PreTrainedModel", "transformers:GenerationMixin", "transformers.masking_utils",
+		"transformers.modeling_layers",
 	},
 }
 
@@ -155,12 +164,13 @@ func lazyImportsOf(modules []string, s source) (lazy []string) {
 }
 
 // checkWrites fails if the script changes a variable that the preloads read.
-// With trusting set, it leaves writes of computed names to the backstop.
+// With trusting set, it leaves writes of computed names to Planner.Observe.
 func checkWrites(writes []Write, env process.Env, pythonReads []string, trusting bool) error {
 	for _, w := range writes {
 		switch {
 		case w.Name == "" && w.Eager && !trusting:
-			return fmt.Errorf("%s sets variables whose names are computed; if no preload reads them, name the preloads with --preload to start warm", w.Where)
+			return fmt.Errorf("%s sets variables whose names are computed; if no preload reads them, "+
+				"name the preloads with --preload to start warm", w.Where)
 		case w.Name != "" && readOnImport(w.Name, pythonReads) && w.changes(env):
 			return fmt.Errorf("%s changes %s, which the preloads read on import; %s", w.Where, w.Name, w.advice())
 		}
@@ -174,7 +184,9 @@ func checkTemplate(p templateReport, s source, perWorker func(name string) bool)
 		first, _, _ := strings.Cut(p.Error, "\n")
 		return errors.New(first)
 	}
-	opened := slices.DeleteFunc(slices.Clone(p.Opened), func(path string) bool { return path == "/dev/null" || path == "/dev/urandom" })
+	opened := slices.DeleteFunc(slices.Clone(p.Opened), func(path string) bool {
+		return path == "/dev/null" || path == "/dev/urandom"
+	})
 	// Even torch.cuda.is_available() opens the driver, and a child then cannot.
 	if p.CUDA || slices.ContainsFunc(opened, func(path string) bool { return strings.HasPrefix(path, "/dev/nvidia") }) {
 		return errors.New("the preloads initialise CUDA, which does not survive a fork")
@@ -189,7 +201,8 @@ func checkTemplate(p templateReport, s source, perWorker func(name string) bool)
 		return fmt.Errorf("the preloads read %s on import, which differs from rank to rank", p.Fixed[i])
 	}
 	if i := slices.IndexFunc(p.Loaded, func(module string) bool { return s.local[module] != "" }); i >= 0 {
-		return fmt.Errorf("the script would find its own %s in %s, and the template has imported another", p.Loaded[i], s.local[p.Loaded[i]])
+		return fmt.Errorf("the script would find its own %s in %s, and the template has imported another",
+			p.Loaded[i], s.local[p.Loaded[i]])
 	}
 	return nil
 }

@@ -11,7 +11,11 @@ func TestChoose(t *testing.T) {
 		imports map[string]bool
 		want    string
 	}{
-		{map[string]bool{"os": true, "torch": true, "torch.nn": true, "torch.utils.tensorboard": true, "wandb": true}, "[torch torch.nn]"},
+		{
+			map[string]bool{
+				"os": true, "torch": true, "torch.nn": true, "torch.utils.tensorboard": true, "wandb": true,
+			}, "[torch torch.nn]",
+		},
 		{map[string]bool{"torch.nn": false, "pandas": false}, "[torch]"},
 		{map[string]bool{"lightning": true}, "[lightning torch]"},
 		{map[string]bool{"timm": true, "transformers": false}, "[torch]"},
@@ -24,14 +28,16 @@ func TestChoose(t *testing.T) {
 }
 
 func TestAdviceShowsNoCredential(t *testing.T) {
-	if advice := (Write{Name: "HF_TOKEN", How: "set", Value: "made-up-1"}).advice(); strings.Contains(advice, "made-up") {
+	advice := (Write{Name: "HF_TOKEN", How: "set", Value: "made-up-1"}).advice()
+	if strings.Contains(advice, "made-up") {
 		t.Error(advice)
 	}
 }
 
 func TestATemplateThatTouchedCUDAIsNeverForked(t *testing.T) {
 	for _, p := range []templateReport{{CUDA: true}, {Opened: []string{"/dev/urandom", "/dev/nvidiactl"}}} {
-		if err := checkTemplate(p, source{}, func(string) bool { return false }); err == nil || !strings.Contains(err.Error(), "CUDA") {
+		err := checkTemplate(p, source{}, func(string) bool { return false })
+		if err == nil || !strings.Contains(err.Error(), "CUDA") {
 			t.Errorf("%+v: got %v", p, err)
 		}
 	}

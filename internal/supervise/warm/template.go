@@ -201,7 +201,8 @@ func (t *Template) Version() string { return t.report.Version }
 
 // HasHeavyImports reports whether the template has imported a package such as NumPy. A nil Template has not.
 func (t *Template) HasHeavyImports() bool {
-	return t != nil && slices.ContainsFunc(t.report.Loaded, func(name string) bool { return slices.Contains(heavy, name) })
+	isHeavy := func(name string) bool { return slices.Contains(heavy, name) }
+	return t != nil && slices.ContainsFunc(t.report.Loaded, isHeavy)
 }
 
 // TooLate reports whether a worker's write may have had less effect than in a cold start.

@@ -14,19 +14,20 @@ import (
 // outputLines keeps a whole report to about a dozen lines.
 const outputLines = 6
 
-// An Account is all that an agent knows about a process that is ending.
+// An Account is all that is known about a process that is ending.
 type Account struct {
 	// Exit is nil while the process still runs.
 	Exit *process.Exit
-	// Raise is the exception that the process itself reported before any signal of ours.
+	// Raise is the exception that the process itself reported before Corral sent it any signal.
 	Raise *Raise
-	// Inner is the exception that has ended a Python process behind the wrapper, which may have survived it.
+	// Inner is the exception that has ended an interpreter behind a wrapper. The wrapper may have survived it.
 	Inner *Raise
-	// InFlight is one that a process was handling as it entered its last collective, or began to exit.
+	// InFlight is the exception that the process was handling as it entered its last collective, or began to exit.
 	InFlight *Raise
 	// Printed is a traceback that a wrapper's child had just written when it was signalled.
 	Printed *Raise
-	// AfterCollective says that it began to exit just after a collective, which may have brought word of another rank's error.
+	// AfterCollective says that it began to exit just after a collective, which may have told it of another rank's
+	// error.
 	AfterCollective bool
 	// Stopped says that Corral has signalled it.
 	Stopped bool
@@ -35,7 +36,7 @@ type Account struct {
 	Stdout, Stderr logs.Tail
 }
 
-// Evidence weighs the account. The caller fills in whose it is.
+// Evidence classifies the account. The caller fills in which process it is about.
 func (a Account) Evidence() Evidence {
 	e := Evidence{Kind: BadExit, Failure: spec.Failure{Reason: spec.ReasonError, ExitCode: 1}}
 	f := &e.Failure
@@ -80,7 +81,7 @@ func (a Account) Evidence() Evidence {
 			f.Hint = "an exit in a finally block hid this exception"
 		}
 	} else if kind := classify(last(a.Stderr.Lines) + "\n" + last(a.Stdout.Lines)); kind.Symptom() {
-		e.Kind = kind // it caught the error, printed it and left
+		e.Kind = kind // the script caught the error, printed it and exited
 	} else if a.AfterCollective {
 		e.Origin = Shared
 	}
@@ -91,16 +92,18 @@ func (r Raise) describe(f *spec.Failure) {
 	f.Message, f.Exception, f.Location = "raised "+r.Summary(), r.Type, r.Location
 }
 
-// exceptions returns the one that has surely failed the process, and one that would explain it if it failed.
+// exceptions returns the exception that has surely failed the process, and one that would explain a failure.
 func (a Account) exceptions() (sure, doubtful *Raise) {
 	sure, doubtful = a.Raise, cmp.Or(a.Inner, a.InFlight, a.Printed)
 	if a.InFlight == nil || a.InFlight.Kind().Symptom() {
 		return sure, doubtful
 	}
-	// A collective that is entered on the way out matches none of its peers', so it hangs, breaks or aborts.
+	// A collective that is entered on the way out matches no call of the peers, so it hangs, breaks or aborts.
 	last := cmp.Or(a.Raise, a.Inner)
-	broke := last != nil && last.Kind().Symptom() || last == nil && a.Exit != nil && a.Exit.Signal == syscall.SIGABRT
-	if broke || last == nil && a.InFlight.Origin == Fatal && (a.Exit == nil || a.Stopped) {
+	broke := last != nil && last.Kind().Symptom()
+	aborted := last == nil && a.Exit != nil && a.Exit.Signal == syscall.SIGABRT
+	hung := last == nil && a.InFlight.Origin == Fatal && (a.Exit == nil || a.Stopped)
+	if broke || aborted || hung {
 		held := *a.InFlight
 		held.Origin = Caught
 		return &held, nil

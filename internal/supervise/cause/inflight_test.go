@@ -2,7 +2,6 @@ package cause
 
 import (
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/corral-ml/corral/internal/host/process"
@@ -18,14 +17,14 @@ func TestAnExceptionInFlightExplainsWhatFollows(t *testing.T) {
 		named   bool
 	}{
 		"its collective breaks":   {Account{InFlight: own, Raise: broken}, Exception, true},
-		"behind a wrapper":        {Account{InFlight: own, Inner: broken, Exit: &process.Exit{Code: 1}}, Exception, true},
-		"its collective aborts":   {Account{InFlight: own, Exit: &process.Exit{Code: 134, Signal: syscall.SIGABRT}}, Exception, true},
+		"behind a wrapper":        {Account{InFlight: own, Inner: broken, Exit: failed}, Exception, true},
+		"its collective aborts":   {Account{InFlight: own, Exit: aborted}, Exception, true},
 		"stopped on its way out":  {Account{InFlight: fatal, Stopped: true}, Exception, true},
 		"stopped in a handler":    {Account{InFlight: own, Stopped: true}, BadExit, true},
 		"it exits in a handler":   {Account{InFlight: own, Exit: &process.Exit{}}, CleanExit, true},
-		"it is killed meanwhile":  {Account{InFlight: own, Exit: &process.Exit{Code: 137, Signal: syscall.SIGKILL}}, Killed, false},
+		"it is killed meanwhile":  {Account{InFlight: own, Exit: killed}, Killed, false},
 		"it is only a symptom":    {Account{InFlight: broken, Stopped: true}, Stopped, false},
-		"it exits over a symptom": {Account{InFlight: broken, Exit: &process.Exit{Code: 1}}, Collective, false},
+		"it exits over a symptom": {Account{InFlight: broken, Exit: failed}, Collective, false},
 	} {
 		if e := c.account.Evidence(); e.Kind != c.kind || strings.Contains(e.Failure.Message, "ValueError") != c.named {
 			t.Errorf("%s: %+v", name, e)
@@ -37,7 +36,7 @@ func TestRanksThatRaiseTogetherAreNotBlamedByTheirOrder(t *testing.T) {
 	shared := func(message string) Evidence {
 		return Evidence{Kind: Exception, Origin: Shared, Failure: spec.Failure{Message: message, Location: message}}
 	}
-	left := Account{AfterCollective: true, Exit: &process.Exit{Code: 1}}.Evidence()
+	left := Account{AfterCollective: true, Exit: failed}.Evidence()
 	held := Evidence{Kind: Exception, Origin: Caught, Failure: spec.Failure{Message: "held"}}
 	for want, all := range map[string][]Evidence{
 		"a; all ranks raised this":               {shared("a"), shared("a")},
@@ -54,7 +53,8 @@ func TestRanksThatRaiseTogetherAreNotBlamedByTheirOrder(t *testing.T) {
 			e.Failure.Rank = &rank
 			c = c.Add(e)
 		}
-		if got := c.Verdict().Message; !strings.HasPrefix(got, want) || strings.Contains(got, ";") != strings.Contains(want, ";") {
+		got := c.Verdict().Message
+		if !strings.HasPrefix(got, want) || strings.Contains(got, ";") != strings.Contains(want, ";") {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

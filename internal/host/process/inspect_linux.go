@@ -18,7 +18,8 @@ func Peer(conn *net.UnixConn) (pid int, err error) {
 	}
 	controlErr := raw.Control(func(fd uintptr) {
 		var peer *unix.Ucred
-		if peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err == nil {
 			pid = int(peer.Pid)
 		}
 	})
@@ -86,9 +87,7 @@ func statusLines(names ...string) func(string) string {
 	return func(folder string) (values string) {
 		status := readText(folder + "status")
 		for _, name := range names {
-			_, rest, _ := strings.Cut(status, "\n"+name+":")
-			value, _, _ := strings.Cut(rest, "\n")
-			values += value
+			values += statusField(status, name) + "\n"
 		}
 		return values
 	}
