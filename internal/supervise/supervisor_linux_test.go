@@ -7,8 +7,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,10 +28,11 @@ var reaper *process.Reaper
 
 func TestMain(m *testing.M) {
 	if size, err := strconv.Atoi(os.Getenv(hogVariable)); err == nil {
-		held := slices.Repeat([]byte{1}, size<<20)
-		fmt.Println("ready")
+		// The race detector would multiply memory from Go's heap.
+		const flags = syscall.MAP_PRIVATE | syscall.MAP_ANONYMOUS | syscall.MAP_POPULATE
+		_, err := syscall.Mmap(-1, 0, size<<20, syscall.PROT_READ|syscall.PROT_WRITE, flags)
+		fmt.Println("ready", err)
 		time.Sleep(time.Hour)
-		runtime.KeepAlive(held)
 	}
 	var err error
 	reaper, err = process.NewReaper()
