@@ -8,6 +8,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/cli"
 	"github.com/corral-ml/corral/internal/host/reexec"
+	_ "github.com/corral-ml/corral/internal/sdkserver" // a Python driver starts this program as its SDK server
 )
 
 // Init must come first in the main function, or TestMain, of a program that

@@ -93,8 +93,9 @@ func (s *server) cancelTraining(ctx context.Context, a trainArguments) (none, er
 	return s.cancelJob(ctx, handle)
 }
 
+// fetchCheckpoint takes a whole handle, and does not look its job up: a checkpoint in a folder outlasts its job.
 func (s *server) fetchCheckpoint(ctx context.Context, a trainArguments) (string, error) {
-	handle, err := s.runner.Resolve(ctx, a.Handle)
+	handle, err := spec.ParseHandle(a.Handle)
 	if err != nil {
 		return "", err
 	}

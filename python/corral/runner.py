@@ -24,9 +24,10 @@ class AppDryRunInfo:
     app: AppDef
     cfg: dict[str, Any]
     request: Any
-    """What the scheduler would be given. It is for show."""
+    """What the scheduler would be given. Changing it has no effect."""
     _where: dict[str, Any] = field(repr=False)
-    # What was asked for, and the app that came of it, which lacks any credentials.
+    # The request, and the app as planned. The planned app has its credentials withheld, so
+    # schedule submits the request again if the app is unchanged.
     _what: dict[str, Any] = field(repr=False)
     _planned: AppDef = field(repr=False)
 
@@ -77,10 +78,10 @@ def _find(method: str, app_handle: str, timeout: float | None = None) -> Any:
 
 
 class Runner:
-    """It holds no state: jobs outlive it, and any runner or shell can follow them.
+    """Submits jobs and follows them. Jobs outlive it, and any runner or shell can follow them.
 
-    A scheduler of None, and options that cfg leaves out, come from the config files.
-    Methods raise RunnerError where the command would fail, and pass its warnings on.
+    A scheduler of None, and options that cfg leaves out, come from the config files. Methods raise
+    RunnerError where the corral command would fail, and give its warnings as Python warnings.
     """
 
     def __enter__(self) -> Runner:

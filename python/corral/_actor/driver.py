@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 
 def own_path() -> list[str]:
-    """Return the folders on sys.path that are not the interpreter's."""
+    """Return the folders on sys.path, without the standard library and installed packages."""
     prefixes = os.path.dirname(os.__file__), *(f"{p}/lib" for p in (sys.prefix, sys.base_prefix))
     folders = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     return [f for f in folders if not f.startswith(prefixes) and not f.endswith("-packages")]
 
 
 def describe_driver() -> dict[str, Any]:
-    """Return its interpreter, its own folders on sys.path, and where cloudpickle is."""
+    """Return the interpreter, own_path and cloudpickle's folder, as Go's driver.Program."""
     specs = (finder.find_spec("cloudpickle", None) for finder in sys.meta_path)
     pickler = next(filter(None, specs), None)
     if pickler is None or pickler.origin is None:

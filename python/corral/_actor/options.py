@@ -1,4 +1,7 @@
-"""Checks an actor's options, and words them for the head."""
+"""Checks an actor's options, and turns them into a request to the head.
+
+The checks are in Python because they run as a class is decorated, before there is any pool.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ NAMES = (
     *("wait", "name", "max_memory", "n_cpu", "n_gpu", "resources", "bundle"),
     *("max_restarts", "max_retries", "max_concurrency"),
 )
-_RAYS = {"num_cpus": "n_cpu", "num_gpus": "n_gpu", "max_task_retries": "max_retries"}
+_RAY_NAMES = {"num_cpus": "n_cpu", "num_gpus": "n_gpu", "max_task_retries": "max_retries"}
 _LEAST = {"max_memory": 1, "max_restarts": -1, "max_retries": -1, "max_concurrency": 1}
 
 
@@ -21,7 +24,9 @@ def check(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - NAMES:
         import difflib
 
-        nearest = _RAYS.get(name) or next(iter(difflib.get_close_matches(name, NAMES, 1)), None)
+        nearest = _RAY_NAMES.get(name) or next(
+            iter(difflib.get_close_matches(name, NAMES, 1)), None
+        )
         hint = f"did you mean {nearest}?" if nearest else "the options are " + ", ".join(NAMES)
         raise TypeError(f"unknown option {name!r}; {hint}")
     return {name: _checked(name, value) for name, value in options.items()}
@@ -48,7 +53,7 @@ def _checked(name: str, value: Any) -> Any:
     return value
 
 
-def request(options: Mapping[str, Any], face: dict[str, Any]) -> dict[str, Any]:
+def request(options: Mapping[str, Any], interface: dict[str, Any]) -> dict[str, Any]:
     """Return the protocol's Actor, for checked options."""
     given = {name: value for name, value in options.items() if value is not None}
     resources = dict(given.get("resources", {}))
@@ -56,11 +61,11 @@ def request(options: Mapping[str, Any], face: dict[str, Any]) -> dict[str, Any]:
         if given.get(option) and resources.setdefault(resource, given[option]) != given[option]:
             raise ValueError(f"{option} and resources[{resource!r}] differ; give only one")
     if not given.get("wait", True):
-        face = {**face, "futures": True}
+        interface = {**interface, "futures": True}
     if given.get("max_retries"):
-        face = {**face, "retries": given["max_retries"]}
-    actor = {"face": face, "resources": resources}
+        interface = {**interface, "retries": given["max_retries"]}
+    actor = {"face": interface, "resources": resources}
     if bundle := given.get("bundle"):
         actor.update(reservation=bundle._reference.id, bundle=bundle._index)
-    as_they_are = ("name", "max_memory", "max_restarts", "max_concurrency")
-    return {**actor, **{name: given[name] for name in as_they_are if name in given}}
+    passed_through = ("name", "max_memory", "max_restarts", "max_concurrency")
+    return {**actor, **{name: given[name] for name in passed_through if name in given}}

@@ -25,14 +25,14 @@ _FAILED_SECONDS = 30
 
 
 class Pool:
-    """The pool that this process uses. As a context manager it disconnects at the end."""
+    """The pool that this process uses. As a context manager, it disconnects on exit."""
 
     __module__ = "corral"
 
     def __init__(self, session: Session, handle: str) -> None:
         self._session = session
         self.handle = handle
-        """What another driver gives connect, and the corral command takes."""
+        """The pool's handle, which another driver's connect and the corral command take."""
         # Only the driver that has called connect has these.
         self._server: Client | None = None
         self._request: dict[str, Any] | None = None
@@ -90,7 +90,7 @@ def connect(
     Args:
         pool: a scheduler, for a new pool that ends with this process, or a pool's handle.
         distributed_files: glob patterns, for what must reach a cluster beside the project.
-        nodes, cpu, gpu, memory, resources: a new pool's size. The amounts are each node's, and
+        nodes, cpu, gpu, memory, resources: a new pool's size. The amounts are for each node, and
             memory is in MB or has a unit.
         image, setup, name, cfg: as for corral run.
         lease: the seconds for which a cluster's pool waits for a driver that has vanished.
@@ -158,6 +158,7 @@ def _open(request: dict[str, Any]) -> Pool:
     here = os.getcwd()
 
     def new_paths() -> list[str]:
+        """Return the folders that have been added to sys.path since connect."""
         folders = [f for f in own_path() if f not in driver["path"] and f != os.getcwd()]
         return [f.removeprefix(here + os.sep) for f in folders]
 
@@ -183,11 +184,11 @@ def adopt(session: Session, handle: str) -> None:
 
 
 def disconnect(timeout: float | None = None) -> None:
-    """End this driver's actors, but for named ones in a lasting pool, and a pool of its own.
+    """Leave the pool. This ends the driver's actors, and the pool if the driver has made it.
 
-    It first waits for the calls that have been made, until Ctrl-C or the timeout. By default that
-    is none, but 30 seconds after an error. It runs at exit anyway. In an actor or a forked child
-    it does nothing.
+    Named actors in a lasting pool stay. It first waits for the calls that have been made, until
+    Ctrl-C or the timeout. By default there is no timeout, except for 30 seconds after an error.
+    It also runs when the program exits. In an actor or a forked child it does nothing.
     """
     global _pool
     if timeout is not None and not timeout >= 0:
@@ -198,7 +199,7 @@ def disconnect(timeout: float | None = None) -> None:
     from corral._actor import session
 
     try:
-        pool._session.finish(_patience(sys.exc_info()[1]) if timeout is None else timeout)
+        pool._session.finish(_wait_limit(sys.exc_info()[1]) if timeout is None else timeout)
     finally:
         with _lock:
             if _pool is pool:
@@ -209,7 +210,7 @@ def disconnect(timeout: float | None = None) -> None:
                     pool._server.close()
 
 
-def _patience(error: BaseException | None) -> float | None:
+def _wait_limit(error: BaseException | None) -> float | None:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return None
     return _INTERRUPTED_SECONDS if isinstance(error, KeyboardInterrupt) else _FAILED_SECONDS
@@ -219,6 +220,6 @@ def _at_exit() -> None:
     # At a prompt, the last error has not ended the program.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     try:  # noqa: SIM105
-        disconnect(_patience(error))
+        disconnect(_wait_limit(error))
     except KeyboardInterrupt:
-        pass  # it has ended the wait
+        pass  # Ctrl-C only ends the wait

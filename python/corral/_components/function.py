@@ -22,8 +22,8 @@ _BOOLEANS = {
 }
 
 
-class Refusal(Exception):
-    """Says all that the user needs, with no traceback."""
+class ComponentError(Exception):
+    """A mistake that its message explains fully, so it is shown with no traceback."""
 
 
 def _choices(kind: Any) -> dict[str, Any]:
@@ -35,6 +35,8 @@ def _choices(kind: Any) -> dict[str, Any]:
 
 
 class _Parameter:
+    """A parameter as a flag: its shape (list, dict or a scalar), and its scalars' types."""
+
     def __init__(self, declared: inspect.Parameter, names: dict[str, Any]) -> None:
         self.name, self.default = declared.name, declared.default
         self.flag = ("-" if len(self.name) == 1 else "--") + self.name
@@ -59,7 +61,7 @@ class _Parameter:
         if len(self.scalars) != 1 + (self.shape == "dict") or not all(
             scalar in plain or _choices(scalar) for scalar in self.scalars
         ):
-            raise Refusal(
+            raise ComponentError(
                 f"parameter {self.name} has type {inspect.formatannotation(kind)}, which no flag"
                 " can give; use str, int, float or bool, or a list or dict of those"
             )
@@ -93,7 +95,7 @@ class _Parameter:
             return text if kind is Any else kind(text)
         except (KeyError, ValueError):
             wanted = f"one of {', '.join(choices)}" if choices else f"of type {kind.__name__}"
-            raise Refusal(f"{self.flag}: {text!r} is not {wanted}") from None
+            raise ComponentError(f"{self.flag}: {text!r} is not {wanted}") from None
 
     def convert(self, value: Any) -> Any:
         first, last = self.scalars[0], self.scalars[-1]
@@ -108,7 +110,7 @@ class _Parameter:
 
 
 class Function:
-    """A component. It raises Refusal if flags cannot give its parameters."""
+    """A function as a component. Raises ComponentError if no flag can give a parameter."""
 
     def __init__(self, function: Callable[..., Any], source: str) -> None:
         self.function, self.source = function, source
@@ -121,7 +123,9 @@ class Function:
         taken = ["help", *self._parameters, *(p.alias for p in self._parameters.values())]
         for name in filter(None, taken):
             if taken.count(name) > 1:
-                raise Refusal(f"the flag for {name} is taken; rename that parameter or alias")
+                raise ComponentError(
+                    f"the flag for {name} is taken; rename that parameter or alias"
+                )
 
     def describe(self, name: str) -> dict[str, Any]:
         summary, body, helps = docstring.parse(inspect.getdoc(self.function) or "")

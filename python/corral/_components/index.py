@@ -21,22 +21,22 @@ from corral._components.function import Function
 from corral._components.model import Resource
 from corral._components.named import named_resources
 
-# Later ones win.
-_OWNERS = ("torchx", "corral")
+# The prefixes of entry point groups. Of two entries with one name, the later prefix wins.
+_PREFIXES = ("torchx", "corral")
 
 
 def _entry_points() -> list[metadata.EntryPoint]:
-    """Return those of each package's first copy on the path, which is the one that imports."""
+    """Return our entry points, from the first copy of each package on the path."""
     seen, found = set(), []
     for package in metadata.distributions():
-        ours = [e for e in package.entry_points if e.group.partition(".")[0] in _OWNERS]
+        ours = [e for e in package.entry_points if e.group.partition(".")[0] in _PREFIXES]
         # Reading each package's metadata for its name would take most of the time.
         path = os.path.basename(getattr(package, "_path", ""))
         name = re.split(r"-|\.egg-info$", path)[0].lower()
         if name not in seen or name in ("", "egg"):
             found += ours
         seen.add(name)
-    return sorted(found, key=lambda entry: _OWNERS.index(entry.group.partition(".")[0]))
+    return sorted(found, key=lambda entry: _PREFIXES.index(entry.group.partition(".")[0]))
 
 
 def _record_variables() -> set[str]:
@@ -61,10 +61,10 @@ def _is_component(function: object, module: ModuleType) -> bool:
 
 
 class Indexer:
-    """Loads each entry point. One that fails is a problem, and hides no other."""
+    """Loads each entry point. One that fails is listed as a problem, and the rest still load."""
 
     def __init__(self, builtins: dict[str, Any], explain: Callable[[BaseException], str]) -> None:
-        self._factories, self._explain = named_resources._know(builtins), explain
+        self._factories, self._explain = named_resources._load(builtins), explain
         self._resources: dict[str, Any] = {}
         self._components: dict[str, Any] = {}
         self._folders: list[str] = []
@@ -104,7 +104,7 @@ class Indexer:
     def _resource(
         self, entry: metadata.EntryPoint, hidden: Callable[[], Resource] | None
     ) -> Resource:
-        # It may build on any other name, and on the one that it overrides.
+        # A resource may build on any other resource, including the one that it overrides.
         own = self._factories.pop(entry.name)
         self._factories.update({entry.name: hidden} if hidden else {})
         try:
@@ -152,21 +152,21 @@ class _Inputs:
         self._packages = packages
         self._managed = (sysconfig.get_path("stdlib"), sys.path[0], *site.getsitepackages())
         self._managed += (site.getusersitepackages(),)
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._audit)
 
     def is_source(self, module: dict[str, Any]) -> bool:
-        """Tell the plug-ins' own modules, and others that no installer looks after."""
+        """Report whether a module is a plug-in's own, or another that no installer manages."""
         file, package = module.get("__file__"), str(module.get("__name__")).partition(".")[0]
         if not isinstance(file, str) or not os.path.isabs(file):
             return False
         return package in self._packages or not file.startswith(self._managed)
 
-    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event not in ("open", "subprocess.Popen", "os.system", "socket.connect"):
             return
         frame = inspect.currentframe()
         while frame and not self.is_source(frame.f_globals):
-            if frame.f_code.co_name == "_find_and_load":  # a library's import, and its own affair
+            if frame.f_code.co_name == "_find_and_load":  # a library's import, not the plug-in
                 return
             frame = frame.f_back
         if frame and event != "open":

@@ -130,7 +130,7 @@ class AppDef:
 
 
 class AppState(int, enum.Enum):
-    """Where a job or a replica is in its life."""
+    """The state of a job or a replica."""
 
     UNSUBMITTED = 0
     SUBMITTED = 1

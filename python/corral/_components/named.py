@@ -11,12 +11,15 @@ from corral._components.model import NULL_RESOURCE, Resource, Unstated
 
 
 class NamedResources(Mapping[str, Resource]):
-    """The names that -h takes: built in, from plug-ins and from the config. Each gives a copy."""
+    """The resources that -h takes, by name: built in, from plug-ins and from the config files.
+
+    Each lookup returns a copy.
+    """
 
     def __init__(self) -> None:
         self._factories: dict[str, Callable[[], Resource]] = {}
 
-    def _know(self, table: dict[str, Any]) -> dict[str, Callable[[], Resource]]:
+    def _load(self, table: dict[str, Any]) -> dict[str, Callable[[], Resource]]:
         self._factories = {name: partial(wire.decode_resource, table[name]) for name in table}
         return self._factories
 
@@ -24,7 +27,7 @@ class NamedResources(Mapping[str, Resource]):
         if not self._factories:
             from corral._sdk.runner import call
 
-            self._know(call("runner.resources", {}))
+            self._load(call("runner.resources", {}))
         return self._factories
 
     def __getitem__(self, name: str) -> Resource:
@@ -58,7 +61,7 @@ def resource(
 ) -> Resource:
     """Return the resource named h, or else the numbers.
 
-    Those not given are 2 CPUs, no GPU and 1024 MB, and limit nothing.
+    The defaults are 2 CPUs, no GPU and 1024 MB. A default is not enforced as a limit.
     """
     if h:
         return named_resources[h]

@@ -1,4 +1,4 @@
-"""Answers Go's package plugins: a line of JSON on descriptor 4 for each on descriptor 3."""
+"""Serves Go's package plugins, in JSON lines: requests on descriptor 3, and answers on 4."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from corral._components import wire
-from corral._components.function import Function, Refusal
+from corral._components.function import ComponentError, Function
 from corral._components.named import named_resources
 
 _SDK = sys.path[0]
@@ -24,7 +24,7 @@ _SDK = sys.path[0]
 
 def _explain(error: BaseException) -> str:
     """Say in one line what was raised, and where in the user's code."""
-    if isinstance(error, Refusal):
+    if isinstance(error, ComponentError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
     machinery = (_SDK, "<", os.path.dirname(importlib.__file__))
@@ -62,10 +62,10 @@ class _PackageFirst:
 def _import_file(path: str) -> ModuleType:
     path = os.path.abspath(os.path.expanduser(path))
     if not os.path.isfile(path):
-        raise Refusal(f"there is no file {path}; check its path")
+        raise ComponentError(f"there is no file {path}; check its path")
     sys.path.insert(1, os.path.dirname(path))
     sys.meta_path.insert(0, _PackageFirst(path))
-    # Its own name could hide a module that it imports.
+    # Under the file's own name, the module could hide one that it imports.
     spec = importlib.util.spec_from_file_location("__component__", path)
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -75,12 +75,15 @@ def _import_file(path: str) -> ModuleType:
 
 
 class _Server:
+    """Go calls these methods by name."""
+
     source = ""
     module: ModuleType
     function: Function
 
     def path(self) -> list[str]:
-        return [*sys.path[1:], site.getusersitepackages()]  # which is left out until it exists
+        # Python leaves the user's site folder off sys.path until it exists.
+        return [*sys.path[1:], site.getusersitepackages()]
 
     def index(self, builtins: dict[str, Any]) -> dict[str, Any]:
         from corral._components.index import Indexer
@@ -89,7 +92,7 @@ class _Server:
 
     def load(self, source: str, resources: dict[str, Any]) -> dict[str, Any]:
         self.source = source
-        named_resources._know(resources)
+        named_resources._load(resources)
         where, _, name = source.rpartition(":")
         sys.path.append(os.getcwd())
         self.module = (_import_file if where.endswith(".py") else importlib.import_module)(where)
@@ -99,7 +102,9 @@ class _Server:
         if not callable(found):
             functions = inspect.getmembers(self.module, inspect.isfunction)
             own = [n for n, f in functions if f.__module__ == self.module.__name__ and n[0] != "_"]
-            raise Refusal(f"there is no function {name!r}; it has {', '.join(own) or 'none'}")
+            raise ComponentError(
+                f"there is no function {name!r}; it has {', '.join(own) or 'none'}"
+            )
         self.function = Function(found, source)
         return self.function.describe("")
 
@@ -111,7 +116,7 @@ class _Server:
         try:
             return wire.encode_app(app, "what it returns")
         except (TypeError, ValueError) as error:
-            raise Refusal(str(error)) from None
+            raise ComponentError(str(error)) from None
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ def dumps(value: object) -> bytes:
 
 
 def _is(value: object, kind: str) -> bool:
+    """Check a type by its name, so that TorchX's classes pass without an import of TorchX."""
     return any(base.__name__ == kind for base in type(value).__mro__)
 
 
@@ -52,12 +53,12 @@ def _whole(value: Any, what: str) -> int:
     return int(value)
 
 
-def _respell(value: Any) -> Any:
-    """Rewrite text from TorchX's rules for macros, where $$ is $ and braces are optional."""
+def _convert_macros(value: Any) -> Any:
+    """Convert macros from TorchX's syntax, where $$ is $ and braces are optional, to ours."""
     if isinstance(value, dict):
-        return {key: _respell(item) for key, item in value.items()}
+        return {key: _convert_macros(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_respell(item) for item in value]
+        return [_convert_macros(item) for item in value]
     if not isinstance(value, str):
         return value
 
@@ -114,7 +115,9 @@ def _encode_role(role: Any) -> dict[str, Any]:
     fields["mounts"] = [_encode_mount(mount) for mount in role.mounts]
     fields["resource"] = resource = encode_resource(role.resource, f"the resource {of}")
     if not isinstance(role, model.Role):
-        fields.update({name: _respell(fields.get(name)) for name in ("args", "env", "metadata")})
+        fields.update(
+            {name: _convert_macros(fields.get(name)) for name in ("args", "env", "metadata")}
+        )
         # TorchX cannot say that these are defaults, and they would hide GPUs and limit memory.
         for name, default in _TORCHX_DEFAULTS.items():
             resource["defaulted"][name] = resource[name] == default

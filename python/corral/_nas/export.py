@@ -34,23 +34,24 @@ def export(
 ) -> str:
     """Return a candidate's source, a module that needs only PyTorch, and write it to any path.
 
-    Its Model has the candidate's state_dict keys and pretrained weights, and draws the others as
-    the space does. Over a megabyte of weights go beside the path, in NAME.initial.pt.
+    The module's Model has the candidate's state_dict keys and pretrained weights, and initialises
+    the other weights as the space does. Over a megabyte of weights go beside the path, in
+    NAME.initial.pt.
 
-    The choices are a trial or its params. If the search had mutators, give them, and the trial.
+    choices is a trial or its params. If the search had mutators, pass them too, and a trial.
     """
     params = choices.params if isinstance(choices, search.Model) else choices
     mutations, mutators = getattr(choices, "mutations", ()), list(mutators)
     if mutations and not mutators:
         raise ValueError("the trial was made by mutators; give export the same")
-    builder, draws = _built(space, params, model_seed)
+    builder, recorder = _build(space, params, model_seed)
     if not mutators and not getattr(choices, "network", ""):
         # With the choices made, a trace follows each `if` on one as the candidate does.
         with literals.recording():
             capture = Capture(builder.model, ChoiceIndex())
         builder.modules = dict(walk(builder.model))
         flat = _source({"graph": capture.json}, {}, [])
-        return _write(builder, draws, flat, capture.sources, False, path)
+        return _write(builder, recorder, flat, capture.sources, False, path)
     plan, originals = Plan(space, None, True, params), Originals()
     originals.encode(plan.parameters)
     own = plan.index.sample({k: v for k, v in params.items() if k in plan.index.choices})
@@ -58,7 +59,7 @@ def export(
     for done in mutations:
         plain.update({decision["label"]: decision["choice"] for decision in done["decisions"]})
     flat = _source(plan.network, plain, mutators)
-    return _write(builder, draws, flat, plan.sources, bool(mutators), path)
+    return _write(builder, recorder, flat, plan.sources, bool(mutators), path)
 
 
 def export_for_go() -> None:
@@ -75,24 +76,24 @@ def export_for_go() -> None:
         graph = Plan(objective.space, None, True, params).network["graph"]
         if _layers(graph) != _layers(request["graph"]):
             sys.exit("its model space has been edited; undo that, or use nas.export")
-        built = _built(objective.space, params, seed)
+        built = _build(objective.space, params, seed)
         source = _write(*built, request["source"], objective.sources, request["mutated"], path)
     print("\n" + json.dumps(source))
 
 
 def _layers(graph: dict[str, Any]) -> list[Any]:
-    """Return its layers and their settings. Drawn numbers may differ on another machine."""
+    """Return a graph's layers and settings, without random numbers, which differ by machine."""
     layers = (node for node in graph["nodes"] if node["kind"] == "module")
     return [(node["attribute"], node["target"], node["settings"]) for node in layers]
 
 
-def _built(space: Space, params: Mapping[str, Any], seed: int) -> tuple[Builder, InitRecorder]:
-    with literals.recording(), InitRecorder() as draws:
-        return Builder(space, params, seed), draws
+def _build(space: Space, params: Mapping[str, Any], seed: int) -> tuple[Builder, InitRecorder]:
+    with literals.recording(), InitRecorder() as recorder:
+        return Builder(space, params, seed), recorder
 
 
 def _source(network: dict[str, Any], params: dict[str, Any], mutators: list[Mutator]) -> str:
-    """Have Go write a candidate's graph."""
+    """Have Go write a candidate's graph as Python source."""
     objective = {"python": {"network": network}}
     with ThreadedClient() as server:
         names = mutation.serve(server, mutators)
@@ -104,12 +105,12 @@ def _source(network: dict[str, Any], params: dict[str, Any], mutators: list[Muta
 
 def _write(
     builder: Builder,
-    draws: InitRecorder,
+    recorder: InitRecorder,
     flat: str,
     sources: generated.Sources,
     mutated: bool,
     path: str | os.PathLike[str] | None,
 ) -> str:
-    with literals.recording(), draws:
-        fitted = generated.attach(builder, flat, sources, mutated)
-    return standalone.write(fitted, flat, draws, None if path is None else Path(path))
+    with literals.recording(), recorder:
+        attached = generated.attach(builder, flat, sources, mutated)
+    return standalone.write(attached, flat, recorder, None if path is None else Path(path))

@@ -1,4 +1,4 @@
-"""Mutators in Python. Their graph is Go's, which each call here asks."""
+"""Mutators in Python. Go holds the graph, so each use of a Draft is a call to the SDK server."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Candidate = TypeVar("Candidate")
 
 
 class Node(NamedTuple):
-    """A step of the forward pass, as it was when it was asked for."""
+    """One step of the forward pass. It is a copy, which later edits do not change."""
 
     name: str
     type: str
@@ -43,12 +43,12 @@ def _node(view: dict[str, Any]) -> Node:
 
 
 class Draft:
-    """A candidate's graph, while a mutator is at work on it. A node may be given by its name."""
+    """A candidate's graph, as a mutator edits it. A node may be given by its name."""
 
-    def __init__(self, server: ThreadedClient, number: int, draws: InitRecorder) -> None:
-        self._server, self._number, self._draws = server, number, draws
+    def __init__(self, server: ThreadedClient, number: int, recorder: InitRecorder) -> None:
+        self._server, self._number, self._recorder = server, number, recorder
 
-    def _ask(self, verb: str, *nodes: Node | str, **more: Any) -> Any:
+    def _edit(self, verb: str, *nodes: Node | str, **more: Any) -> Any:
         names = [node if isinstance(node, str) else node.name for node in nodes]
         edit = {"Draft": self._number, "Verb": verb, "Nodes": names, **more}
         return self._server.call("graph.edit", edit)
@@ -57,39 +57,42 @@ class Draft:
         """Draw a decision from the strategy. The candidates may depend on earlier decisions."""
         given = list(candidates)
         texts = [c.name if isinstance(c, Node) else str(getattr(c, "__name__", c)) for c in given]
-        index: int = self._ask("Choose", Label=label, Candidates=texts)
+        index: int = self._edit("Choose", Label=label, Candidates=texts)
         return given[index]
 
     def nodes(self) -> list[Node]:
-        """Return them all."""
-        return [_node(view) for view in self._ask("Nodes")]
+        """Return all the nodes."""
+        return [_node(view) for view in self._edit("Nodes")]
 
     def labelled(self, label: str) -> list[Node]:
         """Return the nodes of a choice or a placeholder, or the one with that path or name."""
-        return [_node(view) for view in self._ask("Labelled", Label=label)]
+        return [_node(view) for view in self._edit("Labelled", Label=label)]
 
     def of_type(self, kind: Any) -> list[Node]:
         """Return the nodes that call a class or a function, or one of that name."""
-        return [_node(v) for v in self._ask("OfType", Label=getattr(kind, "__name__", kind))]
+        return [_node(v) for v in self._edit("OfType", Label=getattr(kind, "__name__", kind))]
 
     def replace(self, node: Node | str, step: Any, *arguments: Any) -> Node:
         """Put a layer of torch.nn, or a function with further arguments, in a node's place."""
-        return _node(self._ask("Replace", node, Fresh=_fresh(step, arguments, self._draws)))
+        return _node(self._edit("Replace", node, Fresh=_new_node(step, arguments, self._recorder)))
 
     def insert_after(self, node: Node | str, step: Any, *arguments: Any) -> Node:
-        """Pass a node's result through such a step, for all that used it."""
-        return _node(self._ask("InsertAfter", node, Fresh=_fresh(step, arguments, self._draws)))
+        """Insert a layer or a function between a node and all the nodes that use its result."""
+        return _node(
+            self._edit("InsertAfter", node, Fresh=_new_node(step, arguments, self._recorder))
+        )
 
     def remove(self, node: Node | str) -> None:
-        """Take a node out. What used it gets its first input."""
-        self._ask("Remove", node)
+        """Remove a node. The nodes that used its result get its first input instead."""
+        self._edit("Remove", node)
 
     def rewire(self, node: Node | str, old: Node | str, new: Node | str) -> None:
-        """Have a node use another in the place of one of its inputs."""
-        self._ask("Rewire", node, old, new)
+        """Replace one of a node's inputs, old, with new."""
+        self._edit("Rewire", node, old, new)
 
 
-def _fresh(step: Any, arguments: Sequence[Any], draws: InitRecorder) -> dict[str, Any]:
+def _new_node(step: Any, arguments: Sequence[Any], recorder: InitRecorder) -> dict[str, Any]:
+    """Return a new node for a layer or a function, as Go's graph.Node."""
     args = [{"node": a.name} if isinstance(a, Node) else literals.constant(a) for a in arguments]
     if not isinstance(step, nn.Module):
         return {"kind": "function", "target": function_name(step), "args": args}
@@ -100,15 +103,15 @@ def _fresh(step: Any, arguments: Sequence[Any], draws: InitRecorder) -> dict[str
     target = f"torch.nn.{type(step).__name__}"
     node = {"kind": "module", "target": target, "args": args, "settings": literals.settings(step)}
     untrained = {parameter.requires_grad for parameter in step.parameters()} == {False}
-    return {**node, "untrained": untrained, "setup": list(_setup(step, draws))}
+    return {**node, "untrained": untrained, "setup": list(_setup(step, recorder))}
 
 
-def _setup(layer: nn.Module, draws: InitRecorder) -> Iterator[str]:
-    """Yield statements that initialise a new layer, {}, as this one has been."""
+def _setup(layer: nn.Module, recorder: InitRecorder) -> Iterator[str]:
+    """Yield statements that initialise a new layer like this one, with {} for its name."""
     source = f"import torch; from torch import nn; made = {literals.constant(layer)['python']}"
     defaults = dict(weights.tensors_of(generated.define(source, "made")))
     for name, tensor in weights.tensors_of(layer):
-        steps = draws.setup(tensor, defaults[name], exact=False)
+        steps = recorder.setup(tensor, defaults[name], exact=False)
         for step in [copying(tensor)] if steps is None else steps:
             yield step.format(generated.descend(layer, "{}", name))
 
@@ -117,14 +120,14 @@ Mutator = Callable[[Draft], object]
 
 
 def serve(server: ThreadedClient, mutators: Sequence[Mutator]) -> list[str]:
-    """Run the mutators when Go asks, and return their names."""
+    """Run the mutators when the server calls back, and return their names."""
     from corral._actor.background import TaskThread
 
     def mutate(callback: Message) -> None:
         index, number = callback["value"]
         try:
-            with InitRecorder() as draws:
-                mutators[index](Draft(server, number, draws))
+            with InitRecorder() as recorder:
+                mutators[index](Draft(server, number, recorder))
         except InvalidModelError as error:
             server.reply_error(callback, INVALID, str(error))
         except BaseException as error:
@@ -132,6 +135,6 @@ def serve(server: ThreadedClient, mutators: Sequence[Mutator]) -> list[str]:
         else:
             server.reply(callback)
 
-    helper = TaskThread("corral-mutators")
-    server.handlers["mutate"] = lambda callback: helper.run(lambda: mutate(callback))
+    thread = TaskThread("corral-mutators")
+    server.handlers["mutate"] = lambda callback: thread.run(lambda: mutate(callback))
     return [name_of(mutator) for mutator in mutators]

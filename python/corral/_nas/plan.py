@@ -21,12 +21,12 @@ from corral._search.space import Originals
 
 
 class Plan:
-    """A space's decisions and, if it is captured, its graph."""
+    """A model space's choices and, if it is captured, its graph."""
 
     def __init__(
         self, space: Space, evaluator: Any, captured: bool, known: Container[str] = ()
     ) -> None:
-        """Known are the labels that its search has had, if it is no new one."""
+        """If a search is being resumed, known holds the labels that it has used."""
         self.space, self.evaluator, self.captured = space, evaluator, captured
         settings = evaluators.settings_of(evaluator) if evaluator else {}
         with literals.recording():
@@ -60,7 +60,7 @@ class Plan:
 
 
 class _Captured(Objective):
-    """Its network and its mutators stay in the driver."""
+    """An objective with a graph. The graph and the mutators go to Go, and are not pickled."""
 
     network: dict[str, Any]
     mutators: list[Mutator]

@@ -35,7 +35,7 @@ def run(
     model_seed: int = 0,
     **options: Any,
 ) -> search.Experiment:
-    """Search a model space. Each trial's params are its choices, from which build makes it again.
+    """Search a model space. A trial's params are its choices, from which build makes its model.
 
     Args:
         space: a module's class, or any function that makes a module with choices in it.
@@ -47,7 +47,7 @@ def run(
             trained, and uses none of the budget.
         hyperparameters: keywords for a function, which may be choices or search's parameters.
         mutators: functions that edit each candidate's Draft, under base or cgo.
-        model_seed: for every candidate's weights and random numbers.
+        model_seed: seeds every candidate's weights and random numbers.
         options: as for search.run, and cgo's max_concurrency and batch_waiting_time.
     """
     captured, known = engine in ("base", "cgo"), _stored_labels(options)
@@ -61,7 +61,7 @@ def run(
         raise TypeError("hyperparameters are a function's keywords, and a table takes none")
     else:
         plan, work = Plan(space, None, False, known), evaluator
-        options = _within(space, _listed(limits), options)
+        options = _limits_as_constraints(space, _listed(limits), options)
     if not plan.parameters and not mutators:
         raise ValueError(f"{name_of(space)} has no choices; keep each in an attribute or a child")
     return search.run(work, plan.parameters, engine=engine, **options)
@@ -115,8 +115,10 @@ def _evaluator(function: Any, keywords: Mapping[str, Any] | None) -> Any:
     return FunctionalEvaluator(function, **keywords)
 
 
-def _within(space: Space, limits: list[Limit], options: dict[str, Any]) -> dict[str, Any]:
-    """Make constraints of the limits, since a table has no worker to check them."""
+def _limits_as_constraints(
+    space: Space, limits: list[Limit], options: dict[str, Any]
+) -> dict[str, Any]:
+    """Add the limits to the constraints, since a table has no worker to check them."""
     verdicts: dict[str, bool] = {}
 
     def permits(params: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""An execution engine, under NNI's names."""
+"""The execution engine that a custom strategy submits models to. Its names are NNI's."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from corral._search.model import Model, model_of, update
 from corral._search.objective import describe
 from corral._search.space import Originals
 
+_LISTENER_THREAD = "corral-listeners"
 _HOOKS = ("on_intermediate_metric", "on_metric", "on_training_end")
 
 
-def _alike(one: Any, other: Any) -> bool:
-    """Unlike ==, this tells 0 from 0.0 and False."""
+def _same_params(one: Any, other: Any) -> bool:
+    """Compare as JSON, which tells 0 from 0.0 and False where == does not."""
     return json.dumps(one) == json.dumps(other)
 
 
 class Engine:
-    """Tries models. As a context manager it closes at the end."""
+    """Runs the models that are submitted to it. As a context manager, it closes on exit."""
 
     __module__ = "corral.search"
 
@@ -31,15 +32,16 @@ class Engine:
 
         self._server, self._originals = server, originals
         self._models: dict[int, Model] = {}
-        # Go may tell of a model before it has answered with its id, so its params identify it.
+        # An event about a model may come before the reply with its id, so it is matched by params.
         self._unnumbered: list[tuple[Any, Model]] = []
         self._listeners: list[Any] = []
-        self._lock, self._teller = threading.RLock(), TaskThread("corral-listeners")
+        self._lock = threading.RLock()
+        self._listener_thread = TaskThread(_LISTENER_THREAD)
         events = "submitted", "started", "intermediate", "ended"
-        server.handlers.update(dict.fromkeys(events, self._hear))
+        server.handlers.update(dict.fromkeys(events, self._on_event))
 
     def submit_models(self, *models: Model | Mapping[str, Any]) -> list[Model]:
-        """Queue models, or dicts of params. One that the budget has no room for is stopped."""
+        """Queue models or dicts of params, and return the models. Any over budget is stopped."""
         given = [model if isinstance(model, Model) else Model(model) for model in models]
         if any(model.id is not None for model in given) or len(set(given)) < len(given):
             raise ValueError("a model is submitted once; make a new one from its params")
@@ -57,31 +59,31 @@ class Engine:
         return given
 
     def _model(self, number: int, params: Any) -> Model:
+        """Return the model with that id, which may be one that is being submitted, or a new one."""
         with self._lock:
             if number not in self._models:
-                places = (
-                    i for i, (plain, _) in enumerate(self._unnumbered) if _alike(plain, params)
-                )
-                if (place := next(places, None)) is None:
-                    model = Model(self._originals.restore(params))
+                for place, (plain, model) in enumerate(self._unnumbered):  # noqa: B007
+                    if _same_params(plain, params):
+                        del self._unnumbered[place]
+                        break
                 else:
-                    _, model = self._unnumbered.pop(place)
+                    model = Model(self._originals.restore(params))
                 model.id, self._models[number] = number, model
             return self._models[number]
 
     def _load(self) -> None:
-        """Learn of the models of earlier runs."""
+        """Load the models that a resumed search has already."""
         for view in self._server.call("engine.models", {}):
             with self._lock:
                 self._models.setdefault(view["id"], model_of(view, self._originals))
 
     def list_models(self) -> list[Model]:
-        """Return all that have been submitted, in order."""
+        """Return all the models that have been submitted, in order."""
         with self._lock:
             return [self._models[number] for number in sorted(self._models)]
 
     def wait_models(self, *models: Model, timeout: float | None = None) -> None:
-        """Wait until they have ended, or raise TimeoutError."""
+        """Wait until the models have ended, or raise TimeoutError."""
         if models:
             self._wait("engine.wait", {"IDs": self._ids(models)}, timeout)
 
@@ -90,7 +92,7 @@ class Engine:
         self._wait("engine.room", {}, timeout)
 
     def _wait(self, method: str, arguments: Message, timeout: float | None) -> None:
-        if threading.current_thread().name == "corral-listeners":
+        if threading.current_thread().name == _LISTENER_THREAD:
             raise RuntimeError("a listener cannot wait for the engine, which waits for it")
         try:
             self._server.call(method, arguments, timeout)
@@ -113,7 +115,7 @@ class Engine:
         return model.ended
 
     def cancel_models(self, *models: Model) -> None:
-        """Stop those that have not ended."""
+        """Stop any of the models that have not ended."""
         self._server.call("engine.cancel", {"IDs": self._ids(models)})
 
     def _ids(self, models: Iterable[Model]) -> list[int | None]:
@@ -123,10 +125,10 @@ class Engine:
         return [model.id for model in models]
 
     def register_graph_listener(self, listener: Any) -> Callable[[], None]:
-        """Add a listener, and return what removes it. The engine waits for each of its calls.
+        """Add a listener, and return a function that removes it.
 
-        It has any of on_intermediate_metric(model, value), on_metric(model, score) and
-        on_training_end(model, success).
+        A listener has any of the methods on_intermediate_metric(model, value), on_metric(model,
+        score) and on_training_end(model, success). The engine waits for each call to return.
         """
         if not any(hasattr(listener, hook) for hook in _HOOKS):
             raise TypeError(f"{listener!r} is no listener: an object with any of {_HOOKS}")
@@ -138,16 +140,16 @@ class Engine:
         replace([*self._listeners, listener])
         return lambda: replace([other for other in self._listeners if other is not listener])
 
-    def _hear(self, message: Message) -> None:
+    def _on_event(self, message: Message) -> None:
         view = message["value"]
         model = update(self._model(view["id"], view["params"]), view)
         if "id" in message:
-            self._teller.run(lambda: self._tell(message, model))
+            self._listener_thread.run(lambda: self._call_listeners(message, model))
 
-    def _tell(self, callback: Message, model: Model) -> None:
+    def _call_listeners(self, callback: Message, model: Model) -> None:
         from corral._actor.background import log_error
 
-        own.engine = self
+        this_thread.engine = self
         calls: dict[str, Any] = {}
         if callback["method"] == "intermediate":
             calls["on_intermediate_metric"] = model.curve[-1]
@@ -164,7 +166,7 @@ class Engine:
         self._server.reply(callback)
 
     def close(self) -> None:
-        """End the engine's processes. It runs at exit anyway."""
+        """End the engine's processes. This also happens when the program exits."""
         atexit.unregister(self.close)
         self._server.close()
 
@@ -176,10 +178,10 @@ class Engine:
 
 
 def init_execution_engine(config: Any = "py", objective: Any = None, **options: Any) -> Engine:
-    """Return a new engine, which stores nothing. It is not set as the current one.
+    """Return a new engine, which stores nothing. It does not become the current engine.
 
-    Config is "py" or "benchmark", or a dict of that as "name" and any of the other arguments. They
-    are those of run, but for the space and the strategy's.
+    config is "py" or "benchmark", or a dict with that as "name" and any of the other arguments.
+    The options are those of run, except for the space and those that concern a strategy.
     """
     options = {**({"name": config} if isinstance(config, str) else config), **options}
     options["engine"] = options.pop("name", None)
@@ -197,50 +199,50 @@ def init_execution_engine(config: Any = "py", objective: Any = None, **options: 
 
 
 _current: Engine | None = None
-# A search's own threads use its engine, so that several can run at once.
-own = threading.local()
+# A search's threads see its engine as the current one, so that several searches can run at once.
+this_thread = threading.local()
 
 
 def set_execution_engine(engine: Engine | None) -> Engine | None:
-    """Make an engine the one that the functions below use, and return the one that was."""
+    """Set the engine that this module's functions use, and return the previous one."""
     global _current
     previous, _current = _current, engine
     return previous
 
 
 def get_execution_engine() -> Engine:
-    """Return the engine that has been set."""
-    engine: Engine | None = getattr(own, "engine", None) or _current
+    """Return the current engine. Inside a custom strategy, that is the search's engine."""
+    engine: Engine | None = getattr(this_thread, "engine", None) or _current
     if engine is None:
         raise RuntimeError("no engine is set; give set_execution_engine a new one")
     return engine
 
 
 def submit_models(*models: Model | Mapping[str, Any]) -> list[Model]:
-    """As in Engine."""
+    """Call Engine.submit_models on the current engine."""
     return get_execution_engine().submit_models(*models)
 
 
 def list_models() -> list[Model]:
-    """As in Engine."""
+    """Call Engine.list_models on the current engine."""
     return get_execution_engine().list_models()
 
 
 def wait_models(*models: Model, timeout: float | None = None) -> None:
-    """As in Engine."""
+    """Call Engine.wait_models on the current engine."""
     get_execution_engine().wait_models(*models, timeout=timeout)
 
 
 def query_available_resources() -> int:
-    """As in Engine."""
+    """Call Engine.query_available_resources on the current engine."""
     return get_execution_engine().query_available_resources()
 
 
 def budget_exhausted() -> bool:
-    """As in Engine."""
+    """Call Engine.budget_exhausted on the current engine."""
     return get_execution_engine().budget_exhausted()
 
 
 def is_stopped_exec(model: Model) -> bool:
-    """As in Engine."""
+    """Call Engine.is_stopped_exec on the current engine."""
     return get_execution_engine().is_stopped_exec(model)

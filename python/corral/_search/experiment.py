@@ -11,7 +11,7 @@ from typing import Any
 
 from corral._sdk.client import Client, Message, ThreadedClient, call
 from corral._sdk.errors import RAISED
-from corral._search.engine import Engine, own
+from corral._search.engine import Engine, this_thread
 from corral._search.model import Model, model_of
 from corral._search.objective import describe, progress
 from corral._search.space import Originals
@@ -22,18 +22,21 @@ Duration = Any  # seconds, or text such as "1h30m"
 
 
 class Experiment:
-    """A search, as it was when it was asked for."""
+    """The state and trials of a search at the time it was loaded."""
 
     __module__ = "corral.search"
 
     def __init__(self, view: dict[str, Any], originals: Originals) -> None:
         self.name: str = view["name"]
+        """The name that load and resume take."""
         self.state: str = view["state"]
-        """Running, done, interrupted or failed, in lower case."""
+        """One of "running", "done", "interrupted" and "failed"."""
         self.message: str = view["message"]
+        """Why the search has ended."""
         self.seed: int = view["seed"]
         self.elapsed: float = view["elapsed"]
         self.trials = [model_of(trial, originals) for trial in view["trials"]]
+        """Every trial, in the order of their ids."""
         self._view, self._originals = view, originals
 
     @property
@@ -48,7 +51,7 @@ class Experiment:
 
     @property
     def front(self) -> list[Model]:
-        """The trials that no other beats in every metric."""
+        """The Pareto front: the trials that no other trial beats in every metric."""
         views = self._view.get("front") or filter(None, [self._view["best"]])
         return [self.trials[view["id"]] for view in views]
 
@@ -61,7 +64,7 @@ class Experiment:
         Path(path).write_bytes(text.encode())
 
     def wait(self, timeout: float | None = None) -> Experiment:
-        """Return the search once it is not running, as run would."""
+        """Wait for the search to end, and return or raise as run does."""
         view = call("search.wait", {"Name": self.name}, timeout)
         return _conclude(view, self._originals)
 
@@ -115,7 +118,7 @@ def run(
         strategy: "surrogate", "random", "grid", "evolution", "tpe" or "policy", perhaps with
             settings, as in "tpe:startup=20"; or a function of the Engine, or an object with run.
         constraints: expressions such as "width % heads == 0", or functions of the params.
-        seed: for the strategy, and for each trial's own, which get_seed returns.
+        seed: seeds the strategy. Each trial's seed, which get_seed returns, follows from it.
         repeat: let the strategy propose what has been tried. Equal params are ranked by their mean.
         first: params to try before the strategy's.
         early_stopping: "median" or "asha", perhaps with settings, as in "asha:grace=2".
@@ -125,8 +128,9 @@ def run(
         detach: return at once, and leave the search to a process of its own.
         options: engine ("benchmark" calls a function here, on a simulated clock), initializer
             (a function that each worker calls before its first trial), trial_timeout,
-            max_retries, resources (each trial's), ranks (a command's), storage and quiet; and as
-            for connect, scheduler, cfg, nodes, image, setup, env, python and preload.
+            max_retries, resources (for each trial, as in {"GPU": 0.5}), ranks (for a command),
+            storage and quiet. scheduler, cfg, nodes, image, setup, env, python and preload are as
+            for corral.connect.
 
     Raises:
         ValueError, TypeError: if it could never run. Nothing has been started.
@@ -157,9 +161,9 @@ def run(
             strategy=None if custom else strategy,
             constraints=[rule for rule in rules if isinstance(rule, str)] or None,
         )
-        session = _Session(server, originals, [rule for rule in rules if callable(rule)], custom)
-        request.update(Permits=bool(session.checks), Custom=bool(custom))
-        return session.attend("search.run", request)
+        checks = [rule for rule in rules if callable(rule)]
+        request.update(Permits=bool(checks), Custom=bool(custom))
+        return _Callbacks(server, originals, checks, custom).run_search("search.run", request)
 
 
 def resume(
@@ -177,7 +181,7 @@ def resume(
 ) -> Experiment:
     """Go on with a stored search, as run does, or pass the changes to one that is running.
 
-    The budget is the new one in all. Add are params to try next.
+    max_trials and max_duration are the new totals. add lists params to try next.
     """
     from corral._train.trainer import duration_text
 
@@ -194,7 +198,7 @@ def resume(
         originals = Originals.loads(server.call("search.originals", {"Name": name}))
         request = {"Name": name, "Changes": changes, **progress(quiet)}
         request["Add"] = [originals.stand_in(params) for params in add]
-        return _Session(server, originals, [], None).attend("search.resume", request)
+        return _Callbacks(server, originals, [], None).run_search("search.resume", request)
 
 
 def load(name: str) -> Experiment:
@@ -220,35 +224,32 @@ def _name_of(check: Constraint) -> str:
     return f"the function {name or repr(check)[:80]}{place}"
 
 
-class _Session:
-    """Runs the driver's own functions for a search, until that ends."""
+class _Callbacks:
+    """Runs a search, and the constraints and the custom strategy that it calls back."""
 
     def __init__(
         self, server: ThreadedClient, originals: Originals, checks: list[Constraint], strategy: Any
     ) -> None:
-        self.server, self.originals, self.checks, self.strategy = (
-            server,
-            originals,
-            checks,
-            strategy,
-        )
+        self.server, self.originals = server, originals
+        self.checks, self.strategy = checks, strategy
+        # The strategy runs in the calling thread, so its callback goes where the reply does.
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.raised: BaseException | None = None
         self.engine = Engine(server, originals) if strategy else None
-        server.handlers.update(permits=self._permit, strategy=self.inbox.put)
+        server.handlers.update(permits=self._check_constraints, strategy=self.inbox.put)
 
-    def attend(self, method: str, request: dict[str, Any]) -> Experiment:
+    def run_search(self, method: str, request: dict[str, Any]) -> Experiment:
         self.server.post(self.inbox, method, request)
         while "method" in (message := self.inbox.get()):
-            self._steer(message)
-        # Without that code, the search has failed first, and the strategy has raised because of it.
+            self._run_strategy(message)
         error = message.get("error", {})
+        # With another code, the search failed first, and the strategy raised only because of that.
         if self.raised and error.get("code") == RAISED:
             raise self.raised
         view = message["value"] or self.server.result(message)
         return _conclude(view, self.originals, error.get("message"))
 
-    def _permit(self, callback: Message) -> None:
+    def _check_constraints(self, callback: Message) -> None:
         params = self.originals.restore(callback["value"])
         try:
             unmet = next((_name_of(check) for check in self.checks if not check(params)), None)
@@ -257,10 +258,10 @@ class _Session:
         else:
             self.server.reply(callback, json.dumps(unmet))
 
-    def _steer(self, callback: Message) -> None:
+    def _run_strategy(self, callback: Message) -> None:
         assert self.engine
         self.engine._load()
-        previous, own.engine = getattr(own, "engine", None), self.engine
+        previous, this_thread.engine = getattr(this_thread, "engine", None), self.engine
         try:
             self.strategy(self.engine)
         except Exception as error:
@@ -268,7 +269,7 @@ class _Session:
         else:
             self.server.reply(callback)
         finally:
-            own.engine = previous
+            this_thread.engine = previous
 
     def _fail(self, callback: Message, who: str, error: BaseException) -> None:
         self.raised = error

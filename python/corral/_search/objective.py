@@ -1,4 +1,4 @@
-"""Words what a search is to try, and how, for Go."""
+"""Describes a search's objective and options to the SDK server."""
 
 from __future__ import annotations
 
@@ -22,20 +22,24 @@ from corral._train.function import name_of, unwrap
 
 @dataclass
 class Table:
-    """A benchmark's file, and what its columns are. A path alone will do for a known layout."""
+    """A benchmark's file, and what its columns mean. A known layout needs only the path."""
 
     path: str | os.PathLike[str]
     params: Sequence[str] | None = None
+    """The columns that hold the params."""
     curve: str | None = None
+    """The column that holds the intermediate results."""
     duration: str | None = None
+    """The column that holds each trial's time in seconds."""
     where: Mapping[str, Any] | None = None
+    """Keeps only the rows that have these values, by column."""
 
 
-_AS_THEY_ARE = (
+_PASSED_THROUGH = (
     *("engine", "concurrency", "max_trials", "early_stopping", "max_concurrency"),
     *("scheduler", "cfg", "nodes", "image", "setup", "storage"),
 )
-_OTHERS = (
+_CONVERTED = (
     *("mode", "metric", "max_duration", "trial_timeout", "max_retries", "batch_waiting_time"),
     *("resources", "env", "python", "preload", "ranks", "quiet", "initializer"),
 )
@@ -44,12 +48,12 @@ _OTHERS = (
 def describe(
     objective: Any, given: Mapping[str, Any], originals: Originals, server: Client
 ) -> dict[str, Any]:
-    """Return a request's arguments, for those of an engine."""
+    """Return the arguments that search.run and engine.start share, and write the server's input."""
     from corral._search.identity import Identity
     from corral._train.trainer import duration_text
 
-    _check(given)
-    config = {name: given[name] for name in _AS_THEY_ARE if given.get(name) is not None}
+    _check_options(given)
+    config = {name: given[name] for name in _PASSED_THROUGH if given.get(name) is not None}
     mode, metric = given.get("mode") or "", given.get("metric")
     config["mode"] = mode if isinstance(mode, str) else ",".join(mode)
     config["metrics"] = [metric] if isinstance(metric, str) else metric and list(metric)
@@ -74,7 +78,7 @@ def describe(
         config["objective"] = Identity(objective, None, {}, called_here=True).for_go
         server.handlers["lookup"] = functools.partial(_look_up, server, objective, originals)
         return request
-    config["objective"] = _work(objective, given, originals, server)
+    config["objective"] = _describe_work(objective, given, originals, server)
     if hasattr(objective, "_corral_describe"):  # a model space that has been captured
         objective._corral_describe(request, server)
     if pool := sys.modules.get("corral._actor.pool"):
@@ -91,11 +95,11 @@ def progress(quiet: object) -> dict[str, Any]:
     return {"Quiet": bool(quiet), "Columns": columns}
 
 
-def _check(given: Mapping[str, Any]) -> None:
-    for name in given.keys() - {*_AS_THEY_ARE, *_OTHERS}:
+def _check_options(given: Mapping[str, Any]) -> None:
+    for name in given.keys() - {*_PASSED_THROUGH, *_CONVERTED}:
         import difflib
 
-        nearest = difflib.get_close_matches(name, (*_AS_THEY_ARE, *_OTHERS), 1)
+        nearest = difflib.get_close_matches(name, (*_PASSED_THROUGH, *_CONVERTED), 1)
         raise TypeError(
             f"unknown option {name!r}" + "".join(f"; did you mean {n}?" for n in nearest)
         )
@@ -119,7 +123,9 @@ def _check_function(function: Any) -> None:
         pass  # a built-in function may have no signature
 
 
-def _work(objective: Any, given: Mapping[str, Any], originals: Originals, server: Client) -> Any:
+def _describe_work(
+    objective: Any, given: Mapping[str, Any], originals: Originals, server: Client
+) -> Any:
     from corral._search.identity import Identity
     from corral._train.trainer import Trainer
 
@@ -136,14 +142,14 @@ def _work(objective: Any, given: Mapping[str, Any], originals: Originals, server
         where = {name: str(value) for name, value in (objective.where or {}).items()}
         return {"table": {**vars(objective), "where": where}}
     if isinstance(objective, Trainer):
-        python = _training(objective, originals, server)
+        python = _describe_training(objective, originals, server)
         others: dict[str, Any] = {"an option": originals.options()}
         return {"python": python, **Identity(objective._function, objective._config, others).for_go}
     if not callable(objective):
         kind = type(objective).__name__
         raise TypeError(f"an objective is a function, a Trainer, a command or a table, not {kind}")
     others = {"the initializer": given.get("initializer"), "an option": originals.options()}
-    code = getattr(objective, "_corral_origin", objective)  # as a model space has
+    code = getattr(objective, "_corral_origin", objective)  # a model space has one
     identity = Identity(code, None, others)
     extras = {"initializer": given.get("initializer"), "assigned": identity.assigned()}
     extras["names"] = [name for name in identity.names if name.isupper()]
@@ -160,6 +166,7 @@ def pickled_function(
     file: IO[bytes],
     extras: Any = None,
 ) -> Any:
+    """Pickle a function into the file, and return Go's trial.Python for it."""
     from corral._actor import classes, pickler, values
     from corral._actor.driver import describe_driver
     from corral._train import inputfile
@@ -183,7 +190,7 @@ def pickled_function(
     }
 
 
-def _training(trainer: Any, originals: Originals, server: Client) -> Any:
+def _describe_training(trainer: Any, originals: Originals, server: Client) -> Any:
     if not isinstance(trainer._config, Mapping):
         raise TypeError("a search lays its params over the Trainer's config, which must be a dict")
     if trainer._training["Role"]["checkpoints"]["name"] or trainer._callbacks:
@@ -196,6 +203,7 @@ def _training(trainer: Any, originals: Originals, server: Client) -> Any:
 
 
 def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None) -> dict[str, Any]:
+    """In a worker, seed the trial and lay its params over the config. Stored pickles name this."""
     from corral._search import seeds
 
     trial.get_output_dir()
@@ -205,6 +213,7 @@ def _tune(originals: Originals, config: Mapping[str, Any], function: Any = None)
 
 
 def _look_up(server: Client, function: Any, originals: Originals, callback: Message) -> None:
+    """Call the objective in the driver, for the benchmark engine."""
     from corral._search import seeds
     from corral._search.invoke import invoke
 

@@ -1,4 +1,4 @@
-"""What a training leaves: its rows, checkpoints, return values and failures."""
+"""The results of a training: its rows, checkpoints, return values and failures."""
 
 from __future__ import annotations
 
@@ -19,18 +19,19 @@ submitted_env: dict[str, dict[str, str]] = {}
 
 
 class Row(dict[str, Any]):
-    """The metrics of one report. Its attributes say whose it is."""
+    """The metrics of one report, with the rank and attempt that made it."""
 
     __slots__ = ("_time", "attempt", "checkpoint", "rank")
 
     rank: int
     attempt: int
     checkpoint: str | None
-    """The name of the checkpoint that it came with."""
+    """The name of the checkpoint that was reported with it."""
     _time: str
 
     @property
     def time(self) -> datetime:
+        """When it was reported."""
         # Go writes nanoseconds, and a Z that Python reads only from 3.11 on.
         zone = self._time[19:].lstrip(".0123456789")
         fraction = self._time[20 : -len(zone)].ljust(6, "0")[:6]
@@ -50,7 +51,7 @@ class Failure:
     """The cause of a restart, or of a training's end, as corral why gives it."""
 
     reason: str
-    """error, signal, oom, hang, timeout, preempted, node_lost or start."""
+    """One of error, signal, oom, hang, timeout, preempted, node_lost and start."""
     message: str
     rank: int | None
     attempt: int
@@ -69,7 +70,7 @@ def failure_of(record: dict[str, Any]) -> Failure:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One that is kept."""
+    """A checkpoint that the run has kept."""
 
     name: str
     metrics: dict[str, Any]
@@ -96,22 +97,22 @@ def _checkpoint_of(kept: dict[str, Any], record: dict[str, Any]) -> Checkpoint:
 
 
 class Result:
-    """What a training has left."""
+    """The metrics, checkpoints and return values of a training."""
 
     def __init__(self, record: dict[str, Any]) -> None:
         status = record["status"]
         self.handle: str = status["handle"]
-        """The job's, for the corral command."""
+        """The job's handle, which the corral command takes."""
         self.metrics: dict[str, Any] = metrics.decode(record["metrics"] or {})
-        """The last row of the lowest rank that reported."""
+        """The metrics of the last report of the lowest rank that reported."""
         self.history = [row_of(row) for row in record["rows"]]
         """Every rank's rows, without those that were redone after a restart."""
         self.checkpoints = [_checkpoint_of(kept, record) for kept in record["checkpoints"] or []]
-        """Those that are kept, oldest first."""
+        """The checkpoints that are kept, oldest first."""
         self.best = self.checkpoints[record["best"]] if record["best"] >= 0 else None
-        """The best of them, if the Trainer was given a metric."""
+        """The best checkpoint, if the Trainer was given a metric."""
         self.restarts: int = status["num_restarts"]
-        """How many of max_failures it used."""
+        """How many restarts counted against max_failures."""
         self._returns: list[str | None] = record["returns"] or []
 
     @property
@@ -143,9 +144,9 @@ class TrainingFailedError(Exception):
     """A training that did not finish. If a worker raised, this is also of that exception's type."""
 
     failure: Failure | None
-    """It is None if the job was cancelled."""
+    """The cause, or None if the job was cancelled."""
     result: Result
-    """What there was by then."""
+    """The rows and checkpoints up to the failure."""
     _text: str
 
     def __str__(self) -> str:
@@ -172,6 +173,7 @@ def error_of(record: dict[str, Any]) -> TrainingFailedError:
 
 
 def _also_of_type(pickled: str | None) -> Any:
+    """Return a TrainingFailedError that is also of the pickled exception's type, or None."""
     try:
         original = pickle.loads(b64decode(pickled or ""))
         if isinstance(original, (SyntaxError, StopIteration)):  # Python treats these specially

@@ -17,7 +17,7 @@ _SIMPLE = (str, numbers.Number, os.PathLike, enum.Enum, range, type(None))
 
 
 def summary(function: Any, config: Any) -> Any:
-    """Return the config as JSON takes it, with the keywords that a partial has bound."""
+    """Return the config in values that JSON takes, with the keywords that a partial has bound."""
     found = _plain(config, 0)
     if not isinstance(function, functools.partial) or not function.keywords:
         return found
@@ -42,7 +42,7 @@ def _fields(value: Any, depth: int) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     kind = type(value)
-    if hasattr(kind, "model_fields"):  # pydantic's
+    if hasattr(kind, "model_fields"):  # a pydantic model
         return dict(vars(value))
     if depth > 0 and not kind.__name__.endswith(("Namespace", "Config")):
         return None
@@ -56,7 +56,7 @@ def _fields(value: Any, depth: int) -> Mapping[Any, Any] | None:
 
 
 def _text(value: Any, depth: int) -> str:
-    """Return no repr of an object, which may be slow or huge, or hold its address."""
+    """Return short text. It avoids repr, which may be slow or huge, or hold an address."""
     if isinstance(value, enum.Enum):
         return value.name or str(value)
     if isinstance(value, _SIMPLE):

@@ -19,24 +19,27 @@ Duration = Any  # seconds, or text such as "1h30m"
 
 
 class Callback:
-    """Hears of a training, in the process that waits for it. An exception here cancels a fit."""
+    """Receives the reports and failures of a training, in the process that waits for it.
+
+    An exception in a callback cancels fit.
+    """
 
     def on_report(self, row: Row) -> None:
-        """Called for each report of each rank, also one that is later redone."""
+        """Called for each report of each rank, even one that is redone after a restart."""
 
     def on_failure(self, failure: Failure) -> None:
-        """Called for the cause of each restart, and for that of a training that fails."""
+        """Called with the cause of each restart, and with the cause if the training fails."""
 
 
 class Trainer:
     """A function, and how to run it on a group of workers.
 
     Args:
-        function: it takes no argument, or the config.
+        function: what each worker runs. It takes no argument, or the config.
         config: anything that can be pickled. The default is an empty dict.
         num_workers: how many, or the least and the most for an elastic group.
         resources_per_worker: "CPU", "GPU", "memory" (bytes, or as in "4GiB") and custom names.
-        workers_per_node: by default, as many as fit.
+        workers_per_node: how many share a node. By default, as many as fit.
         max_failures: the restarts allowed after failures and hangs, or -1 for any number.
         name, storage: checkpoints go to storage/name, and a later fit resumes from there. Storage
             is a path or s3://, by default "corral-runs". With no name, each fit is a new run.
@@ -90,7 +93,7 @@ class Trainer:
         self._function, self._config = function, {} if config is None else config
         empty = config is None or (type(config) is dict and not config)
         self._keyword = functions.how_to_call(function, not empty)
-        self._callbacks = _checked(callbacks)
+        self._callbacks = _checked_callbacks(callbacks)
         self._contexts, self._python = list(contexts), python
         self._resume, self._group_if_torch = bool(resume), False
         if not any(isinstance(context, TorchGroup) for context in self._contexts):
@@ -143,7 +146,7 @@ class Trainer:
         return _conclude(record)
 
     def start(self) -> Run:
-        """Start a training that outlives this process."""
+        """Start a training that outlives this process, and return at once."""
         handle = self._submit("train.start", [])
         submitted_env[handle] = self._training["Role"]["env"]
         return Run(handle, self._callbacks)
@@ -206,7 +209,7 @@ class _ToSearch(Callback):
 
 
 def duration_text(time: Duration) -> str:
-    """Return a time as Go reads it."""
+    """Return seconds, a timedelta or text as the text that Go reads."""
     if hasattr(time, "total_seconds"):
         time = time.total_seconds()
     return time if isinstance(time, str) else f"{time:f}"
@@ -220,26 +223,26 @@ def _edition(function: Any) -> str:
 
 
 class Run:
-    """A training that has been started, by its job's handle, the start of its id, or "last"."""
+    """A training that has been started, named by its handle, the start of its id, or "last"."""
 
     def __init__(self, handle: str, callbacks: Iterable[Callback] = ()) -> None:
-        self.handle, self._callbacks = handle, _checked(callbacks)
+        self.handle, self._callbacks = handle, _checked_callbacks(callbacks)
 
     def wait(self) -> Result:
-        """Follow it from its beginning to its end, as fit does. Ctrl-C leaves it running."""
+        """Follow the training from its start, and return as fit does. Ctrl-C does not cancel it."""
         with Client() as server:
             record = _follow(server, "train.wait", {"Handle": self.handle}, self._callbacks)
         return _conclude(record)
 
     def cancel(self) -> None:
-        """Stop it, and return once its processes are gone."""
+        """Stop the training, and return once its processes are gone."""
         call("train.cancel", {"Handle": self.handle})
 
     def __repr__(self) -> str:
         return f"Run({self.handle!r})"
 
 
-def _checked(callbacks: Iterable[Callback]) -> list[Callback]:
+def _checked_callbacks(callbacks: Iterable[Callback]) -> list[Callback]:
     callbacks = list(callbacks)
     for callback in callbacks:
         if isinstance(callback, type) or not any(hasattr(callback, name) for name in _HOOKS):
