@@ -1,11 +1,14 @@
 """The Python side of Corral. Every job can import it, with nothing installed.
 
-Each rank loads this before its script, so the names here are imported on first use.
+The top-level names are the actor API. Training, searches and jobs are in the modules train, search,
+nas, runner and specs.
 """
+
+# Each rank loads this file before its script, so every name here is imported on first use.
 
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULES = {
     "classes": ("RemoteClass", "go_class", "remote_class"),
     "errors": ("ActorDiedError", "DeadlockError", "ObjectLostError", "PoolError", "RemoteError",
                "ResourceError", "SerializationError"),
@@ -47,9 +50,9 @@ else:
     def __getattr__(name):
         if name in ("nas", "runner", "search", "specs", "train"):
             return __import__(f"corral.{name}", fromlist=["__all__"])
-        for home, names in _HOMES.items():
+        for source, names in _MODULES.items():
             if name in names:
-                module = __import__(f"corral._actor.{home}", fromlist=[name])
+                module = __import__(f"corral._actor.{source}", fromlist=[name])
                 return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'corral' has no attribute {name!r}")
 

@@ -19,7 +19,7 @@ class TaskThread:
     def _reset(self) -> None:
         self._tasks: queue.SimpleQueue[Callable[[], object] | threading.Event] = queue.SimpleQueue()
         self._started = threading.Lock()
-        # It changes with each task that ends.
+        # Goes up with each task that ends.
         self.progress = 0
 
     def run(self, task: Callable[[], object]) -> None:
@@ -28,7 +28,7 @@ class TaskThread:
         self.start()
 
     def start(self) -> None:
-        """Get ready for tasks that may come at exit, when Python starts no more threads."""
+        """Start the thread now, for tasks that may come at exit, when Python starts no threads."""
         if self._started.acquire(False):
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 

@@ -1,6 +1,7 @@
-"""Tells actor.items.append(1), which means the actor's list, from items = actor.items.
+"""Reads the caller's bytecode to see how an actor's attribute is about to be used.
 
-Only the caller's bytecode shows the difference. What this cannot follow counts as the second.
+actor.items.append(1) should change the actor's list, while items = actor.items takes a copy. Only
+the bytecode shows the difference. Code that this module cannot follow gets a copy.
 """
 
 from __future__ import annotations
@@ -8,13 +9,14 @@ from __future__ import annotations
 import dis
 from types import CodeType
 
-# The instructions that take a step from a value, and how many operands lie above that value.
+# A step is an access to a value's attribute or item. These instructions take one, each with this
+# many operands above the value on the stack.
 _STEPS = {
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"), 0),
     **dict.fromkeys(("BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"), 1),
     **dict.fromkeys(("BINARY_SLICE", "STORE_SLICE"), 2),
 }
-# How deep into the stack those go that Python 3.10 has for COPY and SWAP.
+# Python 3.10 has these in place of COPY and SWAP. Each reaches this deep into the stack.
 _DEPTHS = {"DUP_TOP": 1, "DUP_TOP_TWO": 2, "ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}
 _COPIES = "COPY", "DUP_TOP", "DUP_TOP_TWO"
 _PUSHES = (
@@ -26,15 +28,15 @@ _FOLLOWED = "JUMP_FORWARD", "FOR_ITER", "SEND"
 _ENDS = "RETURN", "RAISE", "RERAISE", "JUMP_BACKWARD", "JUMP_ABSOLUTE"
 
 _MOST_COUNTED = 4096
-# By the code's id, since hashing a script's code is slow. Each entry keeps its code alive.
+# A cache, keyed by the code's id because hashing code is slow. Each entry keeps its code alive.
 _counted: dict[tuple[int, int, str], tuple[int, CodeType]] = {}
 
 
 def steps_after(code: CodeType, offset: int, name: str) -> int:
-    """Return how many attributes and items are taken in a row from the attribute being read there.
+    """Return how many steps directly follow the read of the named attribute at that offset.
 
-    Nothing else sees the values in between. The last step may also be a write, or both.
-    With no name, they are counted from the result of the call there.
+    No other code sees the values in between. The last step may be a read, a write or both.
+    With no name, the steps are counted from the result of the call at that offset.
     """
     key = id(code), offset, name
     if (entry := _counted.get(key)) is None:
@@ -71,7 +73,7 @@ def _count_steps(code: CodeType, offset: int, name: str) -> int:
 
 
 def is_dropped(code: CodeType, offset: int) -> bool:
-    """Return whether the call there is a statement, whose result nothing takes."""
+    """Return whether the call at that offset is a statement, whose result is discarded."""
     every, at = _instructions(code, offset)
     return at + 1 < len(every) and every[at + 1].opname == "POP_TOP"
 
@@ -90,7 +92,7 @@ def _operands(step: dis.Instruction) -> int | None:
 
 
 def _pushes_one(step: dis.Instruction) -> bool:
-    """Return whether it is a step that leaves only its value, where a method's leaves two."""
+    """Return whether it is a step that pushes one value. Loading a method pushes two."""
     operands = _operands(step)
     return (
         operands is not None
@@ -100,7 +102,7 @@ def _pushes_one(step: dis.Instruction) -> bool:
 
 
 def _above_after(now: dis.Instruction, above: int) -> int | None:
-    """Return how many operands then lie above the value, or None if it may have been used."""
+    """Return how many operands are above the value afterwards, or None if it may be consumed."""
     if now.opname.startswith(_ENDS):
         return None
     after = above + dis.stack_effect(now.opcode, now.arg, jump=now.opname in _FOLLOWED)

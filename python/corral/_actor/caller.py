@@ -16,13 +16,13 @@ _AT_ONCE = frames.NO_SIGNAL | int(socket.MSG_DONTWAIT)
 
 
 class Caller:
-    """One that does not read its answers, as when it is suspended, holds up only its own calls."""
+    """A caller that stops reading replies, as when it is suspended, blocks only its own calls."""
 
     def __init__(self, peer: socket.socket, poll: Any) -> None:
         peer.setblocking(True)
         self.peer, self.reader, self._poll = peer, frames.Reader(peer), poll
         self.client = 0
-        # What it has last been told of the methods, and how many attributes the instance then had.
+        # The methods that the caller was last told of, and how many attributes the actor then had.
         self.methods: list[str] | None = None
         self.attributes = -1
         self._lock = threading.Lock()
@@ -43,13 +43,15 @@ class Caller:
             except BlockingIOError:
                 sent = 0
             except OSError:
-                return  # it has gone, as the next read shows
+                return  # the caller has gone, as the next read will show
             if sent < len(data):
                 self._backlog.append((data[sent:], b"" if sent else body))
                 self._poll.modify(self.peer.fileno(), 0)
-                threading.Thread(target=self._catch_up, name="corral-answers", daemon=True).start()
+                threading.Thread(
+                    target=self._send_backlog, name="corral-answers", daemon=True
+                ).start()
 
-    def _catch_up(self) -> None:
+    def _send_backlog(self) -> None:
         while True:
             with suppress(OSError):
                 frames.send(self.peer, *self._backlog[0])

@@ -1,6 +1,6 @@
 """CBOR (RFC 8949), for control messages and for calls between languages.
 
-The SDK depends on nothing but cloudpickle, so it has the subset that Go writes and reads.
+The SDK depends on nothing but cloudpickle, so this implements the subset that Go uses.
 """
 
 from __future__ import annotations

@@ -17,7 +17,10 @@ from corral._actor.handles import ActorHandle
 
 
 class RemoteClass:
-    """Calling it starts an actor, and returns its handle. ``_original`` is the plain class."""
+    """A class whose instances are actors. Calling it starts one, and returns its handle.
+
+    ``_original`` is the plain class.
+    """
 
     __module__ = "corral"
     _original: Any
@@ -60,7 +63,7 @@ class RemoteClass:
             started = pool.request({"op": "locate", "id": reference.id})
             try:
                 pool.loop.wait(started.done, None, lambda: ([reference.id], 1))
-            except BaseException:  # nobody will have its handle, and a name would keep it
+            except BaseException:  # nobody will get a handle, but a name would keep it alive
                 pool.tell({"op": "kill", "id": reference.id})
                 raise
             if started._fault and started._payload[1]:
@@ -80,7 +83,7 @@ class RemoteClass:
     def __delattr__(self, name: str) -> None:
         delattr(self._original, name)
 
-    # These let it stand in annotations.
+    # These let a remote class be used in type annotations.
     def __getitem__(self, _: object) -> RemoteClass:
         return self
 
@@ -105,8 +108,8 @@ class RemoteClass:
         return f"<remote class {self.__name__}>"
 
 
-def interface_of(cls: type, hidden: Any = ()) -> dict[str, Any]:
-    """Return what callers need to know of a class. Every class has some methods."""
+def interface_of(cls: type) -> dict[str, Any]:
+    """Return what callers need to know of a class. The list of methods is never empty."""
     members = {
         name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()
     }
@@ -114,7 +117,6 @@ def interface_of(cls: type, hidden: Any = ()) -> dict[str, Any]:
         name
         for name, member in members.items()
         if (callable(member) or isinstance(member, _BOUND_LATER))
-        and name not in hidden
         and (name == "__init__" or name not in vars(object))
     ]
     return {"class": cls.__name__, "methods": methods}
@@ -130,9 +132,9 @@ def _extend_path(folders: list[str]) -> None:
 def packages_of(definitions: Iterable[Any], pickled: set[str]) -> list[str]:
     """Return the packages that loading some classes or functions is known to import."""
     found = set(pickled)
-    for home in {str(getattr(definition, "__module__", "")) for definition in definitions}:
-        module = sys.modules.get(home)
-        for value in list(vars(module).values()) if module and home != "__main__" else ():
+    for name in {str(getattr(definition, "__module__", "")) for definition in definitions}:
+        module = sys.modules.get(name)
+        for value in list(vars(module).values()) if module and name != "__main__" else ():
             if type(value) is ModuleType:
                 found.add(value.__name__)
             elif type(value) in (type, FunctionType):
@@ -148,17 +150,17 @@ def _super(*args: Any) -> Any:
     return super(cls._original if isinstance(cls, RemoteClass) else cls, *rest)
 
 
-def _mend_super(cls: type) -> None:
-    """Keep super(Name, self) working in the methods, now that Name is no longer the class."""
+def _patch_super(cls: type) -> None:
+    """Keep super(Name, self) working in the methods, now that Name is the RemoteClass."""
     for member in vars(cls).values():
         function = getattr(member, "__func__", member)
         while isinstance(function, FunctionType):
             code = function.__code__
             if "super" in code.co_names and cls.__name__ in code.co_names + code.co_freevars:
-                mended = tuple(
+                patched = tuple(
                     "_corral_super" if name == "super" else name for name in code.co_names
                 )
-                function.__code__ = code.replace(co_names=mended)
+                function.__code__ = code.replace(co_names=patched)
                 function.__globals__["_corral_super"] = _super
             function = getattr(function, "__wrapped__", None)
 
@@ -172,12 +174,12 @@ def remote_class(cls: Any = None, /, **options: Any) -> Any:
 
     Options, all of which .options() can change:
         wait: False makes calls return futures.
-        name: lets any driver find the actor, and keeps it until it is killed.
-        max_memory: a limit in MB, for it and its child processes.
-        n_cpu, n_gpu, resources: what is reserved for it. Fractions are fine.
-        bundle: the part of a reservation that those come from.
-        max_restarts: how often it is constructed again after it dies, or -1.
-        max_retries: how often a call that a death cut short is sent again, or -1.
+        name: lets any driver find the actor, and keeps it alive until it is killed.
+        max_memory: a limit in MB, for the actor and its child processes.
+        n_cpu, n_gpu, resources: what is reserved for the actor. Fractions are fine.
+        bundle: the part of a reservation that those resources come from.
+        max_restarts: how often it is constructed again after it dies, or -1 for no limit.
+        max_retries: how often a call that a death cut short is sent again, or -1 for no limit.
         max_concurrency: how many calls run at once: by default 1, or 1000 with async methods.
     """
     checked = actor_options.check(options)
@@ -188,7 +190,7 @@ def remote_class(cls: Any = None, /, **options: Any) -> Any:
     if not isinstance(cls, type):
         hint = "for a function, use corral.Executor" if callable(cls) else "name each option"
         raise TypeError(f"remote_class takes a class, not {cls!r}; {hint}")
-    _mend_super(cls)
+    _patch_super(cls)
     return RemoteClass(cls, checked)
 
 

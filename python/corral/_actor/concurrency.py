@@ -17,14 +17,14 @@ _ASYNC_CONCURRENCY = 1000
 
 
 def _exit(request: SystemExit) -> None:
-    """End the process from a thread or a task, where SystemExit would end only that."""
+    """End the process from a thread or a task, where SystemExit would not end it."""
     if not isinstance(request.code, (int, type(None))):
         print(request.code, file=sys.stderr)
     os._exit(request.code if isinstance(request.code, int) else int(request.code is not None))
 
 
 class _Threaded(Server):
-    """Its threads start as they are needed. While all are busy, no more calls are read."""
+    """Runs calls on threads that start as needed. While all are busy, no more calls are read."""
 
     def __init__(self, startup: Startup) -> None:
         super().__init__(startup)
@@ -48,7 +48,7 @@ class _Threaded(Server):
 
 
 class _Asynchronous(Server):
-    """All its methods run in the main thread's event loop, and another thread reads the calls."""
+    """Runs all methods in the main thread's event loop, while another thread reads the calls."""
 
     def __init__(self, startup: Startup, loop: Any) -> None:
         from asyncio import current_task
@@ -56,20 +56,20 @@ class _Asynchronous(Server):
         super().__init__(startup)
         self._loop, self.stopping = loop, False
         slots, thread = startup.concurrency or _ASYNC_CONCURRENCY, threading.get_ident()
-        self._room = threading.Semaphore(slots)
+        self._free_slots = threading.Semaphore(slots)
         self.reporter.start_calls(
             slots, lambda: threading.get_ident() == thread and current_task(loop)
         )
-        self.begun = {}  # a call has begun only once the event loop has come to it
-        self._tasks: set[Any] = set()  # the loop itself keeps none alive
+        self.begun = {}  # unused: a call counts as begun only once its task runs
+        self._tasks: set[Any] = set()  # the event loop keeps only weak references to tasks
 
     def handle(self, caller: Caller, frame: Frame) -> None:
-        self._room.acquire()
+        self._free_slots.acquire()
         try:
             arguments = self.unpack(frame)
         except BaseException as error:
             self.fail(caller, frame, error)
-            self._room.release()
+            self._free_slots.release()
         else:
             self._loop.call_soon_threadsafe(self._begin, caller, frame, arguments)
 
@@ -98,7 +98,7 @@ class _Asynchronous(Server):
             self.succeed(caller, frame, result)
         finally:
             del self.running[task]
-            self._room.release()
+            self._free_slots.release()
 
 
 def serve(startup: Startup, asynchronous: bool) -> None:
@@ -116,7 +116,7 @@ def serve(startup: Startup, asynchronous: bool) -> None:
             try:
                 actor.serve(startup.node, startup.socket)
             finally:
-                actor.stopping = True  # its callers learn of its end, not of a cancelled task
+                actor.stopping = True  # callers should see a death, and not a cancelled task
                 loop.call_soon_threadsafe(ended.set)
 
         threading.Thread(target=read, name="corral-callers", daemon=True).start()

@@ -1,7 +1,7 @@
-"""Enums that travel by value, with every member as it is: aliases, attributes, and any value.
+"""Pickles enums by value, keeping every member as it is: aliases, attributes, and any value.
 
-Cloudpickle makes such a class again from its plain names and values. Here it arrives empty, and
-each member is put in when it is first met, which may be inside one of the class's own methods.
+Cloudpickle rebuilds such a class from only its names and values. Here the class is unpickled empty,
+and each member is added when it is first needed, which may be inside one of the class's methods.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def _member(cls: Any, name: str, value: int | None, data: tuple[Any, ...]) -> An
     table, key = (cls._member_map_, name) if value is None else (cls._value2member_map_, value)
     if key not in table:
         table[key] = cls._member_type_.__new__(cls, *data)
-        vars(table[key])["_name_"] = name  # which its hash needs
+        vars(table[key])["_name_"] = name  # its hash depends on its name
     return table[key]
 
 

@@ -6,8 +6,8 @@ from __future__ import annotations
 class RemoteError(Exception):
     """Something went wrong in another process.
 
-    An exception that a method raises arrives as its own type, with one of these as its
-    ``__cause__``. One that cannot be rebuilt here, or that comes from Go, arrives as this.
+    An exception that a method raises arrives as its own type, with a RemoteError as its
+    ``__cause__``. If it cannot be rebuilt here, or comes from Go, the RemoteError is raised itself.
     """
 
     __module__ = "corral"
@@ -24,19 +24,19 @@ class ActorDiedError(RemoteError):
 
 
 class ObjectLostError(RemoteError):
-    """An object went with the node or the driver that had it."""
+    """An object was lost with the node or the driver that stored it."""
 
     __module__ = "corral"
 
 
 class DeadlockError(RuntimeError):
-    """A method waits for a call that cannot end before that method has. The call is still made."""
+    """Actors are waiting for each other's calls in a cycle. The awaited call still runs."""
 
     __module__ = "corral"
 
 
 class SerializationError(TypeError):
-    """A value cannot travel."""
+    """A value cannot be serialised to send to another process."""
 
     __module__ = "corral"
 

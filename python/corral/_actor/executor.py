@@ -71,12 +71,12 @@ class Executor(concurrent.futures.Executor):
         self._idle: list[Any] = []
         self._tasks: deque[_Task] = deque()
         self._changed = threading.Condition()
-        self._unfinished, self._shut, self._pid = 0, False, os.getpid()
+        self._unfinished, self._shut_down, self._pid = 0, False, os.getpid()
         _collector.start()
-        # A worker takes tasks only once it has a place. One that cannot start fails them.
+        # A worker takes tasks only once it has been placed. If it cannot start, they fail.
         for worker in self._workers:
             located = pool.request({"op": "locate", "id": worker._corral_reference.id})
-            self._then(located, functools.partial(self._employ, worker))
+            self._then(located, functools.partial(self._assign_task, worker))
         atexit.register(self._at_exit)
 
     @staticmethod
@@ -89,13 +89,13 @@ class Executor(concurrent.futures.Executor):
         """Queue a call of fn. Its arguments are serialised when a worker takes it."""
         result: concurrent.futures.Future[Any] = concurrent.futures.Future()
         with self._changed:
-            if self._shut:
+            if self._shut_down:
                 raise RuntimeError("the executor has been shut down")
             self._tasks.append((result, fn, args, kwargs))
             self._unfinished += 1
             worker = self._idle.pop(0) if self._idle else None
         if worker is not None:
-            self._employ(worker)
+            self._assign_task(worker)
         return result
 
     def map(
@@ -116,19 +116,19 @@ class Executor(concurrent.futures.Executor):
         results = super().map(functools.partial(_run_chunk, fn), chunks, timeout=timeout, **more)
         return (value for chunk in results for value in chunk)
 
-    def _employ(self, worker: Any) -> None:
+    def _assign_task(self, worker: Any) -> None:
         while task := self._next_task(worker):
             result, function, args, kwargs = task
             if not result.set_running_or_notify_cancel():
-                self._count_off(1)
+                self._tasks_ended(1)
                 continue
             try:
                 call = worker.run(function, *args, **kwargs)
             except BaseException as error:
                 result.set_exception(error)
-                self._count_off(1)
+                self._tasks_ended(1)
                 if not isinstance(error, Exception):
-                    self._employ(worker)
+                    self._assign_task(worker)
                     raise
             else:
                 self._then(call, functools.partial(self._collect, worker, result, call))
@@ -148,15 +148,15 @@ class Executor(concurrent.futures.Executor):
             result.set_exception(error)
         else:
             result.set_result(value)
-        self._count_off(1)
-        self._employ(worker)
+        self._tasks_ended(1)
+        self._assign_task(worker)
 
-    def _count_off(self, tasks: int) -> None:
+    def _tasks_ended(self, tasks: int) -> None:
         with self._changed:
             self._unfinished -= tasks
-            if not self._shut or self._unfinished:
+            if not self._shut_down or self._unfinished:
                 return
-            # They are ended, since the traceback of a task's failure may keep their handles.
+            # Kill the workers, since a failed task's traceback may keep their handles alive.
             while self._workers:
                 reference = self._workers.pop()._corral_reference
                 reference.session.tell({"op": "kill", "id": reference.id, "flag": True})
@@ -166,20 +166,20 @@ class Executor(concurrent.futures.Executor):
     def _at_exit(self) -> None:
         try:
             self.shutdown()
-        except KeyboardInterrupt:  # it ends the wait for all calls
+        except KeyboardInterrupt:  # Ctrl-C also ends the wait for all other calls
             disconnect(timeout=0)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more tasks. The workers end after the last, which exit also waits for."""
+        """Take no more tasks. The workers end after the last one. Exiting waits for that too."""
         if os.getpid() != self._pid:  # a forked child is exiting
             return
         with self._changed:
-            self._shut = True
+            self._shut_down = True
             cancelled = [self._tasks.popleft() for _ in range(len(self._tasks) * cancel_futures)]
         for result, *_ in cancelled:
             result.cancel()
             result.set_running_or_notify_cancel()
-        self._count_off(len(cancelled))
+        self._tasks_ended(len(cancelled))
         if wait:
             with self._changed:
                 self._changed.wait_for(lambda: not self._unfinished)

@@ -12,7 +12,7 @@ Fault = dict[str, str]
 
 _MESSAGE_LIMIT = 4000
 _TRACEBACK_LIMIT = 100_000
-_REFUSALS: dict[str, type[Exception]] = {
+_ERROR_TYPES: dict[str, type[Exception]] = {
     "deadlock": errors.DeadlockError,
     "invalid": ValueError,
     "lost": errors.ObjectLostError,
@@ -37,7 +37,7 @@ def death(reason: str, message: str) -> Fault:
 def describe(
     callee: str, error: BaseException, plain: bool = False, contents: values.Contents | None = None
 ) -> tuple[Fault, bytes]:
-    """Return an exception's fault and, unless it is for Go or cannot travel, its pickle."""
+    """Return an exception's fault and its pickle, which is empty for Go or if pickling fails."""
     import traceback
 
     if isinstance(error, DependencyError):
@@ -65,19 +65,21 @@ def _text(error: BaseException) -> str:
 
 
 def _pickled(error: BaseException, contents: values.Contents | None) -> bytes:
-    """Pickle an exception, even if its __init__ is unlike its args, or a part cannot travel."""
+    """Pickle an exception, even if its __init__ does not take its args, or a part won't pickle."""
     with suppress(Exception):
         data = payloads.small_pickle(error, contents)
         if _text(pickle.loads(data)) == _text(error):
             return data
     with suppress(Exception):
-        args = tuple(arg if _travels(arg) else repr(arg)[:_MESSAGE_LIMIT] for arg in error.args)
-        state = {name: value for name, value in vars(error).items() if _travels(value)}
+        args = tuple(
+            arg if _is_small_pickle(arg) else repr(arg)[:_MESSAGE_LIMIT] for arg in error.args
+        )
+        state = {name: value for name, value in vars(error).items() if _is_small_pickle(value)}
         return payloads.small_pickle(values.Deferred(_assemble, type(error), args, state), contents)
     return b""
 
 
-def _travels(value: object) -> bool:
+def _is_small_pickle(value: object) -> bool:
     try:
         return len(payloads.small_pickle(value)) < frames.INLINE_LIMIT // 8
     except Exception:
@@ -113,7 +115,7 @@ def exception(fault: Fault, pickled: Any = b"") -> BaseException:
     if fault["kind"] == "raised":
         return raised(fault, pickled)
     if fault["kind"] != "died":
-        return _REFUSALS.get(fault["kind"], errors.RemoteError)(fault["message"])
+        return _ERROR_TYPES.get(fault["kind"], errors.RemoteError)(fault["message"])
     died: errors.ActorDiedError = _remote(errors.ActorDiedError, fault)
     died.reason = fault.get("reason", "")
     return died

@@ -20,8 +20,8 @@ MAX_NAME = 255
 
 _HEADER = struct.Struct("<BBBBIQQ")
 _HEADER_SIZE = _HEADER.size
-# It takes the kind, the codec, 1 for a segment, the name's and the meta's lengths, the id and the
-# body's length. The quickest paths use it in the place of pack.
+# Its arguments are the kind, the codec, 1 for a segment, the lengths of the name and the meta, the
+# id, and the body's length. The fast paths use it instead of pack.
 header = _HEADER.pack
 _MAX_META = 16 << 20
 _READ_SIZE = 64 << 10
@@ -50,7 +50,7 @@ def pack(kind: int, number: int, name: bytes, meta: bytes, codec: int, body: Bod
 
 
 def send_start(peer: socket.socket, data: bytes, segment: Segment, flags: int = NO_SIGNAL) -> int:
-    """Send a segment with the start of its frame, and return how much of that went."""
+    """Send a segment with the start of its frame, and return how many bytes were sent."""
     rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", segment.fd)
     return peer.sendmsg([data], [rights], flags)
 
@@ -71,7 +71,7 @@ def send_message(
 
 
 def explain(error: OSError) -> OSError:
-    """Add the limit and the next step to an error that comes of having too many files open."""
+    """Add the limit and the next step to an error caused by too many open files."""
     if error.errno != errno.EMFILE:
         return error
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -94,21 +94,21 @@ def dial(path: str) -> socket.socket:
 
 
 class Reader:
-    """Reads a socket's frames. After EOFError, which also stands for nonsense, it is spent."""
+    """Reads a socket's frames. EOFError means its end or malformed data, and no read may follow."""
 
     def __init__(self, peer: socket.socket) -> None:
         self._receive = peer.recvmsg
         self._rest = b""
         self._segments: deque[Segment] = deque()
         self._unread: deque[Frame] = deque()
-        # What receive has read, and nobody has taken.
+        # The results of recvmsg that receive has stored, and read has not parsed yet.
         self.arrived: list[Any] = []
 
     def receive(self) -> tuple[int, int, bytes] | None:
-        """Add to arrived. If that is then one bare frame, return its id, codec and body."""
+        """Read into arrived. If that is just one simple result, return its id, codec and body."""
         arrived = self.arrived
         try:
-            # No Python code runs between the read and the list, and so no signal's handler.
+            # No bytecode runs between the read and the append, so no signal handler can lose data.
             arrived.extend(starmap(self._receive, _ONE_READ))
         except BlockingIOError:
             return None
@@ -123,7 +123,7 @@ class Reader:
         return number, codec, data[_HEADER_SIZE:]
 
     def read(self) -> list[Frame]:
-        """Take the oldest of arrived, or else read once. Return the frames that this completes."""
+        """Parse the oldest item of arrived, or else read once. Return the completed frames."""
         try:
             data, rights, _, _ = (
                 self.arrived.pop(0)

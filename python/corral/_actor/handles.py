@@ -36,10 +36,10 @@ class Method:
 
 
 class ActorHandle(values.PoolValue):
-    """Stands for an actor, which ends once no process has a handle to it.
+    """A reference to an actor. The actor ends once no process has a handle to it.
 
-    Its methods and attributes are the actor's. It is safe from many threads, and can be passed
-    to other actors.
+    Use the actor's methods and attributes through the handle. It is safe to use from many threads,
+    and can be passed to other actors.
     """
 
     __module__ = "corral"

@@ -13,7 +13,7 @@ _SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGUSR1
 
 
 def without_signals(step: Callable[[], None]) -> None:
-    """Run a brief step, and only then the handlers of those signals that came meanwhile."""
+    """Run a brief step, and then the handlers of any signals that came meanwhile."""
     if threading.get_ident() != threading.main_thread().ident:
         step()
         return
@@ -24,7 +24,7 @@ def without_signals(step: Callable[[], None]) -> None:
     def defer(number: int, frame: object) -> None:
         if deferring:
             caught.append((number, frame))
-        else:  # another's exception has left this in place
+        else:  # another handler raised before this one was removed
             handlers[number](number, frame)
 
     try:

@@ -26,13 +26,13 @@ def original(named: Any) -> Any:
 
 
 def publish(name: str, value: Any, replace: bool = True) -> None:
-    """Give this actor's script a name."""
+    """In an actor, define a name in __main__ as the driver's script had it."""
     if not hosting or (not replace and find("__main__", name) is not None):
         return
     home = sys.modules["__main__"]
     *outer, last = name.split(".")
     for depth, part in enumerate(outer, 1):
-        if not hasattr(home, part):  # that class has not come
+        if not hasattr(home, part):  # the enclosing class has not been sent
             naming = {"__module__": "__main__", "__qualname__": ".".join(outer[:depth])}
             setattr(home, part, type(part, (), naming))
         home = getattr(home, part)
@@ -41,12 +41,12 @@ def publish(name: str, value: Any, replace: bool = True) -> None:
 
 
 def allow_instances(cls: type) -> None:
-    """Have the instances of a class pickled by its name, though a remote class may take that."""
+    """Let a class's instances be pickled even when its name now refers to a RemoteClass."""
     copyreg.dispatch_table.setdefault(cls, reduce_instance)
 
 
 def reduce_instance(instance: Any) -> Any:
-    """Return its usual reduction, with the class named another way if it has to be."""
+    """Return an instance's usual reduction, but find the class through its RemoteClass."""
     cls, reduced = type(instance), instance.__reduce_ex__(4)
     named = find(cls.__module__, cls.__qualname__)
     if named is cls or original(named) is not cls or isinstance(reduced, str):

@@ -14,7 +14,10 @@ from corral._actor.session import Reference
 
 
 class ObjectRef(values.PoolValue):
-    """A stored value. As an argument it arrives as that value, and within one as itself."""
+    """A reference to a value that is stored in the pool.
+
+    As a whole argument of a call it arrives as the value. Inside a container it stays a reference.
+    """
 
     __module__ = "corral"
     __slots__ = ("_reference", "_stored")

@@ -11,7 +11,7 @@ _ALIGNMENT = 16
 
 
 class Overlaps:
-    """Each run of memory that several tensors use, as a tensor of bytes."""
+    """Has each run of memory that several tensors use, as a tensor of bytes."""
 
     def __init__(self, tensors: list[Any]) -> None:
         self.runs: list[Any] = []
@@ -32,7 +32,7 @@ class Overlaps:
 
         storage = group[0].untyped_storage()
         start, stop = group[0].data_ptr() - storage.data_ptr(), end - storage.data_ptr()
-        if stop <= storage.nbytes():  # two arrays may each have lent a part of the same memory
+        if stop <= storage.nbytes():  # two storages may each cover only a part of the memory
             start -= start % _ALIGNMENT
             self.runs.append(torch.empty(0, dtype=torch.uint8).set_(storage)[start:stop])
 
@@ -56,7 +56,7 @@ def _view(run: Any, dtype: str, offset: int, *layout: Any) -> Any:
 
 
 def _extent(tensor: Any, below: float = float("inf")) -> int:
-    """Return how many bytes a tensor spans, along those dimensions whose strides are below that."""
+    """Return how many bytes a tensor spans, along the dimensions with strides under a limit."""
     dimensions = zip(tensor.shape, tensor.stride(), strict=True)
     steps = sum((size - 1) * stride for size, stride in dimensions if stride < below)
     return int((steps + 1) * tensor.element_size())

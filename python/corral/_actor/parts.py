@@ -28,7 +28,7 @@ def _call(part: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Part:
-    """Stands for a part until the expression's last step. No variable ever holds one.
+    """A proxy for a part, which lasts until the expression's last step. No variable ever has one.
 
     A write goes to the actor. A read gives what a copy of the attribute would.
     """
@@ -73,7 +73,7 @@ def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
     if step is not getattr or not callable(value) or getattr(value, "__self__", None) is not copy:
         return value
     if (changes := _changes(copy, key)) is None:
-        return _watched(value, _spell(actor.interface["class"], (*path, (step, key))))
+        return _warn_on_change(value, _format_path(actor.interface["class"], (*path, (step, key))))
 
     def method(*args: Any, **kwargs: Any) -> Any:
         if changes:
@@ -93,7 +93,7 @@ def _read(part: Part, step: Callable[[Any, Any], Any], key: Any) -> Any:
 
 
 def _changes(owner: object, method: str) -> bool | None:
-    """Return whether a method changes its object, or None if only trying will show."""
+    """Return whether a method changes its object, or None if that is not known."""
     kind = type(owner)
     if isinstance(owner, _CONTAINERS) and method in _CONTAINER_CHANGES:
         return True
@@ -108,32 +108,32 @@ def _changes(owner: object, method: str) -> bool | None:
     return None
 
 
-def _watched(method: Any, spelt: str) -> Callable[..., Any]:
-    """Return a copy's method, which warns if it changes a copy that the caller does not keep."""
+def _warn_on_change(method: Any, label: str) -> Callable[..., Any]:
+    """Wrap a method of a copy, to warn if it changes a copy that the caller does not keep."""
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def checked(*args: Any, **kwargs: Any) -> Any:
         before = _digest(method.__self__)
         result, caller = method(*args, **kwargs), sys._getframe(1)
         kept = result is method.__self__ and not bytecode.is_dropped(caller.f_code, caller.f_lasti)
         if not kept and _digest(method.__self__) != before:
             warnings.warn(
-                f"{spelt}() has changed a copy, and not the actor; call it from one of the "
+                f"{label}() has changed a copy, and not the actor; call it from one of the "
                 "actor's methods, or read the attribute into a variable if you mean the copy",
                 RuntimeWarning,
                 stacklevel=2,
             )
         return result
 
-    return watched
+    return checked
 
 
 def _digest(value: object) -> int:
     digest = 0
-    with suppress(Exception):  # a change may be that it can no longer be pickled
+    with suppress(Exception):  # the change may have made it unpicklable
         for piece in payloads.parts_of(value, False, values.Contents(None))[1]:
             digest = zlib.crc32(piece, digest)
     return digest
 
 
-def _spell(name: str, path: Path) -> str:
+def _format_path(name: str, path: Path) -> str:
     return name + "".join(f".{key}" if step is getattr else f"[{key!r}]" for step, key in path)

@@ -64,7 +64,7 @@ def encode(
     except PoolError:
         raise
     except Exception as error:
-        raise SerializationError(_blame(named(), plain, error)) from error
+        raise SerializationError(_explain_failure(named(), plain, error)) from error
     size = sum(map(len, parts))
     if size <= INLINE_LIMIT:
         return codec, b"".join(parts)
@@ -88,7 +88,7 @@ def decode(codec: int, body: Any) -> Any:
     return pickle.loads(pieces[0], buffers=pieces[1:])
 
 
-def _blame(named: dict[str, object], plain: bool, error: Exception) -> str:
+def _explain_failure(named: dict[str, object], plain: bool, error: Exception) -> str:
     """Say which value cannot be serialised, following it down to the part that fails."""
 
     def fails(value: object) -> bool:

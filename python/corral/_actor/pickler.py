@@ -22,9 +22,10 @@ from corral._actor.values import Contents, Deferred, PoolValue
 _OUT_OF_BAND = 4096
 _CACHED = type(functools.cache(len))
 
-# Of the classes that travel by value, those that have come from elsewhere follow their sender's.
+# The classes that are pickled by value. A received class is updated each time that it arrives
+# again, but this process's own classes never are.
 _own: weakref.WeakSet[type] = weakref.WeakSet()
-_followers: weakref.WeakSet[type] = weakref.WeakSet()
+_received: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -> bytes:
@@ -67,10 +68,10 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                 return reduced
             make, args, state, _, _, fill = reduced
             return make, args, (fill, state), None, None, _fill_function
-        if kind is _CACHED and value.__module__ == "__main__":  # which would go by its name
+        if kind is _CACHED and value.__module__ == "__main__":  # pickle would store only its name
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:
-            # From 3.1.3, cloudpickle drops the file's name, and so tracebacks their source lines.
+            # From 3.1.3, cloudpickle drops the file's name, so tracebacks lose their source.
             make, args = self.dispatch_table[CodeType](value)
             return make, tuple(value.co_filename if _is_no_file(arg) else arg for arg in args)
         if kind is ModuleType:
@@ -118,7 +119,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         reduced = super().reducer_override(cls)
         if reduced is NotImplemented or len(reduced) < 6:
             return reduced
-        if cls not in _followers:
+        if cls not in _received:
             _own.add(cls)
         make, args, state, _, _, fill = reduced
         if issubclass(cls, Enum) and enums.can_rebuild(cls):
@@ -129,7 +130,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
 
 def _name_of(defined: Any) -> Any:
-    """Return what has a definition's name in the script: itself, its remote class, or else None."""
+    """Return what the script has under a definition's name: itself, its remote class, or None."""
     named = names.find("__main__", defined.__qualname__)
     return named if names.original(named) is defined else None
 
@@ -147,11 +148,11 @@ def _original_class(module: str, name: str) -> Any:
 
 
 def _fill(cls: type, filling: tuple[Any, ...]) -> None:
-    """Leave a class alone that has come home, or its methods would get copies of their globals."""
+    """Fill in an unpickled class, unless it is ours: its methods would get copied globals."""
     fill, state, *naming = filling
     if cls not in _own:
         fill(cls, state)
-        _followers.add(cls)
+        _received.add(cls)
         if naming:
             cls.__qualname__ = naming[0]
             names.publish(*naming)
@@ -164,7 +165,7 @@ def _fill_function(function: FunctionType, filling: tuple[Any, Any]) -> None:
 
 
 def make_own(cls: type) -> None:
-    """Settle an actor's class, and put its script's names where multiprocessing looks."""
+    """Stop updates to an actor's class, and put its globals in __main__ for multiprocessing."""
     script = vars(sys.modules["__main__"])
     for base in cls.__mro__:
         _own.add(base)

@@ -42,7 +42,7 @@ class Reply:
         self._unread: _UnreadFailure | None = None
 
     def done(self) -> bool:
-        """Return whether the call has ended, well or badly."""
+        """Return whether the call has ended, with a value or an exception."""
         return self._done
 
     def result(self, timeout: float | None = None) -> Any:

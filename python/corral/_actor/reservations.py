@@ -10,7 +10,7 @@ from corral._actor.session import Reference
 
 
 def amount(name: str, value: Any) -> float:
-    """Return a resource's amount, or raise."""
+    """Return a resource's amount as a float, or raise TypeError or ValueError."""
     if isinstance(value, (bool, str)) or not hasattr(value, "__float__"):
         raise TypeError(f"the amount of {name} must be a number, not {value!r}")
     if not value >= 0:
@@ -19,14 +19,14 @@ def amount(name: str, value: Any) -> float:
 
 
 def amounts(resources: Any) -> dict[str, float]:
-    """Return a bundle's amounts, or raise."""
+    """Return a bundle's amounts as floats, or raise TypeError or ValueError."""
     if not isinstance(resources, Mapping) or not all(isinstance(key, str) for key in resources):
         raise TypeError(f"resources are a dict such as {{'CPU': 1, 'GPU': 0.5}}, not {resources!r}")
     return {name: amount(name, value) for name, value in resources.items()}
 
 
 class Bundle(values.PoolValue):
-    """A place for actors, given to them as the option bundle."""
+    """One part of a reservation. Pass it to an actor as the option bundle."""
 
     __module__ = "corral"
 
@@ -47,7 +47,10 @@ def _restore(number: int, index: int) -> Bundle:
 
 
 class Reservation(Sequence[Bundle]):
-    """Bundles, in the order asked for. It lasts while it, a bundle or an actor in one does."""
+    """The bundles that were reserved, in order.
+
+    They stay reserved while this object, a bundle or an actor in one is alive.
+    """
 
     __module__ = "corral"
 

@@ -1,9 +1,9 @@
 """Shared memory for large payloads.
 
-A receiver maps a segment privately, so what it writes is its own. Fresh pages cost far more
-than the copy into them, so the sender fills a segment again, but only once nobody can see it.
-The kernel says when: each use is a new opening of the file with a shared lock, which lasts
-while any descriptor or mapping of that opening does, in any process or in any socket.
+A receiver maps a segment privately, so its writes affect only itself. Fresh pages cost far more
+than copying into them, so the sender reuses a segment, but only once no process can still read it.
+The kernel tracks that: each use reopens the file and takes a shared lock, which lasts while any
+descriptor or mapping from that open call exists, in any process or in any socket.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class _Spare:
         self.mapping: mmap.mmap | None = None
         self.used = time.monotonic()
 
-    def is_unseen(self) -> bool:
+    def is_unused(self) -> bool:
         try:
             fcntl.flock(self.segment.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
@@ -67,7 +67,7 @@ class _Spare:
 
 
 def _copy(target: memoryview, source: Any) -> None:
-    """One core cannot fill the memory bus, and NumPy copies without the interpreter's lock."""
+    """Copy on several threads. One core cannot fill the memory bus, and NumPy releases the GIL."""
     numpy = sys.modules.get("numpy")
     count = min(len(source) // _BYTES_PER_THREAD, _MOST_THREADS)
     # At exit, Python starts no more threads.
@@ -102,22 +102,22 @@ os.register_at_fork(after_in_child=_forget_spares)
 
 
 def fill(parts: Sequence[Any], size: int, make: Callable[[int], Segment]) -> Segment:
-    """Return a segment that holds the parts, which are bytes. Make gives an empty one."""
+    """Return a segment that holds the parts, which are bytes. Make returns an empty segment."""
     with _lock:
         fitting = (s for s in reversed(_spares) if size <= s.segment.size <= 2 * size)
-        if spare := next((s for s in fitting if s.is_unseen()), None):
+        if spare := next((s for s in fitting if s.is_unused()), None):
             _spares.remove(spare)
     if spare:
         spare.refill(parts)
     else:
         spare = _Spare(_write(make(size), parts))
     try:
-        lent = Segment(os.open(_REOPENED % spare.segment.fd, os.O_RDONLY | os.O_CLOEXEC), size)
-        fcntl.flock(lent.fd, fcntl.LOCK_SH)
-    except OSError:  # as with no /proc; it is then used once
+        opened = Segment(os.open(_REOPENED % spare.segment.fd, os.O_RDONLY | os.O_CLOEXEC), size)
+        fcntl.flock(opened.fd, fcntl.LOCK_SH)
+    except OSError:  # without /proc, each segment is used only once
         return Segment(os.dup(spare.segment.fd), size)
     _keep(spare)
-    return lent
+    return opened
 
 
 def _write(segment: Segment, parts: Sequence[Any]) -> Segment:

@@ -19,7 +19,7 @@ from corral._actor.startup import Startup, close_in_children
 
 
 class Server:
-    """Runs one call at a time, on the main thread."""
+    """Constructs the actor, and runs one call at a time on the main thread."""
 
     def __init__(self, startup: Startup) -> None:
         self.session, self.reporter = startup.session, startup.reporter
