@@ -1,4 +1,7 @@
-// Package cli is the corral command.
+// Package cli is the corral command. Each file has a command, or a few that go together.
+//
+// A command's own flags are declared beside it. The flags that describe the job of corral run, such as -j and
+// --max_retries, belong to its component: see package component.
 package cli
 
 import (
@@ -38,7 +41,7 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// An exitCode ends the command with a job's code. All has been said by then.
+// An exitCode ends the command with a job's code, and prints nothing more.
 type exitCode int
 
 func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
@@ -47,27 +50,39 @@ func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 func Run(args []string, stdin *os.File, stdout, stderr io.Writer) int {
 	c := &cli{stdin: stdin, stdout: stdout, stderr: stderr}
 	root := c.rootCommand()
-	args = append([]string{}, args...)
-	// Only run reads its own flags, and so only it knows a long one with one dash.
-	if len(args) > 0 && (args[0] == "pool" || args[0] == "search") {
-		for i, arg := range args {
-			if arg == "--" {
-				break
-			} else if arg == "-cfg" || strings.HasPrefix(arg, "-cfg=") {
-				args[i] = "-" + arg
-			}
-		}
-	}
-	root.SetArgs(args)
+	root.SetArgs(respellCfg(args))
 	err := root.ExecuteContext(context.Background())
 	if code, isCode := errors.AsType[exitCode](err); isCode || err == nil {
 		return int(code)
 	}
 	c.say("%v", err)
-	if errors.As(err, new(usageError)) || errors.As(err, new(*search.InputError)) || errors.As(err, new(*spec.HandleError)) || errors.As(err, new(*spec.UnknownSchedulerError)) {
+	if isBadInput(err) {
 		return 2
 	}
 	return 1
+}
+
+// respellCfg turns -cfg into --cfg for the commands whose flags cobra parses, since it would read -c -f -g.
+// The result is never nil, which cobra would replace with os.Args.
+func respellCfg(args []string) []string {
+	args = append([]string{}, args...)
+	if len(args) == 0 || args[0] != "pool" && args[0] != "search" {
+		return args
+	}
+	for i, arg := range args {
+		if arg == "--" {
+			break
+		}
+		if arg == "-cfg" || strings.HasPrefix(arg, "-cfg=") {
+			args[i] = "-" + arg
+		}
+	}
+	return args
+}
+
+func isBadInput(err error) bool {
+	return errors.As(err, new(usageError)) || errors.As(err, new(*search.InputError)) ||
+		errors.As(err, new(*spec.HandleError)) || errors.As(err, new(*spec.UnknownSchedulerError))
 }
 
 func (c *cli) rootCommand() *cobra.Command {
@@ -97,7 +112,8 @@ func (c *cli) rootCommand() *cobra.Command {
 			return usagef("unknown command %q; %s", args[0], suggest.Hint(args[0], names))
 		},
 	}
-	flags.Add(root.PersistentFlags(), new(string), "log_level", "", "", false).Hidden = true // TorchX's
+	flags.Add(root.PersistentFlags(), new(string), "log_level", "", "",
+		false).Hidden = true // accepted for TorchX's sake
 	root.SetOut(c.stdout)
 	root.SetErr(c.stderr)
 	root.SetGlobalNormalizationFunc(flags.Normalize)
@@ -109,66 +125,16 @@ func (c *cli) rootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		c.runCommand(), c.rerunCommand(), c.torchrunCommand(), c.gcCommand(), c.versionCommand(),
-		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(), c.logCommand(), c.metricsCommand(), c.stacksCommand(),
-		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(), c.poolCommand(), c.searchCommand(), c.uiCommand(), c.topCommand(),
-		c.copyCommand(), c.doctorCommand(), c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
+		c.listCommand(), c.statusCommand(), c.whyCommand(), c.describeCommand(),
+		c.logCommand(), c.metricsCommand(), c.stacksCommand(), c.copyCommand(),
+		c.waitCommand(), c.signalCommand(), c.cancelCommand(), c.deleteCommand(),
+		c.poolCommand(), c.searchCommand(), c.uiCommand(), c.topCommand(), c.doctorCommand(),
+		c.builtinsCommand(), c.resourcesCommand(), c.runoptsCommand(), c.configureCommand(),
 	)
 	if log, _, err := root.Find([]string{"log"}); err == nil {
 		log.ValidArgsFunction = completeJob
 	}
 	return root
-}
-
-// group returns a command that holds others.
-func group(name, short string, members ...*cobra.Command) *cobra.Command {
-	var names []string
-	for _, member := range members {
-		names = append(names, member.Name())
-	}
-	command := &cobra.Command{
-		Use: name + " " + strings.Join(names, "|"), Short: short, Args: cobra.ArbitraryArgs,
-		RunE: func(_ *cobra.Command, args []string) error {
-			if last := len(names) - 1; len(args) == 0 {
-				return usagef("say what to do: corral %s %s or %s", name, strings.Join(names[:last], ", "), names[last])
-			}
-			return usagef("unknown command %q; %s", name+" "+args[0], suggest.Hint(args[0], names))
-		},
-	}
-	command.AddCommand(members...)
-	return command
-}
-
-// takes returns a check that a command has from least to most arguments.
-func takes(least, most int) cobra.PositionalArgs {
-	return func(command *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return usagef("name a job by its handle, the start of its id, or last; the form is: corral %s", command.Use)
-		case len(args) > most:
-			return usagef("unexpected argument %q; the form is: corral %s", args[most], command.Use)
-		}
-		return nil
-	}
-}
-
-// jobCommand returns a command that acts on one job.
-func (c *cli) jobCommand(name, short string, act func(context.Context, spec.Handle) error) *cobra.Command {
-	return &cobra.Command{
-		Use: name + " HANDLE", Short: short, Args: takes(1, 1), ValidArgsFunction: completeJob,
-		RunE: func(command *cobra.Command, args []string) error {
-			handle, err := c.runner.Resolve(command.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return act(command.Context(), handle)
-		},
-	}
-}
-
-// withJSON gives a command the --json flag.
-func (c *cli) withJSON(command *cobra.Command) *cobra.Command {
-	command.Flags().BoolVar(&c.json, "json", false, "print JSON")
-	return command
 }
 
 func (c *cli) printJSON(value any) error {

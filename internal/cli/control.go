@@ -12,12 +12,13 @@ import (
 )
 
 func (c *cli) waitCommand() *cobra.Command {
-	return c.withJSON(c.jobCommand("wait", "Wait for a job, and exit as it did", func(ctx context.Context, handle spec.Handle) error {
+	const short = "Wait for a job, and exit as it did"
+	return c.withJSON(c.jobCommand("wait", short, func(ctx context.Context, handle spec.Handle) error {
 		status, err := c.runner.Wait(ctx, handle)
 		if err == nil && c.json {
 			return cmp.Or[error](c.printJSON(status), exitCode(*status.ExitCode))
 		}
-		return c.conclude(status, err)
+		return c.reportEnd(status, err)
 	}))
 }
 
@@ -30,7 +31,8 @@ func (c *cli) stop(ctx context.Context, handle spec.Handle, force bool) (spec.Ap
 
 func (c *cli) cancelCommand() *cobra.Command {
 	var force bool
-	command := c.jobCommand("cancel", "Stop a job, and wait until its processes are gone", func(ctx context.Context, handle spec.Handle) error {
+	const short = "Stop a job, and wait until its processes are gone"
+	command := c.jobCommand("cancel", short, func(ctx context.Context, handle spec.Handle) error {
 		status, err := c.stop(ctx, handle, force)
 		if err == nil {
 			c.say("%s", explain.Headline(status))
@@ -43,7 +45,8 @@ func (c *cli) cancelCommand() *cobra.Command {
 
 func (c *cli) deleteCommand() *cobra.Command {
 	var force bool
-	command := c.jobCommand("delete", "Cancel a job and remove its record and logs, but no file that it wrote", func(ctx context.Context, handle spec.Handle) error {
+	const short = "Cancel a job and remove its record and logs, but no file that it wrote"
+	command := c.jobCommand("delete", short, func(ctx context.Context, handle spec.Handle) error {
 		// A job whose record is damaged has no status, and can still be deleted.
 		if status, err := c.stop(ctx, handle, force); err != nil && status.State != "" && !force {
 			return fmt.Errorf("%w, or delete it anyway with --force", err)
@@ -54,13 +57,15 @@ func (c *cli) deleteCommand() *cobra.Command {
 		c.say("deleted %s", handle)
 		return nil
 	})
-	command.Flags().BoolVarP(&force, "force", "f", false, "allow no grace period, and go ahead even if its state is unknown or it wrote beside its code")
+	command.Flags().BoolVarP(&force, "force", "f", false,
+		"allow no grace period, and go ahead even if its state is unknown or it wrote beside its code")
 	return command
 }
 
 func (c *cli) signalCommand() *cobra.Command {
 	var name string
-	command := c.jobCommand("signal", "Send a signal to each rank that handles it", func(ctx context.Context, handle spec.Handle) error {
+	const short = "Send a signal to each rank that handles it"
+	command := c.jobCommand("signal", short, func(ctx context.Context, handle spec.Handle) error {
 		return c.runner.Signal(ctx, handle, name)
 	})
 	command.Use += " USR1|USR2"

@@ -19,7 +19,7 @@ import (
 	"github.com/corral-ml/corral/internal/text/units"
 )
 
-type finding struct {
+type checkResult struct {
 	Name   string `json:"name"`
 	Usable bool   `json:"usable"`
 	Detail string `json:"detail"`
@@ -27,9 +27,11 @@ type finding struct {
 
 func (c *cli) doctorCommand() *cobra.Command {
 	return c.withJSON(&cobra.Command{
-		Use: "doctor [HANDLE]", Short: "Say which schedulers, Python and GPUs are usable here, or whether a job can be reached", Args: takes(0, 1),
+		Use:   "doctor [HANDLE]",
+		Short: "Say which schedulers, Python and GPUs are usable here, or whether a job can be reached",
+		Args:  takes(0, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			var findings []finding
+			var results []checkResult
 			rows := [][]string{}
 			examine := func(name string, check func(context.Context) (string, error)) {
 				ctx, cancel := context.WithTimeout(command.Context(), 30*time.Second)
@@ -39,22 +41,23 @@ func (c *cli) doctorCommand() *cobra.Command {
 				if err != nil {
 					verdict, detail = "no", err.Error()
 				}
-				findings, rows = append(findings, finding{name, err == nil, detail}), append(rows, []string{name, verdict, detail})
+				results = append(results, checkResult{name, err == nil, detail})
+				rows = append(rows, []string{name, verdict, detail})
 			}
 			if len(args) == 1 {
 				examine(args[0], func(ctx context.Context) (string, error) { return c.checkJob(ctx, args[0]) })
 			} else {
-				c.examineMachine(examine)
+				c.checkMachine(examine)
 			}
 			if c.json {
-				return c.printJSON(findings)
+				return c.printJSON(results)
 			}
 			return c.printTable(rows)
 		},
 	})
 }
 
-func (c *cli) examineMachine(examine func(name string, check func(context.Context) (string, error))) {
+func (c *cli) checkMachine(examine func(name string, check func(context.Context) (string, error))) {
 	for _, name := range c.runner.Schedulers() {
 		examine(name, func(ctx context.Context) (string, error) { return c.runner.Check(ctx, name) })
 	}
@@ -111,7 +114,7 @@ func checkGPUs(ctx context.Context) (string, error) {
 	return units.Count(len(devices), "GPU"), nil
 }
 
-// checkHome tries a file in Corral's home, or in the nearest folder that it would be made in.
+// checkHome writes a file in Corral's home or, if that does not exist yet, in its nearest ancestor.
 func checkHome(context.Context) (string, error) {
 	dir, err := home.Dir()
 	if err != nil {
@@ -121,7 +124,8 @@ func checkHome(context.Context) (string, error) {
 		file, err := os.CreateTemp(at, ".corral-doctor")
 		if err == nil {
 			return dir, cmp.Or(file.Close(), os.Remove(file.Name()))
-		} else if !os.IsNotExist(err) || at == filepath.Dir(at) {
+		}
+		if !os.IsNotExist(err) || at == filepath.Dir(at) {
 			return "", fmt.Errorf("cannot write to %s (%w); set CORRAL_HOME", dir, errors.Unwrap(err))
 		}
 	}

@@ -16,18 +16,22 @@ func (c *cli) gcCommand() *cobra.Command {
 	var olderThan string
 	var dryRun bool
 	command := &cobra.Command{
-		Use: "gc", Short: "Remove old jobs, with their workspaces and cluster objects, and never a checkpoint", Args: takes(0, 0),
+		Use:   "gc",
+		Short: "Remove old jobs, with their workspaces and cluster objects, and never a checkpoint",
+		Args:  takes(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
 			age, err := units.ParseDuration(olderThan)
 			if err != nil {
 				return usagef("--older_than: %w", err)
-			} else if age != 0 && strings.Trim(olderThan, "0123456789. ") == "" {
+			}
+			if age != 0 && strings.Trim(olderThan, "0123456789. ") == "" {
 				return usagef("--older_than needs a unit, as in %sd", olderThan)
 			}
 			report, err := gc.Collect(command.Context(), c.runner, age, dryRun)
 			if err != nil && len(report.Jobs) == 0 {
 				return err
-			} else if c.json {
+			}
+			if c.json {
 				return errors.Join(err, c.printJSON(report))
 			}
 			verb := "removed"

@@ -23,7 +23,8 @@ func (c *cli) logCommand() *cobra.Command {
 		Use: "log HANDLE[/ROLE[/0,1]]", Aliases: []string{"logs"}, Short: "Print a job's output", Args: takes(1, 1),
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			if pattern != "" {
-				if options.Match, err = regexp.Compile(pattern); err != nil {
+				options.Match, err = regexp.Compile(pattern)
+				if err != nil {
 					return usagef("--regex: %w", err)
 				}
 			}
@@ -76,7 +77,7 @@ func (c *cli) log(ctx context.Context, target string, options runner.LogOptions)
 func splitLogTarget(target string, options *runner.LogOptions) (job string, err error) {
 	parts, own := strings.Split(strings.TrimSuffix(target, "/"), "/"), 1
 	if strings.Contains(target, "://") {
-		own = min(len(parts), 4) // scheduler:, nothing, session, id
+		own = min(len(parts), 4) // a handle splits into "scheduler:", "", the session and the id
 	}
 	job, parts = strings.Join(parts[:own], "/"), parts[own:]
 	if len(parts) > 0 {
@@ -94,13 +95,13 @@ func splitLogTarget(target string, options *runner.LogOptions) (job string, err 
 	return job, nil
 }
 
-// checkAttempts refuses an attempt that has not happened, unless it may yet be followed.
+// checkAttempts refuses an attempt that has not happened, unless --tail is waiting for it.
 func (c *cli) checkAttempts(ctx context.Context, handle spec.Handle, options runner.LogOptions) error {
 	if len(options.Attempts) == 0 {
 		return nil
 	}
 	if job, err := c.runner.Describe(ctx, handle); err != nil || workload.Of(job.App).OnDemand {
-		return err // each actor counts its own
+		return err // in a pool, each actor has its own attempts
 	}
 	status, err := c.runner.Status(ctx, handle)
 	if err != nil {

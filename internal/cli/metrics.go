@@ -26,7 +26,8 @@ import (
 func (c *cli) metricsCommand() *cobra.Command {
 	options := runner.MetricsOptions{Warn: func(text string) { c.say("%s", text) }}
 	var asCSV bool
-	command := c.jobCommand("metrics", "Print what a job has reported", func(ctx context.Context, handle spec.Handle) error {
+	const short = "Print what a job has reported"
+	command := c.jobCommand("metrics", short, func(ctx context.Context, handle spec.Handle) error {
 		if asCSV && c.json {
 			return usagef("give one of --csv and --json")
 		}
@@ -67,7 +68,8 @@ func printJSONList[T any](w io.Writer, items iter.Seq[T]) error {
 		text.WriteString(before)
 		if err := encoder.Encode(item); err != nil {
 			return err
-		} else if _, err := out.Write(text.Bytes()[:text.Len()-1]); err != nil {
+		}
+		if _, err := out.Write(text.Bytes()[:text.Len()-1]); err != nil {
 			return err
 		}
 		before, end = ",\n  ", "\n]\n"
@@ -84,7 +86,7 @@ const roleColumn = 1
 // A sheet lays out rows with a column for each metric. It reads them once for the layout, and again to print them.
 type sheet struct {
 	rows iter.Seq[runner.Row]
-	// full is for a spreadsheet, which gets values in full.
+	// full keeps every digit and the whole time, for a spreadsheet.
 	full    bool
 	header  []string
 	columns map[string]int
@@ -93,10 +95,13 @@ type sheet struct {
 }
 
 func newSheet(rows iter.Seq[runner.Row], full bool) *sheet {
-	s := &sheet{rows: rows, full: full, header: slices.Clone(ownColumns), columns: map[string]int{}, roles: map[string]bool{}}
+	s := &sheet{
+		rows: rows, full: full, header: slices.Clone(ownColumns), columns: map[string]int{}, roles: map[string]bool{},
+	}
 	var line []string
 	for row := range rows {
-		s.roles[row.Role], line = true, s.cells(line, row)
+		s.roles[row.Role] = true
+		line = s.cells(line, row)
 		s.widths = widen(s.widths, line)
 	}
 	for i, name := range ownColumns {
@@ -108,17 +113,20 @@ func newSheet(rows iter.Seq[runner.Row], full bool) *sheet {
 	return s
 }
 
-// cells returns a row's line, in the memory of an earlier one. A new metric gets a column.
+// cells returns the cells of a row, reusing the memory of line. A metric that is new gets a column.
 func (s *sheet) cells(line []string, row runner.Row) []string {
 	value, layout, text := reports.Field.Brief, time.TimeOnly, terminal.Printable
 	if s.full {
 		value, layout, text = reports.Field.Text, "2006-01-02T15:04:05.000Z07:00", spreadsheet.Inert
 	}
-	line = append(line[:0], row.Time.Local().Format(layout), text(row.Role), strconv.Itoa(row.Attempt), strconv.Itoa(row.Rank))
+	line = append(line[:0], row.Time.Local().Format(layout), text(row.Role), strconv.Itoa(row.Attempt),
+		strconv.Itoa(row.Rank))
 	line = append(line, make([]string, len(s.header)-len(line))...)
 	for _, field := range reports.Fields(row.Metrics) {
 		if s.columns[field.Name] == 0 {
-			s.columns[field.Name], s.header, line = len(s.header), append(s.header, text(field.Name)), append(line, "")
+			s.columns[field.Name] = len(s.header)
+			s.header = append(s.header, text(field.Name))
+			line = append(line, "")
 		}
 		cell := value(field)
 		if !s.full || field.Value[0] == '"' && cell != "-Infinity" {
@@ -144,7 +152,7 @@ func (s *sheet) print(write func(line []string) error) error {
 	return nil
 }
 
-// shown removes the column that says nothing.
+// shown removes the role column from a line if there is only one role.
 func shown[T any](s *sheet, line []T) []T {
 	if len(s.roles) > 1 {
 		return line
@@ -157,15 +165,4 @@ func (s *sheet) printCSV(w io.Writer) error {
 	err := s.print(out.Write)
 	out.Flush()
 	return cmp.Or(err, out.Error())
-}
-
-func (s *sheet) printTable(w io.Writer) error {
-	var text []byte
-	out, widths := bufio.NewWriter(w), shown(s, slices.Clone(s.widths))
-	err := s.print(func(line []string) error {
-		text = appendColumns(text[:0], line, widths)
-		_, err := out.Write(text)
-		return err
-	})
-	return cmp.Or(err, out.Flush())
 }

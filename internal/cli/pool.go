@@ -25,8 +25,9 @@ import (
 
 func (c *cli) poolCommand() *cobra.Command {
 	return group("pool", "Keep a pool of nodes that drivers run actors on", c.poolStartCommand(),
-		c.withJSON(c.onPool("status", "Show a pool's nodes and actors, what waits and what has died", c.poolStatus)),
-		c.onPool("stop", "Stop a pool and its actors", func(ctx context.Context, job scheduler.Job) error {
+		c.withJSON(c.namedPoolCommand("status", "Show a pool's nodes and actors, what waits and what has died",
+			c.poolStatus)),
+		c.namedPoolCommand("stop", "Stop a pool and its actors", func(ctx context.Context, job scheduler.Job) error {
 			status, err := c.runner.Cancel(ctx, job.Handle)
 			if err == nil {
 				c.say("%s", explain.Headline(status))
@@ -38,7 +39,7 @@ func (c *cli) poolCommand() *cobra.Command {
 func (c *cli) poolStartCommand() *cobra.Command {
 	var options pooljob.Options
 	var config, resources map[string]string
-	var how launchFlags
+	var how submitFlags
 	command := &cobra.Command{
 		Use: "start", Short: "Start a pool that lasts until it is stopped, and print its handle", Args: takes(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -50,7 +51,8 @@ func (c *cli) poolStartCommand() *cobra.Command {
 			for key, value := range config {
 				options.Config[key] = value
 			}
-			if options.Resources, err = parseAmounts(resources); err != nil {
+			options.Resources, err = parseAmounts(resources)
+			if err != nil {
 				return err
 			}
 			if command.Flags().Changed("nodes") && options.Nodes < 1 {
@@ -77,23 +79,24 @@ func (c *cli) poolStartCommand() *cobra.Command {
 func parseAmounts(resources map[string]string) (amounts protocol.Amounts, err error) {
 	amounts = protocol.Amounts{}
 	for name, amount := range resources {
-		if amounts[name], err = strconv.ParseFloat(amount, 64); err != nil {
+		amounts[name], err = strconv.ParseFloat(amount, 64)
+		if err != nil {
 			return nil, usagef("--resources: the amount of %s, %q, is not a number", name, amount)
 		}
 	}
 	return amounts, nil
 }
 
-func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how launchFlags) error {
-	err := c.carryOut(ctx, plan, launchFlags{detach: true, dryRun: how.dryRun})
+func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how submitFlags) error {
+	err := c.submit(ctx, plan, submitFlags{detach: true, dryRun: how.dryRun})
 	if err == nil && !how.dryRun && (how.wait || !plan.Queued) {
 		_, err = pooljob.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
 	}
 	return err
 }
 
-// onPool returns a command that acts on the pool that it is given, or else the only one that has not ended.
-func (c *cli) onPool(name, short string, act func(context.Context, scheduler.Job) error) *cobra.Command {
+// namedPoolCommand returns a command that acts on the pool that it is given, or else the only one that has not ended.
+func (c *cli) namedPoolCommand(name, short string, act func(context.Context, scheduler.Job) error) *cobra.Command {
 	return &cobra.Command{
 		Use: name + " [HANDLE]", Short: short, Args: takes(0, 1), ValidArgsFunction: completeJob,
 		RunE: func(command *cobra.Command, args []string) (err error) {
@@ -120,7 +123,8 @@ func (c *cli) onlyPool(ctx context.Context) (scheduler.Job, error) {
 	case len(pools) == 0:
 		return scheduler.Job{}, errors.New("no pool is running; corral pool start starts one")
 	case len(pools) > 1:
-		return scheduler.Job{}, usagef("%d pools are running, such as %s and %s; name one", len(pools), pools[0].Handle.ID, pools[1].Handle.ID)
+		return scheduler.Job{}, usagef("%d pools are running, such as %s and %s; name one", len(pools),
+			pools[0].Handle.ID, pools[1].Handle.ID)
 	}
 	return c.runner.Describe(ctx, pools[0].Handle)
 }

@@ -32,10 +32,10 @@ Flags:
 Flags for a script, which are those of dist.ddp:
 %s`
 
-// runFlags are the flags of run that no component sees.
+// runFlags are the flags of run itself. Those that describe the job, such as -j, are declared in package component.
 type runFlags struct {
 	launch.Options
-	launchFlags
+	submitFlags
 	stdin, help bool
 }
 
@@ -44,7 +44,7 @@ func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 	set.VarP(flags.Value(&f.Scheduler), "scheduler", "s", "where to run: "+registry.Help())
 	set.Var(flags.Value(&f.Config), "cfg", "the scheduler's run options; corral runopts lists them")
 	set.Var(flags.Value(&f.Config), "scheduler_args", "the same as -cfg")
-	c.addLaunchFlags(set, &f.launchFlags)
+	c.addSubmitFlags(set, &f.submitFlags)
 	f.addTorchXFlags(set)
 	set.BoolVar(&f.help, "help", false, "show this help")
 	return set
@@ -52,11 +52,12 @@ func (c *cli) runFlagSet(f *runFlags) *pflag.FlagSet {
 
 // addTorchXFlags adds the flags that run has for TorchX's sake.
 func (f *runFlags) addTorchXFlags(set *pflag.FlagSet) {
-	flags.Add(set, &f.Workspace, "workspace", "", "the job's folder, on any scheduler but local (default this one)", false)
+	flags.Add(set, &f.Workspace, "workspace", "", "the job's folder, on any scheduler but local (default this one)",
+		false)
 	flags.Add(set, &f.Workspace, "buck_target", "", "", false).Hidden = true
 	flags.Add(set, &f.ParentRunID, "parent_run_id", "", "passed to the job as TORCHX_PARENT_RUN_ID", false)
 	set.BoolVar(&f.stdin, "stdin", false, "read what to run from stdin, as JSON")
-	// Several processes' lines always have prefixes, and Corral's own few have no levels.
+	// These two change nothing: output from several processes always has prefixes, and Corral has no log levels.
 	set.Bool("tee_logs", false, "")
 	set.Lookup("tee_logs").Hidden = true
 	flags.Add(set, new(string), "log_level", "", "", false).Hidden = true
@@ -64,8 +65,11 @@ func (f *runFlags) addTorchXFlags(set *pflag.FlagSet) {
 
 func (c *cli) runCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "run [FLAGS] TARGET [ARGS...]", Short: "Run a script, a job file or a component", DisableFlagParsing: true, ValidArgsFunction: c.completeRun,
-		RunE: func(command *cobra.Command, args []string) error { return c.run(command.Context(), args) },
+		Use:                "run [FLAGS] TARGET [ARGS...]",
+		Short:              "Run a script, a job file or a component",
+		DisableFlagParsing: true,
+		ValidArgsFunction:  c.completeRun,
+		RunE:               func(command *cobra.Command, args []string) error { return c.run(command.Context(), args) },
 	}
 	command.SetHelpFunc(func(*cobra.Command, []string) { c.runHelp() })
 	return command
@@ -115,14 +119,14 @@ func (c *cli) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return usageError{err}
 	}
-	err = c.launch(ctx, job.App, job.Options, f.launchFlags, job.Warnings)
+	err = c.planAndSubmit(ctx, job.App, job.Options, f.submitFlags, job.Warnings)
 	if !f.dryRun && !errors.As(err, new(usageError)) {
 		finder.KeepIndex()
 	}
 	return err
 }
 
-// readRequest lays the request on stdin under the typed flags, and returns its target.
+// readRequest reads what to run from stdin. Flags on the command line override what it says.
 func (c *cli) readRequest(f *runFlags, finder *launch.Finder) (launch.Target, error) {
 	request, err := launch.ReadRequest(c.stdin)
 	if err != nil {
@@ -139,8 +143,9 @@ func (c *cli) isRunFlag(name string) bool {
 }
 
 func (c *cli) rerunCommand() *cobra.Command {
-	var how launchFlags
-	command := c.jobCommand("rerun", "Run a job again, in its folder; a script has today's files, and a Trainer its stored function", func(ctx context.Context, handle spec.Handle) error {
+	var how submitFlags
+	const short = "Run a job again in its folder, with the files as they are now"
+	command := c.jobCommand("rerun", short, func(ctx context.Context, handle spec.Handle) error {
 		job, err := c.runner.Describe(ctx, handle)
 		if err != nil {
 			return err
@@ -149,8 +154,8 @@ func (c *cli) rerunCommand() *cobra.Command {
 			c.say("a Trainer's job reruns its function and config as they were stored, with today's modules; " +
 				"to run an edited function, run its script again")
 		}
-		return c.launch(ctx, job.App, runner.OptionsOf(job), how, nil)
+		return c.planAndSubmit(ctx, job.App, runner.OptionsOf(job), how, nil)
 	})
-	c.addLaunchFlags(command.Flags(), &how)
+	c.addSubmitFlags(command.Flags(), &how)
 	return command
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,7 +16,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/corral-ml/corral/internal/compat/nni"
-	_ "github.com/corral-ml/corral/internal/sdkserver" // a Python driver starts this program as one
 	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/search"
@@ -28,24 +28,25 @@ type searchFlags struct {
 	Mode   string   `help:"min or max; for several metrics, one for each"`
 	Metric []string `help:"the score in a result or a table; several give a Pareto front"`
 	budgetFlags
-	Strategy      string         `help:"surrogate (default), random, grid, evolution, tpe or policy, perhaps with settings, as in tpe:startup=20"`
-	Seed          *int           `help:"the seed of the strategy, and of each trial's own (default drawn)"`
+	Strategy string `help:"surrogate (default), random, grid, evolution, tpe or policy; or as tpe:startup=20"`
+
+	Seed          *int           `help:"the seed of the strategy and of the trials (default random)"`
 	Repeat        bool           `help:"let the strategy propose what has been tried"`
 	EarlyStopping *string        `help:"none, median or asha, perhaps with settings, as in asha:grace=2,factor=4"`
 	TrialTimeout  *spec.Duration `help:"fail a trial that runs for longer"`
 	MaxRetries    int            `help:"how often a trial that crashes or times out is tried again"`
 
-	Ranks     string            `flag:"ranks" short:"j" help:"make each trial a job of [REPLICAS x]RANKS, whose first rank reports"`
+	Ranks     string            `short:"j" help:"make each trial a job of [REPLICAS x]RANKS; rank 0 reports"`
 	CPU       *float64          `flag:"cpu" help:"CPUs for each trial, or each of its ranks"`
-	GPU       *float64          `flag:"gpu" help:"likewise GPUs, or a fraction of one"`
-	Memory    string            `help:"likewise memory, as in 4GiB"`
-	Resources map[string]string `help:"likewise custom resources, as in licence=1"`
+	GPU       *float64          `flag:"gpu" help:"GPUs for each trial or rank, or a fraction of one"`
+	Memory    string            `help:"memory for each trial or rank, as in 4GiB"`
+	Resources map[string]string `help:"custom resources for each trial or rank, as in licence=1"`
 	Config    map[string]string `flag:"cfg" help:"the scheduler's run options; corral runopts lists them"`
 	Nodes     int               `help:"the pool's nodes (default the fewest that hold the trials)"`
 	Image     string            `help:"the image that trials run in"`
 	Setup     string            `help:"a shell command for each node to run first"`
 	Env       map[string]string `help:"variables for the trials"`
-	Storage   string            `help:"the folder for the trials' own (default corral-runs)"`
+	Storage   string            `help:"where each trial's output folder goes (default corral-runs)"`
 
 	Benchmark string            `help:"look trials up in this table of CSV, TSV or JSON"`
 	Params    []string          `help:"the table's columns that are parameters"`
@@ -59,11 +60,11 @@ type budgetFlags struct {
 	MaxTrials   *int           `help:"the budget in trials"`
 	MaxDuration *spec.Duration `help:"the budget in time"`
 	Concurrency *int           `help:"how many trials run at once (default 1)"`
-	Scheduler   string         `short:"s" help:"where trials run: local (default), docker, slurm, kubernetes, or a pool's handle"`
+	Scheduler   string         `short:"s" help:"the scheduler where trials run (default local), or a pool's handle"`
 	Detach      bool           `short:"d" help:"print the search's name and return"`
 }
 
-// apply sets those that have been given.
+// apply overwrites the values whose flags were given.
 func (f budgetFlags) apply(trials *int, duration *spec.Duration, concurrency *int, scheduler *string) error {
 	if f.MaxTrials != nil && *f.MaxTrials < 1 || f.Concurrency != nil && *f.Concurrency < 1 {
 		return usagef("--max_trials and --concurrency must be 1 or more")
@@ -77,7 +78,9 @@ func (c *cli) searchRunCommand() *cobra.Command {
 	var f searchFlags
 	var constraints, added []string
 	command := &cobra.Command{
-		Use: "run [FLAGS] CONFIG.yml | --benchmark TABLE | -- COMMAND...", Short: "Start a search", DisableFlagsInUseLine: true,
+		Use:                   "run [FLAGS] CONFIG.yml | --benchmark TABLE | -- COMMAND...",
+		Short:                 "Start a search",
+		DisableFlagsInUseLine: true,
 		Example: `  corral search run --space space.json --mode min --max-trials 50 --concurrency 2 -- python trial.py
   corral search run config.yml
   corral search run --benchmark table.csv --params a,b,c --metric acc --mode max --max-trials 200`,
@@ -86,16 +89,20 @@ func (c *cli) searchRunCommand() *cobra.Command {
 			if err != nil {
 				return usageError{err}
 			}
-			if options.First, err = parseTrials(added); err != nil {
+			options.First, err = parseTrials(added)
+			if err != nil {
 				return err
 			}
 			options.Constraints = constraints
-			return c.attendSearch(command.Context(), f.Detach, func(ctx context.Context) (*search.Experiment, error) { return search.Run(ctx, options) })
+			return c.driveSearch(command.Context(), f.Detach, func(ctx context.Context) (*search.Experiment, error) {
+				return search.Run(ctx, options)
+			})
 		},
 	}
 	_, _ = flags.Bind(command.Flags(), &f) // all its fields can be flags
 	command.Flags().SortFlags = false
-	command.Flags().StringArrayVar(&constraints, "constraint", nil, "an expression that params must meet, such as 'width % heads == 0'")
+	command.Flags().StringArrayVar(&constraints, "constraint", nil,
+		"an expression that params must meet, such as 'width % heads == 0'")
 	command.Flags().StringArrayVar(&added, "add", nil, addHelp)
 	return c.withJSON(command)
 }
@@ -112,24 +119,30 @@ func parseTrials(texts []string) (all []any, err error) {
 	return all, nil
 }
 
-// searchOptions lays the flags over an experiment's file. Dash is where the arguments that follow -- start, or -1.
+// searchOptions combines the flags with an experiment's file, table or command.
+// Dash is the index of the first argument after --, or -1.
 func (c *cli) searchOptions(f searchFlags, args []string, dash int) (o search.Options, err error) {
 	settings, err := c.loadConfig()
 	if err != nil {
 		return o, err
 	}
-	isFile := len(args) == 1 && dash != 0 && slices.ContainsFunc([]string{".yml", ".yaml", ".json"}, func(end string) bool { return strings.HasSuffix(strings.ToLower(args[0]), end) })
+	isFile := len(args) == 1 && dash != 0 &&
+		slices.Contains([]string{".yml", ".yaml", ".json"}, strings.ToLower(filepath.Ext(args[0])))
 	switch {
 	case (f.Benchmark == "") == (len(args) == 0) || dash > 0:
 		return o, errors.New("give one of an experiment's file, --benchmark TABLE, and a command after --")
-	case f.Benchmark == "" && f.Curve+f.Duration+strings.Join(f.Params, "") != "" || f.Benchmark == "" && f.Where != nil:
+	case f.Benchmark == "" && f.Curve+f.Duration+strings.Join(f.Params, "") != "" ||
+		f.Benchmark == "" && f.Where != nil:
 		return o, errors.New("--params, --curve, --duration and --where describe a table, and go with --benchmark")
 	case f.Ranks != "" && (isFile || f.Benchmark != ""):
 		return o, errors.New("-j goes with a command after --")
 	case f.Benchmark != "":
-		o.Objective = search.Table(f.Benchmark, search.Columns{Params: f.Params, Curve: f.Curve, Duration: f.Duration, Where: f.Where})
+		o.Objective = search.Table(f.Benchmark, search.Columns{
+			Params: f.Params, Curve: f.Curve, Duration: f.Duration, Where: f.Where,
+		})
 	case isFile:
-		if o, err = c.readExperiment(args[0], cmp.Or(f.Scheduler, settings.Scheduler)); err != nil {
+		o, err = c.readExperiment(args[0], cmp.Or(f.Scheduler, settings.Scheduler))
+		if err != nil {
 			return o, err
 		}
 	default:
@@ -142,19 +155,22 @@ func (c *cli) searchOptions(f searchFlags, args []string, dash int) (o search.Op
 		o.Scheduler = settings.Scheduler
 	}
 	if f.Space != "" {
-		if o.Space, err = search.ReadSpace(f.Space); err != nil {
+		o.Space, err = search.ReadSpace(f.Space)
+		if err != nil {
 			return o, err
 		}
 	}
-	if o.Mode = cmp.Or(f.Mode, o.Mode); o.Mode == "" {
+	o.Mode = cmp.Or(f.Mode, o.Mode)
+	if o.Mode == "" {
 		return o, errors.New("say whether a lower or a higher score is better, with --mode min or --mode max")
 	}
 	o.Output = c.stderr
-	return o, f.layOver(&o)
+	return o, f.applyTo(&o)
 }
 
-func (f searchFlags) layOver(o *search.Options) (err error) {
-	o.Name, o.Strategy, o.EarlyStopping = cmp.Or(f.Name, o.Name), cmp.Or(f.Strategy, o.Strategy), *cmp.Or(f.EarlyStopping, &o.EarlyStopping)
+func (f searchFlags) applyTo(o *search.Options) (err error) {
+	o.Name, o.Strategy = cmp.Or(f.Name, o.Name), cmp.Or(f.Strategy, o.Strategy)
+	o.EarlyStopping = *cmp.Or(f.EarlyStopping, &o.EarlyStopping)
 	if o.EarlyStopping == "none" {
 		o.EarlyStopping = ""
 	}
@@ -173,9 +189,10 @@ func (f searchFlags) layOver(o *search.Options) (err error) {
 	}
 	if f.Memory != "" {
 		size, err := units.ParseMB(f.Memory)
-		if amounts["memory"] = float64(size) * units.MB; err != nil {
+		if err != nil {
 			return fmt.Errorf("--memory: %w", err)
 		}
+		amounts["memory"] = float64(size) * units.MB
 	}
 	for name, amount := range map[string]*float64{"CPU": f.CPU, "GPU": f.GPU} {
 		if amount != nil {
@@ -196,8 +213,11 @@ func (c *cli) readExperiment(path, scheduler string) (search.Options, error) {
 	file, err := nni.Read(path)
 	if err != nil {
 		return search.Options{}, err
-	} else if file.Platform != "" && scheduler == "" {
-		return search.Options{}, fmt.Errorf("%s is for %s, which Corral does not use; say where to run it, as with -s slurm or -s local", path, file.Platform)
+	}
+	if file.Platform != "" && scheduler == "" {
+		return search.Options{},
+			fmt.Errorf("%s is for %s, which Corral does not use; say where to run it, as with -s slurm or -s local",
+				path, file.Platform)
 	}
 	c.warn(file.Warnings)
 	// NNI lets experiments share a name.
@@ -214,24 +234,33 @@ func (c *cli) searchResumeCommand() *cobra.Command {
 	var f budgetFlags
 	var added []string
 	var changes search.Changes
-	command := c.onSearch("resume", "Go on with a search, or change one that is running", func(ctx context.Context, name string) (err error) {
-		if changes.Add, err = parseTrials(added); err != nil {
+	const short = "Go on with a search, or change one that is running"
+	command := c.namedSearchCommand("resume", short, func(ctx context.Context, name string) (err error) {
+		changes.Add, err = parseTrials(added)
+		if err != nil {
 			return err
-		} else if err := f.apply(&changes.MaxTrials, &changes.MaxDuration, &changes.Concurrency, &changes.Scheduler); err != nil {
+		}
+		err = f.apply(&changes.MaxTrials, &changes.MaxDuration, &changes.Concurrency, &changes.Scheduler)
+		if err != nil {
 			return err
 		}
 		changes.Detach, changes.Output = f.Detach, c.stderr
-		return c.attendSearch(ctx, f.Detach, func(ctx context.Context) (*search.Experiment, error) { return search.Resume(ctx, name, changes) })
+		return c.driveSearch(ctx, f.Detach, func(ctx context.Context) (*search.Experiment, error) {
+			return search.Resume(ctx, name, changes)
+		})
 	})
 	_, _ = flags.Bind(command.Flags(), &f) // all its fields can be flags
 	command.Flags().BoolVar(&changes.RetryFailed, "retry_failed", false, "run the failed trials again")
-	command.Flags().BoolVar(&changes.KeepScores, "keep_scores", false, "rank the earlier trials too, though the objective has changed")
+	command.Flags().BoolVar(&changes.KeepScores, "keep_scores", false,
+		"rank the earlier trials too, though the objective has changed")
 	command.Flags().StringArrayVar(&added, "add", nil, addHelp)
 	return c.withJSON(command)
 }
 
-// attendSearch runs a search, which a first signal interrupts, and ends as it does.
-func (c *cli) attendSearch(ctx context.Context, detached bool, run func(context.Context) (*search.Experiment, error)) error {
+// driveSearch runs a search and returns its exit code. A first signal interrupts it, and a second ends this process.
+func (c *cli) driveSearch(
+	ctx context.Context, detached bool, run func(context.Context) (*search.Experiment, error),
+) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
@@ -248,5 +277,5 @@ func (c *cli) attendSearch(ctx context.Context, detached bool, run func(context.
 		c.say("%v", err)
 		return exitCode(1)
 	}
-	return c.concludeSearch(e)
+	return c.reportSearchEnd(e)
 }

@@ -13,7 +13,8 @@ import (
 
 func (c *cli) stacksCommand() *cobra.Command {
 	var allThreads, saved bool
-	command := c.jobCommand("stacks", "Show where each rank is in its Python code", func(ctx context.Context, handle spec.Handle) error {
+	const short = "Show where each rank is in its Python code"
+	command := c.jobCommand("stacks", short, func(ctx context.Context, handle spec.Handle) error {
 		status, err := c.runner.Status(ctx, handle)
 		if err != nil {
 			return err
@@ -21,10 +22,13 @@ func (c *cli) stacksCommand() *cobra.Command {
 		var stacks []spec.Stack
 		switch hang := cmp.Or(status.Failure, status.LastRestart); {
 		case !saved && !status.State.Terminal():
-			if stacks, err = c.runner.Stacks(ctx, handle, allThreads); err != nil {
+			stacks, err = c.runner.Stacks(ctx, handle, allThreads)
+			if err != nil {
 				return err
-			} else if len(stacks) == 0 {
-				return fmt.Errorf("%s has no rank running at this moment, as during its set-up or a restart; try again", handle)
+			}
+			if len(stacks) == 0 {
+				return fmt.Errorf("%s has no rank running at this moment, as during its set-up or a restart; try again",
+					handle)
 			}
 		case hang == nil || hang.Stacks == nil:
 			return fmt.Errorf("%s; stacks are saved only when --hang_timeout ends an attempt", explain.Headline(status))

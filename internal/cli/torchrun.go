@@ -19,16 +19,21 @@ import (
 
 func (c *cli) torchrunCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "torchrun [FLAGS] SCRIPT [ARGUMENTS]", Short: "Run this node's ranks, with torchrun's own flags", DisableFlagParsing: true,
+		Use:                "torchrun [FLAGS] SCRIPT [ARGUMENTS]",
+		Short:              "Run this node's ranks, with torchrun's own flags",
+		DisableFlagParsing: true,
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx := command.Context()
 			launch, err := torchrun.Parse(ctx, args, os.Getenv)
 			if errors.Is(err, torchrun.ErrHelp) {
 				return command.Help()
-			} else if err != nil {
+			}
+			if err != nil {
 				return usageError{err}
 			}
-			plan, err := c.runner.Plan(ctx, launch.App, runner.Options{Scheduler: local.Definition.Name, Config: launch.Config})
+			plan, err := c.runner.Plan(ctx, launch.App, runner.Options{
+				Scheduler: local.Definition.Name, Config: launch.Config,
+			})
 			if err == nil {
 				err = plan.Obstacle
 			}
@@ -36,16 +41,20 @@ func (c *cli) torchrunCommand() *cobra.Command {
 				return usageError{err}
 			}
 			c.warn(append(launch.Warnings, plan.Warnings...))
-			return c.attend(ctx, plan, func(ctx context.Context, handle spec.Handle) error { return c.followAs(ctx, handle, launch.Console) })
+			return c.runAttached(ctx, plan, func(ctx context.Context, handle spec.Handle) error {
+				return c.followAsTorchrun(ctx, handle, launch.Console)
+			})
 		},
 	}
 	command.SetHelpFunc(func(command *cobra.Command, _ []string) {
-		fmt.Fprintf(c.stdout, "%s\n\nUsage:\n  corral %s\n\nFlags, also with underscores, or as variables such as PET_NNODES:\n%s", command.Short, command.Use, torchrun.Usage())
+		fmt.Fprintf(c.stdout,
+			"%s\n\nUsage:\n  corral %s\n\nFlags, also with underscores, or as variables such as PET_NNODES:\n%s",
+			command.Short, command.Use, torchrun.Usage())
 	})
 	return command
 }
 
-func (c *cli) followAs(ctx context.Context, handle spec.Handle, console torchrun.Console) error {
+func (c *cli) followAsTorchrun(ctx context.Context, handle spec.Handle, console torchrun.Console) error {
 	printer := &logs.Printer{Stdout: c.stdout, Stderr: c.stderr, Prefix: console.Prefix}
 	show := func(output scheduler.Output) error {
 		if source := logs.Source(output.Source); console.Shows(source) {
@@ -57,5 +66,6 @@ func (c *cli) followAs(ctx context.Context, handle spec.Handle, console torchrun
 		_ = printer.EndLine() // the next output meets any error
 		c.say("%s", text)
 	}
-	return cmp.Or(c.runner.Logs(ctx, handle, runner.LogOptions{Raw: show, Notice: notice, Follow: true}), printer.EndLine())
+	return cmp.Or(c.runner.Logs(ctx, handle, runner.LogOptions{Raw: show, Notice: notice, Follow: true}),
+		printer.EndLine())
 }

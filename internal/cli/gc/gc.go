@@ -20,16 +20,16 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// abandoned is the least age of a half-made or borrowed thing, which nothing records the use of.
+// abandoned is the age at which a partial file or a cached copy is removed. Nothing records whether they are in use.
 const abandoned = 24 * time.Hour
 
 // A Report says what has been removed, or in a dry run what would be.
 type Report struct {
 	Jobs []spec.Handle `json:"jobs"`
-	// Paths are snapshots of workspaces, copies of Corral, and scraps.
+	// Paths are snapshots of workspaces, copies of Corral, and temporary files.
 	Paths []string `json:"paths"`
 	Bytes int64    `json:"bytes"`
-	// Kept says why each thing that was old enough has stayed.
+	// Kept has a reason for each thing that was old enough, but was not removed.
 	Kept []string `json:"kept"`
 }
 
@@ -44,7 +44,8 @@ type collector struct {
 // Collect removes the jobs that ended longer ago than age, with their objects on a cluster, and then what no job needs.
 func Collect(ctx context.Context, r *runner.Runner, age time.Duration, dryRun bool) (Report, error) {
 	state, err := home.Dir()
-	c := &collector{Report{Jobs: []spec.Handle{}, Paths: []string{}, Kept: []string{}}, r, state, time.Now().Add(-age), dryRun}
+	c := &collector{runner: r, home: state, before: time.Now().Add(-age), dryRun: dryRun}
+	c.Report = Report{Jobs: []spec.Handle{}, Paths: []string{}, Kept: []string{}}
 	if err != nil {
 		return c.Report, err
 	}
@@ -72,7 +73,7 @@ func Collect(ctx context.Context, r *runner.Runner, age time.Duration, dryRun bo
 }
 
 func (c *collector) removeJob(ctx context.Context, handle spec.Handle, dir jobdir.Dir) error {
-	size, run := survey(string(dir))
+	size, run := measure(string(dir))
 	written, err := workspace.Written(dir.Code())
 	switch {
 	case err != nil:
@@ -80,7 +81,8 @@ func (c *collector) removeJob(ctx context.Context, handle spec.Handle, dir jobdi
 	case run != "":
 		return fmt.Errorf("its folder holds checkpoints, in %s; move them out", run)
 	case len(written) > 0:
-		return fmt.Errorf("it wrote files beside its code, such as %s; move them out, or use corral delete --force", written[0])
+		return fmt.Errorf("it wrote files beside its code, such as %s; move them out, or use corral delete --force",
+			written[0])
 	case !c.dryRun:
 		if err := c.runner.Delete(ctx, handle, false); err != nil && !errors.As(err, new(*spec.UnknownJobError)) {
 			return err
@@ -90,12 +92,13 @@ func (c *collector) removeJob(ctx context.Context, handle spec.Handle, dir jobdi
 	return nil
 }
 
-// survey returns the size of what is at a path, and any folder of checkpoints within it.
-func survey(root string) (size int64, run string) {
+// measure returns the size of what is at a path, and any folder of checkpoints within it.
+func measure(root string) (size int64, run string) {
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return nil // removing it says what is wrong
-		} else if checkpoint.MarksRun(entry.Name()) {
+			return nil // the removal reports the error
+		}
+		if checkpoint.MarksRun(entry.Name()) {
 			run = filepath.Dir(path)
 		}
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
@@ -107,31 +110,33 @@ func survey(root string) (size int64, run string) {
 }
 
 func (c *collector) removeUnused(ctx context.Context, gone map[jobdir.Dir]bool) error {
-	if _, absent := os.Stat(c.home); absent != nil {
-		return nil
+	if _, err := os.Stat(c.home); err != nil {
+		return nil // nothing has ever run
 	}
 	lock, err := jobdir.HoldSubmits(ctx, c.home)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	used, certain, scraps := map[string]bool{}, true, time.Now().Add(-abandoned)
+	used, allRead, abandonedBefore := map[string]bool{}, true, time.Now().Add(-abandoned)
 	for _, path := range c.list("jobs/*/*") {
 		record, err := jobdir.Dir(path).Record()
 		switch {
 		case gone[jobdir.Dir(path)]:
 		case errors.Is(err, fs.ErrNotExist): // its submit was cut short
-			c.remove(path, scraps)
+			c.remove(path, abandonedBefore)
 		case err != nil:
-			certain = false
+			allRead = false
 		default: // by name, since the home may have another path on a cluster's nodes
-			used[filepath.Base(record.Snapshot)], used[filepath.Base(record.SDKDir)], used[filepath.Base(filepath.Dir(record.Program))] = true, true, true
+			for _, needed := range []string{record.Snapshot, record.SDKDir, filepath.Dir(record.Program)} {
+				used[filepath.Base(needed)] = true
+			}
 		}
 	}
 	for _, path := range c.list("workspaces/.partial-*", "cache/mirrors/*", "cache/networks/*") {
-		c.remove(path, scraps)
+		c.remove(path, abandonedBefore)
 	}
-	if !certain {
+	if !allRead {
 		c.Kept = append(c.Kept, "all snapshots and copies of Corral: a job that cannot be read may need any of them")
 		return nil
 	}
@@ -158,7 +163,7 @@ func (c *collector) remove(path string, before time.Time) {
 	if info, err := os.Lstat(path); err != nil || !info.ModTime().Before(before) {
 		return
 	}
-	size, run := survey(path)
+	size, run := measure(path)
 	var err error
 	if run != "" {
 		err = errors.New("it holds checkpoints")

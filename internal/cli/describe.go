@@ -1,60 +1,35 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/kballard/go-shellquote"
+	"github.com/spf13/cobra"
 
-	"github.com/corral-ml/corral/internal/text/terminal"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/scheduler"
 	"github.com/corral-ml/corral/spec"
 )
 
-// printTable writes rows in columns.
-func (c *cli) printTable(rows [][]string) error {
-	var widths []int
-	for _, row := range rows {
-		for i := range row {
-			row[i] = terminal.Printable(row[i])
-		}
-		widths = widen(widths, row)
-	}
-	for _, row := range rows {
-		if _, err := c.stdout.Write(appendColumns(nil, row, widths)); err != nil {
+func (c *cli) describeCommand() *cobra.Command {
+	const short = "Show a job as it was submitted"
+	return c.withJSON(c.jobCommand("describe", short, func(ctx context.Context, handle spec.Handle) error {
+		job, err := c.runner.Describe(ctx, handle)
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// widen makes the widths of columns fit a row.
-func widen(widths []int, row []string) []int {
-	widths = append(widths, make([]int, max(0, len(row)-len(widths)))...)
-	for i, cell := range row {
-		widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-	}
-	return widths
-}
-
-// appendColumns appends a row as a line of a table.
-func appendColumns(text []byte, row []string, widths []int) []byte {
-	const gap = 2
-	for i, cell := range row {
-		text = append(text, cell...)
-		for range widths[i] + gap - utf8.RuneCountInString(cell) {
-			text = append(text, ' ')
+		if c.json {
+			return c.printJSON(job)
 		}
-	}
-	return append(bytes.TrimRight(text, " "), '\n')
+		return c.printJob(job)
+	}))
 }
 
 // printJob describes a job for people.
@@ -95,7 +70,8 @@ func (c *cli) printJob(job scheduler.Job, notes ...string) error {
 		row("  secrets", strings.Join(role.Secrets, " "))
 		row("  setup", role.Setup)
 		row("  preload", role.Preload)
-		row("  retries", fmt.Sprintf("%d, policy %s, grace %s", role.MaxRetries, strings.ToLower(string(role.RetryPolicy)), role.GracePeriod()))
+		row("  retries", fmt.Sprintf("%d, policy %s, grace %s", role.MaxRetries,
+			strings.ToLower(string(role.RetryPolicy)), role.GracePeriod()))
 		row("  restart args", shellquote.Join(role.RestartArgs...))
 		if role.Timeout > 0 {
 			row("  timeout", time.Duration(role.Timeout).String())

@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"fmt"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -12,32 +9,10 @@ import (
 
 	"github.com/corral-ml/corral/component"
 	"github.com/corral-ml/corral/internal/driver/launch"
-	"github.com/corral-ml/corral/internal/host/pycmd"
 	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/search"
 )
-
-func (c *cli) versionCommand() *cobra.Command {
-	return c.withJSON(&cobra.Command{
-		Use: "version", Short: "Print Corral's version, and what it was built from", Args: takes(0, 0),
-		RunE: func(*cobra.Command, []string) error {
-			facts := map[string]string{"version": pycmd.Version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH, "commit": "unknown"}
-			if build, known := debug.ReadBuildInfo(); known {
-				for _, setting := range build.Settings {
-					if setting.Key == "vcs.revision" {
-						facts["commit"] = setting.Value
-					}
-				}
-			}
-			if c.json {
-				return c.printJSON(facts)
-			}
-			_, err := fmt.Fprintf(c.stdout, "corral %s (commit %.12s, %s, %s)\n", facts["version"], facts["commit"], facts["go"], facts["platform"])
-			return err
-		},
-	})
-}
 
 // completeJob offers ids for a command's first argument. It asks no scheduler, so it is quick.
 func completeJob(command *cobra.Command, args []string, typed string) (ids []string, _ cobra.ShellCompDirective) {
@@ -47,12 +22,12 @@ func completeJob(command *cobra.Command, args []string, typed string) (ids []str
 			ids = append(ids, handle.ID)
 		}
 	}
-	return offer(ids, args, typed)
+	return completions(ids, args, typed)
 }
 
 func completeSearch(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	names, _ := search.List()
-	return offer(names, args, typed)
+	return completions(names, args, typed)
 }
 
 // completeRun offers flags and built-in components. The shell offers files if there are none.
@@ -75,9 +50,11 @@ func (c *cli) completeRun(_ *cobra.Command, _ []string, typed string) (words []s
 	return words, cobra.ShellCompDirectiveDefault
 }
 
-// offer returns the newest first.
-func offer(oldestFirst, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	names := slices.DeleteFunc(append(oldestFirst, "last"), func(name string) bool { return len(args) > 0 || !strings.HasPrefix(name, typed) })
+// completions returns the names that start with what is typed, newest first. Only a first argument has any.
+func completions(oldestFirst, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	names := slices.DeleteFunc(append(oldestFirst, "last"), func(name string) bool {
+		return len(args) > 0 || !strings.HasPrefix(name, typed)
+	})
 	slices.Reverse(names)
 	return names, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 }

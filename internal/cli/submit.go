@@ -18,10 +18,10 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// launchFlags holds the flags that run and rerun share.
-type launchFlags struct{ detach, wait, log, dryRun bool }
+// submitFlags holds the flags that run and rerun share.
+type submitFlags struct{ detach, wait, log, dryRun bool }
 
-func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launchFlags) {
+func (c *cli) addSubmitFlags(set *pflag.FlagSet, l *submitFlags) {
 	set.BoolVarP(&l.detach, "detach", "d", false, "print the job's handle and return")
 	set.BoolVar(&l.wait, "wait", false, "on a cluster, stay until the job ends")
 	set.BoolVar(&l.log, "log", false, "on a cluster, stay and show the job's output")
@@ -29,7 +29,9 @@ func (c *cli) addLaunchFlags(set *pflag.FlagSet, l *launchFlags) {
 	set.BoolVar(&c.json, "json", false, "with --dryrun, print JSON")
 }
 
-func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, how launchFlags, warnings []string) error {
+func (c *cli) planAndSubmit(
+	ctx context.Context, app spec.App, options runner.Options, how submitFlags, warnings []string,
+) error {
 	if how.detach && (how.wait || how.log) {
 		return usagef("--detach returns at once, so it cannot go with --wait or --log")
 	}
@@ -38,10 +40,10 @@ func (c *cli) launch(ctx context.Context, app spec.App, options runner.Options, 
 		return usageError{err}
 	}
 	plan.Warnings = append(warnings, plan.Warnings...)
-	return c.carryOut(ctx, plan, how)
+	return c.submit(ctx, plan, how)
 }
 
-func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launchFlags) error {
+func (c *cli) submit(ctx context.Context, plan *scheduler.Plan, how submitFlags) error {
 	if c.json && !how.dryRun {
 		return usagef("--json goes with --dryrun; for a running job, use corral status --json")
 	}
@@ -56,9 +58,9 @@ func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launchFlag
 		c.say("%s", note)
 	}
 	if !how.detach && !plan.Queued {
-		return c.attend(ctx, plan, c.follow)
+		return c.runAttached(ctx, plan, c.follow)
 	}
-	// An interrupted submit still undoes what it has done.
+	// A signal cancels the context and not the process, so that an interrupted submit can undo its work.
 	submitting, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	handle, err := c.runner.Submit(submitting, plan, nil)
 	stop()
@@ -76,12 +78,14 @@ func (c *cli) carryOut(ctx context.Context, plan *scheduler.Plan, how launchFlag
 	if err != nil {
 		return err
 	}
-	return c.conclude(c.runner.Wait(ctx, handle))
+	return c.reportEnd(c.runner.Wait(ctx, handle))
 }
 
 func (c *cli) follow(ctx context.Context, handle spec.Handle) error {
 	return c.runner.Logs(ctx, handle, runner.LogOptions{
-		Stdout: c.stdout, Stderr: c.stderr, Notice: func(text string) { c.say("%s", text) }, HonourMute: true, Follow: true,
+		Stdout: c.stdout, Stderr: c.stderr, Notice: func(text string) {
+			c.say("%s", text)
+		}, HonourMute: true, Follow: true,
 	})
 }
 
@@ -95,9 +99,11 @@ func (c *cli) showPlan(plan *scheduler.Plan) error {
 	return c.printJob(plan.Job, plan.Notes...)
 }
 
-// attend runs a job attached: it shows the output, turns signals into a cancel,
+// runAttached runs a job attached: it shows the output, turns signals into a cancel,
 // and ends as the job does.
-func (c *cli) attend(ctx context.Context, plan *scheduler.Plan, follow func(context.Context, spec.Handle) error) error {
+func (c *cli) runAttached(
+	ctx context.Context, plan *scheduler.Plan, follow func(context.Context, spec.Handle) error,
+) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
@@ -119,35 +125,36 @@ func (c *cli) attend(ctx context.Context, plan *scheduler.Plan, follow func(cont
 	}()
 	followed := make(chan error, 1)
 	go func() { followed <- follow(ctx, handle) }()
-	// Nothing here writes to the terminal, which may be what is stuck.
+	// This loop never writes to the terminal itself, so Ctrl-C works even while writes block.
 	for interrupted := false; ; interrupted = true {
 		select {
 		case err := <-followed:
 			if err != nil {
 				_, stopErr := c.runner.Cancel(ctx, handle)
 				if errors.As(stopErr, new(*spec.UnknownJobError)) {
-					return c.conclude(spec.AppStatus{}, stopErr)
+					return c.reportEnd(spec.AppStatus{}, stopErr)
 				}
 				return errors.Join(fmt.Errorf("cancelled the job, since its output cannot be shown: %w", err), stopErr)
 			}
-			return c.conclude(c.runner.Wait(ctx, handle))
+			return c.reportEnd(c.runner.Wait(ctx, handle))
 		case <-signals:
 		}
 		if interrupted {
 			signal.Stop(signals)
-			return c.conclude(c.runner.Kill(ctx, handle))
+			return c.reportEnd(c.runner.Kill(ctx, handle))
 		}
 		go c.say("cancelling; Ctrl-C again kills the job at once")
 		go func() { _, _ = c.runner.Cancel(ctx, handle) }() // the end of the output tells when it is done
 	}
 }
 
-// conclude says how a job ended, and returns its exit code.
-func (c *cli) conclude(status spec.AppStatus, err error) error {
+// reportEnd says how a job ended, and returns its exit code.
+func (c *cli) reportEnd(status spec.AppStatus, err error) error {
 	if gone, deleted := errors.AsType[*spec.UnknownJobError](err); deleted {
 		c.say("%s was cancelled and deleted", gone.Name)
 		return exitCode(journal.CancelledCode)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if status.Failure != nil {

@@ -8,7 +8,8 @@ import (
 
 func (c *cli) copyCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "cp HANDLE:PATH DESTINATION", Short: "Copy a file or folder from a job's working directory, overwriting nothing",
+		Use:   "cp HANDLE:PATH DESTINATION",
+		Short: "Copy a file or folder from a job's working directory, overwriting nothing",
 		Args: func(command *cobra.Command, args []string) error {
 			if len(args) != 2 || pathStart(args[0]) == 0 {
 				return usagef("the form is: corral %s, as in corral cp last:out/model.pt .", command.Use)
