@@ -1,5 +1,6 @@
 """Stored functions, from the recorded samples, and the SDK's own CBOR."""
 
+import importlib
 import operator
 import random
 import re
@@ -42,6 +43,12 @@ def test_a_recorded_training_loads_and_a_newer_one_is_refused(monkeypatch):
     with pytest.raises(RuntimeError) as refusal:
         inputfile.read("newer")
     assert NEWER in str(refusal.value)
+
+
+def test_what_the_release_could_have_pickled_is_still_where_it_was():
+    for line in (SAMPLES.parent / "release" / "pickled-names.txt").read_text().splitlines():
+        module, *names = line.split()
+        assert [name for name in names if not hasattr(importlib.import_module(module), name)] == []
 
 
 def any_value(draw, depth):
