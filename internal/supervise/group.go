@@ -27,7 +27,7 @@ type Selector func(Descendant) bool
 // All selects every descendant.
 func All(Descendant) bool { return true }
 
-// owners returns a function that finds the Process which a descendant belongs to, among those that are open now.
+// owners returns a function that finds the Process which a descendant belongs to, among those known now.
 func (s *Supervisor) owners() func(process.Info) Descendant {
 	byPID, byMarker := map[int]*Process{}, map[string]*Process{}
 	s.mu.Lock()

@@ -28,7 +28,7 @@ type Supervisor struct {
 	Notify func(text string)
 
 	mu sync.Mutex
-	// processes holds all that have been started and not yet closed.
+	// processes holds all that have been started and not yet disowned.
 	processes []*Process
 	nextKill  *killBatch
 	// killing is held while a batch is being killed.
@@ -164,9 +164,14 @@ func closeAll(processes []*Process) {
 	}
 }
 
-// Close stores the rest of the process's output, and has the supervisor forget it.
+// Close stores the rest of the process's output, and disowns it.
 func (p *Process) Close() {
 	p.Output.Close()
+	p.Disown()
+}
+
+// Disown has the supervisor forget the process, so that any daemons which it has left have no owner.
+func (p *Process) Disown() {
 	s := p.supervisor
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -213,7 +213,8 @@ func TestMemoryLimits(t *testing.T) {
 		env := process.Env{hogVariable: strconv.Itoa(usedMB), "SELF": self}
 		return f.startReady(`"$SELF" & wait`, Worker{Rank: rank, Env: env, MemoryLimitMB: limitMB})
 	}
-	small, large := hog(0, 30, 1000), hog(1, 90, 0)
+	hog(0, 30, 1000)
+	large := hog(1, 90, 0)
 	watch := MemoryWatch{LimitMB: 100, Counts: All, Period: time.Millisecond}
 	ctx, stop := context.WithCancel(t.Context())
 	excess := <-f.WatchMemory(ctx, watch)
@@ -221,9 +222,10 @@ func TestMemoryLimits(t *testing.T) {
 	if excess.Process != large || excess.OwnLimit || excess.UsedMB < 120 || excess.LimitMB != 100 {
 		t.Errorf("over the total: got %+v", excess)
 	}
-	watch.Counts = func(d Descendant) bool { return d.Owner == small }
+	large.Disown()
+	watch.Counts = func(d Descendant) bool { return d.Owner != nil }
 	if excess := f.findExcess(watch); excess != nil {
-		t.Errorf("with the large process not counted: got %+v", excess)
+		t.Errorf("with the large process disowned: got %+v", excess)
 	}
 	watch = MemoryWatch{Counts: All}
 	limited := hog(2, 30, 20)

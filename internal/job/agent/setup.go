@@ -88,6 +88,7 @@ func (a *agent) runSetupCommand(ctx context.Context, env process.Env) (process.E
 	if err := a.awaitSetupCommand(ctx); err != nil || ctx.Err() != nil {
 		return nil, err
 	}
+	a.setup.Disown() // a pool holds only its actors to the memory limit, and not these daemons
 	a.daemons = map[int]bool{}
 	for _, daemon := range a.everything().List() {
 		a.daemons[daemon.PID], a.daemons[daemon.Session] = true, true
