@@ -14,6 +14,7 @@ import (
 
 	"github.com/corral-ml/corral/internal/host/atomicfile"
 	"github.com/corral-ml/corral/internal/host/reexec"
+	"github.com/corral-ml/corral/internal/job/agent"
 	"github.com/corral-ml/corral/internal/job/coordinator"
 	"github.com/corral-ml/corral/internal/job/keeper"
 	"github.com/corral-ml/corral/internal/store/jobdir"
@@ -38,7 +39,8 @@ func init() {
 			return errors.New("SLURM_PROCID is not set; only srun starts this")
 		}
 		granted, _ := strconv.Atoi(os.Getenv("SLURM_STEP_NUM_TASKS"))
-		return keeper.Node{Task: task, Incarnation: incarnation(), Granted: granted}.Serve(args)
+		scheduling := agent.Scheduling{Granted: granted, SignalsAll: true, NumbersAgents: true}
+		return keeper.Node{Task: task, Incarnation: incarnation(), Scheduling: scheduling}.Serve(args)
 	})
 	reexec.Register(batchMode, func(args []string) error {
 		if len(args) < 2 {

@@ -52,12 +52,11 @@ type Config struct {
 	Host, Bind string
 	// PastJournals are those of the job's earlier incarnations, if it has been requeued.
 	PastJournals []string
-	// Granted is how many replicas Slurm has started. It is zero under schedulers that may add more later.
-	Granted int
+	Scheduling
 	// Run is the path or URL of the role's checkpoints, and Input the file that has travelled with the job.
 	Run, Input string
-	// Fleeting says that WorkDir is deleted with its pod.
-	Fleeting bool
+	// Ephemeral says that WorkDir is deleted with its pod.
+	Ephemeral bool
 	// CodeDir, if set, holds a snapshot of WorkDir for the program and its imports to come from.
 	CodeDir string
 	// The first agent writes the coordinator's address to AddressFile.
@@ -89,4 +88,15 @@ func (c Config) metadataOr(key, usual string) string {
 		return text
 	}
 	return usual
+}
+
+// Scheduling says how a scheduler treats the replicas that it has started. The zero value suits one that only starts
+// agents, and may add more of them later.
+type Scheduling struct {
+	// Granted is how many replicas it has started, if it never adds or replaces one.
+	Granted int
+	// SignalsAll says that it sends SIGTERM to every process, and not only to the keeper.
+	SignalsAll bool
+	// NumbersAgents says that it sets task variables, such as SLURM_PROCID, which count agents and not ranks.
+	NumbersAgents bool
 }

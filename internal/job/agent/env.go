@@ -105,7 +105,7 @@ func (a *agent) hookedEnv(env process.Env) process.Env {
 // commonEnv returns env with the variables that all ranks of all attempts share.
 func (a *agent) commonEnv(env process.Env) process.Env {
 	env = a.hookedEnv(env).With(process.Env{rankapi.SocketVariable: a.rankAPISocket(), stacks.Variable: a.sampler.File})
-	if a.Granted > 0 { // a job that the user's own srun has started keeps its task variables
+	if a.NumbersAgents { // a job that the user's own srun has started keeps its task variables
 		a.hideTasks(env)
 	}
 	if a.Input != "" {

@@ -40,12 +40,12 @@ func TestRanksGetTorchrunsVariablesAndOnlyPerWorkerOnesDiffer(t *testing.T) {
 }
 
 func TestSrunsTaskVariablesAreHiddenOnlyWhereTheyCountAgents(t *testing.T) {
-	for granted, want := range map[int]string{0: "1", 2: ""} {
+	for numbersAgents, want := range map[bool]string{false: "1", true: ""} {
 		a := agentOf(spec.Role{Env: map[string]string{"PMI_RANK": "7"}}, 0)
-		a.Granted = granted
+		a.NumbersAgents = numbersAgents
 		env := a.commonEnv(process.Env{"SLURM_PROCID": "1", "PMI_RANK": "7"})
 		if env["SLURM_PROCID"] != want || env["PMI_RANK"] != "7" {
-			t.Errorf("with %d replicas granted: got %v", granted, env)
+			t.Errorf("with NumbersAgents %t: got %v", numbersAgents, env)
 		}
 	}
 }

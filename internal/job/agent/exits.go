@@ -46,8 +46,8 @@ func (a *attempt) reportExit(k *rank) {
 	}
 	k.reported = true
 	code := k.Wait().Code
-	// Only Slurm signals every process, so only there may a handler have exited with 0 already.
-	maybePreempted := code == 128+int(syscall.SIGTERM) || code == 0 && a.Granted > 0
+	// Where the scheduler signals every process, a rank's handler may have exited with 0 already.
+	maybePreempted := code == 128+int(syscall.SIGTERM) || code == 0 && a.SignalsAll
 	if maybePreempted && !k.stopped && time.Since(a.lagged) > preemptionLag {
 		time.Sleep(preemptionLag)
 		a.lagged = time.Now()

@@ -41,7 +41,7 @@ func (fleetingStore) Put(context.Context, string, io.Reader, int64) error {
 // ranksStore returns the store that the ranks' files go to.
 func (a *agent) ranksStore(env process.Env) (storage.Store, error) {
 	store, err := storage.New(a.runPath(), env)
-	if a.Fleeting && a.role.Checkpoints.Storage == "" {
+	if a.Ephemeral && a.role.Checkpoints.Storage == "" {
 		store = fleetingStore{store}
 	}
 	return store, err

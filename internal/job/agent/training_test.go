@@ -9,11 +9,11 @@ import (
 
 func TestNoCheckpointGoesByDefaultWhereItWouldEndWithThePod(t *testing.T) {
 	for _, c := range []struct {
-		fleeting bool
-		storage  string
-		refused  bool
+		ephemeral bool
+		storage   string
+		refused   bool
 	}{{true, "", true}, {true, "runs", false}, {false, "", false}} {
-		a := &agent{Config: Config{Run: t.TempDir(), Fleeting: c.fleeting}}
+		a := &agent{Config: Config{Run: t.TempDir(), Ephemeral: c.ephemeral}}
 		a.role.Checkpoints.Storage = c.storage
 		store, err := a.ranksStore(nil)
 		if err == nil {

@@ -30,8 +30,9 @@ import (
 // An agentGroup is the agents under one keeper, during one incarnation.
 type agentGroup struct {
 	*Keeper
-	host, bind           string
-	incarnation, granted int
+	host, bind  string
+	incarnation int
+	scheduling  agent.Scheduling
 	// oneNode says that the group is only one node's share of the job.
 	oneNode bool
 	// locks are inherited by each agent, so that they last for as long as any of them does.
@@ -82,10 +83,10 @@ func (g *agentGroup) configure(task jobdir.Task, socket string) (agent.Config, [
 	role, storageRoot := record.App.Roles[task.Role], cmp.Or(record.Request.StorageRoot, record.Dir)
 	config := agent.Config{
 		JobID: record.Handle.ID, App: record.App, Role: task.Role, Replica: task.Replica, Env: process.Env{},
-		Host: g.host, Bind: g.bind, Socket: socket, OwnKeeper: g.oneNode, Granted: g.granted,
+		Host: g.host, Bind: g.bind, Socket: socket, OwnKeeper: g.oneNode, Scheduling: g.scheduling,
 		KeyFile: g.Dir.Key(), SavesFile: g.Dir.Saves(), LogDir: g.Dir.LogDir(record), MaxLog: record.MaxLog(),
 		AddressFile: g.Dir.Address(g.incarnation), JournalFile: g.Dir.Journal(g.incarnation),
-		WorkDir: record.Dir, Fleeting: record.Request.Ephemeral, SDKDir: record.SDKDir, CacheDir: record.CacheDir,
+		WorkDir: record.Dir, Ephemeral: record.Request.Ephemeral, SDKDir: record.SDKDir, CacheDir: record.CacheDir,
 		Input: record.Input, Run: checkpoint.Location(record.Job, role.Checkpoints, storageRoot),
 	}
 	for incarnation := range g.incarnation {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral-ml/corral/internal/job/agent"
 	"github.com/corral-ml/corral/internal/store/jobdir"
 	"github.com/corral-ml/corral/spec"
 )
@@ -24,8 +25,7 @@ type Node struct {
 	Task int
 	// Incarnation counts the times that the job has been requeued.
 	Incarnation int
-	// Granted is how many tasks the scheduler has started, if it never adds or replaces one. Otherwise it is zero.
-	Granted int
+	agent.Scheduling
 	// Host is where other replicas reach this one, by default its host name. Port is where the coordinator
 	// listens, by default on any free port.
 	Host string
@@ -93,7 +93,7 @@ func (n Node) Serve(args []string) error {
 	}
 	group := agentGroup{
 		Keeper: k, oneNode: true, host: cmp.Or(n.Host, host), bind: fmt.Sprint(":", n.Port),
-		incarnation: n.Incarnation, granted: n.Granted, aborts: aborts,
+		incarnation: n.Incarnation, scheduling: n.Scheduling, aborts: aborts,
 	}
 	return group.run([]jobdir.Task{task})
 }
