@@ -124,11 +124,10 @@ func (p *progress) finish() {
 	close(p.stop)
 	<-p.stopped
 	p.update()
-	p.controller.status.Show("")
+	c := p.controller
+	c.status.Show("")
 	if !p.failedToStart() {
-		p.controller.status.Say(withLock(p.controller, func() string {
-			return p.controller.summary(p.record.Options, p.setup.goal, p.controller.rank(p.setup.goal))
-		}))
+		c.status.Say(withLock(c, func() string { return c.summary(p.record.Options, c.goal, c.rank(c.goal)) }))
 	}
 }
 

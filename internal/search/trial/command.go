@@ -143,7 +143,8 @@ func exitFailure(status syscall.WaitStatus, log string) error {
 }
 
 func failureOf(f *spec.Failure) *Failure {
-	if why, invalid := strings.CutPrefix(f.Message, "raised corral.search.InvalidModelError"); invalid {
+	if f.Exception == "corral.search.InvalidModelError" {
+		_, why, _ := strings.Cut(f.Message, f.Exception)
 		return &Failure{Reason: ReasonInvalid, Message: "is invalid" + why}
 	}
 	if f.Role != "" {

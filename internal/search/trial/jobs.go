@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/tidwall/gjson"
@@ -101,10 +100,8 @@ func (j *jobRunner) Run(ctx context.Context, task Task, listener Listener) error
 		for _, warning := range plan.Warnings {
 			j.opts.Say("warning: " + warning)
 		}
-		for _, note := range plan.Notes {
-			if strings.HasPrefix(note, "code: ") { // which names what stays behind
-				j.opts.Say(note)
-			}
+		if plan.Snapshot != "" { // it names the files that are left out
+			j.opts.Say(plan.Snapshot)
 		}
 	})
 	j.opts.Submitted(plan.Job.Handle)

@@ -392,12 +392,11 @@ func asTrialFailure(err error) error {
 	case fault == nil:
 		return err
 	case fault.Kind == protocol.Dead && fault.Reason != string(spec.ReasonStart) && fault.Reason != protocol.Killed:
-		_, where, _ := strings.Cut(fault.Message, ") ")
 		reason := spec.Reason(fault.Reason)
-		if reason == spec.ReasonSignal && strings.Contains(where, "SIGTERM") { // as for a command
+		if reason == spec.ReasonSignal && fault.Type == "SIGTERM" { // as for a command
 			reason = spec.ReasonPreempted
 		}
-		return &Failure{Reason: reason, Message: cmp.Or(where, fault.Message), Output: fault.Traceback}
+		return &Failure{Reason: reason, Message: fault.Detail(), Output: fault.Traceback}
 	case fault.Kind == protocol.Unavailable:
 		return fmt.Errorf("its pool has gone, and it can be resumed: %w", err)
 	case fault.Traceback != "":

@@ -1,9 +1,13 @@
 package trial
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/corral-ml/corral/internal/pool/protocol"
+	"github.com/corral-ml/corral/spec"
 )
 
 // A recorder is a Listener that keeps each report as "kind value".
@@ -44,5 +48,35 @@ func TestRowsThatARestartRepeatsCountOnce(t *testing.T) {
 	const want = `row {"step":1}; row {"step":2}; intermediate {"step":3}; final 9`
 	if text := strings.Join(got, "; "); text != want {
 		t.Errorf("got  %s\nwant %s", text, want)
+	}
+}
+
+func TestFailuresAreClassifiedByTypeAndNotByText(t *testing.T) {
+	const invalid = "corral.search.InvalidModelError"
+	raised := func(exception string) error {
+		message := "raised " + exception + ": " + invalid
+		return failureOf(&spec.Failure{Reason: spec.ReasonError, Exception: exception, Message: message})
+	}
+	died := func(reason, signal string) error {
+		return asTrialFailure(&protocol.Fault{Kind: protocol.Dead, Reason: reason, Type: signal, Message: "SIGTERM"})
+	}
+	for i, c := range []struct {
+		err  error
+		want spec.Reason // empty if the whole search ends
+	}{
+		{raised(invalid), ReasonInvalid},
+		{raised("ValueError"), spec.ReasonError},
+		{died(string(spec.ReasonSignal), "SIGTERM"), spec.ReasonPreempted},
+		{died(string(spec.ReasonSignal), "SIGSEGV"), spec.ReasonSignal},
+		{died(string(spec.ReasonStart), ""), ""},
+		{died(protocol.Killed, ""), ""},
+	} {
+		var got spec.Reason
+		if failure, is := errors.AsType[*Failure](c.err); is {
+			got = failure.Reason
+		}
+		if got != c.want {
+			t.Errorf("case %d: got %q, want %q", i, got, c.want)
+		}
 	}
 }
