@@ -74,8 +74,8 @@ func serveApart(count, dir string) error {
 	return err
 }
 
-// A crowd is simulated agents, whose real coordinator is a process of its own.
-type crowd struct {
+// A cluster is simulated agents, whose real coordinator is a process of its own.
+type cluster struct {
 	testing.TB
 	dir, address string
 	key          mtls.Key
@@ -93,8 +93,8 @@ type simulated struct {
 	start   Start
 }
 
-func newCrowd(tb testing.TB, agents int) *crowd {
-	c := &crowd{TB: tb, dir: tb.TempDir(), coordinator: exec.CommandContext(tb.Context(), os.Args[0])}
+func newCluster(tb testing.TB, agents int) *cluster {
+	c := &cluster{TB: tb, dir: tb.TempDir(), coordinator: exec.CommandContext(tb.Context(), os.Args[0])}
 	key, err := mtls.NewKey()
 	c.check(err)
 	c.check(os.WriteFile(filepath.Join(c.dir, "key"), key, 0o600))
@@ -116,7 +116,7 @@ func newCrowd(tb testing.TB, agents int) *crowd {
 	return c
 }
 
-func (c *crowd) check(err error) {
+func (c *cluster) check(err error) {
 	c.Helper()
 	if err != nil {
 		c.Fatal(err)
@@ -124,7 +124,7 @@ func (c *crowd) check(err error) {
 }
 
 // all has every agent act at once, and returns how long the slowest took.
-func (c *crowd) all(act func(*simulated) error) time.Duration {
+func (c *cluster) all(act func(*simulated) error) time.Duration {
 	c.Helper()
 	began, errs := time.Now(), make([]error, len(c.agents))
 	var acting sync.WaitGroup
@@ -140,7 +140,7 @@ func (c *crowd) all(act func(*simulated) error) time.Duration {
 
 func hostOf(replica int) string { return fmt.Sprintf("gpu-node-%04d.cluster.example", replica) }
 
-func (c *crowd) join(a *simulated) (err error) {
+func (c *cluster) join(a *simulated) (err error) {
 	a.conn, err = c.key.Dial(context.Background(), c.address)
 	if err != nil {
 		return err
@@ -162,7 +162,7 @@ func (a *simulated) awaitStart() error {
 	return nil
 }
 
-func (a *simulated) testify(kind cause.Kind, ranks int) {
+func (a *simulated) reportEndings(kind cause.Kind, ranks int) {
 	for local := range ranks {
 		a.reports.Send(Report{Evidence: &cause.Evidence{Kind: kind, Failure: spec.Failure{
 			Reason: spec.ReasonError, Role: "a", Replica: a.replica, Rank: new(a.replica*ranksEach + local),
@@ -173,26 +173,26 @@ func (a *simulated) testify(kind cause.Kind, ranks int) {
 }
 
 // fail plays the worst case: one rank is killed, and every other one raises an error and then exits.
-func (c *crowd) fail(a *simulated) error {
+func (c *cluster) fail(a *simulated) error {
 	last := a.replica == len(c.agents)-1
-	a.testify(cause.Collective, ranksEach)
+	a.reportEndings(cause.Collective, ranksEach)
 	if last {
-		a.testify(cause.Killed, 1)
+		a.reportEndings(cause.Killed, 1)
 	}
 	if order := <-a.orders; !order.Stop {
 		return fmt.Errorf("agent %d got %+v, not a stop", a.replica, order)
 	}
 	if !last {
-		a.testify(cause.Collective, ranksEach)
+		a.reportEndings(cause.Collective, ranksEach)
 	}
 	return a.awaitStart()
 }
 
 // finish lets the job succeed, and returns its status as the journal has it.
-func (c *crowd) finish() spec.AppStatus {
+func (c *cluster) finish() spec.AppStatus {
 	c.all(func(a *simulated) error {
 		defer a.conn.Close()
-		a.testify(cause.CleanExit, ranksEach)
+		a.reportEndings(cause.CleanExit, ranksEach)
 		a.reports.Send(Report{Idle: &Idle{}})
 		if order := <-a.orders; !order.Exit {
 			return fmt.Errorf("agent %d got %+v, not an exit", a.replica, order)
@@ -208,7 +208,7 @@ func (c *crowd) finish() spec.AppStatus {
 }
 
 func TestAThousandAgentsFormAGroupAndFormItAgain(t *testing.T) {
-	c := newCrowd(t, 1024)
+	c := newCluster(t, 1024)
 	c.all(c.join)
 	c.all(c.fail)
 	for _, a := range c.agents {
@@ -240,7 +240,7 @@ func BenchmarkGroup(b *testing.B) {
 			var form, reform, cpu time.Duration
 			var peak int
 			for b.Loop() {
-				c := newCrowd(b, agents)
+				c := newCluster(b, agents)
 				form += c.all(c.join)
 				reform += c.all(c.fail)
 				if status := c.finish(); status.State != spec.Succeeded {
