@@ -42,7 +42,7 @@ func Join() (*Worker, error) {
 	if address == "" {
 		return w, nil
 	}
-	localRank, err := strconv.Atoi(os.Getenv(rankapi.PlaceVariable))
+	localRank, err := strconv.Atoi(os.Getenv(rankapi.LocalRankVariable))
 	if err == nil {
 		w.conn, err = net.Dial("unix", address)
 	}

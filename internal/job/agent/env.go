@@ -44,7 +44,7 @@ var (
 )
 
 // attemptVariables are Corral's own variables that differ between ranks or attempts.
-var attemptVariables = []string{"CORRAL_ATTEMPT", rankapi.PlaceVariable, rank0Variable, notesVariable}
+var attemptVariables = []string{"CORRAL_ATTEMPT", rankapi.LocalRankVariable, rank0Variable, notesVariable}
 
 // privateVariables lead to the sockets and files of one job, so a job that is submitted from it must not inherit them.
 var privateVariables = []string{
@@ -162,9 +162,9 @@ func (a *agent) sizeEnv(nodeRank, replicas int) process.Env {
 func (a *agent) workerEnv(start coordinator.Start, localRank int) process.Env {
 	attempt := strconv.Itoa(start.Attempt)
 	env := process.Env{
-		"CORRAL_ATTEMPT":      attempt,
-		rankapi.PlaceVariable: strconv.Itoa(localRank),
-		rank0Variable:         start.Peers[a.App.Roles[0].Name][0].Address,
+		"CORRAL_ATTEMPT":          attempt,
+		rankapi.LocalRankVariable: strconv.Itoa(localRank),
+		rank0Variable:             start.Peers[a.App.Roles[0].Name][0].Address,
 	}
 	if len(start.Notes) > 0 {
 		notes, _ := json.Marshal(start.Notes) // strings always encode

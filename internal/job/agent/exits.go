@@ -63,11 +63,11 @@ func (a *attempt) reportExit(k *rank) {
 	a.sendEvidence(k, evidence)
 	if evidence.Kind == cause.CleanExit {
 		a.finished++
-		a.api.Left(k.localRank, true)
+		a.api.RankExited(k.localRank, true)
 	} else if a.warning != "" {
 		go func() { // a wrapper's child may still be saving
 			if a.supervisor.Reaper.Await(process.InSession(k.PID), a.over) {
-				a.api.Left(k.localRank, false)
+				a.api.RankExited(k.localRank, false)
 			}
 		}()
 	}

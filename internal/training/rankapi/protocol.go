@@ -8,8 +8,8 @@ import (
 
 // A rank finds the Server's socket, and its own local rank, in these variables.
 const (
-	SocketVariable = "CORRAL_DESK"
-	PlaceVariable  = "CORRAL_DESK_PLACE"
+	SocketVariable    = "CORRAL_DESK"
+	LocalRankVariable = "CORRAL_DESK_PLACE"
 )
 
 // A Request is a line of JSON from a rank. Each gets a Reply, except a report with no checkpoint.

@@ -222,8 +222,8 @@ func (s *Server) end(r *rank, outcome *reports.Outcome) error {
 	return nil
 }
 
-// Left reports that a rank has finished or been stopped, so that no other rank waits for it.
-func (s *Server) Left(localRank int, finished bool) {
+// RankExited reports that a rank has finished or been stopped, so that no other rank waits for it.
+func (s *Server) RankExited(localRank int, finished bool) {
 	// If the call fails, the coordinator is gone and the attempt ends anyway.
 	_, _ = s.ask(s.waiting, s.ranks[localRank], ranksync.Call{Finished: finished, Stopped: !finished})
 }
@@ -245,6 +245,6 @@ func (s *Server) Close(ctx context.Context) (err error) {
 	home.Remove(s.Socket + cacheSuffix)
 	last := ranksync.Call{Close: true, Progress: s.progressOf(s.ranks...)}
 	_ = errors.Join(s.counts.Close(), os.Remove(s.Socket+countsSuffix))
-	_, _ = s.ask(context.Background(), s.ranks[0], last) // as in Left
+	_, _ = s.ask(context.Background(), s.ranks[0], last) // as in RankExited
 	return err
 }

@@ -189,7 +189,7 @@ func TestCollectivesPairUpOrFail(t *testing.T) {
 		t.Errorf("different calls give %+v and %+v", a, b)
 	}
 	r.send(0, Request{Op: Collective, Kind: "barrier"})
-	r.server.Left(1, true)
+	r.server.RankExited(1, true)
 	if got := r.receive(0).Error; !strings.Contains(got, "rank 1 finished without reaching this barrier") {
 		t.Errorf("a barrier without rank 1 gives %q", got)
 	}
