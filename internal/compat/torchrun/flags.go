@@ -29,9 +29,12 @@ var flags = []flag{
 	{name: "rdzv-endpoint", value: "HOST:PORT", help: "where the first node listens"},
 	{name: "rdzv-id", value: "ID", preset: "none", help: "the same on every node"},
 	{name: "rdzv-conf", value: "K=V,...", help: "join_timeout or timeout, in seconds, and is_host"},
-	{name: "node-rank", value: "N", preset: "0", help: "this node's, from 0"},
+	{name: "node-rank", value: "N", preset: "0", help: "this node's rank, from 0"},
 	{name: "master-addr", value: "HOST", preset: "127.0.0.1", help: "with static and no endpoint, the first node"},
-	{name: "master-port", value: "PORT", help: "likewise; on one node, the first MASTER_PORT"},
+	{
+		name: "master-port", value: "PORT",
+		help: "with static and no endpoint, the first node's port; on one node, the first MASTER_PORT",
+	},
 	{name: "local-addr", value: "HOST", help: "where the other nodes reach this one"},
 	{name: "max-restarts", value: "N", preset: "0", help: "restarts allowed after failures"},
 	{name: "shutdown-timeout", value: "SECONDS", preset: "30", help: "time from SIGTERM to SIGKILL"},
@@ -44,7 +47,10 @@ var flags = []flag{
 		name: "redirects", short: "r", value: "STREAMS", preset: "0",
 		help: "only log: 1 stdout, 2 stderr, 3 both, or by local rank as in 0:1,1:3",
 	},
-	{name: "tee", short: "t", value: "STREAMS", preset: "0", help: "show with a prefix; likewise"},
+	{
+		name: "tee", short: "t", value: "STREAMS", preset: "0",
+		help: "streams to show with a prefix, numbered as for --redirects",
+	},
 	{name: "local-ranks-filter", value: "N,...", help: "show only these local ranks"},
 	{name: "preload", value: "auto|none|MODULES", help: "Corral's own: warm starts"},
 	{
