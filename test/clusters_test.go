@@ -43,8 +43,9 @@ func idOf(handle string) string { return filepath.Base(handle) }
 // pythonMounts returns a PATH and the folders that give a bare image this machine's Python.
 func (u *user) pythonMounts() (path string, folders []string) {
 	prefixes := strings.Fields(u.shell("python -c 'import sys; print(sys.prefix, sys.base_prefix)'"))
-	return prefixes[0] + "/bin:/bin", slices.Compact(slices.DeleteFunc(append([]string{"/usr", "/lib", "/lib64"}, prefixes...), func(dir string) bool {
+	folders = slices.DeleteFunc(append([]string{"/usr", "/lib", "/lib64"}, prefixes...), func(dir string) bool {
 		_, err := os.Stat(dir)
 		return err != nil || strings.HasPrefix(dir, "/usr/")
-	}))
+	})
+	return prefixes[0] + "/bin:/bin", slices.Compact(folders)
 }

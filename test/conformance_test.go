@@ -45,11 +45,13 @@ func (u *user) run(code int, args ...string) *command {
 }
 
 // gated runs until the file "open" appears in $MEET, the user's folder as the job sees it.
-const gated = `cd ${MEET-.}; echo before $RANK; echo yes > up$RANK; until [ -e open ]; do sleep 0.02; done; echo after $RANK >&2`
+const gated = `cd ${MEET-.}; echo before $RANK; echo yes > up$RANK; ` +
+	`until [ -e open ]; do sleep 0.02; done; echo after $RANK >&2`
 
 var conformance = map[string]func(*user, backEnd){
 	"success": func(u *user, _ backEnd) {
-		u.matches(&u.run(0, "--name", "Any name: ünï 'code' $(x)\n#SBATCH", "utils.python", "-c", "print(6 * 7)").stdout, `\A42\n\z`)
+		u.matches(&u.run(0, "--name", "Any name: ünï 'code' $(x)\n#SBATCH", "utils.python", "-c",
+			"print(6 * 7)").stdout, `\A42\n\z`)
 		if status := u.status("last"); status.State != spec.Succeeded || status.Roles[0].Replicas[0].Hostname == "" {
 			u.Errorf("got %+v", status)
 		}
@@ -57,7 +59,8 @@ var conformance = map[string]func(*user, backEnd){
 	"exit codes": func(u *user, _ backEnd) {
 		u.run(7, "-j", "2x2", "sh", "-c", `[ $RANK = 3 ] || exec sleep 600; echo last words; exit 7`)
 		u.corral(7, "wait", "last")
-		u.matches(&u.corral(0, "why", "last").stdout, `cause: +rank 3 \(sh/1\) on \S+ exited with code 7`, `\| last words`)
+		u.matches(&u.corral(0, "why", "last").stdout, `cause: +rank 3 \(sh/1\) on \S+ exited with code 7`,
+			`\| last words`)
 		u.run(139, "sh", "-c", "kill -SEGV $$")
 		u.matches(u.failure(spec.ReasonSignal).Signal, "SIGSEGV")
 	},
@@ -66,33 +69,57 @@ var conformance = map[string]func(*user, backEnd){
 roles:
   client:
     replicas: 2
-    command: [python, -c, "import os, socket, time\nfor _ in iter(int, 1):\n try: s = socket.create_connection((os.environ['CORRAL_HOSTS_SERVER'], os.environ['CORRAL_PORTS_SERVER_RPC'])); break\n except OSError: time.sleep(0.02)\nprint(s.recv(9).decode())"]
+    command: [python, client.py]
   server:
     service: true
     resource: {cpu: 2}
     ports: {rpc: 0}
-    command: [python, -c, "import os, socket\ns = socket.create_server((os.environ['CORRAL_HOSTS_SERVER'], int(os.environ['CORRAL_PORT_RPC'])))\nwhile True: s.accept()[0].sendall(b'hello')"]
+    command: [python, server.py]
 `)
+		u.write("client.py", `import os, socket, time
+while True:
+    try:
+        s = socket.create_connection((os.environ["CORRAL_HOSTS_SERVER"], os.environ["CORRAL_PORTS_SERVER_RPC"]))
+        break
+    except OSError:
+        time.sleep(0.02)
+print(s.recv(9).decode())`)
+		u.write("server.py", `import os, socket
+s = socket.create_server((os.environ["CORRAL_HOSTS_SERVER"], int(os.environ["CORRAL_PORT_RPC"])))
+while True:
+    s.accept()[0].sendall(b"hello")`)
 		u.matches(&u.run(0, "job.yaml").stdout, `^\[client/0\] hello$`, `^\[client/1\] hello$`)
 	},
 	"retry policies": func(u *user, _ backEnd) {
-		u.write("job.yaml", "roles:\n  a: {command: [sh, job.sh], replicas: 2, max_retries: 1}\n  b: {command: [sh, job.sh]}")
-		u.write("job.sh", `me=$CORRAL_ROLE$CORRAL_REPLICA_ID; echo $me.$CORRAL_ATTEMPT; mkdir -p $POLICY/$me.$CORRAL_ATTEMPT
-			until [ -d $POLICY/a1.1 ]; do [ $me = a1 -a -d $POLICY/a0.0 -a -d $POLICY/b0.0 ] && exit 1; sleep 0.02; done`)
-		for policy, want := range map[string]string{"replica": "[a1.1]", "role": "[a0.1 a1.1]", "application": "[a0.1 a1.1 b0.1]"} {
+		u.write(
+			"job.yaml", "roles:\n  a: {command: [sh, job.sh], replicas: 2, max_retries: 1}\n"+
+				"  b: {command: [sh, job.sh]}")
+		u.write("job.sh", `me=$CORRAL_ROLE$CORRAL_REPLICA_ID; echo $me.$CORRAL_ATTEMPT
+			mkdir -p $POLICY/$me.$CORRAL_ATTEMPT
+			until [ -d $POLICY/a1.1 ]; do
+				[ $me = a1 -a -d $POLICY/a0.0 -a -d $POLICY/b0.0 ] && exit 1; sleep 0.02
+			done`)
+		for policy, want := range map[string]string{
+			"replica": "[a1.1]", "role": "[a0.1 a1.1]", "application": "[a0.1 a1.1 b0.1]",
+		} {
 			output := u.run(0, "--retry_policy", policy, "--env", "POLICY="+policy, "job.yaml").stdout.String()
-			if got := fmt.Sprint(slices.Sorted(slices.Values(regexp.MustCompile(`\w\d\.1`).FindAllString(output, -1)))); got != want {
+			restarted := regexp.MustCompile(`\w\d\.1`).FindAllString(output, -1)
+			slices.Sort(restarted)
+			if got := fmt.Sprint(restarted); got != want {
 				u.Errorf("%s restarted %s, want %s", policy, got, want)
 			}
 		}
 	},
 	"awkward text": func(u *user, _ backEnd) {
-		words := []string{"a b", "", `"'`, "$$", "$(touch x)", "`id`", "a,b;c", ":", "%j", "\\", "line\n#SBATCH --hold", "--", "é"}
+		words := []string{
+			"a b", "", `"'`, "$$", "$(touch x)", "`id`", "a,b;c", ":", "%j", "\\", "line\n#SBATCH --hold", "--", "é",
+		}
 		env := map[string]string{}
 		for i, word := range words {
 			env[fmt.Sprint("WORD", i)] = word
 		}
-		const show = `import json, os, sys; print(json.dumps([sys.argv[1:], [os.environ[f"WORD{i}"] for i in range(len(sys.argv) - 1)]]))`
+		const show = `import json, os, sys
+print(json.dumps([sys.argv[1:], [os.environ[f"WORD{i}"] for i in range(len(sys.argv) - 1)]]))`
 		job, err := json.Marshal(map[string]any{"roles": map[string]any{"it's a role": map[string]any{
 			"command": append([]string{"python", "-c", show}, words...), "env": env,
 		}}})
@@ -116,12 +143,15 @@ roles:
 	},
 	"GPU assignment": func(u *user, b backEnd) {
 		output := u.run(0, "-j", "2x1", "--gpu", "2", "sh", "-c",
-			`for gpu in $(echo ${CUDA_VISIBLE_DEVICES-$NVIDIA_VISIBLE_DEVICES} | tr , ' '); do echo "<$SLURMD_NODENAME $gpu>"; done`).stdout.String()
+			`for gpu in $(echo ${CUDA_VISIBLE_DEVICES-$NVIDIA_VISIBLE_DEVICES} | tr , ' '); do
+				echo "<$SLURMD_NODENAME $gpu>"
+			done`).stdout.String()
 		gpus := regexp.MustCompile(`<.*>`).FindAllString(output, -1)
 		if b.gpus != nil {
 			gpus = b.gpus(u)
 		}
-		if slices.Sort(gpus); len(gpus) != 4 || len(slices.Compact(gpus)) != 4 {
+		slices.Sort(gpus)
+		if len(gpus) != 4 || len(slices.Compact(gpus)) != 4 {
 			u.Errorf("want two GPUs each, got:\n%s", output)
 		}
 	},
@@ -139,7 +169,10 @@ roles:
 		flags, release := b.keepQueued(u)
 		defer release()
 		job := u.detach(append(flags, "echo", "ran")...)
-		u.await("a reason to wait", func() bool { status := u.status(job); return status.State == spec.Pending && status.Message != "" })
+		u.await("a reason to wait", func() bool {
+			status := u.status(job)
+			return status.State == spec.Pending && status.Message != ""
+		})
 		u.corral(0, "cancel", job)
 		u.corral(130, "wait", job)
 		u.matches(&u.corral(0, "log", job).stdout, `\A\z`)
@@ -159,7 +192,8 @@ roles:
 		u.write("data/train.bin", "rows")
 		u.write("train.py", `import pathlib
 pathlib.Path("out").mkdir()
-pathlib.Path("out/ckpt.pt").write_text(open("data/train.bin").read() + (pathlib.Path(__file__).parent / "data/train.bin").read_text())`)
+beside = pathlib.Path(__file__).parent / "data/train.bin"
+pathlib.Path("out/ckpt.pt").write_text(open("data/train.bin").read() + beside.read_text())`)
 		u.run(0, "train.py")
 		u.corral(0, "cp", "last:out/ckpt.pt", "fetched")
 		u.corral(0, "rerun", "--dryrun", "last")

@@ -20,24 +20,28 @@ func (u *user) onDocker() {
 	u.withGPUs(4)
 	path, mounts := u.pythonMounts()
 	dir := u.onCluster("docker", fmt.Sprintf(
-		"[cli:run]\nscheduler = docker\n[docker]\nimage = busybox:test\ncopy_env = CORRAL_H*\nenv = PATH:%s\nmounts = %s:ro\n",
+		"[cli:run]\nscheduler = docker\n[docker]\nimage = busybox:test\ncopy_env = CORRAL_H*\nenv = PATH:%s\n"+
+			"mounts = %s:ro\n",
 		path, strings.Join(mounts, ":ro,")))
 	u.env = append(u.env, "DOCKER_HOST=unix://"+dir+"/docker.sock")
 }
 
 func (u *user) dockerRemains(id string) string {
-	return u.shell(fmt.Sprintf("docker ps -aq -f label=corral.job=%s; docker network ls -q -f label=corral.job=%[1]s", id))
+	return u.shell(fmt.Sprintf("docker ps -aq -f label=corral.job=%s; docker network ls -q -f label=corral.job=%[1]s",
+		id))
 }
 
 func TestDockerGivesAContainerWhatWasAsked(t *testing.T) {
 	u := newUser(t, "data/file", "mounted")
 	u.onDocker()
-	run := u.command(u.program, "run", "--cpu", "999", "--memMB", "300", "--mounts", "type=bind,src="+u.dir+"/data,dst=/in,readonly",
+	run := u.command(u.program, "run", "--cpu", "999", "--memMB", "300", "--mounts",
+		"type=bind,src="+u.dir+"/data,dst=/in,readonly",
 		"sh", "-c", "cat /in/file; echo; touch /in/new || echo read-only; cat; df -m /dev/shm; "+gated)
 	run.Stdin = strings.NewReader("typed\n")
 	run.start()
 	u.awaitFiles("up")
-	u.matches(u.shell("docker inspect -f '{{.HostConfig.Memory}}' "+u.status("last").Handle.ID+"-0-0"), fmt.Sprint(300<<20))
+	u.matches(u.shell("docker inspect -f '{{.HostConfig.Memory}}' "+u.status("last").Handle.ID+"-0-0"),
+		fmt.Sprint(300<<20))
 	u.write("open", "")
 	u.matches(&run.exits(0).stdout, `\Amounted\nread-only\ntyped\n`, `^shm +\d{3,} `)
 	u.corral(0, "cp", "last:/in/file", "fetched")
@@ -49,7 +53,9 @@ func TestDockerLeavesNothingWhateverDies(t *testing.T) {
 		end   func(u *user, run *command, id string)
 		state spec.State
 	}{
-		"the command": {func(u *user, run *command, _ string) { u.check(run.Process.Signal(syscall.SIGKILL)) }, spec.Cancelled},
+		"the command": {
+			func(u *user, run *command, _ string) { u.check(run.Process.Signal(syscall.SIGKILL)) }, spec.Cancelled,
+		},
 		"the keeper":  {func(u *user, _ *command, _ string) { u.find("_docker_keeper").kill() }, spec.Failed},
 		"a container": {func(u *user, _ *command, id string) { u.shell("docker kill " + id + "-0-0") }, spec.Failed},
 	} {
@@ -72,10 +78,12 @@ func TestDockerLeavesNothingWhateverDies(t *testing.T) {
 }
 
 func TestDockerUndoesAStartThatFailsHalfway(t *testing.T) {
-	u := newUser(t, "job.yaml", "roles:\n  a: {command: [sleep, '600']}\n  b: {command: ['true'], mounts: 'type=bind,src=/no/such/folder,dst=/in'}")
+	u := newUser(t, "job.yaml", "roles:\n  a: {command: [sleep, '600']}\n  b: {command: ['true'], mounts: "+
+		"'type=bind,src=/no/such/folder,dst=/in'}")
 	u.onDocker()
 	// The engine has a loopback of its own, with nothing on it.
-	u.matches(&u.corral(1, "run", "--image", "127.0.0.1:1/absent", "true").stderr, "image 127.0.0.1:1/absent is not here and cannot be pulled")
+	u.matches(&u.corral(1, "run", "--image", "127.0.0.1:1/absent", "true").stderr,
+		"image 127.0.0.1:1/absent is not here and cannot be pulled")
 	u.matches(&u.corral(0, "list", "--json").stdout, `\A\[\]`)
 	u.matches(&u.corral(1, "run", "job.yaml").stderr, "could not start: b/0: .*/no/such/folder")
 	u.matches(u.dockerRemains(u.status("last").Handle.ID), `\A\z`)

@@ -31,10 +31,13 @@ func (u *user) onSlurm(name string) string {
 
 func TestSlurmRunsTheCodeAndConfigAsTheyWereAtSubmit(t *testing.T) {
 	u := newUser(t,
-		"train.py", "import pkg.helper, sys; print('script', pkg.helper.WORD, *(open(name).read() for name in sys.argv[1:]))",
+		"train.py", `import pkg.helper, sys
+print('script', pkg.helper.WORD, *(open(name).read() for name in sys.argv[1:]))`,
 		"input", "old", "c.yaml", "config", "second.sh", "echo second then",
-		"pkg/__init__.py", "", "pkg/helper.py", "WORD = 'then'", "pkg/__main__.py", "from . import helper; print('module', helper.WORD)",
-		"run.sh", "#!/bin/sh\ncd $(dirname $0); echo wrapper then; bash second.sh; python train.py input c.yaml | tee out",
+		"pkg/__init__.py", "", "pkg/helper.py", "WORD = 'then'", "pkg/__main__.py",
+		"from . import helper; print('module', helper.WORD)",
+		"run.sh", "#!/bin/sh\ncd $(dirname $0); echo wrapper then; bash second.sh; python train.py input c.yaml | "+
+			"tee out",
 		"job.yaml", `roles:
   a: {command: [python, train.py, input, c.yaml]}
   b: {command: [python, -m, pkg]}
@@ -43,7 +46,9 @@ func TestSlurmRunsTheCodeAndConfigAsTheyWereAtSubmit(t *testing.T) {
 	job := u.detach("-cfg", "sbatch=--hold", "job.yaml")
 	u.await("the reason", func() bool { return strings.Contains(u.status(job).Message, "(JobHeld") })
 	u.matches(u.shell("squeue -h -o %i --name "+idOf(job)), `\A\d+\z`) // roles that are alike make one plain job
-	for _, name := range []string{"train.py", "pkg/helper.py", "pkg/__main__.py", "run.sh", "second.sh", "input", "c.yaml"} {
+	for _, name := range []string{
+		"train.py", "pkg/helper.py", "pkg/__main__.py", "run.sh", "second.sh", "input", "c.yaml",
+	} {
 		u.write(name, "edited")
 	}
 	u.shell("scontrol release $(squeue -h -o %i --name " + idOf(job) + ")")
@@ -120,8 +125,10 @@ slurm:
 `)
 	u.onSlurm("slurm")
 	run := u.run(0, "job.yaml")
-	u.matches(&run.stdout, "^module loaded step$", "TimeLimit=00:10:00", "Nice=7", `Comment=it's \$\(touch injected\)`, "CPUs/Task=3", "MinMemoryCPU=100M")
-	u.matches(&run.stderr, "has GPUs, and the job asks for none", "asking Slurm for 1 task, each with 3 CPUs", "will land in "+u.dir)
+	u.matches(&run.stdout, "^module loaded step$", "TimeLimit=00:10:00", "Nice=7", `Comment=it's \$\(touch injected\)`,
+		"CPUs/Task=3", "MinMemoryCPU=100M")
+	u.matches(&run.stderr, "has GPUs, and the job asks for none", "asking Slurm for 1 task, each with 3 CPUs",
+		"will land in "+u.dir)
 	u.shell("test ! -e injected")
 	u.run(1, "-cfg", "setup=echo no such module >&2; false", "true")
 	u.matches(u.failure(spec.ReasonStart).Output, "no such module")
@@ -134,7 +141,8 @@ func TestSlurmRefusalsLeaveNothing(t *testing.T) {
 	u.matches(&u.corral(2, "run", "-cfg", "partition=mian", "true").stderr, `did you mean "main"`)
 	u.matches(&u.corral(2, "run", "-cfg", "max_workspace=1", "true").stderr, `largest files are big.bin \(2048 KiB\)`)
 	u.matches(&u.corral(1, "run", "--gpu", "99", "true").stderr, "submit to Slurm: .*configuration is not available")
-	u.matches(&u.command(thisCorral, "run", "true").start().exits(2).stderr, "dynamically linked; build .*CGO_ENABLED=0")
+	u.matches(&u.command(thisCorral, "run", "true").start().exits(2).stderr,
+		"dynamically linked; build .*CGO_ENABLED=0")
 	u.matches(&u.corral(0, "list", "--json").stdout, `\A\[\]`)
 	u.matches(&u.corral(0, "doctor").stdout, `^slurm +ok +partitions main \(3 nodes\)`)
 }
@@ -153,7 +161,8 @@ func TestSlurmDependenciesSeeTheJobsOwnOutcome(t *testing.T) {
 func TestSlurmTakesASubmitFromInsideAJob(t *testing.T) {
 	u := newUser(t)
 	u.onSlurm("slurm")
-	run := u.run(0, "-j", "1", "--gpu", "1", u.program, "run", "--log", "-j", "2x1", "--cpu", "2", "sh", "-c", "echo $RANK $SLURM_NNODES ${CUDA_VISIBLE_DEVICES-none}")
+	run := u.run(0, "-j", "1", "--gpu", "1", u.program, "run", "--log", "-j", "2x1", "--cpu", "2", "sh", "-c",
+		"echo $RANK $SLURM_NNODES ${CUDA_VISIBLE_DEVICES-none}")
 	u.matches(&run.stdout, `^\[rank 0\] 0 2 none$`, `^\[rank 1\] 1 2 none$`)
 }
 
@@ -176,7 +185,9 @@ func TestSlurmJobsOutliveItsMemory(t *testing.T) {
 			u.onSlurm(cluster)
 			ran, held := u.detach("sh", "-c", "exit 5"), u.detach("-cfg", "sbatch=--hold", "true")
 			u.shell("scancel --name " + idOf(held))
-			u.await("Slurm to forget", func() bool { return u.shell(fmt.Sprintf("squeue -h -t all --name %s,%s", idOf(ran), idOf(held))) == "" })
+			u.await("Slurm to forget", func() bool {
+				return u.shell(fmt.Sprintf("squeue -h -t all --name %s,%s", idOf(ran), idOf(held))) == ""
+			})
 			u.corral(5, "wait", ran)
 			if state := u.status(held).State; state != withdrawn {
 				t.Errorf("the withdrawn job is %s, want %s", state, withdrawn)
@@ -233,15 +244,18 @@ func TestSlurmBringsBackAJobThatLostANode(t *testing.T) {
 }
 
 func TestSlurmRunsAnImageThroughApptainer(t *testing.T) {
-	u := newUser(t, ".gitignore", "image", "job.sh", "cat /etc/whoami /in/file; echo $RANK > out$RANK", "data/file", "mounted\n", "image/etc/whoami", "the image\n")
+	u := newUser(t, ".gitignore", "image", "job.sh", "cat /etc/whoami /in/file; echo $RANK > out$RANK", "data/file",
+		"mounted\n", "image/etc/whoami", "the image\n")
 	u.onSlurm("slurm")
 	u.env = append(u.env, "APPTAINER_NO_PRIVS=1") // as for an ordinary user, though the tests are root
 	tools, err := filepath.Abs("../.tools/apptainer/bin")
 	u.check(err)
-	u.shell(fmt.Sprintf("mkdir -p bin image/bin image/tmp; ln -s %s/apptainer bin; cp /bin/busybox image/bin; for p in sh cat; do ln -s busybox image/bin/$p; done", tools))
-	run := u.run(0, "-j", "2x1", "--image", u.dir+"/image", "--mounts", "type=bind,src="+u.dir+"/data,dst=/in,readonly", "sh", "job.sh")
+	u.shell(fmt.Sprintf("mkdir -p bin image/bin image/tmp; ln -s %s/apptainer bin; cp /bin/busybox image/bin; "+
+		"for p in sh cat; do ln -s busybox image/bin/$p; done", tools))
+	run := u.run(0, "-j", "2x1", "--image", u.dir+"/image", "--mounts", "type=bind,src="+u.dir+"/data,dst=/in,readonly",
+		"sh", "job.sh")
 	u.matches(&run.stdout, `^\[rank 1\] the image$`, `^\[rank 1\] mounted$`)
 	u.matches(u.read("out1"), "1")
-	u.matches(&u.corral(0, "run", "--dryrun", "--json", "-cfg", "container=pyxis", "--image", "registry#train", "true").stdout,
-		`--container-image=registry#train --container-mounts=\S+ --container-workdir=`)
+	plan := u.corral(0, "run", "--dryrun", "--json", "-cfg", "container=pyxis", "--image", "registry#train", "true")
+	u.matches(&plan.stdout, `--container-image=registry#train --container-mounts=\S+ --container-workdir=`)
 }
