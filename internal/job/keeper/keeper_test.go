@@ -43,7 +43,7 @@ func TestWhichLossesEndAJob(t *testing.T) {
 		}
 		k := Keeper{journal: writer}
 		k.Record.App.Roles = []spec.Role{c.role}
-		k.RecordLoss(jobdir.Task{Replica: c.replica}, "by the test")
+		_ = k.RecordLoss(jobdir.Task{Replica: c.replica}, "by the test")
 		_ = writer.Close()
 		events, _ := (&journal.Reader{Path: path}).Next()
 		if (journal.Ending(events) != nil) != c.ends || (k.loss != nil) != c.endsUnlessRequeued {
