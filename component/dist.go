@@ -27,13 +27,13 @@ type distributed struct {
 }
 
 type ddpOptions struct {
-	Shape string `flag:"j" default:"1x2" help:"[[MIN:]REPLICAS x]RANKS, such as 4 or 2x8"`
+	Shape string `flag:"j" default:"1x2" help:"the size, as RANKS, REPLICASxRANKS or MIN:MAXxRANKS, such as 4 or 2x8"`
 	distributed
 	ResourceFlags
 	Tee         int    `default:"3" help:"streams to show as well as log: 0 none, 1 stdout, 2 stderr, 3 both"`
 	RdzvPort    int    `help:"the first attempt's MASTER_PORT, if it is free (default any)"`
 	RdzvBackend string `help:"accepted for TorchX's sake; Corral's coordinator does the rendezvous"`
-	RdzvConf    string `help:"likewise"`
+	RdzvConf    string `help:"accepted for TorchX's sake, and has no effect"`
 }
 
 func ddp(b *Builder, o ddpOptions) (spec.App, error) {

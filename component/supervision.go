@@ -23,8 +23,8 @@ type supervision struct {
 	MaxRetries  *int             `help:"restarts allowed after failures (default 0)"`
 	RetryPolicy spec.RetryPolicy `help:"what restarts: application, role or replica (default application)"`
 
-	NoRequeue bool `help:"fail the job, and do not bring it back, if it is pre-empted or loses a node"`
-	Requeue   bool `help:"come back after Slurm's time limit, though Corral has not seen that the job resumes"`
+	NoRequeue bool `help:"fail the job if it is pre-empted or loses a node, and do not requeue it"`
+	Requeue   bool `help:"requeue at Slurm's time limit, for a script that finds its own checkpoint"`
 
 	RestartArgs string `help:"arguments added to a restart once the job has saved, split as a shell would"`
 
