@@ -10,8 +10,8 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-func (r *harness) create(driver, id uint64, a protocol.Actor) *protocol.Fault {
-	return r.ask(driver, protocol.Message{Op: protocol.Create, ID: id, Actor: &a}).Fault
+func (r *harness) create(driver, id uint64, a protocol.Actor) protocol.Message {
+	return r.ask(driver, protocol.Message{Op: protocol.Create, ID: id, Actor: &a})
 }
 
 func (r *harness) wasStopped(instance uint64) bool {
@@ -105,7 +105,7 @@ func TestRefusedActors(t *testing.T) {
 		},
 	} {
 		for _, a := range actors {
-			fault := r.create(driver, protocol.NewID(), a)
+			fault := r.create(driver, protocol.NewID(), a).Fault
 			if fault == nil || fault.Kind != kind {
 				t.Errorf("%+v: got %v, want a fault of kind %s", a, fault, kind)
 			}
