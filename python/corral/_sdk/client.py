@@ -1,7 +1,7 @@
 """Starts an SDK server as a child, and calls it. internal/sdkserver describes the protocol.
 
-This module imports next to nothing before its first call is on its way, so that the rest of the SDK
-loads while a pool starts. So it uses _json and _socket, because json and socket import re and enum.
+This module imports next to nothing, so that a pool starts at once and the rest of the SDK loads
+meanwhile. That is why it uses _json and _socket in the place of json and socket.
 """
 
 from __future__ import annotations
@@ -117,14 +117,12 @@ class Client:
 
     def receive(self) -> Message:
         """Wait for the next message. Once the server has gone, that is a reply with an error."""
-        import json
-
-        while line := self._read_line():
-            try:
-                message: Message = json.loads(line)
-            except ValueError:
-                continue  # the server has died while it wrote this
-            return message
+        try:
+            while self in _open and (line := self._lines.readline()):
+                if message := _decode(line):
+                    return message
+        except ConnectionError:
+            pass  # the server has died with a message unread
         return _GONE
 
     def result(self, reply: Message) -> Any:
@@ -141,12 +139,6 @@ class Client:
         """Answer a callback with an error."""
         self._write(_encode({"id": callback["id"], "error": {"code": code, "message": message}}))
 
-    def _read_line(self) -> bytes:
-        try:
-            return self._lines.readline() if self in _open else b""
-        except OSError:
-            return b""
-
     def _write(self, line: str) -> None:
         if self not in _open:
             return
@@ -161,6 +153,12 @@ class Client:
         stream = message["method"]
         text = self._decoders[stream].decode(bytes_of(message))
         print(text, end="", file=getattr(sys, stream), flush=True)
+
+    def _show_if_possible(self, message: Message) -> None:
+        try:  # noqa: SIM105
+            self._show(message)
+        except Exception:  # noqa: S110
+            pass  # the stream may be closed
 
     def close(self) -> None:
         """End the calls under way, and wait for the server to end with all that is attached."""
@@ -179,14 +177,9 @@ class Client:
     def _drain(self) -> None:
         """Show the server's last output. A second Ctrl-C hangs up, as if the driver had died."""
         try:
-            while line := self._read_line():
-                try:
-                    import json
-
-                    if (message := json.loads(line)).get("method") in _STREAMS:
-                        self._show(message)
-                except Exception:  # noqa: S110
-                    pass  # Ctrl-C has cut it short, the stream is closed, or Python is exiting
+            while (message := self.receive()) is not _GONE:
+                if message.get("method") in _STREAMS:
+                    self._show_if_possible(message)
         finally:
             self._release()
 
@@ -210,6 +203,8 @@ class ThreadedClient(Client):
         import threading
 
         super().__init__(takes_input=takes_input)
+        # A closed stderr is no reason to end a search.
+        self.handlers.update(dict.fromkeys(_STREAMS, self._show_if_possible))
         self._ids, self._new_inbox = itertools.count(1), queue.SimpleQueue
         self._inboxes: dict[int, SimpleQueue[Message]] = {}
         threading.Thread(target=self._read, name="corral-search", daemon=True).start()
@@ -245,12 +240,6 @@ class ThreadedClient(Client):
             for inbox in list(self._inboxes.values()):
                 inbox.put(_GONE)
 
-    def _show(self, message: Message) -> None:
-        try:  # noqa: SIM105
-            super()._show(message)
-        except Exception:  # noqa: S110
-            pass  # stderr may be closed, which is no reason to end a search
-
     def _drain(self) -> None:
         """Leave that to the reading thread."""
 
@@ -280,6 +269,26 @@ def _encode(value: object) -> str:
     text = _json.encode_basestring_ascii
     encoder = _json.make_encoder({}, _plain, text, None, ":", ",", False, False, False)
     return "".join(encoder(value, 0))
+
+
+class _DecoderSettings:
+    """The defaults of json.JSONDecoder, which its scanner reads."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+_scan = _json.make_scanner(_DecoderSettings)  # type: ignore[arg-type]
+
+
+def _decode(line: bytes) -> Message | None:
+    """Return None for part of a message, which Ctrl-C or the server's death may leave."""
+    text = line.decode(errors="replace")
+    try:
+        message, end = _scan(text, 0)
+    except (StopIteration, ValueError, SystemError):  # the last, in some versions without json
+        return None
+    return message if text[end:] == "\n" and isinstance(message, dict) else None
 
 
 def _plain(value: Any) -> Any:
