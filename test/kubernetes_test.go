@@ -310,6 +310,14 @@ func TestKubernetesFailsAJobThatCannotGoOn(t *testing.T) {
 	u.matches(u.shell(suspended), "true")
 	u.matches(u.status(job).Message, `\A\z`)
 
+	// With no client watching, Kubernetes gives up on a pod whose shell lacks a command.
+	u.write("broken", "#!/bin/sh\nexit 127")
+	job = u.detach("-cfg", "agent_path=/corral/volume/broken", "true")
+	u.await("the Job to fail", func() bool {
+		return strings.Contains(u.shell("admin get jobs -l corral.job="+idOf(job)), "Failed")
+	})
+	u.matches(u.status(job).Failure.Message, "exited with code 127")
+
 	job = u.detach("--no_requeue", "sh", "-c", gated)
 	u.awaitFiles("up")
 	u.shell("admin delete pods -l corral.job=" + idOf(job))
