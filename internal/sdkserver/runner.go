@@ -51,7 +51,6 @@ func (s *server) planJob(ctx context.Context, encoded json.RawMessage) (*schedul
 	}
 	finder := launch.NewFinder(ctx, files.Resources, s.warn)
 	target, err := request.Target(finder)
-	defer target.Close()
 	if err != nil {
 		return nil, nil, err
 	}

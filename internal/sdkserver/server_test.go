@@ -118,7 +118,7 @@ func TestClosingIsToldApartFromDeath(t *testing.T) {
 	t.Run("death", func(t *testing.T) {
 		d := startServer(t, version(), map[string]method{"wait": untilEnded})
 		d.send(`{"id":1,"method":"wait"}`)
-		d.in.Close()
+		_ = d.in.Close()
 		d.expect(`"value":false`)
 		<-d.ended
 	})
@@ -136,7 +136,7 @@ func TestADeathAfterClosingEndsWhatStillRuns(t *testing.T) {
 		if d.server.driverAlive.Err() != nil {
 			t.Error("closing was taken for the driver's death")
 		}
-		d.in.Close()
+		_ = d.in.Close()
 		d.expect(`"id":1`)
 	})
 }

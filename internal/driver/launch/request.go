@@ -60,7 +60,7 @@ func (r Request) Under(typed Options) Options {
 	}
 }
 
-// Target returns what the request runs. The caller closes it, even after an error.
+// Target returns what the request runs. The caller closes it, or has Job do that.
 func (r Request) Target(finder *Finder) (t Target, err error) {
 	if r.App != nil {
 		build := func(*component.Builder, struct{}) (spec.App, error) { return *r.App, nil }
@@ -70,6 +70,9 @@ func (r Request) Target(finder *Finder) (t Target, err error) {
 	}
 	if err == nil {
 		err = r.setArguments(&t)
+	}
+	if err != nil {
+		t.Close()
 	}
 	return t, err
 }
