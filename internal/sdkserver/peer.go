@@ -104,7 +104,9 @@ type stream struct {
 func (p *peer) stream(method string) stream { return stream{peer: p, method: method} }
 
 func (s stream) Write(data []byte) (int, error) {
-	s.peer.notify(s.method, data)
+	if len(data) > 0 { // nil would be sent as null
+		s.peer.notify(s.method, data)
+	}
 	return len(data), nil
 }
 

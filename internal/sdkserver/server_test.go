@@ -153,6 +153,17 @@ func TestACallbacksExceptionKeepsItsCode(t *testing.T) {
 	d.expect(`{"id":5,"error":{"code":"raised","message":"propose: it raised"}`)
 }
 
+func TestAnEmptyWriteSendsNothing(t *testing.T) {
+	var sent strings.Builder
+	log := (&peer{out: &sent}).stream("log")
+	for _, data := range [][]byte{nil, []byte("a"), {}} {
+		_, _ = log.Write(data)
+	}
+	if want := `{"method":"log","value":"YQ=="}` + "\n"; sent.String() != want {
+		t.Errorf("got %s, want %s", &sent, want)
+	}
+}
+
 func TestASearchSharesTheDriversPool(t *testing.T) {
 	const pool = `"Pool":{"Handle":"slurm://corral/p","Options":{"pool":"slurm","image":"i"}}`
 	for arguments, want := range map[string]string{
