@@ -15,7 +15,7 @@ func TestWhatHasNoEffectHereIsNamed(t *testing.T) {
 		"mounts are not applied":       func(r *spec.Role) { r.Mounts = make([]spec.Mount, 1) },
 		"restart_args are never used":  func(r *spec.Role) { r.RestartArgs = []string{"--resume"} },
 		"CUDA_VISIBLE_DEVICES in env": func(r *spec.Role) {
-			r.Resource.GPU, r.Env = 1, map[string]string{"CUDA_VISIBLE_DEVICES": "3"}
+			r.Resource, r.Env = spec.Resource{GPU: 1}, map[string]string{"CUDA_VISIBLE_DEVICES": "3"}
 		},
 	} {
 		role := spec.Role{Resource: spec.DefaultResource()}
