@@ -38,9 +38,6 @@ type Recorder struct {
 // NewRecorder starts a replica's logs under root. Output that cannot be stored is dropped, so that the job goes on, and
 // the first such error is passed to failed.
 func NewRecorder(root, role string, replica int, secrets Secrets, failed func(error)) (*Recorder, error) {
-	if err := os.MkdirAll(replicaDir(root, role, replica), 0o777); err != nil {
-		return nil, err
-	}
 	index, err := openIndex(indexPath(root, role, replica))
 	if err != nil {
 		return nil, err
@@ -81,6 +78,8 @@ func (r *Recorder) Mask(values []string) {
 // Masked returns text without the secrets.
 func (r *Recorder) Masked(text string) string { return r.secrets.Load().Mask(text) }
 
+func (r *Recorder) pathOf(e entry) string { return e.source(r.role, r.replica).path(r.root) }
+
 func (r *Recorder) addEntry(e entry) error {
 	if r.index == nil { // a Single has no index
 		return nil
@@ -94,7 +93,7 @@ func (r *Recorder) addEntry(e entry) error {
 	if err := r.index.append(e); err != nil || r.index.outputs < r.index.thinAt {
 		return err
 	}
-	exists := func(e entry) bool { return r.quota.has(e.source(r.role, r.replica).path(r.root)) }
+	exists := func(e entry) bool { return r.quota.has(r.pathOf(e)) }
 	return r.index.thin(r.quota.streams(), exists)
 }
 
@@ -117,12 +116,11 @@ func (r *Recorder) Capture(attempt, rank int) (_ *Capture, err error) {
 	if err := fdlimit.Check(int(r.captures.Add(1))-helpers, 0); err != nil {
 		return nil, err
 	}
-	source := Source{Role: r.role, Replica: r.replica, Rank: rank, Attempt: attempt}
-	out, err := r.open(source, spec.Stdout)
+	out, err := r.open(attempt, rank, spec.Stdout)
 	if err != nil {
 		return nil, fmt.Errorf("open a log: %w", err)
 	}
-	errs, err := r.open(source, spec.Stderr)
+	errs, err := r.open(attempt, rank, spec.Stderr)
 	if err != nil {
 		out.close()
 		return nil, fmt.Errorf("open a log: %w", err)
@@ -151,10 +149,9 @@ type stream struct {
 	tap     func(data []byte, last bool)
 }
 
-func (r *Recorder) open(source Source, name spec.Stream) (*stream, error) {
-	source.Stream = name
-	first := entry{Attempt: int32(source.Attempt), Rank: int32(source.Rank), Stream: numberOf(name)}
-	return r.openAt(source.path(r.root), first)
+func (r *Recorder) open(attempt, rank int, name spec.Stream) (*stream, error) {
+	first := newEntry(attempt, rank, name)
+	return r.openAt(r.pathOf(first), first)
 }
 
 func (r *Recorder) openAt(path string, first entry) (*stream, error) {

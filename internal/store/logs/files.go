@@ -2,6 +2,8 @@ package logs
 
 import (
 	"cmp"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -63,6 +65,22 @@ func filesOf(root, role string, replica int) (files []File) {
 		}
 	}
 	return files
+}
+
+// openForWriting creates a file and its folder if needed. It also returns the size, since a requeued job appends.
+func openForWriting(path string) (*os.File, int64, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, 0, err
+	}
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, 0, err
+	}
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	return file, size, nil
 }
 
 func entries(dir string, kind fs.FileMode) (names []string) {

@@ -25,13 +25,9 @@ type index struct {
 }
 
 func openIndex(path string) (*index, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	file, size, err := openForWriting(path)
 	if err != nil {
 		return nil, err
-	}
-	size, err := file.Seek(0, io.SeekEnd) // a requeued job goes on where it was
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
 	}
 	outputs := size / entrySize
 	return &index{path: path, file: file, size: outputs * entrySize, outputs: outputs, thinAt: math.MaxInt64}, nil

@@ -73,6 +73,10 @@ type entry struct {
 	Version       uint8
 }
 
+func newEntry(attempt, rank int, stream spec.Stream) entry {
+	return entry{Attempt: int32(attempt), Rank: int32(rank), Stream: numberOf(stream)}
+}
+
 func numberOf(stream spec.Stream) uint8 { return uint8(slices.Index(streams, stream)) }
 
 func (e entry) isOutput() bool { return e.Stream != numberOf(Reports) }

@@ -64,10 +64,7 @@ func (q *quota) adopt(path string) (*cappedLog, error) {
 func (q *quota) open(path string) (*cappedLog, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+	file, _, err := openForWriting(path)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package logs
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/corral-ml/corral/spec"
@@ -18,7 +17,6 @@ var streams = []spec.Stream{spec.Stdout, spec.Stderr, Reports}
 // A ReportLog writes one rank's Reports, and is safe for concurrent use. Its file appears with the first line.
 type ReportLog struct {
 	recorder *Recorder
-	source   Source
 
 	mu    sync.Mutex
 	file  *os.File
@@ -27,10 +25,7 @@ type ReportLog struct {
 
 // Reports starts a rank's Reports.
 func (r *Recorder) Reports(attempt, rank int) *ReportLog {
-	return &ReportLog{
-		recorder: r, source: Source{Role: r.role, Replica: r.replica, Rank: rank, Attempt: attempt, Stream: Reports},
-		entry: entry{Attempt: int32(attempt), Rank: int32(rank), Stream: numberOf(Reports)},
-	}
+	return &ReportLog{recorder: r, entry: newEntry(attempt, rank, Reports)}
 }
 
 // Write adds whole lines, or none of them if the disk is full.
@@ -42,7 +37,7 @@ func (l *ReportLog) Write(lines []byte) {
 		return
 	}
 	if l.file == nil {
-		l.file, l.entry.End, err = l.recorder.openFile(l.source)
+		l.file, l.entry.End, err = openForWriting(l.recorder.pathOf(l.entry))
 	}
 	if err == nil {
 		_, err = l.file.WriteAt(lines, l.entry.End)
@@ -66,21 +61,4 @@ func (l *ReportLog) Close() {
 			l.recorder.failed(err)
 		}
 	}
-}
-
-// openFile opens a source's file and returns its size, since a requeued job appends to it.
-func (r *Recorder) openFile(source Source) (*os.File, int64, error) {
-	path := source.path(r.root)
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return nil, 0, err
-	}
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		return nil, 0, errors.Join(err, file.Close())
-	}
-	return file, info.Size(), nil
 }

@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"math"
 	"strings"
 	"time"
 )
@@ -29,15 +30,9 @@ func (s *stream) tail() Tail {
 
 // LastLines returns the end of a file, as in a Tail, or nil if it cannot be read.
 func LastLines(path string) (lines []string) {
-	spans, err := spansOf(path)
-	if err != nil {
-		return nil
-	}
-	last, t := spans[len(spans)-1], streamReader{path: path}
-	defer t.close()
-	data := make([]byte, min(last.size(), tailBytes))
-	n, _ := t.ReadAt(data, last.end-int64(len(data))) // a short tail will do
-	for line := range strings.Lines(string(data[:n])) {
+	r := File{Path: path}.open(math.MaxInt64)
+	defer r.close()
+	for line := range strings.Lines(string(r.between(r.size-tailBytes, r.size))) { // a short tail will do
 		line = strings.TrimRight(line, " \r\n")
 		line = line[strings.LastIndexByte(line, '\r')+1:]
 		if line != "" {
