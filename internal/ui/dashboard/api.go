@@ -143,11 +143,13 @@ func searchRoutes(w *monitor.Watcher) map[string]route {
 			return func() (any, error) { return w.Stop(p.Context(), p.PathValue("name"), id) }
 		},
 		"GET " + named + "/export": func(p *params) action {
-			name, format := p.PathValue("name"), cmp.Or(p.choice("format", "csv", "json"), "csv")
+			name, format := p.PathValue("name"), p.choice("format", "csv", "json")
 			return func() (any, error) {
-				write, err := w.Export(name, format)
-				kind := map[string]string{"csv": "text/csv; charset=utf-8", "json": "application/json"}[format]
-				return download{name + "." + format, kind, write}, err
+				own, err := w.Export(name)
+				if format == "json" {
+					return download{name + ".json", "application/json", own.WriteJSON}, err
+				}
+				return download{name + ".csv", "text/csv; charset=utf-8", own.WriteCSV}, err
 			}
 		},
 	}

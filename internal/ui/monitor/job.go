@@ -105,7 +105,7 @@ func (w *Watcher) open(ctx context.Context, handle spec.Handle) (o openJob, err 
 	}
 	o.root = o.status.LogDir
 	if !filepath.IsAbs(o.root) {
-		o.root, o.warning, err = w.mirror(ctx, o.Handle)
+		o.root, o.warning, err = w.mirror(ctx, o.Job)
 	}
 	return o, err
 }

@@ -2,7 +2,7 @@ package monitor
 
 import (
 	"context"
-	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -19,20 +19,21 @@ import (
 
 // A mirror follows the output of a job that shares no folder with this machine, into files like a local job's.
 type mirror struct {
-	root    string
-	output  logs.Copy
-	stop    context.CancelFunc
-	began   time.Time
-	done    chan struct{}
-	warning atomic.Pointer[string]
-	failed  atomic.Bool
+	root string
+	// Only output has a limit.
+	output, reports logs.Copy
+	stop            context.CancelFunc
+	began           time.Time
+	done            chan struct{}
+	warning         atomic.Pointer[string]
+	failed          atomic.Bool
 }
 
 // mirror returns the folder that a job's output is being copied to, and a warning if some output is missing.
-func (w *Watcher) mirror(ctx context.Context, handle spec.Handle) (root, warning string, err error) {
+func (w *Watcher) mirror(ctx context.Context, job scheduler.Job) (root, warning string, err error) {
 	var m *mirror
-	build := func() (*mirror, error) { return w.newMirror(handle) }
-	err = w.mirrors.use(handle.String(), build, func(own *mirror) error {
+	build := func() (*mirror, error) { return w.newMirror(job) }
+	err = w.mirrors.use(job.Handle.String(), build, func(own *mirror) error {
 		m = own
 		return nil
 	})
@@ -46,34 +47,33 @@ func (w *Watcher) mirror(ctx context.Context, handle spec.Handle) (root, warning
 	case <-time.After(time.Until(m.began.Add(maxWait))):
 	}
 	if m.failed.Load() {
-		w.mirrors.drop(handle.String())
+		w.mirrors.drop(job.Handle.String())
 	}
 	return m.root, *m.warning.Load(), nil
 }
 
-func (w *Watcher) newMirror(handle spec.Handle) (*mirror, error) {
-	job, err := w.runner.Describe(context.Background(), handle)
-	if err != nil {
-		return nil, err
-	}
+func (w *Watcher) newMirror(job scheduler.Job) (*mirror, error) {
 	record := jobdir.Record{Job: job}
 	limit := record.MaxLog() * int64(len(keeper.AllTasks(job.App)))
 	parent := filepath.Join(w.home, "cache", "mirrors")
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return nil, err
 	}
-	root, err := os.MkdirTemp(parent, handle.ID+".")
+	root, err := os.MkdirTemp(parent, job.Handle.ID+".")
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	m := &mirror{root: root, output: logs.NewCopy(limit), stop: stop, began: time.Now(), done: make(chan struct{})}
+	m := &mirror{
+		root: root, output: logs.NewCopy(limit), reports: logs.NewCopy(math.MaxInt64),
+		stop: stop, began: time.Now(), done: make(chan struct{}),
+	}
 	warn := func(text string) { m.warning.Store(&text) }
 	warn("")
 	go func() {
 		defer close(m.done)
 		options := runner.LogOptions{Raw: m.store, Reports: m.store, Gap: warn, Follow: true}
-		if err := w.runner.Logs(ctx, handle, options); err != nil {
+		if err := w.runner.Logs(ctx, job.Handle, options); err != nil {
 			warn("its output could not be fetched: " + err.Error())
 			m.failed.Store(true)
 		}
@@ -89,7 +89,7 @@ func (m *mirror) store(output scheduler.Output) error {
 	if source.Stream != logs.Reports {
 		return m.output.Append(logs.FileOf(m.root, source), output.Data)
 	}
-	if err := appendTo(logs.FileOf(m.root, source), output.Data); err != nil || source.Rank != logs.UsageRank {
+	if err := m.reports.Append(logs.FileOf(m.root, source), output.Data); err != nil || source.Rank != logs.UsageRank {
 		return err
 	}
 	// Ranks are found by their log files, and a silent rank sends no output. So create a file for each rank that was
@@ -101,18 +101,6 @@ func (m *mirror) store(output scheduler.Output) error {
 		}
 	}
 	return nil
-}
-
-func appendTo(to logs.File, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(to.Path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(to.Path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
 }
 
 func (m *mirror) close() {

@@ -51,7 +51,7 @@ func curveOf(m *search.Model) Curve {
 	return curve
 }
 
-// spread returns at limit limit evenly spaced indices below count, including the first and the last.
+// spread returns at most limit evenly spaced indices below count, including the first and the last.
 func spread(count, limit int) (positions []int) {
 	for i := range min(count, limit) {
 		positions = append(positions, i*(count-1)/max(min(count, limit)-1, 1))
@@ -92,20 +92,16 @@ func (w *Watcher) Search(name string) (s Search, err error) {
 				s.Curves = append(s.Curves, curveOf(m))
 			}
 		}
-		front := e.front(len(s.Modes))
+		var front []int
+		if len(s.Modes) > 1 {
+			for _, m := range e.Front() {
+				front = append(front, m.ID)
+			}
+		}
 		s.Front, s.FrontSize = e.trials(spreadOf(front, maxOnFront)), len(front)
 		return nil
 	})
 	return s, err
-}
-
-func (e *experiment) front(objectives int) (ids []int) {
-	if objectives > 1 {
-		for _, m := range e.Front() {
-			ids = append(ids, m.ID)
-		}
-	}
-	return ids
 }
 
 func union(lists ...[]int) []int {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -201,20 +200,11 @@ func (w *Watcher) Stop(ctx context.Context, name string, trials ...int) (row Sea
 	return row, err
 }
 
-// Export returns a function that writes a snapshot of a search as "csv" or "json". The function holds no lock, so a
-// slow client blocks no other request.
-func (w *Watcher) Export(name, format string) (write func(io.Writer) error, err error) {
+// Export returns a snapshot of a search. It holds no lock, so a slow client blocks no other request.
+func (w *Watcher) Export(name string) (own *search.Experiment, err error) {
 	err = w.withSearch(name, func(e *experiment) error {
-		own := e.snapshot()
-		switch format {
-		case "csv":
-			write = own.WriteCSV
-		case "json":
-			write = own.WriteJSON
-		default:
-			return Refuse(fmt.Errorf("the format is csv or json, not %q", format))
-		}
+		own = e.snapshot()
 		return nil
 	})
-	return write, err
+	return own, err
 }
