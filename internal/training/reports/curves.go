@@ -33,20 +33,10 @@ type number struct {
 type numbers struct {
 	time, step float64
 	counter    string
-	// Most rows fit in few, and so need no memory of their own.
-	count int
-	few   [3]number
-	more  []number
+	values     []number
 }
 
-func (n *numbers) add(name string, value float64) {
-	n.count++
-	if n.count <= len(n.few) {
-		n.few[n.count-1] = number{name, value}
-	} else {
-		n.more = append(n.more, number{name, value})
-	}
-}
+func (n *numbers) add(name string, value float64) { n.values = append(n.values, number{name, value}) }
 
 // Read adds what is new in a file of a rank's records. Earlier attempts must come first.
 func (c *Curves) Read(file logs.File) error { return c.read(file, parseRow) }
@@ -59,10 +49,8 @@ func (c *Curves) read(file logs.File, parse func(string) (numbers, int, error)) 
 }
 
 func (c *Curves) add(row *numbers, attempt int) {
-	for _, part := range [...][]number{row.few[:min(row.count, len(row.few))], row.more} {
-		for _, n := range part {
-			c.trace(n.name, attempt).Add(Point{Step: row.step, Time: row.time, Value: n.value}, row.counter)
-		}
+	for _, n := range row.values {
+		c.trace(n.name, attempt).Add(Point{Step: row.step, Time: row.time, Value: n.value}, row.counter)
 	}
 }
 
@@ -113,7 +101,7 @@ func parseRow(line string) (row numbers, written int, err error) {
 		return row, version, nil
 	}
 	finest := -1
-	row.time = seconds(at)
+	row.time, row.values = seconds(at), make([]number, 0, 4) // room for most rows
 	Walk(gjson.Parse(metrics[:end]), func(name string, value gjson.Result) {
 		n, is := value.Num, value.Type == gjson.Number
 		if !is {

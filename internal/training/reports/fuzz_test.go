@@ -69,7 +69,7 @@ func FuzzAChartHasTheNumbersOfItsRow(f *testing.F) {
 		}
 		row, _, _ := parseRow(string(line))
 		infinite := func(n number) bool { return math.IsInf(n.value, 0) } // only a chart reads 1e999 as a number
-		got := slices.DeleteFunc(append(row.few[:min(row.count, len(row.few))], row.more...), infinite)
+		got := slices.DeleteFunc(row.values, infinite)
 		want = slices.DeleteFunc(want, infinite)
 		if fmt.Sprint(got) != fmt.Sprint(want) || row.time != 7 {
 			t.Errorf("got %v at %v, want %v", got, row.time, want)

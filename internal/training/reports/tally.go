@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -61,9 +62,7 @@ func (t Tally) Clone() Tally {
 func (t Tally) Beyond(other Tally) bool { return beyond(t.Furthest, other.Furthest, slices.Compare) }
 
 // Outnumbers is Beyond for the rows that have no counter.
-func (t Tally) Outnumbers(other Tally) bool {
-	return beyond(t.Counts, other.Counts, func(a, b int) int { return a - b })
-}
+func (t Tally) Outnumbers(other Tally) bool { return beyond(t.Counts, other.Counts, cmp.Compare) }
 
 func beyond[T any](own, other map[string]T, compare func(a, b T) int) (later bool) {
 	for series, theirs := range other {
