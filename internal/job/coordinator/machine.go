@@ -16,7 +16,6 @@ import (
 type Actions struct {
 	Events []journal.Event
 	Orders []Dispatch
-	// Dumps are those that clients asked for, and are now complete.
 	// Dumps are the completed stack dumps that clients have asked for.
 	Dumps []StackDump
 	// Saves is set when the record of the job's saves has changed.

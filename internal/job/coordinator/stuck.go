@@ -9,7 +9,7 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-// onStuck handles an exception that is held up in a collective. The rank'd peers may still be saving their work, so the
+// onStuck handles an exception that is held up in a collective. The rank's peers may still be saving their work, so the
 // attempt fails only once a stack dump shows that they all wait too.
 func (m *Machine) onStuck(r *replica, e cause.Evidence) {
 	looking := slices.ContainsFunc(m.dumps, func(d *pendingDump) bool { return d.stuck != nil })

@@ -141,18 +141,11 @@ func (l *Listing) Summary() string {
 		}
 	}
 	if len(others) > 0 {
-		text += "; left out: " + firstOf(others, maxOthers)
+		text += "; left out: " + units.FirstOf(others, maxOthers)
 	}
 	if len(credentials) > 0 {
 		text += fmt.Sprintf("; left out as credentials: %s (!NAME in %s sends one)",
-			firstOf(credentials, maxCredentials), IgnoreFile)
+			units.FirstOf(credentials, maxCredentials), IgnoreFile)
 	}
 	return text
-}
-
-func firstOf(names []string, limit int) string {
-	if len(names) <= limit {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s, and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }

@@ -115,6 +115,14 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
+// FirstOf lists at most limit names, as in "a, b, and 3 more".
+func FirstOf(names []string, limit int) string {
+	if len(names) <= limit {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
+}
+
 // Ranks names ranks, as in "rank 3" or "ranks 0-2, 5".
 func Ranks(ranks []int) string {
 	const maxRuns = 8

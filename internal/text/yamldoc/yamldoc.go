@@ -154,14 +154,7 @@ func (n Node) Int() (int, error) {
 }
 
 // Bool returns true or false.
-func (n Node) Bool() (bool, error) {
-	text, err := n.Text()
-	if err != nil {
-		return false, err
-	}
-	value, err := keyvalue.Bool(text)
-	return value, n.Wrap(err)
-}
+func (n Node) Bool() (bool, error) { return Parsed(keyvalue.Bool)(n) }
 
 // Items returns the items of a list, or nil for any other node.
 func (n Node) Items() (items []Node) {
@@ -192,7 +185,7 @@ func (n Node) Texts() ([]string, error) {
 
 // Entries returns a mapping's values in order, with merge keys resolved.
 func (n Node) Entries() (entries []Node, err error) {
-	if n.node.ShortTag() == "!!null" {
+	if n.IsNull() {
 		return nil, nil
 	}
 	if n.node.Kind != yaml.MappingNode {

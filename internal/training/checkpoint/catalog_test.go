@@ -117,8 +117,7 @@ func TestADamagedCheckpointIsSetAsideForTheOneBefore(t *testing.T) {
 		if resumed.Name != good.Name || string(reason) != c.reason+"\n" {
 			t.Errorf("%s: resumed from %s, and noted %q", c.reason, resumed.Name, reason)
 		}
-		entries, _ := store.List(ctx)
-		if newest, err := Newest(ctx, store, entries); newest.Name != good.Name {
+		if newest, err := Newest(ctx, store); newest.Name != good.Name {
 			t.Errorf("%s: the newest is %q, %v", c.reason, newest.Name, err)
 		}
 	}

@@ -9,9 +9,13 @@ import (
 	"github.com/corral-ml/corral/internal/store/storage"
 )
 
-// Newest returns the last manifest that can be read among a run's entries, or the zero one. It changes nothing,
+// Newest returns the last manifest that can be read in a run, or the zero one. It changes nothing,
 // so it needs no claim on the run.
-func Newest(ctx context.Context, store storage.Store, entries []string) (Manifest, error) {
+func Newest(ctx context.Context, store storage.Store) (Manifest, error) {
+	entries, err := store.List(ctx)
+	if err != nil {
+		return Manifest{}, err
+	}
 	var names []string
 	for _, entry := range entries {
 		name, committed := strings.CutSuffix(entry, manifestSuffix)

@@ -14,10 +14,10 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/corral-ml/corral/internal/store/storage"
 	"github.com/corral-ml/corral/internal/store/versions"
+	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/internal/training/checkpoint"
 	"github.com/corral-ml/corral/spec"
 )
@@ -83,7 +83,8 @@ func (o Origin) Check(ctx context.Context, run storage.Store) error {
 	if o.Resume {
 		return nil
 	}
-	job, err := lastSaver(ctx, run)
+	latest, err := checkpoint.Newest(ctx, run)
+	job := latest.Job
 	if job == "" {
 		return err
 	}
@@ -107,22 +108,7 @@ func (o Origin) Check(ctx context.Context, run storage.Store) error {
 }
 
 // Brief lists the first few changes.
-func Brief(changes []string) string {
-	if more := len(changes) - mostNamed; more > 0 {
-		return fmt.Sprintf("%s, and %d more", strings.Join(changes[:mostNamed], ", "), more)
-	}
-	return strings.Join(changes, ", ")
-}
-
-// lastSaver returns the job that made the run's latest checkpoint, or "".
-func lastSaver(ctx context.Context, run storage.Store) (string, error) {
-	names, err := run.List(ctx)
-	if err != nil {
-		return "", err
-	}
-	latest, err := checkpoint.Newest(ctx, run, names)
-	return latest.Job, err
-}
+func Brief(changes []string) string { return units.FirstOf(changes, mostNamed) }
 
 // salted returns the parts as a job's record stores them. Other people may read a run, and must not be able to look a
 // digest up or match it with another run's.

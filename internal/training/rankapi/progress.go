@@ -30,9 +30,7 @@ func (p *progress) note(change func(*ranksync.Progress)) {
 }
 
 func (p *progress) noteRow(metrics []byte) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.Rows.Add(metrics)
+	p.note(func(p *ranksync.Progress) { p.Rows.Add(metrics) })
 }
 
 // noteBarrier counts a barrier as a sign that the rank has gone on, unless a failed save may have brought it there.
