@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/corral-ml/corral/internal/compat/nni"
+	"github.com/corral-ml/corral/internal/search/strategy"
 	"github.com/corral-ml/corral/internal/text/flags"
 	"github.com/corral-ml/corral/internal/text/units"
 	"github.com/corral-ml/corral/search"
@@ -28,7 +29,7 @@ type searchFlags struct {
 	Mode   string   `help:"min or max; for several metrics, one for each"`
 	Metric []string `help:"the score in a result or a table; several give a Pareto front"`
 	budgetFlags
-	Strategy string `help:"surrogate (default), random, grid, evolution, tpe or policy; or as tpe:startup=20"`
+	Strategy string // its help is strategyHelp
 
 	Seed          *int           `help:"the seed of the strategy and of the trials (default random)"`
 	Repeat        bool           `help:"let the strategy propose what has been tried"`
@@ -101,10 +102,16 @@ func (c *cli) searchRunCommand() *cobra.Command {
 	}
 	_, _ = flags.Bind(command.Flags(), &f) // all its fields can be flags
 	command.Flags().SortFlags = false
+	command.Flags().Lookup("strategy").Usage = strategyHelp()
 	command.Flags().StringArrayVar(&constraints, "constraint", nil,
 		"an expression that params must meet, such as 'width % heads == 0'")
 	command.Flags().StringArrayVar(&added, "add", nil, addHelp)
 	return c.withJSON(command)
+}
+
+func strategyHelp() string {
+	others := slices.DeleteFunc(strategy.Names(), func(name string) bool { return name == strategy.Default })
+	return strategy.Default + " (default), " + strings.Join(others, ", ") + "; or as tpe:startup=20"
 }
 
 const addHelp = `params to try before the strategy's, such as '{"lr": 0.1}'`

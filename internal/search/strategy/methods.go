@@ -1,7 +1,9 @@
 package strategy
 
 import (
+	"maps"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/corral-ml/corral/internal/search/methodspec"
 	"github.com/corral-ml/corral/internal/search/space"
@@ -20,6 +22,9 @@ var methods = map[string]definition{
 	"surrogate": surrogateMethod,
 	"tpe":       tpeMethod,
 }
+
+// Names returns the strategies' names, sorted.
+func Names() []string { return slices.Sorted(maps.Keys(methods)) }
 
 // A method is a search algorithm.
 type method interface {
