@@ -125,7 +125,10 @@ func Go[R any](ctx context.Context, actor *Handle, method string, args ...any) *
 }
 
 func (p *Pool) decodePayload(payload frame.Payload, target any, what string) error {
-	data, err := plainBytes(payload)
+	if payload.Codec != frame.Plain {
+		return fmt.Errorf("%s: it is pickled, which only Python reads; put it with plain=True", what)
+	}
+	data, err := payload.Bytes()
 	if err == nil {
 		err = p.decode(data, target)
 	}

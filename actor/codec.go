@@ -76,14 +76,6 @@ func (p *Pool) decode(data []byte, target any) (err error) {
 	return err
 }
 
-// plainBytes returns a payload's content, if Go can decode it.
-func plainBytes(payload frame.Payload) ([]byte, error) {
-	if payload.Codec != frame.Plain {
-		return nil, errors.New("it is pickled, which only Python reads; put it with plain=True")
-	}
-	return payload.Bytes()
-}
-
 // wireArguments are a call's payload.
 type wireArguments struct {
 	_          struct{} `cbor:",toarray"`

@@ -44,7 +44,7 @@ type markedError struct {
 
 func (m markedError) Is(target error) bool { return target == m.mark }
 
-// public tracker a fault into one of this package's errors.
+// publicError turns a fault into one of this package's errors.
 func publicError(err error) error {
 	fault, _ := errors.AsType[*protocol.Fault](err)
 	switch {

@@ -81,11 +81,7 @@ func (p *Pool) start(ctx context.Context, actor protocol.Actor, o Options, args 
 	if err != nil {
 		return nil, publicError(err)
 	}
-	return p.handle(id, actor.Interface), nil
-}
-
-func (p *Pool) handle(id uint64, iface protocol.Interface) *Handle {
-	return &Handle{reference: p.newReference(id), iface: iface}
+	return &Handle{p.newReference(id), actor.Interface}, nil
 }
 
 // Find returns a handle to the actor that has a name.
@@ -99,7 +95,7 @@ func (p *Pool) Find(ctx context.Context, name string) (*Handle, error) {
 		return nil, publicError(err)
 	}
 	p.client.Adopt(found.ID)
-	return p.handle(found.ID, *found.Interface), nil
+	return &Handle{p.newReference(found.ID), *found.Interface}, nil
 }
 
 // Ready waits until the actor has a place and its constructor has returned, or fails with a *DiedError.

@@ -245,7 +245,7 @@ func (h *Head) markEnded(a *actor, ending protocol.Message) {
 	if h.named[a.Name] == a {
 		delete(h.named, a.Name)
 	}
-	h.waiting = slices.DeleteFunc(h.waiting, func(e *entity) bool { return e == a.entity })
+	h.dequeue(a.entity)
 	a.answerWaiters(ending)
 }
 

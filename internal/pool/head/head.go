@@ -188,8 +188,10 @@ func (h *Head) Handle(n *Node, m protocol.Message) {
 	case r.client == nil || h.clients[r.client.id] == nil:
 		h.discard(r)
 		r.fail(protocol.Faultf(protocol.Unavailable, "this process has left the pool, or its driver has"))
+	case handlers[m.Op] == nil:
+		r.fail(protocol.Faultf(protocol.Invalid, "the pool does not know the request %q", m.Op))
 	default:
-		h.handleClient(r)
+		handlers[m.Op](h, r)
 	}
 }
 
@@ -221,6 +223,7 @@ func (h *Head) handleNode(r request) {
 	}
 }
 
+// handlers serve the requests of a client that has been admitted.
 var handlers = map[protocol.Op]func(*Head, request){
 	protocol.Await:          (*Head).await,
 	protocol.Busy:           (*Head).busy,
@@ -241,13 +244,4 @@ var handlers = map[protocol.Op]func(*Head, request){
 	protocol.SetEnvironment: (*Head).setEnvironment,
 	protocol.Stalled:        (*Head).stall,
 	protocol.WaitIdle:       (*Head).waitIdle,
-}
-
-func (h *Head) handleClient(r request) {
-	handle := handlers[r.Op]
-	if handle == nil {
-		r.fail(protocol.Faultf(protocol.Invalid, "the pool does not know the request %q", r.Op))
-		return
-	}
-	handle(h, r)
 }

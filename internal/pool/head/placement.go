@@ -30,6 +30,10 @@ func (h *Head) enqueue(e *entity) {
 	})
 }
 
+func (h *Head) dequeue(e *entity) {
+	h.waiting = slices.DeleteFunc(h.waiting, func(other *entity) bool { return other == e })
+}
+
 func (e *entity) driver() *client {
 	if e.actor != nil {
 		return e.actor.driver
@@ -49,7 +53,7 @@ func (h *Head) place() {
 			placed = h.placeActor(e.actor)
 		}
 		if placed {
-			h.waiting = slices.DeleteFunc(h.waiting, func(other *entity) bool { return other == e })
+			h.dequeue(e)
 		}
 	}
 }

@@ -112,29 +112,24 @@ type placement struct {
 }
 
 // arrange returns a placement for each bundle within the given capacities, or nil.
-func (h *Head) arrange(r *reservation, of func(*Node) capacity) []placement {
+func (h *Head) arrange(r *reservation, of func(*Node) capacity) map[*bundle]placement {
 	capacities, used := map[*Node]capacity{}, map[*Node]int{}
 	for _, n := range h.nodes {
 		capacities[n] = of(n).clone()
 	}
 	// The largest go first, since they have the fewest choices.
-	order := make([]int, len(r.bundles))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortStableFunc(order, func(i, j int) int {
-		a, b := r.bundles[i].need, r.bundles[j].need
-		by := func(name string) int { return cmp.Compare(b[name], a[name]) }
+	order := slices.SortedStableFunc(slices.Values(r.bundles), func(a, b *bundle) int {
+		by := func(name string) int { return cmp.Compare(b.need[name], a.need[name]) }
 		return cmp.Or(by(protocol.GPU), by(protocol.CPU), by(protocol.Memory))
 	})
-	placements, steps := make([]placement, len(order)), 0
+	placements, steps := map[*bundle]placement{}, 0
 	var fill func(done int, strategy string) bool
 	fill = func(done int, strategy string) bool {
 		if done == len(order) {
 			return true
 		}
 		for _, n := range candidates(h.nodes, used, strategy, done) {
-			taken, fits := capacities[n].offer(r.bundles[order[done]].need)
+			taken, fits := capacities[n].offer(order[done].need)
 			if !fits {
 				continue
 			}
@@ -187,8 +182,8 @@ func (h *Head) placeReservation(e *entity) bool {
 		}
 		return false
 	}
-	for i, b := range r.bundles {
-		b.node, b.taken, b.free = placements[i].node, placements[i].taken, placements[i].taken.clone()
+	for b, at := range placements {
+		b.node, b.taken, b.free = at.node, at.taken, at.taken.clone()
 		b.node.free.take(b.taken)
 	}
 	e.answerWaiters(protocol.Message{})
@@ -199,7 +194,7 @@ func (h *Head) placeReservation(e *entity) bool {
 func (h *Head) cancel(e *entity) {
 	r := e.reservation
 	r.ending = cmp.Or(r.ending, errReleased)
-	h.waiting = slices.DeleteFunc(h.waiting, func(other *entity) bool { return other == e })
+	h.dequeue(e)
 	e.answerWaiters(protocol.Message{Fault: r.ending})
 	for _, a := range h.actors {
 		if a.bundle != nil && a.bundle.reservation == r {
