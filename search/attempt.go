@@ -150,7 +150,7 @@ func (a *attempt) Report(r trial.Report) (goOn bool) {
 		after, since, goOn = c.notifyCount, c.now(), !a.abandoned
 		a.paused = goOn && after > before
 	})
-	if !withLock(c, func() bool { return a.paused }) {
+	if !goOn || after == before {
 		return goOn
 	}
 	// A listener may cancel the trial. A halt also ends this wait, but has then abandoned the attempt.
@@ -223,11 +223,7 @@ func (a *attempt) handleReport(r trial.Report) (err error) {
 			return err
 		}
 	}
-	value := scores[0]
-	if math.IsInf(value, 0) {
-		value = math.NaN()
-	}
-	text, _ := finite(value).MarshalJSON() // it is finite, or null
+	text, _ := json.Marshal(ifFinite(scores[0])) // it is finite, or null
 	c.record(event{ID: &a.id, Value: text, detail: c.goal.detail(r.Value)})
 	if c.stopper != nil {
 		a.checkEarlyStop()

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral-ml/corral/internal/search/trial"
 	"github.com/corral-ml/corral/internal/text/terminal"
 )
 
@@ -62,6 +63,7 @@ type controller struct {
 func newController(s *setup, name, run string, h *history, status *terminal.Status) *controller {
 	c := &controller{
 		setup: s, name: name, run: run, status: status, history: h, earlier: h.clock, cancelBudget: func() {},
+		notifier: notifier{unreported: map[int]bool{}},
 	}
 	for _, m := range h.models {
 		if !m.State.Ended() {
@@ -215,8 +217,7 @@ func (c *controller) submit(params Params) int {
 	id := len(c.models)
 	switch err := c.executor.check(params); {
 	case err != nil:
-		why := Cause{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
-		c.record(event{ID: &id, Params: params, State: Invalid, Cause: &why})
+		c.record(event{ID: &id, Params: params, State: Invalid, Cause: (*Cause)(trial.Invalid(err))})
 	case c.exhausted():
 		c.record(event{ID: &id, Params: params, State: Stopped, Cause: new(overBudget)})
 	case c.opened && c.room() > 0:

@@ -112,7 +112,7 @@ func (x *graphExecutor) prepare(ctx context.Context, a *attempt, waiting func())
 		}
 	})
 	if errors.Is(err, graph.ErrInvalid) {
-		return nil, &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
+		return nil, trial.Invalid(err)
 	}
 	if err != nil {
 		return nil, trial.AsFailure(err)

@@ -136,11 +136,9 @@ func (r *replay) end(failure error) {
 func (s *simulation) evaluate(ctx context.Context, task trial.Task) (o outcome) {
 	curve, seconds := "", -1.0
 	if s.table != nil {
-		row, _ := s.table.Find(string(task.Params))
-		if row == nil { // it has changed since the model was queued
-			return outcome{
-				failure: &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: the table has no such row"},
-			}
+		row, err := s.table.Find(string(task.Params))
+		if err != nil { // it has changed since the model was queued
+			return outcome{failure: trial.Invalid(errors.New("the table has no such row"))}
 		}
 		scores := map[string]float64{}
 		for i, name := range s.Metrics {

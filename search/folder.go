@@ -74,19 +74,19 @@ func folderOf(name string) (folder, error) {
 	return folder(filepath.Join(dir, name)), err
 }
 
-// folders returns the folder of every search, the oldest first.
-func folders() (all []folder, err error) {
+// List returns the stored searches' names, the oldest first.
+func List() (names []string, err error) {
 	dir, err := root()
 	entries, _ := os.ReadDir(dir) // there may have been no search yet
-	created := map[folder]time.Time{}
+	created := map[string]time.Time{}
 	for _, entry := range entries {
-		f := folder(filepath.Join(dir, entry.Name()))
-		if r, err := f.record(); !errors.Is(err, fs.ErrNotExist) {
-			all, created[f] = append(all, f), r.Created
+		name := entry.Name()
+		if r, err := folder(filepath.Join(dir, name)).record(); !errors.Is(err, fs.ErrNotExist) {
+			names, created[name] = append(names, name), r.Created
 		}
 	}
-	slices.SortStableFunc(all, func(a, b folder) int { return created[a].Compare(created[b]) })
-	return all, err
+	slices.SortStableFunc(names, func(a, b string) int { return created[a].Compare(created[b]) })
+	return names, err
 }
 
 // find returns the search that a name, or "last", stands for.
@@ -94,18 +94,14 @@ func find(name string) (folder, error) {
 	if f, err := folderOf(name); err == nil && f.exists() {
 		return f, nil
 	}
-	all, err := folders()
-	var names []string
-	for _, f := range all {
-		names = append(names, f.name())
-	}
+	names, err := List()
 	switch {
 	case err != nil:
 		return "", err
-	case len(all) == 0:
+	case len(names) == 0:
 		return "", fmt.Errorf("there is no search called %q, nor any other; corral search run starts one", name)
 	case name == "last":
-		return all[len(all)-1], nil
+		return folderOf(names[len(names)-1])
 	}
 	hint := suggest.Hint(name, names)
 	place := slices.IndexFunc(names, func(other string) bool { return strings.HasPrefix(other, name) })

@@ -140,7 +140,7 @@ func (h *history) snapshot() []Model {
 
 func (h *history) model(id int) Model {
 	m := *h.models[id]
-	m.Scores, m.Curve, m.ending = append([]float64(nil), m.Scores...), append([]float64(nil), m.Curve...), 0
+	m.Scores, m.Curve, m.ending = slices.Clone(m.Scores), slices.Clone(m.Curve), 0
 	m.details = nil
 	return m
 }

@@ -31,9 +31,6 @@ func (c *controller) notify(e event) {
 	if len(c.listeners) == 0 || e.ID == nil || e.Placed {
 		return
 	}
-	if c.unreported == nil {
-		c.unreported = map[int]bool{}
-	}
 	c.notifyCount++
 	c.notifications = append(c.notifications, notification{e, c.model(*e.ID)})
 	if e.isEnding() {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/corral-ml/corral/internal/search/trial"
@@ -118,20 +117,11 @@ func (m *Model) usesBudget() bool {
 	return m.State != Invalid && m.Twin == nil && (m.Cause == nil || m.Cause.Reason != ReasonBudget)
 }
 
-// A finite is a number whose JSON is null if it is NaN.
-type finite float64
-
-func (f finite) MarshalJSON() ([]byte, error) {
-	if math.IsNaN(float64(f)) {
-		return []byte("null"), nil
-	}
-	return json.Marshal(float64(f))
-}
-
-func (m Model) curve() []finite {
-	curve := make([]finite, len(m.Curve))
+// curve returns the Curve with nil for NaN, which JSON lacks.
+func (m Model) curve() []*float64 {
+	curve := make([]*float64, len(m.Curve))
 	for i, value := range m.Curve {
-		curve[i] = finite(value)
+		curve[i] = ifFinite(value)
 	}
 	return curve
 }
@@ -148,7 +138,7 @@ type modelView struct {
 	Repeats  *repeatsView    `json:"repeats,omitempty"`
 	Outdated bool            `json:"outdated,omitempty"`
 	Metrics  json.RawMessage `json:"metrics,omitempty"`
-	Curve    []finite        `json:"curve"`
+	Curve    []*float64      `json:"curve"`
 	Cause    *Cause          `json:"cause"`
 	Started  float64         `json:"started"`
 	Duration float64         `json:"duration"`

@@ -118,7 +118,7 @@ func Function[P, R any](function func(context.Context, *Trial, P) (R, error)) Ob
 			return err
 		}
 		if errors.Is(err, ErrInvalid) {
-			return &trial.Failure{Reason: ReasonInvalid, Message: "is invalid: " + err.Error()}
+			return trial.Invalid(err)
 		}
 		if err != nil {
 			return err

@@ -29,8 +29,8 @@ type progress struct {
 	*driver
 	stop, stopped chan struct{}
 
-	// seen counts the endings that it has looked at. The first inherited of them are from earlier runs.
-	seen, inherited, failures int
+	// seen counts the endings that it has looked at, or that are from earlier runs.
+	seen, failures int
 	// best describes the best trial so far. Ranking is slow in a large search, so it is not redone before due.
 	best string
 	due  time.Time
@@ -63,7 +63,7 @@ func (d *driver) showProgress() *progress {
 
 func (p *progress) opening() string {
 	c := p.controller
-	p.inherited = len(c.endings)
+	p.seen = len(c.endings)
 	text := "started the search " + c.name
 	if !p.isNew {
 		ended := len(c.models) - len(c.queue)
@@ -88,7 +88,7 @@ func (p *progress) update() (share float64, counts, best string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for m := range c.ended(p.seen) {
-		if m.State == Failed && m.ending >= p.inherited {
+		if m.State == Failed {
 			p.failures++
 			if p.failures <= shownFailures {
 				news = append(news, fmt.Sprintf("trial %d %s", m.ID, m.Cause.Message))

@@ -39,11 +39,6 @@ type request struct {
 	given bool
 }
 
-func (r request) isEmpty() bool {
-	return r.MaxTrials == 0 && r.MaxDuration == 0 && !r.RetryFailed && len(r.Add)+len(r.Cancel) == 0 && !r.Stop &&
-		!r.KeepScores
-}
-
 // refusalSuffix marks a driver's answer to a request that it cannot read.
 const refusalSuffix = ".refused"
 

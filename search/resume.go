@@ -55,7 +55,8 @@ func Resume(ctx context.Context, name string, changes Changes) (*Experiment, err
 	if err != nil {
 		return nil, err
 	}
-	if !r.isEmpty() && changes.Concurrency == 0 && changes.Scheduler == "" && f.running() {
+	hasChange := r.MaxTrials > 0 || r.MaxDuration > 0 || r.RetryFailed || r.KeepScores || len(r.Add) > 0
+	if hasChange && changes.Concurrency == 0 && changes.Scheduler == "" && f.running() {
 		if taken, err := f.send(ctx, r); err != nil {
 			return nil, err
 		} else if taken {

@@ -132,15 +132,6 @@ func Complete(start string) (string, error) {
 	return start, err
 }
 
-// List returns the stored searches' names, the oldest first.
-func List() (names []string, err error) {
-	all, err := folders()
-	for _, f := range all {
-		names = append(names, f.name())
-	}
-	return names, err
-}
-
 // Wait waits until the search is not running, and then opens it.
 func Wait(ctx context.Context, name string) (*Experiment, error) {
 	f, err := find(name)

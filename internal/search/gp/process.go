@@ -6,6 +6,7 @@ package gp
 
 import (
 	"math"
+	"slices"
 
 	"gonum.org/v1/gonum/floats"
 )
@@ -106,8 +107,7 @@ func (p *Process) solveBack(v []float64) {
 // Observe gives every point its value. It returns their log-likelihood at the likeliest mean and variance, up to a
 // constant.
 func (p *Process) Observe(y []float64) float64 {
-	ones, likelihood := make([]float64, len(y)), 0.0
-	floats.AddConst(1, ones)
+	ones, likelihood := slices.Repeat([]float64{1}, len(y)), 0.0
 	p.alpha = append(p.alpha[:0], y...)
 	p.solve(ones)
 	p.solve(p.alpha)

@@ -50,7 +50,7 @@ func (s *Space) Constrain(expression string) error {
 	for _, path := range mentioned {
 		// What lies within a choice's plain options is not listed.
 		if _, listed := slices.BinarySearch(s.known, path); !listed && !s.withinValue(path) {
-			for _, name := range s.Names() {
+			for _, name := range namesOf(s.top) {
 				if !regexp.MustCompile(`^\w+$`).MatchString(name) && strings.Contains(expression, name) {
 					return failed(fmt.Errorf("write $env[%q] for that parameter", name))
 				}

@@ -189,9 +189,6 @@ func (s *Space) locateField(value gjson.Result, m field, p Point) (err error) {
 	return err
 }
 
-// Names returns the keys that params may have.
-func (s *Space) Names() []string { return namesOf(s.top) }
-
 // Always returns the keys that all params have.
 func (s *Space) Always() []string {
 	isConditional := func(m field) bool { return s.Dims[m.dim].cases != nil }

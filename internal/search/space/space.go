@@ -7,6 +7,7 @@ package space
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 )
 
 // A Point has a value for each Dim: a number, or the index of an option. It is NaN where a Dim is not in use.
@@ -89,7 +90,7 @@ func (d *Dim) Sample(random *rand.Rand) float64 {
 // Sample draws a point, with no regard to constraints.
 func (s *Space) Sample(random *rand.Rand) Point {
 	if s.Rows != nil {
-		return append(Point{}, s.Rows[random.IntN(len(s.Rows))]...)
+		return slices.Clone(s.Rows[random.IntN(len(s.Rows))])
 	}
 	p := s.blank()
 	s.Repair(p, random)
@@ -97,11 +98,7 @@ func (s *Space) Sample(random *rand.Rand) Point {
 }
 
 func (s *Space) blank() Point {
-	p := make(Point, len(s.Dims))
-	for i := range p {
-		p[i] = math.NaN()
-	}
-	return p
+	return slices.Repeat(Point{math.NaN()}, len(s.Dims))
 }
 
 // Repair fixes p after its choices have changed: it draws the values that have come into use, and blanks the rest.

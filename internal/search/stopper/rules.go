@@ -15,13 +15,13 @@ var rules = map[string]methodspec.Method[rule]{
 	"median": {
 		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Min: 0}, "trials": {Default: 3, Min: 1}},
 		Make: func(v map[string]float64) rule {
-			return median{grace: math.Floor(v["grace"]), trials: int(v["trials"])}
+			return median{grace: v["grace"], trials: int(v["trials"])}
 		},
 	},
 	"asha": {
 		Settings: map[string]methodspec.Setting{"grace": {Default: 1, Min: 1}, "factor": {Default: 3, Min: 2}},
 		Make: func(v map[string]float64) rule {
-			return asha{grace: math.Floor(v["grace"]), factor: int(v["factor"])}
+			return asha{grace: v["grace"], factor: int(v["factor"])}
 		},
 	},
 }

@@ -68,7 +68,7 @@ func (s *Stopper) Finish(trial int) {
 
 // ShouldStop adds a trial's next result, and reports whether the trial should stop.
 func (s *Stopper) ShouldStop(trial int, r Result) bool {
-	advance, c := s.add(trial, r), s.curves[trial]
+	advance, c := s.Add(trial, r), s.curves[trial]
 	behind := func(by axis) bool {
 		v := comparison{Stopper: s, curve: c, by: by, best: c.series[by].best}
 		v.own = v.settled(c)
@@ -88,11 +88,8 @@ func (s *Stopper) ShouldStop(trial int, r Result) bool {
 	return behind(byEpoch)
 }
 
-// Add notes a trial's next result.
-func (s *Stopper) Add(trial int, r Result) { s.add(trial, r) }
-
-// add returns how far the result has taken the trial along each axis.
-func (s *Stopper) add(trial int, r Result) (advance [axes]float64) {
+// Add notes a trial's next result, and returns how far that has taken the trial along each axis.
+func (s *Stopper) Add(trial int, r Result) (advance [axes]float64) {
 	c := s.curves[trial]
 	if c == nil {
 		c = new(curve)

@@ -37,19 +37,20 @@ type encoding struct {
 type axis struct {
 	*space.Dim
 	scale, flags int
-	// ranked lists a choice's options in ascending order, and ranks is its inverse.
-	ranked, ranks []int
+	// ranks has the place of each of a choice's options in ascending order, if they have one.
+	ranks []int
 }
 
 func newEncoding(s *space.Space) *encoding {
 	e := &encoding{prior: gp.Prior{Noise: likelyNoise, NoiseSpread: noiseSpread}}
+	group := func(first, end int, spread float64) {
+		e.prior.Groups = append(e.prior.Groups, gp.Group{First: first, End: end, Spread: spread})
+	}
 	add := func(count int, weight float64) int {
 		first := len(e.prior.Weights)
 		e.prior.Weights = append(e.prior.Weights, slices.Repeat([]float64{weight}, count)...)
 		for i := range count {
-			e.prior.Groups = append(e.prior.Groups, gp.Group{
-				First: first + i, End: first + i + 1, Spread: featureSpread,
-			})
+			group(first+i, first+i+1, featureSpread)
 		}
 		return first
 	}
@@ -69,23 +70,21 @@ func newEncoding(s *space.Space) *encoding {
 			a.scale = add(1, weight)
 		case count == 2:
 			a.scale = add(1, weight/2)
-		case a.ranked == nil:
+		case a.ranks == nil:
 			a.flags = add(min(count, maxFlags), weight/4)
 		default:
 			a.scale = add(1, weight)
 			if count <= maxFlags/2 {
 				a.flags = add(count, weight*disorder/4)
-				e.prior.Groups = append(e.prior.Groups, gp.Group{
-					First: a.flags, End: a.flags + count, Spread: parameterSpread,
-				})
+				group(a.flags, a.flags+count, parameterSpread)
 			}
 		}
 		if end := len(e.prior.Weights); end > first {
-			e.prior.Groups = append(e.prior.Groups, gp.Group{First: first, End: end, Spread: parameterSpread})
+			group(first, end, parameterSpread)
 		}
 		e.axes = append(e.axes, a)
 	}
-	e.prior.Groups = append(e.prior.Groups, gp.Group{End: len(e.prior.Weights), Spread: allSpread})
+	group(0, len(e.prior.Weights), allSpread)
 	return e
 }
 
@@ -99,8 +98,8 @@ func (a *axis) rank() {
 			return
 		}
 	}
-	a.ranked, a.ranks = order(numbers), make([]int, len(numbers))
-	for rank, option := range a.ranked {
+	a.ranks = make([]int, len(numbers))
+	for rank, option := range order(numbers) {
 		a.ranks[option] = rank
 	}
 }

@@ -79,7 +79,7 @@ func (s *Searcher) End(params string, losses []float64) {
 	if second {
 		s.recovered++
 	}
-	s.finished = append(s.finished[max(0, len(s.finished)-maxTrainingSet):], losses)
+	s.finished = append(tail(s.finished, maxTrainingSet), losses)
 	t.losses, t.draws = losses, 1
 	if s.repeat && t.latest != nil && t.latest.draws > 0 {
 		before := t.latest
@@ -140,6 +140,9 @@ func (s *Searcher) locate(trials ...*trial) []*trial {
 	}
 	return trials
 }
+
+// tail returns the last count items, or all if there are fewer.
+func tail[T any](items []T, count int) []T { return items[max(0, len(items)-count):] }
 
 // A selection is a subset of the first upTo trials that ended.
 type selection struct {

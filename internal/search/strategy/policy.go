@@ -50,7 +50,7 @@ func (p *policy) propose(s *Searcher, random *rand.Rand) space.Point {
 				continue
 			}
 		}
-		scored := slices.Clone(before[max(0, p.learned-baseline):])
+		scored := slices.Clone(tail(before, baseline))
 		scored = slices.DeleteFunc(scored, func(t *trial) bool { return t.losses == nil })
 		p.learn(s, append(scored, t), s.randomAt(^uint64(p.learned)))
 	}

@@ -63,7 +63,7 @@ func (s *Searcher) retest(random *rand.Rand, forced bool) space.Point {
 // pickRepeat returns a point to repeat when no new one is left: one that has no score yet, or else one to retest, or
 // else the least tried.
 func (s *Searcher) pickRepeat(random *rand.Rand) space.Point {
-	tried := slices.Clone(s.begun[max(0, len(s.begun)-maxTrainingSet):])
+	tried := slices.Clone(tail(s.begun, maxTrainingSet))
 	tried = slices.DeleteFunc(tried, func(t *trial) bool { return t.invalid || !s.allows(t) })
 	if len(s.locate(tried...)) == 0 {
 		return nil

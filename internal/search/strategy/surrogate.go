@@ -45,7 +45,7 @@ func (m *surrogate) propose(s *Searcher, random *rand.Rand) space.Point {
 		Searcher: s, encoding: m.encoding, process: m.process, random: random, incumbent: slices.Min(values),
 	}
 	// A running trial is assumed to end as predicted, which leaves nothing to gain near it.
-	for _, t := range s.locate(s.pending[max(0, len(s.pending)-maxTrainingSet):]...) {
+	for _, t := range s.locate(tail(s.pending, maxTrainingSet)...) {
 		a.incumbent = min(a.incumbent, m.process.AddPredicted(m.encoding.features(t.point)))
 	}
 	// The next trial may gain through noise alone. But if it could lie right beside a running trial, counting the noise
@@ -154,7 +154,7 @@ func observe(p *gp.Process, warps []warp) (values []float64, likelihood float64)
 // farthestSample returns, of a few random draws, the one that is farthest from every trial.
 func (s *Searcher) farthestSample(trials []*trial, random *rand.Rand) (farthest space.Point) {
 	const draws = 4
-	trials, greatest := slices.Concat(trials, s.locate(s.pending[max(0, len(s.pending)-maxTrainingSet):]...)), -1.0
+	trials, greatest := slices.Concat(trials, s.locate(tail(s.pending, maxTrainingSet)...)), -1.0
 	for range draws {
 		p := s.space.Sample(random)
 		units, least := s.units(p), math.Inf(1)

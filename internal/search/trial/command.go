@@ -147,8 +147,9 @@ func failureOf(f *spec.Failure) *Failure {
 		_, why, _ := strings.Cut(f.Message, f.Exception)
 		return &Failure{Reason: ReasonInvalid, Message: "is invalid" + why}
 	}
+	failure := &Failure{Reason: f.Reason, Message: f.Error(), Output: strings.Join(f.Output, "\n")}
 	if f.Role != "" {
-		return &Failure{Reason: f.Reason, Message: "failed: " + f.Error(), Output: strings.Join(f.Output, "\n")}
+		failure.Message = "failed: " + failure.Message
 	}
-	return &Failure{Reason: f.Reason, Message: f.Error(), Output: strings.Join(f.Output, "\n")}
+	return failure
 }

@@ -18,13 +18,9 @@ import (
 const chunkSize = 4 << 20
 
 // losesFiles reports whether files in a pool's working directory are lost when the pool ends.
-func losesFiles(ctx context.Context, pool spec.Handle) (bool, error) {
+func losesFiles(ctx context.Context, r *runner.Runner, pool spec.Handle) (bool, error) {
 	if registry.Capabilities(pool.Scheduler).SharedFolder {
 		return false, nil
-	}
-	r, err := runner.New()
-	if err != nil {
-		return false, err
 	}
 	job, err := r.Describe(ctx, pool)
 	return job.Config.Text("volume") == "", err

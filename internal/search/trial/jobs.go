@@ -31,14 +31,10 @@ type jobRunner struct {
 	warn   sync.Once
 }
 
-func openJobs(ctx context.Context, work Work, opts Options) (_ Runner, err error) {
-	j := &jobRunner{work: work, opts: opts}
-	j.runner, err = runner.New()
-	if err != nil {
-		return nil, err
-	}
+func openJobs(ctx context.Context, r *runner.Runner, work Work, opts Options) (Runner, error) {
+	j := &jobRunner{work: work, opts: opts, runner: r}
 	// Plan a dummy trial, so that a job that could never run is refused before the first.
-	_, err = j.plan(ctx, Task{Search: "search", Params: []byte("{}")})
+	_, err := j.plan(ctx, Task{Search: "search", Params: []byte("{}")})
 	return j, err
 }
 

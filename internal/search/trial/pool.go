@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
 	"strings"
@@ -63,7 +64,7 @@ type readyWorker struct {
 	err error
 }
 
-func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error) {
+func openPool(ctx context.Context, r *runner.Runner, work Work, opts Options) (_ Runner, err error) {
 	p := &workerPool{slots: opts.Slots, timeout: opts.Timeout, idle: make(chan readyWorker, opts.Slots)}
 	p.reuse = opts.Reuse || work.Python != nil
 	var said sync.Map
@@ -98,7 +99,7 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 	if err != nil {
 		return nil, err
 	}
-	options, err := poolFor(ctx, opts)
+	options, err := poolFor(ctx, r, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +125,7 @@ func openPool(ctx context.Context, work Work, opts Options) (_ Runner, err error
 		return nil, err
 	}
 	opts.Pooled(p.session.Handle())
-	lost, err := losesFiles(ctx, p.session.Handle())
+	lost, err := losesFiles(ctx, r, p.session.Handle())
 	if err != nil {
 		p.Close()
 		return nil, err
@@ -164,14 +165,10 @@ func threads(opts Options) int {
 }
 
 // poolFor describes the pool that trials run in. A new one has room for every slot, on as few nodes as possible.
-func poolFor(ctx context.Context, opts Options) (pooljob.Options, error) {
+func poolFor(ctx context.Context, r *runner.Runner, opts Options) (pooljob.Options, error) {
 	options := pooljob.Options{
 		Pool: opts.Scheduler, Shape: pooljob.Shape{Nodes: opts.Nodes, Image: opts.Image, Setup: opts.Setup},
 		Config: opts.Config, Dir: opts.Dir, Path: opts.Path, Submitted: opts.Submitted,
-	}
-	r, err := runner.New()
-	if err != nil {
-		return options, err
 	}
 	if _, _, unknown := r.Scheduler(opts.Scheduler); unknown != nil {
 		return options, nil // it is a pool's handle, or else Open refuses it
@@ -181,9 +178,7 @@ func poolFor(ctx context.Context, opts Options) (pooljob.Options, error) {
 		return options, err
 	}
 	bundle := trainjob.Bundle{protocol.CPU: 1}
-	for name, amount := range opts.Resources {
-		bundle[name] = amount
-	}
+	maps.Copy(bundle, opts.Resources)
 	sizes, cluster := r.NodeSizes(ctx, job)
 	nodes, each, err := bundle.Spread(opts.Slots, opts.Nodes, sizes, cluster)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/corral-ml/corral/internal/search/table"
 	"github.com/corral-ml/corral/internal/text/envname"
 	"github.com/corral-ml/corral/internal/training/provenance"
+	"github.com/corral-ml/corral/runner"
 	"github.com/corral-ml/corral/spec"
 )
 
@@ -157,6 +158,11 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Message }
 
+// Invalid returns the Failure of params that make no model.
+func Invalid(why error) *Failure {
+	return &Failure{Reason: ReasonInvalid, Message: "is invalid: " + why.Error()}
+}
+
 // Fatal is what a Function returns for an error that should end the whole search.
 type Fatal struct{ Err error }
 
@@ -214,10 +220,14 @@ type Options struct {
 
 // Open returns once trials can run. For a pool on a cluster, that includes the wait in its queue.
 func Open(ctx context.Context, work Work, opts Options) (Runner, error) {
-	if work.Ranks != "" || work.Python != nil && work.Python.Training != nil {
-		return openJobs(ctx, work, opts)
+	r, err := runner.New()
+	if err != nil {
+		return nil, err
 	}
-	return openPool(ctx, work, opts)
+	if work.Ranks != "" || work.Python != nil && work.Python.Training != nil {
+		return openJobs(ctx, r, work, opts)
+	}
+	return openPool(ctx, r, work, opts)
 }
 
 // afterGrace returns a context that ends a grace period after ctx does.
