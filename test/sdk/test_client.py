@@ -49,3 +49,13 @@ def test_a_pool_is_asked_for_before_any_slow_import():
         print({"json", "re", "enum", "socket", "threading", "typing"} & sys.modules.keys() - before)
     """)
     assert stdout == "set()\n"
+
+
+def test_a_driver_imports_what_few_need_only_on_use():
+    stdout, _ = run("""
+        import sys
+        from corral._actor import classes, pickler, session
+        rare = "awaiting", "deadlocks", "overlaps", "parts"
+        print([name for name in rare if f"corral._actor.{name}" in sys.modules])
+    """)
+    assert stdout == "[]\n"

@@ -8,6 +8,8 @@ The modules are in layers, and each imports only from its own layer and those be
     serialisation  faults, payloads, pickler, plain, values
     wire           frames, segments, cbor
 
+Few drivers need awaiting, deadlocks, overlaps or parts, so connect does not import those.
+
 Pickles name the functions that rebuild them, and any public function that a script has imported.
 So those functions must stay in their modules.
 """

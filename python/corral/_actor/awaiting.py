@@ -1,7 +1,8 @@
-"""Lets asyncio wait for a reply."""
+"""Lets asyncio wait for a reply. It is imported on first use, as asyncio is slow to load."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any
@@ -12,8 +13,6 @@ from corral._actor.replies import Reply
 
 def in_event_loop(callback: Callable[[Any], object]) -> Callable[[Reply], None]:
     """Return a watcher that has the running event loop make the callback."""
-    import asyncio
-
     loop = asyncio.get_running_loop()
 
     def watcher(reply: Reply) -> None:
@@ -25,8 +24,6 @@ def in_event_loop(callback: Callable[[Any], object]) -> Callable[[Reply], None]:
 
 def result(reply: Reply, reporter: WaitReporter | None) -> Generator[Any, None, Any]:
     """Implement __await__ for a reply."""
-    import asyncio
-
     if not reply._done:
         woken = asyncio.Event()
         wake = in_event_loop(lambda _: woken.set())

@@ -23,7 +23,9 @@ class WaitReporter:
     """Only a wait in a call's own thread or task is reported, since no other blocks the call."""
 
     def __init__(self, head: HeadConnection, queues: Callable[[], list[CallQueue]]) -> None:
+        """Take over the long waits of the head's loop."""
         self._head, self._loop, self._queues = head, head.loop, queues
+        self._loop.long_wait = self.wait
         self._current_runner: Callable[[], object] = get_ident
         self._slots = 1
         # The actor's server updates these: the call that each thread or task is running, and the

@@ -8,14 +8,16 @@ import threading
 from collections.abc import Callable, Generator
 from concurrent.futures._base import FINISHED, RUNNING
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from corral._actor import awaiting, faults, frames, objects, values
+from corral._actor import faults, frames, objects, values
 from corral._actor.background import TaskThread
-from corral._actor.deadlocks import WaitReporter
 from corral._actor.objects import ObjectRef
 from corral._actor.replies import Reply, callbacks
 from corral._actor.session import Reference, Session
+
+if TYPE_CHECKING:
+    from corral._actor.deadlocks import WaitReporter
 
 # Wakes concurrent.futures' waiters. It cannot share a thread with callbacks, which may be waiting.
 _notifier = TaskThread("corral-futures")
@@ -81,6 +83,8 @@ class Future(Reply, values.PoolValue, concurrent.futures.Future[Any]):
         """Have one of Corral's threads call fn with this future, once it is done."""
         watcher: Callable[[Future], None]
         if getattr(fn, "__module__", None) == "asyncio.tasks":  # asyncio.wait needs its own loop
+            from corral._actor import awaiting
+
             watcher = awaiting.in_event_loop(fn)
         else:
             callbacks.start()
@@ -128,6 +132,8 @@ class Future(Reply, values.PoolValue, concurrent.futures.Future[Any]):
                     (waiter.add_exception if self._fault else waiter.add_result)(self)
 
     def __await__(self) -> Generator[Any, None, Any]:
+        from corral._actor import awaiting
+
         return awaiting.result(self, self._session.wait_reporter)
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from corral._actor import bytecode, cbor, parts, session, values
+from corral._actor import bytecode, cbor, session, values
 from corral._actor.calls import assign, submit
 from corral._actor.frames import CALL, READ
 from corral._actor.plain import DECODERS, HANDLE_TAG
@@ -62,7 +62,9 @@ class ActorHandle(values.PoolValue):
             return Method(actor, name)
         caller = sys._getframe().f_back
         if caller and (steps := bytecode.steps_after(caller.f_code, caller.f_lasti, name)):
-            return parts.Part(self, ((getattr, name),), steps)
+            from corral._actor.parts import Part
+
+            return Part(self, ((getattr, name),), steps)
         value = submit(actor, READ, name, (), {}).result()
         if value is not Method:
             return value

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable
 from operator import length_hint
 from typing import Any, TypeVar
 
-from corral._actor import awaiting, cbor, faults, payloads, session, values
+from corral._actor import cbor, faults, payloads, session, values
 from corral._actor.loop import Loop
 from corral._actor.plain import DECODERS, FETCH_TAG, OBJECT_REF_TAG
 from corral._actor.replies import Reply
@@ -35,6 +35,8 @@ class ObjectRef(values.PoolValue):
     result = get
 
     def __await__(self) -> Generator[Any, None, Any]:
+        from corral._actor import awaiting
+
         return awaiting.result(self._fetch(), self._reference.session.wait_reporter)
 
     def _fetch(self) -> Reply:

@@ -10,13 +10,15 @@ import sys
 import weakref
 from enum import Enum
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from corral._actor import enums, names
-from corral._actor.overlaps import Overlaps
 from corral._actor.values import Contents, Deferred, PoolValue
+
+if TYPE_CHECKING:
+    from corral._actor.overlaps import Overlaps
 
 # A buffer of at least this many bytes stays outside the pickle, and is not copied on arrival.
 _OUT_OF_BAND = 4096
@@ -45,7 +47,11 @@ def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -
         pickler.contents, pickler.rebuilt_enums = contents, {}
         pickler.tensors, pickler.overlaps = [], overlaps
         pickler.dump(value)
-        if overlaps or len(pickler.tensors) < 2 or not (overlaps := Overlaps(pickler.tensors)).runs:
+        if overlaps or len(pickler.tensors) < 2:
+            return file.getvalue()
+        from corral._actor.overlaps import Overlaps
+
+        if not (overlaps := Overlaps(pickler.tensors)).runs:
             return file.getvalue()
         # Only now is it known which tensors share memory, so it is pickled again.
         del (buffers or [])[buffered:], contents.references[held:]

@@ -9,16 +9,18 @@ import time
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from corral._actor.call_queue import CallQueue
 from corral._actor.connection import LEFT, HeadConnection
 from corral._actor.connection import show as show
-from corral._actor.deadlocks import WaitReporter
 from corral._actor.errors import PoolError
 from corral._actor.faults import Fault
 from corral._actor.replies import callbacks, log_unread
 from corral._actor.unawaited import UnawaitedCalls
+
+if TYPE_CHECKING:
+    from corral._actor.deadlocks import WaitReporter
 
 # How long a leaving driver waits for its calls before it prints a notice.
 _QUIET_SECONDS = 2
@@ -135,6 +137,7 @@ class Session(HeadConnection):
         super()._reset(forked)
         self.references = ReferenceTable(self, self._outbox.put)
         self.unawaited = UnawaitedCalls(self)
+        # Only an actor has the head check its long waits for deadlocks.
         self.wait_reporter: WaitReporter | None = None
 
     def _start(self) -> None:
@@ -142,12 +145,6 @@ class Session(HeadConnection):
         # A child of multiprocessing runs no other exit handlers.
         if self._forked and self._socket and (util := sys.modules.get("multiprocessing.util")):
             util.Finalize(None, self.finish, (None,), exitpriority=0)
-
-    def report_long_waits(self) -> WaitReporter:
-        """Have the head check this process's long waits for deadlocks. Only actors need that."""
-        self.wait_reporter = WaitReporter(self, self._queues)
-        self.loop.long_wait = self.wait_reporter.wait
-        return self.wait_reporter
 
     def continue_in_child(self) -> None:
         """After a fork, become a separate client with the same references as the parent."""
@@ -180,7 +177,8 @@ class Session(HeadConnection):
                     entry.queue = actor.queue
             return actor.queue
 
-    def _queues(self) -> list[CallQueue]:
+    def queues(self) -> list[CallQueue]:
+        """Return the queue of each actor that this process has called."""
         return [entry.queue for entry in list(self.references.entries.values()) if entry.queue]
 
     def _set_methods(self, actor: int, methods: Iterable[str]) -> None:
@@ -196,7 +194,7 @@ class Session(HeadConnection):
         return {"op": "release", "holds": [entry.id]}
 
     def _fail_calls(self, fault: Fault) -> None:
-        for queue in self._queues():
+        for queue in self.queues():
             queue.end(fault)
 
     def finish(self, timeout: float | None) -> None:
@@ -230,7 +228,7 @@ class Session(HeadConnection):
 
     def _release_idle_actors(self) -> None:
         """Free resources, if every pending call is to an actor that is waiting for some."""
-        if any(queue.is_connected() and not queue.drained() for queue in self._queues()):
+        if any(queue.is_connected() and not queue.drained() for queue in self.queues()):
             return
         status = self.request({"op": "inspect"})
         if not self.loop.wait(status.done, _ROOM_SECONDS) or status._fault:
@@ -239,7 +237,7 @@ class Session(HeadConnection):
         if states - {"alive"} != {"waiting"}:
             return
         with self.loop.lock:
-            needed = {number for queue in self._queues() for number in queue.needed_references()}
+            needed = {number for queue in self.queues() for number in queue.needed_references()}
             for entry in list(self.references.entries.values()):
                 if (reference := entry()) and reference.interface and reference.id not in needed:
                     self.tell(self._release(entry))
@@ -247,7 +245,7 @@ class Session(HeadConnection):
     def _describe_unfinished(self) -> str:
         """Describe this process's pending calls, or else those of one of its actors."""
         with self.loop.lock:
-            late = [reply._label for queue in self._queues() for reply in queue.pending()]
+            late = [reply._label for queue in self.queues() for reply in queue.pending()]
         if late:
             return f"{len(late)} unfinished call{'s' * (len(late) > 1)}, such as {late[0]}"
         reply = self.request({"op": "settle", "flag": True})

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from corral._actor import classes, connection, faults, frames, names, payloads, pool, session
+from corral._actor.deadlocks import WaitReporter
 from corral._actor.frames import PICKLE
 
 
@@ -51,7 +52,7 @@ class Startup:
         self.socket: str = assignment["socket"]
         self.concurrency: int = assignment["actor"].get("max_concurrency", 0)
         self.session = session.current = session.Session(path, instance)
-        self.reporter = self.session.report_long_waits()
+        self.reporter = self.session.wait_reporter = WaitReporter(self.session, self.session.queues)
         pool.adopt(self.session, os.environ["CORRAL_POOL"])
         self.session.loading = True
         try:
