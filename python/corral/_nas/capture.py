@@ -19,8 +19,8 @@ from torch import fx, nn
 from corral._nas import literals, weights
 from corral._nas.cell import Ends
 from corral._nas.choices import ChoiceIndex, attributes, walk
-from corral._nas.graph_json import function_name, identifier, named, value_of
-from corral._nas.literals import CaptureError, Value
+from corral._nas.graph_json import function_name, identifier, named
+from corral._nas.literals import CaptureError, Value, value_of
 from corral._nas.modules import (
     Frozen,
     InputChoice,
@@ -347,7 +347,7 @@ class Capture(fx.Tracer):
         return proxy
 
     def _gather(self, parts: list[Value], reduction: str = "sum", dim: int = 1) -> fx.Proxy:
-        keywords = {"dim": literals.constant(dim)} if reduction == "concat" else {}
+        keywords = {"dim": value_of(dim)} if reduction == "concat" else {}
         return self._add_node(
             {"kind": "gather", "target": reduction, "args": parts, "keywords": keywords}
         )
@@ -403,14 +403,10 @@ class Capture(fx.Tracer):
     def _chosen(self, value: Any) -> Value:
         if isinstance(value, ValueChoice) and value.candidates is None:
             return {"lookup": {"labels": [value.label]}}
-        return (
-            self._table(value, literals.constant)
-            if has_choices(value)
-            else literals.constant(value)
-        )
+        return self._table(value, value_of) if has_choices(value) else value_of(value)
 
     def _test(self, test: Any) -> int:
-        self.tests.append(self._table(test, lambda holds: literals.constant(bool(holds))))
+        self.tests.append(self._table(test, lambda holds: value_of(bool(holds))))
         return len(self.tests) - 1
 
     @contextmanager

@@ -48,14 +48,14 @@ class Cell(nn.Module):
         self.preprocessor, self.postprocessor = preprocessor, postprocessor
         self.ops, self.inputs = nn.ModuleList(), nn.ModuleList()
         picks: list[Symbol] = []
-        for node in range(num_predecessors, num_predecessors + num_nodes):
+        nodes = range(num_predecessors, num_predecessors + num_nodes)
+        for node in nodes:
             for k in range(num_ops_per_node):
                 pick = InputChoice(node, label=label and f"{label}/input_{node}_{k}")
                 candidates = _made(op_candidates, node, k)
                 self.ops.append(LayerChoice(candidates, label=label and f"{label}/op_{node}_{k}"))
                 self.inputs.append(pick)
                 picks += pick._places()
-        nodes = range(num_predecessors, num_predecessors + num_nodes)
         self.merge = Ends(nodes, picks if merge_op == "loose_end" else [], concat_dim)
 
     def forward(self, *inputs: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import nn
@@ -26,13 +26,10 @@ def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
     return ((name, value) for name, value in vars(module).items() if name not in _MODULES_OWN)
 
 
-def branches(module: nn.Module) -> Iterator[tuple[str, nn.Module, Symbol | None]]:
+def branches(module: nn.Module) -> Iterable[tuple[str, nn.Module, Symbol | None]]:
     if isinstance(module, Undecided):
-        yield from module._branches()
-    else:
-        yield from (
-            (name, child, None) for name, child in module._modules.items() if child is not None
-        )
+        return module._branches()
+    return ((name, child, None) for name, child in module._modules.items() if child is not None)
 
 
 def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:

@@ -112,5 +112,5 @@ def _write(
     path: str | os.PathLike[str] | None,
 ) -> str:
     with literals.recording(), recorder:
-        attached = generated.attach(builder, flat, sources, mutated)
+        attached = generated.GraphModel(builder, flat, sources, mutated)
     return standalone.write(attached, flat, recorder, None if path is None else Path(path))

@@ -45,9 +45,10 @@ def define(source: str, name: str = "Model") -> Any:
 
 def is_listed(module: nn.Module, name: str) -> bool:
     """Return whether a child is an item of a list, and its name its index."""
-    is_list = isinstance(module, (nn.Sequential, nn.ModuleList)) and name.isdigit()
-    count = int(name) + 1 if is_list else 0
-    return is_list and list(module._modules)[:count] == list(map(str, range(count)))
+    if not (isinstance(module, (nn.Sequential, nn.ModuleList)) and name.isdigit()):
+        return False
+    count = int(name) + 1
+    return list(module._modules)[:count] == list(map(str, range(count)))
 
 
 def reach(module: nn.Module, place: str, name: str) -> str:
@@ -74,15 +75,12 @@ class GraphModel:
     """
 
     def __init__(
-        self,
-        model: nn.Module,
-        modules: Mapping[str, nn.Module],
-        source: str,
-        sources: Sources,
-        seed: int | None,
-        mutated: bool = False,
+        self, builder: Builder, source: str, sources: Sources, mutated: bool = False
     ) -> None:
-        """Change model in place. modules are its modules, by their paths in the space."""
+        """Change a copy of the builder's candidate, since other candidates may share its parts."""
+        copies: dict[int, Any] = {}
+        model = copy.deepcopy(builder.model, copies)
+        modules = {path: copies[id(m)] for path, m in builder.modules.items() if id(m) in copies}
         self.model, self.mutated = model, mutated
         self.places: dict[str, str] = {}
         self.imports = source.partition("\n\n")[0].splitlines()
@@ -106,7 +104,7 @@ class GraphModel:
             layers = {id(modules.get(path)) for path, name in sources.values() if name is None}
             self._drop(layers - {id(modules[path]) for path in kept})
         for attribute, expression in added.items():
-            with RngScope(derived(seed, attribute)):
+            with RngScope(derived(builder.seed, attribute)):
                 self._add(attribute, expression, source)
 
     def _drop(self, layers: set[int]) -> None:
@@ -185,14 +183,6 @@ class GraphModel:
 
         methods = {"forward": run} if mutated else {"forward": run, "__reduce_ex__": reduce}
         model.__class__ = type(kind.__name__, (kind,), methods)
-
-
-def attach(builder: Builder, source: str, sources: Sources, mutated: bool = False) -> GraphModel:
-    """Attach the source to a copy of a candidate, since other candidates may share its parts."""
-    copies: dict[int, Any] = {}
-    model = copy.deepcopy(builder.model, copies)
-    modules = {path: copies[id(m)] for path, m in builder.modules.items() if id(m) in copies}
-    return GraphModel(model, modules, source, sources, builder.seed, mutated)
 
 
 class Shared:

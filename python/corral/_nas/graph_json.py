@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from corral._nas import literals
-from corral._nas.literals import CaptureError, Value
+from corral._nas.literals import CaptureError, value_of
 
 _RESERVED = {"self", "torch", "nn", "F", "math", "operator", "super", "slice", "float", "getattr"}
 
@@ -40,14 +39,6 @@ def identifier(text: str, stem: str) -> str:
     if not name[:1].isalpha():
         name = f"{stem}_{name}".rstrip("_")
     return name + "_" if keyword.iskeyword(name) or name in _RESERVED else name
-
-
-def value_of(value: Any) -> Value:
-    if isinstance(value, fx.Node):
-        return {"node": value}
-    if (parts := literals.grouped(value)) is not None:
-        return {"group": parts[0], "items": [value_of(item) for item in parts[1]]}
-    return literals.constant(value)
 
 
 def named(graph: fx.Graph, fields: dict[fx.Node, dict[str, Any]]) -> list[dict[str, Any]]:

@@ -63,7 +63,7 @@ class InitRecorder(TorchFunctionMode):
             return []
         flat = tensor.detach().flatten()  # a single number need not be a constant
         if not (steps and len(flat) == 1) and bool((flat == flat[0]).all()):
-            return [f"{{}}.fill_({literals.constant(flat[0].item())['python']})"]
+            return [f"{{}}.fill_({literals.value_of(flat[0].item())['python']})"]
         return steps
 
     def __torch_function__(

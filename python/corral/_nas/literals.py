@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import fx, nn
 from torch.nn.parameter import is_lazy
 
 Value = dict[str, Any]
@@ -24,10 +24,12 @@ class CaptureError(ValueError):
     __module__ = "corral.nas"
 
 
-def constant(value: Any) -> Value:
-    """Return a constant, or a list, tuple, dict or slice of them."""
-    if (parts := grouped(value)) is not None:
-        return {"group": parts[0], "items": [constant(item) for item in parts[1]]}
+def value_of(value: Any) -> Value:
+    """Return a constant or a traced node, or a list, tuple, dict or slice of them."""
+    if isinstance(value, fx.Node):
+        return {"node": value}
+    if (parts := _grouped(value)) is not None:
+        return {"group": parts[0], "items": [value_of(item) for item in parts[1]]}
     if isinstance(value, float) and not math.isfinite(value):
         return {"python": f'float("{value}")'}
     if isinstance(value, torch.device):
@@ -37,7 +39,7 @@ def constant(value: Any) -> Value:
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         return {"python": str(value)}
     if type(value).__module__ == "numpy" and value.shape == ():
-        return constant(value.item())
+        return value_of(value.item())
     if isinstance(value, nn.Module) and is_layer(value):  # as in a TransformerEncoder
         words = (f"{s.get('name', '')}={_source(s['value'])}".lstrip("=") for s in settings(value))
         return {"python": f"nn.{type(value).__name__}({', '.join(words)})"}
@@ -55,7 +57,7 @@ def _source(value: Value) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
-def grouped(value: Any) -> tuple[str, list[Any]] | None:
+def _grouped(value: Any) -> tuple[str, list[Any]] | None:
     if isinstance(value, (list, tuple)) and not hasattr(value, "_fields"):
         return "list" if isinstance(value, list) else "tuple", list(value)
     if isinstance(value, dict):
@@ -67,7 +69,7 @@ def tensor(value: torch.Tensor) -> Value:
     """Return an expression for a tensor. A large parameter is redrawn with the same spread."""
     shape, dtype, flat = tuple(value.shape), value.dtype, value.detach().flatten()
     if len(flat) and bool((flat == flat[0]).all()):
-        fill = constant(flat[0].item())["python"]
+        fill = value_of(flat[0].item())["python"]
         return {"python": f"torch.full({shape}, {fill}, dtype={dtype})"}
     if value.requires_grad and len(flat) > 16:
         mean, deviation = flat.mean().item(), flat.std().item()
@@ -122,10 +124,10 @@ def settings(layer: nn.Module) -> list[dict[str, Any]]:
         raise CaptureError(f"a {kind.__name__} has hooks")
     for args, kwargs in filter(None, (_from_attributes(layer), vars(layer).get(_MADE_WITH))):
         try:
-            named = [{"name": name, "value": constant(value)} for name, value in kwargs.items()]
+            named = [{"name": name, "value": value_of(value)} for name, value in kwargs.items()]
             with torch.device("meta"):
                 if _outline(kind(*args, **kwargs)) == _outline(layer):
-                    return [*({"value": constant(value)} for value in args), *named]
+                    return [*({"value": value_of(value)} for value in args), *named]
         except (CaptureError, TypeError, ValueError, AssertionError) as error:
             problem = str(error)
     raise CaptureError(f"a {kind.__name__} cannot be made again from its arguments: {problem}")

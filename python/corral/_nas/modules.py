@@ -22,9 +22,9 @@ from corral._nas.values import (
     Symbol,
     Token,
     ValueChoice,
+    combinations,
     has_choices,
     leaves_in,
-    possible_values,
     resolve,
 )
 
@@ -101,7 +101,7 @@ class Repeat(Undecided):
             depth = ValueChoice(range(depth[0], depth[1] + 1), label=label)
         elif label is not None and isinstance(depth, Symbol):
             raise ValueError("a Repeat's label is for a depth of (least, most); label the choice")
-        self.depth, depths = depth, possible_values(depth)
+        self.depth, depths = depth, [resolve(depth, sample) for sample in combinations(depth)]
         if not all(isinstance(one, int) and one >= 0 for one in depths):
             raise ValueError(f"a depth is a whole number, 0 or more, and this may be {depths}")
         most = max(depths)
@@ -179,18 +179,18 @@ class InputChoice(Undecided):
             self.choice = [ValueChoice.condition(flag, i, None) for i, flag in enumerate(flags)]
         elif n_chosen == 1:
             self.choice = [ValueChoice(range(n_candidates), label=label)]
-        elif reduction in ("sum", "mean") and n_chosen > n_candidates:
+        elif reduction in ("concat", "none"):
+            self.choice = [decision(range(n_candidates), index) for index in range(n_chosen)]
+        elif n_chosen > n_candidates:
             raise ValueError(f"an InputChoice cannot take {n_chosen} of {n_candidates} inputs")
-        elif reduction in ("sum", "mean") and math.comb(n_candidates, n_chosen) > _MAX_SUBSETS:
+        elif math.comb(n_candidates, n_chosen) > _MAX_SUBSETS:
             raise ValueError(
                 f"there are over {_MAX_SUBSETS:,} sets of {n_chosen} among {n_candidates} inputs; "
                 "use n_chosen=None, or several InputChoices"
             )
-        elif reduction in ("sum", "mean"):
+        else:
             sets = itertools.combinations(range(n_candidates), n_chosen)
             self.choice = ValueChoice(map(list, sets), label=label)
-        else:
-            self.choice = [decision(range(n_candidates), index) for index in range(n_chosen)]
 
     def _places(self) -> list[Symbol]:
         if isinstance(self.choice, list):

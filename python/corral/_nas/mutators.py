@@ -93,7 +93,7 @@ class Draft:
 
 def _new_node(step: Any, arguments: Sequence[Any], recorder: InitRecorder) -> dict[str, Any]:
     """Return a new node for a layer or a function, as Go's graph.Node."""
-    args = [{"node": a.name} if isinstance(a, Node) else literals.constant(a) for a in arguments]
+    args = [{"node": a.name} if isinstance(a, Node) else literals.value_of(a) for a in arguments]
     if not isinstance(step, nn.Module):
         return {"kind": "function", "target": function_name(step), "args": args}
     if not literals.is_layer(step):
@@ -108,7 +108,7 @@ def _new_node(step: Any, arguments: Sequence[Any], recorder: InitRecorder) -> di
 
 def _setup(layer: nn.Module, recorder: InitRecorder) -> Iterator[str]:
     """Yield statements that initialise a new layer like this one, with {} for its name."""
-    source = f"import torch; from torch import nn; made = {literals.constant(layer)['python']}"
+    source = f"import torch; from torch import nn; made = {literals.value_of(layer)['python']}"
     defaults = dict(weights.tensors_of(generated.define(source, "made")))
     for name, tensor in weights.tensors_of(layer):
         steps = recorder.setup(tensor, defaults[name], exact=False)

@@ -89,11 +89,11 @@ class Objective:
         source, unmutated = task["source"], task.get("unmutated", task["source"])
 
         def check(args: Any, kwargs: Any) -> None:
-            plain = generated.attach(builder, unmutated, self.sources)
+            plain = generated.GraphModel(builder, unmutated, self.sources)
             plain.install(plain.compiled(unmutated))
             verify.compare(builder.model, plain.model, args, kwargs)
 
-        graph_model = generated.attach(builder, source, self.sources, source != unmutated)
+        graph_model = generated.GraphModel(builder, source, self.sources, source != unmutated)
         if shared:
             forward = shared.joined(graph_model, task["rest"])
         else:

@@ -83,9 +83,10 @@ class _Outline:
     def __init__(self, model: nn.Module) -> None:
         self.known: dict[int, str] = {}
         self.frozen: list[str] = []
-        self.base, _, arguments = _constructor(model).partition("(")
+        constructor = _constructor(model)
+        self.base, _, arguments = constructor.partition("(")
         self.lines = [f"super().__init__({arguments}"]
-        self._fill(model, "self", self.base + "(" + arguments)
+        self._fill(model, "self", constructor)
 
     def _fill(self, module: nn.Module, place: str, constructor: str) -> None:
         self.known[id(module)] = place
@@ -150,7 +151,7 @@ def _constructor(module: nn.Module) -> str:
     if literals.is_layer(module):
         # A layer that forward calls has been captured. For any other, its tensors are enough.
         with suppress(CaptureError):
-            return str(literals.constant(module)["python"])
+            return str(literals.value_of(module)["python"])
     if isinstance(module, nn.Identity):
         return "nn.Identity()"
     if isinstance(module, nn.ModuleDict):

@@ -23,9 +23,9 @@ class Learner:
         self, model: nn.Module, evaluator: Evaluator, seed: int, device: torch.device
     ) -> None:
         self.device = device
-        self.evaluator, self.rng = evaluator, RngScope(seed, self.device)
+        self.evaluator, self.rng = evaluator, RngScope(seed, device)
         with self.rng:
-            self.model = model.to(self.device)
+            self.model = model.to(device)
             self.optimizer = evaluator.optimizer(self.model)
         self.total, self.count, self.score = 0.0, 0, math.nan
 
@@ -41,10 +41,8 @@ class Learner:
                 return
             with torch.no_grad():
                 values = torch.as_tensor(self.evaluator.measure(self.model, batch))
-        self.total, self.count = (
-            self.total + values.double().sum().item(),
-            self.count + values.numel(),
-        )
+        self.total += values.double().sum().item()
+        self.count += values.numel()
 
     def conclude(self) -> None:
         if not self.count:

@@ -211,7 +211,3 @@ def combinations(value: Any) -> list[dict[Any, Any]]:
     if not 0 < math.prod(map(len, axes.values())) <= _MAX_COMBINATIONS:
         raise ValueError(f"{value!r} must come from choices among at most 100,000 values")
     return [dict(zip(axes, picks, strict=True)) for picks in itertools.product(*axes.values())]
-
-
-def possible_values(value: Any) -> list[Any]:
-    return [resolve(value, sample) for sample in combinations(value)]
