@@ -48,7 +48,8 @@ def steps_after(code: CodeType, offset: int, name: str) -> int:
 
 def _count_steps(code: CodeType, offset: int, name: str) -> int:
     every, at = _instructions(code, offset)
-    if not (_pushes_one(every[at]) and every[at].argval == name if name else _calls(every[at])):
+    now = every[at]
+    if not (_pushes_one(now) and now.argval == name if name else now.opname.startswith("CALL")):
         return 0
     count = above = 0
     while (at := at + 1) < len(every):
@@ -81,10 +82,6 @@ def is_dropped(code: CodeType, offset: int) -> bool:
 def _instructions(code: CodeType, offset: int) -> tuple[list[dis.Instruction], int]:
     every = [i for i in dis.get_instructions(code) if i.opname not in ("EXTENDED_ARG", "NOP")]
     return every, max(place for place, i in enumerate(every) if i.offset <= offset)
-
-
-def _calls(step: dis.Instruction) -> bool:
-    return step.opname.startswith("CALL")
 
 
 def _operands(step: dis.Instruction) -> int | None:

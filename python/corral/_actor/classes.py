@@ -147,7 +147,7 @@ def _super(*args: Any) -> Any:
         caller = sys._getframe(1)
         args = caller.f_locals["__class__"], caller.f_locals[caller.f_code.co_varnames[0]]
     cls, *rest = args
-    return super(cls._original if isinstance(cls, RemoteClass) else cls, *rest)
+    return super(names.original(cls), *rest)
 
 
 def _patch_super(cls: type) -> None:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from corral._actor import frames, segments
+from corral._actor import cbor, frames, segments
 from corral._actor import plain as plain_codec
 from corral._actor.errors import PoolError, SerializationError
 from corral._actor.frames import INLINE_LIMIT, PICKLE, PICKLE_WITH_BUFFERS, PLAIN
@@ -33,7 +33,7 @@ def _pickler() -> Any:
 
 def small_pickle(value: object, contents: Contents | None = None) -> bytes:
     """Return one pickle that fits in a frame, or raise."""
-    data: bytes = _pickler().dumps(value, contents or Contents(None), None)
+    data: bytes = _pickler().dumps(value, contents)
     if len(data) > INLINE_LIMIT:
         raise ValueError("it is too large")
     return data
@@ -77,7 +77,7 @@ def decode(codec: int, body: Any) -> Any:
     if codec == PICKLE:
         return pickle.loads(body)
     if codec == PLAIN:
-        return plain_codec.load(body)
+        return cbor.loads(body, plain_codec.untag)
     memory = memoryview(bytearray(body)) if isinstance(body, bytes) else body
     (count,) = struct.unpack_from("<Q", memory)
     at, pieces = 8 * (count + 1), []

@@ -30,7 +30,9 @@ _own: weakref.WeakSet[type] = weakref.WeakSet()
 _received: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -> bytes:
+def dumps(
+    value: object, contents: Contents | None = None, buffers: list[memoryview] | None = None
+) -> bytes:
     """Pickle a value. Its large buffers go to the list, if there is one."""
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -40,6 +42,7 @@ def dumps(value: object, contents: Contents, buffers: list[memoryview] | None) -
         buffers.append(memory)
         return False
 
+    contents = contents or Contents(None)
     overlaps, buffered, held = None, len(buffers or ()), len(contents.references)
     while True:
         file = io.BytesIO()

@@ -57,12 +57,8 @@ def _shaped(array: Any) -> cbor.Tagged:
     return cbor.Tagged(_SHAPED_TAG, (array.shape, cbor.Tagged(_ELEMENT_TAGS[little.str], memory)))
 
 
-def load(body: bytes | memoryview) -> Any:
-    """Return the value in a body."""
-    return cbor.loads(body, _untag)
-
-
-def _untag(tag: int, content: Any) -> Any:
+def untag(tag: int, content: Any) -> Any:
+    """Return the value that a tag and its content stand for."""
     if tag in _ELEMENT_TYPES:
         import numpy
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from corral._actor import classes, connection, faults, frames, names, payloads, pool, session
+from corral._actor import connection, faults, frames, names, payloads, pool, session
 from corral._actor.deadlocks import WaitReporter
 from corral._actor.frames import PICKLE
 
@@ -36,7 +36,7 @@ def _load(assignment: dict[str, Any], codec: int, body: Any) -> tuple[type, Any,
         names.hosting = True
         _, cls, args, kwargs = payloads.decode(codec, body)
         pickler.make_own(cls)
-    return cls._original if isinstance(cls, classes.RemoteClass) else cls, args, kwargs
+    return names.original(cls), args, kwargs
 
 
 class Startup:

@@ -19,6 +19,7 @@ from corral._nas.export import export as export  # stored pickles name it here
 from corral._nas.limits import Limit
 from corral._nas.mutators import Mutator
 from corral._nas.plan import Plan
+from corral._search.experiment import listed
 from corral._search.objective import pickled_function
 from corral._search.space import Originals
 from corral._train.function import name_of
@@ -56,12 +57,13 @@ def run(
     if not isinstance(evaluator, (str, os.PathLike, search.Table)):
         evaluator = _evaluator(evaluator, hyperparameters)
         plan = Plan(space, evaluator, captured, known)
-        work: Any = plan.objective(_listed(limits), model_seed, mutators)
+        work: Any = plan.objective(listed(limits), model_seed, mutators)
     elif hyperparameters:
         raise TypeError("hyperparameters are a function's keywords, and a table takes none")
     else:
         plan, work = Plan(space, None, False, known), evaluator
-        options = _limits_as_constraints(space, _listed(limits), options)
+        if limits := listed(limits):
+            options = _limits_as_constraints(space, limits, options)
     if not plan.parameters and not mutators:
         raise ValueError(f"{name_of(space)} has no choices; keep each in an attribute or a child")
     return search.run(work, plan.parameters, engine=engine, **options)
@@ -83,7 +85,7 @@ def init_execution_engine(
     """
     plan = Plan(space, _evaluator(evaluator, hyperparameters), name in ("base", "cgo"))
     return search.init_execution_engine(
-        name, plan.objective(_listed(limits), model_seed, []), **options
+        name, plan.objective(listed(limits), model_seed, []), **options
     )
 
 
@@ -94,10 +96,6 @@ def _stored_labels(options: Mapping[str, Any]) -> Container[str]:
             stored = search.load(options["name"])
             return (stored._view["space"] or ()) if stored.name == options["name"] else ()
     return ()
-
-
-def _listed(limits: Iterable[Limit] | Limit) -> list[Limit]:
-    return [limits] if callable(limits) else list(limits)
 
 
 def _evaluator(function: Any, keywords: Mapping[str, Any] | None) -> Any:
@@ -127,9 +125,7 @@ def _limits_as_constraints(
             verdicts[repr(params)] = all(limit(built) for limit in limits)
         return verdicts[repr(params)]
 
-    given = options.get("constraints", ())
-    given = [given] if isinstance(given, str) or callable(given) else given
-    return {**options, "constraints": [*given, permits]} if limits else options
+    return {**options, "constraints": [*listed(options.get("constraints", ())), permits]}
 
 
 def describe_for_go() -> None:

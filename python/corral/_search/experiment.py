@@ -144,8 +144,7 @@ def run(
     elif space is not None:
         request.update(Space=originals.encode(space), Originals=originals.dumps())
     request["First"] = [originals.stand_in(params) for params in first]
-    rules = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints
-    rules = list(rules)
+    rules = listed(constraints)
     custom = None if isinstance(strategy, str) else getattr(strategy, "run", strategy)
     for given in custom, *rules:
         if not (given is None or isinstance(given, str) or callable(given)):
@@ -207,6 +206,11 @@ def load(name: str) -> Experiment:
         view = server.call("search.open", {"Name": name})
         originals = server.call("search.originals", {"Name": view["name"]})
     return Experiment(view, Originals.loads(originals))
+
+
+def listed(rules: Any) -> list[Any]:
+    """Return one rule or many as a list. A rule is text or a function."""
+    return [rules] if isinstance(rules, str) or callable(rules) else list(rules)
 
 
 def _conclude(view: Message, originals: Originals, failure: str | None = None) -> Experiment:

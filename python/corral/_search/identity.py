@@ -31,26 +31,24 @@ class Identity:
         """With called_here the function runs in this process, so its lists and dicts may change."""
         self._containers = (list, dict, set) if called_here else ()
         self._is_provisional = False
+
+        def describe(digests: origin.Digests) -> origin.Parts:
+            found = origin.parts(function, config, digests)
+            return found | {name: {"digest": digests.of(value)} for name, value in others.items()}
+
         digests = origin.Digests(self._skim)
         self.names = digests.names
         """The names and strings in the user's code."""
-        parts = self._describe(digests, function, config, others)
+        parts = describe(digests)
         if "import_module" in self.names:
             named = [name for name in self.names if name.replace(".", "_").isidentifier()]
             digests.modules.update(modules := origin.imported(named))
             others = {**others, **{f"the module {name}": each for name, each in modules.items()}}
             self._is_provisional = True
         if self._is_provisional:
-            parts = self._describe(origin.Digests(self._essence), function, config, others)
+            parts = describe(origin.Digests(self._essence))
         files = (each.co_filename for each in origin.imported([*digests.modules]).values())
         self.for_go = {"parts": parts, "sources": sorted(map(os.path.abspath, files))}
-
-    @staticmethod
-    def _describe(
-        digests: origin.Digests, function: Any, config: Any, others: Mapping[str, Any]
-    ) -> origin.Parts:
-        found = origin.parts(function, config, digests)
-        return found | {name: {"digest": digests.of(value)} for name, value in others.items()}
 
     def _skim(self, value: Any) -> Any:
         """Filter values for the first walk, which collects names, and note if it needs a second.

@@ -17,7 +17,7 @@ from corral._sdk.client import Client, Message
 from corral._search import trial
 from corral._search.space import Originals
 from corral._train import trialcall
-from corral._train.function import name_of, unwrap
+from corral._train.function import name_of, refuse_generator, unwrap
 
 
 @dataclass
@@ -112,13 +112,12 @@ def _check_options(given: Mapping[str, Any]) -> None:
 
 
 def _check_function(function: Any) -> None:
-    name, inner = name_of(function), unwrap(function)
-    if inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
-        raise TypeError(f"{name} is a coroutine or a generator, so calling it would train nothing")
+    refuse_generator(function)
     try:
         inspect.signature(function).bind({})
     except TypeError:
-        raise TypeError(f"{name} must take one argument, the dict of its params") from None
+        message = f"{name_of(function)} must take one argument, the dict of its params"
+        raise TypeError(message) from None
     except ValueError:
         pass  # a built-in function may have no signature
 
@@ -174,7 +173,7 @@ def pickled_function(
     contents, name = values.Contents(None), name_of(function)
     inputfile.write_header(file)
     try:
-        file.write(pickler.dumps((function, originals, extras or {}), contents, None))
+        file.write(pickler.dumps((function, originals, extras or {}), contents))
     except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
         raise TypeError(
             f"{name} or its space cannot be pickled: {error}; make such things inside the function"

@@ -83,10 +83,10 @@ class Function:
 
     def loader(self) -> Callable[[], object]:
         """Return a function that loads the objective in a process that a trial spawns."""
-        from corral._actor import pickler, values
+        from corral._actor import pickler
 
         try:
-            pickled = pickler.dumps(self._parts, values.Contents(None), None)
+            pickled = pickler.dumps(self._parts)
         except Exception:  # a global may have gained a lock, and that process may need none of it
             return object
         return partial(pickle.loads, pickled)
@@ -130,7 +130,7 @@ class Template:
             failure = invoke(function.objective, function.originals.copies, call)
             spoiled = not shared or (failure is not None and _may_break_cuda(failure))
             self._finish() if spoiled else cleanup.flush(self._files)
-            self._end(call, failure, spoiled)
+            send(self._replies, call.reply(ended=True, failure=failure, spoiled=spoiled))
             os.chdir(self._directory)
 
     def _load(self, stored: list[bytes]) -> Failure | None:
@@ -219,7 +219,7 @@ class Template:
             has_imported = len(sys.modules) > known and not self._changed_environment
             imported = " ".join(_installed(known)).encode() if has_imported else b""
             status_page.write(b"\1" + imported[: _STATUS_SIZE - 2] + b"\0")
-            self._end(call, failure, False)
+            send(self._replies, call.reply(ended=True, failure=failure, spoiled=False))
         os._exit(0)
 
     def _preload(self, modules: list[str]) -> bool:
@@ -284,9 +284,6 @@ class Template:
         """Send the trial's reports, and return whether it should stop."""
         send(self._replies, call.reply())
         return "stop" in self._read_request()
-
-    def _end(self, call: trialcall.Call, failure: Failure | None, spoiled: bool) -> None:
-        send(self._replies, call.reply(ended=True, failure=failure, spoiled=spoiled))
 
 
 def _may_break_cuda(failure: Failure) -> bool:

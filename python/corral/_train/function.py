@@ -28,6 +28,13 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", None) or type(function).__name__)
 
 
+def refuse_generator(function: Callable[..., Any]) -> None:
+    """Raise TypeError if calling the function would not run its body."""
+    name, inner = name_of(function), unwrap(function)
+    if inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
+        raise TypeError(f"{name} is a coroutine or a generator, so calling it would train nothing")
+
+
 def adopt_script(loader: Callable[[], Callable[[], object]]) -> None:
     """Put the names from the driver's script in __main__, where pickle and torch.save look.
 
@@ -100,9 +107,8 @@ def how_to_call(function: Callable[..., Any], has_config: bool) -> str | None:
     """Return None if it takes no config, "" if it takes one by position, or else its keyword."""
     if not callable(function):
         raise TypeError(f"Trainer takes a function, not a {type(function).__name__}")
-    name, inner = name_of(function), unwrap(function)
-    if any(test(inner) for test in (inspect.iscoroutinefunction, inspect.isgeneratorfunction)):
-        raise TypeError(f"{name} is a coroutine or a generator, so calling it would train nothing")
+    refuse_generator(function)
+    name = name_of(function)
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # as for some built-in functions

@@ -274,11 +274,9 @@ class Digests:
             inner = inspect.unwrap(value) if isinstance(value, FunctionType) else value
             return f"{value.__qualname__} {'' if inner is value else self.of(inner)}"
         if isinstance(value, FunctionType):
-            return self._all(
-                [value.__code__, *sorted(dict(_used(value)).items(), key=lambda u: u[0])]
-            )
+            return self._all([value.__code__, *sorted(dict(_used(value)).items())])
         members = {name: each for name, each in vars(value).items() if name not in _INCIDENTAL}
-        return self._all([value.__bases__, *sorted(members.items(), key=lambda m: m[0])])
+        return self._all([value.__bases__, *sorted(members.items())])
 
     def _describe_array(self, value: Any) -> str | None:
         torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")

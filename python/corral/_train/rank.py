@@ -85,21 +85,20 @@ def check_size() -> None:
     It would get the wrong share of the data, and its shard would pass for a whole checkpoint.
     """
     ours, dist = rankapi.context(), torch_group()
-    given = os.environ.get("WORLD_SIZE", str(ours["world_size"]))
+    started, rank = str(ours["world_size"]), str(ours["rank"])
+    given = os.environ.get("WORLD_SIZE", started)
     size = str(dist.get_world_size()) if dist else given
-    if size == str(ours["world_size"]):
+    if size == started:
         return
     problem = (
-        f"this process is one of {size}, but Corral started {ours['world_size']}, and corral.train "
+        f"this process is one of {size}, but Corral started {started}, and corral.train "
         "takes all that a rank starts for that rank; let corral run -j start the ranks"
     )
     # One of Corral's own ranks may have joined a wider group, as with another role.
     multiprocessing = sys.modules.get("multiprocessing")
-    launched = given != str(ours["world_size"]) or (
-        multiprocessing and multiprocessing.parent_process()
-    )
-    number = str(dist.get_rank()) if dist else os.environ.get("RANK", str(ours["rank"]))
-    if launched and number != str(ours["rank"]):
+    launched = given != started or (multiprocessing and multiprocessing.parent_process())
+    number = str(dist.get_rank()) if dist else os.environ.get("RANK", rank)
+    if launched and number != rank:
         raise RuntimeError(problem)
     warnings.warn(problem, RuntimeWarning, stacklevel=3)
 

@@ -190,12 +190,12 @@ class Trainer:
             "Packages": sorted(packages),
             "GroupIfTorch": self._group_if_torch,
             "Edition": _edition(self._function),
+            "Origin": {"resume": self._resume},
         }
         if not tune:  # a trial is known by its params
             training["Summary"] = summary.summary(self._function, self._config)
         if self._training["Role"]["checkpoints"]["name"]:
-            training["Origin"] = {"parts": origin.parts(self._function, self._config)}
-        training.setdefault("Origin", {})["resume"] = self._resume
+            training["Origin"]["parts"] = origin.parts(self._function, self._config)
         python = {"interpreter": sys.executable, "python": self._python}
         return training, {**python, "script_dir": driver["script_dir"]}
 

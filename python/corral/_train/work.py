@@ -36,13 +36,10 @@ class Work:
             self.contexts.insert(0, pytorch.TorchGroup())
         with ExitStack() as stack:
             for context in self.contexts:
-                stack.enter_context(context if _is_context_manager(context) else context())
+                is_manager = hasattr(type(context), "__enter__")
+                stack.enter_context(context if is_manager else context())
             if self.keyword is None:
                 return self.function()
             if self.keyword:
                 return self.function(**{self.keyword: self.config})
             return self.function(self.config)
-
-
-def _is_context_manager(context: Any) -> bool:
-    return hasattr(type(context), "__enter__")

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import corral.train  # preloaded for the function
-from corral._actor import faults, values
+from corral._actor import faults
 from corral._rank import rankapi
 from corral._train import inputfile, pytorch
 from corral._train.function import adopt_script, name_of, show_sources
@@ -36,7 +36,7 @@ def _pickled(work: Work, value: Any) -> bytes:
     from corral._actor import pickler
 
     try:
-        return pickler.dumps(value, values.Contents(None), None)
+        return pickler.dumps(value)
     except Exception as error:
         raise TypeError(
             f"what {name_of(work.function)} returned cannot be pickled: {error}"
