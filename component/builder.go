@@ -43,7 +43,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 // ResourceFlags adds -h, --cpu, --gpu and --memMB to the options that embed it.
 type ResourceFlags struct {
 	H     string `flag:"h" help:"a named resource for each replica; corral resources lists them"`
-	CPU   int    `flag:"cpu" help:"CPUs for each replica, which set its thread applies"`
+	CPU   int    `flag:"cpu" help:"CPUs for each replica, which set its thread counts"`
 	GPU   *int   `flag:"gpu" help:"GPUs for each replica"`
 	MemMB Size   `flag:"memMB" help:"memory limit for each replica, in megabytes or with a unit"`
 }

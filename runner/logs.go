@@ -124,7 +124,8 @@ func (o LogOptions) wants(app spec.App, s scheduler.Source) bool {
 		selects(o.Replicas, s.Replica) && selects(o.Ranks, s.Rank) && selects(o.Attempts, s.Attempt)
 }
 
-// count returns how many of app's processes are selected. It fails if any choice names nothing.
+// count returns how many of app's processes are selected, or for a pool 2 to mean several. It fails if any
+// choice names nothing.
 func (o LogOptions) count(app spec.App) (int, error) {
 	var roles []string
 	var processes, replicas, ranks int

@@ -2,6 +2,7 @@ package coordinator
 
 // This file holds the restart rule: whether a failure restarts a replica, a role or the whole job, or ends the job,
 // and whether that counts against max_retries. A rank never restarts without the other ranks of its replica.
+// The replicas that restart together are a scope.
 //
 //	What happened                  What follows                           Uses a retry  See
 //	A process fails or hangs       Its restart scope restarts             yes           onEvidence, restartScope
@@ -58,6 +59,7 @@ func (m *Machine) onEvidence(r *replica, e cause.Evidence) {
 	open := m.incidentOf(r)
 	if e.Kind.Fails() && m.ending == nil {
 		s := restartScope(r)
+		// The whole job's limit depends on which role is to blame, so outOfRetries checks it once that is known.
 		exhausted := s != wholeJob && m.retries[s].used >= r.role.MaxRetries
 		if exhausted {
 			s = wholeJob

@@ -107,14 +107,15 @@ func filledBy(stuck map[*stall]bool) map[*client]*stall {
 func (h *Head) blockers(s *stall, stuck map[*stall]bool, filled map[*client]*stall) (blockers []*stall) {
 	for _, call := range s.On {
 		callee, running := h.calleeOf(call), protocol.RunningCall{}
-		if call.Number != 0 {
+		if call.Number != 0 { // zero is the constructor, which has no caller
 			running = protocol.RunningCall{Caller: s.instance.id, Number: call.Number}
 		}
 		switch {
 		case callee == nil:
-		case stuck[callee.stalls[running]]:
+		case stuck[callee.stalls[running]]: // the call has begun, and is stuck itself
 			blockers = append(blockers, callee.stalls[running])
 		case filled[callee] != nil && call.Number > callee.begun[s.instance.id]:
+			// The call has not begun, and stuck calls take all of the callee's slots.
 			blockers = append(blockers, filled[callee])
 		}
 	}

@@ -20,6 +20,7 @@ type evolution struct{ population, sample int }
 func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
 	var population []*trial
 	for i := len(s.done) - 1; i >= 0 && len(population) < e.population; i-- {
+		// A failed trial has no losses, and one that has been repeated is replaced by the later trial with its mean.
 		if t := s.done[i]; t.losses != nil && t.replaced == 0 {
 			population = append(population, t)
 		}
@@ -28,7 +29,8 @@ func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
 		return nil
 	}
 	slices.Reverse(population)
-	losses, drawn := scalars(population, random), random.Perm(len(population))
+	losses := scalars(population, random) // one for each trial, even with several objectives
+	drawn := random.Perm(len(population))
 	fittest := drawn[0]
 	for _, i := range drawn[:min(e.sample, len(drawn))] {
 		if losses[i] < losses[fittest] {
@@ -53,6 +55,7 @@ func (e evolution) propose(s *Searcher, random *rand.Rand) space.Point {
 func (s *Searcher) mutate(p space.Point, random *rand.Rand) {
 	var free []int
 	for i := range p {
+		// NaN marks a parameter of a branch that p has not chosen.
 		if !math.IsNaN(p[i]) && s.space.Dims[i].Count() > 1 {
 			free = append(free, i)
 		}

@@ -24,7 +24,8 @@ const (
 
 type status struct {
 	state state
-	// These are as in the manifest.
+	// unconfirmed says that a part may yet prove to be missing, so the checkpoint before must be kept. extra marks a
+	// save by fewer ranks between sharded checkpoints, which is kept but not resumed from.
 	unconfirmed, extra bool
 	// parts is how many the record lists.
 	parts int
@@ -55,6 +56,8 @@ func (pl *planner) statusOf(d *draft, unpaired []*draft) status {
 	kept := status{state: undecided, parts: len(d.parts)}
 	dropped := status{state: discarded, parts: len(d.parts)}
 	storing := d.storing > 0 && !pl.ended
+
+	// First, every part that was given must have been stored. If one was not, only a draft that once was whole stays.
 	switch {
 	case d.status.state == discarded && len(d.parts) == d.status.parts:
 		return d.status
@@ -71,6 +74,8 @@ func (pl *planner) statusOf(d *draft, unpaired []*draft) status {
 	case d.doubt != "":
 		return kept
 	}
+
+	// Second, every rank must have given its part or gone on, and no rank that usually gives one may be missing.
 	pl.scan(d)
 	passed := d.passed == pl.group.Ranks
 	switch lacks := pl.lacksPart(d); {
@@ -87,12 +92,16 @@ func (pl *planner) statusOf(d *draft, unpaired []*draft) status {
 	if d.doubt != "" {
 		return kept
 	}
+
+	// It is committed. If it has fewer parts than the checkpoint that was resumed, it is an extra save until the
+	// script has clearly stopped sharding. So is one with fewer parts than an earlier checkpoint of this attempt.
 	whole := status{state: committed, parts: len(d.parts)}
 	if pl.isShort(d) {
 		whole.extra = !pl.expected.shardingEnded || d.first.layout.within(pl.expected.extras)
 		whole.unconfirmed = !whole.extra
 	}
 	whole.extra = whole.extra || pl.inferred(d) && d.count < pl.full && d.number > pl.fullFrom
+	// A rank that has only just gone on may still save in its turn.
 	whole.unconfirmed = whole.unconfirmed || d.far < pl.group.Ranks
 	return whole
 }
@@ -153,6 +162,7 @@ func (pl *planner) lacksPart(d *draft) bool {
 		if !own.committedWith.within(&d.ranks) {
 			return true
 		}
+		// A part is missing if an absent rank has been seen to write files that are named like these.
 		for _, k := range pl.layouts {
 			if !k.offeredBy.within(&d.ranks) && (k.within(own.patterns) || k.lowest < rank && own.within(k.patterns)) {
 				return true

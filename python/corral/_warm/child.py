@@ -98,7 +98,11 @@ def _reseed() -> None:
 
 
 def _watch_environment() -> None:
-    """Tell the agent of each variable that is changed, unless a preloaded package does it."""
+    """Tell the agent of each variable that is changed, unless a preloaded package does it.
+
+    A library that read the variable in the template has missed the change, which a cold start
+    would not. The agent then warns, and starts the next attempt cold.
+    """
     at_fork = dict(os.environ)
     told: set[tuple[str, str | None]] = set()
 
@@ -138,6 +142,8 @@ def _writer(frame: FrameType) -> str:
         if frame.f_code.co_name == "clear":
             return ""
         frame = frame.f_back
+    # Preloaded packages would make the same write in a cold start, and a search's template sets
+    # only Corral's own variables for its trials.
     if (
         _package(writer) in preloaded
         or writer.f_globals.get("__name__") == "corral._search.template"
