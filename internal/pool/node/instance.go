@@ -100,8 +100,7 @@ func (in *instance) run() protocol.Message {
 	m.watchMemory(in)
 	in.supervise(p)
 	_ = os.Remove(protocol.SocketOf(m.Socket, in.id)) // the process may never have made it
-	in.reading.Lock()
-	defer in.reading.Unlock()
+	in.awaitLastReports()
 	if ending := in.ending.Load(); ending != nil {
 		return *ending
 	}
@@ -154,6 +153,14 @@ func (in *instance) supervise(p *supervise.Process) {
 		}
 		in.force()
 	}
+}
+
+// awaitLastReports returns once all that the dead process has sent is read. A daemon that has escaped the sweep may
+// keep the connection open, so that is closed after a grace period.
+func (in *instance) awaitLastReports() {
+	defer time.AfterFunc(exitGrace, in.force).Stop()
+	in.reading.Lock()
+	defer in.reading.Unlock()
 }
 
 // extendGrace allows more time when many actors must share the CPUs to exit, and while exit handlers run.

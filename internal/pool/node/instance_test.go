@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -25,5 +26,22 @@ func TestAnActorsGraceIsExtendedOnlyWhileItsExitHandlersRun(t *testing.T) {
 		if waited != c.want {
 			t.Errorf("handlers that take %s got %s more, want %s", c.handlersTake, waited, c.want)
 		}
+	}
+}
+
+func TestAConnectionThatADaemonKeepsOpenDoesNotHideAnActorsDeath(t *testing.T) {
+	start := protocol.Message{Instance: new(protocol.Instance), Actor: new(protocol.Actor)}
+	in := newInstance(&manager{ctx: t.Context()}, start)
+	in.reading.Lock() // as serve does, until the connection is closed
+	context.AfterFunc(in.forced, in.reading.Unlock)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		in.awaitLastReports()
+	}()
+	select {
+	case <-done:
+	case <-time.After(time.Minute):
+		t.Fatal("the instance still waits for its connection to end")
 	}
 }
