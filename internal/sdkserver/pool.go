@@ -3,6 +3,7 @@ package sdkserver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/corral-ml/corral/internal/driver"
@@ -11,13 +12,18 @@ import (
 	"github.com/corral-ml/corral/spec"
 )
 
-var poolCounts = []count{{"Options.nodes", "nodes", 1}, {"Options.cpu", "cpu", 0}, {"Options.gpu", "gpu", 0}}
+var poolCounts = []count{
+	{path: "Options.nodes", name: "nodes", least: 1},
+	{path: "Options.cpu", name: "cpu", least: 0},
+	{path: "Options.gpu", name: "gpu", least: 0},
+}
 
 var faultCodes = map[protocol.FaultKind]code{protocol.Invalid: codeInvalid, protocol.NoRoom: codeNoRoom}
 
 type connectArguments struct {
 	Options pooljob.Options
-	Driver  driver.Program
+	// Driver is a driver.Program as CBOR, because JSON cannot carry paths and variables that are not UTF-8.
+	Driver []byte
 }
 
 // A connection tells Python where to reach its pool. Calls to actors go there directly, and never pass this server.
@@ -29,10 +35,14 @@ type connection struct {
 
 // connect gets a pool, which the server leaves when it ends. It sends a "notice" for each step of the wait.
 func (s *server) connect(ctx context.Context, a connectArguments) (*connection, error) {
+	var program driver.Program
+	if err := protocol.Decoding.Unmarshal(a.Driver, &program); err != nil {
+		return nil, invalid(fmt.Errorf("an argument of connect has the wrong type: %w", err))
+	}
 	// Later notices reach Python through its own connection to the pool, and it no longer reads this one.
 	var connected atomic.Bool
 	defer connected.Store(true)
-	session, err := pooljob.Open(ctx, a.Options, a.Driver, func(m protocol.Message) {
+	session, err := pooljob.Open(ctx, a.Options, program, func(m protocol.Message) {
 		if m.Op == protocol.Notice && !connected.Load() {
 			s.notify("notice", m.Text)
 		}

@@ -90,6 +90,7 @@ def test_drivers_share_named_actors_and_keep_their_own_code(lasting):
         ([], {"memory": "lots"}, "memory"),
         ([], {"resources": {"GPU": 1}}, "the pool's own gpu"),
         ([], {"cfg": {"partition": "x"}}, "partition"),
+        ([], {"setup": b"true"}, "bytes is not a plain value"),
         ([], {"setup": "echo no module; exit 3"}, "set-up command exited with code 3\nno module"),
         ([], {"python": "no-such-python"}, "not found"),
         ([], {"python": "sh -c 'echo no libc >&2; exit 9'"}, "broken.*code 9.*no libc"),
@@ -118,8 +119,9 @@ def test_connecting_again(lasting):
 
 
 def test_an_interpreter_behind_a_wrapper_starts_cold():
-    corral.connect(python=f"""sh -c '"$0" "$@"; exit' {sys.executable}""", env={"WORD": "a b"})
-    assert Runner().do(lambda _: os.environ["WORD"]) == "a b"
+    word = os.fsdecode(b"not UTF-8 \xff")
+    corral.connect(python=f"""sh -c '"$0" "$@"; exit' {sys.executable}""", env={"WORD": word})
+    assert Runner().do(lambda _: os.environ["WORD"]) == word
 
 
 def test_output_reaches_the_driver_and_the_log():

@@ -6,7 +6,9 @@ import atexit
 import os
 import sys
 from _thread import RLock
+from binascii import b2a_base64
 
+from corral._actor import cbor
 from corral._actor.driver import describe_driver, own_path
 from corral._actor.errors import PoolError
 from corral._sdk.client import Client
@@ -141,7 +143,9 @@ def _open(request: dict[str, Any]) -> Pool:
 
     try:
         driver = describe_driver()
-        server.send("pool.connect", {**request, "Driver": {**request["Driver"], **driver}})
+        # Unlike JSON, CBOR keeps paths and variables that are not UTF-8.
+        encoded = b2a_base64(cbor.dumps({**request["Driver"], **driver}), newline=False).decode()
+        server.send("pool.connect", {**request, "Driver": encoded})
         # These load while the pool starts.
         from corral._actor import classes, pickler, session  # noqa: F401
 
