@@ -70,10 +70,15 @@ type count struct {
 	// path is its place in the arguments, and name is what Python's users call it.
 	path, name string
 	least      int
+	// required refuses None, for an argument whose default in Python is a number.
+	required bool
 }
 
 func (c count) check(arguments []byte) error {
 	given := gjson.GetBytes(arguments, c.path)
+	if c.required && given.Raw == "null" {
+		return fmt.Errorf("%s is a whole number, %d or more, not None", c.name, c.least)
+	}
 	number, err := strconv.Atoi(given.Raw)
 	if given.Type == gjson.Null || err == nil && number >= c.least {
 		return nil

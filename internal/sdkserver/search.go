@@ -15,10 +15,10 @@ import (
 )
 
 var searchCounts = []count{
-	{"Options.concurrency", "concurrency", 1},
-	{"Options.max_trials", "max_trials", 1},
-	{"Options.nodes", "nodes", 1},
-	{"Options.retries", "max_retries", 0},
+	{path: "Options.concurrency", name: "concurrency", least: 1},
+	{path: "Options.max_trials", name: "max_trials", least: 1},
+	{path: "Options.nodes", name: "nodes", least: 1},
+	{path: "Options.retries", name: "max_retries", least: 0},
 }
 
 // searchArguments describe a search or an engine. Most hold what search.Options keeps out of its JSON.

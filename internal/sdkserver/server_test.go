@@ -84,6 +84,7 @@ func TestErrorsHaveCodes(t *testing.T) {
 		{"pool.connect", `{"Options":{"nodes":0}}`, `"invalid","message":"nodes is a whole number, 1 or more, not 0"`},
 		{"search.run", `{"Options":{"retries":1.5}}`, `"max_retries is a whole number, 0 or more, not 1.5"`},
 		{"train.prepare", `{"Training":{"WorkersPerNode":true}}`, `"workers_per_node is a whole number`},
+		{"train.prepare", `{"Training":{"Role":{"max_retries":null}}}`, `"max_failures is a whole number`},
 		{"train.prepare", `{"Training":{"WorkersPerNode":null,"Role":{"max_retries":-1}}}`, `{"id":1,"value":[]}`},
 	} {
 		d.send(fmt.Sprintf(`{"id":1,"method":%q,"value":%s}`, c.method, c.arguments))

@@ -12,11 +12,11 @@ import (
 )
 
 var trainingCounts = []count{
-	{"Training.MinWorkers", "num_workers", 1},
-	{"Training.Workers", "num_workers", 1},
-	{"Training.WorkersPerNode", "workers_per_node", 1},
-	{"Training.Role.checkpoints.keep", "keep_checkpoints", 1},
-	{"Training.Role.max_retries", "max_failures", -1},
+	{path: "Training.MinWorkers", name: "num_workers", least: 1, required: true},
+	{path: "Training.Workers", name: "num_workers", least: 1, required: true},
+	{path: "Training.WorkersPerNode", name: "workers_per_node", least: 1},
+	{path: "Training.Role.checkpoints.keep", name: "keep_checkpoints", least: 1},
+	{path: "Training.Role.max_retries", name: "max_failures", least: -1, required: true},
 }
 
 type trainArguments struct {
