@@ -47,7 +47,12 @@ type actor struct {
 	killRequests []request
 }
 
-func (a *actor) String() string { return protocol.ActorLabel(a.number, a.Interface.Class, a.Name) }
+func (a *actor) String() string {
+	if a.Name != "" {
+		return fmt.Sprintf("actor %d (%s %q)", a.number, a.Interface.Class, a.Name)
+	}
+	return fmt.Sprintf("actor %d (%s)", a.number, a.Interface.Class)
+}
 
 func (h *Head) create(r request) {
 	a, fault := h.validateActor(r)
@@ -228,11 +233,12 @@ func (h *Head) end(a *actor, cause *protocol.Fault, gracefully bool) {
 
 // withSubject returns a copy of cause whose message starts with the actor's name and node.
 func (a *actor) withSubject(cause *protocol.Fault) *protocol.Fault {
-	fault, subject := *cause, a.String()
+	fault := *cause
+	fault.Detail = cause.Message
 	if a.instance != nil {
-		subject += " on " + a.node.Hostname
+		fault.Detail = "on " + a.node.Hostname + " " + cause.Message
 	}
-	fault.Message = subject + " " + cause.Message
+	fault.Message = a.String() + " " + fault.Detail
 	return &fault
 }
 

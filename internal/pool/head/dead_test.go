@@ -50,3 +50,13 @@ func TestALostNodeIsListedUntilItIsBack(t *testing.T) {
 		t.Errorf("once it is back, got %v", lost())
 	}
 }
+
+func TestADeathsDetailLacksOnlyTheActorsName(t *testing.T) {
+	a := &actor{number: 3, instance: new(client), node: &Node{Host: protocol.Host{Hostname: "a"}}}
+	a.Interface.Class, a.Name = "Sim", "left (old) arm"
+	got := a.withSubject(protocol.Death(protocol.Killed, "exited (code 1) early"))
+	const detail = "on a exited (code 1) early"
+	if got.Detail != detail || got.Message != `actor 3 (Sim "left (old) arm") `+detail {
+		t.Errorf("got %q, with the detail %q", got.Message, got.Detail)
+	}
+}

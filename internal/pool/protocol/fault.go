@@ -1,15 +1,15 @@
 package protocol
 
 import (
-	"cmp"
 	"fmt"
-	"strings"
 )
 
 // A Fault is why a call or a request failed.
 type Fault struct {
 	Kind    FaultKind `cbor:"kind"`
 	Message string    `cbor:"message"`
+	// Detail is the Message without the actor's name, if the Message starts with that.
+	Detail string `cbor:"detail,omitempty"`
 	// Reason is set for an actor that died. It is a spec.Reason, or Killed.
 	Reason string `cbor:"reason,omitempty"`
 	// Type is the type of the error that the user's code raised or, for a death by a signal, a name such as SIGTERM.
@@ -18,20 +18,6 @@ type Fault struct {
 }
 
 func (f *Fault) Error() string { return f.Message }
-
-// ActorLabel names an actor in messages. The head starts the message of each death with it.
-func ActorLabel(number int, class, name string) string {
-	if name != "" {
-		return fmt.Sprintf("actor %d (%s %q)", number, class, name)
-	}
-	return fmt.Sprintf("actor %d (%s)", number, class)
-}
-
-// Detail returns the message about an unnamed actor's death, without the ActorLabel at its start.
-func (f *Fault) Detail() string {
-	_, detail, _ := strings.Cut(f.Message, ") ")
-	return cmp.Or(detail, f.Message)
-}
 
 // A FaultKind picks the error that a client reports.
 type FaultKind string

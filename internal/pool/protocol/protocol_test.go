@@ -47,14 +47,3 @@ func TestSettingsSurviveMacroExpansion(t *testing.T) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
-
-func TestDetailDropsTheActorsLabel(t *testing.T) {
-	for message, want := range map[string]string{
-		ActorLabel(3, "Sim", "") + " on a exited (code 1) early": "on a exited (code 1) early",
-		"the actor has ended": "the actor has ended",
-	} {
-		if got := Death(Killed, "%s", message).Detail(); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-}

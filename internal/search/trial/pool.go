@@ -391,7 +391,7 @@ func asTrialFailure(err error) error {
 		if reason == spec.ReasonSignal && fault.Type == "SIGTERM" { // as for a command
 			reason = spec.ReasonPreempted
 		}
-		return &Failure{Reason: reason, Message: fault.Detail(), Output: fault.Traceback}
+		return &Failure{Reason: reason, Message: cmp.Or(fault.Detail, fault.Message), Output: fault.Traceback}
 	case fault.Kind == protocol.Unavailable:
 		return fmt.Errorf("its pool has gone, and it can be resumed: %w", err)
 	case fault.Traceback != "":
