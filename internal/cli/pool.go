@@ -89,8 +89,15 @@ func parseAmounts(resources map[string]string) (amounts protocol.Amounts, err er
 
 func (c *cli) startPool(ctx context.Context, plan *scheduler.Plan, how submitFlags) error {
 	err := c.submit(ctx, plan, submitFlags{detach: true, dryRun: how.dryRun})
-	if err == nil && !how.dryRun && (how.wait || !plan.Queued) {
-		_, err = pooljob.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
+	if err != nil || how.dryRun || plan.Queued && !how.wait {
+		return err
+	}
+	_, err = pooljob.Inspect(ctx, c.runner, plan.Job, func(text string) { c.say("%s", text) })
+	if err == nil {
+		return nil
+	}
+	if status, _ := c.runner.Status(ctx, plan.Job.Handle); status.State.Terminal() {
+		_, _ = c.runner.Wait(ctx, plan.Job.Handle) // this withdraws any nodes that are still queued
 	}
 	return err
 }
