@@ -260,7 +260,7 @@ def signature(name: str, node: ast.stmt) -> str:
     if isinstance(node, ast.AnnAssign):
         return f"{name}: {ast.unparse(node.annotation)}"
     if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-        return f"{name} = {ast.unparse(node.value)}"
+        return f"{name} = {ast.unparse(node.value)}".replace("'", '"')
     if not isinstance(node, ast.FunctionDef):
         return name
     returns = ast.unparse(node.returns) if node.returns else ""

@@ -162,8 +162,8 @@ import importlib, pathlib, corral
 root = pathlib.Path(corral.__file__).parent.parent
 for file in root.glob("corral/**/*.py"):
     compile(file.read_text(), file, "exec")
-    if file.parent.name == "corral" and file.name.startswith("_"):
-        continue  # these are for a job's processes
+    if file.name in ("_booth.py", "_copy.py", "snapshot.py"):
+        continue  # these need a job's arguments or variables
     try:
         importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__"))
     except ModuleNotFoundError as error:

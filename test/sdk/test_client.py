@@ -41,7 +41,7 @@ def test_another_version_raises_the_error_of_the_api_in_use(monkeypatch):
         server.call("runner.schedulers", {})
 
 
-def test_a_pool_is_asked_for_before_any_slow_import():
+def test_a_pools_server_starts_before_any_slow_import():
     stdout, _ = run("""
         import sys
         before = set(sys.modules)

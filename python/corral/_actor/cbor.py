@@ -6,8 +6,11 @@ The SDK depends on nothing but cloudpickle, so this implements the subset that G
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
-from typing import Any
+
+TYPE_CHECKING = False  # connect imports this before it starts the server, and typing is slow
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 _UNSIGNED, _NEGATIVE, _BYTES, _TEXT, _ARRAY, _MAP, _TAG, _SIMPLE = range(8)
 _CONSTANTS = {20: False, 21: True, 22: None, 23: None}

@@ -1,12 +1,11 @@
 """Starts an SDK server as a child, and calls it. internal/sdkserver describes the protocol.
 
-This module imports next to nothing, so that a pool starts at once and the rest of the SDK loads
-meanwhile. That is why it uses _json and _socket in the place of json and socket.
+This module imports next to nothing, so that the server starts at once and the rest of the SDK,
+json included, loads meanwhile.
 """
 
 from __future__ import annotations
 
-import _json
 import _socket
 import codecs
 import os
@@ -265,30 +264,20 @@ def bytes_of(message: Message) -> bytes:
 
 
 def _encode(value: object) -> str:
-    """Do as json.dumps does with allow_nan=False, but also take arrays and paths."""
-    text = _json.encode_basestring_ascii
-    encoder = _json.make_encoder({}, _plain, text, None, ":", ",", False, False, False)
-    return "".join(encoder(value, 0))
+    import json
 
-
-class _DecoderSettings:
-    """The defaults of json.JSONDecoder, which its scanner reads."""
-
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_int, parse_float, parse_constant = int, float, float
-
-
-_scan = _json.make_scanner(_DecoderSettings)  # type: ignore[arg-type]
+    return json.dumps(value, allow_nan=False, default=_plain, separators=(",", ":"))
 
 
 def _decode(line: bytes) -> Message | None:
     """Return None for part of a message, which Ctrl-C or the server's death may leave."""
-    text = line.decode(errors="replace")
+    import json
+
     try:
-        message, end = _scan(text, 0)
-    except (StopIteration, ValueError, SystemError):  # the last, in some versions without json
+        message = json.loads(line.decode(errors="replace"))
+    except ValueError:
         return None
-    return message if text[end:] == "\n" and isinstance(message, dict) else None
+    return message if line.endswith(b"\n") and isinstance(message, dict) else None
 
 
 def _plain(value: Any) -> Any:
