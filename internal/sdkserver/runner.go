@@ -191,7 +191,7 @@ func (s *server) listJobs(ctx context.Context, a struct{ Scheduler string }) ([]
 }
 
 func (s *server) listSchedulers(context.Context, none) ([]string, error) {
-	return slices.Sorted(slices.Values(s.runner.Schedulers())), nil
+	return s.runner.Schedulers(), nil
 }
 
 func (s *server) listResources(ctx context.Context, _ none) (map[string]spec.Resource, error) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/store/logs"
 	"github.com/corral-ml/corral/internal/ui/monitor"
 	"github.com/corral-ml/corral/search"
@@ -59,7 +60,7 @@ func jobRoutes(w *monitor.Watcher) map[string]route {
 		"GET /api/jobs": func(p *params) action {
 			state := p.choice("state", "pending", "running", "succeeded", "failed", "cancelled", "unknown")
 			filter := monitor.JobFilter{
-				Text: p.text("q"), Scheduler: p.choice("scheduler", monitor.Schedulers()...),
+				Text: p.text("q"), Scheduler: p.choice("scheduler", registry.Names()...),
 				State: spec.State(strings.ToUpper(state)), Pools: p.flag("pools"), Page: p.page(),
 				Selected: strings.FieldsFunc(p.text("held"), func(r rune) bool { return r == ',' }),
 			}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/ui/monitor"
 	"github.com/corral-ml/corral/search"
 	"github.com/corral-ml/corral/spec"
@@ -68,7 +69,7 @@ func (s server) metrics(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	states := []spec.State{spec.Pending, spec.Running, spec.Succeeded, spec.Failed, spec.Cancelled, spec.Unknown}
-	for _, scheduler := range monitor.Schedulers() {
+	for _, scheduler := range registry.Names() {
 		for _, state := range states {
 			count := counts[[2]string{scheduler, string(state)}]
 			e.add("jobs", float64(count), "scheduler", scheduler, "state", strings.ToLower(string(state)))

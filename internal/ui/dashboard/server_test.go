@@ -9,6 +9,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/ui/monitor"
 	"github.com/corral-ml/corral/runner"
 )
@@ -67,7 +68,7 @@ func TestPrometheusLabelsAreEscaped(t *testing.T) {
 
 // No formatter checks the page's files, since those that need no Node leave its HTML templates as they are.
 func TestThePagesLinesFitAndNameNoScheduler(t *testing.T) {
-	scheduler := regexp.MustCompile(`["'](` + strings.Join(monitor.Schedulers(), "|") + `)["']`)
+	scheduler := regexp.MustCompile(`["'](` + strings.Join(registry.Names(), "|") + `)["']`)
 	paths, _ := fs.Glob(web, "web/*.*s")
 	if len(paths) == 0 {
 		t.Fatal("no script was found")

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/job/settings"
 	"github.com/corral-ml/corral/internal/ui/explain"
 	"github.com/corral-ml/corral/internal/ui/joblist"
@@ -84,7 +85,7 @@ func (w *Watcher) Jobs(ctx context.Context, filter JobFilter) (JobList, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxWait/2)
 	defer cancel()
 	all, err := w.lister.Jobs(ctx, "")
-	list := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}, Schedulers: Schedulers()}
+	list := JobList{Counts: map[spec.State]int{}, Jobs: []JobRow{}, Schedulers: registry.Names()}
 	words := strings.Fields(strings.ToLower(filter.Text))
 	var open, others []*joblist.Job
 	for _, job := range slices.Backward(all) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/corral-ml/corral/internal/backend/registry"
 	"github.com/corral-ml/corral/internal/host/home"
 	"github.com/corral-ml/corral/internal/ui/joblist"
 	"github.com/corral-ml/corral/runner"
@@ -53,14 +52,6 @@ func New(r *runner.Runner) (*Watcher, error) {
 	w.summaries.rows = map[string]SearchRow{}
 	w.curves.capacity, w.mirrors.capacity, w.pools.capacity, w.experiments.capacity = 32, 16, 16, 2
 	return w, err
-}
-
-// Schedulers returns the names of all back ends, with the default first.
-func Schedulers() (names []string) {
-	for _, definition := range registry.All {
-		names = append(names, definition.Name)
-	}
-	return names
 }
 
 // Close ends its connections, and removes the output that it has fetched from clusters.
